@@ -1,0 +1,190 @@
+// Write a plugin as C++ classes that throw. sandhost/plugin.h holds the contract.
+#pragma once
+
+#include <sandhost/plugin.h>
+#include <sandhost/fd.hpp>
+
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sandhost::plugin {
+
+constexpr sandhost_text text(std::string_view value) {
+  return {value.data(), value.size()};
+}
+
+inline std::string_view view(sandhost_text value) {
+  return value.data ? std::string_view(value.data, value.length) : std::string_view();
+}
+
+inline std::vector<std::string> strings(const sandhost_text* items, uint32_t count) {
+  std::vector<std::string> copies;
+  copies.reserve(count);
+  for (uint32_t i = 0; i < count; ++i) copies.emplace_back(view(items[i]));
+  return copies;
+}
+
+// A failure with its code. Any other exception counts as SANDHOST_UNAVAILABLE.
+class Error : public std::runtime_error {
+ public:
+  Error(sandhost_code code, const std::string& message)
+      : std::runtime_error(message), code_(code) {}
+  sandhost_code code() const { return code_; }
+
+ private:
+  sandhost_code code_;
+};
+
+class Report {
+ public:
+  explicit Report(sandhost_report& report) : report_(&report) {}
+  void isolation(std::string_view name) { report_->isolation(report_, text(name)); }
+  void ability(std::string_view name) { report_->ability(report_, text(name)); }
+  void enforces(std::string_view limit, std::string_view how) {
+    report_->enforces(report_, text(limit), text(how));
+  }
+  void note(std::string_view line) { report_->note(report_, text(line)); }
+
+ private:
+  sandhost_report* report_;
+};
+
+class Sandbox {
+ public:
+  virtual ~Sandbox() = default;
+  virtual void inspect(const sandhost_call& /*call*/, sandhost_sandbox_state& /*state*/) {}
+  virtual void destroy(const sandhost_call& call) = 0;
+};
+
+struct Started {
+  std::unique_ptr<Sandbox> sandbox;
+  Fd stream;
+};
+
+class Template {
+ public:
+  virtual ~Template() = default;
+  virtual Started fork(const sandhost_sandbox_spec& spec, const sandhost_call& call) = 0;
+};
+
+// A subclass is constructed from (const sandhost_services&, const sandhost_backend_config&).
+class Backend {
+ public:
+  virtual ~Backend() = default;
+  virtual void probe(const sandhost_call& call, Report report) = 0;
+  virtual Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) = 0;
+
+  // SANDHOST_EXTENSION_FORK.
+  virtual bool can_fork() noexcept { return false; }
+  virtual std::unique_ptr<Template> create_template(const sandhost_template_spec& /*spec*/,
+                                                    const sandhost_call& /*call*/) {
+    throw Error(SANDHOST_MISCONFIGURED, "this backend cannot fork");
+  }
+};
+
+namespace detail {
+
+template <class Body>
+sandhost_code guarded(sandhost_call* call, Body body) noexcept {
+  try {
+    body();
+    return SANDHOST_OK;
+  } catch (const Error& error) {
+    call->explain(call, text(error.what()));
+    return error.code();
+  } catch (const std::exception& error) {
+    call->explain(call, text(error.what()));
+  } catch (...) {
+    call->explain(call, text("the plugin threw something that is not an exception"));
+  }
+  return SANDHOST_UNAVAILABLE;
+}
+
+inline Backend* object(sandhost_backend* handle) {
+  return reinterpret_cast<Backend*>(handle);
+}
+inline Sandbox* object(sandhost_sandbox* handle) {
+  return reinterpret_cast<Sandbox*>(handle);
+}
+inline Template* object(sandhost_template* handle) {
+  return reinterpret_cast<Template*>(handle);
+}
+
+inline void hand_over(Started made, sandhost_started* out) {
+  out->stream_fd = made.stream.release();
+  out->sandbox = reinterpret_cast<sandhost_sandbox*>(made.sandbox.release());
+}
+
+inline constexpr sandhost_fork_extension kForkTable = {
+    .size = sizeof(sandhost_fork_extension),
+    .create_template =
+        [](sandhost_backend* backend, const sandhost_template_spec* spec, sandhost_call* call,
+           sandhost_template** made) {
+          return guarded(call, [&] {
+            *made = reinterpret_cast<sandhost_template*>(
+                object(backend)->create_template(*spec, *call).release());
+          });
+        },
+    .fork =
+        [](sandhost_backend*, sandhost_template* source, const sandhost_sandbox_spec* spec,
+           sandhost_call* call, sandhost_started* started) {
+          return guarded(call, [&] { hand_over(object(source)->fork(*spec, *call), started); });
+        },
+    .destroy_template = [](sandhost_backend*, sandhost_template* source) { delete object(source); },
+};
+
+}  // namespace detail
+
+// The table for sandhost_plugin_entry to return.
+template <class MyBackend>
+constexpr sandhost_plugin describe(std::string_view name, std::string_view version,
+                                   std::string_view options_schema) {
+  using detail::guarded;
+  using detail::object;
+  return {
+      .abi_major = SANDHOST_ABI_MAJOR,
+      .abi_minor = SANDHOST_ABI_MINOR,
+      .size = sizeof(sandhost_plugin),
+      .name = text(name),
+      .version = text(version),
+      .options_schema = text(options_schema),
+      .open =
+          [](const sandhost_services* services, const sandhost_backend_config* config,
+             sandhost_call* call, sandhost_backend** backend) {
+            return guarded(call, [&] {
+              Backend* made = new MyBackend(*services, *config);
+              *backend = reinterpret_cast<sandhost_backend*>(made);
+            });
+          },
+      .close = [](sandhost_backend* backend) { delete object(backend); },
+      .probe =
+          [](sandhost_backend* backend, sandhost_call* call, sandhost_report* report) {
+            return guarded(call, [&] { object(backend)->probe(*call, Report(*report)); });
+          },
+      .create =
+          [](sandhost_backend* backend, const sandhost_sandbox_spec* spec, sandhost_call* call,
+             sandhost_started* started) {
+            return guarded(
+                call, [&] { detail::hand_over(object(backend)->create(*spec, *call), started); });
+          },
+      .inspect =
+          [](sandhost_backend*, sandhost_sandbox* sandbox, sandhost_call* call,
+             sandhost_sandbox_state* state) {
+            return guarded(call, [&] { object(sandbox)->inspect(*call, *state); });
+          },
+      .destroy =
+          [](sandhost_backend*, sandhost_sandbox* sandbox, sandhost_call* call) {
+            const std::unique_ptr<Sandbox> owned(object(sandbox));
+            return guarded(call, [&] { owned->destroy(*call); });
+          },
+      .extension = [](sandhost_backend* backend, sandhost_text wanted) -> const void* {
+        const bool forks = view(wanted) == SANDHOST_EXTENSION_FORK && object(backend)->can_fork();
+        return forks ? &detail::kForkTable : nullptr;
+      },
+  };
+}
+
+}  // namespace sandhost::plugin
