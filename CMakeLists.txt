@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.25)
+project(sandhost VERSION 0.1.0 DESCRIPTION "Runs the code that AI agents write" LANGUAGES C CXX)
+
+option(SANDHOST_TESTS "Build the tests and the benchmark" OFF)
+option(SANDHOST_WERROR "Treat warnings as errors" OFF)
+set(SANDHOST_SANITIZE "" CACHE STRING "Sanitizers for the host's side, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+# The backend of a config that names none.
+set(SANDHOST_DEFAULT_BACKEND local)
+
+include(cmake/Conventions.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(plugin-api)
+add_subdirectory(guest)
+add_subdirectory(plugins/local)
+add_subdirectory(host)
+add_subdirectory(tools/cli)
+if(SANDHOST_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(tools/benchmark)
+endif()
+
+include(cmake/Package.cmake)

@@ -1,0 +1,71 @@
+# Compiler settings, and the layout that the build tree shares with an installed one:
+# bin/sandhost, lib/libsandhost.so, lib/sandhost/sandhost-guest and lib/sandhost/plugins/.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+set(SANDHOST_PRIVATE_DIR lib/sandhost)
+set(SANDHOST_PLUGIN_DIR lib/sandhost/plugins)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
+                    -fstack-protector-strong -ffunction-sections -fdata-sections)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # GCC 12 sees faults in libstdc++'s own string and optional code.
+  add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${SANDHOST_WERROR})
+
+# For code that runs in the host's process. What runs in a sandbox is static, and cannot have them.
+function(sandhost_sanitize target)
+  if(SANDHOST_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE}
+                           -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+    target_link_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE})
+  endif()
+endfunction()
+
+# Builds a target into `folder`, and installs it there.
+function(sandhost_place target folder)
+  set_target_properties(${target} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  install(TARGETS ${target} ${ARGN} DESTINATION ${folder})
+endfunction()
+
+# A plugin: libsandhost_NAME.so, with one exported symbol.
+function(sandhost_add_plugin name)
+  set(target sandhost_${name})
+  add_library(${target} MODULE ${ARGN})
+  target_link_libraries(${target} PRIVATE sandhost::plugin)
+  target_compile_definitions(${target} PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
+  target_link_options(${target} PRIVATE LINKER:-z,defs
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/plugin-api/plugin.map)
+  sandhost_sanitize(${target})
+endfunction()
+
+# Writes `header` in the build folder, with a string_view constant for each NAME=FILE[,FILE...].
+function(sandhost_embed target header)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/generated/${header})
+  string(REGEX REPLACE "(^|;)[A-Za-z]+=|," ";" inputs "${ARGN}")
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} "-DCONSTANTS=${ARGN}"
+            -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    DEPENDS ${inputs} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+endfunction()

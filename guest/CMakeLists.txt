@@ -1,0 +1,23 @@
+add_library(sandhost_protocol INTERFACE)
+target_include_directories(sandhost_protocol INTERFACE .)
+
+add_executable(sandhost-guest
+  src/capped_output.cpp src/link.cpp src/main.cpp src/options.cpp src/os.cpp src/sandbox.cpp
+  src/server.cpp
+  src/files/changes.cpp src/files/tar.cpp src/files/walker.cpp src/files/workspace.cpp
+  src/jobs/archive.cpp src/jobs/command.cpp src/jobs/connect.cpp src/jobs/files.cpp
+  src/jobs/run.cpp src/jobs/warm.cpp
+  src/processes/children.cpp src/processes/environment.cpp src/processes/program.cpp
+  src/processes/table.cpp src/processes/watchdog.cpp)
+target_include_directories(sandhost-guest PRIVATE src)
+target_link_libraries(sandhost-guest PRIVATE sandhost_protocol)
+target_compile_options(sandhost-guest PRIVATE -Os)
+target_link_options(sandhost-guest PRIVATE -static -s)
+set_target_properties(sandhost-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
+
+set(python_parts boot main channel hooks script errors warmth template cell magics display plots pretty)
+list(TRANSFORM python_parts REPLACE ".+" "drivers/python/\\0.py")
+list(JOIN python_parts "," python_parts)
+sandhost_embed(sandhost-guest driver_sources.hpp kPythonDriver=${python_parts}
+               kBashDriver=drivers/session.bash kNodeDriver=drivers/session.js)

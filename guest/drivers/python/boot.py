@@ -1,0 +1,49 @@
+"""Loads the driver's parts without showing them to the code, and starts `main`.
+
+Every part is compiled with lazy annotations, and imports only what is built in until it must.
+"""
+
+import builtins
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    PARTS: list[bytes] = []
+
+SOURCES = dict(zip(map(bytes.decode, PARTS[2::2]), PARTS[3::2]))
+SYSTEM_PATH = [folder for folder in sys.path if folder]
+LAZY_ANNOTATIONS = 1 << 24
+real_import = builtins.__import__
+
+
+class Package:
+    names = tuple(SOURCES)
+
+    def __getattr__(self, name: str) -> object:
+        part = type(sys)("sandhost." + name)
+        vars(part)["__builtins__"] = BUILTINS
+        exec(compile(SOURCES[name], "<sandhost>", "exec", LAZY_ANNOTATIONS), vars(part))
+        setattr(self, name, part)
+        return part
+
+
+def private_import(
+    name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
+) -> object:
+    if level:
+        return getattr(package, name) if name else package
+    if name in sys.modules:
+        return real_import(name, scope, local, names)
+    # A json.py in the workspace is for the code to import, not for the driver.
+    users_path, sys.path = sys.path, SYSTEM_PATH
+    try:
+        return real_import(name, scope, local, names)
+    finally:
+        sys.path = users_path
+
+
+BUILTINS = dict(vars(builtins), __import__=private_import)
+package: Any = Package()
+package.main.serve(package)

@@ -1,0 +1,163 @@
+"""Runs code as a notebook cell."""
+
+import _ast
+import _signal  # type: ignore[import-not-found]
+import builtins
+import os
+import sys
+
+from . import channel, display, errors, hooks, script
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+IS_COROUTINE = 0x80
+FUTURE_ANNOTATIONS = 1 << 24
+
+
+class Notebook:
+    def __init__(self) -> None:
+        self.folder = os.getcwd()
+        self.scope = vars(sys.modules["__main__"])
+        self.sources: dict[str, Any] = {}
+        self.flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.loop: Any = None
+        self.interruptible = False
+        self.values: list[object] = ["", "", ""]
+        self.scope.update(_="", __="", ___="")
+        sys.argv[:] = [""]
+        vars(builtins)["display"] = display.display
+        # Tracebacks and inspect.getsource find a cell's text there.
+        hooks.after_import("linecache", lambda module: module.cache.update(self.sources))
+        # What pandas picks when it sees that it is in a notebook.
+        hooks.after_import("pandas", lambda module: module.set_option("display.max_columns", 20))
+
+    def interrupt(self, *_: object) -> None:
+        if not self.interruptible:
+            return
+        if channel.lock.locked():
+            channel.interrupted_while_sending = True
+            return
+        raise KeyboardInterrupt
+
+    def remember_source(self, source: str) -> str:
+        name = f"<cell {len(self.sources) + 1}>"
+        self.sources[name] = (len(source), None, (source + "\n").splitlines(True), name)
+        getattr(sys.modules.get("linecache"), "cache", {})[name] = self.sources[name]
+        return name
+
+    def parse(self, source: str, name: str) -> Any:
+        return compile(source, name, "exec", self.flags | _ast.PyCF_ONLY_AST, True)
+
+    def evaluate(self, code: CodeType) -> object:
+        self.flags |= code.co_flags & FUTURE_ANNOTATIONS
+        value = eval(code, self.scope)
+        if not code.co_flags & IS_COROUTINE:
+            return value
+        import asyncio
+
+        if self.loop is None or self.loop.is_closed():
+            self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        task = self.loop.create_task(value)
+        try:
+            return self.loop.run_until_complete(task)
+        finally:
+            task.cancel()
+
+    def execute(self, source: str) -> None:
+        name = self.remember_source(source)
+        try:
+            tree = self.parse(source, name)
+        except SyntaxError:
+            tree = None
+        if tree is None:
+            from . import magics
+
+            source = magics.translate(source, lambda text: self.parse(text, name))
+            tree = self.parse(source, name)
+        last = tree.body.pop() if tree.body and ends_in_value(tree.body[-1], source) else None
+        if tree.body:
+            self.evaluate(compile(tree, name, "exec", self.flags, True))
+        if last:
+            expression: Any = _ast.Expression(last.value)
+            self.show(self.evaluate(compile(expression, name, "eval", self.flags, True)))
+
+    def show(self, value: object) -> None:
+        if value is None:
+            return
+        latest = [value, *self.values[:2]]
+        for name, old, new in zip(("_", "__", "___"), self.values, latest):
+            if self.scope.get(name) is old:  # The code may be using the name itself.
+                self.scope[name] = new
+        self.values = latest
+        display.display(value)
+
+    def attempt(self, source: str) -> BaseException | None:
+        try:
+            _signal.signal(_signal.SIGINT, self.interrupt)
+            self.interruptible = True
+            try:
+                channel.send("started")
+                self.execute(source)
+            finally:
+                self.interruptible = False
+                _signal.signal(_signal.SIGINT, self.interrupt)
+        except BaseException as error:
+            return error
+        return None
+
+
+def ends_in_value(statement: Any, source: str) -> bool:
+    if not isinstance(statement, _ast.Expr):
+        return False
+    if ";" not in source:
+        return True
+    last: Any = statement
+    line = source.encode().splitlines()[last.end_lineno - 1]
+    return not line[last.end_col_offset :].lstrip().startswith(b";")
+
+
+def read_input_from(path: str) -> None:
+    opened = os.open(path, os.O_RDONLY)
+    if opened != 0:
+        os.dup2(opened, 0)
+        os.close(opened)
+    sys.stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
+
+
+notebook: Notebook | None = None
+
+
+def run(input_path: str, environment: dict[str, str], source: str) -> None:
+    global notebook
+    notebook = notebook or Notebook()
+    outer = {name: os.environ.get(name) for name in environment}
+    os.environ.update(environment)
+    if input_path:
+        read_input_from(input_path)
+
+    failure = notebook.attempt(source)
+    script.flush()
+    if not channel.is_owner():
+        os._exit(1 if failure is not None else 0)
+    if failure is not None:
+        errors.report_from_cell(failure, notebook.folder)
+    if "matplotlib.pyplot" in sys.modules:
+        from . import plots
+
+        plots.show_leftovers()
+
+    if input_path or getattr(sys.stdin, "closed", False):
+        read_input_from(os.devnull)
+    for name, value in outer.items():
+        os.environ.pop(name, None)
+        if value is not None:
+            os.environ[name] = value
+    status = failure.code if isinstance(failure, SystemExit) else None
+    if failure is None:
+        channel.send("done", "0")
+    else:
+        channel.send("done", str(status if isinstance(status, int) and 0 < status < 256 else 1))

@@ -1,0 +1,102 @@
+"""The IPython syntax that notebook code most often holds: `!command` and a few `%magics`."""
+
+import builtins
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# These set up a notebook's front end, and there is none.
+IGNORED = {"matplotlib", "config", "load_ext", "reload_ext", "autoreload"}
+MAX_MAGIC_LINES = 1000
+
+
+class UsageError(Exception):
+    pass
+
+
+def shell(command: str, program: str = "") -> int:
+    import subprocess
+
+    sys.stdout.flush()
+    program = program or ("bash" if os.path.exists("/bin/bash") else "sh")
+    return subprocess.run([program, "-c", command], check=False).returncode
+
+
+def interpolate(text: str) -> str:
+    """Fills in {name} and $name where they name a variable of the notebook's."""
+    import re
+
+    scope = vars(sys.modules["__main__"])
+    return re.sub(
+        r"(?<!\$)\{(\w+)\}|\$(\w+)", lambda found: str(scope.get(found[1] or found[2], found[0])), text
+    )
+
+
+def perform(name: str, argument: str, body: str = "") -> object:
+    argument = interpolate(argument)
+    if name == "!":
+        shell(argument)
+    elif name == "%pip":
+        shell(f"'{sys.executable}' -m pip {argument}")
+    elif name == "%cd":
+        os.chdir(os.path.expanduser(argument.strip("'\"") or "~"))
+        print(os.getcwd())
+    elif name == "%pwd":
+        return os.getcwd()
+    elif name == "%env":
+        key, separator, value = argument.partition("=" if "=" in argument else " ")
+        if not separator:
+            return os.environ[key] if key else dict(os.environ)
+        os.environ[key] = value
+        print(f"env: {key}={value}")
+    elif name in ("%%bash", "%%sh"):
+        status = shell(body, name[2:])
+        if status:
+            import subprocess
+
+            raise subprocess.CalledProcessError(status, name[2:])
+    elif name == "%%writefile":
+        append = argument.startswith("-a ")
+        path = argument[3:].strip() if append else argument
+        verb = "Appending to" if append else "Overwriting"
+        print(verb if os.path.exists(path) else "Writing", path)
+        with open(path, "a" if append else "w", encoding="utf-8") as file:
+            file.write(body if body.endswith("\n") else body + "\n")
+    elif name[1:] not in IGNORED:
+        raise UsageError(f"the magic {name} is not available in a sandhost session")
+    return None
+
+
+def translate_line(line: str, body: str = "") -> str:
+    text = line.strip()
+    name, _, argument = ("! " + text[1:] if text[0] == "!" else text).partition(" ")
+    indent = line[: len(line) - len(line.lstrip())]
+    if name == "%time":
+        return indent + argument.strip()
+    return f"{indent}__sandhost_magic__({name!r}, {argument.strip()!r}, {body!r})"
+
+
+def translate(source: str, parse: Callable[[str], object]) -> str:
+    """Rewrites only the lines that Python cannot parse, so that strings stay as they are."""
+    vars(builtins)["__sandhost_magic__"] = perform
+    first, _, body = source.lstrip("\n").partition("\n")
+    if first.strip() == "%%time":
+        source = "\n" + body
+    elif first.startswith("%%"):
+        return translate_line(first, body)
+    lines = source.split("\n")
+    indent = next((len(line) - len(line.lstrip()) for line in lines if line.strip()), 0)
+    lines = [line[indent:] if line[:indent].isspace() else line for line in lines]
+    for _attempt in range(MAX_MAGIC_LINES):
+        try:
+            parse("\n".join(lines))
+            break
+        except SyntaxError as error:
+            at = min(error.lineno or 1, len(lines)) - 1
+        if not lines[at].lstrip().startswith(("!", "%")):
+            break
+        lines[at] = translate_line(lines[at])
+    return "\n".join(lines)

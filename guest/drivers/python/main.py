@@ -1,0 +1,48 @@
+"""Takes the guest's orders."""
+
+import os
+import sys
+
+from . import channel, hooks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def serve(package: Any) -> None:
+    del sys.modules["__main__"].f, sys.modules["__main__"].p
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    hooks.after_import("matplotlib.pyplot", lambda module: package.plots.capture(module))
+    hooks.after_import("PIL.Image", lambda module: package.display.capture_pil(module))
+    hooks.after_import(
+        "IPython.core.display_functions", lambda module: package.display.capture_ipython(module)
+    )
+    forked = is_warm = sys.argv[1:2] == ["--template"]
+    if forked:
+        package.template.serve_forks(package, sys.argv[2:])
+    channel.attach()
+
+    while True:
+        kind, body = channel.receive()
+        if kind in (b"script", b"cell"):
+            path, count, rest = body.split(b"\0", 2)
+            *entries, code = rest.split(b"\0", int(count))
+            environment = dict(os.fsdecode(entry).split("=", 1) for entry in entries)
+            if is_warm and not package.warmth.can_honour(environment if kind == b"script" else {}):
+                channel.send("declined")
+            elif kind == b"cell":
+                is_warm = False
+                package.cell.run(os.fsdecode(path), environment, code.decode("utf-8", "replace"))
+            else:
+                status = package.script.run(os.fsdecode(path), environment, code)
+                if forked:
+                    package.template.finish(status)
+                raise SystemExit(status)
+        elif kind == b"preload":
+            is_warm = True
+            package.warmth.prepare(package, body.decode().replace("\0", " ").split())
+        elif kind == b"find":
+            package.warmth.find(body.decode().split("\0"))
+        else:
+            os._exit(0)

@@ -1,0 +1,87 @@
+"""A value's text as a notebook prints it: containers wrap at 79 columns, one item to a line."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+WIDTH = 79
+MAX_ITEMS = 1000
+BRACKETS: dict[object, tuple[str, str]] = {
+    list.__repr__: ("[", "]"),
+    tuple.__repr__: ("(", ")"),
+    dict.__repr__: ("{", "}"),
+    set.__repr__: ("{", "}"),
+    frozenset.__repr__: ("frozenset({", "})"),
+}
+
+
+def full_name(named: Any) -> str:
+    module = getattr(named, "__module__", None)
+    return str(named.__qualname__ if module in (None, "builtins") else f"{module}.{named.__qualname__}")
+
+
+def describe(value: Any) -> str:
+    printer: object = type(value).__repr__
+    if printer is type.__repr__:
+        return full_name(value)
+    if printer is object.__repr__:
+        return f"<{full_name(type(value))} at 0x{id(value):x}>"
+    if type(value) is type(describe):
+        import inspect
+
+        return f"<function {full_name(value)}{inspect.signature(value)}>"
+    return repr(value)
+
+
+class Group:
+    """A container. Each item is the text before it (a key) and a Group or a text."""
+
+    def __init__(self, value: Any, parents: tuple[int, ...]) -> None:
+        self.opener, self.closer = BRACKETS[type(value).__repr__]
+        self.items: list[tuple[str, Group | str]] = [("", "...")]
+        if id(value) not in parents:
+            self.fill(value, (*parents, id(value)))
+        inside = ", ".join([key + flatten(item) for key, item in self.items])
+        self.flat = self.opener + inside + self.closer
+
+    def fill(self, value: Any, parents: tuple[int, ...]) -> None:
+        members = value
+        if isinstance(value, (set, frozenset)) and len(value) < MAX_ITEMS:
+            try:
+                members = sorted(value)
+            except Exception:
+                members = sorted(value, key=str)
+        self.items = []
+        for _, member in zip(range(MAX_ITEMS), members):
+            if isinstance(value, dict):
+                key = flatten(build(member, parents)) + ": "
+                self.items.append((key, build(value[member], parents)))
+            else:
+                self.items.append(("", build(member, parents)))
+        if len(value) > MAX_ITEMS:
+            self.items.append(("", "..."))
+        if isinstance(value, tuple) and len(value) == 1:
+            self.closer = ",)"
+
+
+def build(value: Any, parents: tuple[int, ...]) -> Group | str:
+    return Group(value, parents) if type(value).__repr__ in BRACKETS and value else describe(value)
+
+
+def flatten(item: Group | str) -> str:
+    return item if isinstance(item, str) else item.flat
+
+
+def lay_out(item: Group | str, indent: int, taken: int) -> str:
+    """`taken` counts the columns that the item's line holds apart from the item."""
+    if isinstance(item, str):
+        return item.replace("\n", "\n" + " " * indent)
+    if taken + len(item.flat) <= WIDTH and "\n" not in item.flat:
+        return item.flat
+    indent += len(item.opener)
+    lines = [key + lay_out(each, indent, indent + len(key) + 1) for key, each in item.items]
+    return item.opener + (",\n" + " " * indent).join(lines) + item.closer
+
+
+def render(value: object) -> str:
+    return lay_out(build(value, ()), 0, 0)

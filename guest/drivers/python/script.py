@@ -1,0 +1,53 @@
+"""Runs code as `python3 main.py` would."""
+
+import _signal  # type: ignore[import-not-found]
+import os
+import sys
+
+from . import channel
+
+
+def flush() -> None:
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        try:
+            stream.flush()  # type: ignore[union-attr]
+        except Exception:
+            continue
+
+
+def flush_and_die(*_: object) -> None:
+    flush()
+    os.kill(os.getpid(), _signal.SIGKILL)
+
+
+def run(name: str, environment: dict[str, str], code: bytes) -> object:
+    """Returns what `sys.exit` should be given."""
+    os.environ.update(environment)
+    folder = sys.path[0] = os.getcwd()
+    path = folder + "/" + name
+    sys.argv[:] = [name]
+    vars(sys)["orig_argv"] = [sys.executable, name]
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
+    scope = vars(sys.modules["__main__"])
+    scope.update(__file__=path, __cached__=None, __loader__=loader)
+    _signal.signal(_signal.SIGPWR, flush_and_die)
+    channel.send("started")
+    status: object = 0
+    failure = None
+    try:
+        exec(compile(code, path, "exec", dont_inherit=True), scope)
+    except SystemExit as leaving:
+        status = leaving.code
+    except BaseException as error:
+        failure = error
+    flush()
+    if failure is not None:
+        from . import errors
+
+        errors.report_uncaught(failure, folder)
+        status = 130 if isinstance(failure, KeyboardInterrupt) else 1
+    if "matplotlib.pyplot" in sys.modules:
+        from . import plots
+
+        plots.show_leftovers()
+    return status

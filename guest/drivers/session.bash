@@ -1,0 +1,105 @@
+# shellcheck shell=bash
+# The Bash session driver. processes/program.hpp describes its messages.
+#
+# Cells are sourced at the top level, so what they declare is global. `exit`, `set -e` and an
+# interrupt end the cell and not the shell: they set a DEBUG trap that returns from every function
+# and sourced file in turn.
+
+exec {__sandhost_control}<&3 3<&-
+__sandhost_in_cell=
+__sandhost_status=
+__sandhost_options=
+__sandhost_restore=()
+
+__sandhost_send() {
+  builtin printf '%s %d\n%s' "$1" "${#2}" "$2" >&"$__sandhost_control"
+}
+
+__sandhost_unwind() {
+  [[ $__sandhost_in_cell && ! $__sandhost_status && $BASHPID == "$$" ]] || return 0
+  __sandhost_status=$1
+  __sandhost_options=$-
+  builtin set +ex
+  builtin shopt -s extdebug
+  builtin trap '__sandhost_skip "${FUNCNAME[@]: -1}"' DEBUG
+}
+
+__sandhost_skip() {
+  [[ ${1-} == source ]] && return 2
+  return 0
+}
+
+exit() {
+  local status=${1:-$?}
+  [[ $BASHPID == "$$" ]] || builtin exit "$status"
+  __sandhost_unwind "$status"
+}
+
+__sandhost_finish() {
+  local status=${__sandhost_status:-$1} command
+  if [[ $__sandhost_status ]]; then
+    builtin shopt -u extdebug
+    builtin set -E
+  fi
+  __sandhost_in_cell=
+  __sandhost_status=
+  for command in "${__sandhost_restore[@]}"; do builtin eval "$command"; done
+  __sandhost_restore=()
+  __sandhost_send "done" "$((status & 255))"
+}
+
+# Reads up to a NUL, and counts it against the message's length.
+__sandhost_field() {
+  IFS= builtin read -r -d '' -u "$__sandhost_control" field || builtin exit
+  length=$((length - ${#field} - 1))
+}
+
+__sandhost_receive() {
+  local LC_ALL=C TMOUT='' length field count
+  IFS=' ' builtin read -r -u "$__sandhost_control" _ length || builtin exit
+  __sandhost_field
+  __sandhost_input=${field:-/dev/null}
+  __sandhost_field
+  __sandhost_environment=()
+  for ((count = field; count > 0; count--)); do
+    __sandhost_field
+    __sandhost_environment+=("$field")
+  done
+  IFS= builtin read -r -N "$length" -u "$__sandhost_control" __sandhost_code
+}
+
+__sandhost_begin() {
+  local __sandhost_entry __sandhost_name
+  for __sandhost_entry in "${__sandhost_environment[@]}"; do
+    __sandhost_name=${__sandhost_entry%%=*}
+    [[ $__sandhost_name =~ ^[A-Za-z_][A-Za-z0-9_]*$ ]] || continue
+    __sandhost_restore+=("unset $__sandhost_name")
+    [[ -v $__sandhost_name ]] && __sandhost_restore+=("export $__sandhost_name=${!__sandhost_name@Q}")
+    builtin export "${__sandhost_entry?}"
+  done
+  # The shell reads a cell whole before it runs any of it. The first line puts the options back.
+  __sandhost_code="${__sandhost_options:+set -$__sandhost_options; }$__sandhost_code"
+  __sandhost_options=
+  __sandhost_in_cell=1
+  __sandhost_send started ""
+}
+
+set -E
+trap '__sandhost_unwind 130' INT
+trap '{ __sandhost_last=$?; [[ $- != *e* ]] || __sandhost_unwind $__sandhost_last; } 2>/dev/null' ERR
+# The outer loop outlives a `break` in a cell.
+while :; do
+  while {
+    __sandhost_last=$?
+    builtin trap - DEBUG
+    __sandhost_options=${__sandhost_options:-$-}
+    __sandhost_options=${__sandhost_options//[^ex]/}
+    builtin set +ex
+  } 2>/dev/null; do
+    [[ $__sandhost_in_cell ]] && __sandhost_finish "$__sandhost_last"
+    __sandhost_receive
+    __sandhost_begin
+    # shellcheck source=/dev/null
+    builtin source /dev/fd/254 254<<<"$__sandhost_code" <"$__sandhost_input"
+  done
+done

@@ -1,0 +1,112 @@
+// The node session driver. processes/program.hpp describes its messages.
+'use strict';
+
+const fs = require('fs');
+const inspector = require('inspector');
+const net = require('net');
+const util = require('util');
+const vm = require('vm');
+
+const MAX_TEXT = 1 << 18;
+const HAND_OVER = Symbol.for('sandhost.handOver');
+const control = new net.Socket({ fd: 3, readable: true, writable: true });
+const debug = new inspector.Session();
+// Only code that runs under `vm` can be broken out of an endless loop.
+const caller = vm.createContext({});
+const callPost = new vm.Script('post()', { filename: 'sandhost' });
+let cells = 0;
+let interrupt = () => {};
+
+function send(kind, ...fields) {
+  const body = fields.map((field) => field.replaceAll('\0', '\ufffd')).join('\0');
+  control.write(`${kind} ${Buffer.byteLength(body)}\n${body}`);
+}
+
+// The value behind one of the inspector's descriptions.
+function unwrap(remote) {
+  const { objectId, unserializableValue, value } = remote;
+  if (!objectId) return unserializableValue ? (0, eval)(unserializableValue) : value;
+  let found;
+  globalThis[HAND_OVER] = (object) => (found = object);
+  const functionDeclaration =
+    "function () { 'use strict'; globalThis[Symbol.for('sandhost.handOver')](this); }";
+  debug.post('Runtime.callFunctionOn', { objectId, functionDeclaration });
+  delete globalThis[HAND_OVER];
+  debug.post('Runtime.releaseObject', { objectId });
+  return found;
+}
+
+// REPL mode allows top-level await, and lets a later cell declare a name again.
+function evaluate(code) {
+  return new Promise((resolve, reject) => {
+    interrupt = () => reject(new Error('the run was interrupted'));
+    const expression = `${code}\n//# sourceURL=cell-${++cells}`;
+    caller.post = () => {
+      send('started');
+      debug.post('Runtime.evaluate', { expression, replMode: true }, (failure, reply) => {
+        if (failure) reject(new Error('the run was interrupted'));
+        else if (reply.exceptionDetails) reject(unwrap(reply.result));
+        else resolve({ value: unwrap(reply.result) });
+      });
+    };
+    callPost.runInContext(caller, { breakOnSigint: true });
+  });
+}
+
+function report(thrown) {
+  const isError = util.types.isNativeError(thrown);
+  const message = isError ? String(thrown.message) : util.inspect(thrown);
+  const lines = String((isError && thrown.stack) || message).split('\n');
+  const isOurs = (line) => /^\s+at /.test(line) && /node:|\[eval\]|sandhost:|eval at /.test(line);
+  const traceback = lines.filter((line) => !isOurs(line)).join('\n') + '\n';
+  const name = isError ? String(thrown.name) : 'Error';
+  send('error', name, message.slice(0, MAX_TEXT), traceback.slice(-MAX_TEXT));
+}
+
+function readInputFrom(path) {
+  fs.closeSync(0);
+  fs.openSync(path, 'r');
+}
+
+const drained = (stream) =>
+  stream.writableLength > 0 && new Promise((resolve) => stream.write('', resolve));
+
+async function runCell([inputPath, count, ...rest]) {
+  const environment = rest.slice(0, Number(count)).map((entry) => entry.split(/=(.*)/s));
+  const outer = environment.map(([name]) => [name, process.env[name]]);
+  for (const [name, value] of environment) process.env[name] = value;
+  if (inputPath) readInputFrom(inputPath);
+  let status = 0;
+  try {
+    const { value } = await evaluate(rest.at(-1));
+    if (value !== undefined) send('display', 'text/plain', util.inspect(value).slice(0, 1 << 22));
+  } catch (thrown) {
+    report(thrown);
+    status = 1;
+  }
+  interrupt = () => {};
+  if (inputPath) readInputFrom('/dev/null');
+  for (const [name, value] of outer) {
+    if (value === undefined) delete process.env[name];
+    else process.env[name] = value;
+  }
+  await drained(process.stdout);
+  await drained(process.stderr);
+  send('done', String(status));
+}
+
+let unread = Buffer.alloc(0);
+control.on('data', (bytes) => {
+  unread = Buffer.concat([unread, bytes]);
+  const start = unread.indexOf('\n') + 1;
+  const end = start + Number(unread.toString('latin1', 0, start).split(' ')[1]);
+  if (start === 0 || unread.length < end) return;
+  const fields = unread.toString('utf8', start, end).split('\0');
+  unread = unread.subarray(end);
+  runCell(fields);
+});
+control.on('end', () => process.exit(0));
+process.on('SIGINT', () => interrupt());
+// A failure in background work must not take the session's state with it.
+process.on('uncaughtException', (error) => console.error('Uncaught', error));
+debug.connect();

@@ -1,0 +1,207 @@
+// How frames and their fields are laid out. Integers are little-endian.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace sandhost::protocol {
+
+enum class Type : uint8_t;
+
+// Payload length (4), channel (4), type (1).
+inline constexpr size_t kHeaderBytes = 9;
+inline constexpr size_t kMaxPayloadBytes = size_t{40} << 20;
+inline constexpr size_t kMaxListItems = 65536;
+
+struct Malformed : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct Frame {
+  uint32_t channel;
+  Type type;
+  std::string_view payload;
+};
+
+inline void store(char* out, uint64_t value, size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) out[i] = static_cast<char>(value >> (8 * i));
+}
+
+inline uint64_t load(const char* in, size_t bytes) {
+  uint64_t value = 0;
+  for (size_t i = 0; i < bytes; ++i) value |= uint64_t{static_cast<uint8_t>(in[i])} << (8 * i);
+  return value;
+}
+
+inline void store_header(char* out, uint32_t channel, Type type, size_t payload_bytes) {
+  store(out, payload_bytes, 4);
+  store(out + 4, channel, 4);
+  out[8] = static_cast<char>(type);
+}
+
+// A message names its fields once, in `static void fields(auto& self, auto& io)`.
+class Encoder {
+ public:
+  template <class... Fields>
+  void operator()(const Fields&... fields) {
+    (put(fields), ...);
+  }
+  std::string take() { return std::move(bytes_); }
+
+ private:
+  template <class T>
+  void put(const T& value) {
+    if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+      bytes_.resize(bytes_.size() + sizeof(T));
+      store(bytes_.data() + bytes_.size() - sizeof(T), static_cast<uint64_t>(value), sizeof(T));
+    } else if constexpr (requires { value.size(); }) {
+      put(static_cast<uint32_t>(value.size()));
+      if constexpr (std::is_same_v<T, std::string>) {
+        bytes_ += value;
+      } else {
+        for (const auto& item : value) put(item);
+      }
+    } else {
+      T::fields(value, *this);
+    }
+  }
+
+  std::string bytes_;
+};
+
+class Decoder {
+ public:
+  explicit Decoder(std::string_view bytes) : rest_(bytes) {}
+  template <class... Fields>
+  void operator()(Fields&... fields) {
+    (get(fields), ...);
+  }
+
+ private:
+  std::string_view take(size_t count) {
+    if (count > rest_.size()) throw Malformed("a message ends early");
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
+    return taken;
+  }
+  uint64_t number(size_t bytes) { return load(take(bytes).data(), bytes); }
+
+  template <class T>
+  void get(T& value) {
+    if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+      value = static_cast<T>(number(sizeof(T)));
+    } else if constexpr (std::is_same_v<T, std::string>) {
+      value = take(number(4));
+    } else if constexpr (requires { value.size(); }) {
+      const uint64_t count = number(4);
+      if (count > kMaxListItems) throw Malformed("a list is too long");
+      for (uint64_t i = 0; i < count; ++i) get(value.emplace_back());
+    } else {
+      T::fields(value, *this);
+    }
+  }
+
+  std::string_view rest_;
+};
+
+template <class Message>
+std::string encode(const Message& message) {
+  Encoder encoder;
+  encoder(message);
+  return encoder.take();
+}
+
+template <class Message>
+Message decode(std::string_view payload) {
+  Message message{};
+  Decoder decoder(payload);
+  decoder(message);
+  return message;
+}
+
+// A byte queue that read() can fill in place. Views into it last until it is next written to.
+class Buffer {
+ public:
+  std::string_view bytes() const { return {data_.get() + begin_, size()}; }
+  size_t size() const { return end_ - begin_; }
+  bool empty() const { return begin_ == end_; }
+
+  // At least `count` writable bytes at the back; `commit` keeps some of them.
+  std::span<char> room(size_t count) {
+    if (empty()) begin_ = end_ = 0;
+    if (capacity_ - end_ < count) make_room(count);
+    return {data_.get() + end_, capacity_ - end_};
+  }
+  void commit(size_t count) { end_ += count; }
+  void consume(size_t count) { begin_ += count; }
+
+  void append(std::string_view more) {
+    std::copy(more.begin(), more.end(), room(more.size()).data());
+    commit(more.size());
+  }
+  void append_frame(uint32_t channel, Type type, std::string_view payload) {
+    store_header(room(kHeaderBytes + payload.size()).data(), channel, type, payload.size());
+    commit(kHeaderBytes);
+    append(payload);
+  }
+
+  std::optional<Frame> take_frame() {
+    if (size() < kHeaderBytes || missing() > 0) return std::nullopt;
+    const char* header = data_.get() + begin_;
+    const Frame frame{static_cast<uint32_t>(load(header + 4, 4)), static_cast<Type>(header[8]),
+                      std::string_view(header + kHeaderBytes, load(header, 4))};
+    consume(kHeaderBytes + frame.payload.size());
+    return frame;
+  }
+
+  // Room for the next read: the rest of a large frame and one header, so that bulk data is never
+  // moved; otherwise a little, so that a quiet stream holds little memory.
+  std::span<char> room_for_frames() {
+    const size_t wanted = std::max<size_t>(missing() + kHeaderBytes, 4096);
+    return room(wanted).first(wanted);
+  }
+
+  // Gives back the memory of an empty buffer that has grown past `keep` bytes.
+  void trim(size_t keep) {
+    if (empty() && capacity_ > keep) *this = Buffer();
+  }
+
+ private:
+  // How many bytes the first frame lacks.
+  size_t missing() const {
+    if (size() < kHeaderBytes) return 0;
+    const size_t length = load(data_.get() + begin_, 4);
+    if (length > kMaxPayloadBytes) throw Malformed("a frame is too long");
+    return kHeaderBytes + length - std::min(size(), kHeaderBytes + length);
+  }
+
+  void make_room(size_t count) {
+    const size_t held = size();
+    if (capacity_ < 2 * held + count) {
+      capacity_ = 2 * held + count;
+      auto larger = std::make_unique_for_overwrite<char[]>(capacity_);
+      std::copy_n(data_.get() + begin_, held, larger.get());
+      data_ = std::move(larger);
+    } else {
+      std::memmove(data_.get(), data_.get() + begin_, held);
+    }
+    begin_ = 0;
+    end_ = held;
+  }
+
+  std::unique_ptr<char[]> data_;
+  size_t capacity_ = 0;
+  size_t begin_ = 0;
+  size_t end_ = 0;
+};
+
+}  // namespace sandhost::protocol

@@ -1,0 +1,177 @@
+// What the host and the guest say to each other. It is private: they always ship together.
+//
+// The guest writes kGreeting, then frames. The host opens a channel by sending a job on a new
+// channel number, and the guest closes it with `end`. Channel 0 belongs to the stream itself.
+#pragma once
+
+#include "protocol/codec.hpp"
+
+namespace sandhost::protocol {
+
+inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
+inline constexpr uint32_t kVersion = 1;
+
+// A side may have this much data unacknowledged on one channel, so a slow reader delays no other.
+inline constexpr int64_t kWindowBytes = int64_t{2} << 20;
+inline constexpr size_t kChunkBytes = size_t{256} << 10;
+
+// What one run may return.
+inline constexpr size_t kMaxReturnedFiles = 10000;
+inline constexpr uint64_t kMaxReturnedBytes = uint64_t{256} << 20;
+inline constexpr size_t kMaxDisplays = 1000;
+inline constexpr size_t kMaxDisplayBytes = size_t{32} << 20;
+inline constexpr size_t kMaxErrorBytes = size_t{256} << 10;
+inline constexpr size_t kMaxWarnings = 100;
+inline constexpr size_t kMaxListedFiles = 100000;
+inline constexpr size_t kMaxPathBytes = 4096;
+inline constexpr size_t kMaxPathDepth = 128;
+
+enum class Type : uint8_t {
+  // The stream.
+  hello,      // guest: Hello
+  setup,      // host: Setup
+  heartbeat,  // host
+
+  // Jobs, from the host.
+  ping,
+  warm,        // Language
+  run,         // Run
+  command,     // Command
+  read_file,   // Path
+  write_file,  // Path
+  list_files,  // Path
+  save_workspace,
+  restore_workspace,
+  connect,  // a uint32_t port
+
+  // On an open channel, from the host.
+  input,  // bytes
+  input_end,
+  stop,
+  signal,  // a uint32_t
+  resize,  // TerminalSize
+
+  // On an open channel, from either side.
+  credit,  // a uint32_t count of data bytes that were consumed
+
+  // On an open channel, from the guest.
+  out,        // bytes
+  err,        // bytes
+  dropped,    // Dropped
+  display,    // a list of strings: MIME type, data, MIME type, data...
+  file,       // Entry; its `file_data` follows
+  file_data,  // bytes
+  entry,      // Entry
+  warning,    // text
+  end,        // Outcome
+};
+
+using Strings = std::vector<std::string>;
+
+struct Hello {
+  uint32_t version = kVersion;
+  std::string workspace;
+  static void fields(auto& self, auto& io) { io(self.version, self.workspace); }
+};
+
+struct Setup {
+  // The guest ends everything after this long without a byte from the host.
+  uint64_t lease_ms = 0;
+  Strings environment;  // NAME=VALUE
+  static void fields(auto& self, auto& io) { io(self.lease_ms, self.environment); }
+};
+
+enum class Driver : uint8_t { none, python, bash, node };
+
+struct Language {
+  std::string name;
+  // Without a driver, or for a Bash or node script, "{file}" in here stands for the script.
+  Strings command;
+  std::string file;
+  Driver driver = Driver::none;
+  Strings preload;
+  static void fields(auto& self, auto& io) {
+    io(self.name, self.command, self.file, self.driver, self.preload);
+  }
+};
+
+struct Run {
+  Language language;
+  std::string code;
+  Strings environment;
+  bool in_session = false;
+  // Whether the host will send `input`, and then `input_end`.
+  bool has_input = false;
+  uint64_t output_limit = 0;
+  static void fields(auto& self, auto& io) {
+    io(self.language, self.code, self.environment, self.in_session, self.has_input,
+       self.output_limit);
+  }
+};
+
+struct TerminalSize {
+  uint16_t columns = 0;
+  uint16_t rows = 0;
+  static void fields(auto& self, auto& io) { io(self.columns, self.rows); }
+};
+
+struct Command {
+  Strings arguments;
+  Strings environment;
+  std::string folder;
+  TerminalSize terminal;      // Zero columns: pipes.
+  uint64_t output_limit = 0;  // Zero: all of it, as fast as the host gives credit.
+  static void fields(auto& self, auto& io) {
+    io(self.arguments, self.environment, self.folder, self.terminal, self.output_limit);
+  }
+};
+
+struct Path {
+  std::string path;
+  uint32_t mode = 0;  // write_file. Zero keeps an existing file's.
+  bool recursive = false;
+  static void fields(auto& self, auto& io) { io(self.path, self.mode, self.recursive); }
+};
+
+struct Dropped {
+  Type stream = Type::out;
+  uint64_t bytes = 0;
+  static void fields(auto& self, auto& io) { io(self.stream, self.bytes); }
+};
+
+enum class Kind : uint8_t { file, directory, symlink, other };
+
+struct Entry {
+  std::string path;
+  Kind kind = Kind::file;
+  uint64_t size = 0;
+  uint32_t mode = 0;
+  int64_t modified = 0;
+  static void fields(auto& self, auto& io) {
+    io(self.path, self.kind, self.size, self.mode, self.modified);
+  }
+};
+
+enum class Ending : uint8_t {
+  finished,  // The code ran to its end, or the job was done.
+  stopped,   // The host's `stop` cut it short.
+  out_of_memory,
+  failed,  // The error says why. For a run or a command, no code was started.
+};
+
+struct Outcome {
+  Ending ending = Ending::finished;
+  int32_t exit_code = 0;
+  int32_t signal = 0;
+  bool began_without_state = false;
+  bool ended_without_state = false;
+  std::string error_name;
+  std::string error_message;
+  std::string traceback;
+  static void fields(auto& self, auto& io) {
+    io(self.ending, self.exit_code, self.signal, self.began_without_state, self.ended_without_state,
+       self.error_name, self.error_message, self.traceback);
+  }
+};
+
+}  // namespace sandhost::protocol

@@ -1,0 +1,349 @@
+// Runs code: as a script, or as a cell in a session's interpreter.
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "capped_output.hpp"
+#include "files/changes.hpp"
+#include "jobs/job.hpp"
+#include "processes/environment.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+using namespace std::chrono_literals;
+using protocol::Driver;
+using protocol::Ending;
+
+// How long an interrupted cell has to answer before its interpreter is killed.
+constexpr auto kInterruptGrace = 2s;
+// How long a stopped Python script has to write out a partial line, and the signal that asks it to.
+constexpr auto kFlushGrace = 50ms;
+constexpr int kFlushSignal = SIGPWR;
+constexpr auto kNever = Clock::time_point::max();
+
+// Removes a file that was only needed while the code ran.
+class ScratchFile {
+ public:
+  explicit ScratchFile(std::string path) : path_(std::move(path)) {}
+  ScratchFile(const ScratchFile&) = delete;
+  ScratchFile& operator=(const ScratchFile&) = delete;
+  ~ScratchFile() { ::unlink(path_.c_str()); }
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+class RunJob : public Job {
+ public:
+  RunJob(Sandbox& sandbox, const Channel& channel, protocol::Run run)
+      : Job(sandbox, channel),
+        run_(std::move(run)),
+        is_cell_(run_.in_session && run_.language.driver != Driver::none),
+        output_(Type::out, run_.output_limit),
+        errors_(Type::err, run_.output_limit),
+        changes_(sandbox.workspace),
+        breaches_before_(sandbox.watchdog.breaches()) {
+    if (!run_.has_input) feed_.end();
+    if (is_cell_ && run_.has_input) {
+      open_cell_input();
+    } else {
+      begin();
+    }
+  }
+
+  void watch(Poller& poller) const override {
+    if (phase_ == Phase::returning_files && channel_.has_room()) poller.wake_now();
+    if (phase_ != Phase::running && phase_ != Phase::lingering) return;
+    poller.wake_at(deadline_);
+    feed_.watch(poller, program_->input);
+    if (channel_.congested()) return;
+    program_->watch_control(poller);
+    poller.want_read(program_->output);
+    poller.want_read(program_->errors);
+  }
+
+  void step(const Poller& poller) override {
+    if (phase_ == Phase::running) step_running(poller);
+    if (phase_ == Phase::lingering) step_lingering(poller);
+    if (phase_ == Phase::returning_files && changes_.send_some(channel_)) channel_.end(outcome_);
+  }
+
+  void input(std::string_view bytes) override {
+    if (phase_ != Phase::receiving_input) return feed_.add(bytes);
+    write_all(*cell_input_, bytes, "standard input");
+    channel_.acknowledge(bytes.size());
+  }
+
+  void input_end() override {
+    feed_.end();
+    if (phase_ == Phase::receiving_input) begin();
+  }
+
+  void stop() override {
+    if (phase_ == Phase::receiving_input) Job::stop();
+    if (phase_ != Phase::running || outcome_.ending == Ending::stopped) return;
+    outcome_.ending = Ending::stopped;
+    if (is_cell_) {
+      deadline_ = Clock::now() + kInterruptGrace;
+      if (started_) interrupt_cell();
+    } else if (started_ && program_->control) {
+      deadline_ = Clock::now() + kFlushGrace;
+      program_->child.signal(kFlushSignal);
+    } else {
+      deadline_ = {};
+    }
+  }
+
+  void signal(int number) override {
+    if (phase_ == Phase::running && started_) program_->child.signal_group(number);
+  }
+
+ private:
+  enum class Phase : uint8_t { receiving_input, running, lingering, returning_files };
+
+  // An interpreter outlives its cells, so each cell's standard input is a file that it opens.
+  void open_cell_input() {
+    std::string path = temporary_folder() + "/.sandhost-stdin-XXXXXX";
+    cell_input_ = Fd(check(::mkostemp(path.data(), O_CLOEXEC), "standard input"));
+    scratch_.emplace(path);
+  }
+
+  void begin() {
+    phase_ = Phase::running;
+    if (!is_cell_) write_script();
+    changes_.remember();
+    sandbox_.watchdog.arm();
+    program_ = sandbox_.take_interpreter(run_.language);
+    was_waiting_ = program_ != nullptr;
+    if (!was_waiting_ && !run_.in_session) sandbox_.dismiss_interpreters();
+    hand_over_code();
+  }
+
+  // The script sits in the workspace, as it would for a person, under a name that is free.
+  void write_script() {
+    script_ = run_.language.file;
+    const std::string folder = sandbox_.workspace.path() + "/";
+    Fd file;
+    while (!(file = Fd(::open((folder + script_).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                              0666)))) {
+      if (errno != EEXIST) fail("cannot write the script");
+      script_.insert(0, "_");
+    }
+    if (run_.in_session) scratch_.emplace(folder + script_);
+    write_all(*file, run_.code, "cannot write the script");
+  }
+
+  void hand_over_code() {
+    if (!is_cell_ && run_.language.driver != Driver::python) return start_plain_script();
+    Strings fields{script_};
+    if (is_cell_) fields[0] = scratch_ ? scratch_->path() : "";
+    if (!program_) {
+      program_ = sandbox_.start_interpreter(run_.language, is_cell_ ? Strings() : run_.environment);
+      if (!run_.language.preload.empty()) program_->tell("find", run_.language.preload);
+    }
+    output_.add(std::exchange(program_->idle_output, {}), channel_);
+    errors_.add(std::exchange(program_->idle_errors, {}), channel_);
+
+    const bool tell_environment = is_cell_ || was_waiting_;
+    fields.push_back(std::to_string(tell_environment ? run_.environment.size() : 0));
+    if (tell_environment) fields.insert(fields.end(), run_.environment.begin(), run_.environment.end());
+    fields.push_back(run_.code);
+    began_ = Moment::now();
+    program_->tell(is_cell_ ? "cell" : "script", fields);
+    // One that died while it waited will never send a SIGCHLD.
+    if (program_->child.status()) replace_waiting_interpreter();
+  }
+
+  void start_plain_script() {
+    Launch launch{.arguments = run_.language.command,
+                  .environment = merged(sandbox_.environment, run_.environment),
+                  .folder = sandbox_.workspace.path()};
+    launch.arguments.at(0) = sandbox_.options.locate(launch.arguments.at(0));
+    constexpr std::string_view kPlaceholder = "{file}";
+    for (std::string& argument : launch.arguments) {
+      const size_t at = argument.find(kPlaceholder);
+      if (at != std::string::npos) argument.replace(at, kPlaceholder.size(), script_);
+    }
+    began_ = Moment::now();
+    program_ = std::make_unique<Program>(sandbox_.children, std::move(launch), Driver::none);
+    started_ = true;
+  }
+
+  // The interpreter died or declined before it took the code, so a new one can safely have it.
+  void replace_waiting_interpreter() {
+    if (program_->has_state) sandbox_.lost_state.insert(run_.language.name);
+    program_->child.signal(SIGKILL);
+    if (!run_.in_session) sandbox_.children.kill_all();
+    release_program();
+    was_waiting_ = false;
+    hand_over_code();
+  }
+
+  void release_program() {
+    sandbox_.discard_rest(std::move(program_->output));
+    sandbox_.discard_rest(std::move(program_->errors));
+    program_.reset();
+  }
+
+  void read_pipes(const Poller& poller) {
+    if (poller.ready(program_->output)) output_.read(program_->output, channel_);
+    if (poller.ready(program_->errors)) errors_.read(program_->errors, channel_);
+  }
+
+  void step_running(const Poller& poller) {
+    read_pipes(poller);
+    const std::optional<int> status = program_->child.status();
+    if (status) {
+      for (int reads = 0; reads < 1024 && program_->exchange();) ++reads;
+    } else if (poller.ready(program_->control)) {
+      program_->exchange();
+    }
+    while (const auto message = program_->next_message()) {
+      if (message->kind == "declined" && was_waiting_ && !started_) {
+        return replace_waiting_interpreter();
+      }
+      if (message->kind == "done" && started_) {
+        if (is_cell_ || !began_.anything_started_since()) {
+          const auto code = static_cast<int>(to_number(message->fields[0]) & 0xFF);
+          return finish(W_EXITCODE(code, 0), true);
+        }
+        // Its children may still be writing, so it ends the ordinary way.
+        program_->control.close();
+      }
+      take(*message);
+    }
+    if (status) return handle_exit(*status);
+
+    // Input waits for the start, in case the interpreter has to be replaced.
+    if (started_ && feed_.flush(program_->input, channel_)) program_->input.close();
+    if (Clock::now() >= deadline_) {
+      deadline_ = kNever;
+      kill_code();
+      program_->child.signal(SIGKILL);
+      if (const auto reaped = program_->child.status()) finish(*reaped, false);
+    }
+  }
+
+  void take(const DriverMessage& message) {
+    const Strings& fields = message.fields;
+    if (message.kind == "started" && !started_) {
+      started_ = true;
+      if (is_cell_) {
+        program_->has_state = true;
+        outcome_.began_without_state = sandbox_.lost_state.erase(run_.language.name) > 0;
+        if (outcome_.ending == Ending::stopped) interrupt_cell();
+      }
+    } else if (message.kind == "failed" && !started_) {
+      program_->child.signal(SIGKILL);
+      throw Failure("PreloadFailed", fields[0]);
+    } else if (message.kind == "error" && fields.size() >= 3) {
+      outcome_.error_name = fields[0].substr(0, protocol::kMaxErrorBytes);
+      outcome_.error_message = fields[1].substr(0, protocol::kMaxErrorBytes);
+      // The end of a traceback says the most.
+      outcome_.traceback =
+          fields[2].substr(fields[2].size() - std::min(fields[2].size(), protocol::kMaxErrorBytes));
+    } else if (message.kind == "warning") {
+      channel_.warn(fields[0].substr(0, protocol::kMaxPathBytes));
+    } else if (message.kind == "display") {
+      const std::string payload = protocol::encode(fields);
+      if (displays_ < protocol::kMaxDisplays &&
+          payload.size() <= protocol::kMaxDisplayBytes - display_bytes_) {
+        ++displays_;
+        display_bytes_ += payload.size();
+        channel_.send(Type::display, payload);
+      } else {
+        channel_.warn("a display was dropped: a run returns at most 1000, and 32 MiB in all");
+      }
+    }
+  }
+
+  void handle_exit(int status) {
+    const bool stopped = outcome_.ending == Ending::stopped;
+    if (!started_ && was_waiting_ && !stopped) return replace_waiting_interpreter();
+    if (stopped || is_cell_) return finish(status, false);
+    phase_ = Phase::lingering;
+    deadline_ = Clock::now() + kLinger;
+  }
+
+  void step_lingering(const Poller& poller) {
+    read_pipes(poller);
+    if ((!program_->output && !program_->errors) || Clock::now() >= deadline_) {
+      finish(program_->child.status().value_or(0), false);
+    }
+  }
+
+  void interrupt_cell() {
+    program_->child.signal(SIGINT);
+    kill_code();
+  }
+
+  // Kills what this run started. A cell's interpreter is spared.
+  void kill_code() {
+    if (!run_.in_session) return sandbox_.children.kill_all();
+    sandbox_.children.kill_started_since(began_, program_->child.pid());
+    if (!is_cell_) program_->child.kill_tree();
+  }
+
+  // With `reported`, the driver sent `done` and is still alive.
+  void finish(int status, bool reported) {
+    if (outcome_.ending == Ending::stopped ||
+        (!run_.in_session && began_.anything_started_since())) {
+      kill_code();
+    }
+    output_.drain(program_->output, channel_);
+    errors_.drain(program_->errors, channel_);
+    output_.finish(channel_);
+    errors_.finish(channel_);
+    scratch_.reset();
+
+    const unsigned disk_breaches = sandbox_.watchdog.breaches().disk;
+    sandbox_.watchdog.check_disk();
+    const bool alive = reported && sandbox_.watchdog.breaches().disk == disk_breaches;
+    sandbox_.describe_exit(status, breaches_before_, outcome_);
+    if (is_cell_ && !alive) {
+      outcome_.ended_without_state = true;
+      sandbox_.lost_state.insert(run_.language.name);
+    }
+    if (alive) {
+      // Also for a script: its interpreter is slow to die, and can do that after the result is out.
+      sandbox_.keep_interpreter(run_.language, std::move(program_));
+    } else {
+      release_program();
+    }
+    phase_ = Phase::returning_files;
+  }
+
+  protocol::Run run_;
+  bool is_cell_;
+  Phase phase_ = Phase::receiving_input;
+  std::string script_;
+  std::optional<ScratchFile> scratch_;
+  Fd cell_input_;
+  InputFeed feed_;
+
+  std::unique_ptr<Program> program_;
+  bool was_waiting_ = false;
+  bool started_ = false;
+  Moment began_;
+  Clock::time_point deadline_ = kNever;
+
+  CappedOutput output_;
+  CappedOutput errors_;
+  size_t displays_ = 0;
+  size_t display_bytes_ = 0;
+  Changes changes_;
+  Watchdog::Tally breaches_before_;
+  protocol::Outcome outcome_;
+};
+
+}  // namespace
+
+JobPtr start_run(Sandbox& sandbox, const Channel& channel, protocol::Run run) {
+  return std::make_unique<RunJob>(sandbox, channel, std::move(run));
+}
+
+}  // namespace sandhost::guest

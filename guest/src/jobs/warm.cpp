@@ -1,0 +1,48 @@
+// Gets an interpreter ready before any request needs it.
+#include "jobs/job.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+class WarmJob : public Job {
+ public:
+  WarmJob(Sandbox& sandbox, const Channel& channel, protocol::Language language)
+      : Job(sandbox, channel),
+        language_(std::move(language)),
+        program_(sandbox.take_interpreter(language_)) {
+    if (!program_) program_ = sandbox.start_interpreter(language_, {});
+    program_->tell("preload", language_.preload);
+  }
+
+  void watch(Poller& poller) const override {
+    program_->watch_control(poller);
+    program_->watch_while_idle(poller);
+  }
+
+  void step(const Poller& poller) override {
+    program_->step_while_idle(poller);
+    program_->exchange();
+    if (const auto message = program_->next_message()) {
+      if (message->kind != "ready") throw Failure("PreloadFailed", message->fields[0]);
+      program_->step_while_idle(poller);
+      program_->idle_output.clear();
+      program_->idle_errors.clear();
+      sandbox_.keep_interpreter(language_, std::move(program_));
+      channel_.end();
+    } else if (program_->child.status()) {
+      throw Failure("IoError", "the interpreter ended as it started: " + program_->idle_errors);
+    }
+  }
+
+ private:
+  protocol::Language language_;
+  std::unique_ptr<Program> program_;
+};
+
+}  // namespace
+
+JobPtr start_warm(Sandbox& sandbox, const Channel& channel, protocol::Language language) {
+  return std::make_unique<WarmJob>(sandbox, channel, std::move(language));
+}
+
+}  // namespace sandhost::guest

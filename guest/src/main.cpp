@@ -1,0 +1,54 @@
+#include <fcntl.h>
+#include <sys/prctl.h>
+
+#include <cstdlib>
+#include <tuple>
+
+#include "processes/environment.hpp"
+#include "server.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+// Replaces the guest with a Python that loads its modules and then serves forks.
+[[noreturn]] void become_template(const Options& options) {
+  constexpr int kSourceFd = 4;
+  const Strings& given = options.template_arguments;
+  Strings arguments = driver_command(protocol::Driver::python, options.locate(given[0]));
+  arguments.emplace_back("--template");
+  arguments.insert(arguments.end(), given.begin() + 1, given.end());
+  const int source = driver_source(protocol::Driver::python).release();
+  check(source == kSourceFd ? ::fcntl(source, F_SETFD, 0) : ::dup2(source, kSourceFd), "dup2");
+  execute(arguments, base_environment());
+  fail("cannot start " + quoted(arguments[0]));
+}
+
+void run(const Strings& arguments) {
+  Options options = Options::parse(arguments);
+  if (options.help) return write_all(STDOUT_FILENO, Options::usage(), "standard output");
+  if (!options.template_arguments.empty()) become_template(options);
+  // Keeps code that runs as the same user out of the guest's memory and fds.
+  ::prctl(PR_SET_DUMPABLE, 0);
+  Server(std::move(options)).serve();
+}
+
+}  // namespace
+}  // namespace sandhost::guest
+
+// Replaces libstdc++'s, whose demangler would take the guest past its size limit.
+namespace __gnu_cxx {  // NOLINT(bugprone-reserved-identifier,cert-dcl58-cpp)
+void __verbose_terminate_handler() {  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
+  std::abort();
+}
+}  // namespace __gnu_cxx
+
+int main(int argc, char** argv) {
+  try {
+    sandhost::guest::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    const std::string line = std::string("sandhost-guest: ") + error.what() + "\n";
+    std::ignore = ::write(STDERR_FILENO, line.data(), line.size());
+    return 1;
+  }
+}

@@ -1,0 +1,56 @@
+#include "options.hpp"
+
+namespace sandhost::guest {
+
+std::string_view Options::usage() {
+  return R"(usage: sandhost-guest [OPTION]...
+Runs inside a sandbox and serves the host on standard input and output.
+
+  --program NAME=PATH   start PATH where a language asks for NAME
+  --watch-memory BYTES  kill the largest process when all of them hold more than this
+  --watch-disk BYTES    kill the code when the workspace and $TMPDIR hold more than this
+  --landlock-fd FD      apply this Landlock ruleset to every process started
+  --adopt PID           take over a forked interpreter (see the fork extension)
+  --template ...        become a template interpreter (the host writes the rest)
+)";
+}
+
+Options Options::parse(const Strings& arguments) {
+  Options options;
+  for (auto next = arguments.begin(); next != arguments.end();) {
+    const std::string& flag = *next++;
+    if (flag == "--help") {
+      options.help = true;
+      break;
+    }
+    if (next == arguments.end()) throw std::runtime_error(flag + " needs a value; see --help");
+    if (flag == "--template") {
+      options.template_arguments.assign(next, arguments.end());
+      break;
+    }
+    const std::string& value = *next++;
+    if (flag == "--program") {
+      options.programs.push_back(value);
+    } else if (flag == "--adopt") {
+      options.adopt = static_cast<pid_t>(to_number(value));
+    } else if (flag == "--landlock-fd") {
+      options.landlock_fd = static_cast<int>(to_number(value));
+    } else if (flag == "--watch-memory") {
+      options.watch_memory = to_number(value);
+    } else if (flag == "--watch-disk") {
+      options.watch_disk = to_number(value);
+    } else {
+      throw std::runtime_error("unknown option " + flag + "; see --help");
+    }
+  }
+  return options;
+}
+
+std::string Options::locate(const std::string& program) const {
+  for (const std::string& entry : programs) {
+    if (entry.starts_with(program + "=")) return entry.substr(program.size() + 1);
+  }
+  return program;
+}
+
+}  // namespace sandhost::guest

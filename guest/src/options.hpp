@@ -1,0 +1,26 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include "os.hpp"
+
+namespace sandhost::guest {
+
+// The guest's command line, which the plugin writes.
+struct Options {
+  Strings programs;  // NAME=PATH
+  pid_t adopt = 0;
+  int landlock_fd = -1;
+  uint64_t watch_memory = 0;
+  uint64_t watch_disk = 0;
+  // What follows --template: the interpreter, then the modules to load.
+  Strings template_arguments;
+  bool help = false;
+
+  static Options parse(const Strings& arguments);
+  static std::string_view usage();
+  // The command to execute for a language's program.
+  std::string locate(const std::string& program) const;
+};
+
+}  // namespace sandhost::guest

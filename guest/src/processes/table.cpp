@@ -1,0 +1,95 @@
+#include "processes/table.hpp"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+namespace sandhost::guest {
+namespace {
+
+std::optional<ProcessInfo> describe(const std::string& pid) {
+  const std::string line = read_whole("/proc/" + pid + "/stat");
+  const size_t name_end = line.rfind(')');
+  if (name_end == std::string::npos) return std::nullopt;
+  // fields[0] is field 3 in proc(5).
+  const Strings fields = split(std::string_view(line).substr(name_end + 1), ' ');
+  if (fields.size() < 22) return std::nullopt;
+  // A process whose first thread has exited shows as a zombie while its other threads run.
+  if (fields[0] == "Z" && to_number(fields[17]) <= 1) return std::nullopt;
+  return ProcessInfo{static_cast<pid_t>(to_number(pid)), static_cast<pid_t>(to_number(fields[1])),
+                     static_cast<pid_t>(to_number(fields[3])), to_number(fields[19]),
+                     to_number(fields[21]) * static_cast<uint64_t>(::getpagesize())};
+}
+
+Strings names_in(const std::string& path) {
+  const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return list_folder(*folder);
+}
+
+Strings children_of(pid_t pid) {
+  const std::string tasks = "/proc/" + std::to_string(pid) + "/task/";
+  std::string listed;
+  for (const std::string& thread : names_in(tasks)) listed += read_whole(tasks + thread + "/children");
+  return split(listed, ' ');
+}
+
+// Zero where the kernel does not say.
+pid_t last_pid() {
+  static const Fd load_average(::open("/proc/loadavg", O_RDONLY | O_CLOEXEC));
+  std::array<char, 128> text{};
+  if (::pread(*load_average, text.data(), text.size() - 1, 0) <= 0) return 0;
+  const std::string_view line = text.data();
+  return static_cast<pid_t>(to_number(line.substr(line.rfind(' ') + 1)));
+}
+
+}  // namespace
+
+std::vector<ProcessInfo> descendants() {
+  // Following `children` avoids reading about the whole machine, but not every kernel has it.
+  static const bool kernel_lists_children = ::access("/proc/thread-self/children", F_OK) == 0;
+  std::vector<ProcessInfo> everyone;
+  if (!kernel_lists_children) {
+    for (const std::string& name : names_in("/proc")) {
+      if (const auto process = to_number(name) ? describe(name) : std::nullopt) {
+        everyone.push_back(*process);
+      }
+    }
+  }
+  std::vector<ProcessInfo> found;
+  const auto add_children = [&](pid_t parent) {
+    if (!kernel_lists_children) {
+      std::copy_if(everyone.begin(), everyone.end(), std::back_inserter(found),
+                   [&](const ProcessInfo& process) { return process.parent == parent; });
+      return;
+    }
+    for (const std::string& child : children_of(parent)) {
+      if (const auto process = describe(child)) found.push_back(*process);
+    }
+  };
+  add_children(::getpid());
+  for (size_t visited = 0; visited < found.size();) add_children(found[visited++].pid);
+  return found;
+}
+
+Moment Moment::now() {
+  static const auto ticks_per_second = static_cast<uint64_t>(::sysconf(_SC_CLK_TCK));
+  timespec time{};
+  ::clock_gettime(CLOCK_BOOTTIME, &time);
+  Moment moment;
+  moment.tick_ = (static_cast<uint64_t>(time.tv_sec) * ticks_per_second) +
+                 (static_cast<uint64_t>(time.tv_nsec) * ticks_per_second / 1'000'000'000);
+  moment.last_pid_ = last_pid();
+  return moment;
+}
+
+bool Moment::precedes(const ProcessInfo& process) const {
+  return process.start_tick == tick_ ? process.pid > last_pid_ : process.start_tick > tick_;
+}
+
+bool Moment::anything_started_since() const {
+  return last_pid_ == 0 || last_pid() != last_pid_;
+}
+
+}  // namespace sandhost::guest

@@ -1,0 +1,34 @@
+// What /proc says about the guest's descendants.
+#pragma once
+
+#include <sys/types.h>
+
+#include "os.hpp"
+
+namespace sandhost::guest {
+
+struct ProcessInfo {
+  pid_t pid = 0;
+  pid_t parent = 0;
+  pid_t session = 0;
+  uint64_t start_tick = 0;
+  uint64_t resident_bytes = 0;
+};
+
+// Every live process below the guest, parents before their children.
+std::vector<ProcessInfo> descendants();
+
+// A point in time, exact enough to tell which processes were started after it.
+class Moment {
+ public:
+  static Moment now();
+  bool precedes(const ProcessInfo& process) const;
+  // False only if no process or thread has been started since.
+  bool anything_started_since() const;
+
+ private:
+  uint64_t tick_ = 0;
+  pid_t last_pid_ = 0;
+};
+
+}  // namespace sandhost::guest

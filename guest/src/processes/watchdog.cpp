@@ -1,0 +1,117 @@
+#include "processes/watchdog.hpp"
+
+#include <fcntl.h>
+
+#include <csignal>
+
+#include "files/walker.hpp"
+#include "processes/table.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+using std::chrono::milliseconds;
+
+// When to look again: before the headroom can be used up at 4 GiB a second, but without spending
+// more than a fifth of the time on looking.
+Clock::time_point next_check(uint64_t used, uint64_t limit, Clock::time_point began) {
+  const uint64_t headroom = limit - std::min(used, limit);
+  const milliseconds safe(std::clamp<uint64_t>(headroom >> 22, 5, 500));
+  const auto now = Clock::now();
+  return now + std::max<Clock::duration>(safe, 4 * (now - began));
+}
+
+// Memory that no file backs, with pages that several processes share divided between them.
+uint64_t share_of_memory(const ProcessInfo& process) {
+  const std::string rollup = read_whole("/proc/" + std::to_string(process.pid) + "/smaps_rollup");
+  uint64_t kibibytes = 0;
+  for (const std::string_view key : {"Pss_Anon:", "Pss_Shmem:", "SwapPss:"}) {
+    const size_t at = rollup.find(key);
+    if (at == std::string::npos) return process.resident_bytes;
+    kibibytes += to_number(std::string_view(rollup).substr(at + key.size()));
+  }
+  return kibibytes << 10;
+}
+
+uint64_t bytes_under(const std::string& path) {
+  uint64_t total = 0;
+  Walker walker(Fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
+  while (const Walker::Entry* entry = walker.next()) {
+    const auto bytes = static_cast<uint64_t>(std::max<blkcnt_t>(entry->status.st_blocks, 1)) * 512;
+    total += S_ISREG(entry->status.st_mode) ? bytes / std::max<nlink_t>(entry->status.st_nlink, 1)
+                                            : bytes;
+  }
+  return total;
+}
+
+}  // namespace
+
+Watchdog::Watchdog(const Options& options, Strings folders)
+    : memory_limit_(options.watch_memory),
+      disk_limit_(options.watch_disk),
+      folders_(std::move(folders)) {}
+
+void Watchdog::arm() {
+  const auto now = Clock::now();
+  if (memory_limit_) memory_due_ = std::min(memory_due_, next_check(0, memory_limit_, now));
+  if (disk_limit_) disk_due_ = std::min(disk_due_, next_check(0, disk_limit_, now));
+}
+
+void Watchdog::watch(Poller& poller) const {
+  poller.wake_at(std::min(memory_due_, disk_due_));
+}
+
+void Watchdog::step() {
+  const auto now = Clock::now();
+  if (now >= memory_due_) check_memory();
+  if (now >= disk_due_) check_disk();
+}
+
+void Watchdog::check_memory() {
+  const auto began = Clock::now();
+  std::vector<ProcessInfo> processes = descendants();
+  const auto total = [&] {
+    uint64_t sum = 0;
+    for (const ProcessInfo& process : processes) sum += process.resident_bytes;
+    return sum;
+  };
+  // The cheap figure counts shared pages many times, so it can only acquit.
+  if (total() > memory_limit_) {
+    for (ProcessInfo& process : processes) process.resident_bytes = share_of_memory(process);
+  }
+  if (total() > memory_limit_) {
+    const auto largest = std::ranges::max_element(processes, {}, &ProcessInfo::resident_bytes);
+    ::kill(largest->pid, SIGKILL);
+    if (std::exchange(last_victim_, largest->pid) != largest->pid) ++breaches_.memory;
+  }
+  memory_due_ = next_check(total(), memory_limit_, began);
+}
+
+uint64_t Watchdog::measure_disk() const {
+  uint64_t used = 0;
+  for (const std::string& folder : folders_) used += bytes_under(folder);
+  return used;
+}
+
+Watchdog::DiskRoom Watchdog::disk_room() const {
+  return {disk_limit_ ? disk_limit_ - std::min(disk_limit_, measure_disk()) : UINT64_MAX};
+}
+
+void Watchdog::DiskRoom::take(uint64_t wanted) {
+  if (wanted > bytes) throw Failure("DiskFull", "that would pass the sandbox's disk limit");
+  bytes -= wanted;
+}
+
+void Watchdog::check_disk() {
+  if (!disk_limit_) return;
+  const auto began = Clock::now();
+  const uint64_t before = std::exchange(disk_used_, measure_disk());
+  // Only growth counts, so that a session can still delete what it wrote.
+  if (disk_used_ > disk_limit_ && disk_used_ > before) {
+    for (const ProcessInfo& process : descendants()) ::kill(process.pid, SIGKILL);
+    ++breaches_.disk;
+  }
+  disk_due_ = next_check(disk_used_, disk_limit_, began);
+}
+
+}  // namespace sandhost::guest

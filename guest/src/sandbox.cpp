@@ -1,0 +1,92 @@
+#include "sandbox.hpp"
+
+#include <sys/wait.h>
+
+#include <array>
+#include <climits>
+#include <csignal>
+
+#include "processes/environment.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+std::string working_folder() {
+  std::array<char, PATH_MAX> path{};
+  if (!::getcwd(path.data(), path.size())) fail("the working folder");
+  return path.data();
+}
+
+}  // namespace
+
+Sandbox::Sandbox(Options given)
+    : options(std::move(given)),
+      workspace(working_folder()),
+      children(options.landlock_fd),
+      watchdog(options, {workspace.path(), temporary_folder()}),
+      environment(base_environment()) {
+  if (options.adopt) adopted_ = std::make_unique<Program>(children, options.adopt);
+}
+
+void Sandbox::watch(Poller& poller) const {
+  children.watch(poller);
+  watchdog.watch(poller);
+  for (const auto& [name, program] : interpreters_) program->watch_while_idle(poller);
+  for (const Fd& pipe : discarded_) poller.want_read(pipe);
+}
+
+void Sandbox::step(const Poller& poller) {
+  children.step(poller);
+  watchdog.step();
+  for (const auto& [name, program] : interpreters_) program->step_while_idle(poller);
+  for (Fd& pipe : discarded_) {
+    if (poller.ready(pipe)) read_some(pipe);
+  }
+  std::erase_if(discarded_, [](const Fd& pipe) { return !pipe; });
+}
+
+std::unique_ptr<Program> Sandbox::start_interpreter(const protocol::Language& language,
+                                                    const Strings& extra_environment) {
+  Launch launch{.arguments = driver_command(language.driver, options.locate(language.command.at(0))),
+                .environment = merged(environment, extra_environment),
+                .folder = workspace.path()};
+  return std::make_unique<Program>(children, std::move(launch), language.driver);
+}
+
+std::unique_ptr<Program> Sandbox::take_interpreter(const protocol::Language& language) {
+  if (adopted_ && language.driver == protocol::Driver::python) return std::move(adopted_);
+  auto held = interpreters_.extract(language.name);
+  return held ? std::move(held.mapped()) : nullptr;
+}
+
+void Sandbox::keep_interpreter(const protocol::Language& language,
+                               std::unique_ptr<Program> program) {
+  interpreters_[language.name] = std::move(program);
+}
+
+void Sandbox::dismiss_interpreters() {
+  if (!adopted_ && interpreters_.empty()) return;
+  children.kill_all();
+  adopted_.reset();
+  interpreters_.clear();
+}
+
+void Sandbox::discard_rest(Fd pipe) {
+  if (pipe) discarded_.push_back(std::move(pipe));
+}
+
+void Sandbox::describe_exit(int status, const Watchdog::Tally& before, protocol::Outcome& outcome) {
+  outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  outcome.exit_code = outcome.signal ? 128 + outcome.signal : WEXITSTATUS(status);
+  if (outcome.ending != protocol::Ending::finished) return;
+  if (outcome.exit_code != 0 && watchdog.breaches().memory != before.memory) {
+    outcome.ending = protocol::Ending::out_of_memory;
+  } else if (watchdog.breaches().disk != before.disk) {
+    outcome.exit_code = std::max(outcome.exit_code, 1);
+    outcome.error_name = "DiskFull";
+    outcome.error_message = "the code wrote more than its disk limit of " +
+                            std::to_string(options.watch_disk) + " bytes";
+  }
+}
+
+}  // namespace sandhost::guest

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+
+#include "files/workspace.hpp"
+#include "options.hpp"
+#include "processes/program.hpp"
+#include "processes/watchdog.hpp"
+
+namespace sandhost::guest {
+
+// What the jobs of one sandbox share.
+class Sandbox {
+ public:
+  explicit Sandbox(Options given);
+
+  void watch(Poller& poller) const;
+  void step(const Poller& poller);
+
+  std::unique_ptr<Program> start_interpreter(const protocol::Language& language,
+                                             const Strings& extra_environment);
+  // The interpreter that is waiting for this language's next run, or null.
+  std::unique_ptr<Program> take_interpreter(const protocol::Language& language);
+  void keep_interpreter(const protocol::Language& language, std::unique_ptr<Program> program);
+  void dismiss_interpreters();
+
+  // Goes on reading a pipe that background processes still hold, so that they get no SIGPIPE.
+  void discard_rest(Fd pipe);
+  // Fills in how a process ended, and which limit ended it.
+  void describe_exit(int status, const Watchdog::Tally& before, protocol::Outcome& outcome);
+
+  Options options;
+  Workspace workspace;
+  Children children;
+  Watchdog watchdog;
+  Strings environment;
+  // Languages whose interpreter has died, and whose next run has yet to be told.
+  std::set<std::string> lost_state;
+
+ private:
+  std::unique_ptr<Program> adopted_;
+  std::map<std::string, std::unique_ptr<Program>> interpreters_;
+  std::vector<Fd> discarded_;
+};
+
+}  // namespace sandhost::guest

@@ -1,0 +1,95 @@
+#include "server.hpp"
+
+#include "processes/environment.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+using protocol::decode;
+
+// A Failure ends one job, not the guest.
+void contain(Channel& channel, const auto& work) {
+  try {
+    if (!channel.ended()) work();
+  } catch (const Failure& failure) {
+    channel.end({.ending = protocol::Ending::failed, .error_name = failure.name(), .error_message = failure.what()});
+  }
+}
+
+void pass_to(Job& job, const protocol::Frame& frame) {
+  switch (frame.type) {
+    case Type::input: return job.input(frame.payload);
+    case Type::input_end: return job.input_end();
+    case Type::stop: return job.stop();
+    case Type::signal: return job.signal(decode<int32_t>(frame.payload));
+    case Type::resize: return job.resize(decode<protocol::TerminalSize>(frame.payload));
+    case Type::credit: return job.channel().add_credit(decode<uint32_t>(frame.payload));
+    default: throw protocol::Malformed("an unexpected frame");
+  }
+}
+
+}  // namespace
+
+void Server::serve() {
+  link_.outgoing().append_frame(
+      0, Type::hello, protocol::encode(protocol::Hello{.workspace = sandbox_.workspace.path()}));
+  Poller poller;
+  for (auto heard = Clock::now(); Clock::now() < heard + lease_;) {
+    link_.flush();
+    if (link_.closed()) return;
+    std::erase_if(jobs_, [](const auto& entry) { return entry.second->channel().ended(); });
+    if (jobs_.empty()) link_.trim();
+
+    poller.clear();
+    poller.wake_at(heard + lease_);
+    link_.watch(poller);
+    sandbox_.watch(poller);
+    for (const auto& [id, job] : jobs_) job->watch(poller);
+    poller.wait();
+
+    sandbox_.step(poller);
+    if (link_.receive(poller)) heard = Clock::now();
+    while (const auto frame = link_.next_frame()) dispatch(*frame);
+    for (const auto& entry : jobs_) {
+      Job& job = *entry.second;
+      contain(job.channel(), [&] { job.step(poller); });
+    }
+  }
+}
+
+void Server::dispatch(const protocol::Frame& frame) {
+  if (frame.type == Type::setup) {
+    const auto setup = decode<protocol::Setup>(frame.payload);
+    lease_ = std::chrono::milliseconds(setup.lease_ms);
+    sandbox_.environment = merged(sandbox_.environment, setup.environment);
+  } else if (frame.type >= Type::ping && frame.type <= Type::connect) {
+    open_channel(frame);
+  } else if (const auto found = jobs_.find(frame.channel); found != jobs_.end()) {
+    contain(found->second->channel(), [&] { pass_to(*found->second, frame); });
+  }
+}
+
+void Server::open_channel(const protocol::Frame& frame) {
+  Channel channel(link_, frame.channel);
+  contain(channel, [&] {
+    if (JobPtr job = start_job(channel, frame)) jobs_[frame.channel] = std::move(job);
+  });
+}
+
+JobPtr Server::start_job(Channel& channel, const protocol::Frame& frame) {
+  const std::string_view payload = frame.payload;
+  switch (frame.type) {
+    case Type::warm: return start_warm(sandbox_, channel, decode<protocol::Language>(payload));
+    case Type::run: return start_run(sandbox_, channel, decode<protocol::Run>(payload));
+    case Type::command: return start_command(sandbox_, channel, decode<protocol::Command>(payload));
+    case Type::read_file: return start_read(sandbox_, channel, decode<protocol::Path>(payload));
+    case Type::write_file: return start_write(sandbox_, channel, decode<protocol::Path>(payload));
+    case Type::list_files: return start_list(sandbox_, channel, decode<protocol::Path>(payload));
+    case Type::save_workspace: return start_save(sandbox_, channel);
+    case Type::restore_workspace: return start_restore(sandbox_, channel);
+    case Type::connect: return start_connect(sandbox_, channel, decode<uint32_t>(payload));
+    default: channel.end(); return nullptr;
+  }
+}
+
+}  // namespace sandhost::guest
