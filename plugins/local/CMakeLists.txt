@@ -1,0 +1,37 @@
+# client/ runs in the host's process, helper/ in a process of its own, and confine/ there and in
+# template interpreters.
+add_library(sandhost_local_common STATIC confine/os.cpp confine/wire.cpp confine/landlock.cpp)
+target_include_directories(sandhost_local_common PUBLIC .)
+target_link_libraries(sandhost_local_common PUBLIC sandhost::plugin)
+
+add_executable(sandhost_generate_filters generate_filters.cpp)
+target_include_directories(sandhost_generate_filters SYSTEM PRIVATE ${SECCOMP_INCLUDE_DIR})
+target_link_libraries(sandhost_generate_filters PRIVATE sandhost_local_common ${SECCOMP_LIBRARY})
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(OUTPUT ${generated}/filters.hpp
+  COMMAND sandhost_generate_filters ${generated}/filters.hpp DEPENDS sandhost_generate_filters)
+
+add_library(sandhost_local_confine STATIC confine/restrict.cpp confine/spawn.cpp
+            ${generated}/filters.hpp)
+target_include_directories(sandhost_local_confine SYSTEM PRIVATE ${generated})
+target_link_libraries(sandhost_local_confine PUBLIC sandhost_local_common)
+
+add_executable(sandhost-local-helper helper/fallback.cpp helper/main.cpp helper/process_budget.cpp
+               helper/referee.cpp helper/root.cpp helper/warden.cpp)
+target_link_libraries(sandhost-local-helper PRIVATE sandhost_local_confine)
+target_link_options(sandhost-local-helper PRIVATE -static -s)
+sandhost_place(sandhost-local-helper ${SANDHOST_PLUGIN_DIR})
+
+# With its own hidden C++ runtime, so that an interpreter's extensions can bring theirs.
+add_library(sandhost-fork MODULE fork_library.cpp)
+target_link_libraries(sandhost-fork PRIVATE sandhost_local_confine)
+target_link_options(sandhost-fork PRIVATE -static-libstdc++ -static-libgcc -s
+                    LINKER:--exclude-libs,ALL LINKER:-z,defs LINKER:-z,now)
+sandhost_place(sandhost-fork ${SANDHOST_PLUGIN_DIR})
+
+sandhost_add_plugin(local plugin.cpp client/cgroups.cpp client/child_process.cpp client/orders.cpp
+                    client/programs.cpp client/settings.cpp client/site.cpp client/view.cpp)
+target_link_libraries(sandhost_local PRIVATE sandhost_local_common nlohmann_json::nlohmann_json)
+sandhost_embed(sandhost_local options_schema.hpp kOptionsSchema=options.schema.json)
+sandhost_place(sandhost_local ${SANDHOST_PLUGIN_DIR})

@@ -1,0 +1,68 @@
+#include "client/child_process.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+
+namespace sandhost::local {
+namespace {
+
+constexpr int kPatienceMs = 30000;
+
+class SpawnSettings {
+ public:
+  SpawnSettings() {
+    ::posix_spawn_file_actions_init(&actions);
+    ::posix_spawnattr_init(&attributes);
+    sigset_t signals;
+    sigfillset(&signals);
+    ::posix_spawnattr_setsigdefault(&attributes, &signals);
+    sigemptyset(&signals);
+    ::posix_spawnattr_setsigmask(&attributes, &signals);
+    // Its own session, so that Ctrl-C reaches the host alone.
+    ::posix_spawnattr_setflags(&attributes,
+                               POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+  }
+  SpawnSettings(const SpawnSettings&) = delete;
+  SpawnSettings& operator=(const SpawnSettings&) = delete;
+  ~SpawnSettings() {
+    ::posix_spawn_file_actions_destroy(&actions);
+    ::posix_spawnattr_destroy(&attributes);
+  }
+
+  posix_spawn_file_actions_t actions{};
+  posix_spawnattr_t attributes{};
+};
+
+}  // namespace
+
+ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds, char** environment) {
+  SpawnSettings settings;
+  std::vector<Fd> lifted;
+  for (int target = 0; const int fd : fds) {
+    if (fd < 0) {
+      ::posix_spawn_file_actions_addopen(&settings.actions, target++, "/dev/null", O_RDWR, 0);
+    } else {
+      lifted.emplace_back(check(::fcntl(fd, F_DUPFD_CLOEXEC, static_cast<int>(fds.size())), "dup"));
+      ::posix_spawn_file_actions_adddup2(&settings.actions, lifted.back().get(), target++);
+    }
+  }
+  pid_t pid = 0;
+  errno = ::posix_spawn(&pid, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
+                        pointers(arguments).data(), environment);
+  if (errno != 0) fail("cannot start " + arguments[0]);
+  process_ = open_process(pid);
+}
+
+ChildProcess::~ChildProcess() {
+  pollfd ended{process_.get(), POLLIN, 0};
+  if (TEMP_FAILURE_RETRY(::poll(&ended, 1, kPatienceMs)) <= 0) signal_process(process_, SIGKILL);
+  siginfo_t ignored{};
+  TEMP_FAILURE_RETRY(::waitid(P_PIDFD, static_cast<id_t>(process_.get()), &ignored, WEXITED));
+}
+
+}  // namespace sandhost::local

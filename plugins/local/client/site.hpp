@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "client/cgroups.hpp"
+#include "client/child_process.hpp"
+#include "client/orders.hpp"
+#include "client/view.hpp"
+
+namespace sandhost::local {
+
+// A running helper with its root and cgroups: the place where a backend's sandboxes are made.
+// Each of them keeps it alive.
+class Site : public std::enable_shared_from_this<Site> {
+ public:
+  // Throws NoNamespaces where they are wanted and denied.
+  Site(const Settings& settings, bool use_namespaces, const sandhost_call& call);
+
+  bool is_gone() const { return orders_->server_is_gone(); }
+  bool uses_namespaces() const { return use_namespaces_; }
+  void describe(plugin::Report& report) const;
+
+  // Forked from a template if that is given.
+  plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,
+                               const Orders* from_template = nullptr);
+  std::unique_ptr<plugin::Template> make_template(const sandhost_template_spec& spec,
+                                                  const sandhost_call& call);
+
+ private:
+  Plan make_plan(const Settings& settings) const;
+  void prepare_order(const Plan& plan);
+  Order order_for(const sandhost_sandbox_spec& spec);
+
+  bool use_namespaces_;
+  unsigned user_;
+  View view_;
+  Order common_;
+  std::atomic<uint32_t> next_cpu_ = 0;
+  // Destroyed last to first: the helper ends when its orders do, and cgroups must be empty.
+  Cgroups cgroups_;
+  std::optional<ChildProcess> helper_;
+  std::optional<Orders> orders_;
+};
+
+}  // namespace sandhost::local

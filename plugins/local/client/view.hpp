@@ -1,0 +1,36 @@
+// Decides what of the host a backend's sandboxes see.
+#pragma once
+
+#include <filesystem>
+
+#include "client/settings.hpp"
+
+namespace sandhost::local {
+
+class View {
+ public:
+  // `as_stranger`: sandboxes run as a user who owns nothing.
+  View(const Settings& settings, bool use_namespaces, bool as_stranger);
+
+  std::vector<Exposure> exposures;
+  // NAME=PATH for each program that was found.
+  Strings programs;
+  Strings missing_programs;
+  Strings environment;
+
+ private:
+  void add_system();
+  void add_program(const std::string& name);
+  void add_installation(const std::filesystem::path& program);
+  void add_mount(Exposure mount);
+  // Shows a path where it is, if it exists and is not shown already.
+  void show(const std::filesystem::path& path, Exposure::Way way = Exposure::Way::bind);
+  bool shows(const std::string& path) const;
+  void require_access(const std::filesystem::path& path) const;
+
+  bool use_namespaces_;
+  bool as_stranger_;
+  std::string search_path_;
+};
+
+}  // namespace sandhost::local

@@ -1,0 +1,104 @@
+#include "confine/os.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <memory>
+#include <system_error>
+
+namespace sandhost::local {
+
+void fail(std::string_view subject) {
+  const int number = errno;
+  throw std::system_error(number, std::generic_category(), std::string(subject));
+}
+
+SocketPair make_sockets(int type) {
+  std::array<int, 2> ends{};
+  check(::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+Fd open_process(pid_t pid) {
+  return Fd(static_cast<int>(check(::syscall(SYS_pidfd_open, pid, 0), "pidfd_open")));
+}
+
+void signal_process(const Fd& process, int number) {
+  ::syscall(SYS_pidfd_send_signal, process.get(), number, nullptr, 0);
+}
+
+std::string read_file(const std::string& path) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string content;
+  std::array<char, 16384> piece;
+  for (ssize_t count = 0; (count = ::read(file.get(), piece.data(), piece.size())) > 0;) {
+    content.append(piece.data(), static_cast<size_t>(count));
+  }
+  return content;
+}
+
+bool write_setting(int folder, const std::string& name, std::string_view value) {
+  const Fd file(::openat(folder, name.c_str(), O_WRONLY | O_CLOEXEC));
+  return file && ::write(file.get(), value.data(), value.size()) >= 0;
+}
+
+std::string read_link(const std::string& path) {
+  std::array<char, PATH_MAX> target;
+  const ssize_t length = ::readlink(path.c_str(), target.data(), target.size());
+  return length > 0 ? std::string(target.data(), static_cast<size_t>(length)) : std::string();
+}
+
+Strings list_folder(int folder) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(
+      ::fdopendir(::openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)), ::closedir);
+  Strings names;
+  while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  return names;
+}
+
+void make_folders(const std::string& path) {
+  if (::mkdir(path.c_str(), 0755) == 0 || errno == EEXIST) return;
+  const size_t slash = path.rfind('/');
+  if (errno != ENOENT || slash == std::string::npos) fail("cannot make " + path);
+  make_folders(path.substr(0, slash));
+  check(::mkdir(path.c_str(), 0755), "cannot make " + path);
+}
+
+void arrange_fds(std::initializer_list<int> fds) {
+  const int count = static_cast<int>(fds.size());
+  std::vector<Fd> lifted;
+  for (const int fd : fds) lifted.emplace_back(check(::fcntl(fd, F_DUPFD_CLOEXEC, count), "dup"));
+  for (int target = 0; const Fd& fd : lifted) check(::dup2(fd.get(), target++), "dup2");
+  check(::close_range(static_cast<unsigned>(count), UINT_MAX, CLOSE_RANGE_CLOEXEC), "close_range");
+}
+
+std::vector<char*> pointers(const Strings& strings) {
+  std::vector<char*> array(strings.size() + 1);
+  for (size_t i = 0; i < strings.size(); ++i) array[i] = const_cast<char*>(strings[i].c_str());
+  return array;
+}
+
+Strings split(std::string_view text, char separator) {
+  Strings parts;
+  for (size_t start = 0; start < text.size();) {
+    const size_t end = std::min(text.find(separator, start), text.size());
+    if (end > start) parts.emplace_back(text.substr(start, end - start));
+    start = end + 1;
+  }
+  return parts;
+}
+
+bool is_within(std::string_view path, std::string_view folder) {
+  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
+}
+
+}  // namespace sandhost::local

@@ -1,0 +1,51 @@
+// Thin wrappers over system calls.
+#pragma once
+
+#include <sandhost/fd.hpp>
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+namespace sandhost::local {
+
+using plugin::Fd;
+using Strings = std::vector<std::string>;
+
+// Throws std::system_error for errno.
+[[noreturn]] void fail(std::string_view subject);
+
+template <class T>
+T check(T result, std::string_view subject) {
+  if (result < 0) fail(subject);
+  return result;
+}
+
+struct SocketPair {
+  Fd near;
+  Fd far;
+};
+SocketPair make_sockets(int type);
+Fd open_process(pid_t pid);
+void signal_process(const Fd& process, int number);
+
+// Empty if the file cannot be read.
+std::string read_file(const std::string& path);
+// For files of the kernel's. Returns false, with errno set, on failure.
+bool write_setting(int folder, const std::string& name, std::string_view value);
+std::string read_link(const std::string& path);
+Strings list_folder(int folder);
+// Makes a folder and any that are missing above it.
+void make_folders(const std::string& path);
+
+// Makes fds[N] this process's fd N, and marks every other close-on-exec.
+void arrange_fds(std::initializer_list<int> fds);
+// A null-terminated array for exec. It points into `strings`.
+std::vector<char*> pointers(const Strings& strings);
+
+Strings split(std::string_view text, char separator);
+bool is_within(std::string_view path, std::string_view folder);
+
+}  // namespace sandhost::local

@@ -1,0 +1,19 @@
+// Steps that take something away from this process for good.
+#pragma once
+
+#include "confine/wire.hpp"
+
+namespace sandhost::local {
+
+// Allows the system calls that programs use, and those that make a sandbox.
+void apply_base_filter();
+// Takes away the calls that make a sandbox.
+void apply_seal_filter();
+// For a sandbox with no namespaces. Returns the fd on which its warden is asked about calls.
+Fd apply_fallback_filter();
+
+void join_cgroups(const Message& order);
+void apply_limits(const Order::Numbers& limits);
+void drop_capabilities();
+
+}  // namespace sandhost::local

@@ -1,0 +1,58 @@
+#include "helper/fallback.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <chrono>
+#include <csignal>
+
+#include "helper/process_budget.hpp"
+#include "helper/warden.hpp"
+
+namespace sandhost::local {
+namespace {
+
+constexpr std::chrono::milliseconds kRebalanceInterval{500};
+
+void start_warden(const Plan& plan, const Fd& guest, Message& message, ProcessBudget& budget) {
+  Order order = Order::decode(message.bytes);
+  const uint32_t allowance = std::exchange(order.numbers.process_rlimit, 0);
+  const pid_t server = ::getpid();
+  const uint64_t ceiling = allowance ? budget.rebalance() + allowance : 0;
+  const pid_t warden = check(::fork(), "fork");
+  if (warden == 0) {
+    ::close(kOrdersFd);
+    block_warden_signals();
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (ceiling) set_process_ceiling(0, ceiling + 1);
+    if (::getppid() == server) run_warden(plan, guest, std::move(order), message);
+    ::_exit(0);
+  }
+  if (allowance) budget.add(warden, allowance + 1);
+}
+
+}  // namespace
+
+void serve_without_namespaces(const Plan& plan, const Fd& guest) {
+  std::ignore = ::signal(SIGCHLD, SIG_IGN);  // The kernel reaps.
+  ProcessBudget budget;
+  send_answer(kOrdersFd, Answer::done);
+  for (;;) {
+    pollfd orders{kOrdersFd, POLLIN, 0};
+    if (::poll(&orders, 1, budget.empty() ? -1 : kRebalanceInterval.count()) <= 0) {
+      budget.rebalance();
+      continue;
+    }
+    auto message = receive_message(kOrdersFd);
+    if (!message) return;
+    if (message->fds.size() < Order::first_extra_slot) continue;
+    try {
+      start_warden(plan, guest, *message, budget);
+    } catch (const std::exception& error) {
+      send_answer(message->fds[Order::answer_slot].get(), Answer::failed, error.what());
+    }
+  }
+}
+
+}  // namespace sandhost::local

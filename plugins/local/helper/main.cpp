@@ -1,0 +1,182 @@
+// The process behind one local backend. It does what the plugin must not do in the embedder's
+// process, and outlives the host just long enough to clear up after it.
+//
+// It starts a server, which takes the plugin's orders. With namespaces the server is the first
+// process of a pid namespace that holds every sandbox, so they all end when it does.
+#include <fcntl.h>
+#include <grp.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <cstring>
+
+#include "confine/restrict.hpp"
+#include "confine/spawn.hpp"
+#include "helper/fallback.hpp"
+#include "helper/root.hpp"
+
+namespace sandhost::local {
+namespace {
+
+constexpr int kHostProcessFd = 4;
+constexpr rlim_t kUsualOpenFiles = 1024;
+
+pid_t fork_into(int namespaces) {
+  const long pid = ::syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0);
+  if (pid >= 0) return static_cast<pid_t>(pid);
+  const std::string why = std::string("cannot make a user namespace: ") + std::strerror(errno);
+  if (namespaces == 0 || errno == EAGAIN || errno == ENOMEM) fail("fork");
+  throw NamespacesDenied(why);
+}
+
+// What code inherits should not depend on who started the host.
+void reset_inheritance() {
+  ::setsid();
+  ::umask(022);
+  check(::chdir("/"), "/");
+  check(::close_range(kHostProcessFd + 1, UINT_MAX, 0), "close_range (sandhost needs Linux 5.13)");
+  rlimit files{};
+  ::getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = std::min(files.rlim_max, kUsualOpenFiles);
+  ::setrlimit(RLIMIT_NOFILE, &files);
+}
+
+// Root keeps its powers over the host's files while it builds the sandboxes' root.
+void map_every_user(pid_t server) {
+  for (const std::string map : {"/uid_map", "/gid_map"}) {
+    std::string same;
+    for (const std::string& line : split(read_file("/proc/self" + map), '\n')) {
+      const Strings fields = split(line, ' ');
+      same += fields.at(0) + " " + fields.at(0) + " " + fields.at(2) + "\n";
+    }
+    if (!write_setting(AT_FDCWD, "/proc/" + std::to_string(server) + map, same)) {
+      throw NamespacesDenied(std::string("cannot map users: ") + std::strerror(errno));
+    }
+  }
+}
+
+void become(unsigned user) {
+  if (user == 0) return;
+  const std::string subject = "cannot give up root for user " + std::to_string(user);
+  check(::setgroups(0, nullptr), subject);
+  check(::setresgid(user, user, user), subject);
+  check(::setresuid(user, user, user), subject);
+}
+
+// Some machines let root make namespaces, but not the user that it turns into.
+void check_nested_namespaces() {
+  const unsigned uid = ::geteuid();
+  const unsigned gid = ::getegid();
+  const pid_t trial = fork_into(CLONE_NEWUSER);
+  if (trial == 0) {
+    try {
+      map_own_user(uid, gid);
+      ::_exit(::unshare(CLONE_NEWUTS) == 0 ? 0 : 1);
+    } catch (const std::exception&) {
+      ::_exit(1);
+    }
+  }
+  int status = 0;
+  ::waitpid(trial, &status, 0);
+  if (status != 0) throw NamespacesDenied("a user namespace gives no capabilities here");
+}
+
+void serve_with_namespaces(const Plan& plan, const Fd& helper, unsigned uid, unsigned gid) {
+  try {
+    if (plan.user == 0) map_own_user(uid, gid);
+  } catch (const std::exception& error) {
+    throw NamespacesDenied(error.what());
+  }
+  enter_root(plan);
+  become(plan.user);
+  ::prctl(PR_SET_DUMPABLE, 1);  // Or a child could not write its own uid_map.
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  pollfd gone{helper.get(), POLLIN, 0};
+  if (::poll(&gone, 1, 0) != 0) return;
+  check_nested_namespaces();
+  apply_base_filter();
+  serve_orders(nullptr);
+}
+
+void serve(const Plan& plan, const Fd& helper, unsigned uid, unsigned gid) {
+  // Sandboxes inherit this, so a machine that is short of memory ends them and not the host.
+  write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+  if (!receive_message(helper.get())) return;
+  if (plan.use_namespaces) return serve_with_namespaces(plan, helper, uid, gid);
+  const Fd guest(check(::open(plan.guest.c_str(), O_PATH | O_CLOEXEC), plan.guest));
+  become(plan.user);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  serve_without_namespaces(plan, guest);
+}
+
+int answering_failures(const auto& work) {
+  try {
+    work();
+    return 0;
+  } catch (const NamespacesDenied& error) {
+    send_answer(kOrdersFd, Answer::namespaces_denied, error.what());
+  } catch (const std::exception& error) {
+    send_answer(kOrdersFd, Answer::failed, error.what());
+  }
+  return 1;
+}
+
+void supervise(const Plan& plan) {
+  reset_inheritance();
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const unsigned uid = ::geteuid();
+  const unsigned gid = ::getegid();
+  SocketPair link = make_sockets(SOCK_SEQPACKET);
+  const pid_t server = fork_into(plan.use_namespaces ? CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID : 0);
+  if (server == 0) {
+    link.near.reset();
+    ::close(kHostProcessFd);
+    ::_exit(answering_failures([&] { serve(plan, link.far, uid, gid); }));
+  }
+  link.far.reset();
+  if (plan.use_namespaces && plan.user != 0) map_every_user(server);
+  send_answer(link.near.get(), Answer::done);
+
+  // A service manager signals every process at once. The host's exit follows, and ends this.
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) std::ignore = ::signal(number, SIG_IGN);
+  const Fd server_process = open_process(server);
+  // The socket alone would not do: a fork of the host may hold it open.
+  std::array<pollfd, 3> ends{
+      {{kHostProcessFd, POLLIN, 0}, {kOrdersFd, POLLRDHUP, 0}, {server_process.get(), POLLIN, 0}}};
+  TEMP_FAILURE_RETRY(::poll(ends.data(), ends.size(), -1));
+  ::kill(server, SIGKILL);
+}
+
+void remove_cgroup(const std::string& path) {
+  const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const std::string& name : list_folder(folder.get())) {
+    if (name.find('.') == std::string::npos) ::unlinkat(folder.get(), name.c_str(), AT_REMOVEDIR);
+  }
+  ::rmdir(path.c_str());
+}
+
+}  // namespace
+}  // namespace sandhost::local
+
+int main(int argc, char** argv) {
+  namespace local = sandhost::local;
+  local::Plan plan;
+  const int status = local::answering_failures([&] {
+    plan = local::Plan::from_arguments({argv + 1, argv + argc});
+    local::supervise(plan);
+  });
+  while (::wait(nullptr) > 0) {
+  }
+  for (const std::string& cgroup : plan.cgroups) local::remove_cgroup(cgroup);
+  return status;
+}

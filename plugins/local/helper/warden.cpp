@@ -1,0 +1,208 @@
+#include "helper/warden.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
+
+#include "confine/landlock.hpp"
+#include "confine/restrict.hpp"
+#include "helper/referee.hpp"
+
+namespace sandhost::local {
+namespace {
+
+using Access = Ruleset::Access;
+
+class PrivateFolder {
+ public:
+  explicit PrivateFolder(const std::string& parent) : path_(parent + "/sandhost-XXXXXX") {
+    if (!::mkdtemp(path_.data())) fail("cannot make a folder in " + parent);
+  }
+  PrivateFolder(const PrivateFolder&) = delete;
+  PrivateFolder& operator=(const PrivateFolder&) = delete;
+
+  // Moves folders up rather than descending into them, so that no depth is too great.
+  ~PrivateFolder() {
+    constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    const Fd top(::open(path_.c_str(), kFlags));
+    Strings pending = list_folder(top.get());
+    for (uint64_t moved = 0; !pending.empty();) {
+      const std::string name = std::move(pending.back());
+      pending.pop_back();
+      ::fchmodat(top.get(), name.c_str(), 0700, 0);
+      const Fd folder(::openat(top.get(), name.c_str(), kFlags));
+      for (const std::string& child : list_folder(folder.get())) {
+        if (::unlinkat(folder.get(), child.c_str(), 0) == 0) continue;
+        ::fchmodat(folder.get(), child.c_str(), 0700, 0);
+        const std::string raised = std::to_string(++moved);
+        if (::renameat(folder.get(), child.c_str(), top.get(), raised.c_str()) == 0) {
+          pending.push_back(raised);
+        }
+      }
+      ::unlinkat(top.get(), name.c_str(), AT_REMOVEDIR);
+    }
+    ::rmdir(path_.c_str());
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
+
+// Nothing can leave the guest's process group, so one signal ends the sandbox.
+class ProcessGroup {
+ public:
+  explicit ProcessGroup(pid_t leader) : leader_(leader) { ::setpgid(leader, leader); }
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+  ~ProcessGroup() {
+    ::kill(-leader_, SIGKILL);
+    while (::waitpid(-1, nullptr, __WALL) > 0) {
+    }
+  }
+
+ private:
+  pid_t leader_;
+};
+
+Ruleset rules_for_code(const Plan& plan, const Order& order, const Strings& writable) {
+  Ruleset rules(order.numbers.landlock_abi, true);
+  for (const Exposure& each : plan.view) {
+    if (each.way != Exposure::Way::link) rules.allow(each.source, Access::read);
+  }
+  for (const char* path : {"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/proc/cpuinfo",
+                           "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/proc/uptime"}) {
+    rules.allow(path, Access::read);
+  }
+  for (const char* path : {"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"}) {
+    rules.allow(path, Access::device);
+  }
+  for (const std::string& folder : writable) rules.allow(folder, Access::all);
+  return rules;
+}
+
+// Sends the warden the seccomp listener, and then only a failure.
+void become_guest(const Plan& plan, const Fd& guest, Order order, const Message& message,
+                  const std::string& home, int report) {
+  check(::setpgid(0, 0), "setpgid");
+  join_cgroups(message);
+  apply_limits(order.numbers);
+  if (const rlimit size{order.numbers.disk_bytes, order.numbers.disk_bytes}; size.rlim_max != 0) {
+    ::setrlimit(RLIMIT_FSIZE, &size);
+  }
+  const Strings writable{home + "/workspace", home + "/tmp"};
+  for (const std::string& folder : writable) make_folders(folder);
+  check(::chdir(writable[0].c_str()), writable[0]);
+
+  // The guest needs /proc to find its processes. It shuts each of them out of it.
+  const Ruleset for_code = rules_for_code(plan, order, writable);
+  Ruleset for_guest = rules_for_code(plan, order, writable);
+  for_guest.allow("/proc", Access::read);
+  for_guest.allow(guest, Access::read);
+  drop_capabilities();
+  apply_base_filter();
+  apply_seal_filter();
+  for_guest.enforce();
+  send_answer(report, Answer::done, {}, apply_fallback_filter().get());
+
+  order.arguments.insert(order.arguments.end(), {"--landlock-fd", "3"});
+  order.environment.insert(order.environment.end(), {"TMPDIR=" + writable[1], "HOME=" + writable[1]});
+  const Fd program(check(::fcntl(guest.get(), F_DUPFD_CLOEXEC, 10), "dup"));
+  const int stream = message.fds[Order::stream_slot].get();
+  arrange_fds({stream, stream, stream, for_code.fd()});
+  ::execveat(program.get(), "", pointers(order.arguments).data(), pointers(order.environment).data(),
+             AT_EMPTY_PATH);
+  fail("cannot start the guest " + plan.guest + " (it must be executable by everyone)");
+}
+
+sigset_t warden_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGCHLD}) sigaddset(&signals, number);
+  return signals;
+}
+
+// Until the guest ends, or is stopped and so cannot enforce the limits, or the warden is told to.
+void referee_calls(const Fd& listener, pid_t guest, const std::string& home) {
+  const sigset_t signals = warden_signals();
+  const Fd signalled(check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd"));
+  for (;;) {
+    std::array<pollfd, 2> events{{{signalled.get(), POLLIN, 0}, {listener.get(), POLLIN, 0}}};
+    ::poll(events.data(), events.size(), -1);
+    if (events[0].revents) {
+      signalfd_siginfo signal{};
+      if (::read(signalled.get(), &signal, sizeof signal) < 0 || signal.ssi_signo != SIGCHLD) return;
+      // Not reaped yet, so that the group's number cannot be reused before it is killed.
+      siginfo_t change{};
+      ::waitid(P_PID, static_cast<id_t>(guest), &change, WEXITED | WSTOPPED | WNOHANG | WNOWAIT);
+      if (change.si_pid != 0) return;
+    } else if (events[1].revents & POLLIN) {
+      answer_call(listener, guest, home);
+    } else if (events[1].revents) {
+      return;
+    }
+  }
+}
+
+void guard(const Plan& plan, const Fd& guest, Order order, Message& message) {
+  std::ignore = ::signal(SIGCHLD, SIG_DFL);
+  check(::setsid(), "setsid");
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const PrivateFolder home(plan.workspace);
+  SocketPair report = make_sockets(SOCK_SEQPACKET);
+  const pid_t pid = check(::fork(), "fork");
+  if (pid == 0) {
+    const int far = ::fcntl(report.far.get(), F_DUPFD_CLOEXEC, 10);
+    try {
+      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+      become_guest(plan, guest, std::move(order), message, home.path(), far);
+    } catch (const std::exception& error) {
+      send_answer(far, Answer::failed, error.what());
+    }
+    ::_exit(1);
+  }
+  const ProcessGroup group(pid);
+  report.far.reset();
+  Fd listener;
+  while (auto answer = receive_message(report.near.get())) {
+    if (answer->fds.empty()) throw std::runtime_error(answer->bytes.substr(1));
+    listener = std::move(answer->fds[0]);
+  }
+  if (!listener) throw std::runtime_error("the guest died as it started");
+  if (!send_answer(message.fds[Order::answer_slot].get(), Answer::done, {}, open_process(::getpid()).get())) {
+    return;
+  }
+  message.fds.clear();
+  referee_calls(listener, pid, home.path());
+}
+
+}  // namespace
+
+void block_warden_signals() {
+  const sigset_t signals = warden_signals();
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+}
+
+void run_warden(const Plan& plan, const Fd& guest, Order order, Message& message) {
+  try {
+    guard(plan, guest, std::move(order), message);
+  } catch (const std::exception& error) {
+    if (!message.fds.empty()) {
+      send_answer(message.fds[Order::answer_slot].get(), Answer::failed, error.what());
+    }
+  }
+}
+
+}  // namespace sandhost::local
