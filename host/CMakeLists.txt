@@ -1,0 +1,29 @@
+add_library(sandhost SHARED
+  src/api/c_api.cpp src/api/core.cpp src/api/host.cpp src/api/operation.cpp
+  src/backend/backend.cpp src/backend/engine.cpp src/backend/guest_link.cpp src/backend/registry.cpp
+  src/config/config.cpp src/config/document.cpp src/config/limits.cpp src/config/schema.cpp
+  src/dispatch/attempts.cpp src/dispatch/collector.cpp src/dispatch/dispatcher.cpp
+  src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/dispatch/gate.cpp src/dispatch/run.cpp
+  src/dispatch/sessions.cpp src/dispatch/validate.cpp
+  src/runtime/log.cpp src/runtime/loop.cpp src/runtime/progress.cpp src/runtime/workers.cpp
+  src/text/encodings.cpp src/text/json_reader.cpp src/text/json_writer.cpp src/text/units.cpp
+  src/text/words.cpp)
+add_library(sandhost::sandhost ALIAS sandhost)
+target_compile_features(sandhost PUBLIC cxx_std_20)
+target_include_directories(sandhost PRIVATE src
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+target_compile_definitions(sandhost PRIVATE BOOST_DLL_USE_STD_FS
+  SANDHOST_VERSION="${PROJECT_VERSION}" SANDHOST_DEFAULT_BACKEND="${SANDHOST_DEFAULT_BACKEND}")
+target_link_libraries(sandhost PRIVATE sandhost::plugin sandhost_protocol Boost::headers
+  nlohmann_json::nlohmann_json spdlog::spdlog yaml-cpp::yaml-cpp Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(sandhost PRIVATE LINKER:-z,defs LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+if(NOT SKBUILD) # A wheel cannot hold the symlink.
+  set_target_properties(sandhost PROPERTIES SOVERSION 1)
+endif()
+sandhost_embed(sandhost config_schema.hpp
+               kConfigSchema=${PROJECT_SOURCE_DIR}/config/sandhost.schema.json)
+sandhost_sanitize(sandhost)
+sandhost_place(sandhost lib EXPORT sandhost)
+add_dependencies(sandhost sandhost-guest)
+install(DIRECTORY include/ DESTINATION include)

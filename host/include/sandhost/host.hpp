@@ -1,0 +1,119 @@
+#pragma once
+
+#include <sandhost/operation.hpp>
+
+#include <functional>
+
+namespace sandhost {
+
+namespace detail {
+class Core;
+}
+
+SANDHOST_API std::string_view version();
+
+enum class LogLevel : uint8_t { debug, info, warning, error };
+
+struct HostOptions {
+  // Empty: $SANDHOST_CONFIG, then sandhost/config.yaml in the XDG config folder, then none.
+  std::string config_file{};
+  // YAML or JSON whose keys override the file's.
+  std::string config{};
+  // The backend for every action that names none, whatever the config's routes say.
+  std::string backend{};
+  // YAML or JSON whose keys override the default backend's options.
+  std::string options{};
+  // YAML or JSON: for each plugin's name, the options that its backends have unless they set them.
+  std::string default_options{};
+  // Whether to make sandboxes ahead. Turn it off in a process that will run one request.
+  bool warm = true;
+  // Called on the host's threads, one call at a time. It must not wait for the host. Messages never
+  // hold code, output or environment values.
+  std::function<void(LogLevel, std::string_view)> log{};
+};
+
+struct BackendReport {
+  std::string name{};
+  std::string plugin{};
+  bool is_default = false;
+  bool usable = false;
+  // Why it is not, and the cure.
+  std::string problem{};
+  std::string isolation{};
+  std::vector<std::string> abilities{};
+  // How each limit is enforced. One that is absent is not.
+  Dictionary limits{};
+  std::vector<std::string> notes{};
+};
+
+// A sandbox that keeps its variables, files and processes between runs. Thread-safe.
+class SANDHOST_API Session {
+ public:
+  Session(Session&& other) noexcept = default;
+  Session& operator=(Session&& other) noexcept;
+  // Starts closing it, unless it was detached.
+  ~Session();
+
+  const std::string& id() const { return id_; }
+  // The working folder, as the code sees it.
+  const std::string& workspace() const { return workspace_; }
+
+  // Fills in the action's `session`.
+  Operation start(Action action, Streaming streaming = {}) const;
+  Result run(Action action) const { return start(std::move(action)).wait(); }
+  Result run(std::string code) const { return run(Request{.code = std::move(code)}); }
+
+  // These throw Error.
+  std::string read_file(std::string path) const;
+  void write_file(std::string path, std::string content) const;
+  std::vector<Entry> list_files(std::string path = ".", bool recursive = false) const;
+
+  // Waits until the sandbox is gone.
+  void close() const;
+  // Leaves it open, for actions that name its id.
+  void detach() { owned_ = false; }
+
+ private:
+  friend class Host;
+  Session(std::shared_ptr<detail::Core> core, const Result& opened);
+
+  std::shared_ptr<detail::Core> core_;
+  std::string id_;
+  std::string workspace_;
+  bool owned_ = true;
+};
+
+// Routes actions to sandboxes. Thread-safe. A process may have many, but none survives fork().
+class SANDHOST_API Host {
+ public:
+  // Throws Error for a bad config.
+  explicit Host(const HostOptions& options = {});
+  Host(Host&& other) noexcept = default;
+  Host& operator=(Host&& other) noexcept;
+  ~Host();
+
+  // Never blocks. Every failure, a bad action's too, comes as the operation's result.
+  Operation start(Action action, Streaming streaming = {}) const;
+  Result run(Action action) const { return start(std::move(action)).wait(); }
+  Result run(std::string code) const { return run(Request{.code = std::move(code)}); }
+
+  // Throws Error.
+  Session open_session(OpenSession options = {}) const;
+  // Takes charge of the session that an OpenSession action has opened. Throws Error if it failed.
+  Session adopt_session(const Result& opened) const;
+
+  std::vector<std::string> backends() const;
+  // Asks a backend how it confines code, and tries it. Empty: the default one.
+  BackendReport diagnose(const std::string& backend = {}) const;
+
+  // Cancels everything, and waits until every sandbox is gone. Later actions are rejected.
+  void close() const;
+
+ private:
+  std::shared_ptr<detail::Core> core_;
+};
+
+// Loads a config and every plugin that it names, and starts nothing. Throws Error.
+SANDHOST_API void check_config(const HostOptions& options);
+
+}  // namespace sandhost

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <sandhost/result.hpp>
+
+#include <memory>
+
+namespace sandhost {
+
+namespace detail {
+class Progress;
+}
+
+struct Chunk {
+  enum class Stream : uint8_t { out = 1, err = 2 };
+  Stream stream = Stream::out;
+  std::string bytes{};
+};
+
+// An action under way. Any thread may call any of it. It always ends in a Result.
+class SANDHOST_API Operation {
+ public:
+  // When a call would not block. Each holds from the end on.
+  enum class Event : uint8_t {
+    finished,  // wait
+    readable,  // read
+    writable,  // write
+  };
+
+  explicit Operation(std::shared_ptr<detail::Progress> progress);
+  Operation(Operation&& other) noexcept;
+  Operation& operator=(Operation&& other) noexcept;
+  // Cancels it, unless it was detached.
+  ~Operation();
+
+  // The result lives as long as this does.
+  Result& wait() &;
+  Result wait() &&;
+  // The next piece of streamed output, or nothing after the last.
+  std::optional<Chunk> read();
+  // Returns false, and drops the bytes, if no more input is wanted.
+  bool write(std::string_view bytes);
+  void close_input();
+
+  // Stops it. A session's cell is interrupted, as by Ctrl-C.
+  void cancel();
+  void signal(int number);
+  void resize(TerminalSize size);
+  // Lets it go on after this handle is destroyed.
+  void detach();
+
+  // Returns whether the event holds, after at most `patience`.
+  bool wait_for(Event event, Duration patience) const;
+  // An fd that polls readable while the event holds. It belongs to the operation: only poll it.
+  int event_fd(Event event) const;
+
+ private:
+  std::shared_ptr<detail::Progress> progress_;
+};
+
+}  // namespace sandhost

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <sandhost/export.h>
+#include <sandhost/action.hpp>
+
+#include <stdexcept>
+#include <string_view>
+
+namespace sandhost {
+
+enum class Status : uint8_t {
+  ok,
+  error,  // The code, the command or the file operation failed.
+  timeout,
+  out_of_memory,
+  cancelled,
+  rejected,     // A bad request, an unknown session or a full queue.
+  unavailable,  // The code never started.
+  lost,         // The code may have started.
+};
+
+SANDHOST_API std::string_view to_string(Status status);
+
+struct Failure {
+  std::string name{};
+  std::string message{};
+  std::string traceback{};
+};
+
+// MIME type to data. As in a notebook, binary types such as image/png are in base64.
+using Display = Dictionary;
+
+struct Entry {
+  enum class Kind : uint8_t { file, directory, symlink, other };
+  // Relative to the folder that was listed.
+  std::string path{};
+  Kind kind = Kind::file;
+  uint64_t size = 0;
+  uint32_t mode = 0;
+  // Seconds since 1970.
+  int64_t modified = 0;
+};
+
+struct Result {
+  std::string id{};
+  Status status = Status::ok;
+  // Set if the code ended by itself. 128 + N means signal N.
+  std::optional<int> exit_code{};
+  // The exact bytes of standard output and standard error.
+  std::string out{};
+  std::string err{};
+  // How many bytes the output limit took from the middle of each.
+  uint64_t out_dropped = 0;
+  uint64_t err_dropped = 0;
+  std::optional<Failure> error{};
+  std::vector<Display> displays{};
+  // Those that the run made or changed.
+  std::vector<File> files{};
+  std::vector<std::string> warnings{};
+  // The session's interpreter died, in this run or since the last. Its files remain.
+  bool state_lost = false;
+
+  std::string backend{};
+  std::string isolation{};
+  unsigned attempts = 0;
+  std::chrono::duration<double, std::milli> duration{};
+
+  std::string session{};
+  std::string workspace{};       // OpenSession
+  std::vector<Entry> entries{};  // ListFiles
+  uint16_t port = 0;             // ForwardPort
+
+  bool ok() const { return status == Status::ok; }
+};
+
+// Thrown by calls that have no Result to put a failure in. `name` is as in Failure.
+class SANDHOST_API Error : public std::runtime_error {
+ public:
+  Error(std::string name, const std::string& message, Status status = Status::rejected)
+      : std::runtime_error(message), name_(std::move(name)), status_(status) {}
+  const std::string& name() const { return name_; }
+  Status status() const { return status_; }
+
+ private:
+  std::string name_;
+  Status status_;
+};
+
+// Returns `result` if it is ok, and throws its Error if not.
+SANDHOST_API Result require_ok(Result result);
+
+}  // namespace sandhost

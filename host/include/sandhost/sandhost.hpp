@@ -1,0 +1,5 @@
+// The whole C++ API, but for the Boost.Asio calls in <sandhost/asio.hpp>.
+#pragma once
+
+#include <sandhost/host.hpp>
+#include <sandhost/text.hpp>

@@ -1,0 +1,194 @@
+#include <sandhost/sandhost.h>
+#include <sandhost/sandhost.hpp>
+
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/progress.hpp"
+#include "text/json.hpp"
+#include "text/words.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct sandhost_host {
+  sandhost::Host host;
+};
+
+struct sandhost_operation {
+  sandhost::Operation operation;
+  pid_t process = ::getpid();
+  sandhost::Chunk last_chunk;
+  std::mutex json_mutex;
+  std::array<std::string, 2> json;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace {
+
+using sandhost::Operation;
+
+// No exception may reach C. By now only running out of memory or of fds can throw one.
+template <class Value, class Body>
+Value or_else(Value on_failure, Body body) noexcept {
+  try {
+    return body();
+  } catch (...) {
+    return on_failure;
+  }
+}
+
+void quietly(const auto& body) noexcept {
+  or_else(false, [&] {
+    body();
+    return true;
+  });
+}
+
+sandhost_bytes bytes_of(const std::string& text) {
+  return {text.c_str(), text.size()};
+}
+
+Operation::Event event_of(int event) {
+  return event == SANDHOST_READABLE   ? Operation::Event::readable
+         : event == SANDHOST_WRITABLE ? Operation::Event::writable
+                                      : Operation::Event::finished;
+}
+
+Operation start(const sandhost::Host& host, std::string_view json, std::span<const sandhost_bytes> attachments, unsigned streams) {
+  std::vector<std::string_view> views;
+  for (const sandhost_bytes& each : attachments) views.emplace_back(each.data, each.length);
+  try {
+    return host.start(sandhost::parse_action(json, views), {.input = (streams & SANDHOST_STREAM_INPUT) != 0, .output = (streams & SANDHOST_STREAM_OUTPUT) != 0});
+  } catch (const sandhost::Error& error) {
+    return sandhost::detail::Progress::already({.id = sandhost::find_request_id(json), .status = error.status(), .error = {{error.name(), error.what()}}});
+  }
+}
+
+}  // namespace
+
+const char* sandhost_version() {
+  return SANDHOST_VERSION;
+}
+
+void sandhost_free(char* text) {
+  std::free(text);  // NOLINT(cppcoreguidelines-no-malloc)
+}
+
+sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_function log, void* log_context, char** error) {
+  if (error) *error = nullptr;
+  try {
+    sandhost::HostOptions options = sandhost::detail::parse_host_options(options_json ? options_json : "{}");
+    if (log) {
+      options.log = [log, log_context](sandhost::LogLevel level, std::string_view message) {
+        log(log_context, static_cast<int>(level), std::string(message).c_str());
+      };
+    }
+    return new sandhost_host{sandhost::Host(options)};
+  } catch (const std::exception& failure) {
+    if (error) *error = ::strdup(failure.what());
+    return nullptr;
+  }
+}
+
+void sandhost_host_close(sandhost_host* host) {
+  quietly([&] { host->host.close(); });
+}
+
+void sandhost_host_free(sandhost_host* host) {
+  delete host;
+}
+
+char* sandhost_host_diagnose(sandhost_host* host, const char* backend) {
+  return or_else<char*>(nullptr, [&] {
+    sandhost::detail::Strings reports;
+    for (const std::string& name : backend ? std::vector<std::string>{backend} : host->host.backends()) {
+      try {
+        reports.push_back(to_json(host->host.diagnose(name)));
+      } catch (const sandhost::Error& error) {
+        reports.push_back(to_json(sandhost::BackendReport{.name = name, .problem = error.what()}));
+      }
+    }
+    return ::strdup(("[" + sandhost::detail::join(reports, ",") + "]").c_str());
+  });
+}
+
+sandhost_operation* sandhost_start(sandhost_host* host, const char* action_json, const sandhost_bytes* attachments, size_t attachment_count, unsigned streams) {
+  return or_else<sandhost_operation*>(nullptr, [&] {
+    return new sandhost_operation{start(host->host, action_json ? action_json : "", {attachments, attachment_count}, streams)};
+  });
+}
+
+void sandhost_operation_free(sandhost_operation* operation) {
+  // In a fork, its lock may be held for ever by a thread that is not there.
+  if (operation && operation->process == ::getpid()) delete operation;
+}
+
+void sandhost_operation_detach(sandhost_operation* operation) {
+  operation->operation.detach();
+}
+
+void sandhost_operation_cancel(sandhost_operation* operation) {
+  quietly([&] { operation->operation.cancel(); });
+}
+
+void sandhost_operation_signal(sandhost_operation* operation, int number) {
+  quietly([&] { operation->operation.signal(number); });
+}
+
+void sandhost_operation_resize(sandhost_operation* operation, uint16_t columns, uint16_t rows) {
+  quietly([&] { operation->operation.resize({columns, rows}); });
+}
+
+int sandhost_operation_wait_for(sandhost_operation* operation, int event, uint32_t milliseconds) {
+  return operation->operation.wait_for(event_of(event), sandhost::Duration(milliseconds)) ? 1 : 0;
+}
+
+int sandhost_operation_event_fd(sandhost_operation* operation, int event) {
+  return or_else(-1, [&] { return operation->operation.event_fd(event_of(event)); });
+}
+
+int sandhost_operation_read(sandhost_operation* operation, sandhost_bytes* chunk) {
+  *chunk = {"", 0};
+  return or_else<int>(SANDHOST_END, [&]() -> int {
+    auto next = operation->operation.read();
+    if (!next) return SANDHOST_END;
+    operation->last_chunk = std::move(*next);
+    *chunk = bytes_of(operation->last_chunk.bytes);
+    return static_cast<int>(operation->last_chunk.stream);
+  });
+}
+
+int sandhost_operation_write(sandhost_operation* operation, const char* data, size_t length) {
+  return or_else(0, [&] { return operation->operation.write({data, length}) ? 1 : 0; });
+}
+
+void sandhost_operation_close_input(sandhost_operation* operation) {
+  quietly([&] { operation->operation.close_input(); });
+}
+
+const char* sandhost_result_status(sandhost_operation* operation) {
+  return to_string(operation->operation.wait().status).data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+}
+
+int sandhost_result_exit_code(sandhost_operation* operation) {
+  return operation->operation.wait().exit_code.value_or(-1);
+}
+
+const char* sandhost_result_json(sandhost_operation* operation, int with_bytes) {
+  return or_else<const char*>(nullptr, [&] {
+    const sandhost::Result& result = operation->operation.wait();
+    const std::scoped_lock lock(operation->json_mutex);
+    std::string& json = operation->json.at(with_bytes ? 1 : 0);
+    if (json.empty()) json = to_json(result, with_bytes ? sandhost::Bytes::include : sandhost::Bytes::omit);
+    return json.c_str();
+  });
+}
+
+sandhost_bytes sandhost_result_output(sandhost_operation* operation, int stream) {
+  const sandhost::Result& result = operation->operation.wait();
+  return bytes_of(stream == SANDHOST_STDERR ? result.err : result.out);
+}
+
+sandhost_bytes sandhost_result_file(sandhost_operation* operation, size_t index) {
+  const auto& files = operation->operation.wait().files;
+  return index < files.size() ? bytes_of(files[index].content) : sandhost_bytes{nullptr, 0};
+}

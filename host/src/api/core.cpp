@@ -1,0 +1,135 @@
+#include "api/core.hpp"
+
+#include <future>
+
+#include "dispatch/validate.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+Error closed() {
+  return {"HostClosed", "the host is closed"};
+}
+
+// A slip in the default backend's options should show now. A plugin that will not load is met at
+// the first request instead, where there may be a fallback.
+void check_default_options(const Config& config) {
+  const BackendConfig& backend = config.backend("");
+  if (backend.options.children.empty()) return;
+  Plugin plugin;
+  try {
+    plugin = load_plugin_of(backend, config);
+  } catch (const Error&) {
+    return;
+  }
+  check_options(backend, plugin);
+}
+
+}  // namespace
+
+Core::Core(const HostOptions& options) : config_(Config::load(options)) {
+  check_default_options(config_);
+  Runtime& runtime = runtime_.emplace(Log(options.log, config_.log_level));
+  Dispatcher& dispatcher = dispatcher_.emplace(runtime, config_, options.warm);
+  if (!options.warm) return;
+  runtime.loop.post([&runtime, &dispatcher, this] {
+    try {
+      dispatcher.backend(config_.backend("")).fill_pool();
+    } catch (const std::exception& error) {
+      runtime.log(LogLevel::warning, "cannot fill the pool: {}", error.what());
+    }
+  });
+}
+
+std::shared_ptr<Core> Core::make(const HostOptions& options) {
+  return {new Core(options), [](Core* core) {
+            if (!core->is_in_a_fork()) delete core;
+          }};
+}
+
+Operation Core::start(Action action, Streaming streaming) {
+  const auto asked_at = Clock::now();
+  try {
+    if (is_in_a_fork()) throw Error("HostClosed", "this host belongs to the process that this one was forked from; make a new one");
+    validate(action, config_);
+    if (std::holds_alternative<Connect>(action)) streaming = {true, true};
+    const std::shared_lock lock(use_);
+    if (is_closed_) throw closed();
+    auto progress = std::make_shared<Progress>(&runtime_->loop, streaming);
+    runtime_->loop.post([this, progress, asked_at, action = std::move(action)]() mutable {
+      runtime_->spawn(dispatcher_->perform(std::move(action), std::move(progress), asked_at));
+    });
+    return Operation(std::move(progress));
+  } catch (const Error& error) {
+    Result result;
+    if (const auto* request = std::get_if<Request>(&action)) result.id = request->id.substr(0, 1024);
+    set_failure(result, error.status(), error.name(), error.what());
+    return Progress::already(std::move(result));
+  }
+}
+
+void Core::call(const Callback& work) {
+  auto task = std::make_shared<std::packaged_task<void()>>(work);
+  std::future<void> done = task->get_future();
+  runtime_->loop.post([task] { (*task)(); });
+  done.get();
+}
+
+BackendReport Core::probe(const BackendConfig& backend) {
+  if (is_in_a_fork()) throw closed();
+  const std::shared_lock lock(use_);
+  if (is_closed_) throw closed();
+  Engine* engine = nullptr;
+  call([&] { engine = &dispatcher_->backend(backend).engine(); });
+  const Flag never;
+  std::packaged_task<BackendReport()> task([&] { return engine->probe({Clock::now() + backend.start_timeout, never.fd()}); });
+  start_quiet_thread([&] { task(); }).join();
+  return task.get_future().get();
+}
+
+BackendReport Core::diagnose(const std::string& name) {
+  const BackendConfig& backend = config_.backend(name);
+  BackendReport report;
+  try {
+    report = probe(backend);
+    // It imports the modules itself, because a cold start only looks for them.
+    const Strings& preload = backend.languages.at("python").preload;
+    const std::string code = preload.empty() ? "" : "import " + join(preload, ", ");
+    const Result trial = start(Request{.code = code, .backend = backend.name}, {}).wait();
+    if (trial.error) {
+      report.problem = "a trial run failed: " + trial.error->message;
+    } else if (!trial.ok()) {
+      report.problem = "a trial run failed: " + trial.err.substr(0, 2000);
+    } else if (trial.backend != backend.name) {
+      report.problem = "a trial run fell back to " + quote(trial.backend);
+    }
+  } catch (const std::exception& error) {
+    report.problem = error.what();
+  }
+  report.name = backend.name;
+  report.plugin = backend.plugin;
+  report.is_default = backend.name == config_.default_backend;
+  report.usable = report.problem.empty();
+  return report;
+}
+
+void Core::close() {
+  if (is_in_a_fork()) return;
+  std::call_once(closing_, [this] {
+    {
+      const std::unique_lock lock(use_);
+      is_closed_ = true;
+    }
+    std::promise<void> quiet;
+    runtime_->loop.post([&] {
+      dispatcher_->shut_down();
+      runtime_->when_no_tasks_remain([&] { quiet.set_value(); });
+    });
+    quiet.get_future().wait();
+    // On the loop, which has nothing else left to do: plugins expect a thread without signals.
+    call([this] { dispatcher_.reset(); });
+    runtime_.reset();
+  });
+}
+
+}  // namespace sandhost::detail

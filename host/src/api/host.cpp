@@ -1,0 +1,94 @@
+#include <sandhost/host.hpp>
+
+#include "api/core.hpp"
+
+namespace sandhost {
+
+std::string_view version() {
+  return SANDHOST_VERSION;
+}
+
+Host::Host(const HostOptions& options) : core_(detail::Core::make(options)) {}
+
+Host& Host::operator=(Host&& other) noexcept {
+  const Host old(std::move(*this));
+  core_ = std::move(other.core_);
+  return *this;
+}
+
+Host::~Host() {
+  if (core_) close();
+}
+
+Operation Host::start(Action action, Streaming streaming) const {
+  return core_->start(std::move(action), streaming);
+}
+
+Session Host::open_session(OpenSession options) const {
+  return adopt_session(run(std::move(options)));
+}
+
+Session Host::adopt_session(const Result& opened) const {
+  return {core_, require_ok(opened)};
+}
+
+std::vector<std::string> Host::backends() const {
+  return detail::keys_of(core_->config().backends);
+}
+
+BackendReport Host::diagnose(const std::string& backend) const {
+  return core_->diagnose(backend);
+}
+
+void Host::close() const {
+  core_->close();
+}
+
+void check_config(const HostOptions& options) {
+  const auto config = detail::Config::load(options);
+  for (const auto& [name, backend] : config.backends) {
+    if (backend.origin.source) detail::check_options(backend, detail::load_plugin_of(backend, config));
+  }
+}
+
+Session::Session(std::shared_ptr<detail::Core> core, const Result& opened)
+    : core_(std::move(core)), id_(opened.session), workspace_(opened.workspace) {}
+
+Session& Session::operator=(Session&& other) noexcept {
+  const Session old(std::move(*this));
+  core_ = std::move(other.core_);
+  id_ = std::move(other.id_);
+  workspace_ = std::move(other.workspace_);
+  owned_ = other.owned_;
+  return *this;
+}
+
+Session::~Session() {
+  try {
+    if (core_ && owned_) start(CloseSession{}).detach();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the idle timeout will end it
+  }
+}
+
+Operation Session::start(Action action, Streaming streaming) const {
+  std::visit([this](auto& each) { each.session = id_; }, action);
+  return core_->start(std::move(action), streaming);
+}
+
+std::string Session::read_file(std::string path) const {
+  return require_ok(run(ReadFile{.path = std::move(path)})).out;
+}
+
+void Session::write_file(std::string path, std::string content) const {
+  require_ok(run(WriteFile{.path = std::move(path), .content = std::move(content)}));
+}
+
+std::vector<Entry> Session::list_files(std::string path, bool recursive) const {
+  return require_ok(run(ListFiles{.path = std::move(path), .recursive = recursive})).entries;
+}
+
+void Session::close() const {
+  run(CloseSession{});
+}
+
+}  // namespace sandhost

@@ -1,0 +1,217 @@
+#include "backend/backend.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+// Refills and clean-up wait this long, so as not to take a CPU from a short run or its caller.
+constexpr auto kChoresAfterLease = 3ms;
+constexpr auto kChoresAfterRun = 300us;
+constexpr auto kChoresAfterDeath = 100ms;
+// A pooled guest that takes longer than this to answer is replaced.
+constexpr Duration kPingPatience = 5s;
+
+// Detaches a callback from a link that outlives it.
+class WakeOnChange {
+ public:
+  WakeOnChange(GuestLink& link, Waker& waker) : link_(link) {
+    link.on_change = [&waker] { waker.wake(); };
+  }
+  WakeOnChange(const WakeOnChange&) = delete;
+  WakeOnChange& operator=(const WakeOnChange&) = delete;
+  ~WakeOnChange() { link_.on_change = nullptr; }
+
+ private:
+  GuestLink& link_;
+};
+
+}  // namespace
+
+Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& own, bool warm)
+    : runtime_(runtime),
+      config_(config),
+      own_(own),
+      usual_budget_(Budget::of(own, {})),
+      warm_(warm && own.languages.at("python").driver == protocol::Driver::python),
+      engine_(own, config, runtime.log),
+      workers_(runtime.loop),
+      chores_(runtime.loop, [this] {
+        retired_.clear();
+        std::erase_if(ready_, [](const SandboxPtr& each) { return !each->link().is_open(); });
+        if (wants_pool_) fill_pool();
+      }) {}
+
+Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
+  const Budget budget = Budget::of(own_, needs.limits);
+  const bool is_usual = warm_ && needs.env.empty() && budget.same_sandbox(usual_budget_);
+  if (is_usual) {
+    wants_pool_ = true;
+    do_chores_within(ready_.size() > 1 ? Clock::duration(kChoresAfterLease) : 0ms);
+    SandboxPtr pooled = co_await take_from_pool(progress);
+    if (pooled) co_return std::move(pooled);
+  }
+
+  SandboxPtr sandbox;
+  std::exception_ptr failure;
+  const auto making = begin_making(budget, needs.env, is_usual && needs.language == "python");
+  making->deliver = [&](SandboxPtr made, const std::exception_ptr& why_not) {
+    sandbox = std::move(made);
+    failure = why_not;
+    progress.waker->wake();
+  };
+  runtime_.spawn(make_and_deliver(making));
+  while (!sandbox && !failure && !progress.cancelled() && Clock::now() < making->deadline) {
+    co_await progress.waker->sleep_until(making->deadline);
+  }
+  making->deliver = nullptr;
+  if (!sandbox && !failure) making->interrupt();
+  progress.check_cancelled();
+  if (failure) std::rethrow_exception(failure);
+  if (!sandbox) throw too_slow();
+  co_return std::move(sandbox);
+}
+
+// The ping is what lets a sandbox that died in the pool be replaced: after the code is sent, nobody
+// can know whether it ran.
+Task<SandboxPtr> Backend::take_from_pool(Progress& progress) {
+  while (!ready_.empty()) {
+    SandboxPtr sandbox = std::move(ready_.front());
+    ready_.pop_front();
+    sandbox->link().on_change = nullptr;
+    const Channel ping(sandbox->link(), *progress.waker, Type::ping, {});
+    const auto deadline = Clock::now() + std::min(kPingPatience, own_.start_timeout);
+    while (!ping.is_over() && Clock::now() < deadline) {
+      co_await progress.waker->sleep_until(deadline);
+      progress.check_cancelled();
+    }
+    if (ping.outcome) co_return std::move(sandbox);
+    runtime_.log(LogLevel::info, "backend {}: replacing a pooled sandbox that does not answer", own_.name);
+  }
+  co_return nullptr;
+}
+
+std::shared_ptr<Backend::Making> Backend::begin_making(const Budget& budget, const Dictionary& env, bool is_warm) {
+  auto making = std::make_shared<Making>(runtime_.loop);
+  making->budget = budget;
+  making->env = env;
+  making->env.insert(own_.env.begin(), own_.env.end());
+  making->is_warm = is_warm;
+  making->deadline = Clock::now() + own_.start_timeout;
+  return making;
+}
+
+Task<> Backend::make_and_deliver(std::shared_ptr<Making> making) {
+  makings_.insert(making.get());
+  SandboxPtr sandbox;
+  std::exception_ptr failure;
+  try {
+    sandbox = co_await make(*making);
+  } catch (const Error&) {
+    failure = std::current_exception();
+  } catch (const std::exception& error) {
+    failure = std::make_exception_ptr(Error(kUnavailable, error.what(), Status::unavailable));
+  }
+  makings_.erase(making.get());
+  if (making->deliver) making->deliver(std::move(sandbox), failure);
+}
+
+Task<SandboxPtr> Backend::make(Making& making) {
+  Engine::Started started;
+  const Patience patience{making.deadline, making.interrupted.fd()};
+  Callback start = [&] { started = engine_.start(making.budget, making.is_warm, patience); };
+  co_await workers_.run(std::move(start));
+
+  const protocol::Setup setup{static_cast<uint64_t>(config_.lease.count()), to_environment(making.env)};
+  auto sandbox = std::make_unique<Sandbox>(runtime_.loop, workers_, std::move(started), setup, own_, making.budget);
+  GuestLink& link = sandbox->link();
+  std::optional<Channel> warming;
+  if (making.is_warm) warming.emplace(link, making.waker, Type::warm, protocol::encode(own_.languages.at("python")));
+  const Channel* job = warming ? &*warming : nullptr;
+  co_await await_guest(making, link, job);
+  // Any other trouble with the interpreter is for the run to meet and report, as a cold one would.
+  if (job && job->outcome && job->outcome->error_name == "PreloadFailed") {
+    throw Error(job->outcome->error_name, job->outcome->error_message.substr(0, protocol::kMaxPathBytes), Status::unavailable);
+  }
+  warming.reset();
+  co_return std::move(sandbox);
+}
+
+Task<> Backend::await_guest(Making& making, GuestLink& link, const Channel* job) {
+  const WakeOnChange listening(link, making.waker);
+  while (link.is_open() && !(job ? job->is_over() : link.has_greeted())) {
+    if (making.interrupted.is_set() || Clock::now() >= making.deadline) throw too_slow();
+    co_await making.waker.sleep_until(making.deadline);
+  }
+  if (!link.is_open()) throw Error(kUnavailable, "the sandbox did not start: " + link.why_closed(), Status::unavailable);
+}
+
+Error Backend::too_slow() const {
+  return {kUnavailable, "the sandbox did not start within start_timeout, " + describe_duration(own_.start_timeout), Status::unavailable};
+}
+
+void Backend::fill_pool() {
+  wants_pool_ = true;
+  try {
+    while (warm_ && wants_pool_ && ready_.size() + filling_ < own_.pool && Clock::now() >= paused_until_) {
+      const auto making = begin_making(usual_budget_, {}, true);
+      making->deliver = [this](SandboxPtr made, const std::exception_ptr& failure) { add_to_pool(std::move(made), failure); };
+      ++filling_;
+      runtime_.spawn(make_and_deliver(making));
+    }
+  } catch (const std::system_error& error) {
+    runtime_.log(LogLevel::warning, "backend {}: cannot fill the pool: {}", own_.name, error.what());
+  }
+}
+
+void Backend::add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure) {
+  --filling_;
+  if (!warm_) return;
+  try {
+    if (failure) std::rethrow_exception(failure);
+    sandbox->link().on_change = [this] { do_chores_within(kChoresAfterDeath); };
+    ready_.push_back(std::move(sandbox));
+    runtime_.log(LogLevel::debug, "backend {}: {} of {} ready in the pool", own_.name, ready_.size(), own_.pool);
+  } catch (const Error& error) {
+    // The next request tries again, and is told why if it fails too.
+    if (std::exchange(wants_pool_, false)) {
+      runtime_.log(LogLevel::info, "backend {}: cannot fill the pool: {}", own_.name, error.what());
+    }
+  }
+}
+
+void Backend::retire(SandboxPtr sandbox) {
+  if (!warm_) return;
+  retired_.push_back(std::move(sandbox));
+  do_chores_within(kChoresAfterRun);
+}
+
+void Backend::do_chores_within(Clock::duration delay) {
+  const auto due = Clock::now() + delay;
+  if (!warm_ || (chores_.is_set() && chores_due_ <= due)) return;
+  chores_due_ = due;
+  chores_.set(due);
+}
+
+void Backend::shut_down() {
+  warm_ = false;
+  chores_.cancel();
+  ready_.clear();
+  retired_.clear();
+  for (Making* making : makings_) making->interrupt();
+}
+
+void Backend::note_failure(const std::string& why) {
+  last_failure_ = why;
+  if (++failures_ < config_.pause.after || Clock::now() < paused_until_) return;
+  paused_until_ = Clock::now() + config_.pause.duration;
+  runtime_.log(LogLevel::warning, "backend {}: paused for {} after {} failures in a row", own_.name,
+               describe_duration(config_.pause.duration), failures_);
+}
+
+void Backend::check_not_paused() const {
+  const auto left = std::chrono::ceil<std::chrono::seconds>(paused_until_ - Clock::now());
+  if (left <= 0s) return;
+  throw Error("Paused", fmt::format("it is paused for another {} because it kept failing: {}", describe_duration(left), last_failure_),
+              Status::unavailable);
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "backend/sandbox.hpp"
+#include "runtime/progress.hpp"
+#include "runtime/runtime.hpp"
+
+namespace sandhost::detail {
+
+// What a request needs of its sandbox.
+struct Needs {
+  std::string language;
+  Limits limits;
+  // For the whole sandbox, as a session's are.
+  Dictionary env;
+};
+
+// Supplies one backend's sandboxes, from its pool where that gives the same result.
+class Backend {
+ public:
+  Backend(Runtime& runtime, const Config& config, const BackendConfig& own, bool warm);
+
+  // A sandbox whose guest has just answered, and in which nothing has run. Throws Error.
+  Task<SandboxPtr> lease(const Needs& needs, Progress& progress);
+  // Destroys a used sandbox, a moment after its result has gone out.
+  void retire(SandboxPtr sandbox);
+  void fill_pool();
+  // Ends what is in the pool or on its way there.
+  void shut_down();
+
+  // A backend that keeps failing is left alone for a while.
+  void note_success() { failures_ = 0; }
+  void note_failure(const std::string& why);
+  // Throws Error while that lasts.
+  void check_not_paused() const;
+
+  Engine& engine() { return engine_; }
+
+ private:
+  // A sandbox on its way. Whoever wanted it may stop waiting, but the work runs to its end.
+  struct Making {
+    explicit Making(Loop& loop) : waker(loop) {}
+    void interrupt() {
+      interrupted.set(true);
+      waker.wake();
+    }
+    Waker waker;
+    Flag interrupted;
+    Budget budget;
+    Dictionary env;
+    bool is_warm = false;
+    Clock::time_point deadline;
+    std::function<void(SandboxPtr, const std::exception_ptr&)> deliver;
+  };
+
+  std::shared_ptr<Making> begin_making(const Budget& budget, const Dictionary& env, bool is_warm);
+  Task<> make_and_deliver(std::shared_ptr<Making> making);
+  Task<SandboxPtr> make(Making& making);
+  Task<> await_guest(Making& making, GuestLink& link, const Channel* job);
+  Task<SandboxPtr> take_from_pool(Progress& progress);
+  void add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure);
+  void do_chores_within(Clock::duration delay);
+  Error too_slow() const;
+
+  Runtime& runtime_;
+  const Config& config_;
+  const BackendConfig& own_;
+  const Budget usual_budget_;
+  bool warm_;
+  Engine engine_;
+  // After the engine, so that it finishes destroying sandboxes before the engine closes.
+  Workers workers_;
+
+  std::set<Making*> makings_;
+  std::deque<SandboxPtr> ready_;
+  size_t filling_ = 0;
+  bool wants_pool_ = false;
+  std::vector<SandboxPtr> retired_;
+  Timer chores_;
+  Clock::time_point chores_due_;
+
+  unsigned failures_ = 0;
+  std::string last_failure_;
+  Clock::time_point paused_until_;
+};
+
+}  // namespace sandhost::detail

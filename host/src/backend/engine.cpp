@@ -1,0 +1,252 @@
+#include "backend/engine.hpp"
+
+#include <sandhost/plugin.hpp>
+
+#include <nlohmann/json.hpp>
+
+#include "config/schema.hpp"
+#include "text/json.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+using plugin::text;
+using plugin::view;
+
+constexpr size_t kMaxExplanationBytes = 8192;
+constexpr Duration kTemplateRetryDelay = 30s;
+constexpr std::string_view kNoOptions = R"({"additionalProperties": false})";
+
+class Call : public sandhost_call {
+ public:
+  explicit Call(Patience patience)
+      : sandhost_call{sizeof(sandhost_call), patience.cancel_fd,
+                      static_cast<uint64_t>(std::max(std::chrono::ceil<Duration>(patience.deadline - Clock::now()), 1ms).count()),
+                      [](sandhost_call* self, sandhost_text message) {
+                        static_cast<Call*>(self)->why_ = view(message).substr(0, kMaxExplanationBytes);
+                      }} {}
+
+  void check(sandhost_code code) const {
+    if (code == SANDHOST_OK) return;
+    std::string why = why_.substr(0, why_.find_last_not_of(" \n") + 1);
+    if (why.empty()) why = fmt::format("the plugin failed with code {} and gave no reason", code);
+    if (code == SANDHOST_REFUSED) throw Error(kRefused, why, Status::rejected);
+    throw Error(code == SANDHOST_MISCONFIGURED ? kMisconfigured : kUnavailable, why, Status::unavailable);
+  }
+
+ private:
+  std::string why_;
+};
+
+struct Report : sandhost_report {
+  Report()
+      : sandhost_report{
+            sizeof(sandhost_report),
+            [](sandhost_report* self, sandhost_text name) { of(self).isolation = view(name); },
+            [](sandhost_report* self, sandhost_text name) { of(self).abilities.emplace_back(view(name)); },
+            [](sandhost_report* self, sandhost_text limit, sandhost_text how) {
+              of(self).limits[std::string(view(limit))] = view(how);
+            },
+            [](sandhost_report* self, sandhost_text line) { of(self).notes.emplace_back(view(line)); }} {}
+  static BackendReport& of(sandhost_report* self) { return static_cast<Report*>(self)->found; }
+  BackendReport found;
+};
+
+struct OpenArguments : sandhost_backend_config {
+  Dictionary options;
+};
+
+std::vector<sandhost_text> texts(const Strings& strings) {
+  std::vector<sandhost_text> all;
+  all.reserve(strings.size());
+  for (const std::string& each : strings) all.push_back(text(each));
+  return all;
+}
+
+// Python first: where two installations have a program of one name, its folder should win.
+Strings programs_of(const BackendConfig& backend) {
+  Strings programs{backend.languages.at("python").command[0]};
+  for (const auto& [name, language] : backend.languages) {
+    if (std::ranges::count(programs, language.command[0]) == 0) programs.push_back(language.command[0]);
+  }
+  return programs;
+}
+
+}  // namespace
+
+Plugin load_plugin_of(const BackendConfig& backend, const Config& config) {
+  try {
+    return load_plugin(backend.plugin, config.plugin_paths);
+  } catch (const Error& error) {
+    backend.origin.reject(error.what());
+  }
+}
+
+std::string check_options(const BackendConfig& backend, const Plugin& plugin) {
+  Node options = backend.options;
+  const std::string_view schema = view(plugin.table.options_schema);
+  return conform(options, schema.empty() ? kNoOptions : schema, kHostsOptions);
+}
+
+Engine::Engine(const BackendConfig& backend, const Config& config, const Log& log)
+    : backend_(backend),
+      config_(config),
+      log_(log),
+      services_{{sizeof(sandhost_services), SANDHOST_ABI_MINOR,
+                 [](const sandhost_services* self, int32_t level, sandhost_text message) {
+                   const Engine& engine = *static_cast<const Services*>(self)->engine;
+                   engine.log_(static_cast<LogLevel>(std::clamp(level, 0, 3)), "backend {}: {}", engine.backend_.name, view(message));
+                 },
+                 [](const sandhost_services*, sandhost_text) -> const void* { return nullptr; }},
+                this} {}
+
+Engine::~Engine() {
+  template_.reset();
+  if (instance_) plugin_.close(*instance_);
+}
+
+void Engine::open(Patience patience) {
+  Plugin plugin;
+  std::string json;
+  try {
+    plugin = load_plugin_of(backend_, config_);
+    json = check_options(backend_, plugin);
+  } catch (const Error& error) {
+    throw Error(kMisconfigured, error.what(), Status::unavailable);
+  }
+  const Strings programs = programs_of(backend_);
+  const std::vector<sandhost_text> program_texts = texts(programs);
+  const std::string guest = guest_program();
+  const std::string folder = plugin.file.parent_path();
+  OpenArguments arguments{{.size = sizeof(sandhost_backend_config),
+                           .program_count = static_cast<uint32_t>(programs.size()),
+                           .programs = program_texts.data(),
+                           .name = text(backend_.name),
+                           .options_json = text(json),
+                           .option = [](const sandhost_backend_config* self, sandhost_text name) {
+                             const Dictionary& options = static_cast<const OpenArguments*>(self)->options;
+                             const auto found = options.find(std::string(view(name)));
+                             return found == options.end() ? sandhost_text{} : text(found->second);
+                           },
+                           .guest_path = text(guest),
+                           .plugin_folder = text(folder)}};
+  const nlohmann::json options = parse_json(json);
+  for (const auto& [name, value] : options.items()) {
+    arguments.options[name] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  Call call(patience);
+  sandhost_backend* instance = nullptr;
+  call.check(plugin.table.open(&services_, &arguments, &call, &instance));
+  plugin_ = plugin.table;
+  instance_ = instance;
+}
+
+const BackendReport& Engine::ensure_probed(Patience patience) {
+  if (report_) return *report_;
+  if (!instance_) open(patience);
+  Call call(patience);
+  Report report;
+  call.check(plugin_.probe(instance(), &call, &report));
+  if (report.found.isolation.empty()) {
+    throw Error(kMisconfigured, "the plugin's probe did not name its isolation", Status::unavailable);
+  }
+  return report_.emplace(std::move(report.found));
+}
+
+BackendReport Engine::probe(Patience patience) {
+  const std::scoped_lock lock(mutex_);
+  report_.reset();
+  return ensure_probed(patience);
+}
+
+Engine::Started Engine::start(const Budget& budget, bool prefer_fork, Patience patience) {
+  std::unique_lock lock(mutex_);
+  const BackendReport& report = ensure_probed(patience);
+  for (const std::string& limit : budget.required_names()) {
+    if (report.limits.contains(limit)) continue;
+    throw Error(kRefused, fmt::format("it cannot enforce the limit `{0}`. Take that limit out, or run without it "
+                                      "by setting `allow_unenforced: [{0}]`", limit));
+  }
+  const std::string isolation = report.isolation;
+  lock.unlock();
+
+  const std::string id = random_name(16);
+  sandhost_sandbox_spec spec = budget.spec();
+  spec.id = text(id);
+  Started started;
+  Template source;
+  // A template that has died gets one replacement, and then the sandbox starts cold.
+  for (int tries = 0; prefer_fork && !started.handle && tries < 2; ++tries) {
+    source = current_template(source, patience);
+    if (!source) break;
+    try {
+      started = create(spec, source.get(), patience);
+    } catch (const Error& error) {
+      if (error.name() != kUnavailable) throw;
+      log_(LogLevel::info, "backend {}: a fork failed: {}", backend_.name, error.what());
+    }
+  }
+  if (!started.handle) started = create(spec, nullptr, patience);
+  started.isolation = isolation;
+  return started;
+}
+
+Engine::Started Engine::create(const sandhost_sandbox_spec& spec, sandhost_template* source, Patience patience) {
+  Call call(patience);
+  sandhost_started out{.size = sizeof(sandhost_started), .stream_fd = -1};
+  call.check(source ? forks_->fork(instance(), source, &spec, &call, &out) : plugin_.create(instance(), &spec, &call, &out));
+  return {.handle = std::make_shared<Handle>(*this, out.sandbox), .stream = Fd(out.stream_fd), .can_inspect = plugin_.inspect != nullptr};
+}
+
+Engine::Template Engine::current_template(const Template& failed, Patience patience) {
+  const std::scoped_lock lock(template_mutex_);
+  if (template_ && template_ != failed) return template_;
+  template_.reset();
+  const protocol::Language& python = backend_.languages.at("python");
+  if (!forks_ && plugin_.extension) {
+    forks_ = static_cast<const sandhost_fork_extension*>(plugin_.extension(instance(), text(SANDHOST_EXTENSION_FORK)));
+  }
+  if (!forks_ || Clock::now() < no_template_until_) return nullptr;
+
+  Strings arguments{"--template", python.command[0]};
+  arguments.insert(arguments.end(), python.preload.begin(), python.preload.end());
+  const Strings environment = to_environment(backend_.env);
+  const auto argument_texts = texts(arguments);
+  const auto environment_texts = texts(environment);
+  const sandhost_template_spec spec{sizeof spec, static_cast<uint32_t>(arguments.size()), argument_texts.data(),
+                                    environment_texts.data(), static_cast<uint32_t>(environment.size())};
+  Call call(patience);
+  sandhost_template* made = nullptr;
+  const sandhost_code code = forks_->create_template(instance(), &spec, &call, &made);
+  try {
+    call.check(code);
+  } catch (const Error& error) {
+    if (code == SANDHOST_INTERRUPTED) throw;
+    log_(LogLevel::info, "backend {}: sandboxes will start cold, because the template failed: {}", backend_.name, error.what());
+    no_template_until_ = Clock::now() + kTemplateRetryDelay;
+    return nullptr;
+  }
+  template_.reset(made, [this](sandhost_template* old) { forks_->destroy_template(instance(), old); });
+  return template_;
+}
+
+uint32_t Engine::Handle::out_of_memory_kills() {
+  const std::scoped_lock lock(mutex_);
+  Call call(engine_.fresh_patience());
+  sandhost_sandbox_state state{.size = sizeof state};
+  const bool answered = !destroyed_ && engine_.plugin_.inspect(engine_.instance(), sandbox_, &call, &state) == SANDHOST_OK;
+  return answered ? state.out_of_memory_kills : 0;
+}
+
+void Engine::Handle::destroy() noexcept {
+  const std::scoped_lock lock(mutex_);
+  if (std::exchange(destroyed_, true)) return;
+  try {
+    Call call(engine_.fresh_patience());
+    call.check(engine_.plugin_.destroy(engine_.instance(), sandbox_, &call));
+  } catch (const std::exception& error) {
+    engine_.log_(LogLevel::error, "backend {}: a sandbox may be left over: {}", engine_.backend_.name, error.what());
+  }
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,93 @@
+// One backend's plugin, behind calls that block and throw. Thread-safe; keep it off the loop.
+#pragma once
+
+#include <mutex>
+
+#include "backend/registry.hpp"
+#include "config/limits.hpp"
+#include "runtime/flag.hpp"
+#include "runtime/log.hpp"
+#include "runtime/loop.hpp"
+
+namespace sandhost::detail {
+
+// The names of the Errors that say why a sandbox could not start. Only the first is retried.
+inline constexpr const char* kUnavailable = "Unavailable";
+inline constexpr const char* kMisconfigured = "Misconfigured";
+inline constexpr const char* kRefused = "Refused";
+
+struct Patience {
+  Clock::time_point deadline;
+  int cancel_fd;
+};
+
+// Both throw a config error. The first returns the options as JSON.
+std::string check_options(const BackendConfig& backend, const Plugin& plugin);
+Plugin load_plugin_of(const BackendConfig& backend, const Config& config);
+
+class Engine {
+ public:
+  // A sandbox, as the plugin knows it.
+  class Handle {
+   public:
+    Handle(Engine& engine, sandhost_sandbox* sandbox) : engine_(engine), sandbox_(sandbox) {}
+    uint32_t out_of_memory_kills();
+    // Only the first call does anything.
+    void destroy() noexcept;
+
+   private:
+    Engine& engine_;
+    std::mutex mutex_;
+    sandhost_sandbox* sandbox_;
+    bool destroyed_ = false;
+  };
+  struct Started {
+    std::shared_ptr<Handle> handle;
+    Fd stream;
+    std::string isolation;
+    bool can_inspect = false;
+  };
+
+  Engine(const BackendConfig& backend, const Config& config, const Log& log);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  ~Engine();
+
+  // Asks the plugin afresh.
+  BackendReport probe(Patience patience);
+  // With `prefer_fork`, forks it from a template if the plugin can.
+  Started start(const Budget& budget, bool prefer_fork, Patience patience);
+
+ private:
+  struct Services : sandhost_services {
+    Engine* engine;
+  };
+  using Template = std::shared_ptr<sandhost_template>;
+
+  // These two need `mutex_`.
+  void open(Patience patience);
+  const BackendReport& ensure_probed(Patience patience);
+  Template current_template(const Template& failed, Patience patience);
+  Started create(const sandhost_sandbox_spec& spec, sandhost_template* source, Patience patience);
+  sandhost_backend* instance() const { return instance_.value_or(nullptr); }
+  Patience fresh_patience() const { return {Clock::now() + backend_.start_timeout, never_.fd()}; }
+
+  const BackendConfig& backend_;
+  const Config& config_;
+  const Log& log_;
+  Services services_;
+  Flag never_;
+
+  std::mutex mutex_;
+  sandhost_plugin plugin_{};
+  std::optional<sandhost_backend*> instance_;
+  std::optional<BackendReport> report_;
+
+  // Its own lock, so that cold starts do not wait while a template loads its modules.
+  std::mutex template_mutex_;
+  const sandhost_fork_extension* forks_ = nullptr;
+  Template template_;
+  Clock::time_point no_template_until_;
+};
+
+}  // namespace sandhost::detail

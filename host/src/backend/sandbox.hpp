@@ -1,0 +1,70 @@
+#pragma once
+
+#include "backend/engine.hpp"
+#include "backend/guest_link.hpp"
+#include "runtime/workers.hpp"
+
+namespace sandhost::detail {
+
+// A sandbox with its guest. It lives on the loop, and letting go of it destroys it.
+class Sandbox {
+ public:
+  Sandbox(Loop& loop, Workers& workers, Engine::Started started, const protocol::Setup& setup,
+          const BackendConfig& config, const Budget& limits)
+      : backend(config),
+        budget(limits),
+        isolation(std::move(started.isolation)),
+        workers_(workers),
+        handle_(std::move(started.handle)),
+        can_inspect_(started.can_inspect) {
+    try {
+      link_.emplace(loop, std::move(started.stream), setup);
+    } catch (...) {
+      destroy_later();
+      throw;
+    }
+  }
+  Sandbox(const Sandbox&) = delete;
+  Sandbox& operator=(const Sandbox&) = delete;
+  ~Sandbox() {
+    link_.reset();
+    destroy_later();
+  }
+
+  GuestLink& link() { return *link_; }  // NOLINT(bugprone-unchecked-optional-access)
+
+  // Ends once it is gone.
+  Task<> destroy(std::string why) {
+    link().close(why);
+    Callback job = [handle = handle_] { handle->destroy(); };
+    co_await workers_.run(std::move(job));
+  }
+
+  // Whether the memory limit has killed anything since this was last asked.
+  Task<bool> ran_out_of_memory() {
+    if (!can_inspect_) co_return false;
+    uint32_t kills = 0;
+    Callback job = [&kills, this] { kills = handle_->out_of_memory_kills(); };
+    co_await workers_.run(std::move(job));
+    co_return kills > std::exchange(kills_seen_, std::max(kills, kills_seen_));
+  }
+
+  const BackendConfig& backend;
+  const Budget budget;
+  const std::string isolation;
+
+ private:
+  void destroy_later() {
+    workers_.submit([handle = handle_] { handle->destroy(); });
+  }
+
+  Workers& workers_;
+  std::shared_ptr<Engine::Handle> handle_;
+  bool can_inspect_;
+  uint32_t kills_seen_ = 0;
+  std::optional<GuestLink> link_;
+};
+
+using SandboxPtr = std::unique_ptr<Sandbox>;
+
+}  // namespace sandhost::detail

@@ -1,0 +1,83 @@
+// The config, checked and with its defaults filled in. docs/configuration.md describes each key.
+#pragma once
+
+#include <sandhost/host.hpp>
+
+#include "config/document.hpp"
+#include "protocol/protocol.hpp"
+
+namespace sandhost::detail {
+
+using namespace std::chrono_literals;
+
+inline const Strings kHostsOptions{"python", "preload"};
+
+struct Retry {
+  unsigned attempts = 3;
+  Duration backoff = 200ms;
+  Duration max_backoff = 10s;
+};
+
+struct BackendConfig {
+  std::string name;
+  // A name or an absolute path.
+  std::string plugin;
+  unsigned pool = 4;
+  Duration timeout = 30s;
+  Duration start_timeout = 2min;
+  Retry retry;
+  // Only those that the user set.
+  Limits limits;
+  Strings allow_unenforced;
+  Dictionary env;
+  Strings fallback;
+  std::map<std::string, protocol::Language> languages;
+  // Checked against the plugin's schema when that is loaded.
+  Node options;
+  // Where `plugin` was written.
+  Node origin;
+};
+
+struct Route {
+  std::string language;
+  Dictionary labels;
+  std::string backend;
+};
+
+struct Config {
+  static Config load(const HostOptions& options);
+
+  // The name that `asked` is or stands for. Throws Error.
+  std::string language(const std::string& asked) const;
+  const BackendConfig& backend(const std::string& asked) const;
+  // The backend that is named, or else the first route's that matches, or else the default.
+  const BackendConfig& route(const std::string& named, const std::string& language, const Dictionary& labels) const;
+
+  std::string default_backend;
+  Duration max_timeout = 1h;
+  Duration lease = 60s;
+  LogLevel log_level = LogLevel::info;
+  struct {
+    unsigned after = 5;
+    Duration duration = 10s;
+  } pause;
+  struct {
+    unsigned concurrency = 64;
+    unsigned size = 1024;
+    Duration timeout = 60s;
+  } queue;
+  struct {
+    Duration idle_timeout = 30min;
+    Duration max_lifetime = 24h;
+    unsigned max_open = 1024;
+  } sessions;
+  Strings plugin_paths;
+  std::map<std::string, BackendConfig> backends;
+  std::vector<Route> routes;
+};
+
+// Why this cannot be in an environment, or nothing.
+std::string fault_in_variable(const std::string& name, const std::string& value);
+Strings to_environment(const Dictionary& variables);
+
+}  // namespace sandhost::detail

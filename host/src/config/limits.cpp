@@ -1,0 +1,93 @@
+#include "config/limits.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace sandhost::detail {
+namespace {
+
+template <class T>
+struct Limit {
+  std::string_view name;
+  std::optional<T> Limits::* given;
+  T Budget::* held;
+  T least;
+  uint32_t bit;
+
+  std::string show(T value) const {
+    if constexpr (std::is_integral_v<T>) {
+      if (bit != SANDHOST_LIMIT_PROCESSES) return describe_size(value);
+    }
+    return fmt::format("{}", value);
+  }
+};
+
+void for_each_limit(const auto& visit) {
+  visit(Limit<uint64_t>{"memory", &Limits::memory, &Budget::memory, 8 << 20, SANDHOST_LIMIT_MEMORY});
+  visit(Limit<double>{"cpus", &Limits::cpus, &Budget::cpus, 0.01, SANDHOST_LIMIT_CPUS});
+  visit(Limit<uint64_t>{"processes", &Limits::processes, &Budget::processes, 1, SANDHOST_LIMIT_PROCESSES});
+  visit(Limit<uint64_t>{"disk", &Limits::disk, &Budget::disk, 64 << 10, SANDHOST_LIMIT_DISK});
+  visit(Limit<uint64_t>{"output", &Limits::output, &Budget::output, 1, 0});
+}
+
+}  // namespace
+
+Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
+  Budget budget;
+  for_each_limit([&](const auto& limit) {
+    auto& held = budget.*limit.held;
+    const auto& configured = backend.limits.*limit.given;
+    const auto& wanted = asked.*limit.given;
+    held = configured.value_or(held);
+    if (wanted && !(*wanted >= limit.least)) {
+      throw Error("BadRequest", fmt::format("the limit `{}` is {}, and must be at least {}", limit.name,
+                                            limit.show(*wanted), limit.show(limit.least)));
+    }
+    if (wanted && *wanted > held) {
+      throw Error("BadRequest",
+                  fmt::format("the limit `{0}` is {1}, but a request may only lower backend {2}'s {3}; "
+                              "raise limits.{0} in the config",
+                              limit.name, limit.show(*wanted), quote(backend.name), limit.show(held)));
+    }
+    held = wanted.value_or(held);
+    if ((configured || wanted) && std::ranges::count(backend.allow_unenforced, limit.name) == 0) {
+      budget.required |= limit.bit;
+    }
+  });
+  return budget;
+}
+
+bool Budget::same_sandbox(const Budget& other) const {
+  return memory == other.memory && cpus == other.cpus && processes == other.processes &&
+         disk == other.disk && required == other.required;
+}
+
+void Budget::require_same(const Limits& asked) const {
+  for_each_limit([&](const auto& limit) {
+    const auto& wanted = asked.*limit.given;
+    if (limit.bit == 0 || !wanted || *wanted == this->*limit.held) return;
+    throw Error("BadRequest", fmt::format("this session's limit `{}` is {}, and was fixed when it opened",
+                                          limit.name, limit.show(this->*limit.held)));
+  });
+}
+
+Strings Budget::required_names() const {
+  Strings names;
+  for_each_limit([&](const auto& limit) {
+    if (required & limit.bit) names.emplace_back(limit.name);
+  });
+  return names;
+}
+
+sandhost_sandbox_spec Budget::spec() const {
+  return {.size = sizeof(sandhost_sandbox_spec),
+          .required_limits = required,
+          .memory_bytes = memory,
+          .disk_bytes = disk,
+          .millicpus = static_cast<uint32_t>(std::lround(cpus * 1000)),
+          .processes = static_cast<uint32_t>(processes + 1)};  // The guest is one.
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sandhost/plugin.h>
+
+#include "config/config.hpp"
+
+namespace sandhost::detail {
+
+// The limits that hold for one sandbox.
+struct Budget {
+  // Throws Error if `asked` would raise one of the backend's.
+  static Budget of(const BackendConfig& backend, const Limits& asked);
+
+  // Whether a sandbox made for one would serve the other.
+  bool same_sandbox(const Budget& other) const;
+  // Throws Error if one of `asked` is not what holds here.
+  void require_same(const Limits& asked) const;
+  // The names of those that must be enforced.
+  Strings required_names() const;
+  sandhost_sandbox_spec spec() const;
+
+  uint64_t memory = uint64_t{2} << 30;
+  double cpus = 2;
+  uint64_t processes = 256;
+  uint64_t disk = uint64_t{1} << 30;
+  uint64_t output = uint64_t{1} << 20;
+  // SANDHOST_LIMIT_* bits for those that the user set.
+  uint32_t required = 0;
+};
+
+}  // namespace sandhost::detail

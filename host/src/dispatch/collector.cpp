@@ -1,0 +1,142 @@
+#include "dispatch/collector.hpp"
+
+#include <sandhost/text.hpp>
+
+#include <fmt/core.h>
+
+#include "text/words.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+using protocol::decode;
+
+// The most of a file or an archive that a result holds. A stream has no limit.
+constexpr size_t kMaxHeldBytes = size_t{1} << 30;
+// A guest may finish a chunk, or a character, that it has begun.
+constexpr size_t kMaxUnreadBytes = protocol::kWindowBytes + (4 * protocol::kChunkBytes);
+constexpr size_t kOutputSlack = 4;
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) throw protocol::Malformed(otherwise);
+}
+
+}  // namespace
+
+bool is_plain_relative_path(std::string_view path) {
+  const std::string padded = "/" + std::string(path) + "/";
+  return path.size() <= protocol::kMaxPathBytes && path.find('\0') == std::string::npos &&
+         padded.find("//") == std::string::npos && padded.find("/./") == std::string::npos &&
+         padded.find("/../") == std::string::npos;
+}
+
+size_t Collector::take(const protocol::Frame& frame) {
+  const bool is_run = terms_.job == Type::run;
+  switch (frame.type) {
+    case Type::out:
+    case Type::err: return take_output(frame.type, frame.payload);
+    case Type::dropped: take_dropped(decode<protocol::Dropped>(frame.payload)); break;
+    case Type::warning:
+      if (result_.warnings.size() <= protocol::kMaxWarnings) {
+        result_.warnings.emplace_back(frame.payload.substr(0, 2 * protocol::kMaxPathBytes));
+      }
+      break;
+    case Type::display:
+      require(is_run, "an unexpected display");
+      take_display(frame.payload);
+      break;
+    case Type::file:
+      require(is_run, "an unexpected file");
+      take_file(decode<protocol::Entry>(frame.payload));
+      break;
+    case Type::file_data:
+      require(files_ > 0 && !result_.files.empty() && !frame.payload.empty() &&
+                  result_.files.back().content.size() + frame.payload.size() <= promised_size_,
+              "a file is longer than it said");
+      result_.files.back().content += frame.payload;
+      last_progress_ = Clock::now();
+      return frame.payload.size();
+    case Type::entry: take_entry(decode<protocol::Entry>(frame.payload)); break;
+    default: require(false, "an unexpected frame");
+  }
+  return 0;
+}
+
+size_t Collector::take_output(Type stream, std::string_view bytes) {
+  uint64_t& received = received_.at(stream == Type::out ? 0 : 1);
+  received += bytes.size();
+  if (terms_.output_limit) {
+    require(received <= terms_.output_limit + kOutputSlack, "more output than the limit");
+  } else if (terms_.streams_output) {
+    unread_ += bytes.size();
+    require(unread_ <= kMaxUnreadBytes, "more output than the window");
+  } else {
+    overflowed_ = received_[0] + received_[1] > kMaxHeldBytes;
+    if (overflowed_) return 0;
+    if (!bytes.empty()) last_progress_ = Clock::now();
+  }
+  add_output(stream, bytes);
+  return terms_.streams_output && !terms_.output_limit ? 0 : bytes.size();
+}
+
+void Collector::add_output(Type stream, std::string_view bytes) {
+  if (terms_.streams_output) progress_.emit(stream == Type::out ? Chunk::Stream::out : Chunk::Stream::err, bytes);
+  if (!terms_.streams_output || terms_.output_limit) (stream == Type::out ? result_.out : result_.err) += bytes;
+}
+
+size_t Collector::note_consumed(size_t bytes) {
+  bytes = std::min(bytes, unread_);
+  unread_ -= bytes;
+  return bytes;
+}
+
+void Collector::take_dropped(const protocol::Dropped& dropped) {
+  uint64_t& count = dropped.stream == Type::out ? result_.out_dropped : result_.err_dropped;
+  require(count == 0 && dropped.bytes > 0 && terms_.output_limit > 0, "an unexpected gap in the output");
+  count = dropped.bytes;
+  add_output(dropped.stream, fmt::format("\n[... {} bytes dropped ...]\n", count));
+}
+
+void Collector::take_display(std::string_view payload) {
+  display_bytes_ += payload.size();
+  require(display_bytes_ <= protocol::kMaxDisplayBytes && result_.displays.size() < protocol::kMaxDisplays,
+          "too many displays");
+  auto fields = decode<protocol::Strings>(payload);
+  Display& display = result_.displays.emplace_back();
+  for (size_t i = 0; i + 1 < fields.size(); i += 2) display[fields[i]] = std::move(fields[i + 1]);
+}
+
+void Collector::take_file(protocol::Entry entry) {
+  finish();
+  require(is_plain_relative_path(entry.path), "a returned file's path leaves the working folder");
+  require(++files_ <= protocol::kMaxReturnedFiles && entry.size <= protocol::kMaxReturnedBytes - file_bytes_,
+          "too many returned files");
+  file_bytes_ += promised_size_ = entry.size;
+  last_progress_ = Clock::now();
+  File& file = result_.files.emplace_back(File{.path = std::move(entry.path)});
+  file.mime_type = mime_type_of(file.path);
+  file.content.reserve(entry.size);
+}
+
+void Collector::finish() {
+  if (files_ > 0 && !result_.files.empty() && result_.files.back().content.size() < promised_size_) {
+    result_.warnings.push_back(quote(result_.files.back().path) + " was not returned: it changed or was cut off on its way");
+    result_.files.pop_back();
+  }
+  promised_size_ = 0;
+}
+
+void Collector::take_entry(protocol::Entry entry) {
+  // A file that is being read says its size first, so that it need not be moved as it grows.
+  if (terms_.job == Type::read_file) {
+    if (!terms_.streams_output && entry.size <= kMaxHeldBytes) result_.out.reserve(entry.size);
+    return;
+  }
+  require(terms_.job == Type::list_files && result_.entries.size() < protocol::kMaxListedFiles &&
+              entry.kind <= protocol::Kind::other && is_plain_relative_path(entry.path),
+          "a bad entry in a listing");
+  last_progress_ = Clock::now();
+  result_.entries.push_back({std::move(entry.path), static_cast<Entry::Kind>(entry.kind), entry.size, entry.mode, entry.modified});
+}
+
+}  // namespace sandhost::detail

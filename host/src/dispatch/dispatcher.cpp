@@ -1,0 +1,166 @@
+#include "dispatch/dispatcher.hpp"
+
+#include "dispatch/run.hpp"
+#include "dispatch/session_jobs.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+constexpr unsigned kMaxOperationsPerSession = 1024;
+constexpr size_t kMaxForwardedPorts = 64;
+
+// Counts one operation in a session. One with a deadline of its own keeps it from being idle.
+class Activity {
+ public:
+  Activity(SessionState& session, bool has_deadline) : session_(session), weight_(has_deadline ? 1 : 0) {
+    if (session.operations >= kMaxOperationsPerSession) {
+      throw Error("QueueFull", fmt::format("this session already has {} operations under way", session.operations));
+    }
+    ++session_.operations;
+    session_.busy += weight_;
+  }
+  Activity(const Activity&) = delete;
+  Activity& operator=(const Activity&) = delete;
+  ~Activity() {
+    --session_.operations;
+    session_.busy -= weight_;
+    session_.last_active = Clock::now();
+  }
+
+ private:
+  SessionState& session_;
+  unsigned weight_;
+};
+
+void describe_place(const SessionState& session, Result& result) {
+  session.check_open();
+  result.session = session.id;
+  result.backend = session.sandbox->backend.name;
+  result.isolation = session.sandbox->isolation;
+  result.attempts = std::max(result.attempts, 1U);
+}
+
+// Work that ends because its session was closed has been cancelled, not lost.
+void explain_loss(const SessionState& session, Result& result) {
+  if (session.sandbox->link().is_open()) return;
+  if (result.status == Status::lost && session.ending && session.ending->name() == "SessionClosed") {
+    return set_failure(result, Status::cancelled, "Cancelled", "its session was closed");
+  }
+  result.state_lost = true;
+  result.warnings.emplace_back("the session has ended, and its state and files are lost");
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(Runtime& runtime, const Config& config, bool warm)
+    : backends_(runtime, config, warm),
+      context_{runtime, config, backends_},
+      admission_(config.queue.concurrency, config.queue.size),
+      sessions_(context_) {}
+
+Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress, Clock::time_point asked_at) {
+  Waker waker(context_.runtime.loop);
+  progress->waker = &waker;
+  under_way_.insert(progress.get());
+  Result result;
+  const auto* request = std::get_if<Request>(&action);
+  if (request) result.id = request->id;
+  try {
+    Task<> work = std::visit([&](const auto& each) { return this->carry_out(each, *progress, result); }, action);
+    co_await work;
+  } catch (const Error& error) {
+    set_failure(result, error.status(), error.name(), error.what());
+  } catch (const std::exception& error) {
+    set_failure(result, result.isolation.empty() ? Status::unavailable : Status::lost, "HostError", error.what());
+  }
+  under_way_.erase(progress.get());
+  progress->waker = nullptr;
+  result.duration = Clock::now() - asked_at;
+  if (request) {
+    context_.runtime.log(LogLevel::debug, "run {}: {} on backend {} after {} attempt(s), in {:.1f} ms", quote(result.id),
+                         to_string(result.status), quote(result.backend), result.attempts, result.duration.count());
+  }
+  progress->finish(std::move(result));
+}
+
+Task<> Dispatcher::carry_out(const Request& request, Progress& progress, Result& result) {
+  if (!request.session.empty()) co_return co_await run_cell(request, progress, result);
+  const Gate::Pass pass = co_await admission_.enter(progress, context_.config.queue.timeout);
+  co_await run_fresh(context_, request, progress, result);
+}
+
+Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& result) {
+  result.session = request.session;
+  SessionPtr session;
+  Gate::Pass turn;
+  if (request.opens_session && !sessions_.knows(request.session)) {
+    const OpenSession options{request.session, request.language, request.backend, request.limits, {}, request.labels};
+    co_await sessions_.open(options, progress, result, session, turn);
+  } else {
+    session = sessions_.find(request.session);
+    turn = co_await session->turns.enter(progress, std::nullopt);
+  }
+  describe_place(*session, result);
+  Sandbox& sandbox = *session->sandbox;
+  if (!request.backend.empty() && request.backend != session->asked_backend && request.backend != result.backend) {
+    throw Error("BadRequest", "this session is on backend " + quote(result.backend) + ", and cannot move to " + quote(request.backend));
+  }
+  sandbox.budget.require_same(request.limits);
+  const std::string language = request.language.empty() ? session->language : context_.config.language(request.language);
+
+  const Activity activity(*session, true);
+  const Gate::Pass pass = co_await admission_.enter(progress, context_.config.queue.timeout);
+  session->check_open();
+  co_await run_in(sandbox, request, language, progress, result);
+  explain_loss(*session, result);
+  if (request.closes_session && !session->ending) co_await sessions_.close(request.session);
+}
+
+Task<> Dispatcher::carry_out(const OpenSession& open, Progress& progress, Result& result) {
+  SessionPtr session;
+  Gate::Pass turn;
+  co_await sessions_.open(open, progress, result, session, turn);
+  describe_place(*session, result);
+  result.workspace = session->sandbox->link().workspace();
+}
+
+Task<> Dispatcher::carry_out(const CloseSession& close, Progress& /*progress*/, Result& result) {
+  result.session = close.session;
+  co_await sessions_.close(close.session);
+}
+
+Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& progress, Result& result) {
+  result.session = id;
+  SessionPtr session = sessions_.find(id);
+  if (!session->sandbox) {
+    const Gate::Pass opened = co_await session->turns.enter(progress, std::nullopt);
+  }
+  describe_place(*session, result);
+  co_return std::move(session);
+}
+
+Task<> Dispatcher::carry_out(const ForwardPort& forward, Progress& progress, Result& result) {
+  const SessionPtr session = co_await find_when_open(forward.session, progress, result);
+  auto& forwarders = session->forwarders;
+  if (forwarders.size() >= kMaxForwardedPorts && !forwarders.contains(forward.port)) {
+    throw Error("BadRequest", fmt::format("a session can forward at most {} ports", kMaxForwardedPorts));
+  }
+  result.port = forwarders.try_emplace(forward.port, context_.runtime, session->sandbox, forward.port).first->second.port();
+}
+
+template <class SessionAction>
+Task<> Dispatcher::carry_out(const SessionAction& action, Progress& progress, Result& result) {
+  const SessionPtr session = co_await find_when_open(action.session, progress, result);
+  const Job job = job_for(action, *session->sandbox, progress.streaming);
+  const Activity activity(*session, job.timeout.has_value());
+  co_await exchange(*session->sandbox, job, progress, result);
+  explain_loss(*session, result);
+}
+
+void Dispatcher::shut_down() {
+  for (Progress* progress : under_way_) progress->cancel();
+  sessions_.close_all();
+  backends_.shut_down();
+}
+
+}  // namespace sandhost::detail

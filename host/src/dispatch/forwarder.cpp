@@ -1,0 +1,117 @@
+#include "dispatch/forwarder.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+namespace sandhost::detail {
+namespace {
+
+constexpr long kMaxConnections = 256;
+constexpr size_t kReadBytes = 65536;
+// How long a client has to take the last of the data.
+constexpr Duration kDrainPatience = 30s;
+
+Fd listen_on_loopback() {
+  Fd listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  if (!listener || ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 ||
+      ::listen(listener.get(), SOMAXCONN) < 0) {
+    throw std::system_error(errno, std::generic_category(), "cannot listen on 127.0.0.1");
+  }
+  return listener;
+}
+
+class Connection {
+ public:
+  Connection(Loop& loop, GuestLink& link, uint16_t port, Fd socket)
+      : link_(link),
+        socket_(std::move(socket)),
+        waker_(loop),
+        watch_(loop, socket_.get(), [this] { waker_.wake(); }, [this] { waker_.wake(); }),
+        channel_(link, waker_, Type::connect, protocol::encode(uint32_t{port}), [this](const protocol::Frame& frame) {
+          if (frame.type != Type::out || to_client_.size() > 2 * protocol::kWindowBytes) {
+            throw protocol::Malformed("an unexpected frame");
+          }
+          to_client_.append(frame.payload);
+          waker_.wake();
+        }) {}
+
+  Task<> run() {
+    auto deadline = kNever;
+    while (link_.is_open() && send_to_client() && Clock::now() < deadline) {
+      if (channel_.is_over() && to_client_.empty()) break;
+      if (channel_.is_over()) deadline = std::min(deadline, Clock::now() + kDrainPatience);
+      send_to_guest();
+      co_await waker_.sleep_until(deadline);
+    }
+  }
+
+ private:
+  // Returns false if the client has gone.
+  bool send_to_client() {
+    if (to_client_.empty()) return true;
+    const ssize_t count = ::send(socket_.get(), to_client_.bytes().data(), to_client_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count < 0 && errno != EAGAIN) return false;
+    const auto sent = static_cast<size_t>(std::max<ssize_t>(count, 0));
+    to_client_.consume(sent);
+    channel_.acknowledge(sent);
+    if (!to_client_.empty()) watch_.want_write();
+    return true;
+  }
+
+  void send_to_guest() {
+    if (to_guest_.empty() && client_is_sending_) {
+      const ssize_t count = ::recv(socket_.get(), to_guest_.room(kReadBytes).data(), kReadBytes, MSG_DONTWAIT);
+      client_is_sending_ = count > 0 || (count < 0 && errno == EAGAIN);
+      if (count > 0) to_guest_.commit(static_cast<size_t>(count));
+      if (!client_is_sending_) channel_.send(count == 0 ? Type::input_end : Type::stop);
+    }
+    to_guest_.consume(channel_.send_input(to_guest_.bytes()));
+    if (to_guest_.empty() && client_is_sending_) watch_.want_read();
+  }
+
+  GuestLink& link_;
+  Fd socket_;
+  Waker waker_;
+  Watch watch_;
+  protocol::Buffer to_client_;
+  protocol::Buffer to_guest_;
+  bool client_is_sending_ = true;
+  Channel channel_;
+};
+
+Task<> serve(Loop& loop, std::shared_ptr<Sandbox> sandbox, uint16_t port, Fd socket, std::shared_ptr<void> /*token*/) {
+  Connection connection(loop, sandbox->link(), port, std::move(socket));
+  co_await connection.run();
+}
+
+}  // namespace
+
+Forwarder::Forwarder(Runtime& runtime, std::shared_ptr<Sandbox> sandbox, uint16_t inner_port)
+    : runtime_(runtime),
+      sandbox_(std::move(sandbox)),
+      inner_port_(inner_port),
+      listener_(listen_on_loopback()),
+      watch_(runtime.loop, listener_.get(), [this] { accept(); }, {}),
+      retry_(runtime.loop, [this] { accept(); }) {
+  sockaddr_in address{};
+  socklen_t length = sizeof address;
+  ::getsockname(listener_.get(), reinterpret_cast<sockaddr*>(&address), &length);
+  port_ = ntohs(address.sin_port);
+  watch_.want_read();
+}
+
+void Forwarder::accept() {
+  const bool has_room = connection_token_.use_count() <= kMaxConnections;
+  Fd socket(has_room ? ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC) : -1);
+  if (!socket && (!has_room || errno != EAGAIN)) return retry_.set(Clock::now() + 50ms);
+  if (socket) {
+    const int on = 1;
+    ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    runtime_.spawn(serve(runtime_.loop, sandbox_, inner_port_, std::move(socket), connection_token_));
+  }
+  watch_.want_read();
+}
+
+}  // namespace sandhost::detail

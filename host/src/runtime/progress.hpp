@@ -1,0 +1,78 @@
+#pragma once
+
+#include <sandhost/operation.hpp>
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include "runtime/flag.hpp"
+#include "runtime/task.hpp"
+
+namespace sandhost::detail {
+
+// What an Operation's callers share with the coroutine that does its work.
+class Progress : public std::enable_shared_from_this<Progress> {
+ public:
+  using Event = Operation::Event;
+  using Control = std::variant<int, TerminalSize>;  // A signal, or a new size.
+
+  Progress(Loop* loop, Streaming streams) : streaming(streams), loop_(loop), input_open_(streams.input) {}
+  static Operation already(Result result);
+
+  // For callers.
+  bool wait_for(Event event, std::optional<Duration> patience);
+  int event_fd(Event event);
+  Result& wait();
+  std::optional<Chunk> read();
+  bool write(std::string_view bytes);
+  void close_input();
+  void control(Control wanted);
+  void cancel();
+  void detach();
+  void abandon();
+
+  // For the loop.
+  struct News {
+    std::vector<Control> controls;
+    size_t output_consumed = 0;
+  };
+  News take_news();
+  // The next piece of input: empty if none has come yet, and nothing after the last.
+  std::optional<std::string> take_input();
+  void emit(Chunk::Stream stream, std::string_view bytes);
+  void finish(Result result);
+  bool cancelled() const { return cancelled_; }
+  // Throws the Error for a cancel, if there was one.
+  void check_cancelled() const;
+
+  const Streaming streaming;
+  // Set while the coroutine runs.
+  Waker* waker = nullptr;
+  bool input_was_taken = false;
+
+ private:
+  bool holds(Event event) const;
+  // These two need the lock.
+  void tell_callers();
+  void tell_loop();
+
+  Loop* loop_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::array<std::optional<Flag>, 3> flags_;
+  std::optional<Result> result_;
+  std::deque<Chunk> output_;
+  std::deque<std::string> input_;
+  size_t input_bytes_ = 0;
+  bool input_open_;
+  News news_;
+  std::atomic<bool> cancelled_ = false;
+  bool detached_ = false;
+  bool discards_output_ = false;
+  bool wake_is_posted_ = false;
+};
+
+}  // namespace sandhost::detail

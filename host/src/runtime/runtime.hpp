@@ -1,0 +1,49 @@
+#pragma once
+
+#include "runtime/log.hpp"
+#include "runtime/task.hpp"
+
+namespace sandhost::detail {
+
+// What every part of one host shares.
+class Runtime {
+ public:
+  explicit Runtime(Log logger) : log(std::move(logger)) {}
+
+  // Runs a task in the background. Call these on the loop.
+  void spawn(Task<> task) { run_to_end(std::move(task)); }
+  void when_no_tasks_remain(Callback callback) {
+    on_idle_ = std::move(callback);
+    if (tasks_ == 0) std::exchange(on_idle_, {})();
+  }
+
+  Log log;
+  Loop loop;
+
+ private:
+  struct Detached {
+    struct promise_type {  // NOLINT(readability-identifier-naming)
+      Detached get_return_object() { return {}; }
+      std::suspend_never initial_suspend() { return {}; }
+      std::suspend_never final_suspend() noexcept { return {}; }
+      void return_void() {}
+      void unhandled_exception() {}
+    };
+  };
+
+  Detached run_to_end(Task<> task) {
+    ++tasks_;
+    try {
+      Task<> owned = std::move(task);
+      co_await owned;
+    } catch (const std::exception& error) {
+      log(LogLevel::error, "a background task failed: {}", error.what());
+    }
+    if (--tasks_ == 0 && on_idle_) std::exchange(on_idle_, {})();
+  }
+
+  size_t tasks_ = 0;
+  Callback on_idle_;
+};
+
+}  // namespace sandhost::detail

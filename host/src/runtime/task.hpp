@@ -1,0 +1,96 @@
+// Coroutines for the loop's thread.
+//
+// GCC 12 destroys some temporaries twice when they share a statement with co_await. So name any
+// aggregate or lambda first, and await it in a statement of its own.
+#pragma once
+
+#include <coroutine>
+#include <exception>
+#include <utility>
+
+#include "runtime/loop.hpp"
+
+namespace sandhost::detail {
+
+template <class T>
+struct Returned {
+  void return_value(T given) { value.emplace(std::move(given)); }
+  T take() { return std::move(*value); }  // NOLINT(bugprone-unchecked-optional-access)
+  std::optional<T> value;
+};
+
+template <>
+struct Returned<void> {
+  void return_void() {}
+  void take() {}
+};
+
+// Starts when it is awaited.
+template <class T = void>
+class [[nodiscard]] Task {
+ public:
+  struct promise_type : Returned<T> {  // NOLINT(readability-identifier-naming)
+    struct ResumeCaller : std::suspend_always {
+      std::coroutine_handle<> await_suspend(std::coroutine_handle<promise_type> self) noexcept {
+        return self.promise().caller;
+      }
+    };
+    Task get_return_object() { return Task(std::coroutine_handle<promise_type>::from_promise(*this)); }
+    std::suspend_always initial_suspend() { return {}; }
+    ResumeCaller final_suspend() noexcept { return {}; }
+    void unhandled_exception() { failure = std::current_exception(); }
+
+    std::coroutine_handle<> caller;
+    std::exception_ptr failure;
+  };
+
+  Task(Task&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
+  Task& operator=(Task&&) = delete;
+  ~Task() {
+    if (handle_) handle_.destroy();
+  }
+
+  bool await_ready() const { return false; }
+  std::coroutine_handle<> await_suspend(std::coroutine_handle<> caller) {
+    handle_.promise().caller = caller;
+    return handle_;
+  }
+  T await_resume() {
+    if (handle_.promise().failure) std::rethrow_exception(handle_.promise().failure);
+    return handle_.promise().take();
+  }
+
+ private:
+  explicit Task(std::coroutine_handle<promise_type> handle) : handle_(handle) {}
+
+  std::coroutine_handle<promise_type> handle_;
+};
+
+// Where one coroutine sleeps. A wake says only that something may have changed, so sleep in a loop.
+class Waker {
+ public:
+  explicit Waker(Loop& loop) : loop_(loop), timer_(loop, [this] { wake(); }) {}
+
+  void wake() {
+    if (!sleeper_) return;
+    timer_.cancel();
+    loop_.post([sleeper = std::exchange(sleeper_, {})] { sleeper.resume(); });
+  }
+
+  struct Sleep : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> sleeper) const {
+      waker->sleeper_ = sleeper;
+      waker->timer_.set(deadline);
+    }
+    Waker* waker;
+    Clock::time_point deadline;
+  };
+  Sleep sleep_until(Clock::time_point deadline) { return {{}, this, deadline}; }
+
+ private:
+  Loop& loop_;
+  Timer timer_;
+  std::coroutine_handle<> sleeper_;
+};
+
+}  // namespace sandhost::detail
