@@ -1,0 +1,56 @@
+// sandhost doctor, and sandhost config check
+#include <unistd.h>
+
+#include "commands.hpp"
+#include "console.hpp"
+
+namespace sandhost::cli {
+namespace {
+
+std::string describe(const BackendReport& report) {
+  std::string text = report.name + (report.is_default ? " (default)" : "") + (report.usable ? ": usable\n" : ": not usable\n");
+  const auto add = [&](std::string label, const std::string& value) {
+    label.resize(11, ' ');
+    if (!value.empty()) text += "  " + label + value + "\n";
+  };
+  add("problem", report.problem);
+  add("plugin", report.plugin);
+  if (report.isolation.empty()) return text;
+  add("isolation", report.isolation);
+  std::string abilities;
+  for (const std::string& ability : report.abilities) abilities += (abilities.empty() ? "" : ", ") + ability;
+  add("abilities", abilities.empty() ? "none of the optional ones" : abilities);
+  for (const char* limit : {"memory", "cpus", "processes", "disk"}) {
+    add(limit, report.limits.contains(limit) ? report.limits.at(limit) : "not enforced");
+  }
+  add("output", "capped by the guest, and checked by the host");
+  for (const std::string& note : report.notes) add("note", note);
+  return text;
+}
+
+}  // namespace
+
+int doctor(const Arguments& arguments) {
+  const Host host(host_options(arguments, false));
+  const bool wants_all = arguments.backend.empty();
+  int status = 0;
+  for (const std::string& name : wants_all ? host.backends() : std::vector{arguments.backend}) {
+    const BackendReport report = host.diagnose(name);
+    write_all(STDOUT_FILENO, arguments.json ? to_json(report) + "\n" : describe(report));
+    if (!report.usable && (report.is_default || !wants_all)) status = 1;
+  }
+  return status;
+}
+
+int config_check(const Arguments& arguments) {
+  try {
+    check_config({.config_file = arguments.file});
+  } catch (const Error& error) {
+    say(error.what());
+    return 1;
+  }
+  write_all(STDOUT_FILENO, (arguments.file.empty() ? "the config" : arguments.file) + ": ok\n");
+  return 0;
+}
+
+}  // namespace sandhost::cli

@@ -1,0 +1,24 @@
+// The MCP tools: from a call's arguments to an action, and from its result to content.
+#pragma once
+
+#include <sandhost/sandhost.hpp>
+
+#include <nlohmann/json.hpp>
+
+namespace sandhost::cli::mcp {
+
+using Json = nlohmann::json;
+
+inline constexpr size_t kMaxFileBytes = size_t{8} << 20;
+
+const Json& tools();
+// Null if there is no such tool.
+const Json* find_tool(const std::string& name);
+// Throws Error for arguments that the tool's schema does not allow.
+Action action_for(const Json& tool, const Json& arguments);
+
+// A CallToolResult.
+Json present(const Action& action, const Result& result);
+Json present_failure(const std::string& why);
+
+}  // namespace sandhost::cli::mcp

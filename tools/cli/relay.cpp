@@ -1,0 +1,57 @@
+#include "relay.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+
+#include "console.hpp"
+
+namespace sandhost::cli {
+namespace {
+
+using Event = Operation::Event;
+
+// Returns false at the end of the input.
+bool pass_some_input(Operation& operation) {
+  std::array<char, 65536> piece;
+  const ssize_t count = ::read(STDIN_FILENO, piece.data(), piece.size());
+  if (count < 0 && (errno == EINTR || errno == EAGAIN)) return true;
+  if (count > 0) return operation.write({piece.data(), static_cast<size_t>(count)});
+  operation.close_input();
+  return false;
+}
+
+}  // namespace
+
+bool has_input() {
+  const pid_t foreground = ::tcgetpgrp(STDIN_FILENO);
+  return foreground < 0 || foreground == ::getpgrp();
+}
+
+TerminalSize terminal_size() {
+  winsize size{};
+  ::ioctl(STDIN_FILENO, TIOCGWINSZ, &size);
+  return size.ws_col && size.ws_row ? TerminalSize{size.ws_col, size.ws_row} : TerminalSize{};
+}
+
+void relay(Operation& operation, bool pass_input) {
+  for (;;) {
+    if (stop_signal()) operation.cancel();
+    if (take_resize()) operation.resize(terminal_size());
+    const int input = !pass_input                                          ? -1
+                      : operation.wait_for(Event::writable, Duration(0)) ? STDIN_FILENO
+                                                                           : operation.event_fd(Event::writable);
+    std::vector<pollfd> fds{{operation.event_fd(Event::readable), POLLIN, 0}, {input, POLLIN, 0}};
+    wait_for(fds);
+    if (fds[0].revents) {
+      const std::optional<Chunk> chunk = operation.read();
+      if (!chunk) return;
+      write_all(chunk->stream == Chunk::Stream::out ? STDOUT_FILENO : STDERR_FILENO, chunk->bytes);
+    }
+    if (fds[1].revents && input == STDIN_FILENO) pass_input = pass_some_input(operation);
+  }
+}
+
+}  // namespace sandhost::cli
