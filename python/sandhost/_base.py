@@ -1,0 +1,139 @@
+"""What the blocking and the asyncio interfaces share: every call that does not wait."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from ._actions import Action, PathLike, background_fields
+from ._connection import Config, Connection
+from ._native import STREAM_INPUT, STREAM_OUTPUT
+from .errors import require_ok, require_started
+from .operation import AsyncOperation, Operation
+from .results import Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from ._actions import CommandOptions, RunOptions
+
+Op = TypeVar("Op", Operation, AsyncOperation)
+Check = Callable[[Result], Result]
+
+
+class Runner(Generic[Op]):
+    _operation_type: type[Op]
+    _connection: Connection
+    _own_fields: Mapping[str, Any] = {}
+
+    def _start(self, action: str, fields: Mapping[str, Any], streams: int = 0, check: Check = require_started) -> Op:
+        pointer = self._connection.start(Action(action, {**fields, **self._own_fields}), streams)
+        return self._operation_type(pointer, self, check)
+
+    def start(self, code: str, *, interactive: bool = False, **options: Unpack[RunOptions]) -> Op:
+        """Starts code, with live output. If `interactive`, its input comes by `write`."""
+        streams = STREAM_OUTPUT | (STREAM_INPUT if interactive else 0)
+        return self._start("run", {**options, "code": code}, streams)
+
+
+class BaseHost(Runner[Op]):
+    def __init__(
+        self,
+        config: Config = None,
+        *,
+        backend: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        policy: PathLike | None = None,
+        warm: bool = True,
+    ) -> None:
+        """`config` is a file, or a mapping of config keys over the default file's.
+
+        `backend` becomes the default backend, and `options` override that backend's. Without `warm`
+        no sandbox is made ahead.
+        """
+        self._connection = Connection(config, backend, options, policy, warm)
+
+
+class BaseSession(Runner[Op]):
+    def __init__(self, host: BaseHost[Op], name: str | None) -> None:
+        self._connection = host._connection
+        self._opened_by = 0
+        self.id: str = name or secrets.token_hex(16)
+        self._own_fields = {"session": self.id}
+        # The working folder as the code sees it, and where the sandbox is.
+        self.workspace = self.backend = self.isolation = ""
+
+    def _start_opening(self, options: Mapping[str, Any]) -> Op:
+        opening = self._start("open_session", options, check=self._note_opened)
+        self._opened_by = os.getpid()
+        return opening
+
+    def _note_opened(self, result: Result) -> Result:
+        if not result.ok:
+            self._opened_by = 0  # The name may be another's.
+        self.workspace = require_ok(result).workspace or ""
+        self.backend, self.isolation = result.backend or "", result.isolation or ""
+        return result
+
+    def _start_closing(self) -> Op | None:
+        is_ours, self._opened_by = self._opened_by == os.getpid(), 0
+        return self._start("close_session", {}, check=lambda result: result) if is_ours else None
+
+    def __del__(self) -> None:
+        if closing := self._start_closing():
+            closing.detach()
+
+    def detach(self) -> None:
+        """Leaves it open when this object is gone, for `host.run(code, session=id)`."""
+        self._opened_by = 0
+
+    def spawn(
+        self,
+        command: str | Sequence[PathLike],
+        *,
+        terminal: tuple[int, int] | None = None,
+        stream: bool = True,
+        **options: Unpack[CommandOptions],
+    ) -> Op:
+        """Starts a process in the background, on a terminal if given (columns, rows).
+
+        It runs until it exits, is cancelled, or the session ends. With `stream` it pauses while 2 MiB
+        of its output is unread; without, the output is in its result.
+        """
+        fields = background_fields(command, terminal, options)
+        started = self._start("command", fields, STREAM_INPUT | (STREAM_OUTPUT if stream else 0))
+        started.detach()
+        return started
+
+    def connect(self, port: int) -> Op:
+        """A TCP connection to a port in the sandbox: `write` to it and `read` from it."""
+        return self._start("connect", {"port": port}, STREAM_INPUT | STREAM_OUTPUT, _require_connected)
+
+    def start_read(self, path: PathLike) -> Op:
+        """Streams a file out, as chunks."""
+        return self._start("read_file", {"path": path}, STREAM_OUTPUT, require_ok)
+
+    def start_write(self, path: PathLike, *, mode: int | None = None) -> Op:
+        """Streams a file in: `write`, `close_input`, then `wait`. It appears whole or not at all."""
+        return self._start("write_file", {"path": path, "mode": mode}, STREAM_INPUT, require_ok)
+
+    def start_save(self) -> Op:
+        """Streams the workspace out as a tar. The result's warnings name what was skipped."""
+        return self._start("save_workspace", {}, STREAM_OUTPUT, require_ok)
+
+    def start_restore(self) -> Op:
+        """Streams a tar into the workspace."""
+        return self._start("restore_workspace", {}, STREAM_INPUT, require_ok)
+
+
+def _require_connected(result: Result) -> Result:
+    return result if result.status == "cancelled" else require_ok(result)
+
+
+def warn_of_skipped(result: Result) -> Result:
+    for warning in require_ok(result).warnings:
+        warnings.warn(warning, RuntimeWarning, stacklevel=3)
+    return result

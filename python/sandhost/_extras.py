@@ -1,0 +1,13 @@
+"""Names the extra to install when an adapter's framework is missing."""
+
+import importlib
+
+
+def require(module: str, extra: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"this adapter needs a framework that is not installed, or is too old ({error}); "
+            f"run: pip install 'sandhost[{extra}]'"
+        ) from error

@@ -1,0 +1,84 @@
+"""The C API. ctypes releases the GIL for every call."""
+
+import ctypes
+import functools
+import os
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint16, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any
+
+FINISHED, READABLE, WRITABLE = range(3)
+END, STDOUT, STDERR = range(3)
+STREAM_INPUT, STREAM_OUTPUT = 1, 2
+
+
+class Attachment(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("length", c_size_t))
+
+
+class Bytes(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("length", c_size_t))
+
+    def copy(self) -> bytes:
+        return ctypes.string_at(self.data, self.length) if self.length else b""
+
+
+LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "version": (c_char_p,),
+    "free": (None, c_void_p),
+    "host_open": (c_void_p, c_char_p, LogFunction, c_void_p, POINTER(c_void_p)),
+    "host_close": (None, c_void_p),
+    "host_free": (None, c_void_p),
+    "host_diagnose": (c_void_p, c_void_p, c_char_p),
+    "start": (c_void_p, c_void_p, c_char_p, POINTER(Attachment), c_size_t, c_uint),
+    "operation_free": (None, c_void_p),
+    "operation_detach": (None, c_void_p),
+    "operation_cancel": (None, c_void_p),
+    "operation_signal": (None, c_void_p, c_int),
+    "operation_resize": (None, c_void_p, c_uint16, c_uint16),
+    "operation_wait_for": (c_int, c_void_p, c_int, c_uint32),
+    "operation_event_fd": (c_int, c_void_p, c_int),
+    "operation_read": (c_int, c_void_p, POINTER(Bytes)),
+    "operation_write": (c_int, c_void_p, c_char_p, c_size_t),
+    "operation_close_input": (None, c_void_p),
+    "result_json": (c_char_p, c_void_p, c_int),
+    "result_output": (Bytes, c_void_p, c_int),
+    "result_file": (Bytes, c_void_p, c_size_t),
+}
+
+
+def tree() -> Path:
+    """The folder with bin/ and lib/: $SANDHOST_PREFIX, the wheel's, or a checkout's build/."""
+    package = Path(__file__).resolve().parent
+    named = os.environ.get("SANDHOST_PREFIX")
+    for folder in [Path(named)] if named else [package / "native", package.parents[1] / "build"]:
+        if (folder / "lib" / "libsandhost.so").exists():
+            return folder
+    raise ImportError(
+        f"libsandhost.so is not in {named or package / 'native'}. Install sandhost with pip, "
+        "or build a checkout with tools/sandhost --version"
+    )
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(tree() / "lib" / "libsandhost.so"))
+    for name, (returns, *takes) in _SIGNATURES.items():
+        function = getattr(loaded, "sandhost_" + name)
+        function.restype, function.argtypes = returns, takes
+    return loaded
+
+
+def version() -> str:
+    return str(library().sandhost_version().decode())
+
+
+def take_text(pointer: int | None) -> str:
+    """Copies and frees a string that the library returned."""
+    if not pointer:
+        raise MemoryError
+    text = ctypes.string_at(pointer).decode(errors="replace")
+    library().sandhost_free(pointer)
+    return text

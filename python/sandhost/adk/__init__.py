@@ -1,0 +1,10 @@
+"""Google ADK: a code executor, and an environment for its tools."""
+
+from .._extras import require
+
+require("google.adk.environment", "adk")
+
+from .environment import SandhostEnvironment  # noqa: E402
+from .executor import SandhostCodeExecutor  # noqa: E402
+
+__all__ = ["SandhostCodeExecutor", "SandhostEnvironment"]

@@ -1,0 +1,160 @@
+from __future__ import annotations
+
+import base64
+import hashlib
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from google.adk.code_executors import BaseCodeExecutor
+from google.adk.code_executors.code_execution_utils import (
+    CodeExecutionInput,
+    CodeExecutionResult,
+    File,
+)
+from pydantic import ConfigDict, PrivateAttr
+
+from ..errors import CapacityError, RequestError, SessionError
+from ..host import Host, Session
+from ..results import Result, picture_in
+
+if TYPE_CHECKING:
+    from google.adk.agents.invocation_context import InvocationContext
+
+# Far more than can be open, so that only those that ended long ago are forgotten.
+_REMEMBERED_CONVERSATIONS = 100_000
+_RESTARTED = "the earlier sandbox has ended, so this ran in a new one, without its variables and files"
+
+
+@dataclass
+class _Conversation:
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    session: Session | None = None
+    # ADK resends its inputs with every call, which must not undo what the code has done to them.
+    sent: set[tuple[str, bytes]] = field(default_factory=set)
+
+
+class _Sandboxes:
+    """A copy, or an unpickled one, has a host of its own and none of the sessions."""
+
+    def __init__(self, settings: dict[str, Any]) -> None:
+        self._settings = settings
+        self.host = Host(**settings)
+        self._lock = threading.Lock()
+        self._conversations: OrderedDict[tuple[str, ...], _Conversation] = OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Sandboxes, (self._settings,)
+
+    def run_cell(self, key: tuple[str, ...], code: str, files: dict[str, bytes], timeout: int | None) -> Result:
+        with self._lock:
+            conversation = self._conversations.setdefault(key, _Conversation())
+            self._conversations.move_to_end(key)
+            if len(self._conversations) > _REMEMBERED_CONVERSATIONS:
+                self._conversations.popitem(last=False)
+        marks = {name: (name, hashlib.sha256(content).digest()) for name, content in files.items()}
+
+        def run_in(session: Session) -> Result:
+            unsent = {name: files[name] for name in files if marks[name] not in conversation.sent}
+            result = session.run(code, files=unsent, timeout=timeout)
+            conversation.sent.update(marks.values())
+            return result
+
+        with conversation.lock:
+            had_session = conversation.session is not None
+            if conversation.session:
+                try:
+                    return run_in(conversation.session)
+                except SessionError:
+                    conversation.sent.clear()
+            conversation.session = self.host.session()
+            result = run_in(conversation.session)
+            result.warnings[:0] = [_RESTARTED] if had_session else []
+            return result
+
+
+class SandhostCodeExecutor(BaseCodeExecutor):
+    """Runs a model's code in a fresh sandbox or, if `stateful`, in one for each ADK session.
+
+    `config`, `backend`, `options` and `policy` are as for `sandhost.Host`.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    config: str | Path | dict[str, Any] | None = None
+    backend: str | None = None
+    options: dict[str, Any] | None = None
+    policy: str | Path | None = None
+
+    _sandboxes: _Sandboxes = PrivateAttr()
+
+    def __init__(self, **fields: Any) -> None:
+        # Not in a pydantic hook, which would turn a ConfigError into its own kind.
+        super().__init__(**fields)
+        names = ("config", "backend", "options", "policy")
+        self._sandboxes = _Sandboxes({name: getattr(self, name) for name in names})
+
+    def execute_code(
+        self, invocation_context: InvocationContext, code_execution_input: CodeExecutionInput
+    ) -> CodeExecutionResult:
+        given = code_execution_input
+        files = {
+            file.name: base64.b64decode(file.content) if isinstance(file.content, str) else file.content
+            for file in given.input_files
+        }
+        try:
+            if self.stateful:
+                key = _conversation_key(invocation_context, given.execution_id)
+                result = self._sandboxes.run_cell(key, given.code, files, self.timeout_seconds)
+            else:
+                result = self._sandboxes.host.run(given.code, files=files, timeout=self.timeout_seconds)
+        except (CapacityError, RequestError, SessionError) as error:
+            return CodeExecutionResult(stderr=f"The code was not run: {error}")
+        return _report(result, getattr(invocation_context, "artifact_service", True) is not None)
+
+    def close(self) -> None:
+        """Ends every sandbox now. The process's exit does that too."""
+        self._sandboxes.host.close()
+
+
+def _conversation_key(context: InvocationContext, execution_id: str | None) -> tuple[str, ...]:
+    session = getattr(context, "session", None)
+    owner = [getattr(session, name, getattr(context, name, "")) for name in ("app_name", "user_id")]
+    return (*map(str, owner), str(execution_id or getattr(session, "id", "")))
+
+
+def _artifacts(result: Result) -> list[File]:
+    # ADK shares an artifact whose name starts with "user:" among all of the user's sessions.
+    artifacts = [
+        File("_" + file.path if file.path.startswith("user:") else file.path, file.content, file.mime_type)
+        for file in result.files
+    ]
+    for image in result.images:
+        # Named by content, so that one turn's plot does not replace another's.
+        name = f"plot-{hashlib.sha256(image.content).hexdigest()[:8]}{Path(image.path).suffix}"
+        artifacts.append(File(name, image.content, image.mime_type))
+    return artifacts
+
+
+def _paragraphs(*texts: str) -> str:
+    return "".join(text if text.endswith("\n") else text + "\n" for text in texts if text)
+
+
+def _report(result: Result, can_store_artifacts: bool) -> CodeExecutionResult:
+    """ADK takes any stderr for a failure, and then shows the model nothing else."""
+    artifacts = _artifacts(result)
+    notes = list(result.warnings)
+    if artifacts and not can_store_artifacts:
+        notes.append("files and plots were not kept, because the runner has no artifact service")
+        artifacts = []
+    values = [str(each.get("text/plain", "")) for each in result.displays if not picture_in(each)]
+    remarks = [*values, result.stderr, *(f"Note: {note}" for note in notes)]
+    everything = _paragraphs(result.stdout, *remarks) if any(remarks) else result.stdout
+    return CodeExecutionResult(
+        stdout=everything if result.ok else result.stdout,
+        stderr="" if result.ok else _paragraphs(everything, result.failure_text),
+        output_files=artifacts,
+        exit_code=result.exit_code,
+    )

@@ -1,0 +1,93 @@
+"""The blocking interface."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ._actions import Data, PathLike, command_fields
+from ._base import BaseHost, BaseSession, warn_of_skipped
+from .errors import require_ok
+from .operation import Operation
+from .results import BackendReport, Entry, Result
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+    from ._actions import CommandOptions, RunOptions, SessionOptions
+
+
+class Session(BaseSession[Operation]):
+    """A sandbox that keeps its variables, files and processes between runs. Thread-safe."""
+
+    _operation_type = Operation
+
+    def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
+        """Runs the next cell."""
+        return self._start("run", {**options, "code": code}).wait()
+
+    def command(self, command: str | Sequence[PathLike], **options: Unpack[CommandOptions]) -> Result:
+        """Runs a shell command, or a program with its arguments."""
+        return self._start("command", command_fields(command, options)).wait()
+
+    def read_file(self, path: PathLike) -> bytes:
+        return require_ok(self._start("read_file", {"path": path}).wait()).stdout_bytes
+
+    def write_file(self, path: PathLike, content: Data, *, mode: int | None = None) -> None:
+        fields = {"path": path, "content": content, "mode": mode}
+        require_ok(self._start("write_file", fields).wait())
+
+    def list_files(self, path: PathLike = ".", *, recursive: bool = False) -> list[Entry]:
+        fields = {"path": path, "recursive": recursive}
+        return require_ok(self._start("list_files", fields).wait()).entries
+
+    def save_workspace(self) -> bytes:
+        """A tar archive. Anything skipped is named in a RuntimeWarning."""
+        return warn_of_skipped(self._start("save_workspace", {}).wait()).stdout_bytes
+
+    def restore_workspace(self, archive: Data) -> None:
+        warn_of_skipped(self._start("restore_workspace", {"archive": archive}).wait())
+
+    def forward_port(self, port: int) -> int:
+        """Returns a port on this machine's 127.0.0.1 that leads to `port` in the sandbox."""
+        return require_ok(self._start("forward_port", {"port": port}).wait()).port
+
+    def close(self) -> None:
+        if closing := self._start_closing():
+            closing.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class Host(BaseHost[Operation]):
+    """Runs code in sandboxes. Thread-safe, and usable on both sides of a fork."""
+
+    _operation_type = Operation
+
+    def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
+        """Runs code in a fresh sandbox. Raises only if it could not be started."""
+        return self._start("run", {**options, "code": code}).wait()
+
+    def session(self, name: str | None = None, **options: Unpack[SessionOptions]) -> Session:
+        """Opens a session."""
+        session = Session(self, name)
+        session._start_opening(options).wait()
+        return session
+
+    def diagnose(self, backend: str | None = None) -> list[BackendReport]:
+        """Tries one backend, or all, as `sandhost doctor` does."""
+        return self._connection.diagnose(backend)
+
+    def close(self) -> None:
+        """Cancels everything, and waits until every sandbox is gone."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

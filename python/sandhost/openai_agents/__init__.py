@@ -1,0 +1,15 @@
+"""The OpenAI Agents SDK: a sandbox client."""
+
+from .._extras import require
+
+require("agents.sandbox", "openai-agents")
+
+from .client import SandhostSandboxClient, SandhostSandboxClientOptions  # noqa: E402
+from .session import SandhostSandboxSession, SandhostSandboxSessionState  # noqa: E402
+
+__all__ = [
+    "SandhostSandboxClient",
+    "SandhostSandboxClientOptions",
+    "SandhostSandboxSession",
+    "SandhostSandboxSessionState",
+]

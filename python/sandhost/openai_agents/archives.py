@@ -1,0 +1,68 @@
+"""Moves files and archives between the SDK's streams and a sandbox."""
+
+import io
+import tarfile
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import IO, cast
+
+from agents.sandbox.session.workspace_payloads import coerce_write_payload
+
+from ..operation import AsyncOperation
+from ..results import Result
+
+_PIECE_BYTES = 1 << 20
+
+
+def _scratch() -> io.IOBase:
+    return cast(io.IOBase, tempfile.TemporaryFile())  # noqa: SIM115
+
+
+async def download(operation: AsyncOperation) -> io.IOBase:
+    """Keeps a small one in memory."""
+    kept: io.IOBase = io.BytesIO()
+    async with operation:
+        async for chunk in operation:
+            if isinstance(kept, io.BytesIO) and kept.tell() > 16 * _PIECE_BYTES:
+                so_far, kept = kept.getvalue(), _scratch()
+                kept.write(so_far)
+            kept.write(chunk.data)
+    kept.seek(0)
+    return kept
+
+
+async def upload(operation: AsyncOperation, data: io.IOBase, path: Path) -> Result:
+    async with operation:
+        stream = coerce_write_payload(path=path, data=data).stream
+        while (piece := stream.read(_PIECE_BYTES)) and await operation.write(piece):
+            pass
+        operation.close_input()
+        return await operation.wait()
+
+
+def without(archive: io.IOBase, skipped: Collection[Path]) -> io.IOBase:
+    """The same tar, less some paths and all that is under them."""
+
+    def is_skipped(name: str) -> bool:
+        return any(Path(name).is_relative_to(path) for path in skipped)
+
+    filtered = _scratch()
+    with (
+        archive,
+        tarfile.open(fileobj=cast(IO[bytes], archive), mode="r:") as source,
+        tarfile.open(fileobj=cast(IO[bytes], filtered), mode="w", pax_headers=source.pax_headers) as target,
+    ):
+        for member in source:
+            if is_skipped(member.name):
+                continue
+            if member.islnk() and is_skipped(member.linkname):
+                # The content was stored under the name that is going.
+                original = source.getmember(member.linkname)
+                copy = tarfile.TarInfo(member.name)
+                copy.size, copy.mode, copy.mtime = original.size, original.mode, original.mtime
+                target.addfile(copy, source.extractfile(original))
+            else:
+                target.addfile(member, source.extractfile(member) if member.isfile() else None)
+    filtered.seek(0)
+    return filtered

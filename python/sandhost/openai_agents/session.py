@@ -1,0 +1,238 @@
+import asyncio
+import io
+import logging
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from agents.sandbox import errors
+from agents.sandbox.session import SandboxSessionState
+from agents.sandbox.session.base_sandbox_session import BaseSandboxSession
+from agents.sandbox.session.pty_types import PtyExecUpdate
+from agents.sandbox.types import ExecResult, ExposedPortEndpoint, User
+
+from ..aio import AsyncHost, AsyncSession
+from ..errors import PathError, RequestError, SandhostError, SessionError
+from ..operation import AsyncOperation
+from . import archives
+from .processes import Processes, exit_code_of
+
+_MAX_EXEC_OUTPUT_BYTES = 64 << 20
+_TERMINAL_SIZE = (80, 24)
+_log = logging.getLogger("sandhost")
+
+
+class SandhostSandboxSessionState(SandboxSessionState):
+    type: Literal["sandhost"] = "sandhost"
+    format_version: Literal[1] = 1
+    backend: str | None = None
+    limits: dict[str, float | int | str] | None = None
+    labels: dict[str, str] | None = None
+
+
+@dataclass
+class Sandboxes:
+    """A client's host, and the sandboxes that a resumed session can reattach to."""
+
+    host: AsyncHost
+    live: dict[uuid.UUID, AsyncSession] = field(default_factory=dict)
+
+
+def _refuse_user(user: str | User | None) -> None:
+    if user:
+        raise RequestError("sandhost runs everything as one user; leave `user` out", "BadRequest")
+
+
+class SandhostSandboxSession(BaseSandboxSession):
+    state: SandhostSandboxSessionState
+
+    def __init__(self, state: SandhostSandboxSessionState, sandboxes: Sandboxes) -> None:
+        self.state = state
+        self._sandboxes = sandboxes
+        self._processes = Processes()
+        self._is_started = False
+
+    @property
+    def _sandbox(self) -> AsyncSession:
+        if sandbox := self._sandboxes.live.get(self.state.session_id):
+            return sandbox
+        raise SessionError("the sandbox is not running; start the session", "SessionClosed")
+
+    async def _answers(self) -> bool:
+        try:
+            await self._sandbox.command(["true"])
+        except SessionError:
+            return False
+        return True
+
+    async def _ensure_backend_started(self) -> None:
+        state = self.state
+        is_alive = await self._answers()
+        self._set_start_state_preserved(is_alive)
+        if not is_alive:
+            state.workspace_root_ready = False
+            opening = self._sandboxes.host.session(backend=state.backend, limits=state.limits, labels=state.labels)
+            self._sandboxes.live[state.session_id] = await opening
+        if state.manifest.root != self._sandbox.workspace:
+            state.manifest = state.manifest.model_copy(update={"root": self._sandbox.workspace})
+
+    async def _after_start(self) -> None:
+        self._is_started = True
+
+    async def _after_start_failed(self) -> None:
+        if not self._workspace_state_preserved_on_start():
+            await self._shutdown_backend()
+
+    async def _shutdown_backend(self) -> None:
+        self._is_started = False
+        if sandbox := self._sandboxes.live.pop(self.state.session_id, None):
+            await sandbox.close()
+
+    async def running(self) -> bool:
+        return self._is_started and await self._answers()
+
+    # A live workspace is never older than its snapshot, so there is nothing to compare.
+    def _should_compute_snapshot_fingerprint_on_persist(self) -> bool:
+        return False
+
+    async def _can_skip_snapshot_restore_on_resume(self, *, is_running: bool) -> bool:
+        return await self._answers()
+
+    async def _persist_snapshot(self) -> None:
+        # Closing twice must keep the snapshot that the first close made.
+        if self.state.session_id in self._sandboxes.live:
+            await super()._persist_snapshot()
+
+    def _prepare_exec_command(
+        self, *command: str | Path, shell: bool | list[str], user: str | User | None
+    ) -> list[str]:
+        _refuse_user(user)
+        # A login shell would replace the PATH that leads to the chosen interpreter.
+        return super()._prepare_exec_command(*command, shell=["sh", "-c"] if shell is True else shell, user=None)
+
+    async def _spawn(self, command: list[str], timeout: float | None, tty: bool) -> AsyncOperation:
+        env = await self.state.manifest.environment.resolve()
+        terminal = _TERMINAL_SIZE if tty else None
+        process = self._sandbox.spawn(command, env=env, timeout=timeout, terminal=terminal)
+        if not tty:
+            process.close_input()
+        return process
+
+    async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
+        output = {"stdout": bytearray(), "stderr": bytearray()}
+        dropped = 0
+        try:
+            process = await self._spawn(list(map(str, command)), timeout, tty=False)
+            async for stream, data in process:
+                if len(output[stream]) < _MAX_EXEC_OUTPUT_BYTES:
+                    output[stream] += data
+                else:
+                    dropped += len(data)
+            result = await process.wait()
+        except SandhostError as error:
+            raise errors.ExecTransportError(command=command, cause=error, message=str(error)) from error
+        if result.status == "timeout":
+            raise errors.ExecTimeoutError(command=command, timeout_s=timeout)
+        if result.status in ("lost", "cancelled"):
+            raise errors.ExecTransportError(command=command, message=result.failure_text)
+        if dropped:
+            output["stderr"] += f"[... {dropped} bytes of output dropped ...]\n".encode()
+        if result.error and result.error.name != "Signal":
+            output["stderr"] += result.failure_text.encode()
+        return ExecResult(stdout=bytes(output["stdout"]), stderr=bytes(output["stderr"]), exit_code=exit_code_of(result))
+
+    def supports_pty(self) -> bool:
+        return True
+
+    async def pty_exec_start(
+        self,
+        *command: str | Path,
+        timeout: float | None = None,
+        shell: bool | list[str] = True,
+        user: str | User | None = None,
+        tty: bool = False,
+        yield_time_s: float | None = None,
+        max_output_tokens: int | None = None,
+    ) -> PtyExecUpdate:
+        process = await self._spawn(self._prepare_exec_command(*command, shell=shell, user=user), None, tty)
+        return await self._processes.add(process, yield_time_s, max_output_tokens)
+
+    async def pty_write_stdin(
+        self,
+        *,
+        session_id: int,
+        chars: str,
+        yield_time_s: float | None = None,
+        max_output_tokens: int | None = None,
+    ) -> PtyExecUpdate:
+        return await self._processes.write(session_id, chars, yield_time_s, max_output_tokens)
+
+    async def pty_terminate_all(self) -> None:
+        await self._processes.end_all()
+
+    async def _resolve_exposed_port(self, port: int) -> ExposedPortEndpoint:
+        try:
+            return ExposedPortEndpoint("127.0.0.1", await self._sandbox.forward_port(port))
+        except SandhostError as error:
+            raise errors.ExposedPortUnavailableError(
+                port=port, exposed_ports=self.state.exposed_ports, reason="backend_unavailable", cause=error
+            ) from error
+
+    def _is_in_workspace(self, path: Path) -> bool:
+        """If not, the manifest grants it, and it is reached as the code would reach it."""
+        return path.is_relative_to(self._workspace_root_path())
+
+    async def _validate_path_access(self, path: Path | str, *, for_write: bool = False) -> Path:
+        return await self._validate_remote_path_access(path, for_write=for_write)
+
+    async def read(self, path: Path, *, user: str | User | None = None) -> io.IOBase:
+        _refuse_user(user)
+        place = self.normalize_path(path)
+        try:
+            if self._is_in_workspace(place):
+                return await archives.download(self._sandbox.start_read(place))
+            granted = await self._check_read_with_exec(path)
+            return io.BytesIO((await self._exec_checked_nonzero("cat", "--", granted)).stdout)
+        except FileNotFoundError as error:
+            raise errors.WorkspaceReadNotFoundError(path=path, cause=error) from error
+        except PathError as error:
+            raise errors.InvalidManifestPathError(rel=path, reason="escape_root", cause=error) from error
+        except (OSError, SandhostError) as error:
+            raise errors.WorkspaceArchiveReadError(path=path, cause=error) from error
+
+    async def write(self, path: Path, data: io.IOBase, *, user: str | User | None = None) -> None:
+        _refuse_user(user)
+        place = self.normalize_path(path, for_write=True)
+        try:
+            if self._is_in_workspace(place):
+                writing = self._sandbox.start_write(place)
+            else:
+                script = 'mkdir -p -- "${1%/*}/" && cat > "$1"'
+                granted = await self._validate_path_access(path, for_write=True)
+                writing = self._sandbox.spawn(["sh", "-c", script, "sh", granted], stream=False)
+            if not (result := await archives.upload(writing, data, path)).ok:
+                raise OSError(result.stderr + result.failure_text)
+        except PathError as error:
+            raise errors.InvalidManifestPathError(rel=path, reason="escape_root", cause=error) from error
+        except (OSError, SandhostError) as error:
+            raise errors.WorkspaceArchiveWriteError(path=path, cause=error) from error
+
+    async def persist_workspace(self) -> io.IOBase:
+        try:
+            saving = self._sandbox.start_save()
+            archive = await archives.download(saving)
+            for warning in (await saving.wait()).warnings:
+                _log.warning("%s", warning)
+        except (OSError, SandhostError) as error:
+            raise errors.WorkspaceArchiveReadError(path=self._workspace_root_path(), cause=error) from error
+        skipped = self._persist_workspace_skip_relpaths()
+        return await asyncio.to_thread(archives.without, archive, skipped) if skipped else archive
+
+    async def hydrate_workspace(self, data: io.IOBase) -> None:
+        root = self._workspace_root_path()
+        try:
+            for warning in (await archives.upload(self._sandbox.start_restore(), data, root)).warnings:
+                _log.warning("%s", warning)
+        except (OSError, SandhostError) as error:
+            raise errors.WorkspaceArchiveWriteError(path=root, cause=error) from error

@@ -1,0 +1,174 @@
+"""What comes back."""
+
+import base64
+import html
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+Status = Literal[
+    "ok", "error", "timeout", "out_of_memory", "cancelled", "rejected", "unavailable", "lost"
+]
+_PICTURE_TYPES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif"}
+
+
+@dataclass(frozen=True)
+class Failure:
+    name: str
+    message: str
+    traceback: str = ""
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    content: bytes = field(repr=False)
+    mime_type: str = "application/octet-stream"
+
+    @property
+    def size(self) -> int:
+        return len(self.content)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """`path` is relative to the folder that was listed, and `modified` is a Unix time."""
+
+    path: str
+    kind: Literal["file", "directory", "symlink", "other"]
+    size: int
+    mode: int
+    modified: int
+
+
+class Chunk(NamedTuple):
+    """A piece of live output. It may end in the middle of a character."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+
+
+@dataclass(frozen=True)
+class BackendReport:
+    name: str
+    plugin: str
+    is_default: bool
+    usable: bool
+    problem: str | None
+    isolation: str | None
+    abilities: list[str]
+    limits: dict[str, str]
+    notes: list[str]
+
+
+def picture_in(display: dict[str, Any]) -> tuple[str, bytes] | None:
+    """A display's picture, as a MIME type and bytes, if it has a sound one."""
+    for mime_type in _PICTURE_TYPES:
+        try:
+            return mime_type, base64.b64decode(display[mime_type])
+        except (KeyError, ValueError):
+            continue
+    return None
+
+
+@dataclass(repr=False)
+class Result:
+    """docs/requests.md describes each field."""
+
+    status: Status
+    exit_code: int | None = None
+    stdout_bytes: bytes = b""
+    stderr_bytes: bytes = b""
+    error: Failure | None = None
+    displays: list[dict[str, Any]] = field(default_factory=list)
+    files: list[File] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    state_lost: bool = False
+    stdout_dropped: int = 0
+    stderr_dropped: int = 0
+    id: str | None = None
+    session: str | None = None
+    backend: str | None = None
+    isolation: str | None = None
+    attempts: int = 0
+    duration_ms: float = 0.0
+    workspace: str | None = None
+    entries: list[Entry] = field(default_factory=list)
+    port: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_bytes.decode(errors="replace")
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_bytes.decode(errors="replace")
+
+    @property
+    def images(self) -> list[File]:
+        """The pictures among the displays, named display-1.png and so on."""
+        pictures = filter(None, map(picture_in, self.displays))
+        return [
+            File(f"display-{number}.{_PICTURE_TYPES[mime_type]}", content, mime_type)
+            for number, (mime_type, content) in enumerate(pictures, 1)
+        ]
+
+    @property
+    def failure_text(self) -> str:
+        """Why it did not succeed, less what standard error already says."""
+        parts = []
+        error = self.error
+        if error and error.traceback and (self.session or not self.stderr_bytes):
+            parts.append(error.traceback.rstrip("\n"))
+        if error and (self.status != "error" or not error.traceback):
+            parts.append(f"{error.name}: {error.message}")
+        if not error and not self.ok:
+            parts.append(f"The code exited with status {self.exit_code}.")
+        return "\n".join(parts)
+
+    def __repr__(self) -> str:
+        shown = {
+            "stdout": self.stdout,
+            "stderr": self.stderr,
+            "error": self.error and f"{self.error.name}: {self.error.message}",
+            "displays": [list(display) for display in self.displays],
+            "files": [file.path for file in self.files],
+            "warnings": self.warnings,
+        }
+        texts = {name: repr(value) for name, value in shown.items() if value}
+        rest = "".join(f", {n}={t if len(t) < 300 else t[:300] + '...'}" for n, t in texts.items())
+        return f"Result(status={self.status!r}, exit_code={self.exit_code}{rest})"
+
+    def _repr_html_(self) -> str:
+        heading = f"{self.status} in {self.duration_ms:.1f} ms on {self.backend} ({self.isolation})"
+        notes = [f"wrote {file.path} ({file.size} bytes)" for file in self.files] + self.warnings
+        return "".join(
+            [
+                f"<div><small>{html.escape(heading)}</small>",
+                _preformatted(self.stdout),
+                *map(_display_as_html, self.displays),
+                _preformatted(self.stderr + self.failure_text, "color:#c33"),
+                _preformatted("\n".join(notes), "opacity:.7"),
+                "</div>",
+            ]
+        )
+
+
+def _preformatted(text: str, style: str = "") -> str:
+    return f'<pre style="{style}">{html.escape(text)}</pre>' if text else ""
+
+
+def _display_as_html(display: dict[str, Any]) -> str:
+    if picture := picture_in(display):
+        return f'<img src="data:{picture[0]};base64,{base64.b64encode(picture[1]).decode()}">'
+    markup = display.get("text/html") or display.get("image/svg+xml")
+    if not markup:
+        return _preformatted(str(display.get("text/plain", "")))
+    # The code wrote this, so it gets no scripts, no network and no way into the notebook's page.
+    policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+    page = f'<meta http-equiv="Content-Security-Policy" content="{policy}">{markup}'
+    style = "width:100%;height:20em;border:0;background:white"
+    return f'<iframe sandbox style="{style}" srcdoc="{html.escape(page)}"></iframe>'
