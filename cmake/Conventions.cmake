@@ -34,6 +34,12 @@ function(sandhost_sanitize target)
   if(SANDHOST_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE}
                            -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+  endif()
+  sandhost_link_sanitizers(${target})
+endfunction()
+
+function(sandhost_link_sanitizers target)
+  if(SANDHOST_SANITIZE)
     target_link_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE})
   endif()
 endfunction()

@@ -21,11 +21,11 @@ __sandhost_unwind() {
   __sandhost_options=$-
   builtin set +ex
   builtin shopt -s extdebug
-  builtin trap '__sandhost_skip "${FUNCNAME[@]: -1}"' DEBUG
+  builtin trap __sandhost_skip DEBUG
 }
 
 __sandhost_skip() {
-  [[ ${1-} == source ]] && return 2
+  [[ ${BASH_SOURCE[-1]} == /dev/fd/254 ]] && return 2
   return 0
 }
 

@@ -57,7 +57,7 @@ function report(thrown) {
   const isError = util.types.isNativeError(thrown);
   const message = isError ? String(thrown.message) : util.inspect(thrown);
   const lines = String((isError && thrown.stack) || message).split('\n');
-  const isOurs = (line) => /^\s+at /.test(line) && /node:|\[eval\]|sandhost:|eval at /.test(line);
+  const isOurs = (line) => /^\s+at .*(node:|\[eval\]|sandhost:|eval at |new Promise )/.test(line);
   const traceback = lines.filter((line) => !isOurs(line)).join('\n') + '\n';
   const name = isError ? String(thrown.name) : 'Error';
   send('error', name, message.slice(0, MAX_TEXT), traceback.slice(-MAX_TEXT));

@@ -8,10 +8,13 @@
 #include <array>
 #include <csignal>
 
+#include "client/programs.hpp"
 #include "confine/landlock.hpp"
 
 namespace sandhost::local {
 namespace {
+
+namespace fs = std::filesystem;
 
 // Above the ranges that distributions and container engines give out.
 constexpr unsigned kFirstStranger = 2'100'000'000;
@@ -45,9 +48,9 @@ uint32_t available_cpus() {
 
 std::string folder_for_workspaces(bool as_stranger) {
   std::error_code failed;
-  const auto folder = std::filesystem::temp_directory_path(failed);
-  const auto real = std::filesystem::canonical(failed || as_stranger ? "/tmp" : folder, failed);
-  return failed ? "/tmp" : real.string();
+  const fs::path folder = fs::canonical(fs::temp_directory_path(failed), failed);
+  const bool is_shared = is_open_to_all(folder) && (fs::status(folder, failed).permissions() & fs::perms::others_write) != fs::perms::none;
+  return folder.empty() || (as_stranger && !is_shared) ? "/tmp" : folder.string();
 }
 
 class LocalSandbox : public plugin::Sandbox {

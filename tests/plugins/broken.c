@@ -1,0 +1,20 @@
+/* Built once for each way in which a plugin can be unfit to load. */
+#include <sandhost/plugin.h>
+
+#if defined(BROKEN_no_entry)
+int sandhost_not_the_entry;
+#elif defined(BROKEN_null_table)
+const sandhost_plugin* sandhost_plugin_entry(void) {
+  return NULL;
+}
+#elif defined(BROKEN_next_major)
+const sandhost_plugin* sandhost_plugin_entry(void) {
+  static const sandhost_plugin kTable = {.abi_major = SANDHOST_ABI_MAJOR + 1};
+  return &kTable;
+}
+#else
+const sandhost_plugin* sandhost_plugin_entry(void) {
+  static const uint32_t kShortTable[3] = {SANDHOST_ABI_MAJOR, 0, sizeof kShortTable};
+  return (const sandhost_plugin*)kShortTable;
+}
+#endif

@@ -1,0 +1,58 @@
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+import sandhost
+
+ROOT = Path(__file__).resolve().parents[2]
+SANDHOST = str(ROOT / "build/bin/sandhost")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_settings_of_the_users(tmp_path_factory):
+    os.environ.pop("SANDHOST_CONFIG", None)
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    os.environ["PYTHONPATH"] = f"{ROOT / 'python'}:{ROOT / 'tests/python'}"
+    os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+
+
+@pytest.fixture
+def host():
+    with sandhost.Host() as opened:
+        yield opened
+
+
+def cli(*arguments, input="", **options):
+    command = [SANDHOST, *map(str, arguments)]
+    return subprocess.run(command, input=input, capture_output=True, text=True, timeout=120, **options)
+
+
+def python(code, *arguments, **options):
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def is_running(command):
+    """Whether any process has exactly this command line."""
+    wanted = command.replace(" ", "\0").encode() + b"\0"
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if path.read_bytes() == wanted:
+                return True
+        except OSError:
+            continue
+    return False
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -1,0 +1,143 @@
+"""The real google-adk Runner, with a scripted model."""
+
+import asyncio
+import copy
+import pickle
+from types import SimpleNamespace
+
+import pytest
+from google.adk.agents import LlmAgent
+from google.adk.code_executors.code_execution_utils import CodeExecutionInput, File
+from google.adk.models import BaseLlm, LlmResponse
+from google.adk.runners import InMemoryRunner
+from google.adk.tools.environment import EnvironmentToolset
+from google.genai import types
+
+import sandhost
+from sandhost.adk import SandhostCodeExecutor, SandhostEnvironment
+
+
+class ScriptedModel(BaseLlm):
+    model: str = "scripted"
+    script: list
+
+    async def generate_content_async(self, llm_request, stream=False):
+        step = self.script.pop(0) if self.script else "Done."
+        part = types.Part(text=step) if isinstance(step, str) else step
+        yield LlmResponse(content=types.Content(role="model", parts=[part]))
+
+
+def block(code):
+    return f"```python\n{code}\n```"
+
+
+async def turn(runner, user, *parts):
+    service, names = runner.session_service, {"app_name": runner.app_name, "user_id": user, "session_id": "same"}
+    if not await service.get_session(**names):
+        await service.create_session(**names)
+    message = types.Content(role="user", parts=[types.Part(text="Go."), *parts])
+    events = runner.run_async(user_id=user, session_id="same", new_message=message)
+    return [part async for event in events if event.content for part in event.content.parts]
+
+
+def outcomes(parts):
+    results = [part.code_execution_result for part in parts if part.code_execution_result]
+    return [(result.outcome == types.Outcome.OUTCOME_OK, result.output) for result in results]
+
+
+def execute(executor, code, **more):
+    return executor.execute_code(SimpleNamespace(), CodeExecutionInput(code=code, **more))
+
+
+def test_an_agent_analyses_a_csv_recovers_and_stores_a_plot():
+    model = ScriptedModel(script=[block("data_1_2['salse'].sum()"), block("total = data_1_2['sales'].sum(); print(total)")])
+    executor = SandhostCodeExecutor(stateful=True, optimize_data_file=True)
+    runner = InMemoryRunner(LlmAgent(name="analyst", model=model, code_executor=executor))
+
+    async def main():
+        csv = types.Part.from_bytes(data=b"month,sales\n1,10\n2,32\n", mime_type="text/csv")
+        explored, failed, summed = outcomes(await turn(runner, "ann", csv))
+        assert explored[0]
+        assert not failed[0]
+        assert "KeyError: 'salse'" in failed[1]
+        assert summed == (True, "Code execution result:\n42\n\n")
+
+        model.script = [block("data_1_2.plot(title=str(total));")]
+        assert outcomes(await turn(runner, "ann"))[0][0]
+        where = {"app_name": runner.app_name, "user_id": "ann", "session_id": "same"}
+        (name,) = await runner.artifact_service.list_artifact_keys(**where)
+        plot = await runner.artifact_service.load_artifact(**where, filename=name)
+        assert plot.inline_data.data.startswith(b"\x89PNG")
+
+        model.script = [block("import os; print('total' in dir(), os.listdir())")]
+        assert "False []" in outcomes(await turn(runner, "bob"))[0][1]
+
+    asyncio.run(main())
+
+
+def test_errors_use_up_the_retries_and_warnings_do_not():
+    warn, fail = block("import logging; logging.warning('w'); print(7)"), block("import os; os._exit(3)")
+    model = ScriptedModel(script=[warn, warn, warn, fail, fail, warn])
+    runner = InMemoryRunner(LlmAgent(name="agent", model=model, code_executor=SandhostCodeExecutor()))
+    results = outcomes(asyncio.run(turn(runner, "ann")))
+    assert [ok for ok, _ in results] == [True, True, True, False, False]
+    assert "7\nWARNING:root:w" in results[0][1]
+    assert "status 3" in results[3][1]
+
+
+def test_a_stateless_executor_has_files_and_timeouts_but_no_state():
+    executor = SandhostCodeExecutor(timeout_seconds=1, backend="local", options={"preload": ["json"]})
+    inputs = [File("a", "MQ=="), File("b", b"2")]
+    result = execute(executor, "n = open('c.csv', 'w').write(open('a').read() + open('b').read())", input_files=inputs)
+    assert result.output_files == [File("c.csv", b"12", "text/csv")]
+    assert "NameError" in execute(executor, "n").stderr
+    assert execute(executor, "print('early')\nwhile 1: pass").stderr.startswith("early\nTimeout")
+    for twin in (copy.deepcopy(executor), pickle.loads(pickle.dumps(executor))):
+        assert execute(twin, "print(1)").stdout == "1\n"
+
+
+def test_resent_inputs_keep_changes_and_an_expired_session_is_announced():
+    executor = SandhostCodeExecutor(stateful=True, config={"sessions": {"max_lifetime": "2s"}})
+    call = {"input_files": [File("a", b"1")], "execution_id": "e"}
+    execute(executor, "with open('a', 'a') as f: f.write('2')", **call)
+    assert execute(executor, "open('a').read()", **call).stdout == "'12'\n"
+    assert "max_lifetime" in execute(executor, "import time; time.sleep(9)", **call).stderr
+    assert execute(executor, "open('a').read()", **call).stdout.startswith("'1'\nNote: the earlier sandbox has ended")
+
+
+def test_a_wrong_option_raises():
+    with pytest.raises(sandhost.ConfigError, match="did you mean 'preload'"):
+        SandhostCodeExecutor(options={"prelod": []})
+
+
+def test_the_environment():
+    async def main():
+        environment = SandhostEnvironment(env_vars={"V": "v"})
+        await environment.initialize()
+        await environment.write_file(environment.working_dir / "a/b", "é")
+        result = await environment.execute("cat a/b; echo $V >&2; exit 3")
+        assert (result.exit_code, result.stdout, result.stderr, result.timed_out) == (3, "é", "v\n", False)
+        assert (await environment.execute("sleep 9", timeout=0.1)).timed_out
+        assert [piece async for piece in environment.read_file_stream("a/b")] == ["é".encode()]
+        with pytest.raises(FileNotFoundError):
+            await environment.read_file("nope")
+        with pytest.raises(ValueError, match="outside"):
+            await environment.write_file("../x", b"")
+        await environment.close()
+        assert not environment.is_initialized
+
+    asyncio.run(main())
+
+
+def test_each_user_of_the_environments_tools_has_their_own_files():
+    model = ScriptedModel(script=[])
+    runner = InMemoryRunner(LlmAgent(name="agent", model=model, tools=[EnvironmentToolset(environment=SandhostEnvironment())]))
+
+    async def append_as(user):
+        model.script = [types.Part.from_function_call(name="Execute", args={"command": f"echo {user} >>log; cat log"})]
+        return next(part.function_response.response["stdout"] for part in await turn(runner, user) if part.function_response)
+
+    async def main():
+        assert [await append_as(user) for user in ("ann", "bob", "ann")] == ["ann\n", "bob\n", "ann\nann\n"]
+
+    asyncio.run(main())

@@ -1,0 +1,56 @@
+"""The docs' examples run, and the docs keep up with the schema."""
+
+import json
+import re
+
+import jsonschema
+import pytest
+import yaml
+from conftest import ROOT, cli, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(code, id=f"{page.name}:{number}")
+        for page in PAGES
+        for number, code in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+    ]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_example_prints_what_its_comments_say(code, tmp_path):
+    promised = re.findall(r"print\(.*\)  # (.*)", code)
+    assert promised
+    assert list(filter(None, python(code, cwd=tmp_path).stdout.splitlines())) == promised
+
+
+@pytest.mark.parametrize("code", blocks("c") + blocks("cpp"))
+def test_a_native_example_is_one_that_is_built(code):
+    sources = ["".join(path.read_text().split()) for path in (ROOT / "examples").iterdir()]
+    assert any("".join(code.split()) in source for source in sources)
+
+
+@pytest.mark.parametrize("text", [*blocks("yaml"), pytest.param((ROOT / "config/example.yaml").read_text(), id="example")])
+def test_a_config_example_is_valid(text, tmp_path):
+    jsonschema.validate(yaml.safe_load(text), json.loads((ROOT / "config/sandhost.schema.json").read_text()))
+    (tmp_path / "c.yaml").write_text(text)
+    assert cli("config", "check", tmp_path / "c.yaml").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("schema", "page"),
+    [("config/sandhost.schema.json", "configuration.md"), ("plugins/local/options.schema.json", "local-backend.md")],
+)
+def test_every_key_is_documented(schema, page):
+    keys = set()
+    json.loads((ROOT / schema).read_text(), object_hook=lambda each: keys.update(each.get("properties", ())) or each)
+    words = {word for span in re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text()) for word in re.findall(r"[$\w]+", span)}
+    assert keys - words == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

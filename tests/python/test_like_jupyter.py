@@ -1,0 +1,85 @@
+"""The same cells, in a session and in a real ipykernel."""
+
+import re
+
+from jupyter_client.manager import start_new_kernel
+
+CELLS = [
+    "x = 41",
+    "x + 1",
+    "_ + 1",
+    "x;",
+    "x;  # quiet",
+    "'a;b'",
+    "None",
+    "",
+    "print('out'); import sys; print('err', file=sys.stderr); 1.5",
+    "if x:\n    x",
+    "  y = 1\n  y",
+    "1 / 0",
+    "def (",
+    "raise SystemExit(2)",
+    "x, __name__, '__file__' in dir()",
+    "import asyncio\nawait asyncio.sleep(0, 'slept')",
+    "def f(a, b=1):\n    return a\nf",
+    "import inspect; inspect.getsource(f)",
+    "class A: pass\nA, int, type(None)",
+    "import pickle; type(pickle.loads(pickle.dumps(A())))",
+    "list(range(40))",
+    "{'key %d' % n: [n] * 8 for n in range(5)}",
+    "{3, 1, 2}, frozenset({1}), set(), (1,), b'\\xff'",
+    "z = [1]; z.append(z); z",
+    "from __future__ import annotations",
+    "def g(a: undefined): pass\ng.__annotations__",
+    "display(1, 'two')",
+    "from IPython.display import Markdown, display as show; show(Markdown('# a'))",
+    "class R:\n    __repr__ = lambda s: 'R'\n    _repr_html_ = lambda s: '<b>R</b>'\nR()",
+    "import numpy; numpy.eye(2)",
+    "import pandas; pandas.DataFrame([range(25)])",
+    "from PIL import Image; Image.new('RGB', (2, 2))",
+    "%matplotlib inline\nimport matplotlib.pyplot as plt; plt.plot([1, 2])",
+    "plt.plot([1]); plt.show(); print(0)",
+    "print(0)",
+    "!echo {x}",
+    "%%bash\necho cell",
+    "%env NAME=value",
+]
+
+
+def comparable(out, err, error, displays):
+    def plain(bundle):
+        text = re.sub(r"0x[0-9a-f]+", "0x", bundle["text/plain"])
+        return sorted(bundle), text, bundle.get("text/html")
+
+    return out.replace("\r", ""), err, error, [plain(bundle) for bundle in displays]
+
+
+def in_kernel(kernel, code):
+    streams, displays = {"stdout": "", "stderr": ""}, []
+
+    def take(message):
+        content = message["content"]
+        if message["msg_type"] == "stream":
+            streams[content["name"]] += content["text"]
+        elif message["msg_type"] in ("execute_result", "display_data"):
+            displays.append(content["data"])
+
+    reply = kernel.execute_interactive(code, output_hook=take, stop_on_error=False, timeout=60)
+    error = reply["content"].get("ename")
+    # IPython adds advice on how to leave it.
+    return comparable(streams["stdout"], "" if error else streams["stderr"], error, displays)
+
+
+def test_cells_give_what_ipykernel_gives(host, tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    manager, kernel = start_new_kernel(cwd=tmp_path)
+    try:
+        theirs = {number: in_kernel(kernel, code) for number, code in enumerate(CELLS)}
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel(now=True)
+    with host.session() as session:
+        for number, code in enumerate(CELLS):
+            result = session.run(code)
+            error = result.error and result.error.name
+            assert comparable(result.stdout, result.stderr, error, result.displays) == theirs[number], code

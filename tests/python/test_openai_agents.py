@@ -1,0 +1,138 @@
+import asyncio
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import scripted_openai
+from agents.sandbox import Manifest, errors
+from agents.sandbox.entries import Dir, File, LocalFile
+from agents.sandbox.manifest import Environment
+from agents.sandbox.snapshot import LocalSnapshotSpec
+from agents.sandbox.types import User
+from agents.sandbox.workspace_paths import SandboxPathGrant
+from conftest import python
+
+import sandhost
+from sandhost.openai_agents import SandhostSandboxClient, SandhostSandboxClientOptions
+
+FALLBACK = {"isolation": "landlock", "python": "/usr/bin/python3"}
+
+
+def in_session(work, **arguments):
+    async def main():
+        client = SandhostSandboxClient()
+        async with await client.create(**arguments) as session:
+            await work(session)
+        assert not await session.running()
+        await client.aclose()
+
+    asyncio.run(main())
+
+
+def test_an_agent_edits_runs_stops_and_resumes_in_a_new_process(tmp_path):
+    assert asyncio.run(scripted_openai.edit_run_and_stop(tmp_path)).endswith("42\n")
+    code = "import asyncio, pathlib, sys, scripted_openai as s; print(asyncio.run(s.resume(pathlib.Path(sys.argv[1]))), end='')"
+    assert python(code, tmp_path).stdout.endswith("42\n42\n")
+
+
+@pytest.mark.parametrize("options", [None, FALLBACK])
+def test_writes_survive_every_resume(tmp_path, options):
+    async def main():
+        client = SandhostSandboxClient(options=options)
+        session = await client.create(snapshot=LocalSnapshotSpec(base_path=tmp_path))
+        for _ in range(3):
+            async with session:
+                await session.exec("[ -e log ] || { touch log; ln log hard; mkfifo fifo; python3 -m venv --without-pip v; }")
+                shown = await session.exec("test -p fifo && v/bin/python -c 'print(1)' >>log; cat hard")
+            await session.aclose()
+            stored = json.dumps(client.serialize_session_state(session.state))
+            client = SandhostSandboxClient(options=options)
+            session = await client.resume(client.deserialize_session_state(json.loads(stored)))
+        assert shown.stdout == b"1\n1\n1\n"
+
+    asyncio.run(main())
+
+
+def test_resume_reattaches_to_a_live_sandbox(tmp_path):
+    async def main():
+        client = SandhostSandboxClient()
+        first = await client.create(snapshot=LocalSnapshotSpec(base_path=tmp_path))
+        await first.start()
+        await first.stop()
+        await first.exec("echo newer >file")
+        second = await client.resume(first.state.model_copy())
+        await second.start()
+        assert (await second.read(Path("file"))).read() == b"newer\n"
+        await client.delete(second)
+        assert not await first.running()
+
+    asyncio.run(main())
+
+
+def test_a_manifest_is_applied_and_ephemeral_files_are_not_saved(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("local").write_text("2")
+    entries = {"d": Dir(children={"a": File(content=b"1")}), "b": LocalFile(src=Path("local")), "key": File(content=b"3", ephemeral=True)}
+
+    async def work(session):
+        assert (await session.exec("cat d/a b key; echo $V")).stdout == b"123v\n"
+        assert [Path(entry.path).name for entry in await session.ls("d")] == ["a"]
+        with tarfile.open(fileobj=await session.persist_workspace()) as archive:
+            assert archive.getnames() == ["b", "d", "d/a"]
+
+    in_session(work, manifest=Manifest(entries=entries, environment=Environment(value={"V": "v"})))
+
+
+def test_failures_raise_the_sdks_errors():
+    async def work(session):
+        await session.exec("ln -s /etc out; mkdir folder")
+        for error, attempt in [
+            (errors.WorkspaceReadNotFoundError, lambda: session.read(Path("nope"))),
+            (errors.WorkspaceArchiveReadError, lambda: session.read(Path("folder"))),
+            (errors.InvalidManifestPathError, lambda: session.read(Path("../x"))),
+            (errors.InvalidManifestPathError, lambda: session.read(Path("out/passwd"))),
+            (errors.WorkspaceWriteTypeError, lambda: session.write(Path("a"), io.StringIO("text"))),
+            (errors.WorkspaceArchiveWriteError, lambda: session.hydrate_workspace(io.BytesIO(b"x" * 999))),
+            (errors.ExecTimeoutError, lambda: session.exec("sleep 9", timeout=0.1)),
+            (errors.PtySessionNotFoundError, lambda: session.pty_write_stdin(session_id=1, chars="")),
+            (errors.ExposedPortUnavailableError, lambda: session.resolve_exposed_port(1)),
+        ]:
+            with pytest.raises(error):
+                await attempt()
+        assert (await session.exec("nope", shell=False)).exit_code == 127
+
+    in_session(work)
+
+
+def test_a_granted_path_can_be_used():
+    async def work(session):
+        await session.write(Path("/tmp/a/b"), io.BytesIO(b"1"))
+        assert (await session.read(Path("/tmp/a/b"))).read() == b"1"
+
+    in_session(work, manifest=Manifest(extra_path_grants=(SandboxPathGrant(path="/tmp"),)))
+
+
+@pytest.mark.parametrize("manifest", [Manifest(root="/elsewhere"), Manifest(users=[User(name="ann")])])
+def test_what_cannot_be_honoured_is_refused(manifest):
+    with pytest.raises(sandhost.RequestError, match="sandhost cannot"):
+        asyncio.run(SandhostSandboxClient().create(manifest=manifest))
+
+
+def test_a_terminal_and_an_exposed_port():
+    async def work(session):
+        started = await session.pty_exec_start("test -t 0 && read a && echo got $a; exit 3", tty=True, yield_time_s=0.25)
+        ended = await session.pty_write_stdin(session_id=started.process_id, chars="x\n", yield_time_s=30)
+        assert (ended.process_id, ended.exit_code, ended.output) == (None, 3, b"x\r\ngot x\r\n")
+
+        update = await session.pty_exec_start("python3 -um http.server 8000", yield_time_s=0.25)
+        while b"Serving" not in update.output:
+            update = await session.pty_write_stdin(session_id=update.process_id, chars="")
+        endpoint = await session.resolve_exposed_port(8000)
+        reader, writer = await asyncio.open_connection(endpoint.host, endpoint.port)
+        writer.write(b"GET / HTTP/1.0\r\n\r\n")
+        assert b"200 OK" in await reader.read()
+        writer.close()
+
+    in_session(work, options=SandhostSandboxClientOptions(exposed_ports=(8000,)))

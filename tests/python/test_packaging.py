@@ -1,0 +1,75 @@
+"""What a user installs, tried outside the checkout."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from conftest import ROOT
+
+
+def run(*command, **variables):
+    environment = {"PATH": "/usr/bin:/bin", **variables}
+    kept = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PATH")}
+    done = subprocess.run(command, env={**kept, **environment}, cwd="/", input="", capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture
+def folder():
+    with tempfile.TemporaryDirectory() as made:
+        yield Path(made)
+
+
+def check_installed(folder, requirement):
+    run("/usr/bin/python3", "-m", "venv", folder / "venv")
+    run(folder / "venv/bin/pip", "install", "-q", requirement, CMAKE_BUILD_PARALLEL_LEVEL="2")
+    code = "import sys; print(sys.prefix)"
+    assert run(folder / "venv/bin/sandhost", "run", "-c", code) == f"{folder}/venv\n"
+    embedded = f"import sandhost; print(sandhost.Host().run({code!r}).stdout, end='')"
+    assert run(folder / "venv/bin/python", "-c", embedded) == f"{folder}/venv\n"
+    assert list(folder.glob("venv/lib/*/site-packages/sandhost/py.typed"))
+
+
+def test_a_wheel(folder):
+    build = f"-Cbuild-dir={ROOT}/build/wheel"
+    run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", build, "-w", folder, ROOT, CMAKE_BUILD_PARALLEL_LEVEL="2")
+    check_installed(folder, next(folder.glob("sandhost-*-py3-none-linux_*.whl")))
+
+
+@pytest.mark.slow
+def test_pip_installs_from_git(folder):
+    check_installed(folder, f"git+file://{ROOT}")
+
+
+def test_a_missing_build_dependency_names_its_command(folder):
+    hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_spdlog=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"]
+    done = subprocess.run(["cmake", "-GNinja", "-S", ROOT, "-B", folder, *hidden], capture_output=True, text=True)
+    assert "sudo apt-get install libspdlog-dev libcli11-dev" in done.stderr
+
+
+def test_programs_build_against_an_installed_tree_that_has_moved(folder):
+    run("cmake", "--install", ROOT / "build", "--prefix", folder / "first")
+    prefix = (folder / "first").rename(folder / "moved")
+    examples = shutil.copytree(ROOT / "examples", folder / "examples")
+    run("cmake", "-GNinja", "-S", examples, "-B", folder / "out", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", folder / "out")
+    flags = run("pkg-config", "--cflags", "--libs", "sandhost", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
+    run("cc", "-std=c11", "-pedantic-errors", examples / "hello.c", "-o", folder / "out/by-pkg-config", *flags.split())
+    for program in ("hello-c", "hello-cpp", "coroutine", "by-pkg-config"):
+        assert run(folder / "out" / program) == "ok: 42\n"
+    assert run(prefix / "bin/sandhost", "run", "-c", "print(1)") == "1\n"
+
+
+def test_only_the_interfaces_are_exported():
+    def exports(library):
+        return run("nm", "-DC", "--defined-only", "--format=just-symbols", ROOT / "build/lib" / library).splitlines()
+
+    assert exports("sandhost/plugins/libsandhost_local.so") == ["sandhost_plugin_entry"]
+    ours = re.compile(r"((typeinfo( name)?|vtable) for )?sandhost(_|::(?!detail))")
+    assert [name for name in exports("libsandhost.so") if not ours.match(name)] == []

@@ -1,0 +1,106 @@
+#include "support/fixture.hpp"
+
+#include <algorithm>
+
+namespace sandhost::testing {
+namespace {
+
+Result report_unless(bool holds, const std::string& wanted, Result result, const char* file, int line) {
+  if (!holds) ADD_FAILURE_AT(file, line) << "wanted " << wanted.substr(0, 500) << "\ngot " << to_json(result).substr(0, 3000);
+  return result;
+}
+
+}  // namespace
+
+HostOptions& chosen_backend() {
+  static HostOptions options;
+  return options;
+}
+
+Result expect_status(Status status, Result result, const char* file, int line) {
+  const bool holds = result.status == status;
+  return report_unless(holds, std::string(to_string(status)), std::move(result), file, line);
+}
+
+Result expect_output(const std::string& out, Result result, const char* file, int line) {
+  const bool holds = result.ok() && result.out == out;
+  return report_unless(holds, "ok, with " + out, std::move(result), file, line);
+}
+
+Result expect_failure(Status status, const std::string& name, const std::string& in_message, Result result, const char* file, int line) {
+  const bool holds = result.status == status && result.error && result.error->name == name &&
+                     result.error->message.find(in_message) != std::string::npos;
+  return report_unless(holds, std::string(to_string(status)) + ", " + name + ": " + in_message, std::move(result), file, line);
+}
+
+void expect_contains(const std::string& text, const std::string& part, const char* file, int line) {
+  if (text.find(part) == std::string::npos) ADD_FAILURE_AT(file, line) << "wanted " << part << "\nin " << text.substr(0, 3000);
+}
+
+std::string error_from(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return {};
+}
+
+std::string read_until(Operation& operation, const std::string& wanted) {
+  std::string output;
+  while (output.find(wanted) == std::string::npos && operation.wait_for(Operation::Event::readable, 60s)) {
+    const auto chunk = operation.read();
+    if (!chunk) break;
+    output += chunk->bytes;
+  }
+  expect_contains(output, wanted);
+  return output;
+}
+
+void HostTest::SetUp() {
+  before_ = belongings();
+}
+
+void HostTest::TearDown() {
+  host_.reset();
+  scratch_.reset();
+  // The kernel shows a joined thread for a moment longer.
+  const auto threads = [](const std::vector<std::string>& all) { return std::ranges::count(all, "thread"); };
+  std::vector<std::string> after = belongings();
+  if (threads(after) > threads(before_)) eventually([&] { return threads(after = belongings()) <= threads(before_); });
+  std::vector<std::string> leaked;
+  std::ranges::set_difference(after, before_, std::back_inserter(leaked));
+  EXPECT_THAT(leaked, ::testing::IsEmpty());
+}
+
+const Host& HostTest::configure(const std::string& config, const std::string& options, bool warm) {
+  HostOptions all = chosen_backend();
+  all.config = config;
+  all.options = options;
+  all.warm = warm;
+  all.log = [this](LogLevel /*level*/, std::string_view message) {
+    const std::scoped_lock lock(log_mutex_);
+    log_.append(message) += '\n';
+  };
+  return host_.emplace(all);
+}
+
+bool HostTest::has(const std::string& ability) {
+  const BackendReport report = host().diagnose();
+  EXPECT_TRUE(report.usable) << report.problem;
+  return std::ranges::count(report.abilities, ability) > 0;
+}
+
+std::string HostTest::log() {
+  const std::scoped_lock lock(log_mutex_);
+  return log_;
+}
+
+size_t HostTest::count_in_log(const std::string& text) {
+  const std::string all = log();
+  size_t count = 0;
+  for (size_t at = 0; (at = all.find(text, at)) != std::string::npos; ++at) ++count;
+  return count;
+}
+
+}  // namespace sandhost::testing

@@ -1,0 +1,140 @@
+#include "support/leaks.hpp"
+
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+namespace sandhost::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr rlim_t kOuterProcessCap = 6000;
+
+fs::path make_folder(const std::string& prefix) {
+  std::string path = fs::temp_directory_path() / (prefix + "XXXXXX");
+  if (!::mkdtemp(path.data())) throw std::runtime_error("cannot make " + path);
+  fs::permissions(path, fs::perms::all | fs::perms::sticky_bit);
+  return path;
+}
+
+std::vector<fs::path> list(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code gone;
+  for (fs::directory_iterator next(folder, gone); !gone && next != fs::directory_iterator(); next.increment(gone)) {
+    entries.push_back(next->path());
+  }
+  return entries;
+}
+
+void add_cgroups(const fs::path& folder, const std::string& mark, std::vector<std::string>& found) {
+  for (const fs::path& entry : list(folder)) {
+    std::error_code gone;
+    if (!fs::is_directory(fs::symlink_status(entry, gone))) continue;
+    if (entry.string().find(mark) != std::string::npos) found.push_back("cgroup " + entry.string());
+    add_cgroups(entry, mark, found);
+  }
+}
+
+std::string command_of(pid_t pid) {
+  std::string command = read_text("/proc/" + std::to_string(pid) + "/cmdline");
+  std::ranges::replace(command, '\0', ' ');
+  return command;
+}
+
+}  // namespace
+
+TestProcess::TestProcess() : folder_(make_folder("conformance-")) {
+  ::setenv("TMPDIR", folder_.c_str(), 1);
+  ::setenv("XDG_CONFIG_HOME", folder_.c_str(), 1);
+  ::unsetenv("SANDHOST_CONFIG");
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NPROC, &limit);
+  limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, kOuterProcessCap);
+  ::setrlimit(RLIMIT_NPROC, &limit);
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+  std::thread([] {}).join();  // ThreadSanitizer starts a thread of its own with the first.
+}
+
+TestProcess::~TestProcess() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+ScratchFolder::ScratchFolder() : path_(make_folder("scratch-")) {}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+std::string ScratchFolder::write(const std::string& name, const std::string& content) const {
+  fs::create_directories((path_ / name).parent_path());
+  std::ofstream(path_ / name, std::ios::binary) << content;
+  fs::permissions(path_ / name, fs::perms::others_read, fs::perm_options::add);
+  return path_ / name;
+}
+
+std::string read_text(const fs::path& path) {
+  std::ostringstream text;
+  text << std::ifstream(path, std::ios::binary).rdbuf();
+  return text.str();
+}
+
+fs::path build_tree() {
+  return fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+std::vector<pid_t> descendants() {
+  std::vector<pid_t> family{::getpid()};
+  for (size_t i = 0; i < family.size(); ++i) {
+    for (const fs::path& thread : list("/proc/" + std::to_string(family[i]) + "/task")) {
+      std::istringstream children(read_text(thread / "children"));
+      for (pid_t child = 0; children >> child;) family.push_back(child);
+    }
+  }
+  return {family.begin() + 1, family.end()};
+}
+
+std::vector<pid_t> descendants_with(const std::string& text) {
+  std::vector<pid_t> found = descendants();
+  std::erase_if(found, [&](pid_t pid) { return command_of(pid).find(text) == std::string::npos; });
+  return found;
+}
+
+std::vector<std::string> belongings(pid_t cgroup_owner) {
+  std::vector<std::string> found;
+  for (const pid_t pid : descendants()) found.push_back("process " + command_of(pid).substr(0, 60));
+  found.resize(found.size() + list("/proc/self/task").size(), "thread");
+  for (const fs::path& fd : list("/proc/self/fd")) {
+    std::error_code closed;
+    if (const fs::path target = fs::read_symlink(fd, closed); !closed) found.push_back("fd " + target.string());
+  }
+  std::istringstream mounts(read_text("/proc/self/mounts"));
+  for (std::string line; std::getline(mounts, line);) found.push_back("mount " + line);
+  add_cgroups("/sys/fs/cgroup", "/sandhost-" + std::to_string(cgroup_owner ? cgroup_owner : ::getpid()) + "-", found);
+  for (const fs::path& file : list(fs::temp_directory_path())) found.push_back("file " + file.string());
+  std::ranges::sort(found);
+  return found;
+}
+
+bool eventually(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  while (!condition()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
+}
+
+}  // namespace sandhost::testing

@@ -1,0 +1,68 @@
+"""The table and the chart."""
+
+import html
+import math
+import os
+import platform
+import statistics
+from pathlib import Path
+
+from .measure import Comparison
+
+HEADER = "| Work | Median | p99 | Peer | Median | p99 | Ratio | Must | Aim |\n" + "|---" * 9 + "|"
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms"
+
+
+def _spread(times: list[float]) -> str:
+    worst = sorted(times)[math.ceil(len(times) * 0.99) - 1]
+    return f"{_milliseconds(statistics.median(times))} | {_milliseconds(worst)}"
+
+
+def _ratio(speed_up: float) -> str:
+    if speed_up == 1:
+        return "no slower"
+    return f"{speed_up:.3g}x quicker" if speed_up > 1 else f"{1 / speed_up:.3g}x slower"
+
+
+def row(each: Comparison) -> str:
+    must, aim = (
+        "" if target is None else f"{_ratio(target)}: {'met' if each.speed_up >= target else '**missed**'}"
+        for target in (each.must, each.aim)
+    )
+    cells = [each.work, _spread(each.ours), each.peer, _spread(each.theirs), _ratio(each.speed_up), must, aim]
+    return f"| {' | '.join(cells)} |"
+
+
+def memory_table(figures: dict[str, float]) -> str:
+    rows = [f"| {what} | {size:.1f} MiB |" for what, size in figures.items()]
+    return "\n".join(["| Memory | |", "|---|---|", *rows])
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    kernel = ".".join(platform.release().split(".")[:2])
+    return f"Measured on {os.cpu_count()} CPUs ({model}), Linux {kernel}, Python {platform.python_version()}."
+
+
+def chart(comparisons: list[Comparison]) -> str:
+    """Bars on a log scale, from the line where sandhost and its peer are equal."""
+    shown = [each for each in comparisons if each.must]
+    origin, per_decade, pitch = 520, 170, 30
+    height = pitch * len(shown) + 20
+    parts = [f'<rect width="920" height="{height}" fill="white"/>']
+    for index, each in enumerate(shown):
+        top, length = 12 + pitch * index, per_decade * math.log10(each.speed_up)
+        label = html.escape(f"{each.work} vs {each.peer}".replace("`", ""))
+        colour = "#2a7ab0" if length >= 0 else "#c9772b"
+        parts += [
+            f'<text x="8" y="{top + 15}">{label}</text>',
+            f'<rect x="{origin + min(length, 0):.0f}" y="{top}" width="{abs(length):.0f}" height="20" fill="{colour}"/>',
+            f'<text x="{origin + max(length, 0) + 6:.0f}" y="{top + 15}">{_ratio(each.speed_up)}</text>',
+        ]
+    parts.append(f'<path d="M{origin} 4V{height - 4}" stroke="#555"/>')
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 920 {height}" font-family="sans-serif" font-size="13">'
+    return "\n".join([opening, *parts, "</svg>\n"])
