@@ -1,4 +1,5 @@
 // Promises 2, 3 and 5: every sandbox is fresh, code runs at most once, and nothing is left.
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
@@ -39,8 +40,12 @@ pid_t start_command_line(std::vector<std::string> arguments) {
   arguments.insert(arguments.end(), {"--config", chosen.config_file, "--backend", chosen.backend});
   std::vector<char*> pointers(arguments.size() + 1);
   std::ranges::transform(arguments, pointers.begin(), [](std::string& each) { return each.data(); });
+  posix_spawn_file_actions_t quiet{};
+  ::posix_spawn_file_actions_init(&quiet);
+  ::posix_spawn_file_actions_addopen(&quiet, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
   pid_t pid = 0;
-  EXPECT_EQ(::posix_spawn(&pid, pointers[0], nullptr, nullptr, pointers.data(), environ), 0);
+  EXPECT_EQ(::posix_spawn(&pid, pointers[0], &quiet, nullptr, pointers.data(), environ), 0);
+  ::posix_spawn_file_actions_destroy(&quiet);
   return pid;
 }
 
@@ -132,7 +137,7 @@ TEST_F(Lifetime, ClosingTheHostEndsEverything) {
 }
 
 TEST_F(Lifetime, AKilledHostLeavesNothing) {
-  const std::string requests = scratch().write("requests", R"({"code": "sleep 60$((5)) & sleep 600", "language": "bash"})");
+  const std::string requests = scratch().write("requests", R"~({"code": "sleep 60$((5)) & sleep 600", "language": "bash"})~");
   const auto before = belongings();
   const pid_t killed = start_command_line({"batch", requests});
   ASSERT_TRUE(eventually([] { return !descendants_with("sleep 605").empty(); }));
@@ -146,7 +151,7 @@ TEST_F(Lifetime, AKilledHostLeavesNothing) {
 }
 
 TEST_F(Lifetime, CodeStopsWhenItsHostFallsSilent) {
-  const std::string requests = scratch().write("requests", R"({"code": "sleep 60$((6))", "language": "bash"})");
+  const std::string requests = scratch().write("requests", R"~({"code": "sleep 60$((6))", "language": "bash"})~");
   const std::string config = scratch().write("config.yaml", read_text(chosen_backend().config_file) + "\nlease: 1s\n");
   const std::string usual = std::exchange(chosen_backend().config_file, config);
   const pid_t frozen = start_command_line({"batch", requests});

@@ -106,7 +106,7 @@ TEST_P(Script, OrdinaryProgramsWork) {
   expect_output("[0, 1, 4] sub 7 (2,) forked parent\n", run(R"(
 import asyncio, concurrent.futures, os, pathlib, shutil, sqlite3, subprocess, sys, tempfile
 with concurrent.futures.ThreadPoolExecutor() as pool: print(list(pool.map(pow, range(3), [2] * 3)), end=" ")
-print(subprocess.check_output([sys.executable, "-c", "print('sub')"], text=True).strip(), end=" ")
+print(subprocess.check_output([sys.executable, "-c", "print('sub') "], text=True).strip(), end=" ")
 print(asyncio.run(asyncio.sleep(0, 7)), end=" ")
 with tempfile.TemporaryDirectory() as folder:
     db = sqlite3.connect(folder + "/db"); db.execute("create table t as select 2"); db.commit()

@@ -62,7 +62,7 @@ TEST_F(Cells, JavaScriptKeepsItsState) {
   expect_output("", session.run("let n = await Promise.resolve(41)"));
   expect_failure(Status::error, "TypeError", "null", session.run("null.x"));
   interrupt(session, "console.log('up'); for (;;);");
-  interrupt(session, "console.log('up'); await new Promise(() => {})");
+  interrupt(session, "await new Promise(() => setTimeout(console.log, 1, 'up'))");
   EXPECT_EQ(value_of(session.run("({ answer: n + 1 })")), "{ answer: 42 }");
 }
 

@@ -16,7 +16,7 @@ SANDHOST = str(ROOT / "build/bin/sandhost")
 def no_settings_of_the_users(tmp_path_factory):
     os.environ.pop("SANDHOST_CONFIG", None)
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{Path(SANDHOST).parent}:{os.environ['PATH']}"
     os.environ["PYTHONPATH"] = f"{ROOT / 'python'}:{ROOT / 'tests/python'}"
     os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 

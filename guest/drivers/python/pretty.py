@@ -20,7 +20,22 @@ def full_name(named: Any) -> str:
     return str(named.__qualname__ if module in (None, "builtins") else f"{module}.{named.__qualname__}")
 
 
+class Printer(list):  # type: ignore[type-arg]
+    """The part of IPython's printer that a simple `_repr_pretty_` uses."""
+
+    text = list.append
+
+    def pretty(self, value: object) -> None:
+        self.append(render(value))
+
+
 def describe(value: Any) -> str:
+    if hasattr(type(value), "_repr_pretty_"):
+        try:
+            value._repr_pretty_(pieces := Printer(), False)
+            return "".join(pieces)
+        except Exception:
+            pass
     printer: object = type(value).__repr__
     if printer is type.__repr__:
         return full_name(value)

@@ -79,17 +79,17 @@ def finish(status: object) -> None:
     script.flush()
 
     added = [name for name in list(sys.modules) if name not in inherited_modules]
-    files = [getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in added]
-    loaded_native_code = "ctypes" in added or any(str(file).endswith(".so") for file in files)
+    paths = [getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in added]
+    loaded_native_code = "ctypes" in added or any(str(path).endswith(".so") for path in paths)
     for name in ("__main__", *added):
         sys.modules.pop(name, None)
+    # Held back, because the collector could close a file before the buffer on top of it.
+    files = [each for each in gc.get_objects() if issubclass(type(each), _io._IOBase)]
     gc.collect()
-    for each in gc.get_objects():
-        if issubclass(type(each), _io._IOBase):
-            try:
-                each.flush()
-            except Exception:
-                continue
+    if files:
+        script.flush(files)
+        del files
+        gc.collect()
     script.flush()
 
     if loaded_native_code:

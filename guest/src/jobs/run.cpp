@@ -58,7 +58,7 @@ class RunJob : public Job {
   void watch(Poller& poller) const override {
     if (phase_ == Phase::returning_files && channel_.has_room()) poller.wake_now();
     if (phase_ != Phase::running && phase_ != Phase::lingering) return;
-    poller.wake_at(deadline_);
+    poller.wake_at(std::min(deadline_, interrupt_again_));
     feed_.watch(poller, program_->input);
     if (channel_.congested()) return;
     program_->watch_control(poller);
@@ -220,6 +220,7 @@ class RunJob : public Job {
 
     // Input waits for the start, in case the interpreter has to be replaced.
     if (started_ && feed_.flush(program_->input, channel_)) program_->input.close();
+    if (Clock::now() >= interrupt_again_) interrupt_cell();
     if (Clock::now() >= deadline_) {
       deadline_ = kNever;
       kill_code();
@@ -278,6 +279,8 @@ class RunJob : public Job {
 
   void interrupt_cell() {
     program_->child.signal(SIGINT);
+    // Node can miss one while it swaps its handlers, and runs no clean-up that a second would cut.
+    if (run_.language.driver == Driver::node) interrupt_again_ = Clock::now() + 200ms;
     kill_code();
   }
 
@@ -330,6 +333,7 @@ class RunJob : public Job {
   bool started_ = false;
   Moment began_;
   Clock::time_point deadline_ = kNever;
+  Clock::time_point interrupt_again_ = kNever;
 
   CappedOutput output_;
   CappedOutput errors_;
