@@ -21,3 +21,14 @@ list(TRANSFORM python_parts REPLACE ".+" "drivers/python/\\0.py")
 list(JOIN python_parts "," python_parts)
 sandhost_embed(sandhost-guest driver_sources.hpp kPythonDriver=${python_parts}
                kBashDriver=drivers/session.bash kNodeDriver=drivers/session.js)
+
+# The parts that every cold start needs.
+set(start_up_parts boot main channel hooks script)
+list(TRANSFORM start_up_parts REPLACE ".+" "drivers/python/\\0.py")
+set(bytecode ${CMAKE_CURRENT_BINARY_DIR}/generated/driver_bytecode.hpp)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/generated)
+find_program(Python_EXECUTABLE python3 REQUIRED)
+add_custom_command(OUTPUT ${bytecode}
+  COMMAND ${Python_EXECUTABLE} drivers/precompile.py ${bytecode} ${start_up_parts}
+  DEPENDS drivers/precompile.py ${start_up_parts} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+target_sources(sandhost-guest PRIVATE ${bytecode})

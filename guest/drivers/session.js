@@ -9,11 +9,11 @@ const vm = require('vm');
 
 const MAX_TEXT = 1 << 18;
 const HAND_OVER = Symbol.for('sandhost.handOver');
-const control = new net.Socket({ fd: 3, readable: true, writable: true });
+const control = new net.Socket({fd: 3, readable: true, writable: true});
 const debug = new inspector.Session();
 // Only code that runs under `vm` can be broken out of an endless loop.
 const caller = vm.createContext({});
-const callPost = new vm.Script('post()', { filename: 'sandhost' });
+const callPost = new vm.Script('post()', {filename: 'sandhost'});
 let cells = 0;
 let interrupt = () => {};
 
@@ -24,15 +24,15 @@ function send(kind, ...fields) {
 
 // The value behind one of the inspector's descriptions.
 function unwrap(remote) {
-  const { objectId, unserializableValue, value } = remote;
+  const {objectId, unserializableValue, value} = remote;
   if (!objectId) return unserializableValue ? (0, eval)(unserializableValue) : value;
   let found;
   globalThis[HAND_OVER] = (object) => (found = object);
   const functionDeclaration =
-    "function () { 'use strict'; globalThis[Symbol.for('sandhost.handOver')](this); }";
-  debug.post('Runtime.callFunctionOn', { objectId, functionDeclaration });
+      'function () { \'use strict\'; globalThis[Symbol.for(\'sandhost.handOver\')](this); }';
+  debug.post('Runtime.callFunctionOn', {objectId, functionDeclaration});
   delete globalThis[HAND_OVER];
-  debug.post('Runtime.releaseObject', { objectId });
+  debug.post('Runtime.releaseObject', {objectId});
   return found;
 }
 
@@ -43,13 +43,16 @@ function evaluate(code) {
     const expression = `${code}\n//# sourceURL=cell-${++cells}`;
     caller.post = () => {
       send('started');
-      debug.post('Runtime.evaluate', { expression, replMode: true }, (failure, reply) => {
-        if (failure) reject(new Error('the run was interrupted'));
-        else if (reply.exceptionDetails) reject(unwrap(reply.result));
-        else resolve({ value: unwrap(reply.result) });
+      debug.post('Runtime.evaluate', {expression, replMode: true}, (failure, reply) => {
+        if (failure)
+          reject(new Error('the run was interrupted'));
+        else if (reply.exceptionDetails)
+          reject(unwrap(reply.result));
+        else
+          resolve({value: unwrap(reply.result)});
       });
     };
-    callPost.runInContext(caller, { breakOnSigint: true });
+    callPost.runInContext(caller, {breakOnSigint: true});
   });
 }
 
@@ -69,7 +72,7 @@ function readInputFrom(path) {
 }
 
 const drained = (stream) =>
-  stream.writableLength > 0 && new Promise((resolve) => stream.write('', resolve));
+    stream.writableLength > 0 && new Promise((resolve) => stream.write('', resolve));
 
 async function runCell([inputPath, count, ...rest]) {
   const environment = rest.slice(0, Number(count)).map((entry) => entry.split(/=(.*)/s));
@@ -78,7 +81,7 @@ async function runCell([inputPath, count, ...rest]) {
   if (inputPath) readInputFrom(inputPath);
   let status = 0;
   try {
-    const { value } = await evaluate(rest.at(-1));
+    const {value} = await evaluate(rest.at(-1));
     if (value !== undefined) send('display', 'text/plain', util.inspect(value).slice(0, 1 << 22));
   } catch (thrown) {
     report(thrown);
@@ -87,8 +90,10 @@ async function runCell([inputPath, count, ...rest]) {
   interrupt = () => {};
   if (inputPath) readInputFrom('/dev/null');
   for (const [name, value] of outer) {
-    if (value === undefined) delete process.env[name];
-    else process.env[name] = value;
+    if (value === undefined)
+      delete process.env[name];
+    else
+      process.env[name] = value;
   }
   await drained(process.stdout);
   await drained(process.stderr);

@@ -36,7 +36,7 @@ void run(const Strings& arguments) {
 }  // namespace sandhost::guest
 
 // Replaces libstdc++'s, whose demangler would take the guest past its size limit.
-namespace __gnu_cxx {  // NOLINT(bugprone-reserved-identifier,cert-dcl58-cpp)
+namespace __gnu_cxx {                 // NOLINT(bugprone-reserved-identifier,cert-dcl58-cpp)
 void __verbose_terminate_handler() {  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
   std::abort();
 }

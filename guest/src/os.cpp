@@ -54,7 +54,8 @@ Fd non_blocking(Fd fd) {
 
 void write_all(int fd, std::string_view bytes, std::string_view subject) {
   while (!bytes.empty()) {
-    bytes.remove_prefix(static_cast<size_t>(check(::write(fd, bytes.data(), bytes.size()), subject)));
+    bytes.remove_prefix(
+        static_cast<size_t>(check(::write(fd, bytes.data(), bytes.size()), subject)));
   }
 }
 

@@ -47,9 +47,10 @@ void Sandbox::step(const Poller& poller) {
 
 std::unique_ptr<Program> Sandbox::start_interpreter(const protocol::Language& language,
                                                     const Strings& extra_environment) {
-  Launch launch{.arguments = driver_command(language.driver, options.locate(language.command.at(0))),
-                .environment = merged(environment, extra_environment),
-                .folder = workspace.path()};
+  Launch launch{
+      .arguments = driver_command(language.driver, options.locate(language.command.at(0))),
+      .environment = merged(environment, extra_environment),
+      .folder = workspace.path()};
   return std::make_unique<Program>(children, std::move(launch), language.driver);
 }
 

@@ -12,7 +12,9 @@ void contain(Channel& channel, const auto& work) {
   try {
     if (!channel.ended()) work();
   } catch (const Failure& failure) {
-    channel.end({.ending = protocol::Ending::failed, .error_name = failure.name(), .error_message = failure.what()});
+    channel.end({.ending = protocol::Ending::failed,
+                 .error_name = failure.name(),
+                 .error_message = failure.what()});
   }
 }
 

@@ -74,6 +74,8 @@ class Filter {
  public:
   explicit Filter(uint32_t otherwise) : context_(seccomp_init(otherwise), seccomp_release) {
     seccomp_attr_set(context_.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+    // A tree. As a filter loads, the kernel runs it once for every call number.
+    seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_OPTIMIZE, otherwise == SCMP_ACT_ALLOW ? 1 : 2);
   }
 
   void add(uint32_t action, std::string_view calls, std::vector<scmp_arg_cmp> when = {}) {
@@ -159,8 +161,8 @@ Filter fallback() {
   for (const int command : {F_SETOWN, F_SETOWN_EX, F_SETLEASE}) {
     filter.add(kDeny, "fcntl", {is(1, command)});
   }
-  for (const uint64_t request : {uint64_t{FIOSETOWN}, uint64_t{SIOCSPGRP}, uint64_t{FS_IOC_SETFLAGS},
-                                 uint64_t{FS_IOC_FSSETXATTR}}) {
+  for (const uint64_t request : {uint64_t{FIOSETOWN}, uint64_t{SIOCSPGRP},
+                                 uint64_t{FS_IOC_SETFLAGS}, uint64_t{FS_IOC_FSSETXATTR}}) {
     filter.add(kDeny, "ioctl", {is(1, request)});
   }
   // Before Landlock ABI 3, these empty a file that may only be read, or not even that.

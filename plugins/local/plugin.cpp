@@ -20,7 +20,8 @@ class LocalBackend : public plugin::Backend {
   void probe(const sandhost_call& call, plugin::Report report) override {
     site(call)->describe(report);
     const std::scoped_lock lock(mutex_);
-    if (!denial_.empty()) report.note(denial_ + ", so this is the weaker fallback. " + std::string(kCure));
+    if (!denial_.empty())
+      report.note(denial_ + ", so this is the weaker fallback. " + std::string(kCure));
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
@@ -67,7 +68,8 @@ class LocalBackend : public plugin::Backend {
   std::shared_ptr<Site> site_;
 };
 
-constexpr sandhost_plugin kPlugin = plugin::describe<LocalBackend>("local", SANDHOST_VERSION, kOptionsSchema);
+constexpr sandhost_plugin kPlugin =
+    plugin::describe<LocalBackend>("local", SANDHOST_VERSION, kOptionsSchema);
 
 }  // namespace
 }  // namespace sandhost::local

@@ -1,7 +1,7 @@
 """Run the code that AI agents write, in a sandbox.
 
-    with sandhost.Host() as host:
-        print(host.run("print(6*7)").stdout)
+with sandhost.Host() as host:
+    print(host.run("print(6*7)").stdout)
 """
 
 from ._native import version as _version

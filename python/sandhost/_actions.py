@@ -85,7 +85,11 @@ class Action:
 
     def _attach_files(self, files: Any) -> list[dict[str, object]]:
         try:
-            pairs = files.items() if isinstance(files, Mapping) else [(f.path, f.content) for f in files]
+            pairs = (
+                files.items()
+                if isinstance(files, Mapping)
+                else [(f.path, f.content) for f in files]
+            )
         except (AttributeError, TypeError):
             raise RequestError(
                 "files must map each path to its content, or be a list of File", "BadRequest"

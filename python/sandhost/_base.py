@@ -29,7 +29,13 @@ class Runner(Generic[Op]):
     _connection: Connection
     _own_fields: Mapping[str, Any] = {}
 
-    def _start(self, action: str, fields: Mapping[str, Any], streams: int = 0, check: Check = require_started) -> Op:
+    def _start(
+        self,
+        action: str,
+        fields: Mapping[str, Any],
+        streams: int = 0,
+        check: Check = require_started,
+    ) -> Op:
         pointer = self._connection.start(Action(action, {**fields, **self._own_fields}), streams)
         return self._operation_type(pointer, self, check)
 
@@ -110,7 +116,9 @@ class BaseSession(Runner[Op]):
 
     def connect(self, port: int) -> Op:
         """A TCP connection to a port in the sandbox: `write` to it and `read` from it."""
-        return self._start("connect", {"port": port}, STREAM_INPUT | STREAM_OUTPUT, _require_connected)
+        return self._start(
+            "connect", {"port": port}, STREAM_INPUT | STREAM_OUTPUT, _require_connected
+        )
 
     def start_read(self, path: PathLike) -> Op:
         """Streams a file out, as chunks."""

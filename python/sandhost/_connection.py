@@ -54,7 +54,9 @@ class Connection:
         try:
             self._options = to_json(
                 {
-                    "config_file": None if config is None or isinstance(config, Mapping) else os.path.abspath(config),
+                    "config_file": None
+                    if config is None or isinstance(config, Mapping)
+                    else os.path.abspath(config),
                     "config": settings or None,
                     "backend": backend,
                     "options": options or None,
@@ -75,15 +77,23 @@ class Connection:
                 raise RequestError("the host is closed", "HostClosed")
             if not self._pointer:
                 error = ctypes.c_void_p()
-                self._pointer = self._library.sandhost_host_open(self._options, _log, None, ctypes.byref(error))
+                self._pointer = self._library.sandhost_host_open(
+                    self._options, _log, None, ctypes.byref(error)
+                )
                 if not self._pointer:
                     raise ConfigError(_native.take_text(error.value), "BadConfig")
             return self._pointer
 
     def start(self, action: Action, streams: int) -> int:
         count = len(action.attachments)
-        attachments = (_native.Attachment * count)(*[(a, len(a)) for a in action.attachments]) if count else None
-        started = self._library.sandhost_start(self._pointer or self._open(), action.json, attachments, count, streams)
+        attachments = (
+            (_native.Attachment * count)(*[(a, len(a)) for a in action.attachments])
+            if count
+            else None
+        )
+        started = self._library.sandhost_start(
+            self._pointer or self._open(), action.json, attachments, count, streams
+        )
         if not started:
             raise MemoryError
         return int(started)

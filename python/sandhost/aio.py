@@ -37,7 +37,9 @@ class AsyncSession(BaseSession[AsyncOperation]):
         """Runs the next cell."""
         return await self._start("run", {**options, "code": code}).wait()
 
-    async def command(self, command: str | Sequence[PathLike], **options: Unpack[CommandOptions]) -> Result:
+    async def command(
+        self, command: str | Sequence[PathLike], **options: Unpack[CommandOptions]
+    ) -> Result:
         """Runs a shell command, or a program with its arguments."""
         return await self._start("command", command_fields(command, options)).wait()
 

@@ -26,7 +26,9 @@ class Session(BaseSession[Operation]):
         """Runs the next cell."""
         return self._start("run", {**options, "code": code}).wait()
 
-    def command(self, command: str | Sequence[PathLike], **options: Unpack[CommandOptions]) -> Result:
+    def command(
+        self, command: str | Sequence[PathLike], **options: Unpack[CommandOptions]
+    ) -> Result:
         """Runs a shell command, or a program with its arguments."""
         return self._start("command", command_fields(command, options)).wait()
 

@@ -19,7 +19,9 @@ _SLICE_MS = 50
 class _Handle:
     """Letting go of one cancels its work, unless it was detached."""
 
-    def __init__(self, pointer: int, owner: object, check: Callable[[Result], Result] = require_started) -> None:
+    def __init__(
+        self, pointer: int, owner: object, check: Callable[[Result], Result] = require_started
+    ) -> None:
         self._library = _native.library()
         self._pointer = pointer
         # Keeps the host or session from being collected, and so closed, while this runs.
@@ -78,7 +80,11 @@ class _Handle:
             fields["error"] = fields["error"] and Failure(**fields["error"])
             fields["entries"] = [Entry(**entry) for entry in fields.get("entries", ())]
             fields["files"] = [
-                File(file["path"], library.sandhost_result_file(pointer, index).copy(), file["mime_type"])
+                File(
+                    file["path"],
+                    library.sandhost_result_file(pointer, index).copy(),
+                    file["mime_type"],
+                )
                 for index, file in enumerate(fields["files"])
             ]
             self._result = Result(**fields)

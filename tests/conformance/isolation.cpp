@@ -18,10 +18,12 @@ class Isolation : public HostTest {
   void expect_denied(const std::string& target, const std::vector<std::string>& statements) {
     for (const std::string& statement : statements) {
       SCOPED_TRACE(statement);
-      expect_output("denied\n", run("import ctypes, fcntl, os, resource, socket, sys\n"
-                                    "def call(name, *arguments):\n"
-                                    "  if getattr(ctypes.CDLL(None), name)(*arguments) < 0: raise OSError\n"
-                                    "target = " + target + "\ntry: " + statement + "\nexcept OSError: print('denied')"));
+      expect_output("denied\n",
+                    run("import ctypes, fcntl, os, resource, socket, sys\n"
+                        "def call(name, *arguments):\n"
+                        "  if getattr(ctypes.CDLL(None), name)(*arguments) < 0: raise OSError\n"
+                        "target = " +
+                        target + "\ntry: " + statement + "\nexcept OSError: print('denied')"));
     }
   }
 };
@@ -30,19 +32,23 @@ TEST_F(Isolation, TheCallersFilesCannotBeReadOrChanged) {
   const std::string path = scratch().write("secret", "text");
   fs::permissions(path, static_cast<fs::perms>(0666));
   const auto modified = fs::last_write_time(path);
-  expect_denied("'" + path + "'",
-                {"open(target)", "open(target, 'a')", "os.listdir(os.path.dirname(target))", "os.remove(target)",
-                 "os.truncate(target, 0)", "os.open(target, os.O_RDONLY | os.O_TRUNC)", "os.open(target, 3 | os.O_TRUNC)",
-                 "os.chmod(target, 0)", "os.utime(target)", "os.setxattr(target, 'user.a', b'1')", "os.link(target, 'l')",
-                 "os.symlink(target, 's'); os.chmod('s', 0)", "open(target + '.new', 'w')"});
+  expect_denied(
+      "'" + path + "'",
+      {"open(target)", "open(target, 'a')", "os.listdir(os.path.dirname(target))",
+       "os.remove(target)", "os.truncate(target, 0)", "os.open(target, os.O_RDONLY | os.O_TRUNC)",
+       "os.open(target, 3 | os.O_TRUNC)", "os.chmod(target, 0)", "os.utime(target)",
+       "os.setxattr(target, 'user.a', b'1')", "os.link(target, 'l')",
+       "os.symlink(target, 's'); os.chmod('s', 0)", "open(target + '.new', 'w')"});
   EXPECT_EQ(read_text(path), "text");
   EXPECT_EQ(fs::status(path).permissions(), static_cast<fs::perms>(0666));
   EXPECT_TRUE(fs::last_write_time(path) == modified);
 }
 
 TEST_F(Isolation, TheSystemIsReadOnlyAndHoldsNoSecrets) {
-  expect_denied("sys.prefix", {"open(target + '/lib/x', 'w')", "open('/x', 'w')", "open('/etc/x', 'w')", "open('/etc/shadow')",
-                               "open('/etc/machine-id')", "open('/dev/kmsg')", "open(os.__file__, 'a')"});
+  expect_denied("sys.prefix",
+                {"open(target + '/lib/x', 'w')", "open('/x', 'w')", "open('/etc/x', 'w')",
+                 "open('/etc/shadow')", "open('/etc/machine-id')", "open('/dev/kmsg')",
+                 "open(os.__file__, 'a')"});
 }
 
 TEST_F(Isolation, TheCallersEnvironmentAndFdsStayOutside) {
@@ -68,7 +74,9 @@ TEST_F(Isolation, TheHostsListenersCannotBeReached) {
   ASSERT_EQ(::bind(tcp.get(), reinterpret_cast<sockaddr*>(&address), length), 0);
   ::listen(tcp.get(), 8);
   ::getsockname(tcp.get(), reinterpret_cast<sockaddr*>(&address), &length);
-  expect_denied(std::to_string(ntohs(address.sin_port)), {"socket.create_connection(('127.0.0.1', target), 5)", "socket.socket(socket.AF_VSOCK)"});
+  expect_denied(
+      std::to_string(ntohs(address.sin_port)),
+      {"socket.create_connection(('127.0.0.1', target), 5)", "socket.socket(socket.AF_VSOCK)"});
 
   const std::string path = scratch().path() / "socket";
   const plugin::Fd datagrams(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -76,36 +84,47 @@ TEST_F(Isolation, TheHostsListenersCannotBeReached) {
   path.copy(name.sun_path, sizeof name.sun_path - 1);
   ASSERT_EQ(::bind(datagrams.get(), reinterpret_cast<sockaddr*>(&name), sizeof name), 0);
   fs::permissions(path, fs::perms::all);
-  expect_denied("'" + path + "'", {"socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', target)"});
+  expect_denied("'" + path + "'",
+                {"socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', target)"});
 }
 
 TEST_F(Isolation, OtherProcessesCannotBeSeenOrSignalled) {
-  expect_denied(std::to_string(::getpid()),
-                {"os.kill(target, 0)", "os.pidfd_open(target)", "open(f'/proc/{target}/cmdline')", "resource.prlimit(target, resource.RLIMIT_CORE)",
-                 "os.setpriority(os.PRIO_PROCESS, target, 0)", "fcntl.fcntl(1, fcntl.F_SETOWN, target)",
-                 "open(f'/proc/{os.getppid()}/mem', 'rb')", "os.listdir(f'/proc/{os.getppid()}/fd')"});
+  expect_denied(
+      std::to_string(::getpid()),
+      {"os.kill(target, 0)", "os.pidfd_open(target)", "open(f'/proc/{target}/cmdline')",
+       "resource.prlimit(target, resource.RLIMIT_CORE)",
+       "os.setpriority(os.PRIO_PROCESS, target, 0)", "fcntl.fcntl(1, fcntl.F_SETOWN, target)",
+       "open(f'/proc/{os.getppid()}/mem', 'rb')", "os.listdir(f'/proc/{os.getppid()}/fd')"});
 }
 
 TEST_F(Isolation, NorCanASiblingOrATemplate) {
   const Session sibling = host().open_session();
-  const Result started = sibling.run("import subprocess; open('mine', 'w'); p = subprocess.Popen(['sleep', '600']); print(p.pid, end='')");
+  const Result started = sibling.run(
+      "import subprocess; open('mine', 'w'); p = subprocess.Popen(['sleep', '600']); print(p.pid, "
+      "end='')");
   expect_denied(started.out, {"os.kill(target, 9)", "open('" + sibling.workspace() + "/mine')"});
   expect_output("None\n", sibling.run("print(p.poll())"));
-  if (has("own_pids")) expect_output("2\n", run("import os; print(sum(map(str.isdigit, os.listdir('/proc'))))"));
+  if (has("own_pids"))
+    expect_output("2\n", run("import os; print(sum(map(str.isdigit, os.listdir('/proc'))))"));
 }
 
 TEST_F(Isolation, CodeHasNoPrivilegeAndCanGainNone) {
-  expect_output("True 1\n", run("import ctypes, os; print(0 not in (*os.getresuid(), *os.getresgid()), ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))"));
-  expect_denied("0", {"os.setuid(0)", "os.chroot('.')", "call('unshare', 0x10000000)", "call('mount', b'x', b'.', b'tmpfs', 0, None)",
-                      "call('ptrace', 0, 0, 0, 0)", "call('syscall', 425, 1, ctypes.create_string_buffer(120))",
+  expect_output("True 1\n", run("import ctypes, os; print(0 not in (*os.getresuid(), "
+                                "*os.getresgid()), ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))"));
+  expect_denied("0", {"os.setuid(0)", "os.chroot('.')", "call('unshare', 0x10000000)",
+                      "call('mount', b'x', b'.', b'tmpfs', 0, None)", "call('ptrace', 0, 0, 0, 0)",
+                      "call('syscall', 425, 1, ctypes.create_string_buffer(120))",
                       "os.mknod('null', 0o20666, os.makedev(1, 3))", "socket.sethostname('x')"});
   if (has("own_pids")) {
-    expect_output("0\n", run("print(sum(int(l.split()[1], 16) for l in open('/proc/self/status') if l.startswith('Cap')))"));
+    expect_output("0\n", run("print(sum(int(l.split()[1], 16) for l in open('/proc/self/status') "
+                             "if l.startswith('Cap')))"));
   }
-  Operation sleeping = host().start(Request{.code = "echo up; exec sleep 601", .language = "bash"}, {.output = true});
+  Operation sleeping = host().start(Request{.code = "echo up; exec sleep 601", .language = "bash"},
+                                    {.output = true});
   read_until(sleeping, "up");
   for (const pid_t pid : descendants_with("sandhost-guest --")) {
-    EXPECT_EQ(read_text("/proc/" + std::to_string(pid) + "/status").find("Uid:\t0\t"), std::string::npos);
+    EXPECT_EQ(read_text("/proc/" + std::to_string(pid) + "/status").find("Uid:\t0\t"),
+              std::string::npos);
   }
 }
 
@@ -113,23 +132,29 @@ TEST_F(Isolation, PathsCannotLeaveTheWorkingFolder) {
   for (const char* path : {"../x", "/tmp/x", "a/../../x"}) {
     expect_failure(Status::rejected, "OutsideWorkspace", path, run(Request{.files = {{path, ""}}}));
   }
-  const Result result = expect_output("", run("import os; os.symlink(os.__file__, 'file'); os.symlink('/usr', 'folder'); os.mkfifo('fifo')"));
+  const Result result = expect_output("", run("import os; os.symlink(os.__file__, 'file'); "
+                                              "os.symlink('/usr', 'folder'); os.mkfifo('fifo')"));
   EXPECT_TRUE(result.files.empty());
   EXPECT_EQ(result.warnings.size(), 3U);
 
   const Session session = host().open_session();
-  expect_output("", session.run("import os, tempfile; os.symlink(tempfile.gettempdir(), 'out'); os.symlink('..', 'up'); os.symlink(os.__file__, 'os')"));
+  expect_output("", session.run("import os, tempfile; os.symlink(tempfile.gettempdir(), 'out'); "
+                                "os.symlink('..', 'up'); os.symlink(os.__file__, 'os')"));
   for (const char* path : {"out/x", "up/x", "os", "../x", "/etc/passwd"}) {
     expect_failure(Status::error, "OutsideWorkspace", "", session.run(ReadFile{.path = path}));
     expect_failure(Status::error, "OutsideWorkspace", "", session.run(WriteFile{.path = path}));
   }
   expect_failure(Status::error, "OutsideWorkspace", "", session.run(ListFiles{.path = "up"}));
-  expect_failure(Status::rejected, "OutsideWorkspace", "", session.run(Request{.files = {{"out/x", ""}}}));
+  expect_failure(Status::rejected, "OutsideWorkspace", "",
+                 session.run(Request{.files = {{"out/x", ""}}}));
 }
 
 TEST_F(Isolation, LogsHoldNoCodeOrSecrets) {
   configure("{log_level: debug, env: {KEY: hunter2}}");
-  run(Request{.code = "print('hunter2'); raise Exception('hunter2')", .id = "a\nforged", .input = "hunter2", .env = {{"A", "hunter2"}}});
+  run(Request{.code = "print('hunter2'); raise Exception('hunter2')",
+              .id = "a\nforged",
+              .input = "hunter2",
+              .env = {{"A", "hunter2"}}});
   expect_contains(log(), "forged");
   EXPECT_EQ(count_in_log("hunter2") + count_in_log("\nforged"), 0U);
 }

@@ -25,7 +25,11 @@ class Lifetime : public HostTest {
       return std::ranges::count_if(all, [](const std::string& each) { return each != "thread"; });
     };
     const auto before = count();
-    for (int i = 0; i < runs; ++i) expect_output("1\n", run(i % 10 ? "print(1)" : "import os; os.system('sleep 600 >&- 2>&- &'); open('f', 'w'); print(1)"));
+    for (int i = 0; i < runs; ++i)
+      expect_output(
+          "1\n",
+          run(i % 10 ? "print(1)"
+                     : "import os; os.system('sleep 600 >&- 2>&- &'); open('f', 'w'); print(1)"));
     EXPECT_TRUE(eventually([&] { return count() <= before; })) << count() << " > " << before;
   }
 };
@@ -39,7 +43,8 @@ pid_t start_command_line(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), build_tree() / "bin/sandhost");
   arguments.insert(arguments.end(), {"--config", chosen.config_file, "--backend", chosen.backend});
   std::vector<char*> pointers(arguments.size() + 1);
-  std::ranges::transform(arguments, pointers.begin(), [](std::string& each) { return each.data(); });
+  std::ranges::transform(arguments, pointers.begin(),
+                         [](std::string& each) { return each.data(); });
   posix_spawn_file_actions_t quiet{};
   ::posix_spawn_file_actions_init(&quiet);
   ::posix_spawn_file_actions_addopen(&quiet, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
@@ -64,8 +69,11 @@ TEST_F(Lifetime, SandboxesShareNoRandomState) {
   configure({}, "preload: [random, numpy.random, ssl, uuid, tempfile]");
   std::set<std::string> seen;
   for (int i = 0; i < 4; ++i) {
-    std::istringstream values(run("import numpy, os, random, ssl, tempfile, uuid\n"
-                                  "print(random.random(), numpy.random.rand(), os.urandom(8).hex(), ssl.RAND_bytes(8).hex(), uuid.uuid4(), tempfile.mktemp()[-8:])").out);
+    std::istringstream values(
+        run("import numpy, os, random, ssl, tempfile, uuid\n"
+            "print(random.random(), numpy.random.rand(), os.urandom(8).hex(), "
+            "ssl.RAND_bytes(8).hex(), uuid.uuid4(), tempfile.mktemp()[-8:])")
+            .out);
     for (std::string value; values >> value;) seen.insert(value);
   }
   EXPECT_EQ(seen.size(), 24U);
@@ -74,10 +82,14 @@ TEST_F(Lifetime, SandboxesShareNoRandomState) {
 TEST_F(Lifetime, PreloadingNeverChangesAResult) {
   configure({}, "preload: [colorsys, numpy]");
   expect_output("True\n", run("import sys; print('numpy' in sys.modules)"));
-  expect_output("1000.0\n", run("import numpy; a = numpy.ones((1000, 1000)); print((a @ a)[0, 0])"));
-  expect_output("mine\n", run(Request{.code = "import colorsys", .files = {{"colorsys.py", "print('mine')"}}}));
-  expect_output("False\n", run(Request{.code = "import sys; print('numpy' in sys.modules)", .env = {{"OPENBLAS_NUM_THREADS", "1"}}}));
-  expect_output("3\n", run(Request{.code = "import fresh; print(fresh.x)", .files = {{"fresh.py", "x = 3"}}}));
+  expect_output("1000.0\n",
+                run("import numpy; a = numpy.ones((1000, 1000)); print((a @ a)[0, 0])"));
+  expect_output("mine\n", run(Request{.code = "import colorsys",
+                                      .files = {{"colorsys.py", "print('mine')"}}}));
+  expect_output("False\n", run(Request{.code = "import sys; print('numpy' in sys.modules)",
+                                       .env = {{"OPENBLAS_NUM_THREADS", "1"}}}));
+  expect_output("3\n", run(Request{.code = "import fresh; print(fresh.x)",
+                                   .files = {{"fresh.py", "x = 3"}}}));
 }
 
 TEST_F(Lifetime, APreloadThatFailsIsNamed) {
@@ -102,7 +114,9 @@ TEST_F(Lifetime, DeadPooledSandboxesAndTemplatesAreReplacedUnnoticed) {
 TEST_F(Lifetime, CodeThatMayHaveStartedRunsAgainOnlyIfIdempotent) {
   configure("retry: {attempts: 2, backoff: 1ms}", {}, false);
   for (const bool idempotent : {false, true}) {
-    Operation operation = host().start(Request{.code = "echo up; sleep 1; echo end", .language = "bash", .idempotent = idempotent}, {.output = true});
+    Operation operation = host().start(
+        Request{.code = "echo up; sleep 1; echo end", .language = "bash", .idempotent = idempotent},
+        {.output = true});
     read_until(operation, "up");
     kill_all(descendants_with("sandhost-guest --"));
     const Result result = expect_status(idempotent ? Status::ok : Status::lost, operation.wait());
@@ -120,13 +134,18 @@ TEST_F(Lifetime, SlowAThousandRunsLeaveNothing) {
 }
 
 TEST_F(Lifetime, EvenFilesThatResistAreRemoved) {
-  expect_status(Status::ok, run("import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nos.mkdir('shut'); open('shut/f', 'w').close(); os.chmod('shut', 0)"));
+  expect_status(
+      Status::ok,
+      run("import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nos.mkdir('shut'); "
+          "open('shut/f', 'w').close(); os.chmod('shut', 0)"));
 }
 
 TEST_F(Lifetime, ClosingTheHostEndsEverything) {
   const Session session = host().open_session();
-  Operation fresh = host().start(Request{.code = "echo up; sleep 600", .language = "bash"}, {.output = true});
-  Operation cell = session.start(Request{.code = "import time; print('up'); time.sleep(600)"}, {.output = true});
+  Operation fresh =
+      host().start(Request{.code = "echo up; sleep 600", .language = "bash"}, {.output = true});
+  Operation cell =
+      session.start(Request{.code = "import time; print('up'); time.sleep(600)"}, {.output = true});
   read_until(fresh, "up");
   read_until(cell, "up");
   host().close();
@@ -137,7 +156,8 @@ TEST_F(Lifetime, ClosingTheHostEndsEverything) {
 }
 
 TEST_F(Lifetime, AKilledHostLeavesNothing) {
-  const std::string requests = scratch().write("requests", R"~({"code": "sleep 60$((5)) & sleep 600", "language": "bash"})~");
+  const std::string requests = scratch().write(
+      "requests", R"~({"code": "sleep 60$((5)) & sleep 600", "language": "bash"})~");
   const auto before = belongings();
   const pid_t killed = start_command_line({"batch", requests});
   ASSERT_TRUE(eventually([] { return !descendants_with("sleep 605").empty(); }));
@@ -151,8 +171,10 @@ TEST_F(Lifetime, AKilledHostLeavesNothing) {
 }
 
 TEST_F(Lifetime, CodeStopsWhenItsHostFallsSilent) {
-  const std::string requests = scratch().write("requests", R"~({"code": "sleep 60$((6))", "language": "bash"})~");
-  const std::string config = scratch().write("config.yaml", read_text(chosen_backend().config_file) + "\nlease: 1s\n");
+  const std::string requests =
+      scratch().write("requests", R"~({"code": "sleep 60$((6))", "language": "bash"})~");
+  const std::string config =
+      scratch().write("config.yaml", read_text(chosen_backend().config_file) + "\nlease: 1s\n");
   const std::string usual = std::exchange(chosen_backend().config_file, config);
   const pid_t frozen = start_command_line({"batch", requests});
   chosen_backend().config_file = usual;

@@ -15,29 +15,44 @@ class Limit : public HostTest {
 };
 
 TEST_F(Limit, ATimeoutKeepsTheOutput) {
-  const Result result = expect_failure(Status::timeout, "Timeout", "1s",
-                                       run(Request{.code = "import time; print('early'); print(end='half'); time.sleep(99)", .timeout = 1s}));
+  const Result result = expect_failure(
+      Status::timeout, "Timeout", "1s",
+      run(Request{.code = "import time; print('early'); print(end='half'); time.sleep(99)",
+                  .timeout = 1s}));
   EXPECT_EQ(result.out, "early\nhalf");
   EXPECT_FALSE(result.exit_code);
 }
 
 TEST_F(Limit, CodeCannotResistATimeout) {
-  expect_status(Status::timeout, run(Request{.code = "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())\nwhile True: pass", .timeout = 300ms}));
-  expect_status(Status::timeout, run(Request{.code = "trap '' TERM INT; kill -STOP $$", .language = "bash", .timeout = 300ms}));
-  expect_status(Status::timeout, run(Request{.code = "for (;;);", .language = "javascript", .timeout = 300ms}));
+  expect_status(Status::timeout,
+                run(Request{.code = "import signal; signal.pthread_sigmask(signal.SIG_BLOCK, "
+                                    "signal.valid_signals())\nwhile True: pass",
+                            .timeout = 300ms}));
+  expect_status(Status::timeout, run(Request{.code = "trap '' TERM INT; kill -STOP $$",
+                                             .language = "bash",
+                                             .timeout = 300ms}));
+  expect_status(Status::timeout,
+                run(Request{.code = "for (;;);", .language = "javascript", .timeout = 300ms}));
   expect_status(Status::timeout, run(Request{.code = "yes", .language = "bash", .timeout = 300ms}));
 }
 
 TEST_F(Limit, NoChildOutlivesItsRun) {
-  const Result result = expect_status(Status::timeout, run(Request{.code = "import subprocess; subprocess.run('sleep 603; touch late', shell=True)", .timeout = 1s}));
+  const Result result = expect_status(
+      Status::timeout,
+      run(Request{.code = "import subprocess; subprocess.run('sleep 603; touch late', shell=True)",
+                  .timeout = 1s}));
   EXPECT_TRUE(result.files.empty());
-  expect_output("done\n", run(Request{.code = "(setsid sleep 603 || sleep 603) 2>/dev/null & (sleep 603 &); echo done", .language = "bash"}));
+  expect_output(
+      "done\n",
+      run(Request{.code = "(setsid sleep 603 || sleep 603) 2>/dev/null & (sleep 603 &); echo done",
+                  .language = "bash"}));
   expect_output("", run("import os; os.system('sleep 603 &')"));
   EXPECT_TRUE(descendants_with("sleep 603").empty());
 }
 
 TEST_F(Limit, ACancelStopsTheCode) {
-  Operation operation = host().start(Request{.code = "echo up; sleep 604", .language = "bash"}, {.output = true});
+  Operation operation =
+      host().start(Request{.code = "echo up; sleep 604", .language = "bash"}, {.output = true});
   read_until(operation, "up");
   operation.cancel();
   EXPECT_EQ(expect_status(Status::cancelled, operation.wait()).out, "up\n");
@@ -52,10 +67,16 @@ TEST_F(Limit, ACancelStopsTheCode) {
 
 TEST_F(Limit, Memory) {
   const Limits limits{.memory = 128 << 20};
-  expect_failure(Status::out_of_memory, "OutOfMemory", "128MiB", run(Request{.code = "b'x' * (1 << 30)", .limits = limits}));
-  expect_status(Status::out_of_memory, run(Request{.code = "const a = []; while (a.length < 1000) a.push(Buffer.alloc(1 << 20, 1))", .language = "javascript", .limits = limits}));
+  expect_failure(Status::out_of_memory, "OutOfMemory", "128MiB",
+                 run(Request{.code = "b'x' * (1 << 30)", .limits = limits}));
+  expect_status(
+      Status::out_of_memory,
+      run(Request{.code = "const a = []; while (a.length < 1000) a.push(Buffer.alloc(1 << 20, 1))",
+                  .language = "javascript",
+                  .limits = limits}));
   expect_status(Status::out_of_memory, run("bytearray(1 << 50)"));
-  expect_output("50000000\n", run(Request{.code = "print(len(b'x' * 50_000_000))", .limits = limits}));
+  expect_output("50000000\n",
+                run(Request{.code = "print(len(b'x' * 50_000_000))", .limits = limits}));
 }
 
 TEST_F(Limit, Processes) {
@@ -66,18 +87,28 @@ try:
     while count < 500:
         if os.fork() == 0: time.sleep(60)
         count += 1
-except BlockingIOError: print(count))", .limits = {.processes = 20}}));
+except BlockingIOError: print(count))",
+                                                               .limits = {.processes = 20}}));
   EXPECT_NEAR(std::stoi("0" + counted.out), 20, 8);
-  expect_status(Status::timeout, run(Request{.code = "import os\nwhile True:\n  try: os.fork()\n  except OSError: pass", .timeout = 1s, .limits = {.processes = 32}}));
+  expect_status(
+      Status::timeout,
+      run(Request{.code = "import os\nwhile True:\n  try: os.fork()\n  except OSError: pass",
+                  .timeout = 1s,
+                  .limits = {.processes = 32}}));
 }
 
 TEST_F(Limit, Disk) {
   for (const std::string folder : {"'.'", "tempfile.gettempdir()"}) {
-    const Result result = run(Request{.code = "import tempfile\nfor n in range(200):\n  with open(f\"{" + folder + "}/{n}\", 'wb') as f: f.write(bytes(1 << 20))", .limits = {.disk = 8 << 20}});
+    const Result result =
+        run(Request{.code = "import tempfile\nfor n in range(200):\n  with open(f\"{" + folder +
+                            "}/{n}\", 'wb') as f: f.write(bytes(1 << 20))",
+                    .limits = {.disk = 8 << 20}});
     expect_status(Status::error, result);
     EXPECT_THAT(result.error.value_or(Failure()).name, ::testing::AnyOf("OSError", "DiskFull"));
   }
-  expect_failure(Status::rejected, "DiskFull", "big", run(Request{.limits = {.disk = 1 << 20}, .files = {{"big", std::string(2 << 20, 'x')}}}));
+  expect_failure(
+      Status::rejected, "DiskFull", "big",
+      run(Request{.limits = {.disk = 1 << 20}, .files = {{"big", std::string(2 << 20, 'x')}}}));
 }
 
 TEST_F(Limit, Cpus) {
@@ -91,12 +122,14 @@ for _ in range(3):
         except OSError: pass
         while time.monotonic() < start + 1: pass
         os._exit(0)
-print(sum(sum(os.wait3(0)[2][:2]) for _ in range(3)) / (time.monotonic() - start)))", .limits = {.cpus = 1}}));
+print(sum(sum(os.wait3(0)[2][:2]) for _ in range(3)) / (time.monotonic() - start)))",
+                                                              .limits = {.cpus = 1}}));
   EXPECT_LT(std::stod("0" + result.out), 1.35);
 }
 
 TEST_F(Limit, TheOutputCapKeepsHeadAndTailAndSparesTheProgram) {
-  const Result result = expect_status(Status::ok, run("for n in range(10**6): print(n)\nopen('done', 'w').close()"));
+  const Result result =
+      expect_status(Status::ok, run("for n in range(10**6): print(n)\nopen('done', 'w').close()"));
   EXPECT_TRUE(result.out.starts_with("0\n1\n") && result.out.ends_with("999998\n999999\n"));
   const std::string note = "\n[... " + std::to_string(result.out_dropped) + " bytes dropped ...]\n";
   expect_contains(result.out, note);
@@ -109,12 +142,14 @@ TEST_F(Limit, TheOutputCapKeepsHeadAndTailAndSparesTheProgram) {
 
 TEST_F(Limit, ARequestMayOnlyLowerThem) {
   configure("{limits: {memory: 256MiB}, max_timeout: 1m}");
-  expect_failure(Status::rejected, "BadRequest", "limits.memory", run(Request{.limits = {.memory = 512 << 20}}));
+  expect_failure(Status::rejected, "BadRequest", "limits.memory",
+                 run(Request{.limits = {.memory = 512 << 20}}));
   expect_failure(Status::rejected, "BadRequest", "max_timeout", run(Request{.timeout = 2min}));
 }
 
 TEST_F(Limit, ReturnedFilesAreBounded) {
-  const Result result = expect_output("", run("open('huge', 'w').truncate(300 << 20); open('small', 'w')"));
+  const Result result =
+      expect_output("", run("open('huge', 'w').truncate(300 << 20); open('small', 'w')"));
   ASSERT_EQ(result.files.size(), 1U);
   ASSERT_EQ(result.warnings.size(), 1U);
   expect_contains(result.warnings[0], "'huge' was not returned");

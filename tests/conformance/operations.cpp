@@ -25,7 +25,8 @@ import io, tarfile
 def add(name, kind=tarfile.REGTYPE, link="", size=0):
     member = tarfile.TarInfo(name); member.type, member.linkname, member.size = kind, link, size
     archive.addfile(member, io.BytesIO(bytes(size)))
-with tarfile.open("made.tar", "w") as archive: )" + additions));
+with tarfile.open("made.tar", "w") as archive: )" +
+                              additions));
   return maker.read_file("made.tar");
 }
 
@@ -74,16 +75,23 @@ TEST_F(Operations, AnAbandonedWriteChangesNothing) {
 
 TEST_F(Operations, AWorkspaceIsSavedAndRestored) {
   const Session first = host().open_session();
-  expect_output("", first.run(shell("echo 1 >a; ln a hard; mkfifo fifo; mkdir -p empty ro; echo 2 >ro/$(printf %0150d 7); chmod 555 ro;"
-                                    "python3 -m venv --without-pip venv; python3 -c 'import os; os.mknod(\"socket\", 0o140644)'")));
+  expect_output("", first.run(shell("echo 1 >a; ln a hard; mkfifo fifo; mkdir -p empty ro; echo 2 "
+                                    ">ro/$(printf %0150d 7); chmod 555 ro;"
+                                    "python3 -m venv --without-pip venv; python3 -c 'import os; "
+                                    "os.mknod(\"socket\", 0o140644)'")));
   const Result saved = expect_status(Status::ok, first.run(SaveWorkspace{}));
   expect_contains(to_json(saved, Bytes::omit), "'socket' was not saved");
 
   const Session second = host().open_session();
   expect_status(Status::ok, second.run(RestoreWorkspace{.archive = saved.out}));
-  expect_output("2\n555\nTrue\n", second.run(shell("[ a -ef hard -a -p fifo -a -d empty ] && cat ro/*; stat -c %a ro;"
-                                                   "venv/bin/python -c 'import sys; print(sys.prefix.endswith(\"venv\"))'")));
-  expect_output("True\n", second.run(Request{.code = "import sys, tarfile; print('hard' in [m.name for m in tarfile.open(fileobj=sys.stdin.buffer, mode='r|')])", .input = saved.out}));
+  expect_output(
+      "2\n555\nTrue\n",
+      second.run(shell("[ a -ef hard -a -p fifo -a -d empty ] && cat ro/*; stat -c %a ro;"
+                       "venv/bin/python -c 'import sys; print(sys.prefix.endswith(\"venv\"))'")));
+  expect_output("True\n",
+                second.run(Request{.code = "import sys, tarfile; print('hard' in [m.name for m in "
+                                           "tarfile.open(fileobj=sys.stdin.buffer, mode='r|')])",
+                                   .input = saved.out}));
 }
 
 TEST_F(Operations, WritesSurviveEveryResume) {
@@ -100,13 +108,18 @@ TEST_F(Operations, WritesSurviveEveryResume) {
 
 TEST_F(Operations, ARestoreStaysInsideTheWorkspaceAndItsLimit) {
   const Session session = host().open_session({.limits = {.disk = 1 << 20}});
-  const auto restore = [&](const std::string& archive) { return session.run(RestoreWorkspace{.archive = archive}); };
-  for (const char* additions : {"add('../x')", "add('/tmp/x')", "add('l', tarfile.SYMTYPE, '..'); add('l/x')", "add('h', tarfile.LNKTYPE, '/etc/passwd')"}) {
+  const auto restore = [&](const std::string& archive) {
+    return session.run(RestoreWorkspace{.archive = archive});
+  };
+  for (const char* additions :
+       {"add('../x')", "add('/tmp/x')", "add('l', tarfile.SYMTYPE, '..'); add('l/x')",
+        "add('h', tarfile.LNKTYPE, '/etc/passwd')"}) {
     expect_failure(Status::error, "OutsideWorkspace", "", restore(make_archive(host(), additions)));
   }
   const std::string large = make_archive(host(), "add('big', size=2 << 20)");
   expect_failure(Status::error, "DiskFull", "", restore(large));
-  expect_failure(Status::error, "BadArchive", "", restore(make_archive(host(), "add('cut', size=9000)").substr(0, 5000)));
+  expect_failure(Status::error, "BadArchive", "",
+                 restore(make_archive(host(), "add('cut', size=9000)").substr(0, 5000)));
   expect_failure(Status::error, "BadArchive", "", restore(std::string(2048, 'x')));
   expect_output("l\n", session.run(shell("ls -A")));
 }
@@ -115,17 +128,22 @@ TEST_F(Operations, Commands) {
   const Session session = host().open_session();
   session.write_file("d/f", "");
   expect_output("$HOME; 'x'", session.run(Command{.arguments = {"printf", "%s", "$HOME; 'x'"}}));
-  expect_output("inf\nv\n", session.run(Command{.arguments = {"sh", "-c", "cat; ls; echo $V"}, .folder = "d", .env = {{"V", "v"}}, .input = "in"}));
+  expect_output("inf\nv\n", session.run(Command{.arguments = {"sh", "-c", "cat; ls; echo $V"},
+                                                .folder = "d",
+                                                .env = {{"V", "v"}},
+                                                .input = "in"}));
   EXPECT_EQ(expect_status(Status::error, session.run(shell("exit 7"))).exit_code, 7);
   expect_failure(Status::error, "NotFound", "nope", session.run(Command{.arguments = {"nope"}}));
-  expect_status(Status::timeout, session.run(Command{.arguments = {"sh", "-c", "sleep 609; true"}, .timeout = 200ms}));
+  expect_status(Status::timeout, session.run(Command{.arguments = {"sh", "-c", "sleep 609; true"},
+                                                     .timeout = 200ms}));
   EXPECT_TRUE(eventually([] { return descendants_with("sleep 609").empty(); }));
 }
 
 TEST_F(Operations, ABackgroundProcessOutlivesRunsAndTakesSignals) {
   configure("timeout: 300ms");
   const Session session = host().open_session();
-  Operation process = session.start(Command{.arguments = {"cat"}, .background = true}, {.input = true, .output = true});
+  Operation process = session.start(Command{.arguments = {"cat"}, .background = true},
+                                    {.input = true, .output = true});
   expect_status(Status::timeout, session.run("while True: pass"));
   process.write("still here");
   read_until(process, "still here");
@@ -136,7 +154,9 @@ TEST_F(Operations, ABackgroundProcessOutlivesRunsAndTakesSignals) {
 TEST_F(Operations, ATerminalTakesInputResizesAndInterrupts) {
   SKIP_WITHOUT("terminal");
   const Session session = host().open_session();
-  Operation terminal = session.start(Command{.arguments = {"sh"}, .terminal = TerminalSize{100, 30}}, {.input = true, .output = true});
+  Operation terminal =
+      session.start(Command{.arguments = {"sh"}, .terminal = TerminalSize{100, 30}},
+                    {.input = true, .output = true});
   terminal.write("stty size\n");
   read_until(terminal, "30 100");
   terminal.resize({120, 40});
@@ -153,7 +173,9 @@ TEST_F(Operations, APortInsideIsReachedFromTheHost) {
   const Session session = host().open_session();
   expect_failure(Status::error, "ConnectionRefused", "8000", session.run(Connect{.port = 8000}));
   session.write_file("page", std::string(5 << 20, 'x') + "end");
-  Operation server = session.start(Command{.arguments = {"python3", "-um", "http.server", "8000"}, .background = true}, {.output = true});
+  Operation server = session.start(
+      Command{.arguments = {"python3", "-um", "http.server", "8000"}, .background = true},
+      {.output = true});
   read_until(server, "Serving");
   const std::string request = "GET /page HTTP/1.0\r\n\r\n";
   Operation connection = session.start(Connect{.port = 8000});
@@ -161,11 +183,14 @@ TEST_F(Operations, APortInsideIsReachedFromTheHost) {
   read_until(connection, "200 OK");
 
   const plugin::Fd client(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const sockaddr_in address{AF_INET, htons(session.run(ForwardPort{.port = 8000}).port), {htonl(INADDR_LOOPBACK)}};
-  ASSERT_EQ(::connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
+  const sockaddr_in address{
+      AF_INET, htons(session.run(ForwardPort{.port = 8000}).port), {htonl(INADDR_LOOPBACK)}};
+  ASSERT_EQ(::connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+            0);
   ASSERT_GT(::write(client.get(), request.data(), request.size()), 0);
   std::string answer(6 << 20, '\0');
-  answer.resize(static_cast<size_t>(::recv(client.get(), answer.data(), answer.size(), MSG_WAITALL)));
+  answer.resize(
+      static_cast<size_t>(::recv(client.get(), answer.data(), answer.size(), MSG_WAITALL)));
   EXPECT_TRUE(answer.size() > (5 << 20) && answer.ends_with("xend"));
 }
 

@@ -12,7 +12,8 @@ class Script : public HostTest, public ::testing::WithParamInterface<bool> {
     configure({}, {}, GetParam());
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Script, ::testing::Bool(), [](const auto& warm) { return warm.param ? "Warm" : "Cold"; });
+INSTANTIATE_TEST_SUITE_P(, Script, ::testing::Bool(),
+                         [](const auto& warm) { return warm.param ? "Warm" : "Cold"; });
 
 TEST_P(Script, SaysWhereItRan) {
   const Result result = expect_output("42\n", run(Request{.code = "print(6*7)", .id = "a"}));
@@ -20,7 +21,8 @@ TEST_P(Script, SaysWhereItRan) {
   EXPECT_EQ(result.exit_code, 0);
   EXPECT_EQ(result.attempts, 1U);
   EXPECT_EQ(result.isolation, host().diagnose().isolation);
-  EXPECT_TRUE(result.err.empty() && result.files.empty() && result.displays.empty() && !result.error);
+  EXPECT_TRUE(result.err.empty() && result.files.empty() && result.displays.empty() &&
+              !result.error);
 }
 
 TEST_P(Script, IsTheMainModule) {
@@ -36,7 +38,8 @@ print(sys.path[0] == os.getcwd(), os.listdir(), open(__file__).read().startswith
 }
 
 TEST_P(Script, AWarningIsNotAFailure) {
-  EXPECT_EQ(expect_output("7\n", run("import logging; logging.warning('w'); print(7)")).err, "WARNING:root:w\n");
+  EXPECT_EQ(expect_output("7\n", run("import logging; logging.warning('w'); print(7)")).err,
+            "WARNING:root:w\n");
 }
 
 TEST_P(Script, ExitCodesAreReal) {
@@ -44,25 +47,36 @@ TEST_P(Script, ExitCodesAreReal) {
   EXPECT_EQ(expect_status(Status::error, run("raise SystemExit(260)")).exit_code, 4);
   EXPECT_EQ(expect_status(Status::error, run("raise SystemExit('why')")).err, "why\n");
   expect_output("", run("exit()"));
-  EXPECT_EQ(expect_failure(Status::error, "Signal", "11", run("import os; os.kill(os.getpid(), 11)")).exit_code, 139);
+  EXPECT_EQ(
+      expect_failure(Status::error, "Signal", "11", run("import os; os.kill(os.getpid(), 11)"))
+          .exit_code,
+      139);
 }
 
 TEST_P(Script, AnErrorHasOnlyTheUsersFrames) {
-  const Result result = expect_failure(Status::error, "JSONDecodeError", "Expecting", run("import json\ndef f():\n    json.loads('{')\nf()"));
+  const Result result = expect_failure(Status::error, "JSONDecodeError", "Expecting",
+                                       run("import json\ndef f():\n    json.loads('{')\nf()"));
   const std::string traceback = result.error.value_or(Failure()).traceback;
   expect_contains(traceback, "main.py\", line 3, in f\n    json.loads('{')");
   EXPECT_EQ(traceback.find("decoder.py"), std::string::npos);
   expect_contains(result.err, "decoder.py");
   EXPECT_EQ((traceback + result.err).find("<sandhost>"), std::string::npos);
   expect_contains(expect_failure(Status::error, "SyntaxError", "", run("def (")).err, "line 1");
-  expect_failure(Status::error, "E", "failed", run("class E(Exception):\n  def __str__(s): 1/0\nraise E"));
+  expect_failure(Status::error, "E", "failed",
+                 run("class E(Exception):\n  def __str__(s): 1/0\nraise E"));
 }
 
 TEST_P(Script, BytesSurvive) {
-  expect_contains(to_json(expect_output("a\xFE" "b", run(R"(import os; os.write(1, b"a\xfeb"))"))), "\"a\xEF\xBF\xBD" "b\"");
+  expect_contains(to_json(expect_output("a\xFE"
+                                        "b",
+                                        run(R"(import os; os.write(1, b"a\xfeb"))"))),
+                  "\"a\xEF\xBF\xBD"
+                  "b\"");
   expect_output("{\"ok\": true} é\n", run(R"(print('{"ok": true} é'))"));
   const std::string input("\0\xFF\r\n", 4);
-  expect_output(input, run(Request{.code = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())", .input = input}));
+  expect_output(input,
+                run(Request{.code = "import sys; sys.stdout.buffer.write(sys.stdin.buffer.read())",
+                            .input = input}));
 }
 
 TEST_P(Script, APromptWithNoInputFailsAtOnce) {
@@ -71,21 +85,25 @@ TEST_P(Script, APromptWithNoInputFailsAtOnce) {
 
 TEST_P(Script, LargeInputPassesAndUnreadInputIsHarmless) {
   const std::string input(10 << 20, 'x');
-  expect_output("10485760\n", run(Request{.code = "import sys; print(len(sys.stdin.read()))", .input = input}));
+  expect_output("10485760\n",
+                run(Request{.code = "import sys; print(len(sys.stdin.read()))", .input = input}));
   expect_output("1\n", run(Request{.code = "print(1)", .input = input}));
 }
 
 TEST_P(Script, OutputIsLiveAndInputIsInteractive) {
-  Operation operation = host().start(Request{.code = "print(1); print(input() * 2)"}, {.input = true, .output = true});
+  Operation operation = host().start(Request{.code = "print(1); print(input() * 2)"},
+                                     {.input = true, .output = true});
   read_until(operation, "1\n");
   operation.write("ab\n");
   expect_output("1\nabab\n", operation.wait());
 }
 
 TEST_P(Script, VariablesArriveAsText) {
-  expect_output("$(x) 'a=b'\n\n", run(Request{.code = "import os; print(os.environ['V'])", .env = {{"V", "$(x) 'a=b'\n"}}}));
-  expect_output("1 JST\n", run(Request{.code = "import sys, time; print(sys.flags.optimize, time.tzname[0])",
-                                       .env = {{"PYTHONOPTIMIZE", "1"}, {"TZ", "JST-9"}}}));
+  expect_output("$(x) 'a=b'\n\n", run(Request{.code = "import os; print(os.environ['V'])",
+                                              .env = {{"V", "$(x) 'a=b'\n"}}}));
+  expect_output("1 JST\n",
+                run(Request{.code = "import sys, time; print(sys.flags.optimize, time.tzname[0])",
+                            .env = {{"PYTHONOPTIMIZE", "1"}, {"TZ", "JST-9"}}}));
 }
 
 TEST_P(Script, ExitJoinsThreadsRunsHandlersAndFlushesFiles) {
@@ -119,7 +137,8 @@ else: os.wait(); print("parent"))"));
 }
 
 TEST_P(Script, NumpyAndPandasWork) {
-  expect_output("1 3.0\n", run("import numpy, pandas; print(pandas.DataFrame({'a': [1]}).sum()['a'], numpy.ones(3) @ numpy.ones(3))"));
+  expect_output("1 3.0\n", run("import numpy, pandas; print(pandas.DataFrame({'a': "
+                               "[1]}).sum()['a'], numpy.ones(3) @ numpy.ones(3))"));
 }
 
 TEST_P(Script, SocketsWorkOnItsOwnLoopback) {
@@ -142,23 +161,37 @@ if __name__ == "__main__":
 }
 
 TEST_P(Script, BashAndJavaScript) {
-  const Result bash = expect_status(Status::error, run(Request{.code = "cat; echo $V >/dev/stderr; exit 4", .language = "bash", .input = "in", .env = {{"V", "v"}}}));
+  const Result bash =
+      expect_status(Status::error, run(Request{.code = "cat; echo $V >/dev/stderr; exit 4",
+                                               .language = "bash",
+                                               .input = "in",
+                                               .env = {{"V", "v"}}}));
   EXPECT_EQ(bash.out + bash.err, "inv\n");
   EXPECT_EQ(bash.exit_code, 4);
-  expect_output("1\n2\n", run(Request{.code = "setTimeout(() => console.log(2)); console.log(1)", .language = "javascript", .limits = {.memory = 256 << 20}}));
-  expect_contains(expect_status(Status::error, run(Request{.code = "null.x", .language = "js"})).err, "TypeError");
+  expect_output("1\n2\n", run(Request{.code = "setTimeout(() => console.log(2)); console.log(1)",
+                                      .language = "javascript",
+                                      .limits = {.memory = 256 << 20}}));
+  expect_contains(
+      expect_status(Status::error, run(Request{.code = "null.x", .language = "js"})).err,
+      "TypeError");
 }
 
 TEST_P(Script, AnotherLanguageIsConfig) {
-  configure("languages: {perl: {command: [perl, '{file}'], file: main.pl}, none: {command: [no-such-program]}}", {}, GetParam());
+  configure(
+      "languages: {perl: {command: [perl, '{file}'], file: main.pl}, none: {command: "
+      "[no-such-program]}}",
+      {}, GetParam());
   expect_output("main.pl", run(Request{.code = "print $0", .language = "perl"}));
-  expect_failure(Status::unavailable, "NotFound", "no-such-program", run(Request{.language = "none"}));
+  expect_failure(Status::unavailable, "NotFound", "no-such-program",
+                 run(Request{.language = "none"}));
 }
 
 TEST_P(Script, OnlyChangedFilesComeBack) {
   const std::string bytes("a,b\n\0\xFF", 6);
-  const Result result = expect_output("", run(Request{.code = "import shutil, helper; shutil.copy('data/in.csv', 'out.csv'); open('same', 'r+').write('y')",
-                                                      .files = {{"data/in.csv", bytes}, {"helper.py", ""}, {"same", "x"}}}));
+  const Result result = expect_output(
+      "", run(Request{.code = "import shutil, helper; shutil.copy('data/in.csv', 'out.csv'); "
+                              "open('same', 'r+').write('y')",
+                      .files = {{"data/in.csv", bytes}, {"helper.py", ""}, {"same", "x"}}}));
   ASSERT_EQ(result.files.size(), 2U);
   EXPECT_EQ(result.files[0].path + " " + result.files[0].mime_type, "out.csv text/csv");
   EXPECT_EQ(result.files[0].content, bytes);
@@ -166,8 +199,11 @@ TEST_P(Script, OnlyChangedFilesComeBack) {
 }
 
 TEST_P(Script, AnInputMayHaveAnyName) {
-  expect_output("mine theirs\n", run(Request{.code = "import main, ctypes; print(main.x, ctypes.x)", .files = {{"main.py", "x = 'mine'"}, {"ctypes.py", "x = 'theirs'"}}}));
-  expect_output("1", run(Request{.code = "cat -- ./-*", .language = "bash", .files = {{"-é $(x)\n'", "1"}}}));
+  expect_output("mine theirs\n",
+                run(Request{.code = "import main, ctypes; print(main.x, ctypes.x)",
+                            .files = {{"main.py", "x = 'mine'"}, {"ctypes.py", "x = 'theirs'"}}}));
+  expect_output(
+      "1", run(Request{.code = "cat -- ./-*", .language = "bash", .files = {{"-é $(x)\n'", "1"}}}));
 }
 
 TEST_P(Script, LargeContentPasses) {
@@ -180,7 +216,9 @@ TEST_P(Script, LargeContentPasses) {
 }
 
 TEST_P(Script, APlotNeedsNoSetUp) {
-  const Result result = expect_output("", run("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show(); plt.savefig('p.png')"));
+  const Result result = expect_output(
+      "",
+      run("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show(); plt.savefig('p.png')"));
   ASSERT_EQ(result.displays.size(), 1U);
   EXPECT_TRUE(decode_base64(result.displays[0].at("image/png")).starts_with("\x89PNG"));
   ASSERT_EQ(result.files.size(), 1U);
@@ -190,7 +228,8 @@ TEST_P(Script, APlotNeedsNoSetUp) {
 using Slow = HostTest;
 
 TEST_F(Slow, SilenceIsNotTheEnd) {
-  expect_output("end\n", run(Request{.code = "import time; time.sleep(130); print('end')", .timeout = 200s}));
+  expect_output(
+      "end\n", run(Request{.code = "import time; time.sleep(130); print('end')", .timeout = 200s}));
 }
 
 }  // namespace

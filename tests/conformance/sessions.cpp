@@ -9,12 +9,15 @@ namespace {
 using Cells = HostTest;
 
 std::string value_of(const Result& result, const std::string& mime_type = "text/plain") {
-  if (result.displays.size() != 1 || !result.displays[0].contains(mime_type)) return to_json(result);
+  if (result.displays.size() != 1 || !result.displays[0].contains(mime_type))
+    return to_json(result);
   return result.displays[0].at(mime_type);
 }
 
-Result interrupt(const Session& session, const std::string& code, const std::string& language = {}) {
-  Operation operation = session.start(Request{.code = code, .language = language}, {.output = true});
+Result interrupt(const Session& session, const std::string& code,
+                 const std::string& language = {}) {
+  Operation operation =
+      session.start(Request{.code = code, .language = language}, {.output = true});
   read_until(operation, "up");
   operation.cancel();
   return expect_status(Status::cancelled, operation.wait());
@@ -22,7 +25,8 @@ Result interrupt(const Session& session, const std::string& code, const std::str
 
 TEST_F(Cells, PythonKeepsItsStateThroughErrors) {
   const Session session = host().open_session();
-  expect_output("", session.run("import os; n = 41; os.mkdir('d'); os.chdir('d')\ndef f(): return n / 0"));
+  expect_output(
+      "", session.run("import os; n = 41; os.mkdir('d'); os.chdir('d')\ndef f(): return n / 0"));
   const Result failed = expect_failure(Status::error, "ZeroDivisionError", "", session.run("f()"));
   expect_contains(failed.error.value_or(Failure()).traceback, "def f(): return n / 0");
   expect_failure(Status::error, "SystemExit", "", session.run("exit(2)"));
@@ -34,21 +38,28 @@ TEST_F(Cells, PythonKeepsItsStateThroughErrors) {
 TEST_F(Cells, InputAndVariablesLastOneRun) {
   const Session session = host().open_session({.env = {{"ALL", "a"}}});
   const std::map<std::string, std::string> echoes{
-      {"python", "import os, sys; print(sys.stdin.read() + os.getenv('ONE', '') + os.getenv('ALL'))"},
+      {"python",
+       "import os, sys; print(sys.stdin.read() + os.getenv('ONE', '') + os.getenv('ALL'))"},
       {"bash", "echo $(cat)$ONE$ALL"},
-      {"javascript", "console.log(require('fs').readFileSync(0) + (process.env.ONE ?? '') + process.env.ALL)"}};
+      {"javascript",
+       "console.log(require('fs').readFileSync(0) + (process.env.ONE ?? '') + process.env.ALL)"}};
   for (const auto& [language, code] : echoes) {
-    expect_output("éoa\n", session.run(Request{.code = code, .language = language, .input = "é", .env = {{"ONE", "o"}}}));
+    expect_output("éoa\n",
+                  session.run(Request{
+                      .code = code, .language = language, .input = "é", .env = {{"ONE", "o"}}}));
     expect_output("a\n", session.run(Request{.code = code, .language = language}));
   }
 }
 
 TEST_F(Cells, BashKeepsItsState) {
   const Session session = host().open_session({.language = "bash"});
-  expect_output("", session.run("declare x=é; f() { echo $x ${PWD##*/}; }; mkdir d; cd d; sleep 600 &"));
-  const Result exited = expect_status(Status::error, session.run("g() { exit 3; echo no; }; g; echo no"));
+  expect_output(
+      "", session.run("declare x=é; f() { echo $x ${PWD##*/}; }; mkdir d; cd d; sleep 600 &"));
+  const Result exited =
+      expect_status(Status::error, session.run("g() { exit 3; echo no; }; g; echo no"));
   EXPECT_EQ(exited.exit_code, 3);
-  EXPECT_EQ(exited.out + expect_status(Status::error, session.run("set -e; false; echo no")).out, "");
+  EXPECT_EQ(exited.out + expect_status(Status::error, session.run("set -e; false; echo no")).out,
+            "");
   expect_status(Status::error, session.run("set +e\nif then"));
   EXPECT_EQ(interrupt(session, "echo up; while :; do :; done; echo no").out, "up\n");
   EXPECT_EQ(interrupt(session, "sh -c 'echo up; exec sleep 607'; echo no").out, "up\n");
@@ -68,8 +79,12 @@ TEST_F(Cells, JavaScriptKeepsItsState) {
 
 TEST_F(Cells, AnInterruptKeepsTheStateAndOlderProcesses) {
   const Session session = host().open_session();
-  expect_output("", session.run("import subprocess, time; n = 41; server = subprocess.Popen(['sleep', '600'])"));
-  EXPECT_FALSE(expect_status(Status::timeout, session.run(Request{.code = "while True: pass", .timeout = 200ms})).state_lost);
+  expect_output(
+      "",
+      session.run("import subprocess, time; n = 41; server = subprocess.Popen(['sleep', '600'])"));
+  EXPECT_FALSE(expect_status(Status::timeout,
+                             session.run(Request{.code = "while True: pass", .timeout = 200ms}))
+                   .state_lost);
   interrupt(session, "subprocess.run('echo up; sleep 608; touch late', shell=True)");
   EXPECT_TRUE(eventually([] { return descendants_with("sleep 608").empty(); }));
   EXPECT_TRUE(expect_output("42 None\n", session.run("print(n + 1, server.poll())")).files.empty());
@@ -78,24 +93,34 @@ TEST_F(Cells, AnInterruptKeepsTheStateAndOlderProcesses) {
 TEST_F(Cells, LostStateIsReportedAndFilesStay) {
   const Session session = host().open_session({.limits = {.memory = 128 << 20}});
   session.write_file("kept", "text");
-  EXPECT_TRUE(expect_status(Status::error, session.run("n = 41; import os; os._exit(1)")).state_lost);
+  EXPECT_TRUE(
+      expect_status(Status::error, session.run("n = 41; import os; os._exit(1)")).state_lost);
   const Result next = expect_failure(Status::error, "NameError", "", session.run("print(n + 1)"));
   EXPECT_TRUE(next.state_lost);
   expect_contains(to_json(next), "state was lost");
-  EXPECT_TRUE(interrupt(session, "import signal; signal.signal(2, signal.SIG_IGN); print('up')\nwhile True: pass").state_lost);
+  EXPECT_TRUE(
+      interrupt(session,
+                "import signal; signal.signal(2, signal.SIG_IGN); print('up')\nwhile True: pass")
+          .state_lost);
   EXPECT_TRUE(expect_status(Status::out_of_memory, session.run("b'x' * (1 << 30)")).state_lost);
 
   const Result pid = session.run("import os; print(os.getpid(), end='')");
-  expect_output("", session.run(Command{.arguments = {"sh", "-c", "kill -9 $0; while kill -0 $0 2>&-; do :; done", pid.out}}));
+  expect_output(
+      "",
+      session.run(Command{
+          .arguments = {"sh", "-c", "kill -9 $0; while kill -0 $0 2>&-; do :; done", pid.out}}));
   EXPECT_TRUE(expect_output("text\n", session.run("print(open('kept').read())")).state_lost);
   EXPECT_FALSE(session.run("1").state_lost);
 }
 
 TEST_F(Cells, APlotComesBackOnce) {
   const Session session = host().open_session();
-  EXPECT_TRUE(value_of(session.run("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()"), "image/png").starts_with("iVBOR"));
+  EXPECT_TRUE(value_of(session.run("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()"),
+                       "image/png")
+                  .starts_with("iVBOR"));
   EXPECT_TRUE(expect_output("0\n", session.run("print(0)")).displays.empty());
-  EXPECT_TRUE(value_of(session.run("figure, axes = plt.subplots(); figure"), "image/png").starts_with("iVBOR"));
+  EXPECT_TRUE(value_of(session.run("figure, axes = plt.subplots(); figure"), "image/png")
+                  .starts_with("iVBOR"));
   EXPECT_EQ(session.run("for _ in range(2): plt.figure(); plt.plot([1])").displays.size(), 2U);
 }
 
@@ -104,11 +129,15 @@ TEST_F(Cells, RichValues) {
   const Result frame = session.run("import pandas; pandas.DataFrame({'a': [1]})");
   EXPECT_EQ(value_of(frame), "   a\n0  1");
   expect_contains(value_of(frame, "text/html"), "<table");
-  EXPECT_TRUE(value_of(session.run("from PIL import Image; Image.new('RGB', (2, 2))"), "image/png").starts_with("iVBOR"));
-  const Result custom = session.run("class A:\n  def _repr_json_(s): return {'a': [1]}\n  def _repr_latex_(s): return '$x$'\n  def _repr_html_(s): 1/0\ndisplay(A())");
+  EXPECT_TRUE(value_of(session.run("from PIL import Image; Image.new('RGB', (2, 2))"), "image/png")
+                  .starts_with("iVBOR"));
+  const Result custom = session.run(
+      "class A:\n  def _repr_json_(s): return {'a': [1]}\n  def _repr_latex_(s): return '$x$'\n  "
+      "def _repr_html_(s): 1/0\ndisplay(A())");
   EXPECT_EQ(value_of(custom, "text/latex"), "$x$");
   expect_contains(to_json(custom), R"("application/json":{"a":[1]})");
-  expect_contains(expect_output("", session.run("'x' * (40 << 20)")).warnings.at(0), "display was dropped");
+  expect_contains(expect_output("", session.run("'x' * (40 << 20)")).warnings.at(0),
+                  "display was dropped");
 }
 
 TEST_F(Cells, OutputNeverCrossesBetweenSessions) {
@@ -118,14 +147,16 @@ TEST_F(Cells, OutputNeverCrossesBetweenSessions) {
     callers[id] = std::jthread([&shared, line = std::to_string(id)] {
       std::string expected;
       for (int i = 0; i < 1000; ++i) expected += line + "\n";
-      expect_output(expected, shared.open_session().run("for _ in range(1000): print(" + line + ")"));
+      expect_output(expected,
+                    shared.open_session().run("for _ in range(1000): print(" + line + ")"));
     });
   }
 }
 
 TEST_F(Cells, RunsKeepTheirOrderAndABusySessionDelaysNoOther) {
   const Session busy = host().open_session();
-  Operation first = busy.start(Request{.code = "import os, time; n = 1\nwhile not os.path.exists('go'): time.sleep(0.01)"});
+  Operation first = busy.start(
+      Request{.code = "import os, time; n = 1\nwhile not os.path.exists('go'): time.sleep(0.01)"});
   Operation second = busy.start(Request{.code = "print(n)"});
   expect_output("1\n", host().open_session().run("print(1)"));
   EXPECT_TRUE(host().diagnose().usable);
@@ -147,20 +178,24 @@ TEST_F(Cells, AMissingSessionSaysWhy) {
   expect_failure(Status::rejected, "TooManySessions", "max_open", run(OpenSession{}));
   expect_failure(Status::lost, "SandboxLost", "max_lifetime", outlived.wait());
   expect_failure(Status::rejected, "SessionExpired", "max_lifetime", old.run("1"));
-  expect_failure(Status::rejected, "SessionExpired", "idle_timeout", idle.run(Request{.opens_session = true}));
+  expect_failure(Status::rejected, "SessionExpired", "idle_timeout",
+                 idle.run(Request{.opens_session = true}));
 }
 
 TEST_F(Cells, ASessionsLimitsAreFixed) {
   const Session session = host().open_session();
-  expect_failure(Status::rejected, "BadRequest", "fixed", session.run(Request{.limits = {.memory = 64 << 20}}));
+  expect_failure(Status::rejected, "BadRequest", "fixed",
+                 session.run(Request{.limits = {.memory = 64 << 20}}));
   expect_failure(Status::rejected, "SessionExists", "", run(OpenSession{.session = session.id()}));
 }
 
 TEST_F(Cells, SlowFiveHundredStayOpen) {
   std::vector<Session> sessions;
   sessions.reserve(500);
-  for (int i = 0; i < 500; ++i) expect_output("", sessions.emplace_back(host().open_session()).run("n = " + std::to_string(i)));
-  for (size_t i = 0; i < sessions.size(); ++i) expect_output(std::to_string(i) + "\n", sessions[i].run("import os; os.system(f'echo {n}');"));
+  for (int i = 0; i < 500; ++i)
+    expect_output("", sessions.emplace_back(host().open_session()).run("n = " + std::to_string(i)));
+  for (size_t i = 0; i < sessions.size(); ++i)
+    expect_output(std::to_string(i) + "\n", sessions[i].run("import os; os.system(f'echo {n}');"));
 }
 
 }  // namespace

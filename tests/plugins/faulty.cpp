@@ -21,12 +21,17 @@ using protocol::Type;
 class FakeGuest : public plugin::Sandbox {
  public:
   FakeGuest(const sandhost_services& services, std::string fault, plugin::Fd stream)
-      : services_(services), fault_(std::move(fault)), stream_(std::move(stream)), thread_([this] { serve(); }) {}
+      : services_(services),
+        fault_(std::move(fault)),
+        stream_(std::move(stream)),
+        thread_([this] { serve(); }) {}
 
   void destroy(const sandhost_call& /*call*/) override { thread_.join(); }
 
  private:
-  void write(std::string_view bytes) const { ::send(stream_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL); }
+  void write(std::string_view bytes) const {
+    ::send(stream_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  }
   void send(uint32_t channel, Type type, std::string_view payload) const {
     protocol::Buffer frame;
     frame.append_frame(channel, type, payload);
@@ -44,7 +49,8 @@ class FakeGuest : public plugin::Sandbox {
       send(0, Type::hello, protocol::encode(protocol::Hello{}));
     }
     protocol::Buffer incoming;
-    for (ssize_t count = 0; (count = ::read(stream_.get(), incoming.room(4096).data(), 4096)) > 0;) {
+    for (ssize_t count = 0;
+         (count = ::read(stream_.get(), incoming.room(4096).data(), 4096)) > 0;) {
       incoming.commit(static_cast<size_t>(count));
       while (const auto frame = incoming.take_frame()) {
         if (frame->type == Type::run) answer(frame->channel);
@@ -58,11 +64,14 @@ class FakeGuest : public plugin::Sandbox {
     if (fault_ == "vanish") return hang_up();
     if (fault_ == "deaf") return;
     if (fault_ == "huge_frame") write(std::string(protocol::kHeaderBytes, '\xFF'));
-    if (fault_ == "escape") send(channel, Type::file, protocol::encode(protocol::Entry{.path = "../x"}));
-    if (fault_ == "huge_file") send(channel, Type::file, protocol::encode(protocol::Entry{.path = "x", .size = UINT64_MAX}));
+    if (fault_ == "escape")
+      send(channel, Type::file, protocol::encode(protocol::Entry{.path = "../x"}));
+    if (fault_ == "huge_file")
+      send(channel, Type::file, protocol::encode(protocol::Entry{.path = "x", .size = UINT64_MAX}));
     if (fault_ == "stray_data") send(channel, Type::file_data, "x");
     if (fault_ == "short_frame") send(channel, Type::display, "\x05");
-    for (int i = 0; fault_ == "flood" && i < 100; ++i) send(channel, Type::out, std::string(65536, 'x'));
+    for (int i = 0; fault_ == "flood" && i < 100; ++i)
+      send(channel, Type::out, std::string(65536, 'x'));
     send(channel, Type::out, "fake");
     send(channel, Type::end, protocol::encode(protocol::Outcome{}));
   }
@@ -75,15 +84,20 @@ class FakeGuest : public plugin::Sandbox {
 
 class Faulty : public plugin::Backend {
  public:
-  Faulty(const sandhost_services& services, const sandhost_backend_config& config) : services_(services) {
-    std::istringstream words{std::string(plugin::view(config.option(&config, plugin::text("script"))))};
+  Faulty(const sandhost_services& services, const sandhost_backend_config& config)
+      : services_(services) {
+    std::istringstream words{
+        std::string(plugin::view(config.option(&config, plugin::text("script"))))};
     for (std::string word; words >> word;) script_.push_back(word);
     if (script_.empty()) script_ = {"ok"};
   }
 
-  void probe(const sandhost_call& /*call*/, plugin::Report report) override { report.isolation("fake"); }
+  void probe(const sandhost_call& /*call*/, plugin::Report report) override {
+    report.isolation("fake");
+  }
 
-  plugin::Started create(const sandhost_sandbox_spec& /*spec*/, const sandhost_call& call) override {
+  plugin::Started create(const sandhost_sandbox_spec& /*spec*/,
+                         const sandhost_call& call) override {
     const std::string& fault = script_[std::min<size_t>(made_++, script_.size() - 1)];
     services_.log(&services_, SANDHOST_LOG_INFO, plugin::text("asked for a sandbox"));
     if (fault == "fail") throw std::runtime_error("the engine is down");
@@ -95,7 +109,8 @@ class Faulty : public plugin::Backend {
     }
     std::array<int, 2> ends{};
     ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-    return {std::make_unique<FakeGuest>(services_, fault, plugin::Fd(ends[0])), plugin::Fd(ends[1])};
+    return {std::make_unique<FakeGuest>(services_, fault, plugin::Fd(ends[0])),
+            plugin::Fd(ends[1])};
   }
 
  private:
@@ -105,7 +120,8 @@ class Faulty : public plugin::Backend {
 };
 
 constexpr sandhost_plugin kPlugin = plugin::describe<Faulty>(
-    "faulty", "1", R"({"additionalProperties": false, "properties": {"script": {"type": "string"}}})");
+    "faulty", "1",
+    R"({"additionalProperties": false, "properties": {"script": {"type": "string"}}})");
 
 }  // namespace
 

@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 import pytest
-
 import sandhost
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -16,7 +15,9 @@ SANDHOST = str(ROOT / "build/bin/sandhost")
 def no_settings_of_the_users(tmp_path_factory):
     os.environ.pop("SANDHOST_CONFIG", None)
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{Path(SANDHOST).parent}:{os.environ['PATH']}"
+    os.environ["PATH"] = (
+        f"{Path(sys.executable).parent}:{Path(SANDHOST).parent}:{os.environ['PATH']}"
+    )
     os.environ["PYTHONPATH"] = f"{ROOT / 'python'}:{ROOT / 'tests/python'}"
     os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
 
@@ -29,7 +30,9 @@ def host():
 
 def cli(*arguments, input="", **options):
     command = [SANDHOST, *map(str, arguments)]
-    return subprocess.run(command, input=input, capture_output=True, text=True, timeout=120, **options)
+    return subprocess.run(
+        command, input=input, capture_output=True, text=True, timeout=120, **options
+    )
 
 
 def python(code, *arguments, **options):

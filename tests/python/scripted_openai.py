@@ -7,7 +7,6 @@ from agents.sandbox import Manifest, SandboxAgent, SandboxRunConfig
 from agents.sandbox.entries import File
 from agents.sandbox.snapshot import LocalSnapshotSpec
 from openai.types import responses
-
 from sandhost.openai_agents import SandhostSandboxClient
 
 PATCH = "*** Begin Patch\n*** Update File: app.py\n@@\n-print(1)\n+print(6 * 7)\n*** End Patch\n"
@@ -19,15 +18,21 @@ class ScriptedModel(Model):
 
     async def get_response(self, *_, **__):
         text = responses.ResponseOutputText(type="output_text", text="Done.", annotations=[])
-        done = responses.ResponseOutputMessage(id="m", type="message", role="assistant", status="completed", content=[text])
-        return ModelResponse(output=[self.steps.pop(0) if self.steps else done], usage=Usage(), response_id=None)
+        done = responses.ResponseOutputMessage(
+            id="m", type="message", role="assistant", status="completed", content=[text]
+        )
+        return ModelResponse(
+            output=[self.steps.pop(0) if self.steps else done], usage=Usage(), response_id=None
+        )
 
     def stream_response(self, *_, **__):
         raise NotImplementedError
 
 
 def call(call_id, name, **arguments):
-    return responses.ResponseFunctionToolCall(type="function_call", call_id=call_id, name=name, arguments=json.dumps(arguments))
+    return responses.ResponseFunctionToolCall(
+        type="function_call", call_id=call_id, name=name, arguments=json.dumps(arguments)
+    )
 
 
 @function_tool(needs_approval=True)
@@ -38,8 +43,12 @@ def pause() -> str:
 
 def set_up(folder, steps):
     manifest = Manifest(entries={"app.py": File(content=b"print(1)\n")})
-    agent = SandboxAgent(name="coder", model=ScriptedModel(steps), tools=[pause], default_manifest=manifest)
-    sandbox = SandboxRunConfig(client=SandhostSandboxClient(), snapshot=LocalSnapshotSpec(base_path=folder))
+    agent = SandboxAgent(
+        name="coder", model=ScriptedModel(steps), tools=[pause], default_manifest=manifest
+    )
+    sandbox = SandboxRunConfig(
+        client=SandhostSandboxClient(), snapshot=LocalSnapshotSpec(base_path=folder)
+    )
     return agent, RunConfig(sandbox=sandbox, tracing_disabled=True)
 
 
@@ -48,8 +57,13 @@ def last_output(result):
 
 
 async def edit_run_and_stop(folder):
-    edit = responses.ResponseCustomToolCall(type="custom_tool_call", call_id="1", name="apply_patch", input=PATCH)
-    agent, config = set_up(folder, [edit, call("2", "exec_command", cmd="python3 app.py | tee log"), call("3", "pause")])
+    edit = responses.ResponseCustomToolCall(
+        type="custom_tool_call", call_id="1", name="apply_patch", input=PATCH
+    )
+    agent, config = set_up(
+        folder,
+        [edit, call("2", "exec_command", cmd="python3 app.py | tee log"), call("3", "pause")],
+    )
     result = await Runner.run(agent, "Go.", run_config=config)
     (folder / "state.json").write_text(result.to_state().to_string())
     return last_output(result)

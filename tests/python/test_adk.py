@@ -6,14 +6,13 @@ import pickle
 from types import SimpleNamespace
 
 import pytest
+import sandhost
 from google.adk.agents import LlmAgent
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, File
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.tools.environment import EnvironmentToolset
 from google.genai import types
-
-import sandhost
 from sandhost.adk import SandhostCodeExecutor, SandhostEnvironment
 
 
@@ -32,7 +31,10 @@ def block(code):
 
 
 async def turn(runner, user, *parts):
-    service, names = runner.session_service, {"app_name": runner.app_name, "user_id": user, "session_id": "same"}
+    service, names = (
+        runner.session_service,
+        {"app_name": runner.app_name, "user_id": user, "session_id": "same"},
+    )
     if not await service.get_session(**names):
         await service.create_session(**names)
     message = types.Content(role="user", parts=[types.Part(text="Go."), *parts])
@@ -50,7 +52,12 @@ def execute(executor, code, **more):
 
 
 def test_an_agent_analyses_a_csv_recovers_and_stores_a_plot():
-    model = ScriptedModel(script=[block("data_1_2['salse'].sum()"), block("total = data_1_2['sales'].sum(); print(total)")])
+    model = ScriptedModel(
+        script=[
+            block("data_1_2['salse'].sum()"),
+            block("total = data_1_2['sales'].sum(); print(total)"),
+        ]
+    )
     executor = SandhostCodeExecutor(stateful=True, optimize_data_file=True)
     runner = InMemoryRunner(LlmAgent(name="analyst", model=model, code_executor=executor))
 
@@ -76,9 +83,14 @@ def test_an_agent_analyses_a_csv_recovers_and_stores_a_plot():
 
 
 def test_errors_use_up_the_retries_and_warnings_do_not():
-    warn, fail = block("import logging; logging.warning('w'); print(7)"), block("import os; os._exit(3)")
+    warn, fail = (
+        block("import logging; logging.warning('w'); print(7)"),
+        block("import os; os._exit(3)"),
+    )
     model = ScriptedModel(script=[warn, warn, warn, fail, fail, warn])
-    runner = InMemoryRunner(LlmAgent(name="agent", model=model, code_executor=SandhostCodeExecutor()))
+    runner = InMemoryRunner(
+        LlmAgent(name="agent", model=model, code_executor=SandhostCodeExecutor())
+    )
     results = outcomes(asyncio.run(turn(runner, "ann")))
     assert [ok for ok, _ in results] == [True, True, True, False, False]
     assert "7\nWARNING:root:w" in results[0][1]
@@ -86,9 +98,15 @@ def test_errors_use_up_the_retries_and_warnings_do_not():
 
 
 def test_a_stateless_executor_has_files_and_timeouts_but_no_state():
-    executor = SandhostCodeExecutor(timeout_seconds=1, backend="local", options={"preload": ["json"]})
+    executor = SandhostCodeExecutor(
+        timeout_seconds=1, backend="local", options={"preload": ["json"]}
+    )
     inputs = [File("a", "MQ=="), File("b", b"2")]
-    result = execute(executor, "n = open('c.csv', 'w').write(open('a').read() + open('b').read())", input_files=inputs)
+    result = execute(
+        executor,
+        "n = open('c.csv', 'w').write(open('a').read() + open('b').read())",
+        input_files=inputs,
+    )
     assert result.output_files == [File("c.csv", b"12", "text/csv")]
     assert "NameError" in execute(executor, "n").stderr
     assert execute(executor, "print('early')\nwhile 1: pass").stderr.startswith("early\nTimeout")
@@ -102,7 +120,9 @@ def test_resent_inputs_keep_changes_and_an_expired_session_is_announced():
     execute(executor, "with open('a', 'a') as f: f.write('2')", **call)
     assert execute(executor, "open('a').read()", **call).stdout == "'12'\n"
     assert "max_lifetime" in execute(executor, "import time; time.sleep(9)", **call).stderr
-    assert execute(executor, "open('a').read()", **call).stdout.startswith("'1'\nNote: the earlier sandbox has ended")
+    assert execute(executor, "open('a').read()", **call).stdout.startswith(
+        "'1'\nNote: the earlier sandbox has ended"
+    )
 
 
 def test_a_wrong_option_raises():
@@ -116,7 +136,12 @@ def test_the_environment():
         await environment.initialize()
         await environment.write_file(environment.working_dir / "a/b", "é")
         result = await environment.execute("cat a/b; echo $V >&2; exit 3")
-        assert (result.exit_code, result.stdout, result.stderr, result.timed_out) == (3, "é", "v\n", False)
+        assert (result.exit_code, result.stdout, result.stderr, result.timed_out) == (
+            3,
+            "é",
+            "v\n",
+            False,
+        )
         assert (await environment.execute("sleep 9", timeout=0.1)).timed_out
         assert [piece async for piece in environment.read_file_stream("a/b")] == ["é".encode()]
         with pytest.raises(FileNotFoundError):
@@ -131,13 +156,29 @@ def test_the_environment():
 
 def test_each_user_of_the_environments_tools_has_their_own_files():
     model = ScriptedModel(script=[])
-    runner = InMemoryRunner(LlmAgent(name="agent", model=model, tools=[EnvironmentToolset(environment=SandhostEnvironment())]))
+    runner = InMemoryRunner(
+        LlmAgent(
+            name="agent", model=model, tools=[EnvironmentToolset(environment=SandhostEnvironment())]
+        )
+    )
 
     async def append_as(user):
-        model.script = [types.Part.from_function_call(name="Execute", args={"command": f"echo {user} >>log; cat log"})]
-        return next(part.function_response.response["stdout"] for part in await turn(runner, user) if part.function_response)
+        model.script = [
+            types.Part.from_function_call(
+                name="Execute", args={"command": f"echo {user} >>log; cat log"}
+            )
+        ]
+        return next(
+            part.function_response.response["stdout"]
+            for part in await turn(runner, user)
+            if part.function_response
+        )
 
     async def main():
-        assert [await append_as(user) for user in ("ann", "bob", "ann")] == ["ann\n", "bob\n", "ann\nann\n"]
+        assert [await append_as(user) for user in ("ann", "bob", "ann")] == [
+            "ann\n",
+            "bob\n",
+            "ann\nann\n",
+        ]
 
     asyncio.run(main())

@@ -7,13 +7,14 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from conftest import eventually, is_running, python
-
 import sandhost
+from conftest import eventually, is_running, python
 
 
 def test_a_result_has_text_bytes_and_files(host):
-    code = "import os; os.write(1, b'a\\xfeb'); open('o.txt', 'w').write(open('i').read() + input())"
+    code = (
+        "import os; os.write(1, b'a\\xfeb'); open('o.txt', 'w').write(open('i').read() + input())"
+    )
     result = host.run(code, files={"i": b"1"}, stdin="2", timeout=datetime.timedelta(seconds=20))
     assert (result.ok, result.stdout, result.stdout_bytes) == (True, "a\ufffdb", b"a\xfeb")
     assert result.files == [sandhost.File("o.txt", b"12", "text/plain")]
@@ -68,7 +69,10 @@ def test_a_wrong_config_raises(arguments, cause):
 def test_session_operations(host):
     with host.session() as session:
         session.write_file("site/index.html", "hi")
-        assert [entry.path for entry in session.list_files(recursive=True)] == ["site", "site/index.html"]
+        assert [entry.path for entry in session.list_files(recursive=True)] == [
+            "site",
+            "site/index.html",
+        ]
         with pytest.raises(FileNotFoundError):
             session.read_file("nope")
         with pytest.raises(sandhost.PathError):
@@ -148,7 +152,9 @@ host = sandhost.Host()
 try: host.run("sleep 615", language="bash", timeout="10m")
 except KeyboardInterrupt: input(); print(host.run("print(1)").stdout, end="")
 """
-    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         eventually(lambda: is_running("sleep 615"))
         process.send_signal(signal.SIGINT)
         eventually(lambda: not is_running("sleep 615"))
@@ -185,7 +191,10 @@ print(sandhost.Host().run("print(1)").stdout, end="")
     assert not is_running("sleep 616")
 
 
-@pytest.mark.parametrize(("adapter", "blocked", "extra"), [("adk", "google", "adk"), ("openai_agents", "agents", "openai-agents")])
+@pytest.mark.parametrize(
+    ("adapter", "blocked", "extra"),
+    [("adk", "google", "adk"), ("openai_agents", "agents", "openai-agents")],
+)
 def test_an_adapter_names_its_extra(adapter, blocked, extra):
     code = f"import sys; sys.modules['{blocked}'] = None\ntry: import sandhost.{adapter}\nexcept ImportError as e: print(e)"
     assert f"sandhost[{extra}]" in python(code).stdout

@@ -79,7 +79,12 @@ def test_a_signal_cancels_and_cleans_up(number):
 
 
 def test_a_closed_output_pipe_stops_the_code():
-    done = subprocess.run(f"'{SANDHOST}' run -l bash -c yes --timeout 10m </dev/null | head -1", shell=True, capture_output=True, timeout=60)
+    done = subprocess.run(
+        f"'{SANDHOST}' run -l bash -c yes --timeout 10m </dev/null | head -1",
+        shell=True,
+        capture_output=True,
+        timeout=60,
+    )
     assert done.stdout == b"y\n"
 
 
@@ -116,14 +121,21 @@ def test_batch_keeps_order_and_sessions():
         "8",
     )
     assert [result["id"] for result in results] == ["slow", "other", *map(str, range(20))]
-    assert [result["stdout"] for result in results[1:]] == ["False\n", *(f"{n}\n" for n in range(2, 22))]
+    assert [result["stdout"] for result in results[1:]] == [
+        "False\n",
+        *(f"{n}\n" for n in range(2, 22)),
+    ]
 
 
 def test_a_bad_line_is_named_and_the_others_run():
     text = '\ufeff{"code": "1"}\r\n\n  \nnope\n{"id": "x", "cod": ""}\n{"code": "", "language": "c"}\n{"code": "1"}'
     results = batch(text)
     assert [result["status"] for result in results] == ["ok", *["rejected"] * 3, "ok"]
-    assert [result["error"]["message"][:7] for result in results[1:4]] == ["line 4:", "line 5:", "line 6:"]
+    assert [result["error"]["message"][:7] for result in results[1:4]] == [
+        "line 4:",
+        "line 5:",
+        "line 6:",
+    ]
     assert results[2]["id"] == "x"
 
 
@@ -152,13 +164,17 @@ def test_batch_shows_progress_only_on_a_terminal(tmp_path):
     (tmp_path / "r").write_text(lines({"code": "1"}, {"code": "1/0"}))
     assert cli("batch", tmp_path / "r").stderr == ""
     near, far = pty.openpty()
-    subprocess.run([SANDHOST, "batch", tmp_path / "r"], stdout=subprocess.DEVNULL, stderr=far, check=True)
+    subprocess.run(
+        [SANDHOST, "batch", tmp_path / "r"], stdout=subprocess.DEVNULL, stderr=far, check=True
+    )
     assert b"100%" in read_until(near, b"1 ok, 1 not ok")
 
 
 def test_ctrl_c_ends_a_batch_with_a_result_for_what_had_begun(tmp_path):
     (tmp_path / "r").write_text(lines(*[{"code": "sleep 612", "language": "bash"}] * 50))
-    with subprocess.Popen([SANDHOST, "batch", tmp_path / "r", "-j", "2"], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [SANDHOST, "batch", tmp_path / "r", "-j", "2"], stdout=subprocess.PIPE
+    ) as process:
         eventually(lambda: is_running("sleep 612"))
         process.send_signal(signal.SIGINT)
         assert [json.loads(line)["status"] for line in process.stdout] == ["cancelled"] * 2
@@ -168,7 +184,9 @@ def test_ctrl_c_ends_a_batch_with_a_result_for_what_had_begun(tmp_path):
 
 def test_doctor_and_config_check(tmp_path):
     config = tmp_path / "c.yaml"
-    config.write_text("default_backend: local\nbackends:\n  bad: {plugin: local, options: {python: /no/such}}")
+    config.write_text(
+        "default_backend: local\nbackends:\n  bad: {plugin: local, options: {python: /no/such}}"
+    )
     done = cli("doctor", "--config", config)
     assert done.returncode == 0
     assert "local (default): usable" in done.stdout
@@ -183,16 +201,31 @@ def test_doctor_and_config_check(tmp_path):
 
 def test_without_user_namespaces_it_falls_back_and_says_so(tmp_path):
     config = tmp_path / "c.yaml"
-    jail = ["bwrap", "--unshare-user", "--disable-userns", "--uid", "1", "--dev-bind", "/", "/", SANDHOST]
+    jail = [
+        "bwrap",
+        "--unshare-user",
+        "--disable-userns",
+        "--uid",
+        "1",
+        "--dev-bind",
+        "/",
+        "/",
+        SANDHOST,
+    ]
 
     def jailed(options, *arguments):
         config.write_text(f"backends: {{local: {{options: {{{options}}}}}}}")
-        return subprocess.run([*jail, *arguments, "--config", config], input="", capture_output=True, text=True).stdout
+        return subprocess.run(
+            [*jail, *arguments, "--config", config], input="", capture_output=True, text=True
+        ).stdout
 
     result = json.loads(jailed("", "run", "-c", "print(1)", "--json"))
     assert (result["stdout"], result["isolation"]) == ("1\n", "landlock")
     assert "user namespaces are denied" in jailed("", "doctor")
-    assert json.loads(jailed("isolation: namespaces", "run", "-c", "1", "--json"))["status"] == "unavailable"
+    assert (
+        json.loads(jailed("isolation: namespaces", "run", "-c", "1", "--json"))["status"]
+        == "unavailable"
+    )
 
 
 def test_shell_on_a_terminal():

@@ -15,7 +15,9 @@ def blocks(language):
     return [
         pytest.param(code, id=f"{page.name}:{number}")
         for page in PAGES
-        for number, code in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S))
+        for number, code in enumerate(
+            re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+        )
     ]
 
 
@@ -32,21 +34,36 @@ def test_a_native_example_is_one_that_is_built(code):
     assert any("".join(code.split()) in source for source in sources)
 
 
-@pytest.mark.parametrize("text", [*blocks("yaml"), pytest.param((ROOT / "config/example.yaml").read_text(), id="example")])
+@pytest.mark.parametrize(
+    "text",
+    [*blocks("yaml"), pytest.param((ROOT / "config/example.yaml").read_text(), id="example")],
+)
 def test_a_config_example_is_valid(text, tmp_path):
-    jsonschema.validate(yaml.safe_load(text), json.loads((ROOT / "config/sandhost.schema.json").read_text()))
+    jsonschema.validate(
+        yaml.safe_load(text), json.loads((ROOT / "config/sandhost.schema.json").read_text())
+    )
     (tmp_path / "c.yaml").write_text(text)
     assert cli("config", "check", tmp_path / "c.yaml").stderr == ""
 
 
 @pytest.mark.parametrize(
     ("schema", "page"),
-    [("config/sandhost.schema.json", "configuration.md"), ("plugins/local/options.schema.json", "local-backend.md")],
+    [
+        ("config/sandhost.schema.json", "configuration.md"),
+        ("plugins/local/options.schema.json", "local-backend.md"),
+    ],
 )
 def test_every_key_is_documented(schema, page):
     keys = set()
-    json.loads((ROOT / schema).read_text(), object_hook=lambda each: keys.update(each.get("properties", ())) or each)
-    words = {word for span in re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text()) for word in re.findall(r"[$\w]+", span)}
+    json.loads(
+        (ROOT / schema).read_text(),
+        object_hook=lambda each: keys.update(each.get("properties", ())) or each,
+    )
+    words = {
+        word
+        for span in re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text())
+        for word in re.findall(r"[$\w]+", span)
+    }
     assert keys - words == set()
 
 

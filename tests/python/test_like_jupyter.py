@@ -82,4 +82,6 @@ def test_cells_give_what_ipykernel_gives(host, tmp_path, monkeypatch):
         for number, code in enumerate(CELLS):
             result = session.run(code)
             error = result.error and result.error.name
-            assert comparable(result.stdout, result.stderr, error, result.displays) == theirs[number], code
+            assert (
+                comparable(result.stdout, result.stderr, error, result.displays) == theirs[number]
+            ), code

@@ -14,7 +14,9 @@ from mcp import Client, StdioServerParameters
 def connected(request):
     def run(work, *arguments):
         async def main():
-            server = StdioServerParameters(command=SANDHOST, args=["mcp", *map(str, arguments)], env=dict(os.environ))
+            server = StdioServerParameters(
+                command=SANDHOST, args=["mcp", *map(str, arguments)], env=dict(os.environ)
+            )
             async with Client(server, mode=request.param) as client:
                 assert (client.protocol_version == "2026-07-28") == (request.param == "auto")
                 await work(client)
@@ -37,12 +39,21 @@ def test_every_tool(connected):
         await text(client, "write_file", path="d/é.txt", content="41")
         await text(client, "run_code", code="n = int(open('d/é.txt').read())")
         assert await text(client, "run_code", code="print('is'); n + 1") == "is\n42"
-        assert await text(client, "run_command", failing=True, command="cat d/*; exit 3") == "41\nexit code 3"
+        assert (
+            await text(client, "run_command", failing=True, command="cat d/*; exit 3")
+            == "41\nexit code 3"
+        )
         assert await text(client, "read_file", path="d/é.txt") == "41"
         assert await text(client, "list_files", recursive=True) == "d/\nd/é.txt (2 bytes)\n"
         await text(client, "write_file", path="a b", content="/w==", encoding="base64")
-        assert (await client.call_tool("read_file", {"path": "a b"})).content[0].resource.blob == "/w=="
-        (plot,) = (await client.call_tool("run_code", {"code": "import matplotlib.pyplot as p; p.plot([1]);"})).content
+        assert (await client.call_tool("read_file", {"path": "a b"})).content[
+            0
+        ].resource.blob == "/w=="
+        (plot,) = (
+            await client.call_tool(
+                "run_code", {"code": "import matplotlib.pyplot as p; p.plot([1]);"}
+            )
+        ).content
         assert base64.b64decode(plot.data).startswith(b"\x89PNG")
 
     connected(work)
@@ -51,7 +62,9 @@ def test_every_tool(connected):
 def test_failures_are_results_that_a_model_can_read(connected):
     async def work(client):
         assert "ZeroDivisionError" in await text(client, "run_code", failing=True, code="1/0")
-        assert "timeout" in await text(client, "run_code", failing=True, code="while 1: pass", timeout=0.1)
+        assert "timeout" in await text(
+            client, "run_code", failing=True, code="while 1: pass", timeout=0.1
+        )
         assert "'code' is required" in await text(client, "run_code", failing=True)
         assert "outside" in await text(client, "read_file", failing=True, path="../x")
         await text(client, "run_command", command="truncate -s 9M big")
@@ -69,7 +82,11 @@ def test_progress_and_cancellation(connected):
                 reported.set()
 
         code = "import os; n = 1; print('up'); os.system('sleep 617')"
-        running = asyncio.create_task(client.call_tool("run_code", {"code": code, "timeout": 600}, progress_callback=on_progress))
+        running = asyncio.create_task(
+            client.call_tool(
+                "run_code", {"code": code, "timeout": 600}, progress_callback=on_progress
+            )
+        )
         await asyncio.wait_for(reported.wait(), 30)
         assert await text(client, "list_files") == "(empty)"
         running.cancel()
@@ -90,7 +107,22 @@ def test_an_expired_sandbox_is_announced_and_replaced(connected, tmp_path):
 
 def test_bad_messages_get_json_rpc_errors():
     future = {"_meta": {"io.modelcontextprotocol/protocolVersion": "2999-01-01"}}
-    messages = ["{", "[" * 9999, "[]", '{"id": 1}', '{"id": 2, "method": "x"}', '{"id": 3, "method": "tools/call", "params": 1}',
-                json.dumps({"id": 4, "method": "ping", "params": future})]
+    messages = [
+        "{",
+        "[" * 9999,
+        "[]",
+        '{"id": 1}',
+        '{"id": 2, "method": "x"}',
+        '{"id": 3, "method": "tools/call", "params": 1}',
+        json.dumps({"id": 4, "method": "ping", "params": future}),
+    ]
     replies = cli("mcp", input="\n".join(messages)).stdout.splitlines()
-    assert [json.loads(reply)["error"]["code"] for reply in replies] == [-32700, -32700, -32600, -32600, -32601, -32602, -32022]
+    assert [json.loads(reply)["error"]["code"] for reply in replies] == [
+        -32700,
+        -32700,
+        -32600,
+        -32600,
+        -32601,
+        -32602,
+        -32022,
+    ]

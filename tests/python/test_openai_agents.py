@@ -5,6 +5,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import sandhost
 import scripted_openai
 from agents.sandbox import Manifest, errors
 from agents.sandbox.entries import Dir, File, LocalFile
@@ -13,8 +14,6 @@ from agents.sandbox.snapshot import LocalSnapshotSpec
 from agents.sandbox.types import User
 from agents.sandbox.workspace_paths import SandboxPathGrant
 from conftest import python
-
-import sandhost
 from sandhost.openai_agents import SandhostSandboxClient, SandhostSandboxClientOptions
 
 FALLBACK = {"isolation": "landlock", "python": "/usr/bin/python3"}
@@ -44,8 +43,12 @@ def test_writes_survive_every_resume(tmp_path, options):
         session = await client.create(snapshot=LocalSnapshotSpec(base_path=tmp_path))
         for _ in range(3):
             async with session:
-                await session.exec("[ -e log ] || { touch log; ln log hard; mkfifo fifo; python3 -m venv --without-pip v; }")
-                shown = await session.exec("test -p fifo && v/bin/python -c 'print(1)' >>log; cat hard")
+                await session.exec(
+                    "[ -e log ] || { touch log; ln log hard; mkfifo fifo; python3 -m venv --without-pip v; }"
+                )
+                shown = await session.exec(
+                    "test -p fifo && v/bin/python -c 'print(1)' >>log; cat hard"
+                )
             await session.aclose()
             stored = json.dumps(client.serialize_session_state(session.state))
             client = SandhostSandboxClient(options=options)
@@ -74,7 +77,11 @@ def test_resume_reattaches_to_a_live_sandbox(tmp_path):
 def test_a_manifest_is_applied_and_ephemeral_files_are_not_saved(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("local").write_text("2")
-    entries = {"d": Dir(children={"a": File(content=b"1")}), "b": LocalFile(src=Path("local")), "key": File(content=b"3", ephemeral=True)}
+    entries = {
+        "d": Dir(children={"a": File(content=b"1")}),
+        "b": LocalFile(src=Path("local")),
+        "key": File(content=b"3", ephemeral=True),
+    }
 
     async def work(session):
         assert (await session.exec("cat d/a b key; echo $V")).stdout == b"123v\n"
@@ -94,9 +101,15 @@ def test_failures_raise_the_sdks_errors():
             (errors.InvalidManifestPathError, lambda: session.read(Path("../x"))),
             (errors.InvalidManifestPathError, lambda: session.read(Path("out/passwd"))),
             (errors.WorkspaceWriteTypeError, lambda: session.write(Path("a"), io.StringIO("text"))),
-            (errors.WorkspaceArchiveWriteError, lambda: session.hydrate_workspace(io.BytesIO(b"x" * 999))),
+            (
+                errors.WorkspaceArchiveWriteError,
+                lambda: session.hydrate_workspace(io.BytesIO(b"x" * 999)),
+            ),
             (errors.ExecTimeoutError, lambda: session.exec("sleep 9", timeout=0.1)),
-            (errors.PtySessionNotFoundError, lambda: session.pty_write_stdin(session_id=1, chars="")),
+            (
+                errors.PtySessionNotFoundError,
+                lambda: session.pty_write_stdin(session_id=1, chars=""),
+            ),
             (errors.ExposedPortUnavailableError, lambda: session.resolve_exposed_port(1)),
         ]:
             with pytest.raises(error):
@@ -114,7 +127,9 @@ def test_a_granted_path_can_be_used():
     in_session(work, manifest=Manifest(extra_path_grants=(SandboxPathGrant(path="/tmp"),)))
 
 
-@pytest.mark.parametrize("manifest", [Manifest(root="/elsewhere"), Manifest(users=[User(name="ann")])])
+@pytest.mark.parametrize(
+    "manifest", [Manifest(root="/elsewhere"), Manifest(users=[User(name="ann")])]
+)
 def test_what_cannot_be_honoured_is_refused(manifest):
     with pytest.raises(sandhost.RequestError, match="sandhost cannot"):
         asyncio.run(SandhostSandboxClient().create(manifest=manifest))
@@ -122,8 +137,12 @@ def test_what_cannot_be_honoured_is_refused(manifest):
 
 def test_a_terminal_and_an_exposed_port():
     async def work(session):
-        started = await session.pty_exec_start("test -t 0 && read a && echo got $a; exit 3", tty=True, yield_time_s=0.25)
-        ended = await session.pty_write_stdin(session_id=started.process_id, chars="x\n", yield_time_s=30)
+        started = await session.pty_exec_start(
+            "test -t 0 && read a && echo got $a; exit 3", tty=True, yield_time_s=0.25
+        )
+        ended = await session.pty_write_stdin(
+            session_id=started.process_id, chars="x\n", yield_time_s=30
+        )
         assert (ended.process_id, ended.exit_code, ended.output) == (None, 3, b"x\r\ngot x\r\n")
 
         update = await session.pty_exec_start("python3 -um http.server 8000", yield_time_s=0.25)

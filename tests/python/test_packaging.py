@@ -15,7 +15,9 @@ from conftest import ROOT
 def run(*command, **variables):
     environment = {"PATH": "/usr/bin:/bin", **variables}
     kept = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PATH")}
-    done = subprocess.run(command, env={**kept, **environment}, cwd="/", input="", capture_output=True, text=True)
+    done = subprocess.run(
+        command, env={**kept, **environment}, cwd="/", input="", capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
     return done.stdout
 
@@ -38,7 +40,19 @@ def check_installed(folder, requirement):
 
 def test_a_wheel(folder):
     build = f"-Cbuild-dir={ROOT}/build/wheel"
-    run(sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", build, "-w", folder, ROOT, CMAKE_BUILD_PARALLEL_LEVEL="2")
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "-q",
+        "--no-deps",
+        build,
+        "-w",
+        folder,
+        ROOT,
+        CMAKE_BUILD_PARALLEL_LEVEL="2",
+    )
     check_installed(folder, next(folder.glob("sandhost-*-py3-none-linux_*.whl")))
 
 
@@ -49,7 +63,9 @@ def test_pip_installs_from_git(folder):
 
 def test_a_missing_build_dependency_names_its_command(folder):
     hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_spdlog=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"]
-    done = subprocess.run(["cmake", "-GNinja", "-S", ROOT, "-B", folder, *hidden], capture_output=True, text=True)
+    done = subprocess.run(
+        ["cmake", "-GNinja", "-S", ROOT, "-B", folder, *hidden], capture_output=True, text=True
+    )
     assert "sudo apt-get install libspdlog-dev libcli11-dev" in done.stderr
 
 
@@ -59,8 +75,18 @@ def test_programs_build_against_an_installed_tree_that_has_moved(folder):
     examples = shutil.copytree(ROOT / "examples", folder / "examples")
     run("cmake", "-GNinja", "-S", examples, "-B", folder / "out", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", folder / "out")
-    flags = run("pkg-config", "--cflags", "--libs", "sandhost", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
-    run("cc", "-std=c11", "-pedantic-errors", examples / "hello.c", "-o", folder / "out/by-pkg-config", *flags.split())
+    flags = run(
+        "pkg-config", "--cflags", "--libs", "sandhost", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig"
+    )
+    run(
+        "cc",
+        "-std=c11",
+        "-pedantic-errors",
+        examples / "hello.c",
+        "-o",
+        folder / "out/by-pkg-config",
+        *flags.split(),
+    )
     for program in ("hello-c", "hello-cpp", "coroutine", "by-pkg-config"):
         assert run(folder / "out" / program) == "ok: 42\n"
     assert run(prefix / "bin/sandhost", "run", "-c", "print(1)") == "1\n"
@@ -68,7 +94,9 @@ def test_programs_build_against_an_installed_tree_that_has_moved(folder):
 
 def test_only_the_interfaces_are_exported():
     def exports(library):
-        return run("nm", "-DC", "--defined-only", "--format=just-symbols", ROOT / "build/lib" / library).splitlines()
+        return run(
+            "nm", "-DC", "--defined-only", "--format=just-symbols", ROOT / "build/lib" / library
+        ).splitlines()
 
     assert exports("sandhost/plugins/libsandhost_local.so") == ["sandhost_plugin_entry"]
     ours = re.compile(r"((typeinfo( name)?|vtable) for )?sandhost(_|::(?!detail))")

@@ -5,8 +5,11 @@
 namespace sandhost::testing {
 namespace {
 
-Result report_unless(bool holds, const std::string& wanted, Result result, const char* file, int line) {
-  if (!holds) ADD_FAILURE_AT(file, line) << "wanted " << wanted.substr(0, 500) << "\ngot " << to_json(result).substr(0, 3000);
+Result report_unless(bool holds, const std::string& wanted, Result result, const char* file,
+                     int line) {
+  if (!holds)
+    ADD_FAILURE_AT(file, line) << "wanted " << wanted.substr(0, 500) << "\ngot "
+                               << to_json(result).substr(0, 3000);
   return result;
 }
 
@@ -27,14 +30,17 @@ Result expect_output(const std::string& out, Result result, const char* file, in
   return report_unless(holds, "ok, with " + out, std::move(result), file, line);
 }
 
-Result expect_failure(Status status, const std::string& name, const std::string& in_message, Result result, const char* file, int line) {
+Result expect_failure(Status status, const std::string& name, const std::string& in_message,
+                      Result result, const char* file, int line) {
   const bool holds = result.status == status && result.error && result.error->name == name &&
                      result.error->message.find(in_message) != std::string::npos;
-  return report_unless(holds, std::string(to_string(status)) + ", " + name + ": " + in_message, std::move(result), file, line);
+  return report_unless(holds, std::string(to_string(status)) + ", " + name + ": " + in_message,
+                       std::move(result), file, line);
 }
 
 void expect_contains(const std::string& text, const std::string& part, const char* file, int line) {
-  if (text.find(part) == std::string::npos) ADD_FAILURE_AT(file, line) << "wanted " << part << "\nin " << text.substr(0, 3000);
+  if (text.find(part) == std::string::npos)
+    ADD_FAILURE_AT(file, line) << "wanted " << part << "\nin " << text.substr(0, 3000);
 }
 
 std::string error_from(const std::function<void()>& work) {
@@ -48,7 +54,8 @@ std::string error_from(const std::function<void()>& work) {
 
 std::string read_until(Operation& operation, const std::string& wanted) {
   std::string output;
-  while (output.find(wanted) == std::string::npos && operation.wait_for(Operation::Event::readable, 60s)) {
+  while (output.find(wanted) == std::string::npos &&
+         operation.wait_for(Operation::Event::readable, 60s)) {
     const auto chunk = operation.read();
     if (!chunk) break;
     output += chunk->bytes;
@@ -65,9 +72,12 @@ void HostTest::TearDown() {
   host_.reset();
   scratch_.reset();
   // The kernel shows a joined thread for a moment longer.
-  const auto threads = [](const std::vector<std::string>& all) { return std::ranges::count(all, "thread"); };
+  const auto threads = [](const std::vector<std::string>& all) {
+    return std::ranges::count(all, "thread");
+  };
   std::vector<std::string> after = belongings();
-  if (threads(after) > threads(before_)) eventually([&] { return threads(after = belongings()) <= threads(before_); });
+  if (threads(after) > threads(before_))
+    eventually([&] { return threads(after = belongings()) <= threads(before_); });
   std::vector<std::string> leaked;
   std::ranges::set_difference(after, before_, std::back_inserter(leaked));
   EXPECT_THAT(leaked, ::testing::IsEmpty());

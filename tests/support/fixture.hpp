@@ -23,11 +23,15 @@ using namespace std::chrono_literals;
 HostOptions& chosen_backend();
 
 // Each of these reports the whole result when it fails, and returns it.
-Result expect_status(Status status, Result result, const char* file = __builtin_FILE(), int line = __builtin_LINE());
-Result expect_output(const std::string& out, Result result, const char* file = __builtin_FILE(), int line = __builtin_LINE());
-Result expect_failure(Status status, const std::string& name, const std::string& in_message, Result result,
-                      const char* file = __builtin_FILE(), int line = __builtin_LINE());
-void expect_contains(const std::string& text, const std::string& part, const char* file = __builtin_FILE(), int line = __builtin_LINE());
+Result expect_status(Status status, Result result, const char* file = __builtin_FILE(),
+                     int line = __builtin_LINE());
+Result expect_output(const std::string& out, Result result, const char* file = __builtin_FILE(),
+                     int line = __builtin_LINE());
+Result expect_failure(Status status, const std::string& name, const std::string& in_message,
+                      Result result, const char* file = __builtin_FILE(),
+                      int line = __builtin_LINE());
+void expect_contains(const std::string& text, const std::string& part,
+                     const char* file = __builtin_FILE(), int line = __builtin_LINE());
 // The message of the Error that `work` throws, or nothing.
 std::string error_from(const std::function<void()>& work);
 // Reads until the output holds `wanted`, or ends.
@@ -40,7 +44,8 @@ class HostTest : public ::testing::Test {
   void TearDown() override;
 
   // Replaces the host with one that has these keys over the config's, and these backend options.
-  const Host& configure(const std::string& config, const std::string& options = {}, bool warm = true);
+  const Host& configure(const std::string& config, const std::string& options = {},
+                        bool warm = true);
   const Host& host() { return host_ ? *host_ : configure({}); }
   Result run(Action action) { return host().run(std::move(action)); }
   Result run(std::string code) { return host().run(std::move(code)); }

@@ -25,7 +25,8 @@ asio::awaitable<void> converse(const Host& host) {
   const auto executor = co_await asio::this_coro::executor;
   const auto thread = std::this_thread::get_id();
   const OpenSession open;
-  const Session session = host.adopt_session(co_await async_run(executor, host, open, asio::use_awaitable));
+  const Session session =
+      host.adopt_session(co_await async_run(executor, host, open, asio::use_awaitable));
   Operation echo = session.start(Command{.arguments = {"cat"}}, {.input = true, .output = true});
   const bool wanted = co_await async_write(executor, echo, "hi", asio::use_awaitable);
   const std::optional<Chunk> chunk = co_await async_read(executor, echo, asio::use_awaitable);
@@ -38,7 +39,8 @@ asio::awaitable<void> converse(const Host& host) {
 TEST_F(Embedding, CoroutinesResumeOnTheCallersExecutor) {
   asio::io_context context;
   bool finished = false;
-  asio::co_spawn(context, converse(host()), [&](const std::exception_ptr& failure) { finished = !failure; });
+  asio::co_spawn(context, converse(host()),
+                 [&](const std::exception_ptr& failure) { finished = !failure; });
   context.run();
   EXPECT_TRUE(finished);
 }
@@ -48,7 +50,8 @@ TEST_F(Embedding, ACancellationSlotCancelsTheRun) {
   asio::cancellation_signal cancel;
   Status status = Status::ok;
   async_run(context.get_executor(), host(), Request{.code = "while True: pass"},
-            asio::bind_cancellation_slot(cancel.slot(), [&](const Result& result) { status = result.status; }));
+            asio::bind_cancellation_slot(cancel.slot(),
+                                         [&](const Result& result) { status = result.status; }));
   context.run_for(50ms);
   cancel.emit(asio::cancellation_type::terminal);
   context.run();
@@ -63,7 +66,8 @@ TEST_F(Embedding, ThreadsShareHostsAndHostsShareAProcess) {
     threads[i] = std::jthread([&hosts, i] {
       const std::string n = std::to_string(i);
       for (int runs = 0; runs < 3; ++runs) {
-        expect_output(n + (i % 2 ? " other\n" : " own\n"), hosts.at(i % 2)->run("import os; print(" + n + ", os.getenv('N'))"));
+        expect_output(n + (i % 2 ? " other\n" : " own\n"),
+                      hosts.at(i % 2)->run("import os; print(" + n + ", os.getenv('N'))"));
       }
     });
   }
@@ -74,7 +78,8 @@ TEST_F(Embedding, AHostMayCloseUnderItsCallers) {
     const Host& closing = configure({});
     const auto call_until_closed = [&closing] {
       Result last;
-      while (last.ok()) last = closing.run(Request{.code = "1", .session = "s", .opens_session = true});
+      while (last.ok())
+        last = closing.run(Request{.code = "1", .session = "s", .opens_session = true});
       EXPECT_NE(last.status, Status::error);
     };
     const std::jthread first(call_until_closed);
@@ -103,7 +108,8 @@ TEST_F(Embedding, TheProcesssSignalsAreLeftAlone) {
   };
   const auto old = std::signal(SIGCHLD, SIG_IGN);
   const auto before = handlers();
-  expect_output("3\n", run("import subprocess; print(subprocess.run(['sh', '-c', 'exit 3']).returncode)"));
+  expect_output("3\n",
+                run("import subprocess; print(subprocess.run(['sh', '-c', 'exit 3']).returncode)"));
   host().close();
   EXPECT_EQ(handlers(), before);
   std::ignore = std::signal(SIGCHLD, old);
@@ -117,12 +123,14 @@ TEST_F(Embedding, TheCApiGivesExactBytesAndAPollableFd) {
 
   sandhost_host* opened = sandhost_host_open(nullptr, nullptr, nullptr, nullptr);
   const sandhost_bytes input{"\0\xFF", 2};
-  sandhost_operation* tee = sandhost_start(opened, R"({"code": "tee f", "language": "bash", "stdin": {"attachment": 0}})", &input, 1, 0);
+  sandhost_operation* tee = sandhost_start(
+      opened, R"({"code": "tee f", "language": "bash", "stdin": {"attachment": 0}})", &input, 1, 0);
   sandhost_operation* bad = sandhost_start(opened, "{", nullptr, 0, 0);
   pollfd finished{sandhost_operation_event_fd(tee, SANDHOST_FINISHED), POLLIN, 0};
   EXPECT_EQ(::poll(&finished, 1, 60000), 1);
   sandhost_host_free(opened);
-  for (const sandhost_bytes bytes : {sandhost_result_output(tee, SANDHOST_STDOUT), sandhost_result_file(tee, 0)}) {
+  for (const sandhost_bytes bytes :
+       {sandhost_result_output(tee, SANDHOST_STDOUT), sandhost_result_file(tee, 0)}) {
     EXPECT_EQ(std::string_view(bytes.data, bytes.length), std::string_view(input.data, 2));
   }
   EXPECT_EQ(sandhost_result_file(tee, 1).data, nullptr);

@@ -9,30 +9,38 @@ namespace {
 class Routing : public HostTest {
  protected:
   // The default backend `a` follows the script. `b` is another of its kind, and always works.
-  void script(const std::string& faults, const std::string& more_for_a = {}, const std::string& more = {}) {
-    configure("plugin_paths: ['" + (build_tree() / "lib/test-plugins").string() + "']\n"
-              "default_backend: a\nretry: {backoff: 1ms}\n"
-              "backends:\n  b: {plugin: faulty}\n  a: {plugin: faulty, options: {script: " + faults + "}, " + more_for_a + "}\n" + more,
+  void script(const std::string& faults, const std::string& more_for_a = {},
+              const std::string& more = {}) {
+    configure("plugin_paths: ['" + (build_tree() / "lib/test-plugins").string() +
+                  "']\n"
+                  "default_backend: a\nretry: {backoff: 1ms}\n"
+                  "backends:\n  b: {plugin: faulty}\n  a: {plugin: faulty, options: {script: " +
+                  faults + "}, " + more_for_a + "}\n" + more,
               {}, false);
   }
 };
 
 TEST_F(Routing, TheFirstMatchingRouteWinsUnlessTheRequestNamesABackend) {
-  script("ok", "", "routes: [{when: {labels: {trust: none, team: x}}, backend: b}, {when: {language: js}, backend: local}]");
+  script("ok", "",
+         "routes: [{when: {labels: {trust: none, team: x}}, backend: b}, {when: {language: js}, "
+         "backend: local}]");
   const Dictionary both{{"trust", "none"}, {"team", "x"}, {"other", "y"}};
   EXPECT_EQ(run(Request{.language = "javascript", .labels = both}).backend, "b");
   EXPECT_EQ(run(Request{.labels = {{"trust", "none"}}}).backend, "a");
   EXPECT_EQ(run(Request{.language = "node"}).backend, "local");
   EXPECT_EQ(run(Request{.backend = "a", .labels = both}).backend, "a");
-  expect_failure(Status::rejected, "BadRequest", "did you mean 'local'?", run(Request{.backend = "locl"}));
+  expect_failure(Status::rejected, "BadRequest", "did you mean 'local'?",
+                 run(Request{.backend = "locl"}));
 }
 
 TEST_F(Routing, ARequestsTimeoutBeatsItsBackendsWhichBeatsTheGlobalOne) {
-  configure("{timeout: 100ms, default_backend: local, backends: {own: {plugin: local, timeout: 150ms}}}");
+  configure(
+      "{timeout: 100ms, default_backend: local, backends: {own: {plugin: local, timeout: 150ms}}}");
   const std::string code = "while True: pass";
   expect_failure(Status::timeout, "Timeout", "100ms", run(code));
   expect_failure(Status::timeout, "Timeout", "150ms", run(Request{.code = code, .backend = "own"}));
-  expect_failure(Status::timeout, "Timeout", "200ms", run(Request{.code = code, .backend = "own", .timeout = 200ms}));
+  expect_failure(Status::timeout, "Timeout", "200ms",
+                 run(Request{.code = code, .backend = "own", .timeout = 200ms}));
 }
 
 TEST_F(Routing, FailuresBeforeTheCodeStartsAreRetried) {
@@ -41,13 +49,18 @@ TEST_F(Routing, FailuresBeforeTheCodeStartsAreRetried) {
   script("hang mute ok", "start_timeout: 500ms");
   EXPECT_EQ(expect_output("fake", run("")).attempts, 3U);
   script("crash");
-  EXPECT_EQ(expect_failure(Status::unavailable, "Unavailable", "exec format error", run("")).attempts, 3U);
+  EXPECT_EQ(
+      expect_failure(Status::unavailable, "Unavailable", "exec format error", run("")).attempts,
+      3U);
   EXPECT_EQ(count_in_log("got code"), 2U);
 }
 
 TEST_F(Routing, ALossWhileFilesAreSentIsRetried) {
   script("ok", "fallback: [local]");
-  EXPECT_EQ(expect_output("x\n", run(Request{.code = "print(open('f').read())", .files = {{"f", "x"}}})).attempts, 4U);
+  EXPECT_EQ(
+      expect_output("x\n", run(Request{.code = "print(open('f').read())", .files = {{"f", "x"}}}))
+          .attempts,
+      4U);
   EXPECT_EQ(count_in_log("got code"), 0U);
 }
 
@@ -55,8 +68,12 @@ TEST_F(Routing, FallbacksAreTriedInOrderAndEveryCauseIsKept) {
   script("fail", "fallback: [b, local]");
   const Result result = expect_output("fake", run(""));
   EXPECT_EQ(result.backend + std::to_string(result.attempts), "b4");
-  script("misconfigured", "fallback: [c]", "  c: {plugin: faulty, retry: {attempts: 1}, options: {script: fail}}");
-  EXPECT_EQ(expect_failure(Status::unavailable, "Misconfigured", "no such image; then backend 'c': the engine is down", run("")).attempts, 2U);
+  script("misconfigured", "fallback: [c]",
+         "  c: {plugin: faulty, retry: {attempts: 1}, options: {script: fail}}");
+  EXPECT_EQ(expect_failure(Status::unavailable, "Misconfigured",
+                           "no such image; then backend 'c': the engine is down", run(""))
+                .attempts,
+            2U);
 }
 
 TEST_F(Routing, CodeRunsAtMostOnce) {
@@ -111,15 +128,22 @@ TEST_F(Routing, TheQueueIsBoundedAndEveryWaitCanBeCancelled) {
 
 TEST_F(Routing, ASessionFallsBackAsItOpens) {
   script("misconfigured", "fallback: [local]");
-  Operation first = host().start(Request{.code = "n = 1", .backend = "a", .session = "s", .opens_session = true});
-  expect_output("1\n", run(Request{.code = "print(n)", .backend = "a", .session = "s", .opens_session = true, .closes_session = true}));
+  Operation first =
+      host().start(Request{.code = "n = 1", .backend = "a", .session = "s", .opens_session = true});
+  expect_output("1\n", run(Request{.code = "print(n)",
+                                   .backend = "a",
+                                   .session = "s",
+                                   .opens_session = true,
+                                   .closes_session = true}));
   expect_failure(Status::rejected, "SessionClosed", "", run(Request{.session = "s"}));
 }
 
 TEST_F(Routing, AGuestIsNotTrusted) {
-  for (const char* fault : {"huge_frame", "escape", "huge_file", "stray_data", "short_frame", "flood"}) {
+  for (const char* fault :
+       {"huge_frame", "escape", "huge_file", "stray_data", "short_frame", "flood"}) {
     script(fault);
-    const Result result = expect_failure(Status::lost, "SandboxLost", "broke the protocol", run(""));
+    const Result result =
+        expect_failure(Status::lost, "SandboxLost", "broke the protocol", run(""));
     EXPECT_TRUE(result.files.empty() && result.out.size() <= (1 << 20)) << fault;
   }
 }
@@ -131,10 +155,15 @@ TEST_F(Routing, SlowAGuestThatIgnoresStopIsCutOff) {
 
 TEST_F(Routing, AnUnfitPluginGivesAMessage) {
   scratch().write("libsandhost_text.so", "not a library");
-  const std::string paths = "plugin_paths: ['" + (build_tree() / "lib/test-plugins").string() + "', '" + scratch().path().string() + "']\n";
-  const Dictionary causes{{"fauly", "did you mean 'faulty'?"}, {"text", "cannot load"}, {"/no/such.so", "cannot load"},
-                          {"no_entry", "does not export"}, {"null_table", "returned null"},
-                          {"next_major", "ABI version 2, and this sandhost has ABI version 1"}, {"short_table", "incomplete"}};
+  const std::string paths = "plugin_paths: ['" + (build_tree() / "lib/test-plugins").string() +
+                            "', '" + scratch().path().string() + "']\n";
+  const Dictionary causes{{"fauly", "did you mean 'faulty'?"},
+                          {"text", "cannot load"},
+                          {"/no/such.so", "cannot load"},
+                          {"no_entry", "does not export"},
+                          {"null_table", "returned null"},
+                          {"next_major", "ABI version 2, and this sandhost has ABI version 1"},
+                          {"short_table", "incomplete"}};
   for (const auto& [name, cause] : causes) {
     const std::string config = (paths + "backends: {x: {plugin: ").append(name) + "}}";
     configure(config);

@@ -9,8 +9,12 @@ MARK = "<!-- tools/bench --write -->\n"
 
 def main() -> None:
     known = {case.__name__: case for case in cases.COMPARISONS}
-    parser = argparse.ArgumentParser("tools/bench", description="Measures sandhost beside its peers.")
-    parser.add_argument("case", nargs="*", help=f"some of: {', '.join(known)}, memory (default: all)")
+    parser = argparse.ArgumentParser(
+        "tools/bench", description="Measures sandhost beside its peers."
+    )
+    parser.add_argument(
+        "case", nargs="*", help=f"some of: {', '.join(known)}, memory (default: all)"
+    )
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     arguments = parser.parse_args()
     if set(arguments.case) - {*known, "memory"} or (arguments.case and arguments.write):

@@ -41,7 +41,9 @@ print(spin())
 
 def pooled() -> Comparison:
     with sandhost.Host() as host:
-        return Comparison("`print(1)`, fresh sandbox, pool ready", "`python3 -c`", 10, 25).interleave(
+        return Comparison(
+            "`print(1)`, fresh sandbox, pool ready", "`python3 -c`", 10, 25
+        ).interleave(
             200,
             timed(lambda: expect(host.run("print(1)").stdout, "1\n"), pause=0.015),
             timed(lambda: expect(execute(PYTHON, "-c", "print(1)"), b"1\n"), pause=0.015),
@@ -53,16 +55,25 @@ def throughput() -> Comparison:
         print('{"code": "print(1)"}\n' * 1000, file=requests, flush=True)
 
         def batch() -> None:
-            expect(execute(SANDHOST, "batch", requests.name, "--jobs", "2").count(b'"stdout":"1\\n"'), 1000)
+            expect(
+                execute(SANDHOST, "batch", requests.name, "--jobs", "2").count(b'"stdout":"1\\n"'),
+                1000,
+            )
 
-        return Comparison("1,000 such runs, two at a time (per run)", "bubblewrap", 3, 5).interleave(
-            3, per_run(batch, 1000), two_at_a_time(lambda: expect(bubblewrap("print(1)"), b"1\n"), 1000)
+        return Comparison(
+            "1,000 such runs, two at a time (per run)", "bubblewrap", 3, 5
+        ).interleave(
+            3,
+            per_run(batch, 1000),
+            two_at_a_time(lambda: expect(bubblewrap("print(1)"), b"1\n"), 1000),
         )
 
 
 def pandas() -> Comparison:
     with sandhost.Host(options={"preload": ["pandas"]}) as host:
-        return Comparison("pandas job, preloaded, sustained (per run)", "bubblewrap", 12, 30).interleave(
+        return Comparison(
+            "pandas job, preloaded, sustained (per run)", "bubblewrap", 12, 30
+        ).interleave(
             3,
             two_at_a_time(lambda: expect(host.run(PANDAS_JOB).stdout, "1275\n"), 300),
             two_at_a_time(lambda: expect(bubblewrap(PANDAS_JOB), b"1275\n"), 20),
@@ -78,7 +89,9 @@ def session_call() -> Comparison:
             return Comparison("one session call", "ipykernel", 10, 25).interleave(
                 20,
                 timed(lambda: expect(session.run("print(1)").stdout, "1\n"), 50),
-                timed(lambda: kernel.execute_interactive("print(1)", output_hook=lambda _: None), 50),
+                timed(
+                    lambda: kernel.execute_interactive("print(1)", output_hook=lambda _: None), 50
+                ),
             )
     finally:
         kernel.stop_channels()
@@ -103,7 +116,11 @@ def cpu() -> Comparison:
 
 
 def large_file() -> Comparison:
-    with tempfile.TemporaryDirectory() as folder, sandhost.Host() as host, host.session() as session:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        sandhost.Host() as host,
+        host.session() as session,
+    ):
         source, middle, back = (Path(folder, name) for name in "abc")
         source.write_bytes(os.urandom(100 << 20))
 
@@ -142,14 +159,18 @@ def many_sessions() -> Comparison:
         for session in many + few:
             expect(session.run("print(1)").stdout, "1\n")
         return Comparison("a call with 500 sessions open", "with 50 open", None).interleave(
-            100, timed(lambda: many[0].run("print(1)"), 20), timed(lambda: few[0].run("print(1)"), 20)
+            100,
+            timed(lambda: many[0].run("print(1)"), 20),
+            timed(lambda: few[0].run("print(1)"), 20),
         )
 
 
 def python_overhead() -> Comparison:
     command = [str(ROOT / "build/bin/sandhost-time-calls"), json.dumps({"python": PYTHON})]
     with (
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as native,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as native,
         sandhost.Host() as host,
         host.session() as session,
     ):
@@ -185,7 +206,10 @@ def memory() -> dict[str, float]:
             command = [SANDHOST, "batch", "-", "--config", config.name]
             with subprocess.Popen(command, stdin=subprocess.PIPE, env=ENVIRONMENT) as idle:
                 time.sleep(2)
-                totals[pool] = sum(_mebibytes(pid, "Pss") for pid in _family(idle.pid)), _mebibytes(idle.pid, "Rss")
+                totals[pool] = (
+                    sum(_mebibytes(pid, "Pss") for pid in _family(idle.pid)),
+                    _mebibytes(idle.pid, "Rss"),
+                )
     return {
         "An idle host's process (RSS)": totals[4][1],
         "With its helper, template and pool of 4 (PSS)": totals[4][0],
@@ -193,4 +217,14 @@ def memory() -> dict[str, float]:
     }
 
 
-COMPARISONS = [pooled, throughput, pandas, session_call, cold_start, cpu, large_file, many_sessions, python_overhead]
+COMPARISONS = [
+    pooled,
+    throughput,
+    pandas,
+    session_call,
+    cold_start,
+    cpu,
+    large_file,
+    many_sessions,
+    python_overhead,
+]

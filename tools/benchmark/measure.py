@@ -71,7 +71,10 @@ def two_at_a_time(work: Callable[[], object], runs: int) -> Sampler:
 def execute(*command: str) -> bytes:
     """With less of our own overhead than subprocess would add."""
     reading, writing = os.pipe()
-    actions = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0), (os.POSIX_SPAWN_DUP2, writing, 1)]
+    actions = [
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+        (os.POSIX_SPAWN_DUP2, writing, 1),
+    ]
     pid = os.posix_spawnp(command[0], command, ENVIRONMENT, file_actions=actions)
     os.close(writing)
     with open(reading, "rb", buffering=0) as pipe:
@@ -82,9 +85,37 @@ def execute(*command: str) -> bytes:
 
 def bubblewrap(code: str) -> bytes:
     return execute(
-        *["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--ro-bind", "/usr", "/usr"],
-        *["--symlink", "usr/bin", "/bin", "--symlink", "usr/lib", "/lib", "--symlink", "usr/lib64", "/lib64"],
-        *["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--ro-bind", sys.prefix, sys.prefix],
+        *[
+            "bwrap",
+            "--unshare-all",
+            "--die-with-parent",
+            "--new-session",
+            "--ro-bind",
+            "/usr",
+            "/usr",
+        ],
+        *[
+            "--symlink",
+            "usr/bin",
+            "/bin",
+            "--symlink",
+            "usr/lib",
+            "/lib",
+            "--symlink",
+            "usr/lib64",
+            "/lib64",
+        ],
+        *[
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+            "--tmpfs",
+            "/tmp",
+            "--ro-bind",
+            sys.prefix,
+            sys.prefix,
+        ],
         *[PYTHON, "-c", code],
     )
 

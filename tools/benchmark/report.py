@@ -29,10 +29,20 @@ def _ratio(speed_up: float) -> str:
 
 def row(each: Comparison) -> str:
     must, aim = (
-        "" if target is None else f"{_ratio(target)}: {'met' if each.speed_up >= target else '**missed**'}"
+        ""
+        if target is None
+        else f"{_ratio(target)}: {'met' if each.speed_up >= target else '**missed**'}"
         for target in (each.must, each.aim)
     )
-    cells = [each.work, _spread(each.ours), each.peer, _spread(each.theirs), _ratio(each.speed_up), must, aim]
+    cells = [
+        each.work,
+        _spread(each.ours),
+        each.peer,
+        _spread(each.theirs),
+        _ratio(each.speed_up),
+        must,
+        aim,
+    ]
     return f"| {' | '.join(cells)} |"
 
 
@@ -43,7 +53,9 @@ def memory_table(figures: dict[str, float]) -> str:
 
 def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
-    model = next((line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine())
+    model = next(
+        (line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine()
+    )
     kernel = ".".join(platform.release().split(".")[:2])
     return f"Measured on {os.cpu_count()} CPUs ({model}), Linux {kernel}, Python {platform.python_version()}."
 

@@ -12,7 +12,8 @@ int main(int argc, char** argv) {
       for (int call = 0; call < count; ++call) {
         const auto start = std::chrono::steady_clock::now();
         if (session.run("print(1)").out != "1\n") return 1;
-        std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() << ' ';
+        std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()
+                  << ' ';
       }
     }
   } catch (const std::exception& error) {

@@ -48,9 +48,11 @@ class ProgressBar {
     if (total_bytes_ > 0) {
       const size_t percent = std::min<size_t>(100, 100 * bytes_ / total_bytes_);
       const size_t filled = percent * kWidth / 100;
-      line += "[" + std::string(filled, '#') + std::string(kWidth - filled, '.') + "] " + std::to_string(percent) + "%  ";
+      line += "[" + std::string(filled, '#') + std::string(kWidth - filled, '.') + "] " +
+              std::to_string(percent) + "%  ";
     }
-    write_all(STDERR_FILENO, line + std::to_string(ok_) + " ok, " + std::to_string(not_ok_) + " not ok");
+    write_all(STDERR_FILENO,
+              line + std::to_string(ok_) + " ok, " + std::to_string(not_ok_) + " not ok");
     drawn_at_ = Clock::now();
   }
 
@@ -74,7 +76,8 @@ class Batch {
       if (print_finished() && !stop_signal()) continue;
       if (lines_.empty() && !wants_input) return;
       std::vector<pollfd> fds{{wants_input ? input_ : -1, POLLIN, 0}};
-      for (const Running& each : running_) fds.push_back({each.operation.event_fd(Operation::Event::finished), POLLIN, 0});
+      for (const Running& each : running_)
+        fds.push_back({each.operation.event_fd(Operation::Event::finished), POLLIN, 0});
       wait_for(fds);
       if (fds[0].revents) reader_.fill();
       collect_results();
@@ -95,7 +98,8 @@ class Batch {
 
   // Returns whether there is room for more than has been read.
   bool start_lines() {
-    while (!stop_signal() && running_.size() < jobs_ && lines_.size() < kMaxHeldLines && held_bytes_ < kMaxHeldBytes) {
+    while (!stop_signal() && running_.size() < jobs_ && lines_.size() < kMaxHeldLines &&
+           held_bytes_ < kMaxHeldBytes) {
       const auto next = reader_.next();
       if (!next) return !reader_.at_end();
       Line& line = lines_.emplace_back(Line{next->number, reader_.bytes_taken()});
@@ -105,7 +109,9 @@ class Batch {
         request.opens_session = !request.session.empty();
         running_.push_back({host_.start(std::move(request)), &line});
       } catch (const Error& error) {
-        record(line, {.id = find_request_id(next->text), .status = Status::rejected, .error = {{error.name(), error.what()}}});
+        record(line, {.id = find_request_id(next->text),
+                      .status = Status::rejected,
+                      .error = {{error.name(), error.what()}}});
       }
     }
     return false;
@@ -156,12 +162,15 @@ class Batch {
 }  // namespace
 
 int batch(const Arguments& arguments) {
-  const plugin::Fd input(arguments.file == "-" ? ::dup(STDIN_FILENO) : ::open(arguments.file.c_str(), O_RDONLY | O_CLOEXEC));
+  const plugin::Fd input(arguments.file == "-"
+                             ? ::dup(STDIN_FILENO)
+                             : ::open(arguments.file.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!input || ::fstat(input.get(), &status) < 0) fail_on("read " + arguments.file);
   catch_signals();
   const Host host(host_options(arguments, true));
-  const unsigned jobs = arguments.jobs ? arguments.jobs : std::clamp(std::thread::hardware_concurrency(), 2U, 16U);
+  const unsigned jobs =
+      arguments.jobs ? arguments.jobs : std::clamp(std::thread::hardware_concurrency(), 2U, 16U);
   Batch(host, input.get(), static_cast<size_t>(status.st_size), jobs).run();
   return stop_signal() ? 128 + stop_signal() : 0;
 }

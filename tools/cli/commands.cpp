@@ -19,7 +19,8 @@ Dictionary parse_pairs(const std::vector<std::string>& pairs, const char* flag) 
   Dictionary parsed;
   for (const std::string& pair : pairs) {
     const size_t equals = pair.find('=');
-    if (equals == std::string::npos) throw Error("BadRequest", std::string(flag) + " takes NAME=VALUE");
+    if (equals == std::string::npos)
+      throw Error("BadRequest", std::string(flag) + " takes NAME=VALUE");
     parsed[pair.substr(0, equals)] = pair.substr(equals + 1);
   }
   return parsed;
@@ -51,12 +52,15 @@ int conclude(const Result& result, bool quietly) {
   if (!quietly) {
     for (const std::string& warning : result.warnings) say(warning);
     // An exception's traceback has already been printed, by the code.
-    const bool was_shown = result.status == Status::error && result.error && !result.error->traceback.empty();
-    if (result.error && !was_shown) say(std::string(to_string(result.status)) + ": " + result.error->message);
+    const bool was_shown =
+        result.status == Status::error && result.error && !result.error->traceback.empty();
+    if (result.error && !was_shown)
+      say(std::string(to_string(result.status)) + ": " + result.error->message);
   }
   switch (result.status) {
     case Status::ok: return 0;
-    case Status::error: return result.exit_code.value_or(0) == 0 ? kOwnFailure : result.exit_code.value_or(0);
+    case Status::error:
+      return result.exit_code.value_or(0) == 0 ? kOwnFailure : result.exit_code.value_or(0);
     case Status::timeout: return kTimedOut;
     case Status::out_of_memory: return 128 + SIGKILL;
     case Status::cancelled: return 128 + (stop_signal() ? stop_signal() : SIGINT);

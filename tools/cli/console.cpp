@@ -78,7 +78,8 @@ bool write_all(int fd, std::string_view bytes) {
       const int number = errno;
       if (fd == STDOUT_FILENO && !stopped_by) {
         stopped_by = SIGPIPE;
-        if (number != EPIPE) say("cannot write to standard output: " + std::generic_category().message(number));
+        if (number != EPIPE)
+          say("cannot write to standard output: " + std::generic_category().message(number));
       }
       errno = number;
       return false;
@@ -89,12 +90,14 @@ bool write_all(int fd, std::string_view bytes) {
 
 void say(std::string_view message) {
   std::string line = "sandhost: " + std::string(message);
-  std::ranges::replace_if(line, [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7F; }, '?');
+  std::ranges::replace_if(
+      line, [](unsigned char c) { return (c < ' ' && c != '\n') || c == 0x7F; }, '?');
   write_all(STDERR_FILENO, line + "\n");
 }
 
 std::string read_file(const std::string& path, size_t limit) {
-  const plugin::Fd file(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const plugin::Fd file(path == "-" ? ::dup(STDIN_FILENO)
+                                    : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) < 0) fail_on("read " + path);
   std::string content;
@@ -106,7 +109,8 @@ std::string read_file(const std::string& path, size_t limit) {
     if (count < 0) fail_on("read " + path);
     content.append(piece.data(), static_cast<size_t>(count));
   }
-  throw Error("BadRequest", path + " is too large: the limit is " + std::to_string(limit >> 20) + "MiB");
+  throw Error("BadRequest",
+              path + " is too large: the limit is " + std::to_string(limit >> 20) + "MiB");
 }
 
 void fail_on(const std::string& what) {

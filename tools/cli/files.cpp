@@ -40,18 +40,22 @@ void save(const std::string& folder, const fs::path& path, std::string_view cont
   Fd parent(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   for (const fs::path& part : path.parent_path()) {
     ::mkdirat(parent.get(), part.c_str(), 0777);
-    parent = Fd(::openat(parent.get(), part.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    parent =
+        Fd(::openat(parent.get(), part.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
     if (!parent) fail_on("save " + shown + " (symlinks are not followed)");
   }
   const fs::path name = path.filename();
   ::unlinkat(parent.get(), name.c_str(), 0);
-  const Fd file(::openat(parent.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  const Fd file(
+      ::openat(parent.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file || !write_all(file.get(), content)) fail_on("save " + shown);
   say("saved " + shown);
 }
 
-void save_display(const Display& display, const Result& result, const std::string& folder, unsigned& number) {
-  const auto* format = std::ranges::find_if(kFormats, [&](const Format& each) { return display.contains(each.mime_type); });
+void save_display(const Display& display, const Result& result, const std::string& folder,
+                  unsigned& number) {
+  const auto* format = std::ranges::find_if(
+      kFormats, [&](const Format& each) { return display.contains(each.mime_type); });
   if (format == kFormats.end()) return;
   std::string name;
   while (name.empty() || std::ranges::count(result.files, name, &File::path) > 0) {
@@ -67,18 +71,23 @@ std::vector<File> read_inputs(const std::vector<std::string>& paths) {
   std::vector<File> files;
   size_t total = 0;
   const auto add = [&](const fs::path& source, const fs::path& name) {
-    if (files.size() == kMaxInputFiles) throw Error("BadRequest", "--input may name at most 10000 files; send an archive");
+    if (files.size() == kMaxInputFiles)
+      throw Error("BadRequest", "--input may name at most 10000 files; send an archive");
     const std::string path = name.lexically_normal();
     if (std::ranges::count(files, path, &File::path) > 0) {
-      throw Error("BadRequest", "two inputs would both be named " + path + "; put them in one folder, and give that");
+      throw Error("BadRequest", "two inputs would both be named " + path +
+                                    "; put them in one folder, and give that");
     }
-    files.push_back({.path = path, .content = read_file(source, kMaxInputBytes - total), .mode = ::access(source.c_str(), X_OK) == 0 ? 0755U : 0U});
+    files.push_back({.path = path,
+                     .content = read_file(source, kMaxInputBytes - total),
+                     .mode = ::access(source.c_str(), X_OK) == 0 ? 0755U : 0U});
     total += files.back().content.size();
   };
   for (const std::string& given : paths) {
     fs::path path = fs::path(given).lexically_normal();
     if (!path.has_filename()) path = path.parent_path();
-    const fs::path name = path.filename() == ".." ? fs::canonical(path).filename() : path.filename();
+    const fs::path name =
+        path.filename() == ".." ? fs::canonical(path).filename() : path.filename();
     if (!fs::is_directory(path)) {
       add(given, name);
       continue;
@@ -113,7 +122,8 @@ bool save_outputs(const Result& result, const std::string& folder) {
   };
   for (const File& file : result.files) attempt([&] { save(folder, file.path, file.content); });
   unsigned number = 0;
-  for (const Display& display : result.displays) attempt([&] { save_display(display, result, folder, number); });
+  for (const Display& display : result.displays)
+    attempt([&] { save_display(display, result, folder, number); });
   return all_saved;
 }
 

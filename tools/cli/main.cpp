@@ -23,15 +23,19 @@ class CommandLine {
   sandhost doctor)");
     add_run();
     add_batch();
-    add_sandbox_flags(add_host_flags(add("shell", "Open an interactive shell in a sandbox", shell,
-                                         "  sandhost shell --input data\n  sandhost shell --language python")));
-    add_sandbox_flags(add_host_flags(add("mcp", "Serve a sandbox to an MCP client, on standard input and output", serve_mcp,
-                                         "  sandhost mcp --config sandhost.yaml")));
+    add_sandbox_flags(
+        add_host_flags(add("shell", "Open an interactive shell in a sandbox", shell,
+                           "  sandhost shell --input data\n  sandhost shell --language python")));
+    add_sandbox_flags(
+        add_host_flags(add("mcp", "Serve a sandbox to an MCP client, on standard input and output",
+                           serve_mcp, "  sandhost mcp --config sandhost.yaml")));
     add_host_flags(add("doctor", "Say whether each backend is usable, and if not, why", doctor,
                        "  sandhost doctor\n  sandhost doctor --backend local --json"))
         .add_flag("--json", arguments_.json, "Print a line of JSON for each backend");
-    CLI::App& config = *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
-    add("check", "Check a config, and its plugins' options", config_check, "  sandhost config check sandhost.yaml", &config)
+    CLI::App& config =
+        *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
+    add("check", "Check a config, and its plugins' options", config_check,
+        "  sandhost config check sandhost.yaml", &config)
         .add_option("FILE", arguments_.file, "YAML or JSON (default: the one that would be used)");
   }
 
@@ -47,7 +51,8 @@ class CommandLine {
   }
 
  private:
-  CLI::App& add(const char* name, const char* summary, Subcommand subcommand, const std::string& examples, CLI::App* parent = nullptr) {
+  CLI::App& add(const char* name, const char* summary, Subcommand subcommand,
+                const std::string& examples, CLI::App* parent = nullptr) {
     CLI::App& added = *(parent ? parent : &app_)->add_subcommand(name, summary);
     added.footer("Examples:\n" + examples)->callback([this, subcommand] { chosen_ = subcommand; });
     return added;
@@ -55,46 +60,63 @@ class CommandLine {
 
   CLI::App& add_host_flags(CLI::App& to) {
     to.add_option("--backend", arguments_.backend, "The backend to use")->type_name("NAME");
-    to.add_option("--config", arguments_.config, "Default: $SANDHOST_CONFIG, then ~/.config/sandhost/config.yaml")->type_name("FILE");
-    to.add_option("--policy", arguments_.policy, "A security policy (refused by this version)")->type_name("FILE");
+    to.add_option("--config", arguments_.config,
+                  "Default: $SANDHOST_CONFIG, then ~/.config/sandhost/config.yaml")
+        ->type_name("FILE");
+    to.add_option("--policy", arguments_.policy, "A security policy (refused by this version)")
+        ->type_name("FILE");
     to.add_flag("-v,--verbose", arguments_.verbose, "Log what the host does");
     return to;
   }
 
   CLI::App& add_sandbox_flags(CLI::App& to) {
-    to.add_option("-l,--language", arguments_.language, "python, bash, javascript, or one from the config")->type_name("NAME");
-    to.add_option("--memory", arguments_.memory, "A lower memory limit, such as 256MiB")->type_name("SIZE");
-    add_list(to, "--input", "PATH", arguments_.inputs, "Copy a file or folder into the working folder");
+    to.add_option("-l,--language", arguments_.language,
+                  "python, bash, javascript, or one from the config")
+        ->type_name("NAME");
+    to.add_option("--memory", arguments_.memory, "A lower memory limit, such as 256MiB")
+        ->type_name("SIZE");
+    add_list(to, "--input", "PATH", arguments_.inputs,
+             "Copy a file or folder into the working folder");
     add_list(to, "-e,--env", "NAME=VALUE", arguments_.env, "Set a variable in the sandbox");
     add_list(to, "--label", "NAME=VALUE", arguments_.labels, "A label for the config's routes");
     return to;
   }
 
-  static void add_list(CLI::App& to, const char* name, const char* kind, std::vector<std::string>& values, const char* summary) {
+  static void add_list(CLI::App& to, const char* name, const char* kind,
+                       std::vector<std::string>& values, const char* summary) {
     to.add_option(name, values, summary)->type_name(kind)->allow_extra_args(false);
   }
 
   void add_run() {
-    CLI::App& command = add("run", "Run code in a fresh sandbox", run,
-                            "  sandhost run -c 'print(6*7)'\n"
-                            "  sandhost run report.py --input sales.csv --output-dir out\n"
-                            "  echo 'uname -a' | sandhost run - --language bash --timeout 5s --json\n\n"
-                            "Exits with the code's status: 124 for a timeout, 125 for sandhost's own failure,\n"
-                            "137 for running out of memory.");
-    CLI::Option* file = command.add_option("FILE", arguments_.file, "The code, or - for standard input");
+    CLI::App& command =
+        add("run", "Run code in a fresh sandbox", run,
+            "  sandhost run -c 'print(6*7)'\n"
+            "  sandhost run report.py --input sales.csv --output-dir out\n"
+            "  echo 'uname -a' | sandhost run - --language bash --timeout 5s --json\n\n"
+            "Exits with the code's status: 124 for a timeout, 125 for sandhost's own failure,\n"
+            "137 for running out of memory.");
+    CLI::Option* file =
+        command.add_option("FILE", arguments_.file, "The code, or - for standard input");
     command.add_option("-c", arguments_.code, "The code itself")->type_name("CODE")->excludes(file);
-    command.add_option("--timeout", arguments_.timeout, "How long it may run, such as 5s")->type_name("TIME");
-    command.add_option("--output-dir", arguments_.output_folder, "Save its files and pictures here")->type_name("DIR");
+    command.add_option("--timeout", arguments_.timeout, "How long it may run, such as 5s")
+        ->type_name("TIME");
+    command
+        .add_option("--output-dir", arguments_.output_folder, "Save its files and pictures here")
+        ->type_name("DIR");
     command.add_flag("--json", arguments_.json, "Print the whole result as JSON");
     add_host_flags(add_sandbox_flags(command));
   }
 
   void add_batch() {
-    CLI::App& command = add("batch", "Run a JSON request a line, and print a result a line, in order", batch,
-                            "  sandhost batch requests.jsonl --jobs 4 > results.jsonl\n"
-                            R"~(  echo '{"id": "a", "code": "print(6*7)"}' | sandhost batch -)~");
+    CLI::App& command =
+        add("batch", "Run a JSON request a line, and print a result a line, in order", batch,
+            "  sandhost batch requests.jsonl --jobs 4 > results.jsonl\n"
+            R"~(  echo '{"id": "a", "code": "print(6*7)"}' | sandhost batch -)~");
     command.add_option("FILE", arguments_.file, "JSON Lines, or - for standard input")->required();
-    command.add_option("-j,--jobs", arguments_.jobs, "How many run at once (default: one for each CPU)")->check(CLI::Range(1, 1024));
+    command
+        .add_option("-j,--jobs", arguments_.jobs,
+                    "How many run at once (default: one for each CPU)")
+        ->check(CLI::Range(1, 1024));
     add_host_flags(command);
   }
 

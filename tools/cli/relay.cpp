@@ -40,9 +40,10 @@ void relay(Operation& operation, bool pass_input) {
   for (;;) {
     if (stop_signal()) operation.cancel();
     if (take_resize()) operation.resize(terminal_size());
-    const int input = !pass_input                                          ? -1
-                      : operation.wait_for(Event::writable, Duration(0)) ? STDIN_FILENO
-                                                                           : operation.event_fd(Event::writable);
+    const int input = !pass_input ? -1
+                      : operation.wait_for(Event::writable, Duration(0))
+                          ? STDIN_FILENO
+                          : operation.event_fd(Event::writable);
     std::vector<pollfd> fds{{operation.event_fd(Event::readable), POLLIN, 0}, {input, POLLIN, 0}};
     wait_for(fds);
     if (fds[0].revents) {

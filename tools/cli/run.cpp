@@ -21,13 +21,16 @@ Request make_request(const Arguments& arguments) {
     throw Error("BadRequest", "give a FILE, -c CODE, or - to read the code from standard input");
   }
   OpenSession sandbox = sandbox_options(arguments);
-  Request request{.language = sandbox.language.empty() ? language_of(arguments.file) : sandbox.language,
-                  .backend = sandbox.backend,
-                  .limits = sandbox.limits,
-                  .env = std::move(sandbox.env),
-                  .labels = std::move(sandbox.labels)};
+  Request request{
+      .language = sandbox.language.empty() ? language_of(arguments.file) : sandbox.language,
+      .backend = sandbox.backend,
+      .limits = sandbox.limits,
+      .env = std::move(sandbox.env),
+      .labels = std::move(sandbox.labels)};
   if (arguments.timeout) request.timeout = parse_duration(*arguments.timeout);
-  request.code = arguments.code ? *arguments.code : read_file(arguments.file.empty() ? "-" : arguments.file, kMaxCodeBytes);
+  request.code = arguments.code
+                     ? *arguments.code
+                     : read_file(arguments.file.empty() ? "-" : arguments.file, kMaxCodeBytes);
   request.files = read_inputs(arguments.inputs);
   return request;
 }
@@ -37,20 +40,25 @@ Request make_request(const Arguments& arguments) {
 int run(const Arguments& arguments) {
   Request request = make_request(arguments);
   if (!arguments.output_folder.empty()) prepare_output_folder(arguments.output_folder);
-  const bool code_came_on_input = !arguments.code && (arguments.file.empty() || arguments.file == "-");
+  const bool code_came_on_input =
+      !arguments.code && (arguments.file.empty() || arguments.file == "-");
   const bool pass_input = !code_came_on_input && has_input();
 
   catch_signals();
   const Host host(host_options(arguments, false));
-  Operation operation = host.start(std::move(request), {.input = pass_input, .output = !arguments.json});
+  Operation operation =
+      host.start(std::move(request), {.input = pass_input, .output = !arguments.json});
   relay(operation, pass_input);
   const Result& result = operation.wait();
 
   if (arguments.json && !write_all(STDOUT_FILENO, to_json(result) + "\n")) return kOwnFailure;
   const int status = conclude(result, arguments.json);
-  if (!arguments.output_folder.empty()) return save_outputs(result, arguments.output_folder) ? status : kOwnFailure;
-  if (const size_t made = result.files.size() + result.displays.size(); made > 0 && !arguments.json) {
-    say("the code made " + std::to_string(made) + " file(s) or picture(s); --output-dir DIR would keep them");
+  if (!arguments.output_folder.empty())
+    return save_outputs(result, arguments.output_folder) ? status : kOwnFailure;
+  if (const size_t made = result.files.size() + result.displays.size();
+      made > 0 && !arguments.json) {
+    say("the code made " + std::to_string(made) +
+        " file(s) or picture(s); --output-dir DIR would keep them");
   }
   return status == 0 && stop_signal() ? 128 + stop_signal() : status;
 }

@@ -32,16 +32,19 @@ class RawTerminal {
 
 std::vector<std::string> program_for(const std::string& language, bool is_interactive) {
   if (language == "python" || language == "py" || language == "python3") {
-    return is_interactive ? std::vector<std::string>{"python3", "-qi"} : std::vector<std::string>{"python3"};
+    return is_interactive ? std::vector<std::string>{"python3", "-qi"}
+                          : std::vector<std::string>{"python3"};
   }
   if (language == "javascript" || language == "js" || language == "node") {
-    return is_interactive ? std::vector<std::string>{"node", "-i"} : std::vector<std::string>{"node"};
+    return is_interactive ? std::vector<std::string>{"node", "-i"}
+                          : std::vector<std::string>{"node"};
   }
   if (!language.empty() && language != "bash" && language != "sh" && language != "shell") {
     throw Error("BadRequest", "a shell's --language is bash, python or javascript");
   }
   const std::string flags = is_interactive ? " -i" : "";
-  return {"sh", "-c", "command -v bash >/dev/null && exec bash --norc" + flags + "; exec sh" + flags};
+  return {"sh", "-c",
+          "command -v bash >/dev/null && exec bash --norc" + flags + "; exec sh" + flags};
 }
 
 }  // namespace
@@ -59,16 +62,20 @@ int shell(const Arguments& arguments) {
   if (!opened.ok()) return conclude(opened);
   const Session session = host.adopt_session(opened);
   for (File& file : inputs) {
-    require_ok(session.run(WriteFile{.path = file.path, .content = std::move(file.content), .mode = file.mode}));
+    require_ok(session.run(
+        WriteFile{.path = file.path, .content = std::move(file.content), .mode = file.mode}));
   }
 
   std::optional<RawTerminal> raw;
   if (is_interactive) {
-    const bool has_terminal = std::ranges::count(host.diagnose(opened.backend).abilities, "terminal") > 0;
-    say("in a sandbox on backend " + opened.backend + " (" + opened.isolation + "); Ctrl-D leaves it, and its files go");
+    const bool has_terminal =
+        std::ranges::count(host.diagnose(opened.backend).abilities, "terminal") > 0;
+    say("in a sandbox on backend " + opened.backend + " (" + opened.isolation +
+        "); Ctrl-D leaves it, and its files go");
     command.env["PS1"] = "sandbox:$PWD\\$ ";
     if (has_terminal) {
-      if (const char* kind = std::getenv("TERM")) command.env["TERM"] = kind;  // NOLINT(concurrency-mt-unsafe)
+      if (const char* kind = std::getenv("TERM"))
+        command.env["TERM"] = kind;  // NOLINT(concurrency-mt-unsafe)
       command.terminal = terminal_size();
       raw.emplace();
     } else {

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     PARTS: list[bytes] = []
+    BYTECODE: dict[str, Any] = {}
 
 SOURCES = dict(zip(map(bytes.decode, PARTS[2::2]), PARTS[3::2]))
 SYSTEM_PATH = [folder for folder in sys.path if folder]
@@ -24,7 +25,8 @@ class Package:
     def __getattr__(self, name: str) -> object:
         part = type(sys)("sandhost." + name)
         vars(part)["__builtins__"] = BUILTINS
-        exec(compile(SOURCES[name], "<sandhost>", "exec", LAZY_ANNOTATIONS), vars(part))
+        code = BYTECODE.get(name) or compile(SOURCES[name], "<sandhost>", "exec", LAZY_ANNOTATIONS)
+        exec(code, vars(part))
         setattr(self, name, part)
         return part
 

@@ -43,7 +43,10 @@ def send(bundle: dict[str, Any]) -> None:
     fields = []
     for mime_type, data in list(bundle.items())[:MAX_TYPES]:
         fields += [str(mime_type), as_text(str(mime_type), data)]
-    if sum(len(field.encode("utf-8", "replace")) + 2 * field.count("\0") for field in fields) > MAX_BYTES:
+    if (
+        sum(len(field.encode("utf-8", "replace")) + 2 * field.count("\0") for field in fields)
+        > MAX_BYTES
+    ):
         channel.send("warning", "a display was dropped: it is larger than 32 MiB")
     elif fields:
         channel.send("display", *fields)

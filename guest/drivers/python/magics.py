@@ -31,7 +31,9 @@ def interpolate(text: str) -> str:
 
     scope = vars(sys.modules["__main__"])
     return re.sub(
-        r"(?<!\$)\{(\w+)\}|\$(\w+)", lambda found: str(scope.get(found[1] or found[2], found[0])), text
+        r"(?<!\$)\{(\w+)\}|\$(\w+)",
+        lambda found: str(scope.get(found[1] or found[2], found[0])),
+        text,
     )
 
 

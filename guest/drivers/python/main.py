@@ -10,6 +10,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def parse_run(body: bytes) -> tuple[str, dict[str, str], bytes]:
+    path, count, rest = body.split(b"\0", 2)
+    *entries, code = rest.split(b"\0", int(count))
+    return os.fsdecode(path), dict(os.fsdecode(entry).split("=", 1) for entry in entries), code
+
+
 def serve(package: Any) -> None:
     del sys.modules["__main__"].f, sys.modules["__main__"].p
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
@@ -26,22 +32,20 @@ def serve(package: Any) -> None:
     while True:
         kind, body = channel.receive()
         if kind in (b"script", b"cell"):
-            path, count, rest = body.split(b"\0", 2)
-            *entries, code = rest.split(b"\0", int(count))
-            environment = dict(os.fsdecode(entry).split("=", 1) for entry in entries)
+            path, environment, code = parse_run(body)
             if is_warm and not package.warmth.can_honour(environment if kind == b"script" else {}):
                 channel.send("declined")
             elif kind == b"cell":
                 is_warm = False
-                package.cell.run(os.fsdecode(path), environment, code.decode("utf-8", "replace"))
+                package.cell.run(path, environment, code.decode("utf-8", "replace"))
             else:
-                status = package.script.run(os.fsdecode(path), environment, code)
+                status = package.script.run(path, environment, code)
                 if forked:
                     package.template.finish(status)
                 raise SystemExit(status)
         elif kind == b"preload":
             is_warm = True
-            package.warmth.prepare(package, body.decode().replace("\0", " ").split())
+            package.warmth.prepare(package, forked, body.decode().replace("\0", " ").split())
         elif kind == b"find":
             package.warmth.find(body.decode().split("\0"))
         else:

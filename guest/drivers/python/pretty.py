@@ -17,7 +17,9 @@ BRACKETS: dict[object, tuple[str, str]] = {
 
 def full_name(named: Any) -> str:
     module = getattr(named, "__module__", None)
-    return str(named.__qualname__ if module in (None, "builtins") else f"{module}.{named.__qualname__}")
+    return str(
+        named.__qualname__ if module in (None, "builtins") else f"{module}.{named.__qualname__}"
+    )
 
 
 class Printer(list):  # type: ignore[type-arg]

@@ -15,6 +15,9 @@ import atexit  # noqa: E402
 import ctypes  # noqa: E402
 import gc  # noqa: E402
 
+REHEARSAL = b"import sys\ndef f(n): return [n, {'k': 1.5}]\nprint(f'{f(1)}'[:0], end=' \\n')"
+# Enough for Python to finish specialising the driver's bytecode, which forks then share.
+REHEARSALS = 12
 process = ctypes.PyDLL(None)
 inherited_modules: set[str] = set()
 
@@ -31,23 +34,42 @@ def serve_forks(package: Any, preload: list[str]) -> None:
     failure = warmth.load(preload)
     if failure:
         raise SystemExit(failure)
-    script.flush()
-    process.fflush(None)
     inherited_modules.update(sys.modules)
     gc.collect()
+    gc.freeze()
+    for _ in range(REHEARSALS):
+        rehearse(package)
     gc.freeze()
     # Sheds the threads that modules have started, by the route that they are prepared for.
     if os.fork():
         os._exit(0)
+    fill_holes()
     ctypes.pythonapi.PyOS_BeforeFork()
     if serve():
         os._exit(0)
     after_fork()
     reseed()
     # The template's `__main__` is frozen, and so what the code left in it would never be finalized.
+    sys.modules["__main__"] = new_main()
+
+
+def new_main() -> Any:
     main = type(sys)("__main__")
     vars(main).update(vars(sys.modules["__main__"]))
-    sys.modules["__main__"] = main
+    return main
+
+
+def fill_holes() -> None:
+    """Uses up the gaps in Python's heap, so that a fork's new objects touch few pages."""
+    allocate = ctypes.pythonapi.PyObject_Malloc
+    allocate.restype, allocate.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
+    for size in range(16, 513, 16):
+        last = unbroken = 0
+        for _ in range(100_000):
+            address = allocate(size)
+            last, unbroken = address, unbroken + size if address == last + size else 0
+            if unbroken >= 4096:
+                break
 
 
 def reseed() -> None:
@@ -67,20 +89,34 @@ def exit_code(status: object) -> int:
     return 1
 
 
-def finish(status: object) -> None:
-    """Does what Python does at exit for the code's own objects, and leaves the template's alone.
+def rehearse(package: Any) -> None:
+    """Goes through a run, and undoes it.
 
-    Taking those apart would copy every page that the fork shares.
+    A fork faults on every page that it first writes to, and that is better done before a request.
     """
-    code = exit_code(status)
-    if "threading" in sys.modules:
-        sys.modules["threading"]._shutdown()
-    atexit._run_exitfuncs()
-    script.flush()
+    main, path, arguments = sys.modules["__main__"], sys.path[0], sys.argv[:]
+    owner, channel.owner = channel.owner, 0  # So that nothing is sent.
+    sys.modules["__main__"] = new_main()
+    warmth.can_honour({})
+    exit_code(script.run(*package.main.parse_run(b"main.py\x000\0" + REHEARSAL)))
+    release_objects()
+    process.fflush(None)
+    sys.modules["__main__"], sys.path[0], sys.argv[:] = main, path, arguments
+    channel.owner = owner
 
-    added = [name for name in list(sys.modules) if name not in inherited_modules]
-    paths = [getattr(sys.modules[name], "__dict__", {}).get("__file__") for name in added]
-    loaded_native_code = "ctypes" in added or any(str(path).endswith(".so") for path in paths)
+
+def release_objects() -> bool:
+    """Finalizes what the code made, as Python does at exit. Returns whether it loaded native code.
+
+    The template's objects are left alone: taking them apart would copy every page that is shared.
+    """
+    added = {}
+    # From the newest, so as not to touch the rest.
+    for name in reversed(sys.modules):
+        if name in inherited_modules and len(sys.modules) - len(added) <= len(inherited_modules):
+            break
+        if name not in inherited_modules:
+            added[name] = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
     for name in ("__main__", *added):
         sys.modules.pop(name, None)
     # Held back, because the collector could close a file before the buffer on top of it.
@@ -91,7 +127,19 @@ def finish(status: object) -> None:
         del files
         gc.collect()
     script.flush()
+    return "ctypes" in added or any(path.endswith(".so") for path in added.values())
 
+
+def finish(status: object) -> None:
+    code = exit_code(status)
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()
+    atexit._run_exitfuncs()
+    script.flush()
+    try:
+        loaded_native_code = release_objects()
+    except RuntimeError:  # A daemon thread is importing.
+        loaded_native_code = True
     if loaded_native_code:
         process.exit(code)
     process.fflush(None)

@@ -48,14 +48,14 @@ def find(names: list[str]) -> None:
             os._exit(1)
 
 
-def prepare(package: Any, names: list[str]) -> None:
+def prepare(package: Any, forked: bool, names: list[str]) -> None:
     failure = load(names)
     if failure:
         channel.send("failed", failure)
         return
-    # A new fork faults on every page that it first touches. Better now than during the request.
-    exec(compile("print(end='', flush=True); n = [str(1)]", "<sandhost>", "exec"), {})
     package.script.flush()
+    if forked:
+        package.template.rehearse(package)
     channel.send("ready")
 
 

@@ -27,16 +27,17 @@ class CommandJob : public Job {
       : Job(sandbox, channel),
         on_terminal_(command.terminal.columns > 0),
         breaches_before_(sandbox.watchdog.breaches()) {
-    Launch launch{.arguments = command.arguments,
-                  .environment = merged(on_terminal_ ? merged({"TERM=xterm-256color"}, sandbox.environment)
-                                                     : sandbox.environment,
-                                        command.environment),
-                  .folder = sandbox.workspace.path()};
+    Launch launch{
+        .arguments = command.arguments,
+        .environment = merged(on_terminal_ ? merged({"TERM=xterm-256color"}, sandbox.environment)
+                                           : sandbox.environment,
+                              command.environment),
+        .folder = sandbox.workspace.path()};
     launch.arguments.at(0) = sandbox.options.locate(launch.arguments.at(0));
     if (!command.folder.empty()) {
       sandbox.workspace.open_folder(command.folder);  // Refuses one that leads outside.
-      launch.folder = command.folder.starts_with('/') ? command.folder
-                                                      : launch.folder + "/" + command.folder;
+      launch.folder =
+          command.folder.starts_with('/') ? command.folder : launch.folder + "/" + command.folder;
     }
     if (on_terminal_) {
       start_on_terminal(launch, command.terminal);

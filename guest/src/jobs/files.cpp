@@ -13,7 +13,8 @@ class ReadJob : public SendingJob {
         file_(sandbox.workspace.open_file(path.path)) {
     struct stat status{};
     check(::fstat(*file_, &status), subject_);
-    channel_.send(Type::entry, protocol::encode(protocol::Entry{.size = static_cast<uint64_t>(status.st_size)}));
+    channel_.send(Type::entry,
+                  protocol::encode(protocol::Entry{.size = static_cast<uint64_t>(status.st_size)}));
   }
 
  private:

@@ -24,7 +24,9 @@ class WarmJob : public Job {
     program_->exchange();
     if (const auto message = program_->next_message()) {
       if (message->kind != "ready") throw Failure("PreloadFailed", message->fields[0]);
-      program_->step_while_idle(poller);
+      // What it printed while it got ready is no part of any run.
+      read_some(program_->output);
+      read_some(program_->errors);
       program_->idle_output.clear();
       program_->idle_errors.clear();
       sandbox_.keep_interpreter(language_, std::move(program_));

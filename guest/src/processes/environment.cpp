@@ -12,8 +12,8 @@ std::string temporary_folder() {
 Strings base_environment() {
   Strings own;
   for (char** entry = environ; *entry; ++entry) own.emplace_back(*entry);
-  return merged(
-      {"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=" + temporary_folder(), "LANG=C.UTF-8"}, own);
+  return merged({"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=" + temporary_folder(), "LANG=C.UTF-8"},
+                own);
 }
 
 Strings merged(Strings base, const Strings& overrides) {

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 
+#include "driver_bytecode.hpp"
 #include "driver_sources.hpp"
 
 namespace sandhost::guest {
@@ -40,14 +41,17 @@ Strings split_fields(std::string_view body) {
 Strings driver_command(Driver driver, const std::string& interpreter) {
   switch (driver) {
     case Driver::bash:
-      return {interpreter, "-c", R"(IFS= read -r -d '' -u 4 __sandhost; exec 4<&-; eval "$__sandhost")", "bash"};
+      return {interpreter, "-c",
+              R"(IFS= read -r -d '' -u 4 __sandhost; exec 4<&-; eval "$__sandhost")", "bash"};
     case Driver::node:
       return {interpreter, "-e", "new Function('require', fs.readFileSync(4, 'utf8'))(require)"};
     default:
       // The first part loads the others. 1 << 24 asks for `from __future__ import annotations`.
       return {interpreter, "-c",
-              "with open(4,'rb') as f:p=f.read().split(b'\\0')\n"
-              "exec(compile(p[1],'<sandhost>','exec',1<<24),{'PARTS':p})"};
+              R"(with open(4,'rb') as f:p,f=f.read().split(b'\0\0',1)
+p=p.split(b'\0')
+f=__import__('marshal').loads(f[4:]) if f[:4]==__import__('_frozen_importlib_external').MAGIC_NUMBER else {}
+exec(f.get('boot') or compile(p[1],'<sandhost>','exec',1<<24),{'PARTS':p,'BYTECODE':f}))"};
   }
 }
 
@@ -57,6 +61,8 @@ Fd driver_source(Driver driver) {
                                   : driver == Driver::node ? kNodeDriver
                                                            : kPythonDriver;
   write_all(*ends.write, source, "the driver");
+  if (driver == Driver::python)
+    write_all(*ends.write, '\0' + std::string(kPythonBytecode), "the driver");
   return std::move(ends.read);
 }
 

@@ -24,11 +24,13 @@ auto when(const boost::asio::any_io_executor& executor, Handle operation, Operat
   using Descriptor = boost::asio::posix::stream_descriptor;
   return boost::asio::async_compose<Token, void(Value)>(
       [executor, operation = std::move(operation), event, finish = std::move(finish),
-       ready = std::unique_ptr<Descriptor>()](auto& self, boost::system::error_code failure = {}) mutable {
+       ready = std::unique_ptr<Descriptor>()](auto& self,
+                                              boost::system::error_code failure = {}) mutable {
         Operation& started = operation();
         if (!ready) {
           self.reset_cancellation_state(boost::asio::enable_total_cancellation());
-          ready = std::make_unique<Descriptor>(executor, ::fcntl(started.event_fd(event), F_DUPFD_CLOEXEC, 0));
+          ready = std::make_unique<Descriptor>(
+              executor, ::fcntl(started.event_fd(event), F_DUPFD_CLOEXEC, 0));
         } else if (started.wait_for(event, Duration::zero())) {
           ready.reset();
           return self.complete(finish(started));
@@ -49,8 +51,10 @@ inline auto borrow(Operation& operation) {
 
 // Completes with the Result. `runner` is a Host or a Session.
 template <class Runner, class Token>
-auto async_run(const boost::asio::any_io_executor& executor, const Runner& runner, Action action, Token&& token) {
-  auto start_once = [&runner, action = std::move(action), started = std::optional<Operation>()]() mutable -> Operation& {
+auto async_run(const boost::asio::any_io_executor& executor, const Runner& runner, Action action,
+               Token&& token) {
+  auto start_once = [&runner, action = std::move(action),
+                     started = std::optional<Operation>()]() mutable -> Operation& {
     if (!started) started.emplace(runner.start(std::move(action)));
     return *started;
   };
@@ -79,7 +83,8 @@ auto async_read(const boost::asio::any_io_executor& executor, Operation& operati
 
 // Completes with whether the bytes were wanted.
 template <class Token>
-auto async_write(const boost::asio::any_io_executor& executor, Operation& operation, std::string bytes, Token&& token) {
+auto async_write(const boost::asio::any_io_executor& executor, Operation& operation,
+                 std::string bytes, Token&& token) {
   return detail::when<bool>(
       executor, detail::borrow(operation), Operation::Event::writable,
       [bytes = std::move(bytes)](Operation& writable) { return writable.write(bytes); },

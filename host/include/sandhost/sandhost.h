@@ -31,8 +31,8 @@ SANDHOST_API const char* sandhost_version(void);
 /* Frees a `char*` that the library returned. */
 SANDHOST_API void sandhost_free(char* text);
 
-/* `options_json` has the keys config_file, config, backend, options, default_options and warm. Every argument may be
- * null. On failure it returns null, and sets `*error` to the cause. */
+/* `options_json` has the keys config_file, config, backend, options, default_options and warm.
+ * Every argument may be null. On failure it returns null, and sets `*error` to the cause. */
 SANDHOST_API sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_function log,
                                                void* log_context, char** error);
 /* Cancels everything, and waits until every sandbox is gone. Later actions are rejected. */
@@ -57,7 +57,8 @@ SANDHOST_API void sandhost_operation_signal(sandhost_operation* operation, int n
 SANDHOST_API void sandhost_operation_resize(sandhost_operation* operation, uint16_t columns,
                                             uint16_t rows);
 
-/* When a call would not block: one for the result, `read`, or `write`. Each holds from the end on. */
+/* When a call would not block: one for the result, `read`, or `write`. Each holds from the end on.
+ */
 enum { SANDHOST_FINISHED = 0, SANDHOST_READABLE = 1, SANDHOST_WRITABLE = 2 };
 
 /* Returns 1 if the event holds within `milliseconds`, and 0 if not. */

@@ -20,7 +20,8 @@ SANDHOST_API Request parse_request(std::string_view json);
 SANDHOST_API std::string find_request_id(std::string_view json);
 // A request, or the action that its "action" key names. Wherever bytes are wanted,
 // {"attachment": N} stands for attachments[N].
-SANDHOST_API Action parse_action(std::string_view json, std::span<const std::string_view> attachments = {});
+SANDHOST_API Action parse_action(std::string_view json,
+                                 std::span<const std::string_view> attachments = {});
 
 enum class Bytes : uint8_t { include, omit };
 // One line. Invalid UTF-8 becomes U+FFFD. `omit` leaves out stdout, stderr and files' content.

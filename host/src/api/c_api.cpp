@@ -53,13 +53,18 @@ Operation::Event event_of(int event) {
                                       : Operation::Event::finished;
 }
 
-Operation start(const sandhost::Host& host, std::string_view json, std::span<const sandhost_bytes> attachments, unsigned streams) {
+Operation start(const sandhost::Host& host, std::string_view json,
+                std::span<const sandhost_bytes> attachments, unsigned streams) {
   std::vector<std::string_view> views;
   for (const sandhost_bytes& each : attachments) views.emplace_back(each.data, each.length);
   try {
-    return host.start(sandhost::parse_action(json, views), {.input = (streams & SANDHOST_STREAM_INPUT) != 0, .output = (streams & SANDHOST_STREAM_OUTPUT) != 0});
+    return host.start(sandhost::parse_action(json, views),
+                      {.input = (streams & SANDHOST_STREAM_INPUT) != 0,
+                       .output = (streams & SANDHOST_STREAM_OUTPUT) != 0});
   } catch (const sandhost::Error& error) {
-    return sandhost::detail::Progress::already({.id = sandhost::find_request_id(json), .status = error.status(), .error = {{error.name(), error.what()}}});
+    return sandhost::detail::Progress::already({.id = sandhost::find_request_id(json),
+                                                .status = error.status(),
+                                                .error = {{error.name(), error.what()}}});
   }
 }
 
@@ -73,10 +78,12 @@ void sandhost_free(char* text) {
   std::free(text);  // NOLINT(cppcoreguidelines-no-malloc)
 }
 
-sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_function log, void* log_context, char** error) {
+sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_function log,
+                                  void* log_context, char** error) {
   if (error) *error = nullptr;
   try {
-    sandhost::HostOptions options = sandhost::detail::parse_host_options(options_json ? options_json : "{}");
+    sandhost::HostOptions options =
+        sandhost::detail::parse_host_options(options_json ? options_json : "{}");
     if (log) {
       options.log = [log, log_context](sandhost::LogLevel level, std::string_view message) {
         log(log_context, static_cast<int>(level), std::string(message).c_str());
@@ -100,7 +107,8 @@ void sandhost_host_free(sandhost_host* host) {
 char* sandhost_host_diagnose(sandhost_host* host, const char* backend) {
   return or_else<char*>(nullptr, [&] {
     sandhost::detail::Strings reports;
-    for (const std::string& name : backend ? std::vector<std::string>{backend} : host->host.backends()) {
+    for (const std::string& name :
+         backend ? std::vector<std::string>{backend} : host->host.backends()) {
       try {
         reports.push_back(to_json(host->host.diagnose(name)));
       } catch (const sandhost::Error& error) {
@@ -111,9 +119,12 @@ char* sandhost_host_diagnose(sandhost_host* host, const char* backend) {
   });
 }
 
-sandhost_operation* sandhost_start(sandhost_host* host, const char* action_json, const sandhost_bytes* attachments, size_t attachment_count, unsigned streams) {
+sandhost_operation* sandhost_start(sandhost_host* host, const char* action_json,
+                                   const sandhost_bytes* attachments, size_t attachment_count,
+                                   unsigned streams) {
   return or_else<sandhost_operation*>(nullptr, [&] {
-    return new sandhost_operation{start(host->host, action_json ? action_json : "", {attachments, attachment_count}, streams)};
+    return new sandhost_operation{start(host->host, action_json ? action_json : "",
+                                        {attachments, attachment_count}, streams)};
   });
 }
 
@@ -166,7 +177,8 @@ void sandhost_operation_close_input(sandhost_operation* operation) {
 }
 
 const char* sandhost_result_status(sandhost_operation* operation) {
-  return to_string(operation->operation.wait().status).data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+  return to_string(operation->operation.wait().status)
+      .data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
 }
 
 int sandhost_result_exit_code(sandhost_operation* operation) {
@@ -178,7 +190,8 @@ const char* sandhost_result_json(sandhost_operation* operation, int with_bytes) 
     const sandhost::Result& result = operation->operation.wait();
     const std::scoped_lock lock(operation->json_mutex);
     std::string& json = operation->json.at(with_bytes ? 1 : 0);
-    if (json.empty()) json = to_json(result, with_bytes ? sandhost::Bytes::include : sandhost::Bytes::omit);
+    if (json.empty())
+      json = to_json(result, with_bytes ? sandhost::Bytes::include : sandhost::Bytes::omit);
     return json.c_str();
   });
 }

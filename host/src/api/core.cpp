@@ -50,7 +50,9 @@ std::shared_ptr<Core> Core::make(const HostOptions& options) {
 Operation Core::start(Action action, Streaming streaming) {
   const auto asked_at = Clock::now();
   try {
-    if (is_in_a_fork()) throw Error("HostClosed", "this host belongs to the process that this one was forked from; make a new one");
+    if (is_in_a_fork())
+      throw Error("HostClosed",
+                  "this host belongs to the process that this one was forked from; make a new one");
     validate(action, config_);
     if (std::holds_alternative<Connect>(action)) streaming = {true, true};
     const std::shared_lock lock(use_);
@@ -62,7 +64,8 @@ Operation Core::start(Action action, Streaming streaming) {
     return Operation(std::move(progress));
   } catch (const Error& error) {
     Result result;
-    if (const auto* request = std::get_if<Request>(&action)) result.id = request->id.substr(0, 1024);
+    if (const auto* request = std::get_if<Request>(&action))
+      result.id = request->id.substr(0, 1024);
     set_failure(result, error.status(), error.name(), error.what());
     return Progress::already(std::move(result));
   }
@@ -82,7 +85,8 @@ BackendReport Core::probe(const BackendConfig& backend) {
   Engine* engine = nullptr;
   call([&] { engine = &dispatcher_->backend(backend).engine(); });
   const Flag never;
-  std::packaged_task<BackendReport()> task([&] { return engine->probe({Clock::now() + backend.start_timeout, never.fd()}); });
+  std::packaged_task<BackendReport()> task(
+      [&] { return engine->probe({Clock::now() + backend.start_timeout, never.fd()}); });
   start_quiet_thread([&] { task(); }).join();
   return task.get_future().get();
 }

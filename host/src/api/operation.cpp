@@ -5,14 +5,16 @@
 namespace sandhost {
 
 std::string_view to_string(Status status) {
-  constexpr std::array kNames{"ok", "error", "timeout", "out_of_memory", "cancelled", "rejected", "unavailable", "lost"};
+  constexpr std::array kNames{"ok",        "error",    "timeout",     "out_of_memory",
+                              "cancelled", "rejected", "unavailable", "lost"};
   return kNames.at(static_cast<size_t>(status));
 }
 
 Result require_ok(Result result) {
   if (result.ok()) return result;
   if (result.error) throw Error(result.error->name, result.error->message, result.status);
-  throw Error("ExitCode", "it exited with code " + std::to_string(result.exit_code.value_or(-1)), result.status);
+  throw Error("ExitCode", "it exited with code " + std::to_string(result.exit_code.value_or(-1)),
+              result.status);
 }
 
 Operation::Operation(std::shared_ptr<detail::Progress> progress) : progress_(std::move(progress)) {}

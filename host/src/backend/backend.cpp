@@ -7,6 +7,7 @@ namespace {
 constexpr auto kChoresAfterLease = 3ms;
 constexpr auto kChoresAfterRun = 300us;
 constexpr auto kChoresAfterDeath = 100ms;
+constexpr auto kDemandMemory = 50ms;
 // A pooled guest that takes longer than this to answer is replaced.
 constexpr Duration kPingPatience = 5s;
 
@@ -48,6 +49,7 @@ Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
     do_chores_within(ready_.size() > 1 ? Clock::duration(kChoresAfterLease) : 0ms);
     SandboxPtr pooled = co_await take_from_pool(progress);
     if (pooled) co_return std::move(pooled);
+    in_demand_until_ = Clock::now() + kDemandMemory;
   }
 
   SandboxPtr sandbox;
@@ -84,12 +86,14 @@ Task<SandboxPtr> Backend::take_from_pool(Progress& progress) {
       progress.check_cancelled();
     }
     if (ping.outcome) co_return std::move(sandbox);
-    runtime_.log(LogLevel::info, "backend {}: replacing a pooled sandbox that does not answer", own_.name);
+    runtime_.log(LogLevel::info, "backend {}: replacing a pooled sandbox that does not answer",
+                 own_.name);
   }
   co_return nullptr;
 }
 
-std::shared_ptr<Backend::Making> Backend::begin_making(const Budget& budget, const Dictionary& env, bool is_warm) {
+std::shared_ptr<Backend::Making> Backend::begin_making(const Budget& budget, const Dictionary& env,
+                                                       bool is_warm) {
   auto making = std::make_shared<Making>(runtime_.loop);
   making->budget = budget;
   making->env = env;
@@ -120,16 +124,24 @@ Task<SandboxPtr> Backend::make(Making& making) {
   Callback start = [&] { started = engine_.start(making.budget, making.is_warm, patience); };
   co_await workers_.run(std::move(start));
 
-  const protocol::Setup setup{static_cast<uint64_t>(config_.lease.count()), to_environment(making.env)};
-  auto sandbox = std::make_unique<Sandbox>(runtime_.loop, workers_, std::move(started), setup, own_, making.budget);
+  // Warming a fork only moves work ahead, and adds a little. That is a loss while requests wait.
+  const bool needs_warming =
+      making.is_warm && !(started.is_forked && Clock::now() < in_demand_until_);
+  const protocol::Setup setup{static_cast<uint64_t>(config_.lease.count()),
+                              to_environment(making.env)};
+  auto sandbox = std::make_unique<Sandbox>(runtime_.loop, workers_, std::move(started), setup, own_,
+                                           making.budget);
   GuestLink& link = sandbox->link();
   std::optional<Channel> warming;
-  if (making.is_warm) warming.emplace(link, making.waker, Type::warm, protocol::encode(own_.languages.at("python")));
+  if (needs_warming)
+    warming.emplace(link, making.waker, Type::warm, protocol::encode(own_.languages.at("python")));
   const Channel* job = warming ? &*warming : nullptr;
   co_await await_guest(making, link, job);
   // Any other trouble with the interpreter is for the run to meet and report, as a cold one would.
   if (job && job->outcome && job->outcome->error_name == "PreloadFailed") {
-    throw Error(job->outcome->error_name, job->outcome->error_message.substr(0, protocol::kMaxPathBytes), Status::unavailable);
+    throw Error(job->outcome->error_name,
+                job->outcome->error_message.substr(0, protocol::kMaxPathBytes),
+                Status::unavailable);
   }
   warming.reset();
   co_return std::move(sandbox);
@@ -141,24 +153,33 @@ Task<> Backend::await_guest(Making& making, GuestLink& link, const Channel* job)
     if (making.interrupted.is_set() || Clock::now() >= making.deadline) throw too_slow();
     co_await making.waker.sleep_until(making.deadline);
   }
-  if (!link.is_open()) throw Error(kUnavailable, "the sandbox did not start: " + link.why_closed(), Status::unavailable);
+  if (!link.is_open())
+    throw Error(kUnavailable, "the sandbox did not start: " + link.why_closed(),
+                Status::unavailable);
 }
 
 Error Backend::too_slow() const {
-  return {kUnavailable, "the sandbox did not start within start_timeout, " + describe_duration(own_.start_timeout), Status::unavailable};
+  return {
+      kUnavailable,
+      "the sandbox did not start within start_timeout, " + describe_duration(own_.start_timeout),
+      Status::unavailable};
 }
 
 void Backend::fill_pool() {
   wants_pool_ = true;
   try {
-    while (warm_ && wants_pool_ && ready_.size() + filling_ < own_.pool && Clock::now() >= paused_until_) {
+    while (warm_ && wants_pool_ && ready_.size() + filling_ < own_.pool &&
+           Clock::now() >= paused_until_) {
       const auto making = begin_making(usual_budget_, {}, true);
-      making->deliver = [this](SandboxPtr made, const std::exception_ptr& failure) { add_to_pool(std::move(made), failure); };
+      making->deliver = [this](SandboxPtr made, const std::exception_ptr& failure) {
+        add_to_pool(std::move(made), failure);
+      };
       ++filling_;
       runtime_.spawn(make_and_deliver(making));
     }
   } catch (const std::system_error& error) {
-    runtime_.log(LogLevel::warning, "backend {}: cannot fill the pool: {}", own_.name, error.what());
+    runtime_.log(LogLevel::warning, "backend {}: cannot fill the pool: {}", own_.name,
+                 error.what());
   }
 }
 
@@ -169,7 +190,8 @@ void Backend::add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure)
     if (failure) std::rethrow_exception(failure);
     sandbox->link().on_change = [this] { do_chores_within(kChoresAfterDeath); };
     ready_.push_back(std::move(sandbox));
-    runtime_.log(LogLevel::debug, "backend {}: {} of {} ready in the pool", own_.name, ready_.size(), own_.pool);
+    runtime_.log(LogLevel::debug, "backend {}: {} of {} ready in the pool", own_.name,
+                 ready_.size(), own_.pool);
   } catch (const Error& error) {
     // The next request tries again, and is told why if it fails too.
     if (std::exchange(wants_pool_, false)) {
@@ -210,7 +232,9 @@ void Backend::note_failure(const std::string& why) {
 void Backend::check_not_paused() const {
   const auto left = std::chrono::ceil<std::chrono::seconds>(paused_until_ - Clock::now());
   if (left <= 0s) return;
-  throw Error("Paused", fmt::format("it is paused for another {} because it kept failing: {}", describe_duration(left), last_failure_),
+  throw Error("Paused",
+              fmt::format("it is paused for another {} because it kept failing: {}",
+                          describe_duration(left), last_failure_),
               Status::unavailable);
 }
 

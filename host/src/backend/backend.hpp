@@ -77,6 +77,8 @@ class Backend {
   std::deque<SandboxPtr> ready_;
   size_t filling_ = 0;
   bool wants_pool_ = false;
+  // A request has lately found the pool empty.
+  Clock::time_point in_demand_until_;
   std::vector<SandboxPtr> retired_;
   Timer chores_;
   Clock::time_point chores_due_;

@@ -20,18 +20,22 @@ constexpr std::string_view kNoOptions = R"({"additionalProperties": false})";
 class Call : public sandhost_call {
  public:
   explicit Call(Patience patience)
-      : sandhost_call{sizeof(sandhost_call), patience.cancel_fd,
-                      static_cast<uint64_t>(std::max(std::chrono::ceil<Duration>(patience.deadline - Clock::now()), 1ms).count()),
-                      [](sandhost_call* self, sandhost_text message) {
-                        static_cast<Call*>(self)->why_ = view(message).substr(0, kMaxExplanationBytes);
-                      }} {}
+      : sandhost_call{
+            sizeof(sandhost_call), patience.cancel_fd,
+            static_cast<uint64_t>(
+                std::max(std::chrono::ceil<Duration>(patience.deadline - Clock::now()), 1ms)
+                    .count()),
+            [](sandhost_call* self, sandhost_text message) {
+              static_cast<Call*>(self)->why_ = view(message).substr(0, kMaxExplanationBytes);
+            }} {}
 
   void check(sandhost_code code) const {
     if (code == SANDHOST_OK) return;
     std::string why = why_.substr(0, why_.find_last_not_of(" \n") + 1);
     if (why.empty()) why = fmt::format("the plugin failed with code {} and gave no reason", code);
     if (code == SANDHOST_REFUSED) throw Error(kRefused, why, Status::rejected);
-    throw Error(code == SANDHOST_MISCONFIGURED ? kMisconfigured : kUnavailable, why, Status::unavailable);
+    throw Error(code == SANDHOST_MISCONFIGURED ? kMisconfigured : kUnavailable, why,
+                Status::unavailable);
   }
 
  private:
@@ -43,11 +47,15 @@ struct Report : sandhost_report {
       : sandhost_report{
             sizeof(sandhost_report),
             [](sandhost_report* self, sandhost_text name) { of(self).isolation = view(name); },
-            [](sandhost_report* self, sandhost_text name) { of(self).abilities.emplace_back(view(name)); },
+            [](sandhost_report* self, sandhost_text name) {
+              of(self).abilities.emplace_back(view(name));
+            },
             [](sandhost_report* self, sandhost_text limit, sandhost_text how) {
               of(self).limits[std::string(view(limit))] = view(how);
             },
-            [](sandhost_report* self, sandhost_text line) { of(self).notes.emplace_back(view(line)); }} {}
+            [](sandhost_report* self, sandhost_text line) {
+              of(self).notes.emplace_back(view(line));
+            }} {}
   static BackendReport& of(sandhost_report* self) { return static_cast<Report*>(self)->found; }
   BackendReport found;
 };
@@ -67,7 +75,8 @@ std::vector<sandhost_text> texts(const Strings& strings) {
 Strings programs_of(const BackendConfig& backend) {
   Strings programs{backend.languages.at("python").command[0]};
   for (const auto& [name, language] : backend.languages) {
-    if (std::ranges::count(programs, language.command[0]) == 0) programs.push_back(language.command[0]);
+    if (std::ranges::count(programs, language.command[0]) == 0)
+      programs.push_back(language.command[0]);
   }
   return programs;
 }
@@ -95,7 +104,8 @@ Engine::Engine(const BackendConfig& backend, const Config& config, const Log& lo
       services_{{sizeof(sandhost_services), SANDHOST_ABI_MINOR,
                  [](const sandhost_services* self, int32_t level, sandhost_text message) {
                    const Engine& engine = *static_cast<const Services*>(self)->engine;
-                   engine.log_(static_cast<LogLevel>(std::clamp(level, 0, 3)), "backend {}: {}", engine.backend_.name, view(message));
+                   engine.log_(static_cast<LogLevel>(std::clamp(level, 0, 3)), "backend {}: {}",
+                               engine.backend_.name, view(message));
                  },
                  [](const sandhost_services*, sandhost_text) -> const void* { return nullptr; }},
                 this} {}
@@ -118,18 +128,20 @@ void Engine::open(Patience patience) {
   const std::vector<sandhost_text> program_texts = texts(programs);
   const std::string guest = guest_program();
   const std::string folder = plugin.file.parent_path();
-  OpenArguments arguments{{.size = sizeof(sandhost_backend_config),
-                           .program_count = static_cast<uint32_t>(programs.size()),
-                           .programs = program_texts.data(),
-                           .name = text(backend_.name),
-                           .options_json = text(json),
-                           .option = [](const sandhost_backend_config* self, sandhost_text name) {
-                             const Dictionary& options = static_cast<const OpenArguments*>(self)->options;
-                             const auto found = options.find(std::string(view(name)));
-                             return found == options.end() ? sandhost_text{} : text(found->second);
-                           },
-                           .guest_path = text(guest),
-                           .plugin_folder = text(folder)}};
+  OpenArguments arguments{
+      {.size = sizeof(sandhost_backend_config),
+       .program_count = static_cast<uint32_t>(programs.size()),
+       .programs = program_texts.data(),
+       .name = text(backend_.name),
+       .options_json = text(json),
+       .option =
+           [](const sandhost_backend_config* self, sandhost_text name) {
+             const Dictionary& options = static_cast<const OpenArguments*>(self)->options;
+             const auto found = options.find(std::string(view(name)));
+             return found == options.end() ? sandhost_text{} : text(found->second);
+           },
+       .guest_path = text(guest),
+       .plugin_folder = text(folder)}};
   const nlohmann::json options = parse_json(json);
   for (const auto& [name, value] : options.items()) {
     arguments.options[name] = value.is_string() ? value.get<std::string>() : value.dump();
@@ -148,7 +160,8 @@ const BackendReport& Engine::ensure_probed(Patience patience) {
   Report report;
   call.check(plugin_.probe(instance(), &call, &report));
   if (report.found.isolation.empty()) {
-    throw Error(kMisconfigured, "the plugin's probe did not name its isolation", Status::unavailable);
+    throw Error(kMisconfigured, "the plugin's probe did not name its isolation",
+                Status::unavailable);
   }
   return report_.emplace(std::move(report.found));
 }
@@ -164,8 +177,11 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork, Patience p
   const BackendReport& report = ensure_probed(patience);
   for (const std::string& limit : budget.required_names()) {
     if (report.limits.contains(limit)) continue;
-    throw Error(kRefused, fmt::format("it cannot enforce the limit `{0}`. Take that limit out, or run without it "
-                                      "by setting `allow_unenforced: [{0}]`", limit));
+    throw Error(
+        kRefused,
+        fmt::format("it cannot enforce the limit `{0}`. Take that limit out, or run without it "
+                    "by setting `allow_unenforced: [{0}]`",
+                    limit));
   }
   const std::string isolation = report.isolation;
   lock.unlock();
@@ -191,11 +207,16 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork, Patience p
   return started;
 }
 
-Engine::Started Engine::create(const sandhost_sandbox_spec& spec, sandhost_template* source, Patience patience) {
+Engine::Started Engine::create(const sandhost_sandbox_spec& spec, sandhost_template* source,
+                               Patience patience) {
   Call call(patience);
   sandhost_started out{.size = sizeof(sandhost_started), .stream_fd = -1};
-  call.check(source ? forks_->fork(instance(), source, &spec, &call, &out) : plugin_.create(instance(), &spec, &call, &out));
-  return {.handle = std::make_shared<Handle>(*this, out.sandbox), .stream = Fd(out.stream_fd), .can_inspect = plugin_.inspect != nullptr};
+  call.check(source ? forks_->fork(instance(), source, &spec, &call, &out)
+                    : plugin_.create(instance(), &spec, &call, &out));
+  return {.handle = std::make_shared<Handle>(*this, out.sandbox),
+          .stream = Fd(out.stream_fd),
+          .can_inspect = plugin_.inspect != nullptr,
+          .is_forked = source != nullptr};
 }
 
 Engine::Template Engine::current_template(const Template& failed, Patience patience) {
@@ -204,7 +225,8 @@ Engine::Template Engine::current_template(const Template& failed, Patience patie
   template_.reset();
   const protocol::Language& python = backend_.languages.at("python");
   if (!forks_ && plugin_.extension) {
-    forks_ = static_cast<const sandhost_fork_extension*>(plugin_.extension(instance(), text(SANDHOST_EXTENSION_FORK)));
+    forks_ = static_cast<const sandhost_fork_extension*>(
+        plugin_.extension(instance(), text(SANDHOST_EXTENSION_FORK)));
   }
   if (!forks_ || Clock::now() < no_template_until_) return nullptr;
 
@@ -213,8 +235,9 @@ Engine::Template Engine::current_template(const Template& failed, Patience patie
   const Strings environment = to_environment(backend_.env);
   const auto argument_texts = texts(arguments);
   const auto environment_texts = texts(environment);
-  const sandhost_template_spec spec{sizeof spec, static_cast<uint32_t>(arguments.size()), argument_texts.data(),
-                                    environment_texts.data(), static_cast<uint32_t>(environment.size())};
+  const sandhost_template_spec spec{sizeof spec, static_cast<uint32_t>(arguments.size()),
+                                    argument_texts.data(), environment_texts.data(),
+                                    static_cast<uint32_t>(environment.size())};
   Call call(patience);
   sandhost_template* made = nullptr;
   const sandhost_code code = forks_->create_template(instance(), &spec, &call, &made);
@@ -222,11 +245,13 @@ Engine::Template Engine::current_template(const Template& failed, Patience patie
     call.check(code);
   } catch (const Error& error) {
     if (code == SANDHOST_INTERRUPTED) throw;
-    log_(LogLevel::info, "backend {}: sandboxes will start cold, because the template failed: {}", backend_.name, error.what());
+    log_(LogLevel::info, "backend {}: sandboxes will start cold, because the template failed: {}",
+         backend_.name, error.what());
     no_template_until_ = Clock::now() + kTemplateRetryDelay;
     return nullptr;
   }
-  template_.reset(made, [this](sandhost_template* old) { forks_->destroy_template(instance(), old); });
+  template_.reset(made,
+                  [this](sandhost_template* old) { forks_->destroy_template(instance(), old); });
   return template_;
 }
 
@@ -234,7 +259,8 @@ uint32_t Engine::Handle::out_of_memory_kills() {
   const std::scoped_lock lock(mutex_);
   Call call(engine_.fresh_patience());
   sandhost_sandbox_state state{.size = sizeof state};
-  const bool answered = !destroyed_ && engine_.plugin_.inspect(engine_.instance(), sandbox_, &call, &state) == SANDHOST_OK;
+  const bool answered = !destroyed_ && engine_.plugin_.inspect(engine_.instance(), sandbox_, &call,
+                                                               &state) == SANDHOST_OK;
   return answered ? state.out_of_memory_kills : 0;
 }
 
@@ -245,7 +271,8 @@ void Engine::Handle::destroy() noexcept {
     Call call(engine_.fresh_patience());
     call.check(engine_.plugin_.destroy(engine_.instance(), sandbox_, &call));
   } catch (const std::exception& error) {
-    engine_.log_(LogLevel::error, "backend {}: a sandbox may be left over: {}", engine_.backend_.name, error.what());
+    engine_.log_(LogLevel::error, "backend {}: a sandbox may be left over: {}",
+                 engine_.backend_.name, error.what());
   }
 }
 

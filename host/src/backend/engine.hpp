@@ -46,6 +46,7 @@ class Engine {
     Fd stream;
     std::string isolation;
     bool can_inspect = false;
+    bool is_forked = false;
   };
 
   Engine(const BackendConfig& backend, const Config& config, const Log& log);

@@ -21,7 +21,8 @@ bool should_wait() {
 
 GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup)
     : stream_(std::move(stream)),
-      watch_(std::in_place, loop, stream_.get(), [this] { receive(); }, [this] { flush(); }),
+      watch_(
+          std::in_place, loop, stream_.get(), [this] { receive(); }, [this] { flush(); }),
       heartbeat_(loop, [this] { beat(); }),
       heartbeat_interval_(setup.lease_ms / 4) {
   send(0, Type::setup, protocol::encode(setup));
@@ -34,7 +35,8 @@ void GuestLink::close(const std::string& why) {
   why_closed_ = why;
   if (!in_frames_ && !incoming_.empty()) {
     const std::string_view said = incoming_.bytes().substr(0, 2000);
-    why_closed_ += ", after it said: " + std::string(said.substr(0, said.find_last_not_of(" \n") + 1));
+    why_closed_ +=
+        ", after it said: " + std::string(said.substr(0, said.find_last_not_of(" \n") + 1));
   }
   watch_.reset();
   heartbeat_.cancel();
@@ -59,23 +61,28 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
   if (channel != 0 && type != Type::credit) last_used_ = Clock::now();
   std::array<char, protocol::kHeaderBytes> header{};
   protocol::store_header(header.data(), channel, type, payload.size());
-  std::array<iovec, 2> parts{{{header.data(), header.size()}, {const_cast<char*>(payload.data()), payload.size()}}};
+  std::array<iovec, 2> parts{
+      {{header.data(), header.size()}, {const_cast<char*>(payload.data()), payload.size()}}};
   msghdr message{};
   message.msg_iov = parts.data();
   message.msg_iovlen = parts.size();
   // A failure shows on the reading side, after whatever the guest last said.
-  auto sent = static_cast<size_t>(std::max<ssize_t>(outgoing_.empty() ? ::sendmsg(stream_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) : 0, 0));
+  auto sent = static_cast<size_t>(std::max<ssize_t>(
+      outgoing_.empty() ? ::sendmsg(stream_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) : 0, 0));
   for (const iovec& part : parts) {
     const size_t skipped = std::min(sent, part.iov_len);
     sent -= skipped;
-    if (skipped < part.iov_len) outgoing_.append({static_cast<char*>(part.iov_base) + skipped, part.iov_len - skipped});
+    if (skipped < part.iov_len)
+      outgoing_.append({static_cast<char*>(part.iov_base) + skipped, part.iov_len - skipped});
   }
   if (!outgoing_.empty()) watch_->want_write();
 }
 
 void GuestLink::flush() {
-  const ssize_t count = ::send(stream_.get(), outgoing_.bytes().data(), outgoing_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-  if (count >= 0 || !should_wait()) outgoing_.consume(count < 0 ? outgoing_.size() : static_cast<size_t>(count));
+  const ssize_t count = ::send(stream_.get(), outgoing_.bytes().data(), outgoing_.size(),
+                               MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (count >= 0 || !should_wait())
+    outgoing_.consume(count < 0 ? outgoing_.size() : static_cast<size_t>(count));
   if (outgoing_.empty()) {
     wake_channels();
   } else if (watch_) {
@@ -107,24 +114,28 @@ bool GuestLink::skip_to_greeting() {
   const size_t at = incoming_.bytes().find(protocol::kGreeting);
   in_frames_ = at != std::string::npos;
   if (in_frames_) incoming_.consume(at + protocol::kGreeting.size());
-  if (!in_frames_ && incoming_.size() > kMaxBytesBeforeGreeting) throw protocol::Malformed("it never greeted");
+  if (!in_frames_ && incoming_.size() > kMaxBytesBeforeGreeting)
+    throw protocol::Malformed("it never greeted");
   return in_frames_;
 }
 
 void GuestLink::dispatch(const protocol::Frame& frame) {
   if (has_greeted_) {
-    if (const auto found = channels_.find(frame.channel); found != channels_.end()) found->second->take(frame);
+    if (const auto found = channels_.find(frame.channel); found != channels_.end())
+      found->second->take(frame);
     return;
   }
   if (frame.type != Type::hello) throw protocol::Malformed("it never greeted");
   const auto hello = protocol::decode<protocol::Hello>(frame.payload);
-  if (hello.version != protocol::kVersion) throw protocol::Malformed("it is from another version of sandhost");
+  if (hello.version != protocol::kVersion)
+    throw protocol::Malformed("it is from another version of sandhost");
   workspace_ = hello.workspace.substr(0, protocol::kMaxPathBytes);
   has_greeted_ = true;
   if (on_change) on_change();
 }
 
-Channel::Channel(GuestLink& link, Waker& waker, Type job, std::string_view payload, Receiver receiver)
+Channel::Channel(GuestLink& link, Waker& waker, Type job, std::string_view payload,
+                 Receiver receiver)
     : link_(link), waker_(waker), receiver_(std::move(receiver)), id_(++link.last_channel_) {
   link_.channels_[id_] = this;
   send(job, payload);
@@ -146,7 +157,8 @@ bool Channel::has_room() const {
 size_t Channel::send_input(std::string_view bytes) {
   size_t sent = 0;
   while (sent < bytes.size() && has_room()) {
-    const std::string_view piece = bytes.substr(sent, std::min(protocol::kChunkBytes, static_cast<size_t>(credit_)));
+    const std::string_view piece =
+        bytes.substr(sent, std::min(protocol::kChunkBytes, static_cast<size_t>(credit_)));
     send(Type::input, piece);
     credit_ -= static_cast<int64_t>(piece.size());
     sent += piece.size();

@@ -61,7 +61,8 @@ class Channel {
   using Receiver = std::function<void(const protocol::Frame&)>;
 
   // Wakes `waker` when there is room for input, and when the job is over.
-  Channel(GuestLink& link, Waker& waker, Type job, std::string_view payload, Receiver receiver = {});
+  Channel(GuestLink& link, Waker& waker, Type job, std::string_view payload,
+          Receiver receiver = {});
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   // Stops a job that is not over.

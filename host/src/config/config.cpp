@@ -26,7 +26,8 @@ std::string variable(const char* name) {
 std::string default_config_file() {
   if (std::string named = variable("SANDHOST_CONFIG"); !named.empty()) return named;
   const std::string xdg = variable("XDG_CONFIG_HOME");
-  const fs::path folder = fs::path(xdg.starts_with('/') ? xdg : variable("HOME") + "/.config") / "sandhost";
+  const fs::path folder =
+      fs::path(xdg.starts_with('/') ? xdg : variable("HOME") + "/.config") / "sandhost";
   for (const char* name : {"config.yaml", "config.yml", "config.json", "sandhost.yaml"}) {
     if (std::error_code ignored; fs::exists(folder / name, ignored)) return folder / name;
   }
@@ -35,7 +36,9 @@ std::string default_config_file() {
 
 Node parse_inline(const std::string& text, const char* name) {
   std::error_code ignored;
-  return text.empty() ? Node() : parse_document(text, {name, fs::current_path(ignored), text.find('\n') != std::string::npos});
+  return text.empty() ? Node()
+                      : parse_document(text, {name, fs::current_path(ignored),
+                                              text.find('\n') != std::string::npos});
 }
 
 // These read what `conform` has already checked and made plain. An absent key changes nothing.
@@ -66,7 +69,8 @@ void read(const Node& node, Dictionary& target) {
 void read_shared(const Node& node, BackendConfig& backend, Duration max_timeout) {
   read(node["timeout"], backend.timeout);
   if (!node["timeout"].is_null() && backend.timeout > max_timeout) {
-    node["timeout"].reject("this is longer than max_timeout, " + describe_duration(max_timeout) + "; raise that too");
+    node["timeout"].reject("this is longer than max_timeout, " + describe_duration(max_timeout) +
+                           "; raise that too");
   }
   backend.timeout = std::min(backend.timeout, max_timeout);
   read(node["start_timeout"], backend.start_timeout);
@@ -82,7 +86,8 @@ void read_shared(const Node& node, BackendConfig& backend, Duration max_timeout)
   read(node["allow_unenforced"], backend.allow_unenforced);
   read(node["env"], backend.env);
   for (const Node& entry : node["env"].children) {
-    if (const std::string fault = fault_in_variable(entry.key, entry.text); !fault.empty()) entry.reject(fault);
+    if (const std::string fault = fault_in_variable(entry.key, entry.text); !fault.empty())
+      entry.reject(fault);
   }
 }
 
@@ -91,15 +96,20 @@ Languages read_languages(const Node& configured) {
                       {"bash", {"bash", {"bash", "{file}"}, "main.sh", Driver::bash}},
                       {"javascript", {"javascript", {"node", "{file}"}, "main.js", Driver::node}}};
   for (const Node& node : configured.children) {
-    protocol::Language& language = languages.try_emplace(node.key, protocol::Language{node.key, {}, "main"}).first->second;
+    protocol::Language& language =
+        languages.try_emplace(node.key, protocol::Language{node.key, {}, "main"}).first->second;
     Strings& command = language.command;
     read(node["command"], command);
     read(node["file"], language.file);
-    if (command.empty() || command[0].empty()) node["command"].reject("this needs at least a program");
-    if (language.file.find('/') != std::string::npos || language.file.find_first_not_of('.') == std::string::npos) {
+    if (command.empty() || command[0].empty())
+      node["command"].reject("this needs at least a program");
+    if (language.file.find('/') != std::string::npos ||
+        language.file.find_first_not_of('.') == std::string::npos) {
       node["file"].reject("this must be a plain file name, such as main.rb");
     }
-    const auto names_file = [](const std::string& word) { return word.find("{file}") != std::string::npos; };
+    const auto names_file = [](const std::string& word) {
+      return word.find("{file}") != std::string::npos;
+    };
     if (std::ranges::none_of(command, names_file)) command.emplace_back("{file}");
     // A driver starts the interpreter its own way, and would drop any other argument.
     if (command.size() != 2) language.driver = Driver::none;
@@ -107,14 +117,18 @@ Languages read_languages(const Node& configured) {
   return languages;
 }
 
-BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& default_options, Duration max_timeout) {
+BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& default_options,
+                           Duration max_timeout) {
   backend.name = backend.plugin = node.key;
   read(node["plugin"], backend.plugin);
   read(node["pool"], backend.pool);
   read(node["fallback"], backend.fallback);
   read_shared(node, backend, max_timeout);
   backend.origin = node["plugin"].is_null() ? node : node["plugin"];
-  backend.options = Node{.kind = Node::Kind::map, .path = node.path + ".options", .source = node.source, .line = node.line};
+  backend.options = Node{.kind = Node::Kind::map,
+                         .path = node.path + ".options",
+                         .source = node.source,
+                         .line = node.line};
   backend.options.override_with(default_options[backend.plugin]);
   backend.options.override_with(node["options"]);
 
@@ -135,7 +149,8 @@ BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& 
 void check_names(const Config& config, const Node& root) {
   const auto check = [&](const Node& node) {
     if (node.is_null() || config.backends.contains(node.text)) return;
-    node.reject("there is no backend " + quote(node.text) + "; " + suggest(node.text, keys_of(config.backends)));
+    node.reject("there is no backend " + quote(node.text) + "; " +
+                suggest(node.text, keys_of(config.backends)));
   };
   check(root["default_backend"]);
   for (const Node& route : root["routes"].children) check(route["backend"]);
@@ -164,7 +179,9 @@ void read_host_settings(const Node& root, Config& config) {
     config.log_level = static_cast<LogLevel>(level - levels.begin());
   }
   if (!root["policy"].is_null()) {
-    root["policy"].reject("this version cannot enforce a policy, so it will not run with one. Without it, sandboxes have no network at all");
+    root["policy"].reject(
+        "this version cannot enforce a policy, so it will not run with one. Without it, sandboxes "
+        "have no network at all");
   }
 }
 
@@ -173,7 +190,8 @@ std::string choose_default_backend(const Node& root, const std::string& asked) {
   if (!root["default_backend"].is_null()) return root["default_backend"].text;
   const Node& written = root["backends"];
   if (written.children.size() == 1) return written.children[0].key;
-  if (written.children.size() > 1 && std::ranges::count(written.children, SANDHOST_DEFAULT_BACKEND, &Node::key) == 0) {
+  if (written.children.size() > 1 &&
+      std::ranges::count(written.children, SANDHOST_DEFAULT_BACKEND, &Node::key) == 0) {
     written.reject("say which of these is the `default_backend`");
   }
   return SANDHOST_DEFAULT_BACKEND;
@@ -212,13 +230,15 @@ std::vector<Route> read_routes(const Node& routes, const Config& config) {
 Config Config::load(const HostOptions& options) {
   Config config;
   Node root;
-  const std::string file = options.config_file.empty() ? default_config_file() : options.config_file;
+  const std::string file =
+      options.config_file.empty() ? default_config_file() : options.config_file;
   if (!file.empty()) add_layer(root, load_document(file));
   add_layer(root, parse_inline(options.config, "the settings given"));
   config.default_backend = choose_default_backend(root, options.backend);
   if (!options.options.empty()) {
     Node given = parse_inline(options.options, "the options given");
-    add_layer(root, under("backends", under(config.default_backend, under("options", std::move(given)))));
+    add_layer(root,
+              under("backends", under(config.default_backend, under("options", std::move(given)))));
   }
 
   read_host_settings(root, config);
@@ -227,12 +247,15 @@ Config Config::load(const HostOptions& options) {
   shared.languages = read_languages(root["languages"]);
   const Node default_options = parse_inline(options.default_options, "the default options");
   std::vector<Node> backends = root["backends"].children;
-  for (const std::string& name : bundled_plugins()) backends.push_back({.key = name, .path = "backends." + name});
+  for (const std::string& name : bundled_plugins())
+    backends.push_back({.key = name, .path = "backends." + name});
   for (const Node& node : backends) {
-    config.backends.try_emplace(node.key, read_backend(node, shared, default_options, config.max_timeout));
+    config.backends.try_emplace(node.key,
+                                read_backend(node, shared, default_options, config.max_timeout));
   }
   if (config.backends.empty()) {
-    throw Error("BadConfig", "there are no plugins in " + bundled_plugin_folder().string() + "; install sandhost again");
+    throw Error("BadConfig", "there are no plugins in " + bundled_plugin_folder().string() +
+                                 "; install sandhost again");
   }
   check_names(config, root);
   config.backend(config.default_backend);
@@ -250,19 +273,23 @@ std::string Config::language(const std::string& asked) const {
   if (name.empty() || name == "py" || name == "python3") return "python";
   if (name == "sh" || name == "shell") return "bash";
   if (name == "js" || name == "node" || name == "nodejs") return "javascript";
-  throw Error("BadRequest", "unknown language " + quote(asked) + "; " + suggest(asked, keys_of(known)) +
+  throw Error("BadRequest", "unknown language " + quote(asked) + "; " +
+                                suggest(asked, keys_of(known)) +
                                 " (add others under `languages` in the config)");
 }
 
 const BackendConfig& Config::backend(const std::string& asked) const {
   const auto found = backends.find(asked.empty() ? default_backend : asked);
   if (found != backends.end()) return found->second;
-  throw Error("BadRequest", "there is no backend " + quote(asked) + "; " + suggest(asked, keys_of(backends)));
+  throw Error("BadRequest",
+              "there is no backend " + quote(asked) + "; " + suggest(asked, keys_of(backends)));
 }
 
-const BackendConfig& Config::route(const std::string& named, const std::string& language, const Dictionary& labels) const {
+const BackendConfig& Config::route(const std::string& named, const std::string& language,
+                                   const Dictionary& labels) const {
   const auto first = std::ranges::find_if(routes, [&](const Route& each) {
-    return (each.language.empty() || each.language == language) && std::ranges::includes(labels, each.labels);
+    return (each.language.empty() || each.language == language) &&
+           std::ranges::includes(labels, each.labels);
   });
   return backend(named.empty() && first != routes.end() ? first->backend : named);
 }
@@ -271,7 +298,8 @@ std::string fault_in_variable(const std::string& name, const std::string& value)
   if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
     return quote(name) + " is not a name that a variable can have";
   }
-  if (value.find('\0') != std::string::npos) return "the variable " + quote(name) + " holds a NUL character";
+  if (value.find('\0') != std::string::npos)
+    return "the variable " + quote(name) + " holds a NUL character";
   if (name.size() + 1 + value.size() > kMaxVariableBytes) {
     return "the variable " + quote(name) + " is longer than 128KiB; send it as a file";
   }

@@ -51,7 +51,8 @@ struct Config {
   std::string language(const std::string& asked) const;
   const BackendConfig& backend(const std::string& asked) const;
   // The backend that is named, or else the first route's that matches, or else the default.
-  const BackendConfig& route(const std::string& named, const std::string& language, const Dictionary& labels) const;
+  const BackendConfig& route(const std::string& named, const std::string& language,
+                             const Dictionary& labels) const;
 
   std::string default_backend;
   Duration max_timeout = 1h;

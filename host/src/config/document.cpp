@@ -31,18 +31,21 @@ class Converter {
     } else if (yaml.IsSequence()) {
       node.kind = Node::Kind::list;
       for (const YAML::Node& item : yaml) {
-        fill(add_child(node, item, fmt::format("{}[{}]", node.path, node.children.size())), item, depth + 1);
+        fill(add_child(node, item, fmt::format("{}[{}]", node.path, node.children.size())), item,
+             depth + 1);
       }
     } else if (yaml.IsMap()) {
       fill_map(node, yaml, depth);
     }
     bytes_ += node.text.size() + node.path.size();
-    if (++nodes_ > kMaxNodes || bytes_ > kMaxExpandedBytes) node.reject("the config has too many values");
+    if (++nodes_ > kMaxNodes || bytes_ > kMaxExpandedBytes)
+      node.reject("the config has too many values");
   }
 
  private:
   static Node& add_child(Node& parent, const YAML::Node& written, std::string path) {
-    return parent.children.emplace_back(Node{.path = std::move(path), .source = parent.source, .line = written.Mark().line + 1});
+    return parent.children.emplace_back(
+        Node{.path = std::move(path), .source = parent.source, .line = written.Mark().line + 1});
   }
 
   void fill_map(Node& node, const YAML::Node& yaml, int depth) {
@@ -104,7 +107,8 @@ void Node::reject(const std::string& why) const {
 
 Node parse_document(std::string text, Source source) {
   Node root{.source = std::make_shared<const Source>(std::move(source))};
-  if (text.size() > kMaxDocumentBytes) root.reject("a config may be at most " + describe_size(kMaxDocumentBytes));
+  if (text.size() > kMaxDocumentBytes)
+    root.reject("a config may be at most " + describe_size(kMaxDocumentBytes));
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
@@ -117,7 +121,8 @@ Node parse_document(std::string text, Source source) {
     const bool has_tabs = text.find("\n\t") != std::string::npos;
     root.reject(error.msg == YAML::ErrorMsg::BAD_FILE
                     ? fmt::format("this is nested more than {} deep", kMaxDepth)
-                    : "this is not valid YAML or JSON: " + error.msg + (has_tabs ? " (indent with spaces, not tabs)" : ""));
+                    : "this is not valid YAML or JSON: " + error.msg +
+                          (has_tabs ? " (indent with spaces, not tabs)" : ""));
   }
   return root;
 }
@@ -132,9 +137,11 @@ Node load_document(const std::filesystem::path& file) {
     if (count > 0) text.append(piece, 0, static_cast<size_t>(count));
   }
   if (count < 0) {
-    throw Error("BadConfig", fmt::format("cannot read the config {}: {}", file.string(), std::generic_category().message(errno)));
+    throw Error("BadConfig", fmt::format("cannot read the config {}: {}", file.string(),
+                                         std::generic_category().message(errno)));
   }
-  return parse_document(std::move(text), {file.string(), std::filesystem::absolute(file).parent_path()});
+  return parse_document(std::move(text),
+                        {file.string(), std::filesystem::absolute(file).parent_path()});
 }
 
 }  // namespace sandhost::detail

@@ -25,9 +25,11 @@ struct Limit {
 };
 
 void for_each_limit(const auto& visit) {
-  visit(Limit<uint64_t>{"memory", &Limits::memory, &Budget::memory, 8 << 20, SANDHOST_LIMIT_MEMORY});
+  visit(
+      Limit<uint64_t>{"memory", &Limits::memory, &Budget::memory, 8 << 20, SANDHOST_LIMIT_MEMORY});
   visit(Limit<double>{"cpus", &Limits::cpus, &Budget::cpus, 0.01, SANDHOST_LIMIT_CPUS});
-  visit(Limit<uint64_t>{"processes", &Limits::processes, &Budget::processes, 1, SANDHOST_LIMIT_PROCESSES});
+  visit(Limit<uint64_t>{"processes", &Limits::processes, &Budget::processes, 1,
+                        SANDHOST_LIMIT_PROCESSES});
   visit(Limit<uint64_t>{"disk", &Limits::disk, &Budget::disk, 64 << 10, SANDHOST_LIMIT_DISK});
   visit(Limit<uint64_t>{"output", &Limits::output, &Budget::output, 1, 0});
 }
@@ -42,14 +44,16 @@ Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
     const auto& wanted = asked.*limit.given;
     held = configured.value_or(held);
     if (wanted && !(*wanted >= limit.least)) {
-      throw Error("BadRequest", fmt::format("the limit `{}` is {}, and must be at least {}", limit.name,
-                                            limit.show(*wanted), limit.show(limit.least)));
+      throw Error("BadRequest",
+                  fmt::format("the limit `{}` is {}, and must be at least {}", limit.name,
+                              limit.show(*wanted), limit.show(limit.least)));
     }
     if (wanted && *wanted > held) {
-      throw Error("BadRequest",
-                  fmt::format("the limit `{0}` is {1}, but a request may only lower backend {2}'s {3}; "
-                              "raise limits.{0} in the config",
-                              limit.name, limit.show(*wanted), quote(backend.name), limit.show(held)));
+      throw Error(
+          "BadRequest",
+          fmt::format("the limit `{0}` is {1}, but a request may only lower backend {2}'s {3}; "
+                      "raise limits.{0} in the config",
+                      limit.name, limit.show(*wanted), quote(backend.name), limit.show(held)));
     }
     held = wanted.value_or(held);
     if ((configured || wanted) && std::ranges::count(backend.allow_unenforced, limit.name) == 0) {
@@ -68,8 +72,9 @@ void Budget::require_same(const Limits& asked) const {
   for_each_limit([&](const auto& limit) {
     const auto& wanted = asked.*limit.given;
     if (limit.bit == 0 || !wanted || *wanted == this->*limit.held) return;
-    throw Error("BadRequest", fmt::format("this session's limit `{}` is {}, and was fixed when it opened",
-                                          limit.name, limit.show(this->*limit.held)));
+    throw Error("BadRequest",
+                fmt::format("this session's limit `{}` is {}, and was fixed when it opened",
+                            limit.name, limit.show(this->*limit.held)));
   });
 }
 

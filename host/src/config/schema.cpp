@@ -20,7 +20,8 @@ std::string absolute_path(const Node& node) {
   if (node.text.empty()) node.reject("a path cannot be empty");
   const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe): we never set any
   const bool in_home = home && (node.text == "~" || node.text.starts_with("~/"));
-  std::string path = (node.source->folder / (in_home ? home + node.text.substr(1) : node.text)).lexically_normal();
+  std::string path =
+      (node.source->folder / (in_home ? home + node.text.substr(1) : node.text)).lexically_normal();
   if (path.size() > 1 && path.ends_with('/')) path.pop_back();
   return path;
 }
@@ -40,7 +41,8 @@ Json number(const Node& node, bool whole) {
   const char* end = node.text.data() + node.text.size();
   const auto parsed = std::from_chars(node.text.data(), end, value);
   const bool is_whole = std::abs(value) < 0x1p53 && value == std::floor(value);
-  if (parsed.ec != std::errc() || parsed.ptr != end || !std::isfinite(value) || (whole && !is_whole)) {
+  if (parsed.ec != std::errc() || parsed.ptr != end || !std::isfinite(value) ||
+      (whole && !is_whole)) {
     node.reject(quote(node.text) + (whole ? " must be a whole number" : " must be a number"));
   }
   return is_whole ? Json(static_cast<int64_t>(value)) : Json(value);
@@ -63,10 +65,12 @@ void check_range(const Node& node, const Json& value, const Json& rule) {
     if (bound == rule.end() || !value.is_number()) continue;
     const double limit = bound->get<double>() * scale;
     if (is_minimum ? value >= limit : value <= limit) continue;
-    const std::string shown = format == "size"       ? describe_size(*bound)
-                              : format == "duration" ? describe_duration(Duration(std::llround(limit)))
-                                                     : bound->dump();
-    node.reject(quote(node.text) + (is_minimum ? " must be at least " : " must be at most ") + shown);
+    const std::string shown = format == "size" ? describe_size(*bound)
+                              : format == "duration"
+                                  ? describe_duration(Duration(std::llround(limit)))
+                                  : bound->dump();
+    node.reject(quote(node.text) + (is_minimum ? " must be at least " : " must be at most ") +
+                shown);
   }
 }
 
@@ -84,16 +88,21 @@ class Checker {
     }
     const Json declared = rule.value("type", Json());
     const Json& type = declared.is_array() ? declared.at(0) : declared;
-    if (type == "object" || (type.is_null() && node.kind == Node::Kind::map)) return check_map(node, rule, {});
-    if (type == "array" || (type.is_null() && node.kind == Node::Kind::list)) return check_list(node, rule);
+    if (type == "object" || (type.is_null() && node.kind == Node::Kind::map))
+      return check_map(node, rule, {});
+    if (type == "array" || (type.is_null() && node.kind == Node::Kind::list))
+      return check_list(node, rule);
     if (node.kind != Node::Kind::scalar) {
-      node.reject(node.is_null() ? "this needs a value" : "this must be one value, not a list or a map");
+      node.reject(node.is_null() ? "this needs a value"
+                                 : "this must be one value, not a list or a map");
     }
     Json value = check_scalar(node, type, rule.value("format", ""));
     check_range(node, value, rule);
-    if (const auto choices = rule.find("enum"); choices != rule.end() && std::ranges::count(*choices, value) == 0) {
+    if (const auto choices = rule.find("enum");
+        choices != rule.end() && std::ranges::count(*choices, value) == 0) {
       Strings names;
-      for (const Json& choice : *choices) names.push_back(choice.is_string() ? choice.get<std::string>() : choice.dump());
+      for (const Json& choice : *choices)
+        names.push_back(choice.is_string() ? choice.get<std::string>() : choice.dump());
       node.reject("unknown value " + quote(node.text) + "; " + suggest(node.text, names));
     }
     if (!type.is_null()) node.text = value.is_string() ? value.get<std::string>() : value.dump();
@@ -111,7 +120,8 @@ class Checker {
   }
 
   Json check_list(Node& node, const Json& rule) const {
-    if (node.kind != Node::Kind::list && !node.is_null()) node.reject("this must be a list, such as [a, b]");
+    if (node.kind != Node::Kind::list && !node.is_null())
+      node.reject("this must be a list, such as [a, b]");
     const Json each = rule.value("items", Json::object());
     Json list = Json::array();
     for (Node& item : node.children) list.push_back(check(item, each));
@@ -119,7 +129,8 @@ class Checker {
   }
 
   Json check_map(Node& node, const Json& rule, const Strings& also_valid) const {
-    if (node.kind != Node::Kind::map && !node.is_null()) node.reject("this must be a map of `key: value`");
+    if (node.kind != Node::Kind::map && !node.is_null())
+      node.reject("this must be a map of `key: value`");
     const Json properties = rule.value("properties", Json::object());
     const Json others = rule.value("additionalProperties", Json(true));
     Json map = Json::object();
@@ -136,7 +147,8 @@ class Checker {
       }
     }
     for (const Json& name : rule.value("required", Json::array())) {
-      if (!map.contains(name)) node.reject("the key " + quote(name.get<std::string>()) + " is required");
+      if (!map.contains(name))
+        node.reject("the key " + quote(name.get<std::string>()) + " is required");
     }
     return map;
   }
@@ -148,7 +160,9 @@ class Checker {
 
 std::string conform(Node& document, std::string_view schema, const Strings& also_valid) {
   try {
-    return Checker(parse_json(schema)).check_root(document, also_valid).dump(-1, ' ', false, Json::error_handler_t::replace);
+    return Checker(parse_json(schema))
+        .check_root(document, also_valid)
+        .dump(-1, ' ', false, Json::error_handler_t::replace);
   } catch (const Json::exception& error) {
     throw Error("BadPlugin", std::string("the schema is not valid: ") + error.what());
   }

@@ -5,7 +5,8 @@
 
 namespace sandhost::detail {
 
-Attempts::Attempts(const Context& context, const BackendConfig& first, Progress& progress, Result& result)
+Attempts::Attempts(const Context& context, const BackendConfig& first, Progress& progress,
+                   Result& result)
     : context_(context), progress_(progress), result_(result), chain_{&first} {
   for (const std::string& name : first.fallback) chain_.push_back(&context.config.backend(name));
 }
@@ -50,10 +51,12 @@ bool Attempts::note_failure(const Error& error) {
 Task<> Attempts::back_off() {
   const Retry& retry = chain_[position_]->retry;
   const double jitter = 0.5 + (std::stoi(random_name(4), nullptr, 16) / 131072.0);
-  const std::chrono::duration<double, std::milli> longest = std::max(retry.max_backoff, retry.backoff);
+  const std::chrono::duration<double, std::milli> longest =
+      std::max(retry.max_backoff, retry.backoff);
   const auto delay = std::min(longest, retry.backoff * std::pow(2.0, failures_here_ - 1)) * jitter;
   const auto deadline = Clock::now() + std::chrono::ceil<Duration>(delay);
-  while (Clock::now() < deadline && !progress_.cancelled()) co_await progress_.waker->sleep_until(deadline);
+  while (Clock::now() < deadline && !progress_.cancelled())
+    co_await progress_.waker->sleep_until(deadline);
 }
 
 Error Attempts::all_failed() const {

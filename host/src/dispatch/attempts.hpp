@@ -7,7 +7,8 @@ namespace sandhost::detail {
 // A host's backends, each set up when it is first used.
 class Backends {
  public:
-  Backends(Runtime& runtime, const Config& config, bool warm) : runtime_(runtime), config_(config), warm_(warm) {}
+  Backends(Runtime& runtime, const Config& config, bool warm)
+      : runtime_(runtime), config_(config), warm_(warm) {}
 
   Backend& operator[](const BackendConfig& own) {
     return made_.try_emplace(own.name, runtime_, config_, own, warm_).first->second;

@@ -80,8 +80,10 @@ size_t Collector::take_output(Type stream, std::string_view bytes) {
 }
 
 void Collector::add_output(Type stream, std::string_view bytes) {
-  if (terms_.streams_output) progress_.emit(stream == Type::out ? Chunk::Stream::out : Chunk::Stream::err, bytes);
-  if (!terms_.streams_output || terms_.output_limit) (stream == Type::out ? result_.out : result_.err) += bytes;
+  if (terms_.streams_output)
+    progress_.emit(stream == Type::out ? Chunk::Stream::out : Chunk::Stream::err, bytes);
+  if (!terms_.streams_output || terms_.output_limit)
+    (stream == Type::out ? result_.out : result_.err) += bytes;
 }
 
 size_t Collector::note_consumed(size_t bytes) {
@@ -92,14 +94,16 @@ size_t Collector::note_consumed(size_t bytes) {
 
 void Collector::take_dropped(const protocol::Dropped& dropped) {
   uint64_t& count = dropped.stream == Type::out ? result_.out_dropped : result_.err_dropped;
-  require(count == 0 && dropped.bytes > 0 && terms_.output_limit > 0, "an unexpected gap in the output");
+  require(count == 0 && dropped.bytes > 0 && terms_.output_limit > 0,
+          "an unexpected gap in the output");
   count = dropped.bytes;
   add_output(dropped.stream, fmt::format("\n[... {} bytes dropped ...]\n", count));
 }
 
 void Collector::take_display(std::string_view payload) {
   display_bytes_ += payload.size();
-  require(display_bytes_ <= protocol::kMaxDisplayBytes && result_.displays.size() < protocol::kMaxDisplays,
+  require(display_bytes_ <= protocol::kMaxDisplayBytes &&
+              result_.displays.size() < protocol::kMaxDisplays,
           "too many displays");
   auto fields = decode<protocol::Strings>(payload);
   Display& display = result_.displays.emplace_back();
@@ -109,7 +113,8 @@ void Collector::take_display(std::string_view payload) {
 void Collector::take_file(protocol::Entry entry) {
   finish();
   require(is_plain_relative_path(entry.path), "a returned file's path leaves the working folder");
-  require(++files_ <= protocol::kMaxReturnedFiles && entry.size <= protocol::kMaxReturnedBytes - file_bytes_,
+  require(++files_ <= protocol::kMaxReturnedFiles &&
+              entry.size <= protocol::kMaxReturnedBytes - file_bytes_,
           "too many returned files");
   file_bytes_ += promised_size_ = entry.size;
   last_progress_ = Clock::now();
@@ -119,8 +124,10 @@ void Collector::take_file(protocol::Entry entry) {
 }
 
 void Collector::finish() {
-  if (files_ > 0 && !result_.files.empty() && result_.files.back().content.size() < promised_size_) {
-    result_.warnings.push_back(quote(result_.files.back().path) + " was not returned: it changed or was cut off on its way");
+  if (files_ > 0 && !result_.files.empty() &&
+      result_.files.back().content.size() < promised_size_) {
+    result_.warnings.push_back(quote(result_.files.back().path) +
+                               " was not returned: it changed or was cut off on its way");
     result_.files.pop_back();
   }
   promised_size_ = 0;
@@ -136,7 +143,8 @@ void Collector::take_entry(protocol::Entry entry) {
               entry.kind <= protocol::Kind::other && is_plain_relative_path(entry.path),
           "a bad entry in a listing");
   last_progress_ = Clock::now();
-  result_.entries.push_back({std::move(entry.path), static_cast<Entry::Kind>(entry.kind), entry.size, entry.mode, entry.modified});
+  result_.entries.push_back({std::move(entry.path), static_cast<Entry::Kind>(entry.kind),
+                             entry.size, entry.mode, entry.modified});
 }
 
 }  // namespace sandhost::detail

@@ -19,7 +19,8 @@ class Collector {
     uint64_t output_limit;
     bool streams_output;
   };
-  Collector(Terms terms, Progress& progress, Result& result) : terms_(terms), progress_(progress), result_(result) {}
+  Collector(Terms terms, Progress& progress, Result& result)
+      : terms_(terms), progress_(progress), result_(result) {}
 
   // Returns how many bytes the guest may be given credit for now. Throws protocol::Malformed.
   size_t take(const protocol::Frame& frame);

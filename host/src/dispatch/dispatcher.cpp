@@ -12,9 +12,11 @@ constexpr size_t kMaxForwardedPorts = 64;
 // Counts one operation in a session. One with a deadline of its own keeps it from being idle.
 class Activity {
  public:
-  Activity(SessionState& session, bool has_deadline) : session_(session), weight_(has_deadline ? 1 : 0) {
+  Activity(SessionState& session, bool has_deadline)
+      : session_(session), weight_(has_deadline ? 1 : 0) {
     if (session.operations >= kMaxOperationsPerSession) {
-      throw Error("QueueFull", fmt::format("this session already has {} operations under way", session.operations));
+      throw Error("QueueFull", fmt::format("this session already has {} operations under way",
+                                           session.operations));
     }
     ++session_.operations;
     session_.busy += weight_;
@@ -43,7 +45,8 @@ void describe_place(const SessionState& session, Result& result) {
 // Work that ends because its session was closed has been cancelled, not lost.
 void explain_loss(const SessionState& session, Result& result) {
   if (session.sandbox->link().is_open()) return;
-  if (result.status == Status::lost && session.ending && session.ending->name() == "SessionClosed") {
+  if (result.status == Status::lost && session.ending &&
+      session.ending->name() == "SessionClosed") {
     return set_failure(result, Status::cancelled, "Cancelled", "its session was closed");
   }
   result.state_lost = true;
@@ -58,7 +61,8 @@ Dispatcher::Dispatcher(Runtime& runtime, const Config& config, bool warm)
       admission_(config.queue.concurrency, config.queue.size),
       sessions_(context_) {}
 
-Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress, Clock::time_point asked_at) {
+Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
+                           Clock::time_point asked_at) {
   Waker waker(context_.runtime.loop);
   progress->waker = &waker;
   under_way_.insert(progress.get());
@@ -66,19 +70,23 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress, Cl
   const auto* request = std::get_if<Request>(&action);
   if (request) result.id = request->id;
   try {
-    Task<> work = std::visit([&](const auto& each) { return this->carry_out(each, *progress, result); }, action);
+    Task<> work = std::visit(
+        [&](const auto& each) { return this->carry_out(each, *progress, result); }, action);
     co_await work;
   } catch (const Error& error) {
     set_failure(result, error.status(), error.name(), error.what());
   } catch (const std::exception& error) {
-    set_failure(result, result.isolation.empty() ? Status::unavailable : Status::lost, "HostError", error.what());
+    set_failure(result, result.isolation.empty() ? Status::unavailable : Status::lost, "HostError",
+                error.what());
   }
   under_way_.erase(progress.get());
   progress->waker = nullptr;
   result.duration = Clock::now() - asked_at;
   if (request) {
-    context_.runtime.log(LogLevel::debug, "run {}: {} on backend {} after {} attempt(s), in {:.1f} ms", quote(result.id),
-                         to_string(result.status), quote(result.backend), result.attempts, result.duration.count());
+    context_.runtime.log(LogLevel::debug,
+                         "run {}: {} on backend {} after {} attempt(s), in {:.1f} ms",
+                         quote(result.id), to_string(result.status), quote(result.backend),
+                         result.attempts, result.duration.count());
   }
   progress->finish(std::move(result));
 }
@@ -94,7 +102,8 @@ Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& 
   SessionPtr session;
   Gate::Pass turn;
   if (request.opens_session && !sessions_.knows(request.session)) {
-    const OpenSession options{request.session, request.language, request.backend, request.limits, {}, request.labels};
+    const OpenSession options{
+        request.session, request.language, request.backend, request.limits, {}, request.labels};
     co_await sessions_.open(options, progress, result, session, turn);
   } else {
     session = sessions_.find(request.session);
@@ -102,11 +111,14 @@ Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& 
   }
   describe_place(*session, result);
   Sandbox& sandbox = *session->sandbox;
-  if (!request.backend.empty() && request.backend != session->asked_backend && request.backend != result.backend) {
-    throw Error("BadRequest", "this session is on backend " + quote(result.backend) + ", and cannot move to " + quote(request.backend));
+  if (!request.backend.empty() && request.backend != session->asked_backend &&
+      request.backend != result.backend) {
+    throw Error("BadRequest", "this session is on backend " + quote(result.backend) +
+                                  ", and cannot move to " + quote(request.backend));
   }
   sandbox.budget.require_same(request.limits);
-  const std::string language = request.language.empty() ? session->language : context_.config.language(request.language);
+  const std::string language =
+      request.language.empty() ? session->language : context_.config.language(request.language);
 
   const Activity activity(*session, true);
   const Gate::Pass pass = co_await admission_.enter(progress, context_.config.queue.timeout);
@@ -129,7 +141,8 @@ Task<> Dispatcher::carry_out(const CloseSession& close, Progress& /*progress*/, 
   co_await sessions_.close(close.session);
 }
 
-Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& progress, Result& result) {
+Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& progress,
+                                            Result& result) {
   result.session = id;
   SessionPtr session = sessions_.find(id);
   if (!session->sandbox) {
@@ -143,9 +156,12 @@ Task<> Dispatcher::carry_out(const ForwardPort& forward, Progress& progress, Res
   const SessionPtr session = co_await find_when_open(forward.session, progress, result);
   auto& forwarders = session->forwarders;
   if (forwarders.size() >= kMaxForwardedPorts && !forwarders.contains(forward.port)) {
-    throw Error("BadRequest", fmt::format("a session can forward at most {} ports", kMaxForwardedPorts));
+    throw Error("BadRequest",
+                fmt::format("a session can forward at most {} ports", kMaxForwardedPorts));
   }
-  result.port = forwarders.try_emplace(forward.port, context_.runtime, session->sandbox, forward.port).first->second.port();
+  result.port =
+      forwarders.try_emplace(forward.port, context_.runtime, session->sandbox, forward.port)
+          .first->second.port();
 }
 
 template <class SessionAction>

@@ -36,7 +36,8 @@ class Exchange {
       pass_on_news();
       if (stopped_because_ == Status::ok) send_input();
       const bool is_due = Clock::now() >= deadline();
-      if (stopped_because_ == Status::ok && (is_due || progress_.cancelled() || collector_.overflowed())) {
+      if (stopped_because_ == Status::ok &&
+          (is_due || progress_.cancelled() || collector_.overflowed())) {
         stopped_because_ = is_due ? Status::timeout : Status::cancelled;
         since_ = Clock::now();
         channel_.send(Type::stop);
@@ -54,7 +55,8 @@ class Exchange {
  private:
   Clock::time_point deadline() const {
     if (stopped_because_ != Status::ok) {
-      return std::min(std::max(since_, collector_.last_progress()) + kStopGrace, since_ + kLongestGrace);
+      return std::min(std::max(since_, collector_.last_progress()) + kStopGrace,
+                      since_ + kLongestGrace);
     }
     if (!job_.timeout) return kNever;
     return (runs_code_ ? since_ : std::max(since_, collector_.last_progress())) + *job_.timeout;
@@ -65,7 +67,8 @@ class Exchange {
     channel_.acknowledge(collector_.note_consumed(news.output_consumed));
     for (const Progress::Control& control : news.controls) {
       if (const auto* size = std::get_if<TerminalSize>(&control)) {
-        channel_.send(Type::resize, protocol::encode(protocol::TerminalSize{size->columns, size->rows}));
+        channel_.send(Type::resize,
+                      protocol::encode(protocol::TerminalSize{size->columns, size->rows}));
       } else {
         channel_.send(Type::signal, protocol::encode(int32_t{std::get<int>(control)}));
       }
@@ -78,7 +81,8 @@ class Exchange {
       unsent_.remove_prefix(sent);
       if (sent > 0 && !runs_code_) since_ = Clock::now();
       if (!unsent_.empty()) return;
-      std::optional<std::string> next = job_.streaming.input ? progress_.take_input() : std::nullopt;
+      std::optional<std::string> next =
+          job_.streaming.input ? progress_.take_input() : std::nullopt;
       if (!next) {
         input_is_open_ = false;
         return channel_.send(Type::input_end);
@@ -91,31 +95,39 @@ class Exchange {
   void describe_stop() {
     if (collector_.overflowed()) {
       result_.out = {};
-      set_failure(result_, Status::error, "TooLarge", "a result holds at most 1GiB; stream anything larger");
+      set_failure(result_, Status::error, "TooLarge",
+                  "a result holds at most 1GiB; stream anything larger");
     } else if (stopped_because_ == Status::cancelled) {
       set_failure(result_, Status::cancelled, "Cancelled", "the caller cancelled it");
     } else {
-      set_failure(result_, Status::timeout, "Timeout",
-                  (runs_code_ ? "it was stopped at its timeout of " : "the sandbox did not answer for ") +
-                      describe_duration(job_.timeout.value_or(0s)));
+      set_failure(
+          result_, Status::timeout, "Timeout",
+          (runs_code_ ? "it was stopped at its timeout of " : "the sandbox did not answer for ") +
+              describe_duration(job_.timeout.value_or(0s)));
     }
   }
 
   void describe_loss() {
     if (stopped_because_ != Status::ok) return describe_stop();
-    set_failure(result_, Status::lost, "SandboxLost", "the sandbox was lost: " + sandbox_.link().why_closed());
+    set_failure(result_, Status::lost, "SandboxLost",
+                "the sandbox was lost: " + sandbox_.link().why_closed());
   }
 
   void describe(const protocol::Outcome& outcome) {
-    const auto bounded = [](const std::string& text) { return text.substr(0, protocol::kMaxErrorBytes); };
+    const auto bounded = [](const std::string& text) {
+      return text.substr(0, protocol::kMaxErrorBytes);
+    };
     if (!outcome.error_name.empty()) {
-      result_.error = {bounded(outcome.error_name), bounded(outcome.error_message), bounded(outcome.traceback)};
+      result_.error = {bounded(outcome.error_name), bounded(outcome.error_message),
+                       bounded(outcome.traceback)};
     }
     describe_state(outcome);
-    if (collector_.overflowed() || (outcome.ending == Ending::stopped && stopped_because_ != Status::ok)) {
+    if (collector_.overflowed() ||
+        (outcome.ending == Ending::stopped && stopped_because_ != Status::ok)) {
       return describe_stop();
     }
-    if (outcome.ending == Ending::failed || outcome.ending == Ending::stopped) return describe_failure(outcome);
+    if (outcome.ending == Ending::failed || outcome.ending == Ending::stopped)
+      return describe_failure(outcome);
     if (!runs_code_) return;
     result_.exit_code = outcome.exit_code;
     result_.status = outcome.exit_code == 0 ? Status::ok : Status::error;
@@ -124,24 +136,35 @@ class Exchange {
     } else if (outcome.error_name == "MemoryError" && !result_.ok()) {
       result_.status = Status::out_of_memory;
     } else if (outcome.signal != 0 && !result_.error) {
-      const char* meaning = outcome.signal > 0 && outcome.signal < 32 ? ::strsignal(outcome.signal) : "unnamed";  // NOLINT(concurrency-mt-unsafe)
-      result_.error = {"Signal", fmt::format("it was killed by signal {} ({})", outcome.signal, meaning)};
+      const char* meaning = outcome.signal > 0 && outcome.signal < 32
+                                ? ::strsignal(outcome.signal)
+                                : "unnamed";  // NOLINT(concurrency-mt-unsafe)
+      result_.error = {"Signal",
+                       fmt::format("it was killed by signal {} ({})", outcome.signal, meaning)};
     }
   }
 
   void describe_state(const protocol::Outcome& outcome) {
     result_.state_lost = outcome.began_without_state || outcome.ended_without_state;
     if (outcome.began_without_state) {
-      result_.warnings.emplace_back("the session's state was lost before this run: its interpreter had ended and was restarted. Variables are gone; files remain");
+      result_.warnings.emplace_back(
+          "the session's state was lost before this run: its interpreter had ended and was "
+          "restarted. Variables are gone; files remain");
     }
     if (outcome.ended_without_state) {
-      result_.warnings.emplace_back("the session's state was lost: its interpreter ended in this run and will be restarted. Variables are gone; files remain");
+      result_.warnings.emplace_back(
+          "the session's state was lost: its interpreter ended in this run and will be restarted. "
+          "Variables are gone; files remain");
     }
   }
 
   void describe_failure(const protocol::Outcome& outcome) {
-    Failure& error = result_.error ? *result_.error : result_.error.emplace(Failure{"IoError", "the guest gave no reason"});
-    result_.status = job_.type == Type::run && outcome.error_name != "DiskFull" ? Status::unavailable : Status::error;
+    Failure& error = result_.error
+                         ? *result_.error
+                         : result_.error.emplace(Failure{"IoError", "the guest gave no reason"});
+    result_.status = job_.type == Type::run && outcome.error_name != "DiskFull"
+                         ? Status::unavailable
+                         : Status::error;
     if (job_.type == Type::run && outcome.error_name == "NotFound") {
       error.message += "; install it, or name another program under `languages` in the config";
     }
@@ -160,7 +183,8 @@ class Exchange {
     // An exception is the better account, and an older kill may be what was counted.
     const bool raised = result_.error && !result_.error->traceback.empty();
     if (was_killed && !raised) describe_out_of_memory();
-    if (was_killed && raised) result_.warnings.emplace_back("the memory limit has killed one of the code's processes");
+    if (was_killed && raised)
+      result_.warnings.emplace_back("the memory limit has killed one of the code's processes");
   }
 
   Sandbox& sandbox_;

@@ -15,7 +15,8 @@ constexpr Duration kDrainPatience = 30s;
 Fd listen_on_loopback() {
   Fd listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   const sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-  if (!listener || ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 ||
+  if (!listener ||
+      ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 ||
       ::listen(listener.get(), SOMAXCONN) < 0) {
     throw std::system_error(errno, std::generic_category(), "cannot listen on 127.0.0.1");
   }
@@ -28,14 +29,16 @@ class Connection {
       : link_(link),
         socket_(std::move(socket)),
         waker_(loop),
-        watch_(loop, socket_.get(), [this] { waker_.wake(); }, [this] { waker_.wake(); }),
-        channel_(link, waker_, Type::connect, protocol::encode(uint32_t{port}), [this](const protocol::Frame& frame) {
-          if (frame.type != Type::out || to_client_.size() > 2 * protocol::kWindowBytes) {
-            throw protocol::Malformed("an unexpected frame");
-          }
-          to_client_.append(frame.payload);
-          waker_.wake();
-        }) {}
+        watch_(
+            loop, socket_.get(), [this] { waker_.wake(); }, [this] { waker_.wake(); }),
+        channel_(link, waker_, Type::connect, protocol::encode(uint32_t{port}),
+                 [this](const protocol::Frame& frame) {
+                   if (frame.type != Type::out || to_client_.size() > 2 * protocol::kWindowBytes) {
+                     throw protocol::Malformed("an unexpected frame");
+                   }
+                   to_client_.append(frame.payload);
+                   waker_.wake();
+                 }) {}
 
   Task<> run() {
     auto deadline = kNever;
@@ -51,7 +54,8 @@ class Connection {
   // Returns false if the client has gone.
   bool send_to_client() {
     if (to_client_.empty()) return true;
-    const ssize_t count = ::send(socket_.get(), to_client_.bytes().data(), to_client_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = ::send(socket_.get(), to_client_.bytes().data(), to_client_.size(),
+                                 MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count < 0 && errno != EAGAIN) return false;
     const auto sent = static_cast<size_t>(std::max<ssize_t>(count, 0));
     to_client_.consume(sent);
@@ -62,7 +66,8 @@ class Connection {
 
   void send_to_guest() {
     if (to_guest_.empty() && client_is_sending_) {
-      const ssize_t count = ::recv(socket_.get(), to_guest_.room(kReadBytes).data(), kReadBytes, MSG_DONTWAIT);
+      const ssize_t count =
+          ::recv(socket_.get(), to_guest_.room(kReadBytes).data(), kReadBytes, MSG_DONTWAIT);
       client_is_sending_ = count > 0 || (count < 0 && errno == EAGAIN);
       if (count > 0) to_guest_.commit(static_cast<size_t>(count));
       if (!client_is_sending_) channel_.send(count == 0 ? Type::input_end : Type::stop);
@@ -81,7 +86,8 @@ class Connection {
   Channel channel_;
 };
 
-Task<> serve(Loop& loop, std::shared_ptr<Sandbox> sandbox, uint16_t port, Fd socket, std::shared_ptr<void> /*token*/) {
+Task<> serve(Loop& loop, std::shared_ptr<Sandbox> sandbox, uint16_t port, Fd socket,
+             std::shared_ptr<void> /*token*/) {
   Connection connection(loop, sandbox->link(), port, std::move(socket));
   co_await connection.run();
 }
@@ -109,7 +115,8 @@ void Forwarder::accept() {
   if (socket) {
     const int on = 1;
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    runtime_.spawn(serve(runtime_.loop, sandbox_, inner_port_, std::move(socket), connection_token_));
+    runtime_.spawn(
+        serve(runtime_.loop, sandbox_, inner_port_, std::move(socket), connection_token_));
   }
   watch_.want_read();
 }

@@ -13,8 +13,10 @@ Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patienc
     co_return Pass(this);
   }
   if (queue_.size() >= queue_size_) {
-    throw Error("QueueFull", fmt::format("the queue is full, with {} waiting; try again later, or raise "
-                                         "queue.size or queue.concurrency", queue_.size()));
+    throw Error("QueueFull",
+                fmt::format("the queue is full, with {} waiting; try again later, or raise "
+                            "queue.size or queue.concurrency",
+                            queue_.size()));
   }
   Waiter waiter{progress.waker};
   const auto place = queue_.insert(queue_.end(), &waiter);
@@ -26,7 +28,8 @@ Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patienc
   if (!pass) queue_.erase(place);
   progress.check_cancelled();
   if (!pass) {
-    throw Error("QueueFull", "the request waited in the queue for all of queue.timeout, " + describe_duration(patience.value_or(Duration())) +
+    throw Error("QueueFull", "the request waited in the queue for all of queue.timeout, " +
+                                 describe_duration(patience.value_or(Duration())) +
                                  "; try again later, or raise queue.concurrency");
   }
   co_return std::move(pass);

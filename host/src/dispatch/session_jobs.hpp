@@ -10,13 +10,18 @@ inline Job job_for(const Command& command, const Sandbox& sandbox, Streaming str
   const uint64_t output_limit = streaming.output ? 0 : sandbox.budget.output;
   const bool is_open_ended = (command.background || command.terminal) && !command.timeout;
   return {.type = Type::command,
-          .payload = protocol::encode(protocol::Command{command.arguments, to_environment(command.env), command.folder,
-                                                        {size.columns, size.rows}, output_limit}),
+          .payload = protocol::encode(protocol::Command{command.arguments,
+                                                        to_environment(command.env),
+                                                        command.folder,
+                                                        {size.columns, size.rows},
+                                                        output_limit}),
           .input = command.input,
           .takes_input = true,
           .streaming = streaming,
           .output_limit = output_limit,
-          .timeout = is_open_ended ? std::nullopt : std::optional(command.timeout.value_or(sandbox.backend.timeout))};
+          .timeout = is_open_ended
+                         ? std::nullopt
+                         : std::optional(command.timeout.value_or(sandbox.backend.timeout))};
 }
 
 // A streamed transfer goes at the caller's pace, so only the session's life bounds it.
@@ -27,7 +32,9 @@ inline Job transfer(Type type, std::string payload, const Sandbox& sandbox, Stre
           .input = input.value_or(""),
           .takes_input = input.has_value(),
           .streaming = streaming,
-          .timeout = streaming.input || streaming.output ? std::nullopt : std::optional(sandbox.backend.start_timeout)};
+          .timeout = streaming.input || streaming.output
+                         ? std::nullopt
+                         : std::optional(sandbox.backend.start_timeout)};
 }
 
 inline Job job_for(const ReadFile& read, const Sandbox& sandbox, Streaming streaming) {
@@ -35,11 +42,13 @@ inline Job job_for(const ReadFile& read, const Sandbox& sandbox, Streaming strea
 }
 
 inline Job job_for(const WriteFile& write, const Sandbox& sandbox, Streaming streaming) {
-  return transfer(Type::write_file, protocol::encode(protocol::Path{write.path, write.mode}), sandbox, streaming, write.content);
+  return transfer(Type::write_file, protocol::encode(protocol::Path{write.path, write.mode}),
+                  sandbox, streaming, write.content);
 }
 
 inline Job job_for(const ListFiles& list, const Sandbox& sandbox, Streaming /*streaming*/) {
-  return transfer(Type::list_files, protocol::encode(protocol::Path{list.path, 0, list.recursive}), sandbox, {});
+  return transfer(Type::list_files, protocol::encode(protocol::Path{list.path, 0, list.recursive}),
+                  sandbox, {});
 }
 
 inline Job job_for(const SaveWorkspace& /*save*/, const Sandbox& sandbox, Streaming streaming) {

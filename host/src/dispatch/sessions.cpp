@@ -11,16 +11,22 @@ Task<> destroy(std::shared_ptr<Sandbox> sandbox, std::string why) {
 
 }  // namespace
 
-Task<> Sessions::open(const OpenSession& options, Progress& progress, Result& result, SessionPtr& session, Gate::Pass& turn) {
+Task<> Sessions::open(const OpenSession& options, Progress& progress, Result& result,
+                      SessionPtr& session, Gate::Pass& turn) {
   const Config& config = context_.config;
   const std::string id = options.session.empty() ? random_name(32) : options.session;
-  if (open_.contains(id)) throw Error("SessionExists", "the session " + quote(id) + " is already open");
+  if (open_.contains(id))
+    throw Error("SessionExists", "the session " + quote(id) + " is already open");
   if (open_.size() >= config.sessions.max_open) {
-    throw Error("TooManySessions", fmt::format("{} sessions are open, which is sessions.max_open; close some, or raise it", open_.size()));
+    throw Error(
+        "TooManySessions",
+        fmt::format("{} sessions are open, which is sessions.max_open; close some, or raise it",
+                    open_.size()));
   }
   const Needs needs{config.language(options.language), options.limits, options.env};
   const BackendConfig& first = config.route(options.backend, needs.language, options.labels);
-  session = std::make_shared<SessionState>(context_.runtime.loop, config, [this, id] { check_clocks(id); });
+  session = std::make_shared<SessionState>(context_.runtime.loop, config,
+                                           [this, id] { check_clocks(id); });
   session->id = id;
   session->language = needs.language;
   session->asked_backend = first.name;
@@ -38,16 +44,21 @@ Task<> Sessions::open(const OpenSession& options, Progress& progress, Result& re
     const auto* error = dynamic_cast<const Error*>(&failure);
     const bool is_shared = error && error->status() != Status::cancelled;
     if (!session->ending) open_.erase(id);
-    session->ending = is_shared ? *error : Error(kUnavailable, std::string("the session did not open: ") + failure.what(), Status::unavailable);
+    session->ending =
+        is_shared ? *error
+                  : Error(kUnavailable, std::string("the session did not open: ") + failure.what(),
+                          Status::unavailable);
     throw;
   }
-  context_.runtime.log(LogLevel::debug, "a session opened on backend {}; {} are open", result.backend, open_.size());
+  context_.runtime.log(LogLevel::debug, "a session opened on backend {}; {} are open",
+                       result.backend, open_.size());
 }
 
 SessionPtr Sessions::find(const std::string& id) const {
   if (const auto found = open_.find(id); found != open_.end()) return found->second;
   if (const auto found = ended_.find(id); found != ended_.end()) throw Error(found->second);
-  throw Error("UnknownSession", "the session " + quote(id) + " is unknown to this host; open one first");
+  throw Error("UnknownSession",
+              "the session " + quote(id) + " is unknown to this host; open one first");
 }
 
 void Sessions::check_clocks(const std::string& id) {
@@ -56,13 +67,17 @@ void Sessions::check_clocks(const std::string& id) {
   const GuestLink& link = session->sandbox->link();
   const auto now = Clock::now();
   const auto too_old = session->opened + limits.max_lifetime;
-  const auto too_idle = (session->busy ? now : std::max(session->last_active, link.last_used())) + limits.idle_timeout;
+  const auto too_idle = (session->busy ? now : std::max(session->last_active, link.last_used())) +
+                        limits.idle_timeout;
   if (!link.is_open()) {
     // What was running must first ask the backend why, which it cannot once the sandbox is gone.
     end(session, "SessionLost", "was lost, with its state and files: " + link.why_closed());
   } else if (now >= too_old || now >= too_idle) {
-    const std::string how = now >= too_old ? "expired at sessions.max_lifetime, " + describe_duration(limits.max_lifetime)
-                                           : "expired after it was idle for sessions.idle_timeout, " + describe_duration(limits.idle_timeout);
+    const std::string how =
+        now >= too_old
+            ? "expired at sessions.max_lifetime, " + describe_duration(limits.max_lifetime)
+            : "expired after it was idle for sessions.idle_timeout, " +
+                  describe_duration(limits.idle_timeout);
     end(session, "SessionExpired", how);
     context_.runtime.spawn(destroy(session->sandbox, "its session " + how));
   } else {
@@ -71,11 +86,13 @@ void Sessions::check_clocks(const std::string& id) {
 }
 
 void Sessions::end(const SessionPtr& session, const char* name, const std::string& how) {
-  session->ending = Error(name, "the session " + quote(session->id) + " " + how + "; open a new one");
+  session->ending =
+      Error(name, "the session " + quote(session->id) + " " + how + "; open a new one");
   session->timer.cancel();
   session->forwarders.clear();
   if (session->sandbox) session->sandbox->link().on_change = nullptr;
-  if (ended_.insert_or_assign(session->id, *session->ending).second) ended_order_.push_back(session->id);
+  if (ended_.insert_or_assign(session->id, *session->ending).second)
+    ended_order_.push_back(session->id);
   if (ended_order_.size() > kRememberedEndings) {
     ended_.erase(ended_order_.front());
     ended_order_.pop_front();

@@ -44,7 +44,8 @@ class Sessions {
 
   // Takes the name at once, so that later requests line up behind the opening. Fills in `session`
   // and its first `turn`, which must be let go of first.
-  Task<> open(const OpenSession& options, Progress& progress, Result& result, SessionPtr& session, Gate::Pass& turn);
+  Task<> open(const OpenSession& options, Progress& progress, Result& result, SessionPtr& session,
+              Gate::Pass& turn);
   // Whether there is or lately was one of this name.
   bool knows(const std::string& id) const { return open_.contains(id) || ended_.contains(id); }
   // Throws an Error that says whether it is unknown or has ended, and how.

@@ -23,12 +23,15 @@ void require(bool holds, const std::string& otherwise) {
 }
 
 void check_size(size_t size, size_t limit, const char* what, const char* cure = "") {
-  if (size > limit) throw Error("BadRequest", fmt::format("{} is {} bytes, and may be at most {}{}", what, size, describe_size(limit), cure));
+  if (size > limit)
+    throw Error("BadRequest", fmt::format("{} is {} bytes, and may be at most {}{}", what, size,
+                                          describe_size(limit), cure));
 }
 
 void check_path(const std::string& path) {
   check_size(path.size(), protocol::kMaxPathBytes, "a path");
-  if (path.find('\0') != std::string::npos) throw Error("BadRequest", "the path " + quote(path) + " holds a NUL character");
+  if (path.find('\0') != std::string::npos)
+    throw Error("BadRequest", "the path " + quote(path) + " holds a NUL character");
 }
 
 void check_environment(const Dictionary& env) {
@@ -45,25 +48,31 @@ void check_timeout(const std::optional<Duration>& timeout, const Config& config)
   if (!timeout) return;
   require(*timeout > 0ms, "the timeout must be more than zero");
   if (*timeout <= config.max_timeout) return;
-  throw Error("BadRequest", fmt::format("the timeout {} is longer than max_timeout, {}; raise that in the config",
-                                        describe_duration(*timeout), describe_duration(config.max_timeout)));
+  throw Error("BadRequest",
+              fmt::format("the timeout {} is longer than max_timeout, {}; raise that in the config",
+                          describe_duration(*timeout), describe_duration(config.max_timeout)));
 }
 
 void check_files(const std::vector<File>& files) {
   if (files.size() > kMaxInputFiles) {
-    throw Error("BadRequest", fmt::format("a request may have at most {} files; send an archive", kMaxInputFiles));
+    throw Error("BadRequest", fmt::format("a request may have at most {} files; send an archive",
+                                          kMaxInputFiles));
   }
   size_t total = 0;
   for (const File& file : files) {
     check_path(file.path);
     const auto path = std::filesystem::path(file.path).lexically_normal();
     if (path.is_absolute() || (!path.empty() && *path.begin() == "..")) {
-      throw Error("OutsideWorkspace", "the file " + quote(file.path) + " leads outside the working folder; give a path within it");
+      throw Error("OutsideWorkspace",
+                  "the file " + quote(file.path) +
+                      " leads outside the working folder; give a path within it");
     }
-    require(path.has_filename() && path != ".", "the path " + quote(file.path) + " does not name a file");
+    require(path.has_filename() && path != ".",
+            "the path " + quote(file.path) + " does not name a file");
     total += file.content.size();
   }
-  check_size(total, kMaxInputBytes, "the content of `files`", "; stream larger ones into a session");
+  check_size(total, kMaxInputBytes, "the content of `files`",
+             "; stream larger ones into a session");
 }
 
 void check_sandbox(const auto& action, const Config& config, bool is_routed) {
@@ -81,7 +90,8 @@ void check(const Request& request, const Config& config) {
   check_timeout(request.timeout, config);
   check_files(request.files);
   if (request.session.empty()) {
-    require(!request.opens_session && !request.closes_session, "there is no `session` to open or close");
+    require(!request.opens_session && !request.closes_session,
+            "there is no `session` to open or close");
   } else {
     require(request.code.find('\0') == std::string::npos, "the code holds a NUL character");
   }
@@ -92,12 +102,14 @@ void check(const OpenSession& open, const Config& config) {
 }
 
 void check_command(const Command& command, const Config& config) {
-  require(!command.arguments.empty() && !command.arguments[0].empty(), "a command needs a program to run");
+  require(!command.arguments.empty() && !command.arguments[0].empty(),
+          "a command needs a program to run");
   require(command.arguments.size() <= kMaxListLength, "a command may have at most 10000 arguments");
   size_t total = 0;
   for (const std::string& argument : command.arguments) {
     require(argument.find('\0') == std::string::npos, "an argument holds a NUL character");
-    check_size(argument.size(), kMaxArgumentBytes, "an argument", "; send it as a file or as standard input");
+    check_size(argument.size(), kMaxArgumentBytes, "an argument",
+               "; send it as a file or as standard input");
     total += argument.size();
   }
   check_size(total, 2 * kMaxEnvironmentBytes, "the command");
@@ -113,7 +125,8 @@ void check(const T& action, const Config& config) {
   require(!action.session.empty(), "this action needs a `session`");
   if constexpr (std::is_same_v<T, Command>) check_command(action, config);
   if constexpr (requires { action.path; }) check_path(action.path);
-  if constexpr (requires { action.port; }) require(action.port != 0, "the port must be from 1 to 65535");
+  if constexpr (requires { action.port; })
+    require(action.port != 0, "the port must be from 1 to 65535");
 }
 
 }  // namespace

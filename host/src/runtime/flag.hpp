@@ -26,7 +26,8 @@ class Flag {
 
   void set(bool value) {
     char byte = 0;
-    if (value != is_set_ && (value ? ::write(write_.get(), &byte, 1) : ::read(fd(), &byte, 1)) == 1) {
+    if (value != is_set_ &&
+        (value ? ::write(write_.get(), &byte, 1) : ::read(fd(), &byte, 1)) == 1) {
       is_set_ = value;
     }
   }

@@ -16,8 +16,10 @@ class Log {
   Log(std::function<void(LogLevel, std::string_view)> sink, LogLevel least);
 
   template <class... Arguments>
-  void operator()(LogLevel level, fmt::format_string<Arguments...> format, Arguments&&... arguments) const {
-    if (logger_ && level >= least_) write(level, fmt::format(format, std::forward<Arguments>(arguments)...));
+  void operator()(LogLevel level, fmt::format_string<Arguments...> format,
+                  Arguments&&... arguments) const {
+    if (logger_ && level >= least_)
+      write(level, fmt::format(format, std::forward<Arguments>(arguments)...));
   }
 
  private:

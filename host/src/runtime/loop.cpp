@@ -45,7 +45,9 @@ struct Loop::Asio {
   asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer{context};
 };
 
-Loop::Loop() : asio_(std::make_unique<Asio>()), thread_(start_quiet_thread([this] { asio_->context.run(); })) {}
+Loop::Loop()
+    : asio_(std::make_unique<Asio>()),
+      thread_(start_quiet_thread([this] { asio_->context.run(); })) {}
 
 Loop::~Loop() {
   stop();
@@ -101,7 +103,8 @@ struct Watch::State {
 };
 
 Watch::Watch(Loop& loop, int fd, Callback on_readable, Callback on_writable)
-    : state_(new State{Descriptor(loop.asio_->context, fd), {std::move(on_readable), std::move(on_writable)}}) {}
+    : state_(new State{Descriptor(loop.asio_->context, fd),
+                       {std::move(on_readable), std::move(on_writable)}}) {}
 
 Watch::~Watch() {
   state_->descriptor.release();

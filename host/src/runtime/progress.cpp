@@ -43,7 +43,8 @@ void Progress::tell_loop() {
 bool Progress::wait_for(Event event, std::optional<Duration> patience) {
   std::unique_lock lock(mutex_);
   const auto happened = [&] { return holds(event); };
-  if (patience) return changed_.wait_for(lock, std::min<Duration>(*patience, std::chrono::years(1)), happened);
+  if (patience)
+    return changed_.wait_for(lock, std::min<Duration>(*patience, std::chrono::years(1)), happened);
   changed_.wait(lock, happened);
   return true;
 }
@@ -150,7 +151,8 @@ void Progress::emit(Chunk::Stream stream, std::string_view bytes) {
       news_.output_consumed += piece.size();
       return tell_loop();
     }
-    if (!output_.empty() && output_.back().stream == stream && output_.back().bytes.size() < kSmallPiece) {
+    if (!output_.empty() && output_.back().stream == stream &&
+        output_.back().bytes.size() < kSmallPiece) {
       output_.back().bytes += piece;
     } else if (!piece.empty()) {
       output_.push_back({stream, std::move(piece)});

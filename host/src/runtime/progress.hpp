@@ -19,7 +19,8 @@ class Progress : public std::enable_shared_from_this<Progress> {
   using Event = Operation::Event;
   using Control = std::variant<int, TerminalSize>;  // A signal, or a new size.
 
-  Progress(Loop* loop, Streaming streams) : streaming(streams), loop_(loop), input_open_(streams.input) {}
+  Progress(Loop* loop, Streaming streams)
+      : streaming(streams), loop_(loop), input_open_(streams.input) {}
   static Operation already(Result result);
 
   // For callers.

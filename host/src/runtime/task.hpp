@@ -35,7 +35,9 @@ class [[nodiscard]] Task {
         return self.promise().caller;
       }
     };
-    Task get_return_object() { return Task(std::coroutine_handle<promise_type>::from_promise(*this)); }
+    Task get_return_object() {
+      return Task(std::coroutine_handle<promise_type>::from_promise(*this));
+    }
     std::suspend_always initial_suspend() { return {}; }
     ResumeCaller final_suspend() noexcept { return {}; }
     void unhandled_exception() { failure = std::current_exception(); }

@@ -13,19 +13,39 @@ namespace base64 = boost::beast::detail::base64;
 
 // Our own table, so that a result does not depend on the machine's.
 constexpr auto kMimeTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"css", "text/css"}, {"csv", "text/csv"},
+    {"css", "text/css"},
+    {"csv", "text/csv"},
     {"docx", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"},
-    {"gif", "image/gif"}, {"gz", "application/gzip"}, {"htm", "text/html"}, {"html", "text/html"},
-    {"ipynb", "application/x-ipynb+json"}, {"jpeg", "image/jpeg"}, {"jpg", "image/jpeg"},
-    {"js", "text/javascript"}, {"json", "application/json"}, {"jsonl", "application/jsonl"},
-    {"log", "text/plain"}, {"md", "text/markdown"}, {"mp3", "audio/mpeg"}, {"mp4", "video/mp4"},
-    {"parquet", "application/vnd.apache.parquet"}, {"pdf", "application/pdf"}, {"png", "image/png"},
+    {"gif", "image/gif"},
+    {"gz", "application/gzip"},
+    {"htm", "text/html"},
+    {"html", "text/html"},
+    {"ipynb", "application/x-ipynb+json"},
+    {"jpeg", "image/jpeg"},
+    {"jpg", "image/jpeg"},
+    {"js", "text/javascript"},
+    {"json", "application/json"},
+    {"jsonl", "application/jsonl"},
+    {"log", "text/plain"},
+    {"md", "text/markdown"},
+    {"mp3", "audio/mpeg"},
+    {"mp4", "video/mp4"},
+    {"parquet", "application/vnd.apache.parquet"},
+    {"pdf", "application/pdf"},
+    {"png", "image/png"},
     {"pptx", "application/vnd.openxmlformats-officedocument.presentationml.presentation"},
-    {"py", "text/x-python"}, {"sh", "text/x-shellscript"}, {"svg", "image/svg+xml"},
-    {"tar", "application/x-tar"}, {"tsv", "text/tab-separated-values"}, {"txt", "text/plain"},
-    {"wav", "audio/wav"}, {"webp", "image/webp"},
+    {"py", "text/x-python"},
+    {"sh", "text/x-shellscript"},
+    {"svg", "image/svg+xml"},
+    {"tar", "application/x-tar"},
+    {"tsv", "text/tab-separated-values"},
+    {"txt", "text/plain"},
+    {"wav", "audio/wav"},
+    {"webp", "image/webp"},
     {"xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"},
-    {"xml", "application/xml"}, {"yaml", "application/yaml"}, {"yml", "application/yaml"},
+    {"xml", "application/xml"},
+    {"yaml", "application/yaml"},
+    {"yml", "application/yaml"},
     {"zip", "application/zip"},
 });
 
@@ -43,7 +63,8 @@ std::string decode_base64(std::string_view text) {
   digits.erase(digits.find_last_not_of('=') + 1);
   std::string bytes(base64::decoded_size(digits.size() + 3), '\0');
   const auto [written, read] = base64::decode(bytes.data(), digits.data(), digits.size());
-  if (read != digits.size() || digits.size() % 4 == 1) throw Error("BadRequest", "this is not valid base64");
+  if (read != digits.size() || digits.size() % 4 == 1)
+    throw Error("BadRequest", "this is not valid base64");
   bytes.resize(written);
   return bytes;
 }

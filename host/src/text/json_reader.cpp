@@ -76,7 +76,8 @@ class Fields {
   void finish() const {
     for (const auto& [key, value] : object_.items()) {
       if (std::ranges::find(known_, key) != known_.end()) continue;
-      reject("unknown key " + quote(path_ + key) + "; " + suggest(key, {known_.begin(), known_.end()}));
+      reject("unknown key " + quote(path_ + key) + "; " +
+             suggest(key, {known_.begin(), known_.end()}));
     }
     if (!missing_.empty()) reject(quote(missing_) + " is required");
   }
@@ -87,7 +88,9 @@ class Fields {
     const auto found = object_.find(key);
     return found == object_.end() || found->is_null() ? nullptr : &*found;
   }
-  Fields nested(Json& value, const std::string& key) const { return {value, path_ + key + ".", attachments_}; }
+  Fields nested(Json& value, const std::string& key) const {
+    return {value, path_ + key + ".", attachments_};
+  }
   void expect(bool holds, const std::string& key, const char* what) const {
     if (!holds) reject(quote(path_ + key) + " must be " + what);
   }
@@ -111,7 +114,8 @@ class Fields {
     }
     optional("text", target);
     if (const Json* index = find("attachment")) {
-      expect(index->is_number_unsigned() && *index < attachments_.size(), "attachment", "the index of one");
+      expect(index->is_number_unsigned() && *index < attachments_.size(), "attachment",
+             "the index of one");
       target = attachments_[index->get<size_t>()];
     }
   }
@@ -131,7 +135,8 @@ class Fields {
   }
   template <std::unsigned_integral T>
   void read(Json& value, const std::string& key, T& target) const {
-    expect(value.is_number_unsigned() && value <= std::numeric_limits<T>::max(), key, "a whole number in range");
+    expect(value.is_number_unsigned() && value <= std::numeric_limits<T>::max(), key,
+           "a whole number in range");
     target = value;
   }
   void read(Json& value, const std::string& key, Duration& target) const {
@@ -158,7 +163,9 @@ class Fields {
   }
   void read(Json& value, const std::string& key, Limits& target) const {
     Fields fields = nested(value, key);
-    for (const auto& [name, size] : {std::pair{"memory", &target.memory}, {"disk", &target.disk}, {"output", &target.output}}) {
+    for (const auto& [name, size] : {std::pair{"memory", &target.memory},
+                                     {"disk", &target.disk},
+                                     {"output", &target.output}}) {
       if (const Json* given = fields.find(name)) *size = fields.parsed(*given, name, parse_size);
     }
     fields.optional("cpus", target.cpus);
@@ -241,10 +248,17 @@ void read(Fields& fields, T& action) {
 
 Action blank_action(const std::string& name) {
   const std::initializer_list<std::pair<std::string_view, Action>> actions{
-      {"run", Request{}}, {"open_session", OpenSession{}}, {"close_session", CloseSession{}},
-      {"command", Command{}}, {"read_file", ReadFile{}}, {"write_file", WriteFile{}},
-      {"list_files", ListFiles{}}, {"save_workspace", SaveWorkspace{}},
-      {"restore_workspace", RestoreWorkspace{}}, {"connect", Connect{}}, {"forward_port", ForwardPort{}}};
+      {"run", Request{}},
+      {"open_session", OpenSession{}},
+      {"close_session", CloseSession{}},
+      {"command", Command{}},
+      {"read_file", ReadFile{}},
+      {"write_file", WriteFile{}},
+      {"list_files", ListFiles{}},
+      {"save_workspace", SaveWorkspace{}},
+      {"restore_workspace", RestoreWorkspace{}},
+      {"connect", Connect{}},
+      {"forward_port", ForwardPort{}}};
   Strings names;
   for (const auto& [known, action] : actions) {
     if (known == name) return action;
@@ -256,7 +270,8 @@ Action blank_action(const std::string& name) {
 }  // namespace
 
 Json parse_json(std::string_view text) {
-  if (text.size() > kMaxJsonBytes) reject("the JSON is longer than " + describe_size(kMaxJsonBytes));
+  if (text.size() > kMaxJsonBytes)
+    reject("the JSON is longer than " + describe_size(kMaxJsonBytes));
   check_nesting(text);
   try {
     return Json::parse(text);
@@ -278,7 +293,9 @@ HostOptions parse_host_options(std::string_view json) {
   fields.optional("config_file", options.config_file);
   fields.optional("backend", options.backend);
   fields.optional("warm", options.warm);
-  for (const auto& [key, text] : {std::pair{"config", &options.config}, {"options", &options.options}, {"default_options", &options.default_options}}) {
+  for (const auto& [key, text] : {std::pair{"config", &options.config},
+                                  {"options", &options.options},
+                                  {"default_options", &options.default_options}}) {
     if (fields.has(key) && object[key].is_object()) object[key] = object[key].dump();
     fields.optional(key, *text);
   }

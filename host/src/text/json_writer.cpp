@@ -34,7 +34,8 @@ void add_products(Json& json, const Result& result, Bytes bytes) {
   }
   Json& files = json["files"] = Json::array();
   for (const File& file : result.files) {
-    Json& item = files.emplace_back(Json{{"path", file.path}, {"size", file.content.size()}, {"mime_type", file.mime_type}});
+    Json& item = files.emplace_back(
+        Json{{"path", file.path}, {"size", file.content.size()}, {"mime_type", file.mime_type}});
     if (bytes == Bytes::include) item["base64"] = encode_base64(file.content);
   }
 }
@@ -76,7 +77,9 @@ std::string to_json(const Result& result, Bytes bytes) {
   }
   Json& error = json["error"];
   if (result.error) {
-    error = {{"name", result.error->name}, {"message", result.error->message}, {"traceback", result.error->traceback}};
+    error = {{"name", result.error->name},
+             {"message", result.error->message},
+             {"traceback", result.error->traceback}};
   }
   add_products(json, result, bytes);
   json["backend"] = or_null(result.backend);

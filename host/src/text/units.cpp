@@ -35,16 +35,19 @@ void skip_spaces(std::string_view& text) {
 }
 
 // Takes a number and its unit from the front of `text`.
-std::optional<double> take_term(std::string_view& text, std::span<const Unit> units, bool needs_unit) {
+std::optional<double> take_term(std::string_view& text, std::span<const Unit> units,
+                                bool needs_unit) {
   skip_spaces(text);
   double number = 0;
-  if (text.empty() || !(std::isdigit(static_cast<unsigned char>(text[0])) || text[0] == '.')) return {};
+  if (text.empty() || !(std::isdigit(static_cast<unsigned char>(text[0])) || text[0] == '.'))
+    return {};
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
   if (parsed.ec != std::errc()) return {};
   text.remove_prefix(static_cast<size_t>(parsed.ptr - text.data()));
   skip_spaces(text);
   std::string name = " ";
-  for (; !text.empty() && std::isalpha(static_cast<unsigned char>(text[0])); text.remove_prefix(1)) {
+  for (; !text.empty() && std::isalpha(static_cast<unsigned char>(text[0]));
+       text.remove_prefix(1)) {
     name += static_cast<char>(std::tolower(text[0]));
   }
   skip_spaces(text);
@@ -62,10 +65,13 @@ Duration parse_duration(std::string_view text) {
   std::string_view rest = text;
   for (bool first = true; first || !rest.empty(); first = false) {
     const auto term = take_term(rest, kTimeUnits, !first);
-    if (!term) throw Error("BadRequest", detail::quote(text) + " is not a duration; write one like 30s, 500ms or 5m");
+    if (!term)
+      throw Error("BadRequest",
+                  detail::quote(text) + " is not a duration; write one like 30s, 500ms or 5m");
     total += *term;
   }
-  if (total > kLongestMilliseconds) throw Error("BadRequest", detail::quote(text) + " is longer than ten years");
+  if (total > kLongestMilliseconds)
+    throw Error("BadRequest", detail::quote(text) + " is longer than ten years");
   return Duration(total > 0 ? std::max(1LL, std::llround(total)) : 0);
 }
 
@@ -73,9 +79,11 @@ uint64_t parse_size(std::string_view text) {
   std::string_view rest = text;
   const auto bytes = take_term(rest, kSizeUnits, false);
   if (!bytes || !rest.empty()) {
-    throw Error("BadRequest", detail::quote(text) + " is not a size; write one like 512MiB or 2GiB");
+    throw Error("BadRequest",
+                detail::quote(text) + " is not a size; write one like 512MiB or 2GiB");
   }
-  if (*bytes > kLargestBytes) throw Error("BadRequest", detail::quote(text) + " is too large a size");
+  if (*bytes > kLargestBytes)
+    throw Error("BadRequest", detail::quote(text) + " is too large a size");
   return static_cast<uint64_t>(std::llround(*bytes));
 }
 

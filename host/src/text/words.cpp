@@ -33,14 +33,16 @@ size_t edit_distance(std::string_view from, std::string_view to) {
 std::string quote(std::string_view text) {
   std::string result = "'";
   for (const unsigned char c : text.substr(0, kMaxQuotedBytes)) {
-    result += c < ' ' || c == 0x7F ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
+    result +=
+        c < ' ' || c == 0x7F ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
   }
   return result + (text.size() > kMaxQuotedBytes ? "...'" : "'");
 }
 
 std::string join(const Strings& parts, std::string_view separator) {
   std::string joined;
-  for (const std::string& part : parts) joined.append(&part == parts.data() ? "" : separator) += part;
+  for (const std::string& part : parts)
+    joined.append(&part == parts.data() ? "" : separator) += part;
   return joined;
 }
 
@@ -48,11 +50,13 @@ std::string suggest(std::string_view wrong, const Strings& valid) {
   if (valid.empty()) return "none is allowed here";
   wrong = wrong.substr(0, kMaxQuotedBytes);
   const auto distance = [&](const std::string& name) {
-    const bool shares_start = wrong.size() >= 3 && (name.starts_with(wrong) || wrong.starts_with(name));
+    const bool shares_start =
+        wrong.size() >= 3 && (name.starts_with(wrong) || wrong.starts_with(name));
     return std::min(edit_distance(wrong, name), shares_start ? size_t{2} : SIZE_MAX);
   };
   const std::string& nearest = *std::ranges::min_element(valid, {}, distance);
-  if (distance(nearest) <= std::max<size_t>(2, nearest.size() / 3)) return "did you mean " + quote(nearest) + "?";
+  if (distance(nearest) <= std::max<size_t>(2, nearest.size() / 3))
+    return "did you mean " + quote(nearest) + "?";
   return "choose from: " + join(valid, ", ");
 }
 
@@ -67,12 +71,14 @@ std::string describe_duration(Duration duration) {
   const auto count = duration.count();
   if (count % 3'600'000 == 0 && count != 0) return fmt::format("{}h", count / 3'600'000);
   if (count % 60'000 == 0 && count != 0) return fmt::format("{}m", count / 60'000);
-  return count < 1000 ? fmt::format("{}ms", count) : fmt::format("{}s", static_cast<double>(count) / 1000);
+  return count < 1000 ? fmt::format("{}ms", count)
+                      : fmt::format("{}s", static_cast<double>(count) / 1000);
 }
 
 std::string random_name(size_t length) {
   std::string name(length, '\0');
-  if (::getentropy(name.data(), length) < 0) throw std::system_error(errno, std::generic_category(), "getentropy");
+  if (::getentropy(name.data(), length) < 0)
+    throw std::system_error(errno, std::generic_category(), "getentropy");
   for (char& c : name) c = "0123456789abcdef"[c & 0xF];
   return name;
 }

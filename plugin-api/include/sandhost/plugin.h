@@ -203,8 +203,8 @@ __attribute__((visibility("default"))) const sandhost_plugin* sandhost_plugin_en
  *
  * The plugin runs the guest, confined, with the arguments that the host gives, and with
  * SANDHOST_FORK_LIBRARY in its environment. The guest becomes an interpreter, which loads that
- * library and calls its `int sandhost_serve_forks(void)`. That returns 0 in each forked interpreter,
- * fully confined, and nonzero in the template when it should exit.
+ * library and calls its `int sandhost_serve_forks(void)`. That returns 0 in each forked
+ * interpreter, fully confined, and nonzero in the template when it should exit.
  *
  * A forked interpreter has pipes on fds 0 to 2 and a stream socket on fd 3. Its parent is a guest
  * started with `--adopt PID`, which holds their far ends on fds 3 to 6. */

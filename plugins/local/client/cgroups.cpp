@@ -76,7 +76,8 @@ void remove_stale_branches(const std::string& parent) {
     if (!name.starts_with(kPrefix)) continue;
     const Fd branch(::openat(folder.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     struct stat status{};
-    if (::fstat(branch.get(), &status) < 0 || ::time(nullptr) - status.st_ctime < kStaleAfterSeconds ||
+    if (::fstat(branch.get(), &status) < 0 ||
+        ::time(nullptr) - status.st_ctime < kStaleAfterSeconds ||
         ::flock(branch.get(), LOCK_EX | LOCK_NB) < 0) {
       continue;
     }
@@ -105,7 +106,9 @@ uint32_t SandboxCgroups::out_of_memory_kills() const {
   constexpr std::string_view kKey = "\noom_kill ";
   const std::string events = read_file(events_file);
   const size_t at = events.find(kKey);
-  return at == std::string::npos ? 0 : static_cast<uint32_t>(std::stoul(events.substr(at + kKey.size())));
+  return at == std::string::npos
+             ? 0
+             : static_cast<uint32_t>(std::stoul(events.substr(at + kKey.size())));
 }
 
 Cgroups::Cgroups(const std::string& where) {
@@ -178,16 +181,19 @@ Strings Cgroups::paths() const {
   return all;
 }
 
-void Cgroups::set_limits(const Branch& branch, const std::string& path, const sandhost_sandbox_spec& spec) {
+void Cgroups::set_limits(const Branch& branch, const std::string& path,
+                         const sandhost_sandbox_spec& spec) {
   const auto set = [&](const char* name, const std::string& value, bool optional = false) {
     const std::string file = path + "/" + name;
-    if (!write_setting(AT_FDCWD, file, value) && !optional) fail("cannot set " + file + " to " + value);
+    if (!write_setting(AT_FDCWD, file, value) && !optional)
+      fail("cannot set " + file + " to " + value);
   };
   if ((branch.limits & SANDHOST_LIMIT_MEMORY) && spec.memory_bytes) {
     const std::string bytes = std::to_string(spec.memory_bytes);
     set(branch.is_v2 ? "memory.max" : "memory.limit_in_bytes", bytes);
     // Absent where swap is not accounted.
-    set(branch.is_v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes", branch.is_v2 ? "0" : bytes, true);
+    set(branch.is_v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes",
+        branch.is_v2 ? "0" : bytes, true);
   }
   if ((branch.limits & SANDHOST_LIMIT_PROCESSES) && spec.processes) {
     set("pids.max", std::to_string(spec.processes));

@@ -52,7 +52,8 @@ class Cgroups {
   };
   bool claim(const std::string& parent, bool is_v2, uint32_t limits);
   bool claim_v2(const std::string& parent);
-  static void set_limits(const Branch& branch, const std::string& path, const sandhost_sandbox_spec& spec);
+  static void set_limits(const Branch& branch, const std::string& path,
+                         const sandhost_sandbox_spec& spec);
 
   std::vector<Branch> branches_;
 };

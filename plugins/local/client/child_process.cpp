@@ -40,7 +40,8 @@ class SpawnSettings {
 
 }  // namespace
 
-ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds, char** environment) {
+ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds,
+                           char** environment) {
   SpawnSettings settings;
   std::vector<Fd> lifted;
   for (int target = 0; const int fd : fds) {

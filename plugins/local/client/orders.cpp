@@ -42,6 +42,12 @@ Orders::~Orders() {
   if (socket_) ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
+void Orders::send_plan(std::string_view plan) const {
+  // If the helper has gone, its answer says why.
+  if (!send_message(socket_.get(), plan, {}) && errno == EMSGSIZE)
+    fail("there are too many mounts");
+}
+
 bool Orders::await_server(const sandhost_call& call, const Fd& chatter, std::string& said) const {
   for (int heard = chatter.get(); !await(call, socket_.get(), POLLIN, heard);) {
     if (!keep_chatter(chatter, said)) heard = -1;
@@ -73,7 +79,8 @@ Fd Orders::place(const sandhost_call& call, const Order& order, const Fd& stream
   sandhost_call patient = call;
   patient.cancel_fd = -1;
   std::optional<Message> answer;
-  if (await(patient, answers.near.get(), POLLIN, socket_.get())) answer = receive_message(answers.near.get());
+  if (await(patient, answers.near.get(), POLLIN, socket_.get()))
+    answer = receive_message(answers.near.get());
   if (!answer) throw std::runtime_error("the sandbox's helper has died");
   throw_if_failed(*answer, SANDHOST_UNAVAILABLE);
   if (answer->fds.empty()) throw std::runtime_error("too many open files; raise `ulimit -n`");

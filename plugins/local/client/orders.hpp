@@ -23,6 +23,7 @@ class Orders {
   Orders& operator=(Orders&&) = delete;
   ~Orders();
 
+  void send_plan(std::string_view plan) const;
   // Returns false if the server ended without a word. What `chatter` says meanwhile is kept.
   bool await_server(const sandhost_call& call, const Fd& chatter, std::string& said) const;
   bool server_is_gone() const;

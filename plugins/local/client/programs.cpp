@@ -67,7 +67,8 @@ fs::path ask_where_it_lives(const fs::path& shim) {
 fs::path see_through(const fs::path& program) {
   std::array<char, 2> start{};
   const Fd file(::open(program.c_str(), O_RDONLY | O_CLOEXEC));
-  const bool is_script = ::read(file.get(), start.data(), 2) == 2 && start[0] == '#' && start[1] == '!';
+  const bool is_script =
+      ::read(file.get(), start.data(), 2) == 2 && start[0] == '#' && start[1] == '!';
   const bool among_shims = program.parent_path().filename() == "shims";
   if (!is_script && !among_shims) return program;
   const fs::path choice = among_shims ? pyenv_choice(program) : fs::path();

@@ -49,7 +49,8 @@ uint32_t available_cpus() {
 std::string folder_for_workspaces(bool as_stranger) {
   std::error_code failed;
   const fs::path folder = fs::canonical(fs::temp_directory_path(failed), failed);
-  const bool is_shared = is_open_to_all(folder) && (fs::status(folder, failed).permissions() & fs::perms::others_write) != fs::perms::none;
+  const bool is_shared = is_open_to_all(folder) && (fs::status(folder, failed).permissions() &
+                                                    fs::perms::others_write) != fs::perms::none;
   return folder.empty() || (as_stranger && !is_shared) ? "/tmp" : folder.string();
 }
 
@@ -91,40 +92,39 @@ class LocalTemplate : public plugin::Template {
 }  // namespace
 
 Site::Site(const Settings& settings, bool use_namespaces, const sandhost_call& call)
-    : use_namespaces_(use_namespaces),
-      user_(choose_user()),
-      view_(settings, use_namespaces, user_ != 0),
-      cgroups_(settings.cgroup) {
+    : use_namespaces_(use_namespaces), user_(choose_user()) {
   common_.numbers.landlock_abi = std::min(landlock_abi(), settings.max_landlock_abi);
   if (!use_namespaces && common_.numbers.landlock_abi == 0) {
     throw plugin::Error(SANDHOST_MISCONFIGURED,
                         "this kernel has no Landlock (it needs Linux 5.13, with landlock in the "
                         "lsm= boot option)");
   }
-  const Plan plan = make_plan(settings);
-  prepare_order(plan);
-
-  Strings arguments = plan.to_arguments();
-  arguments.insert(arguments.begin(), settings.plugin_folder + "/sandhost-local-helper");
+  const Strings arguments{settings.plugin_folder + "/sandhost-local-helper",
+                          use_namespaces ? "namespaces" : "landlock", std::to_string(user_)};
   SocketPair sockets = make_sockets(SOCK_SEQPACKET);
   std::array<char*, 1> no_environment{};
-  helper_.emplace(arguments, std::vector{-1, -1, -1, sockets.far.get(), open_process(::getpid()).get()},
+  helper_.emplace(arguments,
+                  std::vector{-1, -1, -1, sockets.far.get(), open_process(::getpid()).get()},
                   no_environment.data());
   sockets.far.reset();
   orders_.emplace(std::move(sockets.near));
+
+  view_.emplace(settings, use_namespaces, user_ != 0);
+  cgroups_.emplace(settings.cgroup);
+  const Plan plan = make_plan(settings);
+  orders_->send_plan(plan.encode());
+  prepare_order(plan);
   if (std::string unused; !orders_->await_server(call, Fd(), unused)) {
     throw std::runtime_error("the sandbox's helper died as it started");
   }
 }
 
 Plan Site::make_plan(const Settings& settings) const {
-  Plan plan{.use_namespaces = use_namespaces_,
-            .user = user_,
-            .guest = settings.guest,
+  Plan plan{.guest = settings.guest,
             .fork_library = settings.fork ? settings.plugin_folder + "/libsandhost-fork.so" : "",
             .workspace = use_namespaces_ ? "/workspace" : folder_for_workspaces(user_ != 0),
-            .cgroups = cgroups_.paths(),
-            .view = view_.exposures};
+            .cgroups = cgroups_->paths(),
+            .view = view_->exposures};
   for (const Exposure& each : plan.view) {
     // An interpreter cannot be moved, so the workspace gives way.
     if (use_namespaces_ && is_within(each.target, "/workspace")) plan.workspace = "/sandbox";
@@ -134,9 +134,9 @@ Plan Site::make_plan(const Settings& settings) const {
 
 void Site::prepare_order(const Plan& plan) {
   common_.workspace = plan.workspace;
-  common_.environment = view_.environment;
+  common_.environment = view_->environment;
   common_.arguments = {"sandhost-guest"};
-  for (const std::string& program : view_.programs) {
+  for (const std::string& program : view_->programs) {
     common_.arguments.insert(common_.arguments.end(), {"--program", program});
   }
   for (const Exposure& each : plan.view) {
@@ -149,16 +149,18 @@ Order Site::order_for(const sandhost_sandbox_spec& spec) {
   const auto watch = [&](const char* flag, uint64_t bytes) {
     if (bytes) order.arguments.insert(order.arguments.end(), {flag, std::to_string(bytes)});
   };
-  const uint32_t by_cgroup = cgroups_.limits();
+  const uint32_t by_cgroup = cgroups_->limits();
   order.numbers.disk_bytes = spec.disk_bytes;
   if (!use_namespaces_) watch("--watch-disk", spec.disk_bytes);
   if (!(by_cgroup & SANDHOST_LIMIT_MEMORY)) watch("--watch-memory", spec.memory_bytes);
   if (!(by_cgroup & SANDHOST_LIMIT_PROCESSES)) order.numbers.process_rlimit = spec.processes;
-  if (!(by_cgroup & SANDHOST_LIMIT_CPUS) && spec.millicpus && spec.millicpus < available_cpus() * 1000) {
+  if (!(by_cgroup & SANDHOST_LIMIT_CPUS) && spec.millicpus &&
+      spec.millicpus < available_cpus() * 1000) {
     if (spec.millicpus % 1000 != 0 && (spec.required_limits & SANDHOST_LIMIT_CPUS)) {
-      throw plugin::Error(SANDHOST_REFUSED,
-                          "the limit `cpus` can be a fraction only with a cpu cgroup, and this user "
-                          "has none; give a whole number");
+      throw plugin::Error(
+          SANDHOST_REFUSED,
+          "the limit `cpus` can be a fraction only with a cpu cgroup, and this user "
+          "has none; give a whole number");
     }
     order.numbers.pinned_cpus = (spec.millicpus + 999) / 1000;
     order.numbers.first_cpu = next_cpu_.fetch_add(order.numbers.pinned_cpus);
@@ -169,12 +171,14 @@ Order Site::order_for(const sandhost_sandbox_spec& spec) {
 plugin::Started Site::make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,
                                    const Orders* from_template) {
   const Order order = order_for(spec);
-  SandboxCgroups cgroups = cgroups_.make(spec);
+  SandboxCgroups cgroups = cgroups_->make(spec);
   SocketPair stream = make_sockets(SOCK_STREAM);
-  Fd process = (from_template ? *from_template : *orders_).place(call, order, stream.far, cgroups.doors);
+  Fd process =
+      (from_template ? *from_template : *orders_).place(call, order, stream.far, cgroups.doors);
   cgroups.doors.clear();
-  return {std::make_unique<LocalSandbox>(shared_from_this(), std::move(cgroups), std::move(process)),
-          std::move(stream.near)};
+  return {
+      std::make_unique<LocalSandbox>(shared_from_this(), std::move(cgroups), std::move(process)),
+      std::move(stream.near)};
 }
 
 std::unique_ptr<plugin::Template> Site::make_template(const sandhost_template_spec& spec,
@@ -201,7 +205,8 @@ std::unique_ptr<plugin::Template> Site::make_template(const sandhost_template_sp
   Orders orders(std::move(sockets.near));
   std::string said;
   try {
-    if (!orders.await_server(call, output.near, said)) throw plugin::Error(SANDHOST_MISCONFIGURED, said);
+    if (!orders.await_server(call, output.near, said))
+      throw plugin::Error(SANDHOST_MISCONFIGURED, said);
   } catch (...) {
     signal_process(process, SIGKILL);
     throw;
@@ -216,18 +221,20 @@ void Site::describe(plugin::Report& report) const {
     if (use_namespaces_) report.ability(ability);
   }
   const auto means = [&](uint32_t limit, const std::string& otherwise) {
-    return cgroups_.limits() & limit ? cgroups_.describe(limit) : otherwise + " (no cgroup)";
+    return cgroups_->limits() & limit ? cgroups_->describe(limit) : otherwise + " (no cgroup)";
   };
   report.enforces("memory", means(SANDHOST_LIMIT_MEMORY, "measured many times a second"));
   report.enforces("cpus", means(SANDHOST_LIMIT_CPUS, "pinned to whole CPUs"));
   report.enforces("processes", means(SANDHOST_LIMIT_PROCESSES, "RLIMIT_NPROC"));
   report.enforces("disk", use_namespaces_ ? "the size of a tmpfs" : "RLIMIT_FSIZE, and measured");
   const uint32_t abi = common_.numbers.landlock_abi;
-  report.note(abi ? "seccomp, and Landlock ABI " + std::to_string(abi) : "seccomp; this kernel has no Landlock");
-  for (const std::string& program : view_.programs) {
-    report.note(program.substr(0, program.find('=')) + " is " + program.substr(program.find('=') + 1));
+  report.note(abi ? "seccomp, and Landlock ABI " + std::to_string(abi)
+                  : "seccomp; this kernel has no Landlock");
+  for (const std::string& program : view_->programs) {
+    report.note(program.substr(0, program.find('=')) + " is " +
+                program.substr(program.find('=') + 1));
   }
-  for (const std::string& name : view_.missing_programs) report.note(name + " is not installed");
+  for (const std::string& name : view_->missing_programs) report.note(name + " is not installed");
 }
 
 }  // namespace sandhost::local

@@ -34,11 +34,11 @@ class Site : public std::enable_shared_from_this<Site> {
 
   bool use_namespaces_;
   unsigned user_;
-  View view_;
+  std::optional<View> view_;
   Order common_;
   std::atomic<uint32_t> next_cpu_ = 0;
   // Destroyed last to first: the helper ends when its orders do, and cgroups must be empty.
-  Cgroups cgroups_;
+  std::optional<Cgroups> cgroups_;
   std::optional<ChildProcess> helper_;
   std::optional<Orders> orders_;
 };

@@ -61,7 +61,8 @@ View::View(const Settings& settings, bool use_namespaces, bool as_stranger)
 }
 
 bool View::shows(const std::string& path) const {
-  return std::ranges::any_of(exposures, [&](const Exposure& each) { return is_within(path, each.target); });
+  return std::ranges::any_of(exposures,
+                             [&](const Exposure& each) { return is_within(path, each.target); });
 }
 
 void View::show(const fs::path& path, Way way) {
@@ -83,18 +84,21 @@ void View::add_system() {
     if (name.starts_with("python3")) show(etc / name / "sitecustomize.py", Way::copy);
     if (name.starts_with("java-")) show(etc / name);
   }
-  for (const char* path : {"/sys/devices/system/cpu", "/var/cache/fontconfig", "/nix/store"}) show(path);
+  for (const char* path : {"/sys/devices/system/cpu", "/var/cache/fontconfig", "/nix/store"})
+    show(path);
 }
 
 void View::require_access(const fs::path& path) const {
   if (!as_stranger_) return;
   struct stat status{};
   // With namespaces, the folders above it are our own.
-  const bool open = use_namespaces_ ? ::stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH)
-                                    : is_open_to_all(path);
+  const bool open = use_namespaces_
+                        ? ::stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH)
+                        : is_open_to_all(path);
   if (!open) {
     misconfigured("sandboxes never run as root, and other users cannot read " + path.string() +
-                  ". Open it to them (chmod o+rX" + (use_namespaces_ ? "" : ", and o+x on the folders above it") +
+                  ". Open it to them (chmod o+rX" +
+                  (use_namespaces_ ? "" : ", and o+x on the folders above it") +
                   "), or run sandhost as an ordinary user");
   }
 }
@@ -102,7 +106,8 @@ void View::require_access(const fs::path& path) const {
 void View::add_program(const std::string& name) {
   fs::path program = find_program(name, as_stranger_ && !use_namespaces_);
   if (program.empty()) {
-    if (name.starts_with('/')) misconfigured("there is no program at " + name + "; mend the path in the config");
+    if (name.starts_with('/'))
+      misconfigured("there is no program at " + name + "; mend the path in the config");
     missing_programs.push_back(name);
     return;
   }
@@ -142,7 +147,8 @@ void View::add_installation(const fs::path& program) {
 void View::add_mount(Exposure mount) {
   std::error_code ignored;
   if (!fs::exists(mount.source, ignored)) {
-    misconfigured("cannot mount " + mount.source + ": it does not exist; mend the path in the config");
+    misconfigured("cannot mount " + mount.source +
+                  ": it does not exist; mend the path in the config");
   }
   require_access(mount.source);
   const std::string asked = std::exchange(mount.target, fs::path(mount.target).lexically_normal());
@@ -152,7 +158,8 @@ void View::add_mount(Exposure mount) {
   const auto reserved = [&](const char* folder) { return is_within(mount.target, folder); };
   if (!mount.target.starts_with('/') || mount.target == "/" || mount.target == "/tmp" ||
       reserved("/proc") || reserved("/dev") || (moved && reserved("/workspace"))) {
-    misconfigured("cannot mount at '" + asked + "': give an absolute `target` of its own, such as /data");
+    misconfigured("cannot mount at '" + asked +
+                  "': give an absolute `target` of its own, such as /data");
   }
   if (moved && !use_namespaces_) {
     misconfigured("without user namespaces, " + mount.source +

@@ -32,7 +32,8 @@ void mount_writable_folders(const Order& order) {
   const std::string& top = order.workspace;
   std::string options = "mode=0755";
   if (const uint64_t bytes = order.numbers.disk_bytes) {
-    options += ",size=" + std::to_string(bytes) + ",nr_inodes=" + std::to_string(1024 + (bytes >> 12));
+    options +=
+        ",size=" + std::to_string(bytes) + ",nr_inodes=" + std::to_string(1024 + (bytes >> 12));
   }
   check(::mount("tmpfs", top.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, options.c_str()), "tmpfs");
   for (const char* name : {"/tmp", "/shm", "/work"}) make_folders(top + name);

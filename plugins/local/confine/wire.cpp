@@ -42,7 +42,12 @@ bool send_answer(int socket, Answer answer, std::string_view why, int fd) {
 }
 
 std::optional<Message> receive_message(int socket) {
-  const ssize_t length = TEMP_FAILURE_RETRY(::recv(socket, nullptr, 0, MSG_PEEK | MSG_TRUNC));
+  const auto peek = [&] {
+    return TEMP_FAILURE_RETRY(::recv(socket, nullptr, 0, MSG_PEEK | MSG_TRUNC));
+  };
+  ssize_t length = peek();
+  // The far end left something unread. What it said before that is still to come.
+  if (length < 0 && errno == ECONNRESET) length = peek();
   if (length <= 0) return std::nullopt;
   Message message{std::string(static_cast<size_t>(length), '\0'), {}};
   Envelope envelope(message.bytes);

@@ -74,7 +74,7 @@ void become(unsigned user) {
 }
 
 // Some machines let root make namespaces, but not the user that it turns into.
-void check_nested_namespaces() {
+pid_t start_nested_trial() {
   const unsigned uid = ::geteuid();
   const unsigned gid = ::getegid();
   const pid_t trial = fork_into(CLONE_NEWUSER);
@@ -86,35 +86,39 @@ void check_nested_namespaces() {
       ::_exit(1);
     }
   }
-  int status = 0;
-  ::waitpid(trial, &status, 0);
-  if (status != 0) throw NamespacesDenied("a user namespace gives no capabilities here");
+  return trial;
 }
 
-void serve_with_namespaces(const Plan& plan, const Fd& helper, unsigned uid, unsigned gid) {
+void serve_with_namespaces(Mode mode, const Plan& plan, const Fd& helper, unsigned uid,
+                           unsigned gid) {
   try {
-    if (plan.user == 0) map_own_user(uid, gid);
+    if (mode.user == 0) map_own_user(uid, gid);
   } catch (const std::exception& error) {
     throw NamespacesDenied(error.what());
   }
   enter_root(plan);
-  become(plan.user);
+  become(mode.user);
   ::prctl(PR_SET_DUMPABLE, 1);  // Or a child could not write its own uid_map.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   pollfd gone{helper.get(), POLLIN, 0};
   if (::poll(&gone, 1, 0) != 0) return;
-  check_nested_namespaces();
+  const pid_t trial = start_nested_trial();
   apply_base_filter();
+  int status = 0;
+  ::waitpid(trial, &status, 0);
+  if (status != 0) throw NamespacesDenied("a user namespace gives no capabilities here");
   serve_orders(nullptr);
 }
 
-void serve(const Plan& plan, const Fd& helper, unsigned uid, unsigned gid) {
+void serve(Mode mode, const Fd& helper, unsigned uid, unsigned gid) {
   // Sandboxes inherit this, so a machine that is short of memory ends them and not the host.
   write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
-  if (!receive_message(helper.get())) return;
-  if (plan.use_namespaces) return serve_with_namespaces(plan, helper, uid, gid);
+  const auto message = receive_message(helper.get());
+  if (!message) return;
+  const Plan plan = Plan::decode(message->bytes);
+  if (mode.use_namespaces) return serve_with_namespaces(mode, plan, helper, uid, gid);
   const Fd guest(check(::open(plan.guest.c_str(), O_PATH | O_CLOEXEC), plan.guest));
-  become(plan.user);
+  become(mode.user);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   serve_without_namespaces(plan, guest);
 }
@@ -131,21 +135,25 @@ int answering_failures(const auto& work) {
   return 1;
 }
 
-void supervise(const Plan& plan) {
+void supervise(Mode mode, Strings& cgroups) {
   reset_inheritance();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   const unsigned uid = ::geteuid();
   const unsigned gid = ::getegid();
   SocketPair link = make_sockets(SOCK_SEQPACKET);
-  const pid_t server = fork_into(plan.use_namespaces ? CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID : 0);
+  const pid_t server =
+      fork_into(mode.use_namespaces ? CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID : 0);
   if (server == 0) {
     link.near.reset();
     ::close(kHostProcessFd);
-    ::_exit(answering_failures([&] { serve(plan, link.far, uid, gid); }));
+    ::_exit(answering_failures([&] { serve(mode, link.far, uid, gid); }));
   }
   link.far.reset();
-  if (plan.use_namespaces && plan.user != 0) map_every_user(server);
-  send_answer(link.near.get(), Answer::done);
+  if (mode.use_namespaces && mode.user != 0) map_every_user(server);
+  const auto plan = receive_message(kOrdersFd);
+  if (!plan) return;
+  cgroups = Plan::decode(plan->bytes).cgroups;
+  send_message(link.near.get(), plan->bytes, {});
 
   // A service manager signals every process at once. The host's exit follows, and ends this.
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) std::ignore = ::signal(number, SIG_IGN);
@@ -170,13 +178,14 @@ void remove_cgroup(const std::string& path) {
 
 int main(int argc, char** argv) {
   namespace local = sandhost::local;
-  local::Plan plan;
+  if (argc != 3) return 2;
+  local::Strings cgroups;
   const int status = local::answering_failures([&] {
-    plan = local::Plan::from_arguments({argv + 1, argv + argc});
-    local::supervise(plan);
+    const bool use_namespaces = std::string_view(argv[1]) == "namespaces";
+    local::supervise({use_namespaces, static_cast<unsigned>(std::stoul(argv[2]))}, cgroups);
   });
   while (::wait(nullptr) > 0) {
   }
-  for (const std::string& cgroup : plan.cgroups) local::remove_cgroup(cgroup);
+  for (const std::string& cgroup : cgroups) local::remove_cgroup(cgroup);
   return status;
 }

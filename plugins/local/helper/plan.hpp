@@ -16,11 +16,15 @@ struct Exposure {
   std::string target;
 };
 
-// The helper's command line.
-struct Plan {
+// The helper's command line. It is all that the helper needs to begin.
+struct Mode {
   bool use_namespaces = true;
   // Who sandboxes run as. Zero: whoever started the helper.
   unsigned user = 0;
+};
+
+// The helper's first message, which the plugin works out while the helper starts.
+struct Plan {
   std::string guest;
   std::string fork_library;
   // With namespaces, its path in the sandbox. Without, the folder to make each one under.
@@ -29,26 +33,27 @@ struct Plan {
   Strings cgroups;
   std::vector<Exposure> view;
 
-  Strings to_arguments() const {
-    Strings arguments{use_namespaces ? "namespaces" : "landlock", std::to_string(user), guest,
-                      fork_library, workspace};
-    for (const std::string& cgroup : cgroups) arguments.insert(arguments.end(), {"g", cgroup, ""});
+  // Strings that each begin with a letter that says whose they are.
+  std::string encode() const {
+    std::string bytes = 'p' + guest + '\0' + 'f' + fork_library + '\0' + 'w' + workspace + '\0';
+    for (const std::string& cgroup : cgroups) bytes += 'g' + cgroup + '\0';
     for (const Exposure& each : view) {
-      arguments.insert(arguments.end(),
-                       {std::string(1, static_cast<char>(each.way)), each.source, each.target});
+      bytes += static_cast<char>(each.way) + each.source + '\0' + 't' + each.target + '\0';
     }
-    return arguments;
+    return bytes;
   }
 
-  static Plan from_arguments(const Strings& arguments) {
-    Plan plan{arguments.at(0) == "namespaces", static_cast<unsigned>(std::stoul(arguments.at(1))),
-              arguments.at(2), arguments.at(3), arguments.at(4)};
-    for (size_t i = 5; i + 2 < arguments.size(); i += 3) {
-      if (arguments[i] == "g") {
-        plan.cgroups.push_back(arguments[i + 1]);
-      } else {
-        plan.view.push_back(
-            {static_cast<Exposure::Way>(arguments[i].at(0)), arguments[i + 1], arguments[i + 2]});
+  static Plan decode(std::string_view bytes) {
+    Plan plan;
+    for (const std::string& each : split(bytes, '\0')) {
+      const std::string text = each.substr(1);
+      switch (each[0]) {
+        case 'p': plan.guest = text; break;
+        case 'f': plan.fork_library = text; break;
+        case 'w': plan.workspace = text; break;
+        case 'g': plan.cgroups.push_back(text); break;
+        case 't': plan.view.back().target = text; break;
+        default: plan.view.push_back({static_cast<Exposure::Way>(each[0]), text, {}});
       }
     }
     return plan;

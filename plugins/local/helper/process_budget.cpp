@@ -19,8 +19,8 @@ constexpr uint64_t kMostTasks = 1 << 22;
 bool can_start_under(uint64_t ceiling) {
   set_process_ceiling(0, ceiling);
   alignas(16) std::array<char, 4096> stack;
-  const pid_t pid =
-      ::clone([](void*) { return 0; }, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK, nullptr);
+  const pid_t pid = ::clone([](void*) { return 0; }, stack.data() + stack.size(),
+                            CLONE_VM | CLONE_VFORK, nullptr);
   return pid > 0 && ::waitpid(pid, nullptr, __WALL) == pid;
 }
 
@@ -59,7 +59,8 @@ uint64_t ProcessBudget::rebalance() {
     const auto pid = static_cast<pid_t>(std::strtol(name.c_str(), nullptr, 10));
     const pid_t session = pid > 0 ? ::getsid(pid) : 0;
     struct stat tasks{};
-    if (allowances_.contains(session) && ::fstatat(proc.get(), (name + "/task").c_str(), &tasks, 0) == 0) {
+    if (allowances_.contains(session) &&
+        ::fstatat(proc.get(), (name + "/task").c_str(), &tasks, 0) == 0) {
       sandboxes[session].pids.push_back(pid);
       sandboxes[session].tasks += tasks.st_nlink - 2;
     }

@@ -51,7 +51,9 @@ class FileChange {
 
  private:
   int number(size_t index) const { return static_cast<int>(call_.args[index]); }
-  static std::string name_of(const Fd& file) { return "/proc/self/fd/" + std::to_string(file.get()); }
+  static std::string name_of(const Fd& file) {
+    return "/proc/self/fd/" + std::to_string(file.get());
+  }
 
   void read_memory(uint64_t address, void* out, size_t size) const {
     const Fd memory(::open((proc_ + "/mem").c_str(), O_RDONLY | O_CLOEXEC));
@@ -60,7 +62,8 @@ class FileChange {
 
   // With no path, `folder` is itself the file.
   Fd open(int folder, uint64_t path_address, int flags = 0) const {
-    const std::string start = proc_ + (folder == AT_FDCWD ? "/cwd" : "/fd/" + std::to_string(folder));
+    const std::string start =
+        proc_ + (folder == AT_FDCWD ? "/cwd" : "/fd/" + std::to_string(folder));
     std::string path = start;
     if (path_address != 0) {
       std::array<char, PATH_MAX> text{};
@@ -81,7 +84,8 @@ class FileChange {
   }
 
   void change_times() const {
-    const Fd file = open(number(0), call_.args[1], number(3) & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0);
+    const Fd file =
+        open(number(0), call_.args[1], number(3) & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0);
     std::array<timespec, 2> times{{{0, UTIME_NOW}, {0, UTIME_NOW}}};
     if (call_.args[2] != 0) read_memory(call_.args[2], times.data(), sizeof times);
     check(::utimensat(AT_FDCWD, name_of(file).c_str(), times.data(), 0), "utimensat");

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 
@@ -40,6 +41,10 @@ void copy_in(const std::string& source, const std::string& target, mode_t mode) 
   const Fd to = create(target, mode);
   while (check(::sendfile(to.get(), from.get(), nullptr, size_t{1} << 30), source) > 0) {
   }
+  // Python's cached bytecode is good only while its source has the same time.
+  struct stat status{};
+  check(::fstat(from.get(), &status), source);
+  ::futimens(to.get(), std::array{status.st_atim, status.st_mtim}.data());
 }
 
 void link(const std::string& text, const std::string& target) {
@@ -56,7 +61,8 @@ void bind(const std::string& source, const std::string& target) {
   check(::fstat(tree.get(), &status), subject);
   mount_attr flags{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
   if (!S_ISCHR(status.st_mode)) flags.attr_set |= MOUNT_ATTR_NODEV;
-  check(::mount_setattr(tree.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &flags, sizeof flags), subject);
+  check(::mount_setattr(tree.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &flags, sizeof flags),
+        subject);
   const std::string place = inside(target);
   if (S_ISDIR(status.st_mode)) {
     make_folders(place);
@@ -64,6 +70,13 @@ void bind(const std::string& source, const std::string& target) {
     fail(subject);
   }
   check(::move_mount(tree.get(), "", AT_FDCWD, place.c_str(), MOVE_MOUNT_F_EMPTY_PATH), subject);
+}
+
+// Mounting is quicker, but keeps permissions that may shut the sandbox's user out.
+void add_program(const std::string& source, const std::string& target) {
+  struct stat status{};
+  const bool is_open = ::stat(source.c_str(), &status) == 0 && (status.st_mode & 0555) == 0555;
+  is_open ? bind(source, target) : copy_in(source, target, 0755);
 }
 
 void add_own_files(const Plan& plan) {
@@ -86,8 +99,8 @@ void add_own_files(const Plan& plan) {
   write_text("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n");
   write_text("/etc/hostname", "sandbox\n");
   write_text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n");
-  copy_in(plan.guest, kGuestPath, 0755);
-  if (!plan.fork_library.empty()) copy_in(plan.fork_library, kForkLibraryPath, 0755);
+  add_program(plan.guest, kGuestPath);
+  if (!plan.fork_library.empty()) add_program(plan.fork_library, kForkLibraryPath);
 }
 
 }  // namespace
@@ -97,8 +110,9 @@ void enter_root(const Plan& plan) {
   const Fd settings(permitted(::fsopen("tmpfs", FSOPEN_CLOEXEC), "make a tmpfs"));
   check(::fsconfig(settings.get(), FSCONFIG_SET_STRING, "mode", "0755", 0), "tmpfs");
   permitted(::fsconfig(settings.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "make a tmpfs");
-  const Fd root(permitted(::fsmount(settings.get(), FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV),
-                          "mount a tmpfs"));
+  const Fd root(
+      permitted(::fsmount(settings.get(), FSMOUNT_CLOEXEC, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV),
+                "mount a tmpfs"));
   permitted(::move_mount(root.get(), "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH), "mount a tmpfs");
   check(::fchdir(root.get()), "the new root");
 
@@ -114,7 +128,8 @@ void enter_root(const Plan& plan) {
     }
   }
   mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
-  check(::mount_setattr(root.get(), "", AT_EMPTY_PATH, &read_only, sizeof read_only), "the new root");
+  check(::mount_setattr(root.get(), "", AT_EMPTY_PATH, &read_only, sizeof read_only),
+        "the new root");
   permitted(static_cast<int>(::syscall(SYS_pivot_root, ".", ".")), "change the root");
   check(::umount2(".", MNT_DETACH), "cannot leave the host's root");
   check(::chdir("/"), "the new root");

@@ -118,12 +118,13 @@ void become_guest(const Plan& plan, const Fd& guest, Order order, const Message&
   send_answer(report, Answer::done, {}, apply_fallback_filter().get());
 
   order.arguments.insert(order.arguments.end(), {"--landlock-fd", "3"});
-  order.environment.insert(order.environment.end(), {"TMPDIR=" + writable[1], "HOME=" + writable[1]});
+  order.environment.insert(order.environment.end(),
+                           {"TMPDIR=" + writable[1], "HOME=" + writable[1]});
   const Fd program(check(::fcntl(guest.get(), F_DUPFD_CLOEXEC, 10), "dup"));
   const int stream = message.fds[Order::stream_slot].get();
   arrange_fds({stream, stream, stream, for_code.fd()});
-  ::execveat(program.get(), "", pointers(order.arguments).data(), pointers(order.environment).data(),
-             AT_EMPTY_PATH);
+  ::execveat(program.get(), "", pointers(order.arguments).data(),
+             pointers(order.environment).data(), AT_EMPTY_PATH);
   fail("cannot start the guest " + plan.guest + " (it must be executable by everyone)");
 }
 
@@ -143,7 +144,8 @@ void referee_calls(const Fd& listener, pid_t guest, const std::string& home) {
     ::poll(events.data(), events.size(), -1);
     if (events[0].revents) {
       signalfd_siginfo signal{};
-      if (::read(signalled.get(), &signal, sizeof signal) < 0 || signal.ssi_signo != SIGCHLD) return;
+      if (::read(signalled.get(), &signal, sizeof signal) < 0 || signal.ssi_signo != SIGCHLD)
+        return;
       // Not reaped yet, so that the group's number cannot be reused before it is killed.
       siginfo_t change{};
       ::waitid(P_PID, static_cast<id_t>(guest), &change, WEXITED | WSTOPPED | WNOHANG | WNOWAIT);
@@ -181,7 +183,8 @@ void guard(const Plan& plan, const Fd& guest, Order order, Message& message) {
     listener = std::move(answer->fds[0]);
   }
   if (!listener) throw std::runtime_error("the guest died as it started");
-  if (!send_answer(message.fds[Order::answer_slot].get(), Answer::done, {}, open_process(::getpid()).get())) {
+  if (!send_answer(message.fds[Order::answer_slot].get(), Answer::done, {},
+                   open_process(::getpid()).get())) {
     return;
   }
   message.fds.clear();

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 # Far more than can be open, so that only those that ended long ago are forgotten.
 _REMEMBERED_CONVERSATIONS = 100_000
-_RESTARTED = "the earlier sandbox has ended, so this ran in a new one, without its variables and files"
+_RESTARTED = (
+    "the earlier sandbox has ended, so this ran in a new one, without its variables and files"
+)
 
 
 @dataclass
@@ -48,7 +50,9 @@ class _Sandboxes:
     def __reduce__(self) -> tuple[Any, ...]:
         return _Sandboxes, (self._settings,)
 
-    def run_cell(self, key: tuple[str, ...], code: str, files: dict[str, bytes], timeout: int | None) -> Result:
+    def run_cell(
+        self, key: tuple[str, ...], code: str, files: dict[str, bytes], timeout: int | None
+    ) -> Result:
         with self._lock:
             conversation = self._conversations.setdefault(key, _Conversation())
             self._conversations.move_to_end(key)
@@ -101,7 +105,9 @@ class SandhostCodeExecutor(BaseCodeExecutor):
     ) -> CodeExecutionResult:
         given = code_execution_input
         files = {
-            file.name: base64.b64decode(file.content) if isinstance(file.content, str) else file.content
+            file.name: base64.b64decode(file.content)
+            if isinstance(file.content, str)
+            else file.content
             for file in given.input_files
         }
         try:
@@ -109,7 +115,9 @@ class SandhostCodeExecutor(BaseCodeExecutor):
                 key = _conversation_key(invocation_context, given.execution_id)
                 result = self._sandboxes.run_cell(key, given.code, files, self.timeout_seconds)
             else:
-                result = self._sandboxes.host.run(given.code, files=files, timeout=self.timeout_seconds)
+                result = self._sandboxes.host.run(
+                    given.code, files=files, timeout=self.timeout_seconds
+                )
         except (CapacityError, RequestError, SessionError) as error:
             return CodeExecutionResult(stderr=f"The code was not run: {error}")
         return _report(result, getattr(invocation_context, "artifact_service", True) is not None)
@@ -128,7 +136,11 @@ def _conversation_key(context: InvocationContext, execution_id: str | None) -> t
 def _artifacts(result: Result) -> list[File]:
     # ADK shares an artifact whose name starts with "user:" among all of the user's sessions.
     artifacts = [
-        File("_" + file.path if file.path.startswith("user:") else file.path, file.content, file.mime_type)
+        File(
+            "_" + file.path if file.path.startswith("user:") else file.path,
+            file.content,
+            file.mime_type,
+        )
         for file in result.files
     ]
     for image in result.images:

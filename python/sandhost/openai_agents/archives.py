@@ -16,7 +16,7 @@ _PIECE_BYTES = 1 << 20
 
 
 def _scratch() -> io.IOBase:
-    return cast(io.IOBase, tempfile.TemporaryFile())  # noqa: SIM115
+    return cast(io.IOBase, tempfile.TemporaryFile())
 
 
 async def download(operation: AsyncOperation) -> io.IOBase:
@@ -51,7 +51,9 @@ def without(archive: io.IOBase, skipped: Collection[Path]) -> io.IOBase:
     with (
         archive,
         tarfile.open(fileobj=cast(IO[bytes], archive), mode="r:") as source,
-        tarfile.open(fileobj=cast(IO[bytes], filtered), mode="w", pax_headers=source.pax_headers) as target,
+        tarfile.open(
+            fileobj=cast(IO[bytes], filtered), mode="w", pax_headers=source.pax_headers
+        ) as target,
     ):
         for member in source:
             if is_skipped(member.name):

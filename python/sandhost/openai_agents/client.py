@@ -13,7 +13,7 @@ from .._actions import PathLike
 from .._connection import Config
 from ..aio import AsyncHost
 from ..errors import RequestError
-from .session import SandhostSandboxSession, SandhostSandboxSessionState, Sandboxes
+from .session import Sandboxes, SandhostSandboxSession, SandhostSandboxSessionState
 
 
 class SandhostSandboxClientOptions(BaseSandboxClientOptions):
@@ -28,7 +28,10 @@ class SandhostSandboxClientOptions(BaseSandboxClientOptions):
 
 def _refuse_what_cannot_be_honoured(manifest: Manifest) -> None:
     cures = {
-        "users or groups": (manifest.users or manifest.groups, "code runs as one unprivileged user"),
+        "users or groups": (
+            manifest.users or manifest.groups,
+            "code runs as one unprivileged user",
+        ),
         "mounts": (manifest.mount_targets(), "use the backend's `mounts` option"),
         "host_path grants": (
             [grant for grant in manifest.extra_path_grants if grant.host_path],
@@ -56,7 +59,9 @@ class SandhostSandboxClient(BaseSandboxClient[SandhostSandboxClientOptions | Non
         instrumentation: Instrumentation | None = None,
         dependencies: Dependencies | None = None,
     ) -> None:
-        self._sandboxes = Sandboxes(AsyncHost(config, backend=backend, options=options, policy=policy))
+        self._sandboxes = Sandboxes(
+            AsyncHost(config, backend=backend, options=options, policy=policy)
+        )
         self._instrumentation = instrumentation or Instrumentation()
         self._dependencies = dependencies
 

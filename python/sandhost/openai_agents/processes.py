@@ -59,20 +59,26 @@ class Processes:
         # In order of last use.
         self._running: dict[int, _Process] = {}
 
-    async def add(self, operation: AsyncOperation, wait_s: float | None, max_tokens: int | None) -> PtyExecUpdate:
+    async def add(
+        self, operation: AsyncOperation, wait_s: float | None, max_tokens: int | None
+    ) -> PtyExecUpdate:
         if len(self._running) >= pty_types.PTY_PROCESSES_MAX:
             finished = (n for n, each in self._running.items() if each.exit_code is not None)
             await self._end(next(finished, next(iter(self._running))))
         number = pty_types.allocate_pty_process_id(set(self._running))
         self._running[number] = _Process(operation)
-        wait_ms = pty_types.clamp_pty_yield_time_ms(10_000 if wait_s is None else int(wait_s * 1000))
+        wait_ms = pty_types.clamp_pty_yield_time_ms(
+            10_000 if wait_s is None else int(wait_s * 1000)
+        )
         try:
             return await self._poll(number, wait_ms, max_tokens)
         except asyncio.CancelledError:
             operation.cancel()  # Nobody has been told its number.
             raise
 
-    async def write(self, number: int, chars: str, wait_s: float | None, max_tokens: int | None) -> PtyExecUpdate:
+    async def write(
+        self, number: int, chars: str, wait_s: float | None, max_tokens: int | None
+    ) -> PtyExecUpdate:
         if number not in self._running:
             raise PtySessionNotFoundError(session_id=number)
         process = self._running[number] = self._running.pop(number)

@@ -72,7 +72,9 @@ class SandhostSandboxSession(BaseSandboxSession):
         self._set_start_state_preserved(is_alive)
         if not is_alive:
             state.workspace_root_ready = False
-            opening = self._sandboxes.host.session(backend=state.backend, limits=state.limits, labels=state.labels)
+            opening = self._sandboxes.host.session(
+                backend=state.backend, limits=state.limits, labels=state.labels
+            )
             self._sandboxes.live[state.session_id] = await opening
         if state.manifest.root != self._sandbox.workspace:
             state.manifest = state.manifest.model_copy(update={"root": self._sandbox.workspace})
@@ -109,7 +111,9 @@ class SandhostSandboxSession(BaseSandboxSession):
     ) -> list[str]:
         _refuse_user(user)
         # A login shell would replace the PATH that leads to the chosen interpreter.
-        return super()._prepare_exec_command(*command, shell=["sh", "-c"] if shell is True else shell, user=None)
+        return super()._prepare_exec_command(
+            *command, shell=["sh", "-c"] if shell is True else shell, user=None
+        )
 
     async def _spawn(self, command: list[str], timeout: float | None, tty: bool) -> AsyncOperation:
         env = await self.state.manifest.environment.resolve()
@@ -119,7 +123,9 @@ class SandhostSandboxSession(BaseSandboxSession):
             process.close_input()
         return process
 
-    async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
+    async def _exec_internal(
+        self, *command: str | Path, timeout: float | None = None
+    ) -> ExecResult:
         output = {"stdout": bytearray(), "stderr": bytearray()}
         dropped = 0
         try:
@@ -131,7 +137,9 @@ class SandhostSandboxSession(BaseSandboxSession):
                     dropped += len(data)
             result = await process.wait()
         except SandhostError as error:
-            raise errors.ExecTransportError(command=command, cause=error, message=str(error)) from error
+            raise errors.ExecTransportError(
+                command=command, cause=error, message=str(error)
+            ) from error
         if result.status == "timeout":
             raise errors.ExecTimeoutError(command=command, timeout_s=timeout)
         if result.status in ("lost", "cancelled"):
@@ -140,7 +148,11 @@ class SandhostSandboxSession(BaseSandboxSession):
             output["stderr"] += f"[... {dropped} bytes of output dropped ...]\n".encode()
         if result.error and result.error.name != "Signal":
             output["stderr"] += result.failure_text.encode()
-        return ExecResult(stdout=bytes(output["stdout"]), stderr=bytes(output["stderr"]), exit_code=exit_code_of(result))
+        return ExecResult(
+            stdout=bytes(output["stdout"]),
+            stderr=bytes(output["stderr"]),
+            exit_code=exit_code_of(result),
+        )
 
     def supports_pty(self) -> bool:
         return True
@@ -155,7 +167,9 @@ class SandhostSandboxSession(BaseSandboxSession):
         yield_time_s: float | None = None,
         max_output_tokens: int | None = None,
     ) -> PtyExecUpdate:
-        process = await self._spawn(self._prepare_exec_command(*command, shell=shell, user=user), None, tty)
+        process = await self._spawn(
+            self._prepare_exec_command(*command, shell=shell, user=user), None, tty
+        )
         return await self._processes.add(process, yield_time_s, max_output_tokens)
 
     async def pty_write_stdin(
@@ -176,7 +190,10 @@ class SandhostSandboxSession(BaseSandboxSession):
             return ExposedPortEndpoint("127.0.0.1", await self._sandbox.forward_port(port))
         except SandhostError as error:
             raise errors.ExposedPortUnavailableError(
-                port=port, exposed_ports=self.state.exposed_ports, reason="backend_unavailable", cause=error
+                port=port,
+                exposed_ports=self.state.exposed_ports,
+                reason="backend_unavailable",
+                cause=error,
             ) from error
 
     def _is_in_workspace(self, path: Path) -> bool:
@@ -197,7 +214,9 @@ class SandhostSandboxSession(BaseSandboxSession):
         except FileNotFoundError as error:
             raise errors.WorkspaceReadNotFoundError(path=path, cause=error) from error
         except PathError as error:
-            raise errors.InvalidManifestPathError(rel=path, reason="escape_root", cause=error) from error
+            raise errors.InvalidManifestPathError(
+                rel=path, reason="escape_root", cause=error
+            ) from error
         except (OSError, SandhostError) as error:
             raise errors.WorkspaceArchiveReadError(path=path, cause=error) from error
 
@@ -214,7 +233,9 @@ class SandhostSandboxSession(BaseSandboxSession):
             if not (result := await archives.upload(writing, data, path)).ok:
                 raise OSError(result.stderr + result.failure_text)
         except PathError as error:
-            raise errors.InvalidManifestPathError(rel=path, reason="escape_root", cause=error) from error
+            raise errors.InvalidManifestPathError(
+                rel=path, reason="escape_root", cause=error
+            ) from error
         except (OSError, SandhostError) as error:
             raise errors.WorkspaceArchiveWriteError(path=path, cause=error) from error
 
@@ -225,14 +246,18 @@ class SandhostSandboxSession(BaseSandboxSession):
             for warning in (await saving.wait()).warnings:
                 _log.warning("%s", warning)
         except (OSError, SandhostError) as error:
-            raise errors.WorkspaceArchiveReadError(path=self._workspace_root_path(), cause=error) from error
+            raise errors.WorkspaceArchiveReadError(
+                path=self._workspace_root_path(), cause=error
+            ) from error
         skipped = self._persist_workspace_skip_relpaths()
         return await asyncio.to_thread(archives.without, archive, skipped) if skipped else archive
 
     async def hydrate_workspace(self, data: io.IOBase) -> None:
         root = self._workspace_root_path()
         try:
-            for warning in (await archives.upload(self._sandbox.start_restore(), data, root)).warnings:
+            for warning in (
+                await archives.upload(self._sandbox.start_restore(), data, root)
+            ).warnings:
                 _log.warning("%s", warning)
         except (OSError, SandhostError) as error:
             raise errors.WorkspaceArchiveWriteError(path=root, cause=error) from error

@@ -30,7 +30,13 @@ constexpr size_t kMaxCalls = 256;
 constexpr int kMaxNesting = 64;
 
 struct RpcError {
-  enum Code : int16_t { parse = -32700, request = -32600, method = -32601, params = -32602, revision = -32022 };
+  enum Code : int16_t {
+    parse = -32700,
+    request = -32600,
+    method = -32601,
+    params = -32602,
+    revision = -32022
+  };
   Code code;
   std::string message;
   Json data = nullptr;
@@ -68,7 +74,8 @@ class ToolCall {
   ToolCall(Caller who, Action action, const Session& session)
       : caller(std::move(who)),
         session_id(session.id()),
-        operation(session.start(action, {.output = std::holds_alternative<ReadFile>(action) || std::holds_alternative<Request>(action)})),
+        operation(session.start(action, {.output = std::holds_alternative<ReadFile>(action) ||
+                                                   std::holds_alternative<Request>(action)})),
         action_(std::move(action)),
         reads_file_(std::holds_alternative<ReadFile>(action_)) {}
 
@@ -78,16 +85,19 @@ class ToolCall {
       const std::optional<Chunk> chunk = operation.read();
       if (!chunk) return true;
       received_ += chunk->bytes;
-      if (!reads_file_) received_.erase(0, received_.size() - std::min(received_.size(), kProgressTextBytes));
+      if (!reads_file_)
+        received_.erase(0, received_.size() - std::min(received_.size(), kProgressTextBytes));
       if (received_.size() > kMaxFileBytes) return true;
     }
     const bool has_news = !reads_file_ && !received_.empty();
-    if (!caller.progress_token.is_null() && Clock::now() - reported_at_ >= (has_news ? kOutputProgressInterval : kProgressInterval)) {
+    if (!caller.progress_token.is_null() &&
+        Clock::now() - reported_at_ >= (has_news ? kOutputProgressInterval : kProgressInterval)) {
       reported_at_ = Clock::now();
       send({{"method", "notifications/progress"},
-            {"params", {{"progressToken", caller.progress_token},
-                        {"progress", std::chrono::duration<double>(reported_at_ - started_at_).count()},
-                        {"message", has_news ? std::exchange(received_, {}) : "running"}}}});
+            {"params",
+             {{"progressToken", caller.progress_token},
+              {"progress", std::chrono::duration<double>(reported_at_ - started_at_).count()},
+              {"message", has_news ? std::exchange(received_, {}) : "running"}}}});
     }
     return false;
   }
@@ -95,13 +105,18 @@ class ToolCall {
   // Returns whether its session has ended.
   bool answer() {
     if (received_.size() > kMaxFileBytes) {
-      caller.reply(present_failure("the file is larger than 8MiB; read part of it with run_command or run_code"));
+      caller.reply(present_failure(
+          "the file is larger than 8MiB; read part of it with run_command or run_code"));
       return false;
     }
     Result& result = operation.wait();
     if (reads_file_) result.out = std::move(received_);
-    const bool has_ended = result.status == Status::lost || (result.status == Status::rejected && result.error && result.error->name.starts_with("Session"));
-    if (has_ended) result.warnings.emplace_back("the next call starts a new sandbox, without the old variables and files");
+    const bool has_ended =
+        result.status == Status::lost || (result.status == Status::rejected && result.error &&
+                                          result.error->name.starts_with("Session"));
+    if (has_ended)
+      result.warnings.emplace_back(
+          "the next call starts a new sandbox, without the old variables and files");
     caller.reply(present(action_, result));
     return has_ended;
   }
@@ -128,7 +143,8 @@ class Server {
     // What was asked before the input ended is still answered.
     while (!stop_signal() && !(reader.at_end() && calls_.empty())) {
       std::vector<pollfd> fds{{reader.at_end() ? -1 : STDIN_FILENO, POLLIN, 0}};
-      for (const ToolCall& call : calls_) fds.push_back({call.operation.event_fd(Event::readable), POLLIN, 0});
+      for (const ToolCall& call : calls_)
+        fds.push_back({call.operation.event_fd(Event::readable), POLLIN, 0});
       wait_for(fds, calls_.empty() ? -1 : static_cast<int>(kOutputProgressInterval.count()));
       if (fds[0].revents) reader.fill();
       while (const auto line = reader.next()) take(line->text);
@@ -145,23 +161,31 @@ class Server {
     Json id;
     try {
       const auto shallow = [](int depth, Json::parse_event_t, Json&) {
-        if (depth > kMaxNesting) throw RpcError{RpcError::parse, "the message is nested too deeply"};
+        if (depth > kMaxNesting)
+          throw RpcError{RpcError::parse, "the message is nested too deeply"};
         return true;
       };
       const Json message = Json::parse(line, shallow, false);
-      if (message.is_discarded()) throw RpcError{RpcError::parse, "the message is not JSON, or is longer than 256MiB"};
-      if (!message.is_object()) throw RpcError{RpcError::request, "a message must be one JSON object"};
+      if (message.is_discarded())
+        throw RpcError{RpcError::parse, "the message is not JSON, or is longer than 256MiB"};
+      if (!message.is_object())
+        throw RpcError{RpcError::request, "a message must be one JSON object"};
       id = message.value("id", Json());
       if (message.contains("result") || message.contains("error")) return;
-      if (!message.value("method", Json()).is_string()) throw RpcError{RpcError::request, "a request needs a method"};
+      if (!message.value("method", Json()).is_string())
+        throw RpcError{RpcError::request, "a request needs a method"};
       const Json params = message.value("params", Json::object());
-      id.is_null() ? take_notification(message["method"], params) : take_request(id, message["method"], params.is_null() ? Json::object() : params);
+      id.is_null()
+          ? take_notification(message["method"], params)
+          : take_request(id, message["method"], params.is_null() ? Json::object() : params);
     } catch (const RpcError& failure) {
       Json error{{"code", failure.code}, {"message", failure.message}};
       if (!failure.data.is_null()) error["data"] = failure.data;
       send({{"id", id}, {"error", error}});
     } catch (const Json::exception&) {
-      send({{"id", id}, {"error", {{"code", RpcError::params}, {"message", "the params have the wrong shape"}}}});
+      send({{"id", id},
+            {"error",
+             {{"code", RpcError::params}, {"message", "the params have the wrong shape"}}}});
     }
   }
 
@@ -174,13 +198,18 @@ class Server {
     const Json meta = params.value("_meta", Json::object());
     const Caller caller{id, meta.contains(kRevisionKey), meta.value("progressToken", Json())};
     if (caller.is_current && meta[kRevisionKey] != kCurrentRevision) {
-      throw RpcError{RpcError::revision, "unsupported protocol version", {{"requested", meta[kRevisionKey]}, {"supported", revisions()}}};
+      throw RpcError{RpcError::revision,
+                     "unsupported protocol version",
+                     {{"requested", meta[kRevisionKey]}, {"supported", revisions()}}};
     }
-    Json cacheable = caller.is_current ? Json{{"cacheScope", "private"}, {"ttlMs", 3600000}} : Json::object();
+    Json cacheable =
+        caller.is_current ? Json{{"cacheScope", "private"}, {"ttlMs", 3600000}} : Json::object();
     if (method == "initialize") {
       const std::string asked = params.value("protocolVersion", "");
       const bool is_known = std::ranges::count(kHandshakeRevisions, asked) > 0;
-      caller.reply({{"protocolVersion", is_known ? asked : kHandshakeRevisions[0]}, {"capabilities", capabilities()}, {"serverInfo", server_info()}});
+      caller.reply({{"protocolVersion", is_known ? asked : kHandshakeRevisions[0]},
+                    {"capabilities", capabilities()},
+                    {"serverInfo", server_info()}});
     } else if (method == "server/discover") {
       cacheable.update({{"supportedVersions", revisions()}, {"capabilities", capabilities()}});
       caller.reply(cacheable);
@@ -207,7 +236,8 @@ class Server {
     const Json* tool = find_tool(name);
     if (!tool) throw RpcError{RpcError::params, "unknown tool '" + name + "'; see tools/list"};
     try {
-      if (calls_.size() >= kMaxCalls) throw Error("QueueFull", "too many calls are under way; wait for some");
+      if (calls_.size() >= kMaxCalls)
+        throw Error("QueueFull", "too many calls are under way; wait for some");
       Action action = action_for(*tool, params.value("arguments", Json()));
       calls_.emplace_back(caller, std::move(action), session());
     } catch (const Error& error) {
@@ -218,7 +248,9 @@ class Server {
   const Session& session() {
     if (session_) return *session_;
     Session opened = host_.open_session(options_);
-    for (const File& file : inputs_) require_ok(opened.run(WriteFile{.path = file.path, .content = file.content, .mode = file.mode}));
+    for (const File& file : inputs_)
+      require_ok(
+          opened.run(WriteFile{.path = file.path, .content = file.content, .mode = file.mode}));
     return session_.emplace(std::move(opened));
   }
 
