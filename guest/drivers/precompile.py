@@ -19,9 +19,8 @@ def main(header: Path, *parts: Path) -> None:
     }
     data = importlib.util.MAGIC_NUMBER + marshal.dumps(compiled)
     text = "".join(f"\\x{byte:02x}" for byte in data)
-    header.write_text(
-        f'#include <string_view>\ninline constexpr std::string_view kPythonBytecode("{text}", {len(data)});\n'
-    )
+    constant = f'inline constexpr std::string_view kPythonBytecode("{text}", {len(data)});'
+    header.write_text(f"#include <string_view>\n{constant}\n")
 
 
 main(*map(Path, sys.argv[1:]))

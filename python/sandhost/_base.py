@@ -106,8 +106,8 @@ class BaseSession(Runner[Op]):
     ) -> Op:
         """Starts a process in the background, on a terminal if given (columns, rows).
 
-        It runs until it exits, is cancelled, or the session ends. With `stream` it pauses while 2 MiB
-        of its output is unread; without, the output is in its result.
+        It runs until it exits, is cancelled, or the session ends. With `stream` it pauses while
+        2 MiB of its output is unread; without, the output is in its result.
         """
         fields = background_fields(command, terminal, options)
         started = self._start("command", fields, STREAM_INPUT | (STREAM_OUTPUT if stream else 0))
@@ -125,7 +125,7 @@ class BaseSession(Runner[Op]):
         return self._start("read_file", {"path": path}, STREAM_OUTPUT, require_ok)
 
     def start_write(self, path: PathLike, *, mode: int | None = None) -> Op:
-        """Streams a file in: `write`, `close_input`, then `wait`. It appears whole or not at all."""
+        """Streams a file in, whole or not at all: `write`, `close_input`, then `wait`."""
         return self._start("write_file", {"path": path, "mode": mode}, STREAM_INPUT, require_ok)
 
     def start_save(self) -> Op:

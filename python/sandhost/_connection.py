@@ -87,7 +87,9 @@ class Connection:
     def start(self, action: Action, streams: int) -> int:
         count = len(action.attachments)
         attachments = (
-            (_native.Attachment * count)(*[(a, len(a)) for a in action.attachments])
+            (_native.Attachment * count)(
+                *[_native.Attachment(a, len(a)) for a in action.attachments]
+            )
             if count
             else None
         )

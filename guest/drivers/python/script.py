@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 
 def flush(streams: Any = ()) -> None:
-    for stream in streams or (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+    streams = streams or (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    for stream in streams:
         try:
             stream.flush()
         except Exception:

@@ -110,7 +110,7 @@ def release_objects() -> bool:
 
     The template's objects are left alone: taking them apart would copy every page that is shared.
     """
-    added = {}
+    added: dict[str, str] = {}
     # From the newest, so as not to touch the rest.
     for name in reversed(sys.modules):
         if name in inherited_modules and len(sys.modules) - len(added) <= len(inherited_modules):

@@ -34,7 +34,7 @@ async def download(operation: AsyncOperation) -> io.IOBase:
 
 async def upload(operation: AsyncOperation, data: io.IOBase, path: Path) -> Result:
     async with operation:
-        stream = coerce_write_payload(path=path, data=data).stream
+        stream = cast(IO[bytes], coerce_write_payload(path=path, data=data).stream)
         while (piece := stream.read(_PIECE_BYTES)) and await operation.write(piece):
             pass
         operation.close_input()
