@@ -5,14 +5,15 @@
 # interrupt end the cell and not the shell: they set a DEBUG trap that returns from every function
 # and sourced file in turn.
 
-exec {__sandhost_control}<&3 3<&-
+# Out of the way of the numbers that scripts pick.
+exec 253<&3 3<&-
 __sandhost_in_cell=
 __sandhost_status=
 __sandhost_options=
 __sandhost_restore=()
 
 __sandhost_send() {
-  builtin printf '%s %d\n%s' "$1" "${#2}" "$2" >&"$__sandhost_control"
+  builtin printf '%s %d\n%s' "$1" "${#2}" "$2" >&253
 }
 
 __sandhost_unwind() {
@@ -50,13 +51,13 @@ __sandhost_finish() {
 
 # Reads up to a NUL, and counts it against the message's length.
 __sandhost_field() {
-  IFS= builtin read -r -d '' -u "$__sandhost_control" field || builtin exit
+  IFS= builtin read -r -d '' -u 253 field || builtin exit
   length=$((length - ${#field} - 1))
 }
 
 __sandhost_receive() {
   local LC_ALL=C TMOUT='' length field count
-  IFS=' ' builtin read -r -u "$__sandhost_control" _ length || builtin exit
+  IFS=' ' builtin read -r -u 253 _ length || builtin exit
   __sandhost_field
   __sandhost_input=${field:-/dev/null}
   __sandhost_field
@@ -65,7 +66,7 @@ __sandhost_receive() {
     __sandhost_field
     __sandhost_environment+=("$field")
   done
-  IFS= builtin read -r -N "$length" -u "$__sandhost_control" __sandhost_code
+  IFS= builtin read -r -N "$length" -u 253 __sandhost_code
 }
 
 __sandhost_begin() {

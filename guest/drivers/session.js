@@ -15,11 +15,31 @@ const debug = new inspector.Session();
 const caller = vm.createContext({});
 const callPost = new vm.Script('post()', {filename: 'sandhost'});
 let cells = 0;
+let input;
 let interrupt = () => {};
+
+function writeAll(fd, bytes) {
+  for (let done = 0; done < bytes.length;) {
+    try {
+      done += fs.writeSync(fd, bytes, done);
+    } catch (error) {
+      if (error.code !== 'EAGAIN') throw error;
+    }
+  }
+}
+
+// Not through a stream, which an interrupt in the middle of a write would jam for good.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.write = (chunk, ...rest) => {
+    writeAll(stream.fd, Buffer.from(chunk, typeof rest[0] === 'string' ? rest[0] : undefined));
+    if (typeof rest.at(-1) === 'function') process.nextTick(rest.at(-1));
+    return true;
+  };
+}
 
 function send(kind, ...fields) {
   const body = fields.map((field) => field.replaceAll('\0', '\ufffd')).join('\0');
-  control.write(`${kind} ${Buffer.byteLength(body)}\n${body}`);
+  writeAll(3, Buffer.from(`${kind} ${Buffer.byteLength(body)}\n${body}`));
 }
 
 // The value behind one of the inspector's descriptions.
@@ -49,7 +69,8 @@ function evaluate(code) {
         else if (reply.exceptionDetails)
           reject(unwrap(reply.result));
         else
-          resolve({value: unwrap(reply.result)});
+          // A promise is waited for, so that `main()` as the last line runs to its end.
+          Promise.resolve(unwrap(reply.result)).then(resolve, reject);
       });
     };
     callPost.runInContext(caller, {breakOnSigint: true});
@@ -69,34 +90,29 @@ function report(thrown) {
 function readInputFrom(path) {
   fs.closeSync(0);
   fs.openSync(path, 'r');
+  input = undefined;
 }
-
-const drained = (stream) =>
-    stream.writableLength > 0 && new Promise((resolve) => stream.write('', resolve));
 
 async function runCell([inputPath, count, ...rest]) {
   const environment = rest.slice(0, Number(count)).map((entry) => entry.split(/=(.*)/s));
   const outer = environment.map(([name]) => [name, process.env[name]]);
   for (const [name, value] of environment) process.env[name] = value;
-  if (inputPath) readInputFrom(inputPath);
+  readInputFrom(inputPath || '/dev/null');
   let status = 0;
   try {
-    const {value} = await evaluate(rest.at(-1));
+    const value = await evaluate(rest.at(-1));
     if (value !== undefined) send('display', 'text/plain', util.inspect(value).slice(0, 1 << 22));
   } catch (thrown) {
     report(thrown);
     status = 1;
   }
   interrupt = () => {};
-  if (inputPath) readInputFrom('/dev/null');
   for (const [name, value] of outer) {
     if (value === undefined)
       delete process.env[name];
     else
       process.env[name] = value;
   }
-  await drained(process.stdout);
-  await drained(process.stderr);
   send('done', String(status));
 }
 
@@ -114,4 +130,8 @@ control.on('end', () => process.exit(0));
 process.on('SIGINT', () => interrupt());
 // A failure in background work must not take the session's state with it.
 process.on('uncaughtException', (error) => console.error('Uncaught', error));
+Object.defineProperty(process, 'stdin', {
+  get: () => (input ??= fs.createReadStream('', {fd: 0, autoClose: false})),
+});
+require.main = module;
 debug.connect();

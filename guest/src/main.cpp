@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <tuple>
 
@@ -29,7 +30,10 @@ void run(const Strings& arguments) {
   if (!options.template_arguments.empty()) become_template(options);
   // Keeps code that runs as the same user out of the guest's memory and fds.
   ::prctl(PR_SET_DUMPABLE, 0);
-  Server(std::move(options)).serve();
+  Server server(std::move(options));
+  server.serve();
+  // Where nothing can leave the guest's process group, this ends the whole sandbox at once.
+  if (::getpgrp() == ::getpid()) ::kill(0, SIGKILL);
 }
 
 }  // namespace

@@ -125,6 +125,12 @@ Filter seal() {
   filter.add(SCMP_ACT_ERRNO(EPERM), kSetupCalls);
   // The other namespaces need a capability, which only a user namespace could give.
   filter.add(SCMP_ACT_ERRNO(EPERM), "clone", {is(0, CLONE_NEWUSER, CLONE_NEWUSER)});
+  // The guest is pid 1, and may be what enforces the memory limit.
+  filter.add(SCMP_ACT_ERRNO(EPERM),
+             "prlimit64 sched_setaffinity sched_setattr sched_setparam sched_setscheduler",
+             {is(0, 1)});
+  filter.add(SCMP_ACT_ERRNO(EPERM), "setpriority", {is(0, PRIO_USER)});
+  filter.add(SCMP_ACT_ERRNO(EPERM), "setpriority", {is(1, 1)});
   return filter;
 }
 
@@ -165,13 +171,16 @@ Filter fallback() {
                                  uint64_t{FS_IOC_SETFLAGS}, uint64_t{FS_IOC_FSSETXATTR}}) {
     filter.add(kDeny, "ioctl", {is(1, request)});
   }
-  // Before Landlock ABI 3, these empty a file that may only be read, or not even that.
-  for (const int access : {O_RDONLY, O_ACCMODE}) {
-    filter.add(kDeny, "open", {is(1, access | O_TRUNC, O_ACCMODE | O_TRUNC)});
-    filter.add(kDeny, "openat", {is(2, access | O_TRUNC, O_ACCMODE | O_TRUNC)});
+  for (const auto& [call, flags] : {std::pair{"open", 1U}, {"openat", 2U}}) {
+    // Landlock does not check an open that is for neither reading nor writing, and before ABI 3
+    // it lets one that is only for reading empty the file.
+    filter.add(kDeny, call, {is(flags, O_ACCMODE, O_ACCMODE)});
+    filter.add(kDeny, call, {is(flags, O_RDONLY | O_TRUNC, O_ACCMODE | O_TRUNC)});
   }
+  // The guest must be able to end its own group even if the warden has died.
+  filter.add(SCMP_ACT_NOTIFY, "kill", {is_not(0, 0)});
   filter.add(SCMP_ACT_NOTIFY,
-             "chmod fchmod fchmodat kill rt_sigqueueinfo rt_tgsigqueueinfo tgkill tkill truncate "
+             "chmod fchmod fchmodat rt_sigqueueinfo rt_tgsigqueueinfo tgkill tkill truncate "
              "utimensat");
   return filter;
 }

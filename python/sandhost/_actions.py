@@ -62,7 +62,7 @@ _encoder = json.JSONEncoder(default=_plain, ensure_ascii=False, allow_nan=False)
 
 def to_json(value: object) -> bytes:
     """Raises TypeError or ValueError."""
-    return _encoder.encode(value).encode(errors="replace")
+    return _encoder.encode(value).encode()
 
 
 class Action:

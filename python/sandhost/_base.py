@@ -66,35 +66,40 @@ class BaseHost(Runner[Op]):
 class BaseSession(Runner[Op]):
     def __init__(self, host: BaseHost[Op], name: str | None) -> None:
         self._connection = host._connection
-        self._opened_by = 0
+        self._closes_when_dropped = False
+        self._process = os.getpid()
+        # So that closing this never closes another session of the same name.
+        self._token = secrets.token_hex(8)
         self.id: str = name or secrets.token_hex(16)
         self._own_fields = {"session": self.id}
         # The working folder as the code sees it, and where the sandbox is.
         self.workspace = self.backend = self.isolation = ""
 
     def _start_opening(self, options: Mapping[str, Any]) -> Op:
-        opening = self._start("open_session", options, check=self._note_opened)
-        self._opened_by = os.getpid()
+        opening = self._start(
+            "open_session", {**options, "token": self._token}, check=self._note_opened
+        )
+        self._closes_when_dropped = True
         return opening
 
     def _note_opened(self, result: Result) -> Result:
-        if not result.ok:
-            self._opened_by = 0  # The name may be another's.
         self.workspace = require_ok(result).workspace or ""
         self.backend, self.isolation = result.backend or "", result.isolation or ""
         return result
 
     def _start_closing(self) -> Op | None:
-        is_ours, self._opened_by = self._opened_by == os.getpid(), 0
-        return self._start("close_session", {}, check=lambda result: result) if is_ours else None
+        self._closes_when_dropped = False
+        if self._process != os.getpid():
+            return None
+        return self._start("close_session", {"token": self._token}, check=lambda result: result)
 
     def __del__(self) -> None:
-        if closing := self._start_closing():
+        if self._closes_when_dropped and (closing := self._start_closing()):
             closing.detach()
 
     def detach(self) -> None:
         """Leaves it open when this object is gone, for `host.run(code, session=id)`."""
-        self._opened_by = 0
+        self._closes_when_dropped = False
 
     def spawn(
         self,
@@ -102,14 +107,16 @@ class BaseSession(Runner[Op]):
         *,
         terminal: tuple[int, int] | None = None,
         stream: bool = True,
+        is_awaited: bool = False,
         **options: Unpack[CommandOptions],
     ) -> Op:
         """Starts a process in the background, on a terminal if given (columns, rows).
 
         It runs until it exits, is cancelled, or the session ends. With `stream` it pauses while
-        2 MiB of its output is unread; without, the output is in its result.
+        2 MiB of its output is unread; without, the output is in its result. Only one that
+        `is_awaited` keeps the session from being idle.
         """
-        fields = background_fields(command, terminal, options)
+        fields = background_fields(command, terminal, {**options, "is_awaited": is_awaited})
         started = self._start("command", fields, STREAM_INPUT | (STREAM_OUTPUT if stream else 0))
         started.detach()
         return started
@@ -125,8 +132,8 @@ class BaseSession(Runner[Op]):
         return self._start("read_file", {"path": path}, STREAM_OUTPUT, require_ok)
 
     def start_write(self, path: PathLike, *, mode: int | None = None) -> Op:
-        """Streams a file in, whole or not at all: `write`, `close_input`, then `wait`."""
-        return self._start("write_file", {"path": path, "mode": mode}, STREAM_INPUT, require_ok)
+        """Streams a file in, whole or not at all: `write` to it in a `with` block."""
+        return self._start_upload("write_file", {"path": path, "mode": mode})
 
     def start_save(self) -> Op:
         """Streams the workspace out as a tar. The result's warnings name what was skipped."""
@@ -134,7 +141,12 @@ class BaseSession(Runner[Op]):
 
     def start_restore(self) -> Op:
         """Streams a tar into the workspace."""
-        return self._start("restore_workspace", {}, STREAM_INPUT, require_ok)
+        return self._start_upload("restore_workspace", {})
+
+    def _start_upload(self, action: str, fields: Mapping[str, Any]) -> Op:
+        upload = self._start(action, fields, STREAM_INPUT, require_ok)
+        upload._is_upload = True
+        return upload
 
 
 def _require_connected(result: Result) -> Result:

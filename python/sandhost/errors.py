@@ -47,7 +47,7 @@ _KINDS: dict[str, type[SandhostError]] = {
     "SessionExpired": SessionError,
     "SessionLost": SessionError,
     "SandboxLost": SessionError,
-    "Cancelled": SessionError,
+    "Cancelled": SandhostError,
     "QueueFull": CapacityError,
     "TooManySessions": CapacityError,
     "Misconfigured": ConfigError,

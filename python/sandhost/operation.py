@@ -3,13 +3,12 @@
 import asyncio
 import ctypes
 import json
-import os
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
 from . import _native
 from ._actions import Data, as_bytes
-from .errors import require_started
+from .errors import CapacityError, require_started
 from .results import Chunk, Entry, Failure, File, Result
 
 # How soon a blocked call notices Ctrl-C.
@@ -28,6 +27,9 @@ class _Handle:
         self._owner = owner
         self._check = check
         self._result: Result | None = None
+        # Leaving a `with` block completes an upload, and cancels anything else.
+        self._is_upload = False
+        self._waiters: dict[int, list[asyncio.Event]] = {}
 
     def __del__(self) -> None:
         self._library.sandhost_operation_free(self._pointer)
@@ -129,9 +131,17 @@ class Operation(_Handle):
     def __enter__(self) -> "Operation":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._is_upload and not failure:
+            self.close_input()
+            self.wait()
         self.cancel()
         self._await(_native.FINISHED, None)
+
+
+def _wake(waiters: list[asyncio.Event]) -> None:
+    for waiter in waiters:
+        waiter.set()
 
 
 class AsyncOperation(_Handle):
@@ -140,21 +150,27 @@ class AsyncOperation(_Handle):
     async def _await(self, event: int) -> None:
         if self._holds(event):
             return
+        fd = self._library.sandhost_operation_event_fd(self._pointer, event)
+        if fd < 0:
+            raise CapacityError("the process has too many open files; raise `ulimit -n`")
         loop = asyncio.get_running_loop()
-        ready = asyncio.Event()
         # A loop allows one reader for each fd, and several tasks may wait.
-        fd = os.dup(self._library.sandhost_operation_event_fd(self._pointer, event))
+        waiters = self._waiters.setdefault(event, [])
+        waiters.append(ready := asyncio.Event())
         try:
-            loop.add_reader(fd, ready.set)
+            loop.add_reader(fd, _wake, waiters)
             while not self._holds(event):
                 ready.clear()
                 await ready.wait()
         finally:
-            loop.remove_reader(fd)
-            os.close(fd)
+            waiters.remove(ready)
+            if not waiters:
+                loop.remove_reader(fd)
 
     async def _await_or_cancel(self, event: int) -> None:
         try:
+            if event != _native.FINISHED:
+                await asyncio.sleep(0)  # An endless stream must not starve the loop.
             await self._await(event)
         except BaseException:
             self.cancel()
@@ -178,11 +194,13 @@ class AsyncOperation(_Handle):
             if (chunk := self._take_chunk()) is None:
                 return
             yield chunk
-            await asyncio.sleep(0)  # Endless output must not starve the loop.
 
     async def __aenter__(self) -> "AsyncOperation":
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, failure: object, *_: object) -> None:
+        if self._is_upload and not failure:
+            self.close_input()
+            await self.wait()
         self.cancel()
         await self._await(_native.FINISHED)

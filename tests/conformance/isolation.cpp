@@ -36,7 +36,7 @@ TEST_F(Isolation, TheCallersFilesCannotBeReadOrChanged) {
       "'" + path + "'",
       {"open(target)", "open(target, 'a')", "os.listdir(os.path.dirname(target))",
        "os.remove(target)", "os.truncate(target, 0)", "os.open(target, os.O_RDONLY | os.O_TRUNC)",
-       "os.open(target, 3 | os.O_TRUNC)", "os.chmod(target, 0)", "os.utime(target)",
+       "os.open(target, 3)", "os.chmod(target, 0)", "os.utime(target)",
        "os.setxattr(target, 'user.a', b'1')", "os.link(target, 'l')",
        "os.symlink(target, 's'); os.chmod('s', 0)", "open(target + '.new', 'w')"});
   EXPECT_EQ(read_text(path), "text");
@@ -94,7 +94,9 @@ TEST_F(Isolation, OtherProcessesCannotBeSeenOrSignalled) {
       {"os.kill(target, 0)", "os.pidfd_open(target)", "open(f'/proc/{target}/cmdline')",
        "resource.prlimit(target, resource.RLIMIT_CORE)",
        "os.setpriority(os.PRIO_PROCESS, target, 0)", "fcntl.fcntl(1, fcntl.F_SETOWN, target)",
-       "open(f'/proc/{os.getppid()}/mem', 'rb')", "os.listdir(f'/proc/{os.getppid()}/fd')"});
+       "open(f'/proc/{os.getppid()}/mem', 'rb')",
+       "resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (0, 0))",
+       "os.listdir(f'/proc/{os.getppid()}/fd')"});
 }
 
 TEST_F(Isolation, NorCanASiblingOrATemplate) {

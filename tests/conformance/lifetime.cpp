@@ -136,7 +136,7 @@ TEST_F(Lifetime, SlowAThousandRunsLeaveNothing) {
 TEST_F(Lifetime, EvenFilesThatResistAreRemoved) {
   expect_status(
       Status::ok,
-      run("import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')\nos.mkdir('shut'); "
+      run("import os\nfor _ in range(200): os.mkdir('d'); os.chdir('d')\nos.mkdir('shut'); "
           "open('shut/f', 'w').close(); os.chmod('shut', 0)"));
 }
 

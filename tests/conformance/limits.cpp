@@ -88,8 +88,9 @@ try:
         if os.fork() == 0: time.sleep(60)
         count += 1
 except BlockingIOError: print(count))",
-                                                               .limits = {.processes = 20}}));
-  EXPECT_NEAR(std::stoi("0" + counted.out), 20, 8);
+                                                               .limits = {.processes = 100}}));
+  // With only RLIMIT_NPROC, the user's other processes blur it as they come and go.
+  EXPECT_NEAR(std::stoi("0" + counted.out), 100, 50);
   expect_status(
       Status::timeout,
       run(Request{.code = "import os\nwhile True:\n  try: os.fork()\n  except OSError: pass",
@@ -98,11 +99,12 @@ except BlockingIOError: print(count))",
 }
 
 TEST_F(Limit, Disk) {
-  for (const std::string folder : {"'.'", "tempfile.gettempdir()"}) {
-    const Result result =
-        run(Request{.code = "import tempfile\nfor n in range(200):\n  with open(f\"{" + folder +
-                            "}/{n}\", 'wb') as f: f.write(bytes(1 << 20))",
-                    .limits = {.disk = 8 << 20}});
+  for (const std::string folder : {"'.'", "tempfile.gettempdir()", "'shut'"}) {
+    const Result result = run(Request{
+        .code =
+            "import os, tempfile; os.mkdir('shut', 0o300)\nfor n in range(200):\n  with open(f\"{" +
+            folder + "}/{n}\", 'wb') as f: f.write(bytes(1 << 20))",
+        .limits = {.disk = 8 << 20}});
     expect_status(Status::error, result);
     EXPECT_THAT(result.error.value_or(Failure()).name, ::testing::AnyOf("OSError", "DiskFull"));
   }

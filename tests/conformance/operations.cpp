@@ -122,6 +122,9 @@ TEST_F(Operations, ARestoreStaysInsideTheWorkspaceAndItsLimit) {
                  restore(make_archive(host(), "add('cut', size=9000)").substr(0, 5000)));
   expect_failure(Status::error, "BadArchive", "", restore(std::string(2048, 'x')));
   expect_output("l\n", session.run(shell("ls -A")));
+  expect_output("", session.run(shell("mkdir d; ln -s $HOME d/out; chmod 555 d; chmod 755 $HOME")));
+  expect_status(Status::error, restore(make_archive(host(), "add('d/out', tarfile.DIRTYPE)")));
+  expect_output("755\n", session.run(shell("stat -c %a $HOME")));
 }
 
 TEST_F(Operations, Commands) {

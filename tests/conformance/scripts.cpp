@@ -117,6 +117,10 @@ atexit.register(print, "atexit")
 threading.Thread(target=lambda: (time.sleep(0.05), print("thread"))).start())"));
   ASSERT_EQ(result.files.size(), 1U);
   EXPECT_EQ(result.files[0].content, "text");
+  const Result zipped =
+      run("import signal, zipfile; signal.signal(15, lambda *_: 0)\nz = zipfile.ZipFile('z', 'w'); "
+          "z.writestr('a', '')");
+  expect_contains(zipped.files.at(0).content, "PK\x05\x06");
   expect_output("c\n", run("import ctypes; ctypes.CDLL(None).puts(b'c')"));
 }
 
@@ -216,9 +220,9 @@ TEST_P(Script, LargeContentPasses) {
 }
 
 TEST_P(Script, APlotNeedsNoSetUp) {
-  const Result result = expect_output(
-      "",
-      run("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show(); plt.savefig('p.png')"));
+  const Result result =
+      expect_output("", run("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show(); "
+                            "plt.tight_layout(); plt.savefig('p.png')"));
   ASSERT_EQ(result.displays.size(), 1U);
   EXPECT_TRUE(decode_base64(result.displays[0].at("image/png")).starts_with("\x89PNG"));
   ASSERT_EQ(result.files.size(), 1U);

@@ -30,6 +30,8 @@ TEST_F(Cells, PythonKeepsItsStateThroughErrors) {
   const Result failed = expect_failure(Status::error, "ZeroDivisionError", "", session.run("f()"));
   expect_contains(failed.error.value_or(Failure()).traceback, "def f(): return n / 0");
   expect_failure(Status::error, "SystemExit", "", session.run("exit(2)"));
+  expect_output("", session.run("import sys; sys.stdout.close(); sys.exit(0)"));
+  expect_output("1\n", session.run("print(1)"));
   expect_failure(Status::error, "SyntaxError", "", session.run("def ("));
   expect_failure(Status::error, "EOFError", "", session.run("input()"));
   EXPECT_EQ(value_of(expect_output("", session.run("n + 1, os.getcwd()[-2:]"))), "(42, '/d')");
@@ -54,7 +56,9 @@ TEST_F(Cells, InputAndVariablesLastOneRun) {
 TEST_F(Cells, BashKeepsItsState) {
   const Session session = host().open_session({.language = "bash"});
   expect_output(
-      "", session.run("declare x=é; f() { echo $x ${PWD##*/}; }; mkdir d; cd d; sleep 600 &"));
+      "",
+      session.run(
+          "declare x=é; f() { echo $x ${PWD##*/}; }; mkdir d; cd d; exec 10>lock; sleep 600 &"));
   const Result exited =
       expect_status(Status::error, session.run("g() { exit 3; echo no; }; g; echo no"));
   EXPECT_EQ(exited.exit_code, 3);
@@ -72,7 +76,16 @@ TEST_F(Cells, JavaScriptKeepsItsState) {
   expect_output("", session.run("let n = 1"));
   expect_output("", session.run("let n = await Promise.resolve(41)"));
   expect_failure(Status::error, "TypeError", "null", session.run("null.x"));
-  interrupt(session, "console.log('up'); for (;;);");
+  expect_failure(Status::error, "Error", "ENOENT",
+                 session.run("(async () => require('fs').promises.readFile('no'))()"));
+  for (const char* line : {"a", "b"}) {
+    expect_output(
+        line,
+        session.run(Request{
+            .code = "for await (const piece of process.stdin) void process.stdout.write(piece)",
+            .input = line}));
+  }
+  for (int i = 0; i < 10; ++i) interrupt(session, "console.log('up'); for (;;);");
   interrupt(session, "await new Promise(() => setTimeout(console.log, 1, 'up'))");
   EXPECT_EQ(value_of(session.run("({ answer: n + 1 })")), "{ answer: 42 }");
 }
@@ -180,6 +193,35 @@ TEST_F(Cells, AMissingSessionSaysWhy) {
   expect_failure(Status::rejected, "SessionExpired", "max_lifetime", old.run("1"));
   expect_failure(Status::rejected, "SessionExpired", "idle_timeout",
                  idle.run(Request{.opens_session = true}));
+}
+
+TEST_F(Cells, AStaleHandleLeavesANewSessionOfItsNameAlone) {
+  Session session = host().open_session({.session = "name"});
+  session.close();
+  session = host().open_session({.session = "name"});
+  expect_output("1\n", session.run("print(1)"));
+}
+
+TEST_F(Cells, ARequestOpensAndClosesItsSessionAroundOtherWork) {
+  Operation first = host().start(Request{.code = "until [ -e go ]; do sleep 0.01; done",
+                                         .language = "bash",
+                                         .session = "s",
+                                         .opens_session = true});
+  expect_status(Status::ok, run(WriteFile{.path = "go", .session = "s"}));
+  expect_status(Status::ok, first.wait());
+  expect_failure(Status::rejected, "NotADirectory", "",
+                 run(Request{.session = "s", .files = {{"go/x", ""}}, .closes_session = true}));
+  expect_failure(Status::rejected, "SessionClosed", "", run(Request{.session = "s"}));
+}
+
+TEST_F(Cells, ACellNeverRunsTwiceWhateverGarblesItsDriver) {
+  const Session session = host().open_session();
+  session.run(
+      "import os, threading, time\ndef garble(): time.sleep(0.1); os.write(255, b'junk\\n'); "
+      "open('log', 'w')\nthreading.Thread(target=garble).start()");
+  ASSERT_TRUE(eventually([&] { return !session.list_files().empty(); }));
+  session.run("with open('log', 'a') as log: log.write('x')");
+  EXPECT_EQ(session.read_file("log"), "x");
 }
 
 TEST_F(Cells, ASessionsLimitsAreFixed) {

@@ -154,6 +154,17 @@ def test_the_environment():
     asyncio.run(main())
 
 
+def test_an_awaited_command_is_not_idle_and_an_expiry_is_announced():
+    async def main():
+        environment = SandhostEnvironment(config={"sessions": {"idle_timeout": "500ms"}})
+        assert (await environment.execute("sleep 1; echo 1")).stdout == "1\n"
+        await asyncio.sleep(1)
+        await environment.initialize()
+        assert "earlier sandbox has ended" in (await environment.execute("ls")).stderr
+
+    asyncio.run(main())
+
+
 def test_each_user_of_the_environments_tools_has_their_own_files():
     model = ScriptedModel(script=[])
     runner = InMemoryRunner(

@@ -41,6 +41,7 @@ def test_failing_code_is_a_result(host):
         ({"stdin": 1}, "str or bytes"),
         ({"files": ["a"]}, "map each path"),
         ({"files": {"../a": ""}}, "outside"),
+        ({"env": {"A": "\udcff"}}, "surrogates"),
         ({"env": object()}, "bad argument"),
     ],
 )
@@ -95,6 +96,33 @@ def test_a_taken_name_does_not_close_its_session(host):
         with pytest.raises(sandhost.RequestError, match="already open"):
             host.session("name")
         assert session.run("1").ok
+
+
+def test_a_stale_handle_closes_nothing_and_a_detached_one_still_can(host):
+    session = host.session("name")
+    host.run("1", session="name", closes_session=True)
+    session = host.session("name")
+    session.detach()
+    assert session.run("1").ok
+    session.close()
+    with pytest.raises(sandhost.SessionError):
+        session.run("1")
+
+
+def test_a_with_block_completes_an_upload_unless_it_raises(host):
+    with host.session() as session:
+        with session.start_write("f") as writing:
+            writing.write(bytes(3 << 20))
+        with pytest.raises(KeyError), session.start_write("f") as writing:
+            writing.write("half")
+            raise KeyError
+        assert session.read_file("f") == bytes(3 << 20)
+
+
+def test_a_signal_waits_for_the_process(host):
+    running = host.start("sleep 20", language="bash", files={"f": bytes(8 << 20)})
+    running.signal(signal.SIGKILL)
+    assert running.wait().exit_code == 137
 
 
 def test_output_is_live(host):

@@ -69,6 +69,32 @@ TEST_F(Local, ForksShareAHashSeedUnlessForkingIsOff) {
   EXPECT_FALSE(hashes_match());
 }
 
+TEST_F(Local, ATemplateThatHoldsAFileMemoryOrAThreadIsNotForked) {
+  const Dictionary holdings{
+      {"the open file /dev/null", "held = open('/dev/null')"},
+      {"shared memory", "import mmap; held = mmap.mmap(-1, 1)"},
+      {"a thread",
+       "import _thread, time; _thread.start_new_thread(time.sleep, (99,)); time.sleep(0.1)"}};
+  for (const auto& [held, code] : holdings) {
+    scratch().write("holder.py", code);
+    configure({}, "{preload: [holder], python_path: [" + scratch().path().string() + "]}");
+    expect_output("True\n", run("import sys; print('holder' in sys.modules)"));
+    expect_contains(log(), held);
+  }
+}
+
+TEST_F(Local, WithoutNamespacesCodeEndsEvenIfItsWardenIsKilled) {
+  configure({}, "{isolation: landlock, python: /usr/bin/python3}", false);
+  Operation running =
+      host().start(Request{.code = "pwd; exec sleep 618", .language = "bash"}, {.output = true});
+  const std::filesystem::path workspace = read_until(running, "\n");
+  ::kill(descendants_with("sandhost-local-helper").back(), SIGKILL);
+  running.cancel();
+  host().close();
+  EXPECT_TRUE(descendants().empty());
+  std::filesystem::remove_all(workspace.parent_path());
+}
+
 TEST_F(Local, AHelperThatHasDiedIsReplaced) {
   const Session session = host().open_session();
   for (const pid_t pid : descendants_with("sandhost-local-helper")) ::kill(pid, SIGKILL);

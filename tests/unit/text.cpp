@@ -145,6 +145,7 @@ TEST_F(Validation, InputPastALimitIsRefusedBeforeAnySandboxIsMade) {
       {Request{.env = {{"A", std::string(200000, 'x')}}}, "128KiB"},
       {Request{.env = {{"A", std::string(1, '\0')}}}, "NUL"},
       {Request{.files = {{"a/", ""}}}, "does not name a file"},
+      {Request{.files = {{.path = "a", .mode = 644}}}, "0644 is 420"},
       {Request{.language = "pyhton"}, "did you mean 'python'?"},
       {Request{.timeout = 0s}, "more than zero"},
       {Request{.limits = {.memory = 256}}, "at least 8MiB"},

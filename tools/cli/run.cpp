@@ -13,7 +13,8 @@ constexpr size_t kMaxCodeBytes = size_t{16} << 20;
 
 std::string language_of(const std::string& file) {
   if (file.ends_with(".sh") || file.ends_with(".bash")) return "bash";
-  return file.ends_with(".js") || file.ends_with(".cjs") ? "javascript" : "";
+  return file.ends_with(".js") || file.ends_with(".cjs") || file.ends_with(".mjs") ? "javascript"
+                                                                                   : "";
 }
 
 Request make_request(const Arguments& arguments) {

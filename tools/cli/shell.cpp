@@ -51,7 +51,9 @@ std::vector<std::string> program_for(const std::string& language, bool is_intera
 
 int shell(const Arguments& arguments) {
   const bool is_interactive = ::isatty(STDIN_FILENO) && ::isatty(STDOUT_FILENO);
-  Command command{.arguments = program_for(arguments.language, is_interactive), .background = true};
+  Command command{.arguments = program_for(arguments.language, is_interactive),
+                  .background = true,
+                  .is_awaited = true};
   std::vector<File> inputs = read_inputs(arguments.inputs);
 
   catch_signals();

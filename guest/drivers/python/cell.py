@@ -128,6 +128,19 @@ def read_input_from(path: str) -> None:
     sys.stdin = open(0, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
 
 
+def reopen_closed_output() -> None:
+    for fd, name in ((1, "stdout"), (2, "stderr")):
+        try:
+            if not getattr(getattr(sys, name), "closed", False):
+                continue
+        except ValueError:  # Its buffer was detached.
+            pass
+        try:
+            setattr(sys, name, open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False))  # noqa: SIM115
+        except OSError:
+            continue
+
+
 notebook: Notebook | None = None
 
 
@@ -140,7 +153,10 @@ def run(input_path: str, environment: dict[str, str], source: str) -> None:
         read_input_from(input_path)
 
     failure = notebook.attempt(source)
+    if isinstance(failure, SystemExit) and failure.code in (None, 0):
+        failure = None
     script.flush()
+    reopen_closed_output()
     if not channel.is_owner():
         os._exit(1 if failure is not None else 0)
     if failure is not None:

@@ -53,19 +53,22 @@ def show_leftovers() -> None:
     last_shown = None
 
 
-def capture(module: Any) -> None:
-    global pyplot
+def reach_back(real: Any) -> Any:
+    """With no screen, `show` then `savefig` saves the plot, and so it must here."""
     import functools
 
-    real_savefig = module.savefig
+    @functools.wraps(real)
+    def call(*arguments: object, **options: object) -> object:
+        use_shown = last_shown is not None and not pyplot.get_fignums()
+        return (getattr(last_shown, real.__name__) if use_shown else real)(*arguments, **options)
 
-    # With no screen, `show` then `savefig` saves the plot, and so it must here.
-    @functools.wraps(real_savefig)
-    def savefig(*arguments: object, **options: object) -> object:
-        use_shown = last_shown is not None and not module.get_fignums()
-        return (last_shown.savefig if use_shown else real_savefig)(*arguments, **options)
+    return call
 
+
+def capture(module: Any) -> None:
+    global pyplot
+    for name in ("savefig", "tight_layout", "subplots_adjust"):
+        setattr(module, name, reach_back(getattr(module, name)))
     module.Figure.show = show_figure
     module.show = show
-    module.savefig = savefig
     pyplot = module

@@ -29,13 +29,16 @@ def serve_forks(package: Any, preload: list[str]) -> None:
     for name in package.names:
         getattr(package, name)
     # The code finds only what `python3 main.py` would have imported, and what it asked for.
-    for name in set(sys.modules) - modules_at_start:
+    for name in set(sys.modules) - modules_at_start - {"atexit"}:
         del sys.modules[name]
+    before = unforkable()
     failure = warmth.load(preload)
     if failure:
         raise SystemExit(failure)
     inherited_modules.update(sys.modules)
     gc.collect()
+    if held := unforkable() - before:
+        raise SystemExit(f"a preloaded module holds what a fork cannot have: {min(held)}")
     gc.freeze()
     for _ in range(REHEARSALS):
         rehearse(package)
@@ -51,6 +54,18 @@ def serve_forks(package: Any, preload: list[str]) -> None:
     reseed()
     # The template's `__main__` is frozen, and so what the code left in it would never be finalized.
     sys.modules["__main__"] = new_main()
+
+
+def unforkable() -> set[str]:
+    """What forks would lose, or worse, share."""
+    held = {
+        "the open file " + os.path.realpath(f"/proc/self/fd/{fd}")
+        for fd in os.listdir("/proc/self/fd")
+        if os.path.lexists(f"/proc/self/fd/{fd}")
+    }
+    with open("/proc/self/maps") as maps:
+        held.update("shared memory at " + line.split()[0] for line in maps if " rw-s " in line)
+    return held | ({"a thread"} if len(sys._current_frames()) > 1 else set())
 
 
 def new_main() -> Any:
@@ -105,6 +120,18 @@ def rehearse(package: Any) -> None:
     channel.owner = owner
 
 
+def clear_survivors(scopes: set[int]) -> None:
+    """Empties the globals that something of the template's, such as a handler, still refers to."""
+    survivors = [each for each in gc.get_objects() if id(each) in scopes and type(each) is dict]
+    for scope in survivors:
+        # The newest first, so that a `__del__` still finds the modules that it uses.
+        for name in reversed(list(scope) if "__spec__" in scope else ()):
+            if name != "__builtins__":
+                scope[name] = None
+    if survivors:
+        gc.collect()
+
+
 def release_objects() -> bool:
     """Finalizes what the code made, as Python does at exit. Returns whether it loaded native code.
 
@@ -117,11 +144,13 @@ def release_objects() -> bool:
             break
         if name not in inherited_modules:
             added[name] = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
-    for name in ("__main__", *added):
-        sys.modules.pop(name, None)
+    scopes = {
+        id(getattr(sys.modules.pop(name, None), "__dict__", 0)) for name in ("__main__", *added)
+    }
     # Held back, because the collector could close a file before the buffer on top of it.
     files = [each for each in gc.get_objects() if issubclass(type(each), _io._IOBase)]
     gc.collect()
+    clear_survivors(scopes)
     if files:
         script.flush(files)
         del files

@@ -88,6 +88,13 @@ std::array<timespec, 2> times_of(const tar::Member& member) {
   return {time, time};
 }
 
+// Through an fd, because the name could be a symlink out of the workspace.
+void set_mode(const Location& place, mode_t mode, int flags, const std::string& subject) {
+  const Fd opened(
+      check(::openat(*place.folder, place.name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC), subject));
+  check(::fchmod(*opened, mode & 0777), subject);
+}
+
 class RestoreJob : public Job, tar::Visitor {
  public:
   RestoreJob(Sandbox& sandbox, const Channel& channel)
@@ -116,35 +123,44 @@ class RestoreJob : public Job, tar::Visitor {
 
   void begin(const tar::Member& member) override {
     member_ = member;
-    room_.take(std::max<uint64_t>(member.size, tar::kBlock));
     Location place = place_of(member.path);
     const int folder = *place.folder;
     const char* name = place.name.c_str();
     const std::string subject = quoted(member.path);
+    struct stat old{};
+    const bool exists = ::fstatat(folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0;
+    if (exists && old.st_nlink == 1) room_.give_back(static_cast<uint64_t>(old.st_blocks) * 512);
+    room_.take(std::max<uint64_t>(member.size, tar::kBlock));
     switch (member.type) {
       case tar::kFile: file_.emplace(std::move(place), member.path, member.mode); break;
       case tar::kFolder:
         if (place.name == ".") break;
         ::unlinkat(folder, name, 0);
         if (::mkdirat(folder, name, 0700) < 0 && errno != EEXIST) fail(subject);
-        ::fchmodat(folder, name, 0700, 0);
+        set_mode(place, 0700, O_DIRECTORY, subject);
         folders_.push_back(member);
         break;
       case tar::kSymlink:
         // Any target is fine, as a venv needs: no path is ever followed out of the workspace.
         ::unlinkat(folder, name, 0);
         check(::symlinkat(member.link.c_str(), folder, name), subject);
+        ::utimensat(folder, name, times_of(member).data(), AT_SYMLINK_NOFOLLOW);
         break;
       case tar::kHardLink: {
         const Location original = sandbox_.workspace.resolve(member.link, {.follow_last = false});
-        if (member.link == member.path) break;
+        struct stat linked{};
+        check(::fstatat(*original.folder, original.name.c_str(), &linked, AT_SYMLINK_NOFOLLOW),
+              subject);
+        if (exists && linked.st_ino == old.st_ino) break;
         ::unlinkat(folder, name, 0);
         check(::linkat(*original.folder, original.name.c_str(), folder, name, 0), subject);
         break;
       }
       case tar::kFifo:
         ::unlinkat(folder, name, 0);
-        check(::mkfifoat(folder, name, member.mode), subject);
+        check(::mkfifoat(folder, name, 0600), subject);
+        set_mode(place, member.mode, O_NONBLOCK, subject);
+        ::utimensat(folder, name, times_of(member).data(), AT_SYMLINK_NOFOLLOW);
         break;
       default: channel_.warn(subject + " was not restored: it is a device or of an unknown type");
     }
@@ -156,6 +172,7 @@ class RestoreJob : public Job, tar::Visitor {
 
   void finish() override {
     if (!file_) return;
+    ::fchmod(file_->fd(), member_.mode & 0777);
     ::futimens(file_->fd(), times_of(member_).data());
     file_->commit();
     file_.reset();

@@ -100,6 +100,7 @@ class RunJob : public Job {
 
   void signal(int number) override {
     if (phase_ == Phase::running && started_) program_->child.signal_group(number);
+    if (!started_) early_signal_ = number;
   }
 
  private:
@@ -156,7 +157,7 @@ class RunJob : public Job {
     began_ = Moment::now();
     program_->tell(is_cell_ ? "cell" : "script", fields);
     // One that died while it waited will never send a SIGCHLD.
-    if (program_->child.status()) replace_waiting_interpreter();
+    if (program_->child.status() || !program_->control) replace_waiting_interpreter();
   }
 
   void start_plain_script() {
@@ -195,13 +196,19 @@ class RunJob : public Job {
     if (poller.ready(program_->errors)) errors_.read(program_->errors, channel_);
   }
 
+  bool exchange() {
+    const bool heard = program_->exchange();
+    was_heard_ |= heard;
+    return heard;
+  }
+
   void step_running(const Poller& poller) {
     read_pipes(poller);
     const std::optional<int> status = program_->child.status();
     if (status) {
-      for (int reads = 0; reads < 1024 && program_->exchange();) ++reads;
+      for (int reads = 0; reads < 1024 && exchange();) ++reads;
     } else if (poller.ready(program_->control)) {
-      program_->exchange();
+      exchange();
     }
     while (const auto message = program_->next_message()) {
       if (message->kind == "declined" && was_waiting_ && !started_) {
@@ -234,6 +241,7 @@ class RunJob : public Job {
     const Strings& fields = message.fields;
     if (message.kind == "started" && !started_) {
       started_ = true;
+      if (early_signal_) signal(early_signal_);
       if (is_cell_) {
         program_->has_state = true;
         outcome_.began_without_state = sandbox_.lost_state.erase(run_.language.name) > 0;
@@ -265,7 +273,8 @@ class RunJob : public Job {
 
   void handle_exit(int status) {
     const bool stopped = outcome_.ending == Ending::stopped;
-    if (!started_ && was_waiting_ && !stopped) return replace_waiting_interpreter();
+    // Code can garble `started`, so only silence proves that nothing ran.
+    if (!was_heard_ && was_waiting_ && !stopped) return replace_waiting_interpreter();
     if (stopped || is_cell_) return finish(status, false);
     phase_ = Phase::lingering;
     deadline_ = Clock::now() + kLinger;
@@ -331,6 +340,8 @@ class RunJob : public Job {
 
   std::unique_ptr<Program> program_;
   bool was_waiting_ = false;
+  bool was_heard_ = false;
+  int early_signal_ = 0;
   bool started_ = false;
   Moment began_;
   Clock::time_point deadline_ = kNever;

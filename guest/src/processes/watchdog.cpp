@@ -1,11 +1,12 @@
 #include "processes/watchdog.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <csignal>
 
-#include "files/walker.hpp"
 #include "processes/table.hpp"
+#include "protocol/protocol.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -33,14 +34,24 @@ uint64_t share_of_memory(const ProcessInfo& process) {
   return kibibytes << 10;
 }
 
-uint64_t bytes_under(const std::string& path) {
-  uint64_t total = 0;
-  Walker walker(Fd(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)));
-  while (const Walker::Entry* entry = walker.next()) {
-    const auto bytes = static_cast<uint64_t>(std::max<blkcnt_t>(entry->status.st_blocks, 1)) * 512;
-    total += S_ISREG(entry->status.st_mode) ? bytes / std::max<nlink_t>(entry->status.st_nlink, 1)
-                                            : bytes;
+// Unlike a Walker it leaves nothing out: it opens a folder that the code has shut, and counts one
+// that is too deep to enter as endless.
+uint64_t bytes_under(int parent, const std::string& name, size_t depth = 0) {
+  constexpr uint64_t kEndless = uint64_t{1} << 54;
+  const Fd place(::openat(parent, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  struct stat status{};
+  if (::fstat(*place, &status) < 0) return 0;
+  uint64_t total = static_cast<uint64_t>(std::max<blkcnt_t>(status.st_blocks, 1)) * 512;
+  if (!S_ISDIR(status.st_mode)) return total / std::max<nlink_t>(status.st_nlink, 1);
+  if (depth > 2 * protocol::kMaxPathDepth) return kEndless;
+  const std::string self = "/proc/self/fd/" + std::to_string(*place);
+  const bool is_shut = (status.st_mode & 0500) != 0500;
+  if (is_shut) ::chmod(self.c_str(), status.st_mode | 0500);
+  const Fd folder(::openat(*place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const std::string& child : list_folder(*folder)) {
+    total = std::min(total + bytes_under(*folder, child, depth + 1), kEndless);
   }
+  if (is_shut) ::chmod(self.c_str(), status.st_mode);
   return total;
 }
 
@@ -89,7 +100,7 @@ void Watchdog::check_memory() {
 
 uint64_t Watchdog::measure_disk() const {
   uint64_t used = 0;
-  for (const std::string& folder : folders_) used += bytes_under(folder);
+  for (const std::string& folder : folders_) used += bytes_under(AT_FDCWD, folder);
   return used;
 }
 

@@ -22,6 +22,7 @@ class Watchdog {
     uint64_t bytes;
     // Throws if there is too little.
     void take(uint64_t wanted);
+    void give_back(uint64_t freed) { bytes += std::min(freed, UINT64_MAX - bytes); }
   };
   DiskRoom disk_room() const;
 

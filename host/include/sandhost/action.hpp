@@ -68,11 +68,15 @@ struct OpenSession {
   Limits limits{};
   Dictionary env{};
   Dictionary labels{};
+  // Tells this opening from others of the same name. Empty: the host picks one.
+  std::string token{};
 };
 
 // Ends once the sandbox is gone. Closing a session that has already ended succeeds.
 struct CloseSession {
   std::string session{};
+  // If set, a session that was opened with another token is left alone.
+  std::string token{};
 };
 
 struct TerminalSize {
@@ -93,6 +97,8 @@ struct Command {
   bool background = false;
   // Runs on a terminal, in the background. All of its output is then standard output.
   std::optional<TerminalSize> terminal{};
+  // Keeps the session from being idle even in the background, because someone waits for it.
+  bool is_awaited = false;
 };
 
 // The content is the operation's output.

@@ -79,6 +79,7 @@ class SANDHOST_API Session {
 
   std::shared_ptr<detail::Core> core_;
   std::string id_;
+  std::string token_;
   std::string workspace_;
   bool owned_ = true;
 };

@@ -53,12 +53,16 @@ void check_config(const HostOptions& options) {
 }
 
 Session::Session(std::shared_ptr<detail::Core> core, const Result& opened)
-    : core_(std::move(core)), id_(opened.session), workspace_(opened.workspace) {}
+    : core_(std::move(core)),
+      id_(opened.session),
+      token_(opened.token),
+      workspace_(opened.workspace) {}
 
 Session& Session::operator=(Session&& other) noexcept {
   const Session old(std::move(*this));
   core_ = std::move(other.core_);
   id_ = std::move(other.id_);
+  token_ = std::move(other.token_);
   workspace_ = std::move(other.workspace_);
   owned_ = other.owned_;
   return *this;
@@ -66,7 +70,7 @@ Session& Session::operator=(Session&& other) noexcept {
 
 Session::~Session() {
   try {
-    if (core_ && owned_) start(CloseSession{}).detach();
+    if (core_ && owned_) start(CloseSession{.token = token_}).detach();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the idle timeout will end it
   }
 }
@@ -89,7 +93,7 @@ std::vector<Entry> Session::list_files(std::string path, bool recursive) const {
 }
 
 void Session::close() const {
-  run(CloseSession{});
+  run(CloseSession{.token = token_});
 }
 
 }  // namespace sandhost

@@ -87,7 +87,9 @@ Plugin load_plugin_of(const BackendConfig& backend, const Config& config) {
   try {
     return load_plugin(backend.plugin, config.plugin_paths);
   } catch (const Error& error) {
-    backend.origin.reject(error.what());
+    const bool is_implied = backend.origin.key != "plugin";
+    backend.origin.reject((is_implied ? "this needs a `plugin` key, because " : "") +
+                          std::string(error.what()));
   }
 }
 

@@ -109,6 +109,10 @@ Node parse_document(std::string text, Source source) {
   Node root{.source = std::make_shared<const Source>(std::move(source))};
   if (text.size() > kMaxDocumentBytes)
     root.reject("a config may be at most " + describe_size(kMaxDocumentBytes));
+  // YAML ends a line at a lone CR and yaml-cpp does not, so a comment could swallow the whole file.
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
   try {
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });

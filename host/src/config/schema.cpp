@@ -74,6 +74,15 @@ void check_range(const Node& node, const Json& value, const Json& rule) {
   }
 }
 
+// A key that is right but for its depth is told where it belongs.
+std::string advise(const std::string& key, const Strings& valid, const Json& properties) {
+  for (const auto& [name, rule] : properties.items()) {
+    if (rule.value("properties", Json::object()).contains(key))
+      return "it belongs under " + quote(name);
+  }
+  return suggest(key, valid);
+}
+
 class Checker {
  public:
   explicit Checker(Json schema) : schema_(std::move(schema)) {}
@@ -141,7 +150,7 @@ class Checker {
       } else if (others == false) {
         Strings names = also_valid;
         for (const auto& [name, ignored] : properties.items()) names.push_back(name);
-        child.reject("unknown key; " + suggest(child.key, names));
+        child.reject("unknown key; " + advise(child.key, names, properties));
       } else if (others.is_object() || !child.is_null()) {
         map[child.key] = check(child, others.is_object() ? others : Json::object());
       }

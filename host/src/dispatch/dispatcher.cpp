@@ -9,11 +9,11 @@ namespace {
 constexpr unsigned kMaxOperationsPerSession = 1024;
 constexpr size_t kMaxForwardedPorts = 64;
 
-// Counts one operation in a session. One with a deadline of its own keeps it from being idle.
+// Counts one operation in a session.
 class Activity {
  public:
-  Activity(SessionState& session, bool has_deadline)
-      : session_(session), weight_(has_deadline ? 1 : 0) {
+  Activity(SessionState& session, bool keeps_it_busy)
+      : session_(session), weight_(keeps_it_busy ? 1 : 0) {
     if (session.operations >= kMaxOperationsPerSession) {
       throw Error("QueueFull", fmt::format("this session already has {} operations under way",
                                            session.operations));
@@ -47,7 +47,7 @@ void explain_loss(const SessionState& session, Result& result) {
   if (session.sandbox->link().is_open()) return;
   if (result.status == Status::lost && session.ending &&
       session.ending->name() == "SessionClosed") {
-    return set_failure(result, Status::cancelled, "Cancelled", "its session was closed");
+    return set_failure(result, Status::cancelled, "SessionClosed", "its session was closed");
   }
   result.state_lost = true;
   result.warnings.emplace_back("the session has ended, and its state and files are lost");
@@ -109,23 +109,35 @@ Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& 
     session = sessions_.find(request.session);
     turn = co_await session->turns.enter(progress, std::nullopt);
   }
-  describe_place(*session, result);
-  Sandbox& sandbox = *session->sandbox;
-  if (!request.backend.empty() && request.backend != session->asked_backend &&
+  std::exception_ptr refusal;
+  try {
+    co_await run_in_turn(*session, request, progress, result);
+  } catch (const Error&) {
+    refusal = std::current_exception();
+  }
+  if (request.closes_session && !session->ending)
+    co_await sessions_.close(session->id, session->token);
+  if (refusal) std::rethrow_exception(refusal);
+}
+
+Task<> Dispatcher::run_in_turn(SessionState& session, const Request& request, Progress& progress,
+                               Result& result) {
+  describe_place(session, result);
+  Sandbox& sandbox = *session.sandbox;
+  if (!request.backend.empty() && request.backend != session.asked_backend &&
       request.backend != result.backend) {
     throw Error("BadRequest", "this session is on backend " + quote(result.backend) +
                                   ", and cannot move to " + quote(request.backend));
   }
   sandbox.budget.require_same(request.limits);
   const std::string language =
-      request.language.empty() ? session->language : context_.config.language(request.language);
+      request.language.empty() ? session.language : context_.config.language(request.language);
 
-  const Activity activity(*session, true);
+  const Activity activity(session, true);
   const Gate::Pass pass = co_await admission_.enter(progress, context_.config.queue.timeout);
-  session->check_open();
+  session.check_open();
   co_await run_in(sandbox, request, language, progress, result);
-  explain_loss(*session, result);
-  if (request.closes_session && !session->ending) co_await sessions_.close(request.session);
+  explain_loss(session, result);
 }
 
 Task<> Dispatcher::carry_out(const OpenSession& open, Progress& progress, Result& result) {
@@ -133,12 +145,13 @@ Task<> Dispatcher::carry_out(const OpenSession& open, Progress& progress, Result
   Gate::Pass turn;
   co_await sessions_.open(open, progress, result, session, turn);
   describe_place(*session, result);
+  result.token = session->token;
   result.workspace = session->sandbox->link().workspace();
 }
 
 Task<> Dispatcher::carry_out(const CloseSession& close, Progress& /*progress*/, Result& result) {
   result.session = close.session;
-  co_await sessions_.close(close.session);
+  co_await sessions_.close(close.session, close.token);
 }
 
 Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& progress,
@@ -146,7 +159,7 @@ Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& pro
   result.session = id;
   SessionPtr session = sessions_.find(id);
   if (!session->sandbox) {
-    const Gate::Pass opened = co_await session->turns.enter(progress, std::nullopt);
+    const Gate::Pass opened = co_await session->opening.enter(progress, std::nullopt);
   }
   describe_place(*session, result);
   co_return std::move(session);
@@ -168,7 +181,7 @@ template <class SessionAction>
 Task<> Dispatcher::carry_out(const SessionAction& action, Progress& progress, Result& result) {
   const SessionPtr session = co_await find_when_open(action.session, progress, result);
   const Job job = job_for(action, *session->sandbox, progress.streaming);
-  const Activity activity(*session, job.timeout.has_value());
+  const Activity activity(*session, job.timeout || job.is_awaited);
   co_await exchange(*session->sandbox, job, progress, result);
   explain_loss(*session, result);
 }

@@ -27,6 +27,8 @@ class Dispatcher {
   Task<> carry_out(const SessionAction& action, Progress& progress, Result& result);
 
   Task<> run_cell(const Request& request, Progress& progress, Result& result);
+  Task<> run_in_turn(SessionState& session, const Request& request, Progress& progress,
+                     Result& result);
   Task<SessionPtr> find_when_open(const std::string& id, Progress& progress, Result& result);
 
   Backends backends_;

@@ -1,5 +1,6 @@
 #include "dispatch/exchange.hpp"
 
+#include <csignal>
 #include <cstring>
 
 #include "dispatch/collector.hpp"
@@ -63,7 +64,7 @@ class Exchange {
   }
 
   void pass_on_news() {
-    const Progress::News news = progress_.take_news();
+    const Progress::News news = progress_.take_news(runs_code_);
     channel_.acknowledge(collector_.note_consumed(news.output_consumed));
     for (const Progress::Control& control : news.controls) {
       if (const auto* size = std::get_if<TerminalSize>(&control)) {
@@ -180,11 +181,14 @@ class Exchange {
     const bool was_lost = result_.status == Status::lost;
     if (!was_lost && !(result_.status == Status::error && runs_code_)) co_return;
     const bool was_killed = co_await sandbox_.ran_out_of_memory();
-    // An exception is the better account, and an older kill may be what was counted.
+    if (!was_killed) co_return;
+    // An exception is the better account, and in a session an older kill may be what was counted.
     const bool raised = result_.error && !result_.error->traceback.empty();
-    if (was_killed && !raised) describe_out_of_memory();
-    if (was_killed && raised)
+    if (was_lost || result_.exit_code == 128 + SIGKILL || (!raised && result_.session.empty())) {
+      describe_out_of_memory();
+    } else {
       result_.warnings.emplace_back("the memory limit has killed one of the code's processes");
+    }
   }
 
   Sandbox& sandbox_;

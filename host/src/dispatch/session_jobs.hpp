@@ -21,7 +21,8 @@ inline Job job_for(const Command& command, const Sandbox& sandbox, Streaming str
           .output_limit = output_limit,
           .timeout = is_open_ended
                          ? std::nullopt
-                         : std::optional(command.timeout.value_or(sandbox.backend.timeout))};
+                         : std::optional(command.timeout.value_or(sandbox.backend.timeout)),
+          .is_awaited = command.is_awaited};
 }
 
 // A streamed transfer goes at the caller's pace, so only the session's life bounds it.

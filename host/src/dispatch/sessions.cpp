@@ -28,10 +28,12 @@ Task<> Sessions::open(const OpenSession& options, Progress& progress, Result& re
   session = std::make_shared<SessionState>(context_.runtime.loop, config,
                                            [this, id] { check_clocks(id); });
   session->id = id;
+  session->token = options.token.empty() ? random_name(16) : options.token;
   session->language = needs.language;
   session->asked_backend = first.name;
   open_[id] = session;
   try {
+    const Gate::Pass opening = co_await session->opening.enter(progress, std::nullopt);
     turn = co_await session->turns.enter(progress, std::nullopt);
     Attempts attempts(context_, first, progress, result);
     session->sandbox = co_await attempts.next_sandbox(needs);
@@ -101,15 +103,16 @@ void Sessions::end(const SessionPtr& session, const char* name, const std::strin
   context_.runtime.log(LogLevel::debug, "a session {}", how);
 }
 
-Task<> Sessions::close(std::string id) {
+Task<> Sessions::close(std::string id, std::string token) {
   if (!open_.contains(id) && ended_.contains(id)) co_return;
   const SessionPtr session = find(id);
+  if (!token.empty() && token != session->token) co_return;
   end(session, "SessionClosed", "was closed");
   if (session->sandbox) co_await destroy(session->sandbox, "its session was closed");
 }
 
 void Sessions::close_all() {
-  while (!open_.empty()) context_.runtime.spawn(close(open_.begin()->first));
+  while (!open_.empty()) context_.runtime.spawn(close(open_.begin()->first, {}));
 }
 
 }  // namespace sandhost::detail

@@ -11,7 +11,9 @@ namespace sandhost::detail {
 
 struct SessionState {
   SessionState(Loop& loop, const Config& config, Callback on_timer)
-      : turns(1, config.queue.size), timer(loop, std::move(on_timer)) {}
+      : opening(1, config.queue.size),
+        turns(1, config.queue.size),
+        timer(loop, std::move(on_timer)) {}
 
   // Throws the Error that says why, if it has ended.
   void check_open() const {
@@ -19,12 +21,14 @@ struct SessionState {
   }
 
   std::string id;
+  std::string token;
   std::string language;
   // Not the one that it is on, after a fallback.
   std::string asked_backend;
   // Null while it opens.
   std::shared_ptr<Sandbox> sandbox;
-  // Held while it opens, and by each run.
+  // Both are held while it opens, and the second by each run.
+  Gate opening;
   Gate turns;
   std::map<uint16_t, Forwarder> forwarders;
   std::optional<Error> ending;
@@ -51,7 +55,7 @@ class Sessions {
   // Throws an Error that says whether it is unknown or has ended, and how.
   SessionPtr find(const std::string& id) const;
   // Ends once its sandbox is gone.
-  Task<> close(std::string id);
+  Task<> close(std::string id, std::string token);
   void close_all();
 
  private:

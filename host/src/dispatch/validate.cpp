@@ -34,6 +34,13 @@ void check_path(const std::string& path) {
     throw Error("BadRequest", "the path " + quote(path) + " holds a NUL character");
 }
 
+void check_mode(uint32_t mode) {
+  if (mode <= 0777) return;
+  throw Error(
+      "BadRequest",
+      fmt::format("the mode {} is not permissions; in decimal, 0644 is 420 and 0755 is 493", mode));
+}
+
 void check_environment(const Dictionary& env) {
   size_t total = 0;
   for (const auto& [name, value] : env) {
@@ -61,6 +68,7 @@ void check_files(const std::vector<File>& files) {
   size_t total = 0;
   for (const File& file : files) {
     check_path(file.path);
+    check_mode(file.mode);
     const auto path = std::filesystem::path(file.path).lexically_normal();
     if (path.is_absolute() || (!path.empty() && *path.begin() == "..")) {
       throw Error("OutsideWorkspace",
@@ -98,6 +106,7 @@ void check(const Request& request, const Config& config) {
 }
 
 void check(const OpenSession& open, const Config& config) {
+  check_size(open.token.size(), kMaxNameBytes, "the token");
   check_sandbox(open, config, true);
 }
 
@@ -125,6 +134,7 @@ void check(const T& action, const Config& config) {
   require(!action.session.empty(), "this action needs a `session`");
   if constexpr (std::is_same_v<T, Command>) check_command(action, config);
   if constexpr (requires { action.path; }) check_path(action.path);
+  if constexpr (requires { action.mode; }) check_mode(action.mode);
   if constexpr (requires { action.port; })
     require(action.port != 0, "the port must be from 1 to 65535");
 }

@@ -126,9 +126,10 @@ void Progress::abandon() {
   tell_loop();
 }
 
-Progress::News Progress::take_news() {
+Progress::News Progress::take_news(bool with_controls) {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(news_, {});
+  if (with_controls) return std::exchange(news_, {});
+  return {.output_consumed = std::exchange(news_.output_consumed, 0)};
 }
 
 std::optional<std::string> Progress::take_input() {

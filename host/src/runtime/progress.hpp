@@ -40,7 +40,8 @@ class Progress : public std::enable_shared_from_this<Progress> {
     std::vector<Control> controls;
     size_t output_consumed = 0;
   };
-  News take_news();
+  // Controls that are not taken wait for a job that has a process.
+  News take_news(bool with_controls);
   // The next piece of input: empty if none has come yet, and nothing after the last.
   std::optional<std::string> take_input();
   void emit(Chunk::Stream stream, std::string_view bytes);

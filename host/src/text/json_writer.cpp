@@ -48,6 +48,7 @@ void add_what_is_set(Json& json, const Result& result) {
   if (!result.warnings.empty()) json["warnings"] = result.warnings;
   if (!result.session.empty()) json["session"] = result.session;
   if (!result.workspace.empty()) json["workspace"] = result.workspace;
+  if (!result.token.empty()) json["token"] = result.token;
   if (result.port) json["port"] = result.port;
   for (const Entry& entry : result.entries) {
     json["entries"].push_back({{"path", entry.path},

@@ -122,7 +122,9 @@ Cgroups::Cgroups(const std::string& where) {
   }
   for (const Hierarchy& each : own_hierarchies()) {
     if (each.v1_limits != 0) {
-      claim(each.own_folder, false, each.v1_limits & ~limits());
+      const bool has_quotas = ::access((each.own_folder + "/cpu.cfs_quota_us").c_str(), F_OK) == 0;
+      claim(each.own_folder, false,
+            each.v1_limits & ~limits() & ~(has_quotas ? 0U : unsigned{SANDHOST_LIMIT_CPUS}));
     } else if (!claim_v2(each.own_folder) && !each.is_top) {
       // A v2 cgroup that holds processes cannot limit its children, so ours go beside it.
       claim_v2(each.own_folder.substr(0, each.own_folder.rfind('/')));
@@ -191,6 +193,7 @@ void Cgroups::set_limits(const Branch& branch, const std::string& path,
   if ((branch.limits & SANDHOST_LIMIT_MEMORY) && spec.memory_bytes) {
     const std::string bytes = std::to_string(spec.memory_bytes);
     set(branch.is_v2 ? "memory.max" : "memory.limit_in_bytes", bytes);
+    if (!branch.is_v2) set("memory.swappiness", "0", true);
     // Absent where swap is not accounted.
     set(branch.is_v2 ? "memory.swap.max" : "memory.memsw.limit_in_bytes",
         branch.is_v2 ? "0" : bytes, true);

@@ -57,6 +57,7 @@ View::View(const Settings& settings, bool use_namespaces, bool as_stranger)
     python_path += (python_path.empty() ? "PYTHONPATH=" : ":") + folder;
   }
   if (!python_path.empty()) environment.push_back(python_path);
+  environment.emplace_back("USER=sandbox");
   environment.push_back("PATH=" + search_path_ + "/usr/local/bin:/usr/bin:/bin");
 }
 

@@ -11,6 +11,7 @@
 #include <array>
 #include <cerrno>
 #include <span>
+#include <system_error>
 
 #include "filters.hpp"
 
@@ -56,7 +57,13 @@ void apply_seal_filter() {
 }
 
 Fd apply_fallback_filter() {
-  return Fd(apply_filter(kFallbackFilter, SECCOMP_FILTER_FLAG_NEW_LISTENER));
+  // From Linux 5.19: a signal does not fail a call that the warden has begun to answer.
+  constexpr unsigned kWaitKillable = 1U << 5;
+  try {
+    return Fd(apply_filter(kFallbackFilter, SECCOMP_FILTER_FLAG_NEW_LISTENER | kWaitKillable));
+  } catch (const std::system_error&) {
+    return Fd(apply_filter(kFallbackFilter, SECCOMP_FILTER_FLAG_NEW_LISTENER));
+  }
 }
 
 void join_cgroups(const Message& order) {

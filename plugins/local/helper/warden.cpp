@@ -77,8 +77,9 @@ class ProcessGroup {
   pid_t leader_;
 };
 
-Ruleset rules_for_code(const Plan& plan, const Order& order, const Strings& writable) {
-  Ruleset rules(order.numbers.landlock_abi, true);
+Ruleset rules_for_code(const Plan& plan, const Order& order, const Strings& writable,
+                       bool isolated) {
+  Ruleset rules(order.numbers.landlock_abi, isolated);
   for (const Exposure& each : plan.view) {
     if (each.way != Exposure::Way::link) rules.allow(each.source, Access::read);
   }
@@ -106,9 +107,10 @@ void become_guest(const Plan& plan, const Fd& guest, Order order, const Message&
   for (const std::string& folder : writable) make_folders(folder);
   check(::chdir(writable[0].c_str()), writable[0]);
 
-  // The guest needs /proc to find its processes. It shuts each of them out of it.
-  const Ruleset for_code = rules_for_code(plan, order, writable);
-  Ruleset for_guest = rules_for_code(plan, order, writable);
+  // The guest needs /proc to find its processes. It shuts each of them out of it, but must not
+  // isolate them from each other.
+  const Ruleset for_code = rules_for_code(plan, order, writable, false);
+  Ruleset for_guest = rules_for_code(plan, order, writable, true);
   for_guest.allow("/proc", Access::read);
   for_guest.allow(guest, Access::read);
   drop_capabilities();
@@ -120,6 +122,8 @@ void become_guest(const Plan& plan, const Fd& guest, Order order, const Message&
   order.arguments.insert(order.arguments.end(), {"--landlock-fd", "3"});
   order.environment.insert(order.environment.end(),
                            {"TMPDIR=" + writable[1], "HOME=" + writable[1]});
+  // Git takes a config that it may not read for a fatal error.
+  order.environment.emplace_back("GIT_CONFIG_NOSYSTEM=1");
   const Fd program(check(::fcntl(guest.get(), F_DUPFD_CLOEXEC, 10), "dup"));
   const int stream = message.fds[Order::stream_slot].get();
   arrange_fds({stream, stream, stream, for_code.fd()});
@@ -168,7 +172,6 @@ void guard(const Plan& plan, const Fd& guest, Order order, Message& message) {
   if (pid == 0) {
     const int far = ::fcntl(report.far.get(), F_DUPFD_CLOEXEC, 10);
     try {
-      ::prctl(PR_SET_PDEATHSIG, SIGKILL);
       become_guest(plan, guest, std::move(order), message, home.path(), far);
     } catch (const std::exception& error) {
       send_answer(far, Answer::failed, error.what());

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from google.adk.agents.context import Context
 
 T = TypeVar("T")
+_RESTARTED = "Note: the earlier sandbox has ended, so this ran in a new one, without its files.\n"
 
 
 class SandhostEnvironment(BaseEnvironment):
@@ -37,6 +38,8 @@ class SandhostEnvironment(BaseEnvironment):
         self._env = env_vars
         self._scope = scope
         self._sessions: dict[tuple[str, ...], AsyncSession] = {}
+        # Those whose sandbox `initialize` has replaced, and whose model has yet to be told.
+        self._restarted: set[tuple[str, ...]] = set()
         self._working_dir: Path | None = None
 
     @property
@@ -69,6 +72,10 @@ class SandhostEnvironment(BaseEnvironment):
         except SessionError:
             self._sessions.pop(self._key(ctx), None)
             raise
+        except FileNotFoundError as error:
+            if self._key(ctx) in self._restarted:
+                raise FileNotFoundError(error.errno, f"{error.strerror}. {_RESTARTED}") from None
+            raise
 
     def _relative(self, path: PathLike) -> PurePosixPath:
         # Not every backend gives each sandbox the same path.
@@ -81,6 +88,7 @@ class SandhostEnvironment(BaseEnvironment):
         try:
             await self._use(ctx, lambda session: session.command(["true"]))
         except SessionError:
+            self._restarted.add(self._key(ctx))
             await self._session(ctx)
 
     async def release(self, ctx: Context) -> None:
@@ -97,13 +105,17 @@ class SandhostEnvironment(BaseEnvironment):
         self, command: str, *, timeout: float | None = None, ctx: Context | None = None
     ) -> ExecutionResult:
         async def run(session: AsyncSession) -> ExecutionResult:
-            process = session.spawn(command, stream=False, env=self._env, timeout=timeout)
+            process = session.spawn(
+                command, stream=False, is_awaited=True, env=self._env, timeout=timeout
+            )
             process.close_input()
             result = await process.wait()
+            note = _RESTARTED if self._key(ctx) in self._restarted else ""
+            self._restarted.discard(self._key(ctx))
             return ExecutionResult(
                 exit_code=-1 if result.exit_code is None else result.exit_code,
                 stdout=result.stdout,
-                stderr=result.stderr + (result.failure_text if result.error else ""),
+                stderr=note + result.stderr + (result.failure_text if result.error else ""),
                 timed_out=result.status == "timeout",
             )
 

@@ -34,6 +34,8 @@ _RESTARTED = (
 class _Conversation:
     lock: threading.Lock = field(default_factory=threading.Lock)
     session: Session | None = None
+    # Until the model has been told.
+    was_restarted: bool = False
     # ADK resends its inputs with every call, which must not undo what the code has done to them.
     sent: set[tuple[str, bytes]] = field(default_factory=set)
 
@@ -64,19 +66,20 @@ class _Sandboxes:
             unsent = {name: files[name] for name in files if marks[name] not in conversation.sent}
             result = session.run(code, files=unsent, timeout=timeout)
             conversation.sent.update(marks.values())
+            if conversation.was_restarted:
+                result.warnings.insert(0, _RESTARTED)
+            conversation.was_restarted = False
             return result
 
         with conversation.lock:
-            had_session = conversation.session is not None
             if conversation.session:
                 try:
                     return run_in(conversation.session)
                 except SessionError:
                     conversation.sent.clear()
+                    conversation.was_restarted = True
             conversation.session = self.host.session()
-            result = run_in(conversation.session)
-            result.warnings[:0] = [_RESTARTED] if had_session else []
-            return result
+            return run_in(conversation.session)
 
 
 class SandhostCodeExecutor(BaseCodeExecutor):

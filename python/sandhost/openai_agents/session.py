@@ -115,10 +115,14 @@ class SandhostSandboxSession(BaseSandboxSession):
             *command, shell=["sh", "-c"] if shell is True else shell, user=None
         )
 
-    async def _spawn(self, command: list[str], timeout: float | None, tty: bool) -> AsyncOperation:
+    async def _spawn(
+        self, command: list[str], timeout: float | None, tty: bool, is_awaited: bool = False
+    ) -> AsyncOperation:
         env = await self.state.manifest.environment.resolve()
         terminal = _TERMINAL_SIZE if tty else None
-        process = self._sandbox.spawn(command, env=env, timeout=timeout, terminal=terminal)
+        process = self._sandbox.spawn(
+            command, env=env, timeout=timeout, terminal=terminal, is_awaited=is_awaited
+        )
         if not tty:
             process.close_input()
         return process
@@ -129,7 +133,9 @@ class SandhostSandboxSession(BaseSandboxSession):
         output = {"stdout": bytearray(), "stderr": bytearray()}
         dropped = 0
         try:
-            process = await self._spawn(list(map(str, command)), timeout, tty=False)
+            process = await self._spawn(
+                list(map(str, command)), timeout, tty=False, is_awaited=True
+            )
             async for stream, data in process:
                 if len(output[stream]) < _MAX_EXEC_OUTPUT_BYTES:
                     output[stream] += data
