@@ -1,7 +1,8 @@
 add_library(sandhost SHARED
   src/api/c_api.cpp src/api/core.cpp src/api/host.cpp src/api/operation.cpp
   src/backend/backend.cpp src/backend/engine.cpp src/backend/guest_link.cpp src/backend/registry.cpp
-  src/config/config.cpp src/config/document.cpp src/config/limits.cpp src/config/schema.cpp
+  src/config/config.cpp src/config/document.cpp src/config/limits.cpp src/config/load.cpp
+  src/config/schema.cpp
   src/dispatch/attempts.cpp src/dispatch/collector.cpp src/dispatch/dispatcher.cpp
   src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/dispatch/gate.cpp src/dispatch/run.cpp
   src/dispatch/sessions.cpp src/dispatch/validate.cpp

@@ -93,7 +93,10 @@ class Decoder {
     rest_.remove_prefix(count);
     return taken;
   }
-  uint64_t number(size_t bytes) { return load(take(bytes).data(), bytes); }
+  uint64_t number(size_t bytes) {
+    const std::string_view digits = take(bytes);
+    return load(digits.data(), digits.size());
+  }
 
   template <class T>
   void get(T& value) {

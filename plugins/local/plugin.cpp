@@ -20,8 +20,9 @@ class LocalBackend : public plugin::Backend {
   void probe(const sandhost_call& call, plugin::Report report) override {
     site(call)->describe(report);
     const std::scoped_lock lock(mutex_);
-    if (!denial_.empty())
+    if (!denial_.empty()) {
       report.note(denial_ + ", so this is the weaker fallback. " + std::string(kCure));
+    }
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {

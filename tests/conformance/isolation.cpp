@@ -16,14 +16,14 @@ class Isolation : public HostTest {
  protected:
   // Each statement must raise OSError.
   void expect_denied(const std::string& target, const std::vector<std::string>& statements) {
+    const std::string start = R"(
+import ctypes, fcntl, os, resource, socket, sys
+def call(name, *arguments):
+  if getattr(ctypes.CDLL(None), name)(*arguments) < 0: raise OSError
+target = )" + target + "\ntry: ";
     for (const std::string& statement : statements) {
       SCOPED_TRACE(statement);
-      expect_output("denied\n",
-                    run("import ctypes, fcntl, os, resource, socket, sys\n"
-                        "def call(name, *arguments):\n"
-                        "  if getattr(ctypes.CDLL(None), name)(*arguments) < 0: raise OSError\n"
-                        "target = " +
-                        target + "\ntry: " + statement + "\nexcept OSError: print('denied')"));
+      expect_output("denied\n", run(start + statement + "\nexcept OSError: print('denied')"));
     }
   }
 };
@@ -106,8 +106,9 @@ TEST_F(Isolation, NorCanASiblingOrATemplate) {
       "end='')");
   expect_denied(started.out, {"os.kill(target, 9)", "open('" + sibling.workspace() + "/mine')"});
   expect_output("None\n", sibling.run("print(p.poll())"));
-  if (has("own_pids"))
+  if (has("own_pids")) {
     expect_output("2\n", run("import os; print(sum(map(str.isdigit, os.listdir('/proc'))))"));
+  }
 }
 
 TEST_F(Isolation, CodeHasNoPrivilegeAndCanGainNone) {

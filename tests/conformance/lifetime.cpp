@@ -25,11 +25,12 @@ class Lifetime : public HostTest {
       return std::ranges::count_if(all, [](const std::string& each) { return each != "thread"; });
     };
     const auto before = count();
-    for (int i = 0; i < runs; ++i)
+    for (int i = 0; i < runs; ++i) {
       expect_output(
           "1\n",
           run(i % 10 ? "print(1)"
                      : "import os; os.system('sleep 600 >&- 2>&- &'); open('f', 'w'); print(1)"));
+    }
     EXPECT_TRUE(eventually([&] { return count() <= before; })) << count() << " > " << before;
   }
 };

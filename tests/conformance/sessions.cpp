@@ -9,8 +9,9 @@ namespace {
 using Cells = HostTest;
 
 std::string value_of(const Result& result, const std::string& mime_type = "text/plain") {
-  if (result.displays.size() != 1 || !result.displays[0].contains(mime_type))
+  if (result.displays.size() != 1 || !result.displays[0].contains(mime_type)) {
     return to_json(result);
+  }
   return result.displays[0].at(mime_type);
 }
 
@@ -234,10 +235,12 @@ TEST_F(Cells, ASessionsLimitsAreFixed) {
 TEST_F(Cells, SlowFiveHundredStayOpen) {
   std::vector<Session> sessions;
   sessions.reserve(500);
-  for (int i = 0; i < 500; ++i)
+  for (int i = 0; i < 500; ++i) {
     expect_output("", sessions.emplace_back(host().open_session()).run("n = " + std::to_string(i)));
-  for (size_t i = 0; i < sessions.size(); ++i)
+  }
+  for (size_t i = 0; i < sessions.size(); ++i) {
     expect_output(std::to_string(i) + "\n", sessions[i].run("import os; os.system(f'echo {n}');"));
+  }
 }
 
 }  // namespace

@@ -64,14 +64,17 @@ class FakeGuest : public plugin::Sandbox {
     if (fault_ == "vanish") return hang_up();
     if (fault_ == "deaf") return;
     if (fault_ == "huge_frame") write(std::string(protocol::kHeaderBytes, '\xFF'));
-    if (fault_ == "escape")
+    if (fault_ == "escape") {
       send(channel, Type::file, protocol::encode(protocol::Entry{.path = "../x"}));
-    if (fault_ == "huge_file")
+    }
+    if (fault_ == "huge_file") {
       send(channel, Type::file, protocol::encode(protocol::Entry{.path = "x", .size = UINT64_MAX}));
+    }
     if (fault_ == "stray_data") send(channel, Type::file_data, "x");
     if (fault_ == "short_frame") send(channel, Type::display, "\x05");
-    for (int i = 0; fault_ == "flood" && i < 100; ++i)
+    for (int i = 0; fault_ == "flood" && i < 100; ++i) {
       send(channel, Type::out, std::string(65536, 'x'));
+    }
     send(channel, Type::out, "fake");
     send(channel, Type::end, protocol::encode(protocol::Outcome{}));
   }

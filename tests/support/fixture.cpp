@@ -7,9 +7,10 @@ namespace {
 
 Result report_unless(bool holds, const std::string& wanted, Result result, const char* file,
                      int line) {
-  if (!holds)
+  if (!holds) {
     ADD_FAILURE_AT(file, line) << "wanted " << wanted.substr(0, 500) << "\ngot "
                                << to_json(result).substr(0, 3000);
+  }
   return result;
 }
 
@@ -39,8 +40,9 @@ Result expect_failure(Status status, const std::string& name, const std::string&
 }
 
 void expect_contains(const std::string& text, const std::string& part, const char* file, int line) {
-  if (text.find(part) == std::string::npos)
+  if (text.find(part) == std::string::npos) {
     ADD_FAILURE_AT(file, line) << "wanted " << part << "\nin " << text.substr(0, 3000);
+  }
 }
 
 std::string error_from(const std::function<void()>& work) {
@@ -76,8 +78,9 @@ void HostTest::TearDown() {
     return std::ranges::count(all, "thread");
   };
   std::vector<std::string> after = belongings();
-  if (threads(after) > threads(before_))
+  if (threads(after) > threads(before_)) {
     eventually([&] { return threads(after = belongings()) <= threads(before_); });
+  }
   std::vector<std::string> leaked;
   std::ranges::set_difference(after, before_, std::back_inserter(leaked));
   EXPECT_THAT(leaked, ::testing::IsEmpty());

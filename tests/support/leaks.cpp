@@ -119,15 +119,17 @@ std::vector<std::string> belongings(pid_t cgroup_owner) {
   found.resize(found.size() + list("/proc/self/task").size(), "thread");
   for (const fs::path& fd : list("/proc/self/fd")) {
     std::error_code closed;
-    if (const fs::path target = fs::read_symlink(fd, closed); !closed)
+    if (const fs::path target = fs::read_symlink(fd, closed); !closed) {
       found.push_back("fd " + target.string());
+    }
   }
   std::istringstream mounts(read_text("/proc/self/mounts"));
   for (std::string line; std::getline(mounts, line);) found.push_back("mount " + line);
   add_cgroups("/sys/fs/cgroup",
               "/sandhost-" + std::to_string(cgroup_owner ? cgroup_owner : ::getpid()) + "-", found);
-  for (const fs::path& file : list(fs::temp_directory_path()))
+  for (const fs::path& file : list(fs::temp_directory_path())) {
     found.push_back("file " + file.string());
+  }
   std::ranges::sort(found);
   return found;
 }

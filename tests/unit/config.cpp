@@ -105,9 +105,10 @@ TEST_F(Config, DamageGivesAnErrorThatNamesTheFileOrNone) {
   std::mt19937 random(1);
   for (int i = 0; i < 1000; ++i) {
     std::string damaged = sound;
-    for (int edits = 0; edits <= i % 3; ++edits)
+    for (int edits = 0; edits <= i % 3; ++edits) {
       damaged.replace(random() % damaged.size(), random() % 3, 1,
                       symbols[random() % symbols.size()]);
+    }
     if (const std::string error = check(damaged); !error.empty()) expect_contains(error, "c.yaml");
   }
 }

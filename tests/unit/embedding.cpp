@@ -78,8 +78,9 @@ TEST_F(Embedding, AHostMayCloseUnderItsCallers) {
     const Host& closing = configure({});
     const auto call_until_closed = [&closing] {
       Result last;
-      while (last.ok())
+      while (last.ok()) {
         last = closing.run(Request{.code = "1", .session = "s", .opens_session = true});
+      }
       EXPECT_NE(last.status, Status::error);
     };
     const std::jthread first(call_until_closed);

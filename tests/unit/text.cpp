@@ -114,8 +114,9 @@ TEST(Frames, SurviveAnySplitting) {
     std::vector<std::string> received;
     protocol::Buffer wire;
     protocol::Buffer incoming;
-    for (uint32_t i = 0; i < 10; ++i)
+    for (uint32_t i = 0; i < 10; ++i) {
       wire.append_frame(i, protocol::Type::out, sent.emplace_back(random_bytes(random, 300)));
+    }
     while (!wire.empty()) {
       const std::string_view piece = wire.bytes().substr(0, 1 + (random() % 200));
       incoming.append(piece);
@@ -151,8 +152,9 @@ TEST_F(Validation, InputPastALimitIsRefusedBeforeAnySandboxIsMade) {
       {Request{.limits = {.memory = 256}}, "at least 8MiB"},
       {Command{.session = "s"}, "needs a program"},
       {ReadFile{.path = "a"}, "needs a `session`"}};
-  for (const auto& [action, cause] : refused)
+  for (const auto& [action, cause] : refused) {
     expect_failure(Status::rejected, "BadRequest", cause, run(action));
+  }
   EXPECT_TRUE(descendants().empty());
 }
 

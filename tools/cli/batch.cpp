@@ -76,8 +76,9 @@ class Batch {
       if (print_finished() && !stop_signal()) continue;
       if (lines_.empty() && !wants_input) return;
       std::vector<pollfd> fds{{wants_input ? input_ : -1, POLLIN, 0}};
-      for (const Running& each : running_)
+      for (const Running& each : running_) {
         fds.push_back({each.operation.event_fd(Operation::Event::finished), POLLIN, 0});
+      }
       wait_for(fds);
       if (fds[0].revents) reader_.fill();
       collect_results();

@@ -19,8 +19,9 @@ Dictionary parse_pairs(const std::vector<std::string>& pairs, const char* flag) 
   Dictionary parsed;
   for (const std::string& pair : pairs) {
     const size_t equals = pair.find('=');
-    if (equals == std::string::npos)
+    if (equals == std::string::npos) {
       throw Error("BadRequest", std::string(flag) + " takes NAME=VALUE");
+    }
     parsed[pair.substr(0, equals)] = pair.substr(equals + 1);
   }
   return parsed;
@@ -54,8 +55,9 @@ int conclude(const Result& result, bool quietly) {
     // An exception's traceback has already been printed, by the code.
     const bool was_shown =
         result.status == Status::error && result.error && !result.error->traceback.empty();
-    if (result.error && !was_shown)
+    if (result.error && !was_shown) {
       say(std::string(to_string(result.status)) + ": " + result.error->message);
+    }
   }
   switch (result.status) {
     case Status::ok: return 0;

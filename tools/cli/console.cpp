@@ -78,8 +78,9 @@ bool write_all(int fd, std::string_view bytes) {
       const int number = errno;
       if (fd == STDOUT_FILENO && !stopped_by) {
         stopped_by = SIGPIPE;
-        if (number != EPIPE)
+        if (number != EPIPE) {
           say("cannot write to standard output: " + std::generic_category().message(number));
+        }
       }
       errno = number;
       return false;

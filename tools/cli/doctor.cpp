@@ -19,8 +19,9 @@ std::string describe(const BackendReport& report) {
   if (report.isolation.empty()) return text;
   add("isolation", report.isolation);
   std::string abilities;
-  for (const std::string& ability : report.abilities)
+  for (const std::string& ability : report.abilities) {
     abilities += (abilities.empty() ? "" : ", ") + ability;
+  }
   add("abilities", abilities.empty() ? "none of the optional ones" : abilities);
   for (const char* limit : {"memory", "cpus", "processes", "disk"}) {
     add(limit, report.limits.contains(limit) ? report.limits.at(limit) : "not enforced");

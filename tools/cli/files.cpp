@@ -71,8 +71,9 @@ std::vector<File> read_inputs(const std::vector<std::string>& paths) {
   std::vector<File> files;
   size_t total = 0;
   const auto add = [&](const fs::path& source, const fs::path& name) {
-    if (files.size() == kMaxInputFiles)
+    if (files.size() == kMaxInputFiles) {
       throw Error("BadRequest", "--input may name at most 10000 files; send an archive");
+    }
     const std::string path = name.lexically_normal();
     if (std::ranges::count(files, path, &File::path) > 0) {
       throw Error("BadRequest", "two inputs would both be named " + path +
@@ -122,8 +123,9 @@ bool save_outputs(const Result& result, const std::string& folder) {
   };
   for (const File& file : result.files) attempt([&] { save(folder, file.path, file.content); });
   unsigned number = 0;
-  for (const Display& display : result.displays)
+  for (const Display& display : result.displays) {
     attempt([&] { save_display(display, result, folder, number); });
+  }
   return all_saved;
 }
 

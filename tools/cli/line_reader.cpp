@@ -15,8 +15,9 @@ namespace sandhost::cli {
 void LineReader::fill() {
   buffer_.erase(0, start_);
   searched_ -= std::exchange(start_, 0);
-  if (buffer_.size() < buffer_.capacity() / 16 && buffer_.capacity() > (1U << 20))
+  if (buffer_.size() < buffer_.capacity() / 16 && buffer_.capacity() > (1U << 20)) {
     buffer_.shrink_to_fit();
+  }
   std::array<char, 65536> piece;
   const ssize_t count = ::read(fd_, piece.data(), piece.size());
   if (count < 0 && (errno == EINTR || errno == EAGAIN)) return;
@@ -34,8 +35,9 @@ std::optional<LineReader::Line> LineReader::next() {
     if (std::exchange(is_skipping_, false)) continue;
     if (++number_ == 1 && text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
     if (text.size() > kMaxJsonBytes) return Line{number_, {}, true};
-    if (text.find_first_not_of(" \t\r") != std::string::npos)
+    if (text.find_first_not_of(" \t\r") != std::string::npos) {
       return Line{number_, std::string(text)};
+    }
   }
   searched_ = buffer_.size();
   if (!is_skipping_ && searched_ - start_ <= kMaxJsonBytes) return std::nullopt;

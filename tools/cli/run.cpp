@@ -54,8 +54,9 @@ int run(const Arguments& arguments) {
 
   if (arguments.json && !write_all(STDOUT_FILENO, to_json(result) + "\n")) return kOwnFailure;
   const int status = conclude(result, arguments.json);
-  if (!arguments.output_folder.empty())
+  if (!arguments.output_folder.empty()) {
     return save_outputs(result, arguments.output_folder) ? status : kOwnFailure;
+  }
   if (const size_t made = result.files.size() + result.displays.size();
       made > 0 && !arguments.json) {
     say("the code made " + std::to_string(made) +

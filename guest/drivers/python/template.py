@@ -1,5 +1,6 @@
 """Life as a template that sandboxes are forked from, and as one of its forks."""
 
+import _thread
 import os
 import sys
 
@@ -65,7 +66,7 @@ def unforkable() -> set[str]:
     }
     with open("/proc/self/maps") as maps:
         held.update("shared memory at " + line.split()[0] for line in maps if " rw-s " in line)
-    return held | ({"a thread"} if len(sys._current_frames()) > 1 else set())
+    return held | ({"a thread"} if _thread._count() else set())
 
 
 def new_main() -> Any:

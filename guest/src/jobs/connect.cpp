@@ -18,8 +18,9 @@ Fd dial(int family, const Address& address) {
   const int on = 1;
   ::setsockopt(*socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   ::setsockopt(*socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  if (::connect(*socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0)
+  if (::connect(*socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0) {
     return Fd();
+  }
   return non_blocking(std::move(socket));
 }
 

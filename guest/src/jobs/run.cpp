@@ -151,8 +151,9 @@ class RunJob : public Job {
 
     const bool tell_environment = is_cell_ || was_waiting_;
     fields.push_back(std::to_string(tell_environment ? run_.environment.size() : 0));
-    if (tell_environment)
+    if (tell_environment) {
       fields.insert(fields.end(), run_.environment.begin(), run_.environment.end());
+    }
     fields.push_back(run_.code);
     began_ = Moment::now();
     program_->tell(is_cell_ ? "cell" : "script", fields);

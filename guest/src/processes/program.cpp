@@ -61,8 +61,9 @@ Fd driver_source(Driver driver) {
                                   : driver == Driver::node ? kNodeDriver
                                                            : kPythonDriver;
   write_all(*ends.write, source, "the driver");
-  if (driver == Driver::python)
+  if (driver == Driver::python) {
     write_all(*ends.write, '\0' + std::string(kPythonBytecode), "the driver");
+  }
   return std::move(ends.read);
 }
 

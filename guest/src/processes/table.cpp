@@ -31,8 +31,9 @@ Strings names_in(const std::string& path) {
 Strings children_of(pid_t pid) {
   const std::string tasks = "/proc/" + std::to_string(pid) + "/task/";
   std::string listed;
-  for (const std::string& thread : names_in(tasks))
+  for (const std::string& thread : names_in(tasks)) {
     listed += read_whole(tasks + thread + "/children");
+  }
   return split(listed, ' ');
 }
 

@@ -190,8 +190,9 @@ const char* sandhost_result_json(sandhost_operation* operation, int with_bytes) 
     const sandhost::Result& result = operation->operation.wait();
     const std::scoped_lock lock(operation->json_mutex);
     std::string& json = operation->json.at(with_bytes ? 1 : 0);
-    if (json.empty())
+    if (json.empty()) {
       json = to_json(result, with_bytes ? sandhost::Bytes::include : sandhost::Bytes::omit);
+    }
     return json.c_str();
   });
 }

@@ -50,9 +50,10 @@ std::shared_ptr<Core> Core::make(const HostOptions& options) {
 Operation Core::start(Action action, Streaming streaming) {
   const auto asked_at = Clock::now();
   try {
-    if (is_in_a_fork())
+    if (is_in_a_fork()) {
       throw Error("HostClosed",
                   "this host belongs to the process that this one was forked from; make a new one");
+    }
     validate(action, config_);
     if (std::holds_alternative<Connect>(action)) streaming = {true, true};
     const std::shared_lock lock(use_);
@@ -64,8 +65,9 @@ Operation Core::start(Action action, Streaming streaming) {
     return Operation(std::move(progress));
   } catch (const Error& error) {
     Result result;
-    if (const auto* request = std::get_if<Request>(&action))
+    if (const auto* request = std::get_if<Request>(&action)) {
       result.id = request->id.substr(0, 1024);
+    }
     set_failure(result, error.status(), error.name(), error.what());
     return Progress::already(std::move(result));
   }

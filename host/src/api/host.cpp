@@ -47,8 +47,9 @@ void Host::close() const {
 void check_config(const HostOptions& options) {
   const auto config = detail::Config::load(options);
   for (const auto& [name, backend] : config.backends) {
-    if (backend.origin.source)
+    if (backend.origin.source) {
       detail::check_options(backend, detail::load_plugin_of(backend, config));
+    }
   }
 }
 

@@ -133,8 +133,9 @@ Task<SandboxPtr> Backend::make(Making& making) {
                                            making.budget);
   GuestLink& link = sandbox->link();
   std::optional<Channel> warming;
-  if (needs_warming)
+  if (needs_warming) {
     warming.emplace(link, making.waker, Type::warm, protocol::encode(own_.languages.at("python")));
+  }
   const Channel* job = warming ? &*warming : nullptr;
   co_await await_guest(making, link, job);
   // Any other trouble with the interpreter is for the run to meet and report, as a cold one would.
@@ -153,9 +154,10 @@ Task<> Backend::await_guest(Making& making, GuestLink& link, const Channel* job)
     if (making.interrupted.is_set() || Clock::now() >= making.deadline) throw too_slow();
     co_await making.waker.sleep_until(making.deadline);
   }
-  if (!link.is_open())
+  if (!link.is_open()) {
     throw Error(kUnavailable, "the sandbox did not start: " + link.why_closed(),
                 Status::unavailable);
+  }
 }
 
 Error Backend::too_slow() const {

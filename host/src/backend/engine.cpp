@@ -75,8 +75,9 @@ std::vector<sandhost_text> texts(const Strings& strings) {
 Strings programs_of(const BackendConfig& backend) {
   Strings programs{backend.languages.at("python").command[0]};
   for (const auto& [name, language] : backend.languages) {
-    if (std::ranges::count(programs, language.command[0]) == 0)
+    if (std::ranges::count(programs, language.command[0]) == 0) {
       programs.push_back(language.command[0]);
+    }
   }
   return programs;
 }

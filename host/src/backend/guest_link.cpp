@@ -72,8 +72,9 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
   for (const iovec& part : parts) {
     const size_t skipped = std::min(sent, part.iov_len);
     sent -= skipped;
-    if (skipped < part.iov_len)
+    if (skipped < part.iov_len) {
       outgoing_.append({static_cast<char*>(part.iov_base) + skipped, part.iov_len - skipped});
+    }
   }
   if (!outgoing_.empty()) watch_->want_write();
 }
@@ -81,8 +82,9 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
 void GuestLink::flush() {
   const ssize_t count = ::send(stream_.get(), outgoing_.bytes().data(), outgoing_.size(),
                                MSG_DONTWAIT | MSG_NOSIGNAL);
-  if (count >= 0 || !should_wait())
+  if (count >= 0 || !should_wait()) {
     outgoing_.consume(count < 0 ? outgoing_.size() : static_cast<size_t>(count));
+  }
   if (outgoing_.empty()) {
     wake_channels();
   } else if (watch_) {
@@ -114,21 +116,24 @@ bool GuestLink::skip_to_greeting() {
   const size_t at = incoming_.bytes().find(protocol::kGreeting);
   in_frames_ = at != std::string::npos;
   if (in_frames_) incoming_.consume(at + protocol::kGreeting.size());
-  if (!in_frames_ && incoming_.size() > kMaxBytesBeforeGreeting)
+  if (!in_frames_ && incoming_.size() > kMaxBytesBeforeGreeting) {
     throw protocol::Malformed("it never greeted");
+  }
   return in_frames_;
 }
 
 void GuestLink::dispatch(const protocol::Frame& frame) {
   if (has_greeted_) {
-    if (const auto found = channels_.find(frame.channel); found != channels_.end())
+    if (const auto found = channels_.find(frame.channel); found != channels_.end()) {
       found->second->take(frame);
+    }
     return;
   }
   if (frame.type != Type::hello) throw protocol::Malformed("it never greeted");
   const auto hello = protocol::decode<protocol::Hello>(frame.payload);
-  if (hello.version != protocol::kVersion)
+  if (hello.version != protocol::kVersion) {
     throw protocol::Malformed("it is from another version of sandhost");
+  }
   workspace_ = hello.workspace.substr(0, protocol::kMaxPathBytes);
   has_greeted_ = true;
   if (on_change) on_change();

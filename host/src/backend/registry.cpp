@@ -63,14 +63,16 @@ const sandhost_plugin* enter(const fs::path& file) {
                     static_cast<dll::load_mode::type>(RTLD_NODELETE);
   try {
     const dll::shared_library library(file, mode);
-    if (!library.has(kEntry))
+    if (!library.has(kEntry)) {
       refuse(
           fmt::format("{} is not a sandhost plugin: it does not export {}", file.string(), kEntry));
+    }
     return library.get<const sandhost_plugin*()>(kEntry)();
   } catch (const std::system_error& error) {
     std::string_view why = error.what();
-    if (const size_t at = why.find("dlerror: "); at != std::string::npos)
+    if (const size_t at = why.find("dlerror: "); at != std::string::npos) {
       why = why.substr(at + 9, why.rfind(')') - at - 9);
+    }
     refuse(fmt::format("cannot load the plugin {}: {}; check the path, or build it again",
                        file.string(), why));
   }

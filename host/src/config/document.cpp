@@ -38,8 +38,9 @@ class Converter {
       fill_map(node, yaml, depth);
     }
     bytes_ += node.text.size() + node.path.size();
-    if (++nodes_ > kMaxNodes || bytes_ > kMaxExpandedBytes)
+    if (++nodes_ > kMaxNodes || bytes_ > kMaxExpandedBytes) {
       node.reject("the config has too many values");
+    }
   }
 
  private:
@@ -107,8 +108,9 @@ void Node::reject(const std::string& why) const {
 
 Node parse_document(std::string text, Source source) {
   Node root{.source = std::make_shared<const Source>(std::move(source))};
-  if (text.size() > kMaxDocumentBytes)
+  if (text.size() > kMaxDocumentBytes) {
     root.reject("a config may be at most " + describe_size(kMaxDocumentBytes));
+  }
   // YAML ends a line at a lone CR and yaml-cpp does not, so a comment could swallow the whole file.
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';

@@ -77,8 +77,9 @@ void check_range(const Node& node, const Json& value, const Json& rule) {
 // A key that is right but for its depth is told where it belongs.
 std::string advise(const std::string& key, const Strings& valid, const Json& properties) {
   for (const auto& [name, rule] : properties.items()) {
-    if (rule.value("properties", Json::object()).contains(key))
+    if (rule.value("properties", Json::object()).contains(key)) {
       return "it belongs under " + quote(name);
+    }
   }
   return suggest(key, valid);
 }
@@ -97,10 +98,12 @@ class Checker {
     }
     const Json declared = rule.value("type", Json());
     const Json& type = declared.is_array() ? declared.at(0) : declared;
-    if (type == "object" || (type.is_null() && node.kind == Node::Kind::map))
+    if (type == "object" || (type.is_null() && node.kind == Node::Kind::map)) {
       return check_map(node, rule, {});
-    if (type == "array" || (type.is_null() && node.kind == Node::Kind::list))
+    }
+    if (type == "array" || (type.is_null() && node.kind == Node::Kind::list)) {
       return check_list(node, rule);
+    }
     if (node.kind != Node::Kind::scalar) {
       node.reject(node.is_null() ? "this needs a value"
                                  : "this must be one value, not a list or a map");
@@ -110,8 +113,9 @@ class Checker {
     if (const auto choices = rule.find("enum");
         choices != rule.end() && std::ranges::count(*choices, value) == 0) {
       Strings names;
-      for (const Json& choice : *choices)
+      for (const Json& choice : *choices) {
         names.push_back(choice.is_string() ? choice.get<std::string>() : choice.dump());
+      }
       node.reject("unknown value " + quote(node.text) + "; " + suggest(node.text, names));
     }
     if (!type.is_null()) node.text = value.is_string() ? value.get<std::string>() : value.dump();
@@ -129,8 +133,9 @@ class Checker {
   }
 
   Json check_list(Node& node, const Json& rule) const {
-    if (node.kind != Node::Kind::list && !node.is_null())
+    if (node.kind != Node::Kind::list && !node.is_null()) {
       node.reject("this must be a list, such as [a, b]");
+    }
     const Json each = rule.value("items", Json::object());
     Json list = Json::array();
     for (Node& item : node.children) list.push_back(check(item, each));
@@ -138,8 +143,9 @@ class Checker {
   }
 
   Json check_map(Node& node, const Json& rule, const Strings& also_valid) const {
-    if (node.kind != Node::Kind::map && !node.is_null())
+    if (node.kind != Node::Kind::map && !node.is_null()) {
       node.reject("this must be a map of `key: value`");
+    }
     const Json properties = rule.value("properties", Json::object());
     const Json others = rule.value("additionalProperties", Json(true));
     Json map = Json::object();
@@ -156,8 +162,9 @@ class Checker {
       }
     }
     for (const Json& name : rule.value("required", Json::array())) {
-      if (!map.contains(name))
+      if (!map.contains(name)) {
         node.reject("the key " + quote(name.get<std::string>()) + " is required");
+      }
     }
     return map;
   }

@@ -55,8 +55,9 @@ Task<> Attempts::back_off() {
       std::max(retry.max_backoff, retry.backoff);
   const auto delay = std::min(longest, retry.backoff * std::pow(2.0, failures_here_ - 1)) * jitter;
   const auto deadline = Clock::now() + std::chrono::ceil<Duration>(delay);
-  while (Clock::now() < deadline && !progress_.cancelled())
+  while (Clock::now() < deadline && !progress_.cancelled()) {
     co_await progress_.waker->sleep_until(deadline);
+  }
 }
 
 Error Attempts::all_failed() const {

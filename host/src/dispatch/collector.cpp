@@ -80,10 +80,12 @@ size_t Collector::take_output(Type stream, std::string_view bytes) {
 }
 
 void Collector::add_output(Type stream, std::string_view bytes) {
-  if (terms_.streams_output)
+  if (terms_.streams_output) {
     progress_.emit(stream == Type::out ? Chunk::Stream::out : Chunk::Stream::err, bytes);
-  if (!terms_.streams_output || terms_.output_limit)
+  }
+  if (!terms_.streams_output || terms_.output_limit) {
     (stream == Type::out ? result_.out : result_.err) += bytes;
+  }
 }
 
 size_t Collector::note_consumed(size_t bytes) {

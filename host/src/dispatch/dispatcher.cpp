@@ -115,8 +115,9 @@ Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& 
   } catch (const Error&) {
     refusal = std::current_exception();
   }
-  if (request.closes_session && !session->ending)
+  if (request.closes_session && !session->ending) {
     co_await sessions_.close(session->id, session->token);
+  }
   if (refusal) std::rethrow_exception(refusal);
 }
 

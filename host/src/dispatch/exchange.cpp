@@ -127,8 +127,9 @@ class Exchange {
         (outcome.ending == Ending::stopped && stopped_because_ != Status::ok)) {
       return describe_stop();
     }
-    if (outcome.ending == Ending::failed || outcome.ending == Ending::stopped)
+    if (outcome.ending == Ending::failed || outcome.ending == Ending::stopped) {
       return describe_failure(outcome);
+    }
     if (!runs_code_) return;
     result_.exit_code = outcome.exit_code;
     result_.status = outcome.exit_code == 0 ? Status::ok : Status::error;

@@ -17,8 +17,9 @@ Task<> send_file(Sandbox& sandbox, const File& file, Progress& progress) {
   if (!sent.error) co_return;
   const std::string why =
       "cannot write the input file " + quote(file.path) + ": " + sent.error->message;
-  if (sent.status == Status::lost || sent.status == Status::timeout)
+  if (sent.status == Status::lost || sent.status == Status::timeout) {
     throw Error(kUnavailable, why, Status::unavailable);
+  }
   throw Error(sent.error->name, why, Status::rejected);
 }
 

@@ -15,8 +15,9 @@ Task<> Sessions::open(const OpenSession& options, Progress& progress, Result& re
                       SessionPtr& session, Gate::Pass& turn) {
   const Config& config = context_.config;
   const std::string id = options.session.empty() ? random_name(32) : options.session;
-  if (open_.contains(id))
+  if (open_.contains(id)) {
     throw Error("SessionExists", "the session " + quote(id) + " is already open");
+  }
   if (open_.size() >= config.sessions.max_open) {
     throw Error(
         "TooManySessions",
@@ -93,8 +94,9 @@ void Sessions::end(const SessionPtr& session, const char* name, const std::strin
   session->timer.cancel();
   session->forwarders.clear();
   if (session->sandbox) session->sandbox->link().on_change = nullptr;
-  if (ended_.insert_or_assign(session->id, *session->ending).second)
+  if (ended_.insert_or_assign(session->id, *session->ending).second) {
     ended_order_.push_back(session->id);
+  }
   if (ended_order_.size() > kRememberedEndings) {
     ended_.erase(ended_order_.front());
     ended_order_.pop_front();

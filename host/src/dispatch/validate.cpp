@@ -23,15 +23,17 @@ void require(bool holds, const std::string& otherwise) {
 }
 
 void check_size(size_t size, size_t limit, const char* what, const char* cure = "") {
-  if (size > limit)
+  if (size > limit) {
     throw Error("BadRequest", fmt::format("{} is {} bytes, and may be at most {}{}", what, size,
                                           describe_size(limit), cure));
+  }
 }
 
 void check_path(const std::string& path) {
   check_size(path.size(), protocol::kMaxPathBytes, "a path");
-  if (path.find('\0') != std::string::npos)
+  if (path.find('\0') != std::string::npos) {
     throw Error("BadRequest", "the path " + quote(path) + " holds a NUL character");
+  }
 }
 
 void check_mode(uint32_t mode) {

@@ -18,8 +18,9 @@ class Log {
   template <class... Arguments>
   void operator()(LogLevel level, fmt::format_string<Arguments...> format,
                   Arguments&&... arguments) const {
-    if (logger_ && level >= least_)
+    if (logger_ && level >= least_) {
       write(level, fmt::format(format, std::forward<Arguments>(arguments)...));
+    }
   }
 
  private:

@@ -50,17 +50,12 @@ Loop::Loop()
       thread_(start_quiet_thread([this] { asio_->context.run(); })) {}
 
 Loop::~Loop() {
-  stop();
+  asio_->context.stop();
+  thread_.join();
 }
 
 void Loop::post(Callback callback) {
   asio::post(asio_->context, std::move(callback));
-}
-
-void Loop::stop() {
-  if (!thread_.joinable()) return;
-  post([this] { asio_->context.stop(); });
-  thread_.join();
 }
 
 void Loop::arm() {

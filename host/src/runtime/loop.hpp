@@ -26,7 +26,6 @@ class Loop {
 
   // The only call that other threads may make.
   void post(Callback callback);
-  void stop();
 
  private:
   friend class Timer;

@@ -43,8 +43,9 @@ void Progress::tell_loop() {
 bool Progress::wait_for(Event event, std::optional<Duration> patience) {
   std::unique_lock lock(mutex_);
   const auto happened = [&] { return holds(event); };
-  if (patience)
+  if (patience) {
     return changed_.wait_for(lock, std::min<Duration>(*patience, std::chrono::years(1)), happened);
+  }
   changed_.wait(lock, happened);
   return true;
 }

@@ -63,8 +63,9 @@ std::string decode_base64(std::string_view text) {
   digits.erase(digits.find_last_not_of('=') + 1);
   std::string bytes(base64::decoded_size(digits.size() + 3), '\0');
   const auto [written, read] = base64::decode(bytes.data(), digits.data(), digits.size());
-  if (read != digits.size() || digits.size() % 4 == 1)
+  if (read != digits.size() || digits.size() % 4 == 1) {
     throw Error("BadRequest", "this is not valid base64");
+  }
   bytes.resize(written);
   return bytes;
 }

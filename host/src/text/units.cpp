@@ -39,8 +39,9 @@ std::optional<double> take_term(std::string_view& text, std::span<const Unit> un
                                 bool needs_unit) {
   skip_spaces(text);
   double number = 0;
-  if (text.empty() || !(std::isdigit(static_cast<unsigned char>(text[0])) || text[0] == '.'))
+  if (text.empty() || !(std::isdigit(static_cast<unsigned char>(text[0])) || text[0] == '.')) {
     return {};
+  }
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
   if (parsed.ec != std::errc()) return {};
   text.remove_prefix(static_cast<size_t>(parsed.ptr - text.data()));
@@ -65,13 +66,15 @@ Duration parse_duration(std::string_view text) {
   std::string_view rest = text;
   for (bool first = true; first || !rest.empty(); first = false) {
     const auto term = take_term(rest, kTimeUnits, !first);
-    if (!term)
+    if (!term) {
       throw Error("BadRequest",
                   detail::quote(text) + " is not a duration; write one like 30s, 500ms or 5m");
+    }
     total += *term;
   }
-  if (total > kLongestMilliseconds)
+  if (total > kLongestMilliseconds) {
     throw Error("BadRequest", detail::quote(text) + " is longer than ten years");
+  }
   return Duration(total > 0 ? std::max(1LL, std::llround(total)) : 0);
 }
 
@@ -82,8 +85,9 @@ uint64_t parse_size(std::string_view text) {
     throw Error("BadRequest",
                 detail::quote(text) + " is not a size; write one like 512MiB or 2GiB");
   }
-  if (*bytes > kLargestBytes)
+  if (*bytes > kLargestBytes) {
     throw Error("BadRequest", detail::quote(text) + " is too large a size");
+  }
   return static_cast<uint64_t>(std::llround(*bytes));
 }
 

@@ -41,8 +41,9 @@ std::string quote(std::string_view text) {
 
 std::string join(const Strings& parts, std::string_view separator) {
   std::string joined;
-  for (const std::string& part : parts)
+  for (const std::string& part : parts) {
     joined.append(&part == parts.data() ? "" : separator) += part;
+  }
   return joined;
 }
 
@@ -55,8 +56,9 @@ std::string suggest(std::string_view wrong, const Strings& valid) {
     return std::min(edit_distance(wrong, name), shares_start ? size_t{2} : SIZE_MAX);
   };
   const std::string& nearest = *std::ranges::min_element(valid, {}, distance);
-  if (distance(nearest) <= std::max<size_t>(2, nearest.size() / 3))
+  if (distance(nearest) <= std::max<size_t>(2, nearest.size() / 3)) {
     return "did you mean " + quote(nearest) + "?";
+  }
   return "choose from: " + join(valid, ", ");
 }
 
@@ -77,8 +79,9 @@ std::string describe_duration(Duration duration) {
 
 std::string random_name(size_t length) {
   std::string name(length, '\0');
-  if (::getentropy(name.data(), length) < 0)
+  if (::getentropy(name.data(), length) < 0) {
     throw std::system_error(errno, std::generic_category(), "getentropy");
+  }
   for (char& c : name) c = "0123456789abcdef"[c & 0xF];
   return name;
 }

@@ -187,8 +187,9 @@ void Cgroups::set_limits(const Branch& branch, const std::string& path,
                          const sandhost_sandbox_spec& spec) {
   const auto set = [&](const char* name, const std::string& value, bool optional = false) {
     const std::string file = path + "/" + name;
-    if (!write_setting(AT_FDCWD, file, value) && !optional)
+    if (!write_setting(AT_FDCWD, file, value) && !optional) {
       fail("cannot set " + file + " to " + value);
+    }
   };
   if ((branch.limits & SANDHOST_LIMIT_MEMORY) && spec.memory_bytes) {
     const std::string bytes = std::to_string(spec.memory_bytes);

@@ -79,8 +79,9 @@ Fd Orders::place(const sandhost_call& call, const Order& order, const Fd& stream
   sandhost_call patient = call;
   patient.cancel_fd = -1;
   std::optional<Message> answer;
-  if (await(patient, answers.near.get(), POLLIN, socket_.get()))
+  if (await(patient, answers.near.get(), POLLIN, socket_.get())) {
     answer = receive_message(answers.near.get());
+  }
   if (!answer) throw std::runtime_error("the sandbox's helper has died");
   throw_if_failed(*answer, SANDHOST_UNAVAILABLE);
   if (answer->fds.empty()) throw std::runtime_error("too many open files; raise `ulimit -n`");

@@ -205,8 +205,9 @@ std::unique_ptr<plugin::Template> Site::make_template(const sandhost_template_sp
   Orders orders(std::move(sockets.near));
   std::string said;
   try {
-    if (!orders.await_server(call, output.near, said))
+    if (!orders.await_server(call, output.near, said)) {
       throw plugin::Error(SANDHOST_MISCONFIGURED, said);
+    }
   } catch (...) {
     signal_process(process, SIGKILL);
     throw;

@@ -107,8 +107,9 @@ void View::require_access(const fs::path& path) const {
 void View::add_program(const std::string& name) {
   fs::path program = find_program(name, as_stranger_ && !use_namespaces_);
   if (program.empty()) {
-    if (name.starts_with('/'))
+    if (name.starts_with('/')) {
       misconfigured("there is no program at " + name + "; mend the path in the config");
+    }
     missing_programs.push_back(name);
     return;
   }

@@ -148,8 +148,9 @@ void referee_calls(const Fd& listener, pid_t guest, const std::string& home) {
     ::poll(events.data(), events.size(), -1);
     if (events[0].revents) {
       signalfd_siginfo signal{};
-      if (::read(signalled.get(), &signal, sizeof signal) < 0 || signal.ssi_signo != SIGCHLD)
+      if (::read(signalled.get(), &signal, sizeof signal) < 0 || signal.ssi_signo != SIGCHLD) {
         return;
+      }
       // Not reaped yet, so that the group's number cannot be reused before it is killed.
       siginfo_t change{};
       ::waitid(P_PID, static_cast<id_t>(guest), &change, WEXITED | WSTOPPED | WNOHANG | WNOWAIT);

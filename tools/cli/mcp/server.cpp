@@ -85,8 +85,9 @@ class ToolCall {
       const std::optional<Chunk> chunk = operation.read();
       if (!chunk) return true;
       received_ += chunk->bytes;
-      if (!reads_file_)
+      if (!reads_file_) {
         received_.erase(0, received_.size() - std::min(received_.size(), kProgressTextBytes));
+      }
       if (received_.size() > kMaxFileBytes) return true;
     }
     const bool has_news = !reads_file_ && !received_.empty();
@@ -114,9 +115,10 @@ class ToolCall {
     const bool has_ended =
         result.status == Status::lost || (result.status == Status::rejected && result.error &&
                                           result.error->name.starts_with("Session"));
-    if (has_ended)
+    if (has_ended) {
       result.warnings.emplace_back(
           "the next call starts a new sandbox, without the old variables and files");
+    }
     caller.reply(present(action_, result));
     return has_ended;
   }
@@ -143,8 +145,9 @@ class Server {
     // What was asked before the input ended is still answered.
     while (!stop_signal() && !(reader.at_end() && calls_.empty())) {
       std::vector<pollfd> fds{{reader.at_end() ? -1 : STDIN_FILENO, POLLIN, 0}};
-      for (const ToolCall& call : calls_)
+      for (const ToolCall& call : calls_) {
         fds.push_back({call.operation.event_fd(Event::readable), POLLIN, 0});
+      }
       wait_for(fds, calls_.empty() ? -1 : static_cast<int>(kOutputProgressInterval.count()));
       if (fds[0].revents) reader.fill();
       while (const auto line = reader.next()) take(line->text);
@@ -161,19 +164,23 @@ class Server {
     Json id;
     try {
       const auto shallow = [](int depth, Json::parse_event_t, Json&) {
-        if (depth > kMaxNesting)
+        if (depth > kMaxNesting) {
           throw RpcError{RpcError::parse, "the message is nested too deeply"};
+        }
         return true;
       };
       const Json message = Json::parse(line, shallow, false);
-      if (message.is_discarded())
+      if (message.is_discarded()) {
         throw RpcError{RpcError::parse, "the message is not JSON, or is longer than 256MiB"};
-      if (!message.is_object())
+      }
+      if (!message.is_object()) {
         throw RpcError{RpcError::request, "a message must be one JSON object"};
+      }
       id = message.value("id", Json());
       if (message.contains("result") || message.contains("error")) return;
-      if (!message.value("method", Json()).is_string())
+      if (!message.value("method", Json()).is_string()) {
         throw RpcError{RpcError::request, "a request needs a method"};
+      }
       const Json params = message.value("params", Json::object());
       id.is_null()
           ? take_notification(message["method"], params)
@@ -236,8 +243,9 @@ class Server {
     const Json* tool = find_tool(name);
     if (!tool) throw RpcError{RpcError::params, "unknown tool '" + name + "'; see tools/list"};
     try {
-      if (calls_.size() >= kMaxCalls)
+      if (calls_.size() >= kMaxCalls) {
         throw Error("QueueFull", "too many calls are under way; wait for some");
+      }
       Action action = action_for(*tool, params.value("arguments", Json()));
       calls_.emplace_back(caller, std::move(action), session());
     } catch (const Error& error) {
@@ -248,9 +256,10 @@ class Server {
   const Session& session() {
     if (session_) return *session_;
     Session opened = host_.open_session(options_);
-    for (const File& file : inputs_)
+    for (const File& file : inputs_) {
       require_ok(
           opened.run(WriteFile{.path = file.path, .content = file.content, .mode = file.mode}));
+    }
     return session_.emplace(std::move(opened));
   }
 

@@ -18,11 +18,13 @@ void check_arguments(const Json& schema, const Json& arguments) {
   if (!arguments.is_object()) reject("the arguments must be an object");
   const Json& properties = schema["properties"];
   for (const auto& [name, value] : arguments.items()) {
-    if (!properties.contains(name))
+    if (!properties.contains(name)) {
       reject("unknown argument '" + name + "'; the arguments are " + properties.dump());
+    }
     const Json& rule = properties[name];
-    if (rule["type"] != value.type_name())
+    if (rule["type"] != value.type_name()) {
       reject("'" + name + "' must be a " + rule["type"].get<std::string>());
+    }
     if (rule.contains("enum") && std::ranges::count(rule["enum"], value) == 0) {
       reject("'" + name + "' must be one of " + rule["enum"].dump());
     }
@@ -76,8 +78,9 @@ std::string describe_listing(const std::vector<Entry>& entries) {
                               ? "/\n"
                               : " (" + std::to_string(entry.size) + " bytes)\n");
   }
-  if (entries.size() > kMaxListedFiles)
+  if (entries.size() > kMaxListedFiles) {
     text += "and " + std::to_string(entries.size() - kMaxListedFiles) + " more\n";
+  }
   return text.empty() ? "(empty)" : text;
 }
 
@@ -100,18 +103,22 @@ Json present_run(const Result& result) {
   if (result.error) {
     const Failure& error = *result.error;
     if (!error.traceback.empty()) add(error.traceback);
-    if (error.traceback.empty() || result.status != Status::error)
+    if (error.traceback.empty() || result.status != Status::error) {
       add(error.name + ": " + error.message);
+    }
   } else if (result.exit_code.value_or(0) != 0) {
     add("exit code " + std::to_string(result.exit_code.value_or(0)));
   }
-  for (size_t i = 0; i < std::min(result.files.size(), kMaxNamedFiles); ++i)
+  for (size_t i = 0; i < std::min(result.files.size(), kMaxNamedFiles); ++i) {
     add("wrote " + result.files[i].path);
-  if (result.files.size() > kMaxNamedFiles)
+  }
+  if (result.files.size() > kMaxNamedFiles) {
     add("and " + std::to_string(result.files.size() - kMaxNamedFiles) + " more files");
+  }
   for (const std::string& warning : result.warnings) add("note: " + warning);
-  if (!text.empty() || content.empty())
+  if (!text.empty() || content.empty()) {
     content.insert(content.begin(), text_block(text.empty() ? "(no output)" : text));
+  }
   return content;
 }
 
@@ -132,17 +139,19 @@ const Json* find_tool(const std::string& name) {
 Action action_for(const Json& tool, const Json& arguments) {
   // Some models fill every optional argument in with null.
   Json given = arguments.is_null() ? Json::object() : arguments;
-  if (given.is_object())
+  if (given.is_object()) {
     std::erase_if(given.get_ref<Json::object_t&>(),
                   [](const auto& each) { return each.second.is_null(); });
+  }
   check_arguments(tool["inputSchema"], given);
   std::optional<Duration> timeout;
   if (given.contains("timeout")) timeout = parse_duration(given["timeout"].dump());
 
   const Json& name = tool["name"];
-  if (name == "run_code")
+  if (name == "run_code") {
     return Request{
         .code = given["code"], .language = given.value("language", ""), .timeout = timeout};
+  }
   if (name == "run_command") {
     constexpr const char* kBestShell =
         R"(command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1")";
@@ -150,9 +159,10 @@ Action action_for(const Json& tool, const Json& arguments) {
                    .timeout = timeout};
   }
   if (name == "read_file") return ReadFile{.path = given["path"]};
-  if (name == "list_files")
+  if (name == "list_files") {
     return ListFiles{.path = given.value("path", "."),
                      .recursive = given.value("recursive", false)};
+  }
   const std::string content = given["content"];
   return WriteFile{
       .path = given["path"],
@@ -162,14 +172,16 @@ Action action_for(const Json& tool, const Json& arguments) {
 Json present(const Action& action, const Result& result) {
   Json content = present_run(result);
   if (result.ok()) {
-    if (const auto* read = std::get_if<ReadFile>(&action))
+    if (const auto* read = std::get_if<ReadFile>(&action)) {
       content[0] = present_file(read->path, result.out);
+    }
     if (const auto* write = std::get_if<WriteFile>(&action)) {
       content[0] =
           text_block("wrote " + std::to_string(write->content.size()) + " bytes to " + write->path);
     }
-    if (std::holds_alternative<ListFiles>(action))
+    if (std::holds_alternative<ListFiles>(action)) {
       content[0] = text_block(describe_listing(result.entries));
+    }
   }
   return {{"content", std::move(content)}, {"isError", !result.ok()}};
 }

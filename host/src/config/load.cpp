@@ -1,0 +1,268 @@
+// Finds the config, and fills a Config from it.
+#include "config/config.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "backend/registry.hpp"
+#include "config/schema.hpp"
+#include "config_schema.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+namespace fs = std::filesystem;
+using protocol::Driver;
+using Languages = std::map<std::string, protocol::Language>;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any
+  return value ? value : "";
+}
+
+std::string default_config_file() {
+  if (std::string named = variable("SANDHOST_CONFIG"); !named.empty()) return named;
+  const std::string xdg = variable("XDG_CONFIG_HOME");
+  const fs::path folder =
+      fs::path(xdg.starts_with('/') ? xdg : variable("HOME") + "/.config") / "sandhost";
+  for (const char* name : {"config.yaml", "config.yml", "config.json", "sandhost.yaml"}) {
+    if (std::error_code ignored; fs::exists(folder / name, ignored)) return folder / name;
+  }
+  return {};
+}
+
+Node parse_inline(const std::string& text, const char* name) {
+  std::error_code ignored;
+  return text.empty() ? Node()
+                      : parse_document(text, {name, fs::current_path(ignored),
+                                              text.find('\n') != std::string::npos});
+}
+
+// These read what `conform` has already checked and made plain. An absent key changes nothing.
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+void read(const Node& node, Number& target) {
+  std::from_chars(node.text.data(), node.text.data() + node.text.size(), target);
+}
+void read(const Node& node, Duration& target) {
+  if (!node.is_null()) target = Duration(std::stoll(node.text));
+}
+void read(const Node& node, std::string& target) {
+  if (!node.is_null()) target = node.text;
+}
+template <class T>
+void read(const Node& node, std::optional<T>& target) {
+  if (!node.is_null()) read(node, target.emplace());
+}
+void read(const Node& node, Strings& target) {
+  if (!node.is_null()) target.clear();
+  for (const Node& item : node.children) target.push_back(item.text);
+}
+void read(const Node& node, Dictionary& target) {
+  for (const Node& item : node.children) target[item.key] = item.text;
+}
+
+// The keys that a backend inherits from the top level.
+void read_shared(const Node& node, BackendConfig& backend, Duration max_timeout) {
+  read(node["timeout"], backend.timeout);
+  if (!node["timeout"].is_null() && backend.timeout > max_timeout) {
+    node["timeout"].reject("this is longer than max_timeout, " + describe_duration(max_timeout) +
+                           "; raise that too");
+  }
+  backend.timeout = std::min(backend.timeout, max_timeout);
+  read(node["start_timeout"], backend.start_timeout);
+  read(node["retry"]["attempts"], backend.retry.attempts);
+  read(node["retry"]["backoff"], backend.retry.backoff);
+  read(node["retry"]["max_backoff"], backend.retry.max_backoff);
+  const Node& limits = node["limits"];
+  read(limits["memory"], backend.limits.memory);
+  read(limits["cpus"], backend.limits.cpus);
+  read(limits["processes"], backend.limits.processes);
+  read(limits["disk"], backend.limits.disk);
+  read(limits["output"], backend.limits.output);
+  read(node["allow_unenforced"], backend.allow_unenforced);
+  read(node["env"], backend.env);
+  for (const Node& entry : node["env"].children) {
+    if (const std::string fault = fault_in_variable(entry.key, entry.text); !fault.empty()) {
+      entry.reject(fault);
+    }
+  }
+}
+
+Languages read_languages(const Node& configured) {
+  Languages languages{{"python", {"python", {"python3", "{file}"}, "main.py", Driver::python}},
+                      {"bash", {"bash", {"bash", "{file}"}, "main.sh", Driver::bash}},
+                      {"javascript", {"javascript", {"node", "{file}"}, "main.js", Driver::node}}};
+  for (const Node& node : configured.children) {
+    protocol::Language& language =
+        languages.try_emplace(node.key, protocol::Language{node.key, {}, "main"}).first->second;
+    Strings& command = language.command;
+    read(node["command"], command);
+    read(node["file"], language.file);
+    if (command.empty() || command[0].empty()) {
+      node["command"].reject("this needs at least a program");
+    }
+    if (language.file.find('/') != std::string::npos ||
+        language.file.find_first_not_of('.') == std::string::npos) {
+      node["file"].reject("this must be a plain file name, such as main.rb");
+    }
+    const auto names_file = [](const std::string& word) {
+      return word.find("{file}") != std::string::npos;
+    };
+    if (std::ranges::none_of(command, names_file)) command.emplace_back("{file}");
+    // A driver starts the interpreter its own way, and would drop any other argument.
+    if (command.size() != 2) language.driver = Driver::none;
+  }
+  return languages;
+}
+
+BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& default_options,
+                           Duration max_timeout) {
+  backend.name = backend.plugin = node.key;
+  read(node["plugin"], backend.plugin);
+  read(node["pool"], backend.pool);
+  read(node["fallback"], backend.fallback);
+  read_shared(node, backend, max_timeout);
+  backend.origin = node["plugin"].is_null() ? node : node["plugin"];
+  backend.options = Node{.kind = Node::Kind::map,
+                         .path = node.path + ".options",
+                         .source = node.source,
+                         .line = node.line};
+  backend.options.override_with(default_options[backend.plugin]);
+  backend.options.override_with(node["options"]);
+
+  protocol::Language& python = backend.languages.at("python");
+  // A default gives way to an interpreter that the config names under `languages`.
+  if (!node["options"]["python"].is_null() || python.command[0] == "python3") {
+    read(backend.options["python"], python.command[0]);
+  }
+  read(backend.options["preload"], python.preload);
+  for (const Node& module : backend.options["preload"].children) {
+    if (module.text.empty() || module.text.find_first_of(" \t\n,/") != std::string::npos) {
+      module.reject(quote(module.text) + " is not the name of one module");
+    }
+  }
+  return backend;
+}
+
+void check_names(const Config& config, const Node& root) {
+  const auto check = [&](const Node& node) {
+    if (node.is_null() || config.backends.contains(node.text)) return;
+    node.reject("there is no backend " + quote(node.text) + "; " +
+                suggest(node.text, keys_of(config.backends)));
+  };
+  check(root["default_backend"]);
+  for (const Node& route : root["routes"].children) check(route["backend"]);
+  for (const Node& backend : root["backends"].children) {
+    for (const Node& fallback : backend["fallback"].children) {
+      check(fallback);
+      if (fallback.text == backend.key) fallback.reject("a backend cannot fall back to itself");
+    }
+  }
+}
+
+void read_host_settings(const Node& root, Config& config) {
+  read(root["max_timeout"], config.max_timeout);
+  read(root["lease"], config.lease);
+  read(root["pause"]["after"], config.pause.after);
+  read(root["pause"]["duration"], config.pause.duration);
+  read(root["queue"]["concurrency"], config.queue.concurrency);
+  read(root["queue"]["size"], config.queue.size);
+  read(root["queue"]["timeout"], config.queue.timeout);
+  read(root["sessions"]["idle_timeout"], config.sessions.idle_timeout);
+  read(root["sessions"]["max_lifetime"], config.sessions.max_lifetime);
+  read(root["sessions"]["max_open"], config.sessions.max_open);
+  read(root["plugin_paths"], config.plugin_paths);
+  const Strings levels{"debug", "info", "warning", "error"};
+  if (const auto level = std::ranges::find(levels, root["log_level"].text); level != levels.end()) {
+    config.log_level = static_cast<LogLevel>(level - levels.begin());
+  }
+  if (!root["policy"].is_null()) {
+    root["policy"].reject(
+        "this version cannot enforce a policy, so it will not run with one. Without it, sandboxes "
+        "have no network at all");
+  }
+}
+
+std::string choose_default_backend(const Node& root, const std::string& asked) {
+  if (!asked.empty()) return asked;
+  if (!root["default_backend"].is_null()) return root["default_backend"].text;
+  const Node& written = root["backends"];
+  if (written.children.size() == 1) return written.children[0].key;
+  if (written.children.size() > 1 &&
+      std::ranges::count(written.children, SANDHOST_DEFAULT_BACKEND, &Node::key) == 0) {
+    written.reject("say which of these is the `default_backend`");
+  }
+  return SANDHOST_DEFAULT_BACKEND;
+}
+
+// `node` as the value of `key` in a map of its own.
+Node under(const std::string& key, Node node) {
+  Node parent{.kind = Node::Kind::map, .source = node.source};
+  node.key = key;
+  parent.children.push_back(std::move(node));
+  return parent;
+}
+
+void add_layer(Node& root, Node layer) {
+  if (!layer.is_null()) conform(layer, kConfigSchema);
+  root.override_with(layer);
+}
+
+std::vector<Route> read_routes(const Node& routes, const Config& config) {
+  std::vector<Route> all;
+  for (const Node& node : routes.children) {
+    Route& route = all.emplace_back(Route{.backend = node["backend"].text});
+    read(node["when"]["labels"], route.labels);
+    const Node& language = node["when"]["language"];
+    try {
+      if (!language.is_null()) route.language = config.language(language.text);
+    } catch (const Error& error) {
+      language.reject(error.what());
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+Config Config::load(const HostOptions& options) {
+  Config config;
+  Node root;
+  const std::string file =
+      options.config_file.empty() ? default_config_file() : options.config_file;
+  if (!file.empty()) add_layer(root, load_document(file));
+  add_layer(root, parse_inline(options.config, "the settings given"));
+  config.default_backend = choose_default_backend(root, options.backend);
+  if (!options.options.empty()) {
+    Node given = parse_inline(options.options, "the options given");
+    add_layer(root,
+              under("backends", under(config.default_backend, under("options", std::move(given)))));
+  }
+
+  read_host_settings(root, config);
+  BackendConfig shared;
+  read_shared(root, shared, config.max_timeout);
+  shared.languages = read_languages(root["languages"]);
+  const Node default_options = parse_inline(options.default_options, "the default options");
+  std::vector<Node> backends = root["backends"].children;
+  for (const std::string& name : bundled_plugins()) {
+    backends.push_back({.key = name, .path = "backends." + name});
+  }
+  for (const Node& node : backends) {
+    config.backends.try_emplace(node.key,
+                                read_backend(node, shared, default_options, config.max_timeout));
+  }
+  if (config.backends.empty()) {
+    throw Error("BadConfig", "there are no plugins in " + bundled_plugin_folder().string() +
+                                 "; install sandhost again");
+  }
+  check_names(config, root);
+  config.backend(config.default_backend);
+  config.routes = read_routes(root["routes"], config);
+  if (!options.backend.empty()) config.routes.clear();
+  return config;
+}
+
+}  // namespace sandhost::detail
