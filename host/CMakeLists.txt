@@ -28,3 +28,6 @@ sandhost_sanitize(sandhost)
 sandhost_place(sandhost lib EXPORT sandhost)
 add_dependencies(sandhost sandhost-guest)
 install(DIRECTORY include/ DESTINATION include)
+if(SANDHOST_SANITIZE STREQUAL thread) # Asio has fences, beside the locks that the sanitizer does see.
+  set_source_files_properties(src/runtime/loop.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
+endif()
