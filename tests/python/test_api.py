@@ -175,9 +175,10 @@ def test_tasks_share_a_host_and_can_be_cancelled():
 
 def test_ctrl_c_stops_the_run():
     code = """
-import sandhost
+import sandhost, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
 host = sandhost.Host()
-try: host.run("sleep 615", language="bash", timeout="10m")
+try: host.run("sleep 615", language="bash", timeout="2m")
 except KeyboardInterrupt: input(); print(host.run("print(1)").stdout, end="")
 """
     with subprocess.Popen(

@@ -39,7 +39,7 @@ def check_installed(folder, requirement):
 
 
 def test_a_wheel(folder):
-    build = f"-Cbuild-dir={ROOT}/build/wheel"
+    build = f"--config-settings=build-dir={ROOT}/build/wheel"
     run(
         sys.executable,
         "-m",

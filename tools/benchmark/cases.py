@@ -30,9 +30,10 @@ print(frame.groupby("key")["value"].sum().max())
 """
 CPU_LOOP = """
 import time
+time.sleep(0.01)  # For the refill, or the last run's clean-up.
 def spin():
     start, total = time.perf_counter(), 0
-    for n in range(3_000_000):
+    for n in range(600_000):
         total += n * n
     return time.perf_counter() - start
 print(spin())
@@ -63,7 +64,7 @@ def throughput() -> Comparison:
         return Comparison(
             "1,000 such runs, two at a time (per run)", "bubblewrap", 3, 5
         ).interleave(
-            3,
+            5,
             per_run(batch, 1000),
             two_at_a_time(lambda: expect(bubblewrap("print(1)"), b"1\n"), 1000),
         )
@@ -109,7 +110,7 @@ def cold_start() -> Comparison:
 def cpu() -> Comparison:
     with sandhost.Host() as host:
         return Comparison("a CPU-bound loop", "the same, outside", 1 / 1.03).interleave(
-            60,
+            300,
             lambda: [float(host.run(CPU_LOOP).stdout)],
             lambda: [float(execute(PYTHON, "-c", CPU_LOOP))],
         )

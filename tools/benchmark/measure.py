@@ -27,19 +27,23 @@ class Comparison:
     aim: float | None = None
     ours: list[float] = field(default_factory=list)
     theirs: list[float] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)
 
     def interleave(self, rounds: int, ours: Sampler, theirs: Sampler) -> "Comparison":
         """After one round that is not counted."""
         ours()
         theirs()
         for _ in range(rounds):
-            self.ours += ours()
-            self.theirs += theirs()
+            our_times, their_times = ours(), theirs()
+            self.ours += our_times
+            self.theirs += their_times
+            self.ratios.append(statistics.median(their_times) / statistics.median(our_times))
         return self
 
     @property
     def speed_up(self) -> float:
-        return statistics.median(self.theirs) / statistics.median(self.ours)
+        """Round by round, so that a machine whose speed drifts affects both sides alike."""
+        return statistics.median(self.ratios)
 
 
 def timed(work: Callable[[], object], count: int = 1, pause: float = 0) -> Sampler:

@@ -76,16 +76,16 @@ def new_main() -> Any:
 
 
 def fill_holes() -> None:
-    """Uses up the gaps in Python's heap, so that a fork's new objects touch few pages."""
-    allocate = ctypes.pythonapi.PyObject_Malloc
-    allocate.restype, allocate.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
-    for size in range(16, 513, 16):
-        last = unbroken = 0
-        for _ in range(100_000):
-            address = allocate(size)
-            last, unbroken = address, unbroken + size if address == last + size else 0
-            if unbroken >= 4096:
-                break
+    """Uses up the gaps in the heaps, so that a fork's new objects touch few pages."""
+    for allocate, overhead in ((ctypes.pythonapi.PyObject_Malloc, 0), (process.malloc, 8)):
+        allocate.restype, allocate.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
+        for size in range(512, 2 * overhead, -16):
+            last = unbroken = 0
+            for _ in range(100_000):
+                address = allocate(size - overhead)
+                last, unbroken = address, unbroken + size if address == last + size else 0
+                if unbroken >= 4096:
+                    break
 
 
 def reseed() -> None:
