@@ -22,8 +22,8 @@ def _spread(times: list[float]) -> str:
 
 
 def _ratio(speed_up: float) -> str:
-    if speed_up == 1:
-        return "no slower"
+    if abs(speed_up - 1) < 0.005:
+        return "level"
     return f"{speed_up:.3g}x quicker" if speed_up > 1 else f"{1 / speed_up:.3g}x slower"
 
 
