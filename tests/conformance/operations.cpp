@@ -157,16 +157,16 @@ TEST_F(Operations, ABackgroundProcessOutlivesRunsAndTakesSignals) {
 TEST_F(Operations, ATerminalTakesInputResizesAndInterrupts) {
   SKIP_WITHOUT("terminal");
   const Session session = host().open_session();
-  Operation terminal =
-      session.start(Command{.arguments = {"sh"}, .terminal = TerminalSize{100, 30}},
-                    {.input = true, .output = true});
+  Operation terminal = session.start(
+      Command{.arguments = {"sh"}, .env = {{"PS1", "ready>"}}, .terminal = TerminalSize{100, 30}},
+      {.input = true, .output = true});
   terminal.write("stty size\n");
   read_until(terminal, "30 100");
   terminal.resize({120, 40});
   terminal.write("sh -c 'stty size; exec sleep 600'\n");
   read_until(terminal, "40 120");
   terminal.write("\x03");
-  read_until(terminal, "$ ");
+  read_until(terminal, "ready>");
   terminal.write("exit 5\n");
   EXPECT_EQ(terminal.wait().exit_code, 5);
 }

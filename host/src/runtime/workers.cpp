@@ -28,7 +28,9 @@ struct HandOver : std::suspend_always {
 
 Workers::~Workers() {
   {
-    const std::scoped_lock lock(mutex_);
+    // No thread ends before the last job: a plugin's child may be set to die with its thread.
+    std::unique_lock lock(mutex_);
+    rested_.wait(lock, [this] { return jobs_.empty() && idle_ == threads_.size(); });
     stopping_ = true;
   }
   wanted_.notify_all();
@@ -61,6 +63,7 @@ void Workers::work() {
   for (;;) {
     std::unique_lock lock(mutex_);
     ++idle_;
+    rested_.notify_one();
     wanted_.wait(lock, [this] { return stopping_ || !jobs_.empty(); });
     --idle_;
     if (jobs_.empty()) return;

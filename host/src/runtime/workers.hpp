@@ -29,6 +29,7 @@ class Workers {
   Loop& loop_;
   std::mutex mutex_;
   std::condition_variable wanted_;
+  std::condition_variable rested_;
   std::deque<Callback> jobs_;
   std::vector<std::thread> threads_;
   size_t idle_ = 0;

@@ -9,6 +9,7 @@
  * Ownership. An argument is borrowed for the call, unless its comment says otherwise. Whoever
  *            allocates frees. Every fd that a plugin opens must be close-on-exec.
  * Threads.   Calls run on the host's worker threads, with all signals blocked, and may block.
+ *            A thread that calls `create` outlives the sandbox.
  *            [exclusive]: no other call on the same object is running. [concurrent]: any may be.
  * Errors.    Return a code and say why with sandhost_call.explain. No exception or longjmp may
  *            cross this interface. Plugins are trusted: their crash is the host's.

@@ -1,0 +1,126 @@
+/* An example plugin: sandboxes made by bubblewrap. It gets sessions, files, plots and pools from
+ * the host. It has no syscall filter and keeps the caller's user, so it is for reading, not for
+ * use.
+ *
+ *   cc -shared -fPIC $(pkg-config --cflags sandhost) bubblewrap.c -o libsandhost_bubblewrap.so
+ */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
+#include <poll.h>
+#include <sandhost/plugin.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define BWRAP "/usr/bin/bwrap"
+#define TEXT(literal) ((sandhost_text)SANDHOST_TEXT(literal))
+
+struct sandhost_backend {
+  char guest[4096];
+};
+struct sandhost_sandbox {
+  pid_t pid;
+};
+
+static sandhost_code fail(sandhost_call* call, sandhost_code code, const char* why) {
+  call->explain(call, (sandhost_text){why, strlen(why)});
+  return code;
+}
+
+static sandhost_code open_backend(const sandhost_services* services,
+                                  const sandhost_backend_config* config, sandhost_call* call,
+                                  sandhost_backend** backend) {
+  (void)services;
+  if (!(*backend = malloc(sizeof **backend))) return fail(call, SANDHOST_UNAVAILABLE, "no memory");
+  snprintf((*backend)->guest, sizeof(*backend)->guest, "%s", config->guest_path.data);
+  return SANDHOST_OK;
+}
+
+static void close_backend(sandhost_backend* backend) {
+  free(backend);
+}
+
+static sandhost_code probe(sandhost_backend* backend, sandhost_call* call,
+                           sandhost_report* report) {
+  (void)backend;
+  if (access(BWRAP, X_OK) != 0) return fail(call, SANDHOST_MISCONFIGURED, "install bubblewrap");
+  report->isolation(report, TEXT("bubblewrap"));
+  report->ability(report, TEXT(SANDHOST_ABILITY_LOOPBACK));
+  report->ability(report, TEXT(SANDHOST_ABILITY_TERMINAL));
+  report->enforces(report, TEXT("memory"), TEXT("measured by the guest"));
+  report->enforces(report, TEXT("disk"), TEXT("measured by the guest"));
+  return SANDHOST_OK;
+}
+
+static sandhost_code create(sandhost_backend* backend, const sandhost_sandbox_spec* spec,
+                            sandhost_call* call, sandhost_started* started) {
+  char memory[24];
+  char disk[24];
+  snprintf(memory, sizeof memory, "%llu", (unsigned long long)spec->memory_bytes);
+  snprintf(disk, sizeof disk, "%llu", (unsigned long long)spec->disk_bytes);
+  /* clang-format off */
+  char* arguments[] = {
+      BWRAP, "--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent", "--as-pid-1",
+      "--ro-bind", "/usr", "/usr", "--symlink", "usr/bin", "/bin", "--symlink", "usr/lib", "/lib",
+      "--symlink", "usr/lib64", "/lib64", "--ro-bind-try", "/etc/alternatives", "/etc/alternatives",
+      "--ro-bind-try", "/etc/matplotlibrc", "/etc/matplotlibrc", "--ro-bind", "/etc/hosts", "/etc/hosts",
+      "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/workspace",
+      "--chdir", "/workspace", "--ro-bind", backend->guest, "/guest",
+      "/guest", "--watch-memory", memory, "--watch-disk", disk, NULL};
+  /* clang-format on */
+  char* no_environment[] = {NULL};
+  int ends[2];
+  sandhost_sandbox* sandbox = malloc(sizeof *sandbox);
+  if (!sandbox || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+    free(sandbox);
+    return fail(call, SANDHOST_UNAVAILABLE, "no memory, or too many open files");
+  }
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  for (int fd = 0; fd < 3; ++fd) posix_spawn_file_actions_adddup2(&actions, ends[1], fd);
+  posix_spawn_file_actions_addclosefrom_np(&actions, 3);
+  const int error = posix_spawn(&sandbox->pid, BWRAP, &actions, NULL, arguments, no_environment);
+  posix_spawn_file_actions_destroy(&actions);
+  close(ends[1]);
+  if (error != 0) {
+    close(ends[0]);
+    free(sandbox);
+    return fail(call, SANDHOST_UNAVAILABLE, strerror(error));
+  }
+  started->stream_fd = ends[0];
+  started->sandbox = sandbox;
+  return SANDHOST_OK;
+}
+
+/* The stream has closed, so the guest is on its way out, and takes its pid namespace with it. */
+static sandhost_code destroy(sandhost_backend* backend, sandhost_sandbox* sandbox,
+                             sandhost_call* call) {
+  (void)backend;
+  (void)call;
+  for (int waited_ms = 0; waitpid(sandbox->pid, NULL, WNOHANG) == 0; ++waited_ms) {
+    if (waited_ms == 5000) kill(sandbox->pid, SIGKILL);
+    poll(NULL, 0, 1);
+  }
+  free(sandbox);
+  return SANDHOST_OK;
+}
+
+const sandhost_plugin* sandhost_plugin_entry(void) {
+  static const sandhost_plugin kPlugin = {
+      .abi_major = SANDHOST_ABI_MAJOR,
+      .abi_minor = SANDHOST_ABI_MINOR,
+      .size = sizeof kPlugin,
+      .name = SANDHOST_TEXT("bubblewrap"),
+      .version = SANDHOST_TEXT("1.0"),
+      .open = open_backend,
+      .close = close_backend,
+      .probe = probe,
+      .create = create,
+      .destroy = destroy,
+  };
+  return &kPlugin;
+}
