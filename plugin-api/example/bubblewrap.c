@@ -35,7 +35,8 @@ static sandhost_code open_backend(const sandhost_services* services,
                                   const sandhost_backend_config* config, sandhost_call* call,
                                   sandhost_backend** backend) {
   (void)services;
-  if (!(*backend = malloc(sizeof **backend))) return fail(call, SANDHOST_UNAVAILABLE, "no memory");
+  *backend = malloc(sizeof **backend);
+  if (!*backend) return fail(call, SANDHOST_UNAVAILABLE, "no memory");
   snprintf((*backend)->guest, sizeof(*backend)->guest, "%s", config->guest_path.data);
   return SANDHOST_OK;
 }
