@@ -89,37 +89,13 @@ def execute(*command: str) -> bytes:
 
 def bubblewrap(code: str) -> bytes:
     return execute(
-        *[
-            "bwrap",
-            "--unshare-all",
-            "--die-with-parent",
-            "--new-session",
-            "--ro-bind",
-            "/usr",
-            "/usr",
-        ],
-        *[
-            "--symlink",
-            "usr/bin",
-            "/bin",
-            "--symlink",
-            "usr/lib",
-            "/lib",
-            "--symlink",
-            "usr/lib64",
-            "/lib64",
-        ],
-        *[
-            "--proc",
-            "/proc",
-            "--dev",
-            "/dev",
-            "--tmpfs",
-            "/tmp",
-            "--ro-bind",
-            sys.prefix,
-            sys.prefix,
-        ],
+        *["bwrap", "--unshare-all", "--die-with-parent", "--new-session"],
+        *["--ro-bind", "/usr", "/usr"],
+        *["--symlink", "usr/bin", "/bin"],
+        *["--symlink", "usr/lib", "/lib"],
+        *["--symlink", "usr/lib64", "/lib64"],
+        *["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"],
+        *["--ro-bind", sys.prefix, sys.prefix],
         *[PYTHON, "-c", code],
     )
 

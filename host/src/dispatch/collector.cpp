@@ -21,14 +21,15 @@ void require(bool holds, const char* otherwise) {
   if (!holds) throw protocol::Malformed(otherwise);
 }
 
-}  // namespace
-
+// Whether a path stays within the folder that it is relative to, whoever joins them.
 bool is_plain_relative_path(std::string_view path) {
   const std::string padded = "/" + std::string(path) + "/";
   return path.size() <= protocol::kMaxPathBytes && path.find('\0') == std::string::npos &&
          padded.find("//") == std::string::npos && padded.find("/./") == std::string::npos &&
          padded.find("/../") == std::string::npos;
 }
+
+}  // namespace
 
 size_t Collector::take(const protocol::Frame& frame) {
   const bool is_run = terms_.job == Type::run;

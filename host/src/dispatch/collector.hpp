@@ -7,9 +7,6 @@
 
 namespace sandhost::detail {
 
-// Whether a path stays within the folder that it is relative to, whoever joins them.
-bool is_plain_relative_path(std::string_view path);
-
 // Checks what a guest sends for one job, and puts it in the result or hands it to the caller.
 class Collector {
  public:

@@ -81,10 +81,7 @@ void remove_stale_branches(const std::string& parent) {
         ::flock(branch.get(), LOCK_EX | LOCK_NB) < 0) {
       continue;
     }
-    for (const std::string& leaf : list_folder(branch.get())) {
-      ::unlinkat(branch.get(), leaf.c_str(), AT_REMOVEDIR);
-    }
-    ::unlinkat(folder.get(), name.c_str(), AT_REMOVEDIR);
+    remove_cgroup(std::string(parent).append("/").append(name));
   }
 }
 

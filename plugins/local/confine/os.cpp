@@ -73,6 +73,14 @@ void make_folders(const std::string& path) {
   check(::mkdir(path.c_str(), 0755), "cannot make " + path);
 }
 
+void remove_cgroup(const std::string& path) {
+  const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const std::string& name : list_folder(folder.get())) {
+    ::unlinkat(folder.get(), name.c_str(), AT_REMOVEDIR);
+  }
+  ::rmdir(path.c_str());
+}
+
 void arrange_fds(std::initializer_list<int> fds) {
   const int count = static_cast<int>(fds.size());
   std::vector<Fd> lifted;

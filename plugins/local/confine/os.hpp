@@ -39,6 +39,8 @@ std::string read_link(const std::string& path);
 Strings list_folder(int folder);
 // Makes a folder and any that are missing above it.
 void make_folders(const std::string& path);
+// Removes a cgroup and those directly below it. One that holds a process stays.
+void remove_cgroup(const std::string& path);
 
 // Makes fds[N] this process's fd N, and marks every other close-on-exec.
 void arrange_fds(std::initializer_list<int> fds);

@@ -165,14 +165,6 @@ void supervise(Mode mode, Strings& cgroups) {
   ::kill(server, SIGKILL);
 }
 
-void remove_cgroup(const std::string& path) {
-  const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for (const std::string& name : list_folder(folder.get())) {
-    if (name.find('.') == std::string::npos) ::unlinkat(folder.get(), name.c_str(), AT_REMOVEDIR);
-  }
-  ::rmdir(path.c_str());
-}
-
 }  // namespace
 }  // namespace sandhost::local
 
