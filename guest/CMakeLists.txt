@@ -4,6 +4,8 @@ target_include_directories(sandhost_protocol INTERFACE .)
 add_executable(sandhost-guest
   src/capped_output.cpp src/link.cpp src/main.cpp src/options.cpp src/os.cpp src/sandbox.cpp
   src/server.cpp
+  src/container/canary.cpp src/container/keeper.cpp src/container/replay.cpp
+  src/container/restrictions.cpp
   src/files/changes.cpp src/files/tar.cpp src/files/walker.cpp src/files/workspace.cpp
   src/jobs/archive.cpp src/jobs/command.cpp src/jobs/connect.cpp src/jobs/files.cpp
   src/jobs/run.cpp src/jobs/warm.cpp
@@ -11,8 +13,8 @@ add_executable(sandhost-guest
   src/processes/table.cpp src/processes/watchdog.cpp)
 target_include_directories(sandhost-guest PRIVATE src)
 target_link_libraries(sandhost-guest PRIVATE sandhost_protocol)
-target_compile_options(sandhost-guest PRIVATE -Os)
-target_link_options(sandhost-guest PRIVATE -static -s)
+target_compile_options(sandhost-guest PRIVATE -Os -flto)
+target_link_options(sandhost-guest PRIVATE -Os -flto=auto -static -s LINKER:-z,noseparate-code)
 set_target_properties(sandhost-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
 

@@ -38,7 +38,7 @@ install_build_packages() {
   if grep -qs bookworm /etc/os-release; then boost=libboost1.81-dev; fi
   command -v python3 >/dev/null || more+=(python3)
   install_packages g++ cmake ninja-build ccache "$boost" nlohmann-json3-dev libyaml-cpp-dev \
-    libspdlog-dev libcli11-dev libseccomp-dev "${more[@]}" "$@"
+    libspdlog-dev libcli11-dev libseccomp-dev libssl-dev libarchive-dev "${more[@]}" "$@"
 }
 
 install_test_packages() {
@@ -62,4 +62,11 @@ build() {
     return 1
   }
   ninja -C "$root/$2" -j "$(nproc)" "${3:-all}" >&2 </dev/null
+}
+
+# Starts the engines, and stops them when the script ends.
+start_rigs() {
+  local name
+  trap 'for name in docker gke; do "$root/tests/rigs/down" "$name"; done' EXIT
+  for name in docker gke; do "$root/tests/rigs/up" "$name"; done
 }

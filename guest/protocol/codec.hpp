@@ -157,6 +157,11 @@ class Buffer {
     append(payload);
   }
 
+  std::optional<uint32_t> next_channel() const {
+    if (size() < kHeaderBytes) return std::nullopt;
+    return static_cast<uint32_t>(load(data_.get() + begin_ + 4, 4));
+  }
+
   std::optional<Frame> take_frame() {
     if (size() < kHeaderBytes || missing() > 0) return std::nullopt;
     const char* header = data_.get() + begin_;

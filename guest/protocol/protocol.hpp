@@ -31,6 +31,7 @@ enum class Type : uint8_t {
   hello,      // guest: Hello
   setup,      // host: Setup
   heartbeat,  // host
+  timeout,    // host, in a script: a uint64_t of milliseconds that its run may take
 
   // Jobs, from the host.
   ping,
@@ -66,12 +67,18 @@ enum class Type : uint8_t {
   end,        // Outcome
 };
 
+constexpr bool opens_channel(Type type) {
+  return type >= Type::ping && type <= Type::connect;
+}
+
 using Strings = std::vector<std::string>;
 
 struct Hello {
   uint32_t version = kVersion;
   std::string workspace;
-  static void fields(auto& self, auto& io) { io(self.version, self.workspace); }
+  // Why no code may run here, if the guest has found a reason.
+  std::string refusal;
+  static void fields(auto& self, auto& io) { io(self.version, self.workspace, self.refusal); }
 };
 
 struct Setup {

@@ -9,7 +9,8 @@ namespace sandhost::guest {
 class CappedOutput {
  public:
   CappedOutput(Type stream, uint64_t limit)
-      : stream_(stream), head_left_(limit / 2), tail_limit_(limit - head_left_) {}
+      : stream_(stream), head_left_(live_part(limit)), tail_limit_(limit - head_left_) {}
+  static uint64_t live_part(uint64_t limit) { return limit / 2; }
 
   void add(std::string_view bytes, Channel& channel);
   // Takes one read's worth from a non-blocking fd.

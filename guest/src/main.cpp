@@ -5,6 +5,10 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "container/canary.hpp"
+#include "container/keeper.hpp"
+#include "container/replay.hpp"
+#include "container/restrictions.hpp"
 #include "processes/environment.hpp"
 #include "server.hpp"
 
@@ -24,16 +28,27 @@ namespace {
   fail("cannot start " + quoted(arguments[0]));
 }
 
-void run(const Strings& arguments) {
+int run(const Strings& arguments) {
   Options options = Options::parse(arguments);
-  if (options.help) return write_all(STDOUT_FILENO, Options::usage(), "standard output");
+  if (options.help) {
+    write_all(STDOUT_FILENO, Options::usage(), "standard output");
+    return 0;
+  }
   if (!options.template_arguments.empty()) become_template(options);
   // Keeps code that runs as the same user out of the guest's memory and fds.
   ::prctl(PR_SET_DUMPABLE, 0);
-  Server server(std::move(options));
-  server.serve();
+  std::string refusal = options.canary.empty() ? "" : check_canary(options.canary);
+  if (options.keep_ms) return keep(std::chrono::milliseconds(options.keep_ms), refusal);
+  if (!options.replay.empty()) {
+    if (const auto exit_code = fork_and_replay(options.replay)) return *exit_code;
+  }
+  const Keeper keeper = options.kept ? Keeper::join(refusal) : Keeper();
+  apply_restrictions(options);
+  Server server(std::move(options), keeper);
+  server.serve(refusal);
   // Where nothing can leave the guest's process group, this ends the whole sandbox at once.
   if (::getpgrp() == ::getpid()) ::kill(0, SIGKILL);
+  return 0;
 }
 
 }  // namespace
@@ -48,8 +63,7 @@ void __verbose_terminate_handler() {  // NOLINT(bugprone-reserved-identifier,rea
 
 int main(int argc, char** argv) {
   try {
-    sandhost::guest::run({argv + 1, argv + argc});
-    return 0;
+    return sandhost::guest::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     const std::string line = std::string("sandhost-guest: ") + error.what() + "\n";
     std::ignore = ::write(STDERR_FILENO, line.data(), line.size());

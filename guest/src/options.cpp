@@ -9,6 +9,14 @@ Runs inside a sandbox and serves the host on standard input and output.
   --program NAME=PATH   start PATH where a language asks for NAME
   --watch-memory BYTES  kill the largest process when all of them hold more than this
   --watch-disk BYTES    kill the code when the workspace and $TMPDIR hold more than this
+  --cgroup FOLDER       learn of the memory limit's kills from the cgroups mounted here
+  --processes COUNT     set RLIMIT_NPROC
+  --seal                deny ptrace, namespaces, mounts, io_uring and the like, by seccomp
+  --workspace FOLDER    make the workspace here, in a volume that --watch-disk then measures
+  --canary IP:PORT      refuse to run code if this address can be reached
+  --replay FILE         play the host's part from a script (see the replay extension)
+  --keep MILLISECONDS   only wait this long for a guest with --kept, and end when that one does
+  --kept                join the guest with --keep, as a sandbox's second process
   --landlock-fd FD      apply this Landlock ruleset to every process started
   --adopt PID           take over a forked interpreter (see the fork extension)
   --template ...        become a template interpreter (the host writes the rest)
@@ -22,6 +30,10 @@ Options Options::parse(const Strings& arguments) {
     if (flag == "--help") {
       options.help = true;
       break;
+    }
+    if (flag == "--seal" || flag == "--kept") {
+      (flag == "--seal" ? options.seal : options.kept) = true;
+      continue;
     }
     if (next == arguments.end()) throw std::runtime_error(flag + " needs a value; see --help");
     if (flag == "--template") {
@@ -39,6 +51,18 @@ Options Options::parse(const Strings& arguments) {
       options.watch_memory = to_number(value);
     } else if (flag == "--watch-disk") {
       options.watch_disk = to_number(value);
+    } else if (flag == "--processes") {
+      options.processes = to_number(value);
+    } else if (flag == "--keep") {
+      options.keep_ms = to_number(value);
+    } else if (flag == "--cgroup") {
+      options.cgroup = value;
+    } else if (flag == "--workspace") {
+      options.workspace = value;
+    } else if (flag == "--canary") {
+      options.canary = value;
+    } else if (flag == "--replay") {
+      options.replay = value;
     } else {
       throw std::runtime_error("unknown option " + flag + "; see --help");
     }

@@ -13,6 +13,14 @@ struct Options {
   int landlock_fd = -1;
   uint64_t watch_memory = 0;
   uint64_t watch_disk = 0;
+  uint64_t processes = 0;
+  bool seal = false;
+  std::string cgroup;
+  std::string workspace;
+  std::string canary;
+  std::string replay;
+  uint64_t keep_ms = 0;
+  bool kept = false;
   // What follows --template: the interpreter, then the modules to load.
   Strings template_arguments;
   bool help = false;

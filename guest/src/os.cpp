@@ -74,6 +74,12 @@ std::string read_whole(const std::string& path) {
   return content;
 }
 
+Fd open_subfolder(int parent, const std::string& name) {
+  // Without O_PATH, gVisor lets O_DIRECTORY overrule O_NOFOLLOW.
+  const Fd place(::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return Fd(place ? ::openat(*place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1);
+}
+
 Strings list_folder(int folder) {
   Strings names;
   alignas(dirent64) std::array<char, 2048> records;

@@ -70,6 +70,8 @@ void write_all(int fd, std::string_view bytes, std::string_view subject);
 std::string_view read_some(Fd& fd);
 // Empty if the file cannot be read.
 std::string read_whole(const std::string& path);
+// Never through a symlink. Empty, with errno set, on failure.
+Fd open_subfolder(int parent, const std::string& name);
 // The sorted names in a folder.
 Strings list_folder(int folder);
 

@@ -17,13 +17,18 @@ std::string working_folder() {
   return path.data();
 }
 
+std::string parent_of(const std::string& path) {
+  return path.substr(0, path.rfind('/'));
+}
+
 }  // namespace
 
 Sandbox::Sandbox(Options given)
     : options(std::move(given)),
       workspace(working_folder()),
       children(options.landlock_fd),
-      watchdog(options, {workspace.path(), temporary_folder()}),
+      watchdog(options, {options.workspace.empty() ? workspace.path() : parent_of(workspace.path()),
+                         temporary_folder()}),
       environment(base_environment()) {
   if (options.adopt) adopted_ = std::make_unique<Program>(children, options.adopt);
 }

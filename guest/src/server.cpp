@@ -32,9 +32,10 @@ void pass_to(Job& job, const protocol::Frame& frame) {
 
 }  // namespace
 
-void Server::serve() {
-  link_.outgoing().append_frame(
-      0, Type::hello, protocol::encode(protocol::Hello{.workspace = sandbox_.workspace.path()}));
+void Server::serve(const std::string& refusal) {
+  const protocol::Hello hello{.workspace = sandbox_.workspace.path(), .refusal = refusal};
+  link_.outgoing().append_frame(0, Type::hello, protocol::encode(hello));
+  refuses_ = !refusal.empty();
   Poller poller;
   for (auto heard = Clock::now(); Clock::now() < heard + lease_;) {
     link_.flush();
@@ -50,8 +51,11 @@ void Server::serve() {
     poller.wait();
 
     sandbox_.step(poller);
-    if (link_.receive(poller)) heard = Clock::now();
-    while (const auto frame = link_.next_frame()) dispatch(*frame);
+    if (link_.receive(poller)) {
+      heard = Clock::now();
+      while (const auto frame = link_.next_frame()) dispatch(*frame);
+      keeper_.renew(lease_);
+    }
     for (const auto& entry : jobs_) {
       Job& job = *entry.second;
       contain(job.channel(), [&] { job.step(poller); });
@@ -64,7 +68,7 @@ void Server::dispatch(const protocol::Frame& frame) {
     const auto setup = decode<protocol::Setup>(frame.payload);
     lease_ = std::chrono::milliseconds(setup.lease_ms);
     sandbox_.environment = merged(sandbox_.environment, setup.environment);
-  } else if (frame.type >= Type::ping && frame.type <= Type::connect) {
+  } else if (protocol::opens_channel(frame.type)) {
     open_channel(frame);
   } else if (const auto found = jobs_.find(frame.channel); found != jobs_.end()) {
     contain(found->second->channel(), [&] { pass_to(*found->second, frame); });
@@ -74,6 +78,7 @@ void Server::dispatch(const protocol::Frame& frame) {
 void Server::open_channel(const protocol::Frame& frame) {
   Channel channel(link_, frame.channel);
   contain(channel, [&] {
+    if (refuses_) throw Failure("Refused", "this sandbox may run nothing");
     if (JobPtr job = start_job(channel, frame)) jobs_[frame.channel] = std::move(job);
   });
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "container/keeper.hpp"
 #include "jobs/job.hpp"
 
 namespace sandhost::guest {
@@ -9,12 +10,13 @@ namespace sandhost::guest {
 // The guest's loop: passes the host's frames to jobs until the host is gone.
 class Server {
  public:
-  explicit Server(Options options) : sandbox_(std::move(options)) {}
+  Server(Options options, const Keeper& keeper) : sandbox_(std::move(options)), keeper_(keeper) {}
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   ~Server() { sandbox_.children.kill_all(); }
 
-  void serve();
+  // With a `refusal`, it only passes that on.
+  void serve(const std::string& refusal);
 
  private:
   void dispatch(const protocol::Frame& frame);
@@ -22,7 +24,9 @@ class Server {
   JobPtr start_job(Channel& channel, const protocol::Frame& frame);
 
   Sandbox sandbox_;
+  const Keeper& keeper_;
   Link link_;
+  bool refuses_ = false;
   // Until `setup` arrives.
   Clock::duration lease_ = std::chrono::minutes(1);
   std::map<uint32_t, JobPtr> jobs_;

@@ -1,8 +1,8 @@
 # client/ runs in the host's process, helper/ in a process of its own, and confine/ there and in
 # template interpreters.
-add_library(sandhost_local_common STATIC confine/os.cpp confine/wire.cpp confine/landlock.cpp)
+add_library(sandhost_local_common STATIC confine/wire.cpp confine/landlock.cpp)
 target_include_directories(sandhost_local_common PUBLIC .)
-target_link_libraries(sandhost_local_common PUBLIC sandhost::plugin)
+target_link_libraries(sandhost_local_common PUBLIC sandhost_common_os)
 
 add_executable(sandhost_generate_filters generate_filters.cpp)
 target_include_directories(sandhost_generate_filters SYSTEM PRIVATE ${SECCOMP_INCLUDE_DIR})
@@ -30,7 +30,7 @@ target_link_options(sandhost-fork PRIVATE -static-libstdc++ -static-libgcc -s
                     LINKER:--exclude-libs,ALL LINKER:-z,defs LINKER:-z,now)
 sandhost_place(sandhost-fork ${SANDHOST_PLUGIN_DIR})
 
-sandhost_add_plugin(local plugin.cpp client/cgroups.cpp client/child_process.cpp client/orders.cpp
+sandhost_add_plugin(local plugin.cpp client/cgroups.cpp client/gpus.cpp client/orders.cpp
                     client/programs.cpp client/settings.cpp client/site.cpp client/view.cpp)
 target_link_libraries(sandhost_local PRIVATE sandhost_local_common nlohmann_json::nlohmann_json)
 sandhost_embed(sandhost_local options_schema.hpp kOptionsSchema=options.schema.json)

@@ -7,7 +7,7 @@ extern "C" __attribute__((visibility("default"))) int sandhost_serve_forks() {
   std::jmp_buf interpreter;
   if (setjmp(interpreter) != 0) return 0;  // NOLINT(cert-err52-cpp)
   try {
-    sandhost::local::serve_orders(&interpreter);
+    sandhost::bundled::local::serve_orders(&interpreter);
   } catch (const std::exception&) {
     return 2;
   }

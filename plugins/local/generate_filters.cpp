@@ -16,9 +16,9 @@
 #include <iostream>
 #include <memory>
 
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr std::string_view kOrdinaryCalls =
@@ -186,10 +186,10 @@ Filter fallback() {
 }
 
 }  // namespace
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local
 
 int main(int argc, char** argv) {
-  namespace local = sandhost::local;
+  namespace local = sandhost::bundled::local;
   if (argc != 2) return 2;
   try {
     seccomp_api_set(6);  // What the build machine's kernel can do is beside the point.

@@ -16,15 +16,17 @@ class Isolation : public HostTest {
  protected:
   // Each statement must raise OSError.
   void expect_denied(const std::string& target, const std::vector<std::string>& statements) {
-    const std::string start = R"(
+    std::string code = R"(
 import ctypes, fcntl, os, resource, socket, sys
 def call(name, *arguments):
   if getattr(ctypes.CDLL(None), name)(*arguments) < 0: raise OSError
-target = )" + target + "\ntry: ";
-    for (const std::string& statement : statements) {
-      SCOPED_TRACE(statement);
-      expect_output("denied\n", run(start + statement + "\nexcept OSError: print('denied')"));
-    }
+def attempt(statement):
+  try: exec(statement); print("allowed:", statement)
+  except OSError: pass
+target = )" + target;
+    for (const std::string& statement : statements)
+      code.append("\nattempt(\"").append(statement).append("\")");
+    expect_output("all tried\n", run(code + "\nprint('all tried')"));
   }
 };
 
@@ -95,19 +97,26 @@ TEST_F(Isolation, OtherProcessesCannotBeSeenOrSignalled) {
        "resource.prlimit(target, resource.RLIMIT_CORE)",
        "os.setpriority(os.PRIO_PROCESS, target, 0)", "fcntl.fcntl(1, fcntl.F_SETOWN, target)",
        "open(f'/proc/{os.getppid()}/mem', 'rb')",
-       "resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (0, 0))",
-       "os.listdir(f'/proc/{os.getppid()}/fd')"});
+       "resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (0, 0))"});
+  if (has("hidden_guest")) expect_denied("os.getppid()", {"os.listdir(f'/proc/{target}/fd')"});
 }
 
 TEST_F(Isolation, NorCanASiblingOrATemplate) {
+  SKIP_WITHOUT("sessions");
   const Session sibling = host().open_session();
+  // Uses up pids, so that the one below is not also one of the other sandbox's own.
+  expect_output(
+      "",
+      sibling.run(
+          "import threading\nfor _ in range(100): t = threading.Thread(); t.start(); t.join()"));
   const Result started = sibling.run(
       "import subprocess; open('mine', 'w'); p = subprocess.Popen(['sleep', '600']); print(p.pid, "
       "end='')");
   expect_denied(started.out, {"os.kill(target, 9)", "open('" + sibling.workspace() + "/mine')"});
   expect_output("None\n", sibling.run("print(p.poll())"));
   if (has("own_pids")) {
-    expect_output("2\n", run("import os; print(sum(map(str.isdigit, os.listdir('/proc'))))"));
+    expect_output("1\n", run("import glob; print(sum(open(p).read() != 'sandhost-guest\\n' for p "
+                             "in glob.glob('/proc/[0-9]*/comm')))"));
   }
 }
 
@@ -125,7 +134,7 @@ TEST_F(Isolation, CodeHasNoPrivilegeAndCanGainNone) {
   Operation sleeping = host().start(Request{.code = "echo up; exec sleep 601", .language = "bash"},
                                     {.output = true});
   read_until(sleeping, "up");
-  for (const pid_t pid : descendants_with("sandhost-guest --")) {
+  for (const pid_t pid : processes_with("sandhost-guest --")) {
     EXPECT_EQ(read_text("/proc/" + std::to_string(pid) + "/status").find("Uid:\t0\t"),
               std::string::npos);
   }
@@ -139,6 +148,7 @@ TEST_F(Isolation, PathsCannotLeaveTheWorkingFolder) {
                                               "os.symlink('/usr', 'folder'); os.mkfifo('fifo')"));
   EXPECT_TRUE(result.files.empty());
   EXPECT_EQ(result.warnings.size(), 3U);
+  if (!has("sessions")) return;
 
   const Session session = host().open_session();
   expect_output("", session.run("import os, tempfile; os.symlink(tempfile.gettempdir(), 'out'); "

@@ -1,6 +1,4 @@
 // Promises 2, 3 and 5: every sandbox is fresh, code runs at most once, and nothing is left.
-#include <fcntl.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -13,18 +11,35 @@ namespace {
 
 class Lifetime : public HostTest {
  protected:
-  void await_pool(size_t fills = 4) {
-    ASSERT_TRUE(eventually([&] { return count_in_log("ready in the pool") >= fills; })) << log();
+  void fill_pool() {
+    configure("{log_level: debug, backends: {" + backend_report().name + ": {pool: 4}}}");
+    ASSERT_TRUE(eventually([&] { return count_in_log("ready in the pool") >= 4; })) << log();
+  }
+
+  // The command line, once its code is running. It has a pool too, where the backend can.
+  pid_t start_busy_host(const std::string& config) {
+    const std::string requests = scratch().write(
+        "requests", R"~({"session": "s", "code": "sleep 60$((5)) & echo up", "language": "bash"}
+{"session": "s", "code": "sleep 600", "language": "bash"})~");
+    std::vector<std::string> command{build_tree() / "bin/sandhost", "batch", requests};
+    if (!has("sessions")) command = {command[0], "run", "-l", "bash", "-c", "echo up; sleep 600"};
+    command.insert(command.end(), {"--config", config, "--backend", backend_report().name});
+    const std::string output = scratch().path() / "output";
+    const pid_t pid = start_program(command, output);
+    EXPECT_TRUE(eventually([&] { return read_text(output).find("up") != std::string::npos; }));
+    return pid;
   }
 
   void expect_no_growth_over(int runs) {
-    configure("log_level: debug");
-    await_pool();
+    SKIP_WITHOUT("sessions");
+    fill_pool();
     const auto count = [] {
       const auto all = belongings();
-      return std::ranges::count_if(all, [](const std::string& each) { return each != "thread"; });
+      return std::ranges::count_if(all, [](const std::string& each) { return each != "thread"; }) +
+             std::ssize(engine_objects());
     };
-    const auto before = count();
+    // A plugin may keep a few connections to its engine alive.
+    const auto before = count() + (outside().witness.empty() ? 0 : 8);
     for (int i = 0; i < runs; ++i) {
       expect_output(
           "1\n",
@@ -35,24 +50,12 @@ class Lifetime : public HostTest {
   }
 };
 
-void kill_all(const std::vector<pid_t>& pids) {
-  for (const pid_t pid : pids) ::kill(pid, SIGKILL);
+std::vector<pid_t> sandbox_processes(pid_t host = 0) {
+  return processes_with(outside().sandbox_process, host);
 }
 
-pid_t start_command_line(std::vector<std::string> arguments) {
-  const HostOptions& chosen = chosen_backend();
-  arguments.insert(arguments.begin(), build_tree() / "bin/sandhost");
-  arguments.insert(arguments.end(), {"--config", chosen.config_file, "--backend", chosen.backend});
-  std::vector<char*> pointers(arguments.size() + 1);
-  std::ranges::transform(arguments, pointers.begin(),
-                         [](std::string& each) { return each.data(); });
-  posix_spawn_file_actions_t quiet{};
-  ::posix_spawn_file_actions_init(&quiet);
-  ::posix_spawn_file_actions_addopen(&quiet, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  pid_t pid = 0;
-  EXPECT_EQ(::posix_spawn(&pid, pointers[0], &quiet, nullptr, pointers.data(), environ), 0);
-  ::posix_spawn_file_actions_destroy(&quiet);
-  return pid;
+void kill_all(const std::vector<pid_t>& pids) {
+  for (const pid_t pid : pids) ::kill(pid, SIGKILL);
 }
 
 TEST_F(Lifetime, NothingFromOneRunShowsInTheNext) {
@@ -81,6 +84,7 @@ TEST_F(Lifetime, SandboxesShareNoRandomState) {
 }
 
 TEST_F(Lifetime, PreloadingNeverChangesAResult) {
+  SKIP_WITHOUT("sessions");
   configure({}, "preload: [colorsys, numpy]");
   expect_output("True\n", run("import sys; print('numpy' in sys.modules)"));
   expect_output("1000.0\n",
@@ -101,12 +105,14 @@ TEST_F(Lifetime, APreloadThatFailsIsNamed) {
 }
 
 TEST_F(Lifetime, DeadPooledSandboxesAndTemplatesAreReplacedUnnoticed) {
-  configure("log_level: debug");
-  await_pool();
-  for (const char* victims : {"sandhost-guest --", "PARTS"}) {
+  SKIP_WITHOUT("sessions");
+  fill_pool();
+  // The second is in an interpreter's command line.
+  for (const std::string& victims : {outside().sandbox_process, std::string("PARTS")}) {
+    if (victims == "PARTS" && outside().sandbox_process != Outside().sandbox_process) break;
     expect_output("1\n", run("print(1)"));
     std::vector<pid_t> pids;
-    ASSERT_TRUE(eventually([&] { return (pids = descendants_with(victims)).size() >= 4; }));
+    ASSERT_TRUE(eventually([&] { return (pids = processes_with(victims)).size() >= 4; }));
     kill_all(pids);
     for (int i = 0; i < 6; ++i) expect_output("1\n", run("print(1)"));
   }
@@ -119,7 +125,7 @@ TEST_F(Lifetime, CodeThatMayHaveStartedRunsAgainOnlyIfIdempotent) {
         Request{.code = "echo up; sleep 1; echo end", .language = "bash", .idempotent = idempotent},
         {.output = true});
     read_until(operation, "up");
-    kill_all(descendants_with("sandhost-guest --"));
+    kill_all(sandbox_processes());
     const Result result = expect_status(idempotent ? Status::ok : Status::lost, operation.wait());
     EXPECT_EQ(result.attempts, idempotent ? 2U : 1U);
     EXPECT_EQ(result.out, idempotent ? "up\nend\n" : "up\n");
@@ -127,7 +133,7 @@ TEST_F(Lifetime, CodeThatMayHaveStartedRunsAgainOnlyIfIdempotent) {
 }
 
 TEST_F(Lifetime, ManyRunsLeaveNothing) {
-  expect_no_growth_over(60);
+  expect_no_growth_over(outside().witness.empty() ? 60 : 20);
 }
 
 TEST_F(Lifetime, SlowAThousandRunsLeaveNothing) {
@@ -142,6 +148,7 @@ TEST_F(Lifetime, EvenFilesThatResistAreRemoved) {
 }
 
 TEST_F(Lifetime, ClosingTheHostEndsEverything) {
+  SKIP_WITHOUT("sessions");
   const Session session = host().open_session();
   Operation fresh =
       host().start(Request{.code = "echo up; sleep 600", .language = "bash"}, {.output = true});
@@ -157,33 +164,39 @@ TEST_F(Lifetime, ClosingTheHostEndsEverything) {
 }
 
 TEST_F(Lifetime, AKilledHostLeavesNothing) {
-  const std::string requests = scratch().write(
-      "requests", R"~({"code": "sleep 60$((5)) & sleep 600", "language": "bash"})~");
+  scratch();
   const auto before = belongings();
-  const pid_t killed = start_command_line({"batch", requests});
-  ASSERT_TRUE(eventually([] { return !descendants_with("sleep 605").empty(); }));
+  const pid_t killed = start_busy_host(chosen_backend().config_file);
+  host().collect_garbage(backend_report().name);
+  EXPECT_FALSE(sandbox_processes(killed).empty()) << "a live host's sandbox was collected";
+  host().close();
   ::kill(killed, SIGKILL);
   EXPECT_TRUE(eventually([&] {
     while (::waitpid(-1, nullptr, WNOHANG) > 0) {
     }
     return belongings(killed) == before;
   })) << ::testing::PrintToString(belongings(killed));
+  // Code that cannot hear its host runs on until its timeout.
+  if (has("live_input")) {
+    EXPECT_TRUE(eventually([&] { return sandbox_processes(killed).empty(); }));
+  }
+  EXPECT_EQ(configure({}).collect_garbage(backend_report().name).at(0).problem, "");
+  EXPECT_TRUE(eventually([&] { return engine_objects(killed).empty(); }));
   expect_output("1\n", run("print(1)"));
 }
 
 TEST_F(Lifetime, CodeStopsWhenItsHostFallsSilent) {
-  const std::string requests =
-      scratch().write("requests", R"~({"code": "sleep 60$((6))", "language": "bash"})~");
-  const std::string config =
-      scratch().write("config.yaml", read_text(chosen_backend().config_file) + "\nlease: 1s\n");
-  const std::string usual = std::exchange(chosen_backend().config_file, config);
-  const pid_t frozen = start_command_line({"batch", requests});
-  chosen_backend().config_file = usual;
-  ASSERT_TRUE(eventually([] { return !descendants_with("sleep 606").empty(); }));
+  SKIP_WITHOUT("live_input");
+  const pid_t frozen = start_busy_host(
+      scratch().write("config.yaml", read_text(chosen_backend().config_file) + "\nlease: 1s\n"));
+  EXPECT_FALSE(sandbox_processes(frozen).empty());
   ::kill(frozen, SIGSTOP);
-  EXPECT_TRUE(eventually([] { return descendants_with("sleep 606").empty(); }));
+  EXPECT_TRUE(eventually([&] {
+    return sandbox_processes(frozen).empty() && processes_with("sleep 605", frozen).empty();
+  }));
   ::kill(frozen, SIGCONT);
   ::waitpid(frozen, nullptr, 0);
+
   configure("lease: 1s");
   expect_output("", run("import time; time.sleep(1.5)"));
 }

@@ -47,7 +47,7 @@ TEST_F(Limit, NoChildOutlivesItsRun) {
       run(Request{.code = "(setsid sleep 603 || sleep 603) 2>/dev/null & (sleep 603 &); echo done",
                   .language = "bash"}));
   expect_output("", run("import os; os.system('sleep 603 &')"));
-  EXPECT_TRUE(descendants_with("sleep 603").empty());
+  EXPECT_TRUE(processes_with("sleep 603").empty());
 }
 
 TEST_F(Limit, ACancelStopsTheCode) {
@@ -56,7 +56,7 @@ TEST_F(Limit, ACancelStopsTheCode) {
   read_until(operation, "up");
   operation.cancel();
   EXPECT_EQ(expect_status(Status::cancelled, operation.wait()).out, "up\n");
-  EXPECT_TRUE(descendants_with("sleep 604").empty());
+  EXPECT_TRUE(processes_with("sleep 604").empty());
   for (int delay = 0; delay < 20; ++delay) {
     Operation racing = host().start(Request{.code = "import time; time.sleep(99)"});
     std::this_thread::sleep_for(delay * 200us);
@@ -110,7 +110,7 @@ TEST_F(Limit, Disk) {
   }
   expect_failure(
       Status::rejected, "DiskFull", "big",
-      run(Request{.limits = {.disk = 1 << 20}, .files = {{"big", std::string(2 << 20, 'x')}}}));
+      run(Request{.limits = {.disk = 256 << 10}, .files = {{"big", std::string(512 << 10, 'x')}}}));
 }
 
 TEST_F(Limit, Cpus) {
@@ -122,9 +122,11 @@ for _ in range(3):
     if os.fork() == 0:
         try: os.sched_setaffinity(0, range(os.cpu_count()))
         except OSError: pass
-        while time.monotonic() < start + 1: pass
-        os._exit(0)
-print(sum(sum(os.wait3(0)[2][:2]) for _ in range(3)) / (time.monotonic() - start)))",
+        ran, last = 0, time.monotonic()  # Not every kernel counts CPU time truly.
+        while (now := time.monotonic()) < start + 1:
+            ran, last = ran + (now - last if now < last + 0.0005 else 0), now
+        os._exit(int(ran * 100))
+print(sum(os.wait()[1] >> 8 for _ in range(3)) / 100))",
                                                               .limits = {.cpus = 1}}));
   EXPECT_LT(std::stod("0" + result.out), 1.35);
 }

@@ -11,7 +11,7 @@
 namespace sandhost::testing {
 namespace {
 
-using Operations = HostTest;
+using Operations = SessionTest;
 
 Command shell(std::string script) {
   return {.arguments = {"sh", "-c", std::move(script)}};
@@ -122,9 +122,9 @@ TEST_F(Operations, ARestoreStaysInsideTheWorkspaceAndItsLimit) {
                  restore(make_archive(host(), "add('cut', size=9000)").substr(0, 5000)));
   expect_failure(Status::error, "BadArchive", "", restore(std::string(2048, 'x')));
   expect_output("l\n", session.run(shell("ls -A")));
-  expect_output("", session.run(shell("mkdir d; ln -s $HOME d/out; chmod 555 d; chmod 755 $HOME")));
+  expect_output("", session.run(shell("mkdir d ~/d; ln -s ~/d d/out; chmod 555 d; chmod 755 ~/d")));
   expect_status(Status::error, restore(make_archive(host(), "add('d/out', tarfile.DIRTYPE)")));
-  expect_output("755\n", session.run(shell("stat -c %a $HOME")));
+  expect_output("755\n", session.run(shell("stat -c %a ~/d")));
 }
 
 TEST_F(Operations, Commands) {
@@ -139,7 +139,7 @@ TEST_F(Operations, Commands) {
   expect_failure(Status::error, "NotFound", "nope", session.run(Command{.arguments = {"nope"}}));
   expect_status(Status::timeout, session.run(Command{.arguments = {"sh", "-c", "sleep 609; true"},
                                                      .timeout = 200ms}));
-  EXPECT_TRUE(eventually([] { return descendants_with("sleep 609").empty(); }));
+  EXPECT_TRUE(eventually([] { return processes_with("sleep 609").empty(); }));
 }
 
 TEST_F(Operations, ABackgroundProcessOutlivesRunsAndTakesSignals) {
@@ -167,7 +167,8 @@ TEST_F(Operations, ATerminalTakesInputResizesAndInterrupts) {
   read_until(terminal, "40 120");
   terminal.write("\x03");
   read_until(terminal, "ready>");
-  terminal.write("exit 5\n");
+  terminal.write("\nexit 5\n");  // Some gVisors leave the ^C in the line.
+  ASSERT_TRUE(terminal.wait_for(Operation::Event::finished, 60s));
   EXPECT_EQ(terminal.wait().exit_code, 5);
 }
 

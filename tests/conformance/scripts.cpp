@@ -9,6 +9,7 @@ class Script : public HostTest, public ::testing::WithParamInterface<bool> {
  protected:
   void SetUp() override {
     HostTest::SetUp();
+    if (!GetParam()) SKIP_WITHOUT("sessions") << ", so every start is cold";
     configure({}, {}, GetParam());
   }
 };
@@ -20,7 +21,7 @@ TEST_P(Script, SaysWhereItRan) {
   EXPECT_EQ(result.id, "a");
   EXPECT_EQ(result.exit_code, 0);
   EXPECT_EQ(result.attempts, 1U);
-  EXPECT_EQ(result.isolation, host().diagnose().isolation);
+  EXPECT_EQ(result.isolation, backend_report().isolation);
   EXPECT_TRUE(result.err.empty() && result.files.empty() && result.displays.empty() &&
               !result.error);
 }
@@ -35,6 +36,7 @@ import os, sys
 print(sys.path[0] == os.getcwd(), os.listdir(), open(__file__).read().startswith("\nprint"), extra))"));
   expect_output("<class 'int'>\n", run("def f(x: int): pass\nprint(f.__annotations__['x'])"));
   expect_output("", run("6 * 7"));
+  expect_output("True\n", run("import os; print(os.stat('.').st_uid == os.getuid())"));
 }
 
 TEST_P(Script, AWarningIsNotAFailure) {
@@ -84,6 +86,7 @@ TEST_P(Script, APromptWithNoInputFailsAtOnce) {
 }
 
 TEST_P(Script, LargeInputPassesAndUnreadInputIsHarmless) {
+  SKIP_WITHOUT("live_input");
   const std::string input(10 << 20, 'x');
   expect_output("10485760\n",
                 run(Request{.code = "import sys; print(len(sys.stdin.read()))", .input = input}));
@@ -91,6 +94,7 @@ TEST_P(Script, LargeInputPassesAndUnreadInputIsHarmless) {
 }
 
 TEST_P(Script, OutputIsLiveAndInputIsInteractive) {
+  SKIP_WITHOUT("live_input");
   Operation operation = host().start(Request{.code = "print(1); print(input() * 2)"},
                                      {.input = true, .output = true});
   read_until(operation, "1\n");
@@ -211,12 +215,26 @@ TEST_P(Script, AnInputMayHaveAnyName) {
 }
 
 TEST_P(Script, LargeContentPasses) {
+  SKIP_WITHOUT("live_input");
   std::string content(20 << 20, '\0');
   for (size_t i = 0; i < content.size(); ++i) content[i] = static_cast<char>(i * 2654435761U >> 13);
   const std::string code = "import shutil; shutil.copy('in', 'out')\n#" + std::string(300'000, 'x');
   const Result result = expect_output("", run(Request{.code = code, .files = {{"in", content}}}));
   ASSERT_EQ(result.files.size(), 1U);
   EXPECT_TRUE(result.files[0].content == content);
+}
+
+TEST_P(Script, WhatABackendLacksIsRefusedByName) {
+  if (has("sessions")) GTEST_SKIP() << "it lacks nothing that could be asked for";
+  expect_failure(Status::rejected, "Refused", "no sessions", run(OpenSession{}));
+  expect_failure(Status::rejected, "Refused", "at most",
+                 run(Request{.input = std::string(4 << 20, 'x')}));
+}
+
+TEST_P(Script, LargeCodeRunsAndLargeFilesComeBack) {
+  const Result result = expect_output(
+      "", run("open('out', 'wb').write(bytes(range(256)) * 20000)\n#" + std::string(300'000, 'x')));
+  EXPECT_EQ(result.files.at(0).content.size(), 5'120'000U);
 }
 
 TEST_P(Script, APlotNeedsNoSetUp) {

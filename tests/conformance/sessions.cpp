@@ -6,7 +6,7 @@
 namespace sandhost::testing {
 namespace {
 
-using Cells = HostTest;
+using Cells = SessionTest;
 
 std::string value_of(const Result& result, const std::string& mime_type = "text/plain") {
   if (result.displays.size() != 1 || !result.displays[0].contains(mime_type)) {
@@ -69,7 +69,7 @@ TEST_F(Cells, BashKeepsItsState) {
   EXPECT_EQ(interrupt(session, "echo up; while :; do :; done; echo no").out, "up\n");
   EXPECT_EQ(interrupt(session, "sh -c 'echo up; exec sleep 607'; echo no").out, "up\n");
   expect_output("é d\n", session.run("f; kill -0 $!"));
-  EXPECT_TRUE(eventually([] { return descendants_with("sleep 607").empty(); }));
+  EXPECT_TRUE(eventually([] { return processes_with("sleep 607").empty(); }));
 }
 
 TEST_F(Cells, JavaScriptKeepsItsState) {
@@ -100,7 +100,7 @@ TEST_F(Cells, AnInterruptKeepsTheStateAndOlderProcesses) {
                              session.run(Request{.code = "while True: pass", .timeout = 200ms}))
                    .state_lost);
   interrupt(session, "subprocess.run('echo up; sleep 608; touch late', shell=True)");
-  EXPECT_TRUE(eventually([] { return descendants_with("sleep 608").empty(); }));
+  EXPECT_TRUE(eventually([] { return processes_with("sleep 608").empty(); }));
   EXPECT_TRUE(expect_output("42 None\n", session.run("print(n + 1, server.poll())")).files.empty());
 }
 

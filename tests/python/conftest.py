@@ -20,6 +20,9 @@ def no_settings_of_the_users(tmp_path_factory):
     )
     os.environ["PYTHONPATH"] = f"{ROOT / 'python'}:{ROOT / 'tests/python'}"
     os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
+    os.environ["DOCKER_HOST"] = "unix:///nonexistent/docker.sock"
+    os.environ["DOCKER_CONFIG"] = str(tmp_path_factory.mktemp("docker"))
+    os.environ["KUBECONFIG"] = "/nonexistent/kubeconfig"
 
 
 @pytest.fixture

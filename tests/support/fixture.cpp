@@ -84,6 +84,9 @@ void HostTest::TearDown() {
   std::vector<std::string> leaked;
   std::ranges::set_difference(after, before_, std::back_inserter(leaked));
   EXPECT_THAT(leaked, ::testing::IsEmpty());
+  // An engine's controllers may let go of an object a moment after it is deleted.
+  EXPECT_TRUE(eventually([] { return engine_objects().empty(); }))
+      << ::testing::PrintToString(engine_objects());
 }
 
 const Host& HostTest::configure(const std::string& config, const std::string& options, bool warm) {
@@ -98,10 +101,23 @@ const Host& HostTest::configure(const std::string& config, const std::string& op
   return host_.emplace(all);
 }
 
-bool HostTest::has(const std::string& ability) {
-  const BackendReport report = host().diagnose();
-  EXPECT_TRUE(report.usable) << report.problem;
-  return std::ranges::count(report.abilities, ability) > 0;
+const BackendReport& backend_report() {
+  static const BackendReport kReport = [] {
+    HostOptions options = chosen_backend();
+    options.warm = false;
+    return Host(options).diagnose();
+  }();
+  EXPECT_TRUE(kReport.usable) << kReport.problem;
+  return kReport;
+}
+
+bool has(const std::string& ability) {
+  return std::ranges::count(backend_report().abilities, ability) > 0;
+}
+
+void SessionTest::SetUp() {
+  HostTest::SetUp();
+  SKIP_WITHOUT("sessions");
 }
 
 std::string HostTest::log() {

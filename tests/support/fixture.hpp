@@ -21,6 +21,8 @@ using namespace std::chrono_literals;
 
 // --config and --backend.
 HostOptions& chosen_backend();
+const BackendReport& backend_report();
+bool has(const std::string& ability);
 
 // Each of these reports the whole result when it fails, and returns it.
 Result expect_status(Status status, Result result, const char* file = __builtin_FILE(),
@@ -51,7 +53,6 @@ class HostTest : public ::testing::Test {
   Result run(std::string code) { return host().run(std::move(code)); }
   const ScratchFolder& scratch() { return scratch_ ? *scratch_ : scratch_.emplace(); }
 
-  bool has(const std::string& ability);
   std::string log();
   size_t count_in_log(const std::string& text);
 
@@ -61,6 +62,11 @@ class HostTest : public ::testing::Test {
   std::string log_;
   std::optional<ScratchFolder> scratch_;
   std::optional<Host> host_;
+};
+
+class SessionTest : public HostTest {
+ protected:
+  void SetUp() override;
 };
 
 }  // namespace testing

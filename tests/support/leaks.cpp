@@ -1,5 +1,7 @@
 #include "support/leaks.hpp"
 
+#include <fcntl.h>
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -8,6 +10,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
+#include <iterator>
 #include <sstream>
 #include <thread>
 
@@ -96,6 +99,22 @@ fs::path build_tree() {
   return fs::read_symlink("/proc/self/exe").parent_path().parent_path();
 }
 
+pid_t start_program(std::vector<std::string> arguments, const std::string& output_file) {
+  std::vector<char*> pointers(arguments.size() + 1);
+  std::ranges::transform(arguments, pointers.begin(),
+                         [](std::string& each) { return each.data(); });
+  posix_spawn_file_actions_t actions{};
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output_file.c_str(),
+                                     O_WRONLY | O_CREAT, 0644);
+  pid_t pid = 0;
+  const int error = ::posix_spawn(&pid, pointers[0], &actions, nullptr, pointers.data(), environ);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw std::runtime_error("cannot start " + arguments[0]);
+  return pid;
+}
+
 std::vector<pid_t> descendants() {
   std::vector<pid_t> family{::getpid()};
   for (size_t i = 0; i < family.size(); ++i) {
@@ -107,13 +126,37 @@ std::vector<pid_t> descendants() {
   return {family.begin() + 1, family.end()};
 }
 
-std::vector<pid_t> descendants_with(const std::string& text) {
+Outside& outside() {
+  static Outside given;
+  return given;
+}
+
+std::vector<std::string> engine_objects(pid_t host) {
+  if (outside().witness.empty()) return {};
+  const ScratchFolder folder;
+  const std::string listing = folder.path() / "listing";
+  const pid_t witness =
+      start_program({outside().witness, std::to_string(host ? host : ::getpid())}, listing);
+  int status = 0;
+  if (::waitpid(witness, &status, 0) < 0 || status != 0)
+    throw std::runtime_error("the witness failed");
+  std::istringstream ids(read_text(listing));
+  return {std::istream_iterator<std::string>(ids), {}};
+}
+
+std::vector<pid_t> processes_with(const std::string& text, pid_t host) {
   std::vector<pid_t> found = descendants();
+  for (const std::string& id : engine_objects(host)) {
+    for (const fs::path& process : list("/proc")) {
+      if (read_text(process / "cgroup").find(id) == std::string::npos) continue;
+      found.push_back(std::stoi(process.filename()));
+    }
+  }
   std::erase_if(found, [&](pid_t pid) { return command_of(pid).find(text) == std::string::npos; });
   return found;
 }
 
-std::vector<std::string> belongings(pid_t cgroup_owner) {
+std::vector<std::string> belongings(pid_t host) {
   std::vector<std::string> found;
   for (const pid_t pid : descendants()) found.push_back("process " + command_of(pid).substr(0, 60));
   found.resize(found.size() + list("/proc/self/task").size(), "thread");
@@ -125,8 +168,8 @@ std::vector<std::string> belongings(pid_t cgroup_owner) {
   }
   std::istringstream mounts(read_text("/proc/self/mounts"));
   for (std::string line; std::getline(mounts, line);) found.push_back("mount " + line);
-  add_cgroups("/sys/fs/cgroup",
-              "/sandhost-" + std::to_string(cgroup_owner ? cgroup_owner : ::getpid()) + "-", found);
+  add_cgroups("/sys/fs/cgroup", "/sandhost-" + std::to_string(host ? host : ::getpid()) + "-",
+              found);
   for (const fs::path& file : list(fs::temp_directory_path())) {
     found.push_back("file " + file.string());
   }

@@ -40,11 +40,27 @@ class ScratchFolder {
 std::string read_text(const std::filesystem::path& path);
 // The folder with bin/ and lib/.
 std::filesystem::path build_tree();
+pid_t start_program(std::vector<std::string> arguments, const std::string& output_file);
+
+// How to see a backend's sandboxes from outside.
+struct Outside {
+  // --witness: a program that takes a host's pid, and prints the id of each thing that this host
+  // has in the backend's engine. A sandbox's processes have one of those in their cgroup's path.
+  std::string witness;
+  // --sandbox-process: in the command line of the process whose death is a sandbox's.
+  std::string sandbox_process = "sandhost-guest --";
+};
+Outside& outside();
+
+// In these, `host` is the process that the sandboxes belong to, and zero is this one.
+std::vector<std::string> engine_objects(pid_t host = 0);
 std::vector<pid_t> descendants();
-// Those whose command line holds `text`.
-std::vector<pid_t> descendants_with(const std::string& text);
+// Descendants and processes in the engine whose command line holds `text`. The code's own processes
+// do not show where a sandbox has a kernel of its own.
+std::vector<pid_t> processes_with(const std::string& text, pid_t host = 0);
 // The processes, threads, fds, mounts, cgroups and files that this process has now.
-std::vector<std::string> belongings(pid_t cgroup_owner = 0);
+std::vector<std::string> belongings(pid_t host = 0);
+
 // Whether it comes true within a generous while.
 bool eventually(const std::function<bool()>& condition);
 

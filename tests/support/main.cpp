@@ -1,14 +1,19 @@
-// usage: PROGRAM [--config FILE] [--backend NAME] [GoogleTest's flags]
+// usage: PROGRAM [--config FILE] [--backend NAME] [--witness PROGRAM] [--sandbox-process TEXT]
+//                [GoogleTest's flags]
 #include "support/fixture.hpp"
 
 int main(int argc, char** argv) {
+  namespace own = sandhost::testing;
   ::testing::InitGoogleTest(&argc, argv);
-  sandhost::HostOptions& options = sandhost::testing::chosen_backend();
+  const std::map<std::string, std::string*> flags{
+      {"--config", &own::chosen_backend().config_file},
+      {"--backend", &own::chosen_backend().backend},
+      {"--witness", &own::outside().witness},
+      {"--sandbox-process", &own::outside().sandbox_process}};
   for (int i = 1; i < argc; i += 2) {
-    const std::string flag = argv[i];
-    if (i + 1 == argc || (flag != "--config" && flag != "--backend")) return 2;
-    (flag == "--config" ? options.config_file : options.backend) = argv[i + 1];
+    if (i + 1 == argc || !flags.contains(argv[i])) return 2;
+    *flags.at(argv[i]) = argv[i + 1];
   }
-  const sandhost::testing::TestProcess process;
+  const own::TestProcess process;
   return RUN_ALL_TESTS();
 }

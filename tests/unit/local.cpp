@@ -88,7 +88,7 @@ TEST_F(Local, WithoutNamespacesCodeEndsEvenIfItsWardenIsKilled) {
   Operation running =
       host().start(Request{.code = "pwd; exec sleep 618", .language = "bash"}, {.output = true});
   const std::filesystem::path workspace = read_until(running, "\n");
-  ::kill(descendants_with("sandhost-local-helper").back(), SIGKILL);
+  ::kill(processes_with("sandhost-local-helper").back(), SIGKILL);
   running.cancel();
   host().close();
   EXPECT_TRUE(descendants().empty());
@@ -97,7 +97,7 @@ TEST_F(Local, WithoutNamespacesCodeEndsEvenIfItsWardenIsKilled) {
 
 TEST_F(Local, AHelperThatHasDiedIsReplaced) {
   const Session session = host().open_session();
-  for (const pid_t pid : descendants_with("sandhost-local-helper")) ::kill(pid, SIGKILL);
+  for (const pid_t pid : processes_with("sandhost-local-helper")) ::kill(pid, SIGKILL);
   EXPECT_TRUE(eventually([&] { return session.run("1").status == Status::rejected; }));
   expect_failure(Status::rejected, "SessionLost", "", session.run("1"));
   expect_output("1\n", run("print(1)"));

@@ -24,6 +24,7 @@ struct Arguments {
   std::string output_folder;
   unsigned jobs = 0;
   bool json = false;
+  bool dry_run = false;
   bool verbose = false;
 };
 
@@ -31,6 +32,7 @@ int run(const Arguments& arguments);
 int batch(const Arguments& arguments);
 int shell(const Arguments& arguments);
 int doctor(const Arguments& arguments);
+int gc(const Arguments& arguments);
 int config_check(const Arguments& arguments);
 int serve_mcp(const Arguments& arguments);
 

@@ -1,4 +1,4 @@
-// sandhost doctor, and sandhost config check
+// sandhost doctor, sandhost gc, and sandhost config check
 #include <unistd.h>
 
 #include "commands.hpp"
@@ -26,6 +26,7 @@ std::string describe(const BackendReport& report) {
   for (const char* limit : {"memory", "cpus", "processes", "disk"}) {
     add(limit, report.limits.contains(limit) ? report.limits.at(limit) : "not enforced");
   }
+  add("gpus", report.limits.contains("gpus") ? report.limits.at("gpus") : "none");
   add("output", "capped by the guest, and checked by the host");
   for (const std::string& note : report.notes) add("note", note);
   return text;
@@ -37,10 +38,26 @@ int doctor(const Arguments& arguments) {
   const Host host(host_options(arguments, false));
   const bool wants_all = arguments.backend.empty();
   int status = 0;
-  for (const std::string& name : wants_all ? host.backends() : std::vector{arguments.backend}) {
-    const BackendReport report = host.diagnose(name);
+  for (const BackendReport& report :
+       wants_all ? host.diagnose_all() : std::vector{host.diagnose(arguments.backend)}) {
     write_all(STDOUT_FILENO, arguments.json ? to_json(report) + "\n" : describe(report));
     if (!report.usable && (report.is_default || !wants_all)) status = 1;
+  }
+  return status;
+}
+
+int gc(const Arguments& arguments) {
+  const Host host(host_options(arguments, false));
+  int status = 0;
+  for (const Sweep& sweep : host.collect_garbage(arguments.backend, arguments.dry_run)) {
+    for (const std::string& what : sweep.removed) {
+      write_all(
+          STDOUT_FILENO,
+          sweep.backend + (arguments.dry_run ? ": would remove " : ": removed ") + what + "\n");
+    }
+    if (sweep.problem.empty()) continue;
+    say("backend " + sweep.backend + ": " + sweep.problem);
+    status = 1;
   }
   return status;
 }

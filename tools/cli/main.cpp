@@ -32,6 +32,10 @@ class CommandLine {
     add_host_flags(add("doctor", "Say whether each backend is usable, and if not, why", doctor,
                        "  sandhost doctor\n  sandhost doctor --backend local --json"))
         .add_flag("--json", arguments_.json, "Print a line of JSON for each backend");
+    add_host_flags(
+        add("gc", "Remove what dead hosts have left in the config's backends", gc,
+            "  sandhost gc --config sandhost.yaml\n  sandhost gc --backend docker --dry-run"))
+        .add_flag("--dry-run", arguments_.dry_run, "Only say what would be removed");
     CLI::App& config =
         *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
     add("check", "Check a config, and its plugins' options", config_check,

@@ -1,4 +1,4 @@
-"""Calls a function once a module has been imported, without importing it."""
+"""Acts when the code imports a module, or has printed a great deal."""
 
 import sys
 
@@ -8,6 +8,27 @@ if TYPE_CHECKING:
     from typing import Any
 
 waiting: dict[str, Callable[[Any], object]] = {}
+
+
+def flush_lines_for(live_bytes: int) -> None:
+    """Only the start of the output is live. After it, a system call for each line is a waste."""
+    text: Any = sys.__stdout__
+    try:
+        text.reconfigure(line_buffering=True)
+        binary = text.buffer
+        plain_write = type(binary).write
+    except (AttributeError, OSError, ValueError):  # An earlier cell closed or replaced it.
+        return
+
+    def write(data: bytes) -> int:
+        nonlocal live_bytes
+        count: int = plain_write(binary, data)
+        live_bytes -= count or 0
+        if live_bytes < 0 and vars(binary).pop("write", None):
+            text.reconfigure(line_buffering=False)
+        return count
+
+    binary.write = write
 
 
 class Loader:

@@ -10,15 +10,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def parse_run(body: bytes) -> tuple[str, dict[str, str], bytes]:
-    path, count, rest = body.split(b"\0", 2)
+def begin_run(body: bytes) -> tuple[str, dict[str, str], bytes]:
+    live_bytes, path, count, rest = body.split(b"\0", 3)
+    hooks.flush_lines_for(int(live_bytes))
     *entries, code = rest.split(b"\0", int(count))
     return os.fsdecode(path), dict(os.fsdecode(entry).split("=", 1) for entry in entries), code
 
 
 def serve(package: Any) -> None:
     del sys.modules["__main__"].f, sys.modules["__main__"].p
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     hooks.after_import("matplotlib.pyplot", lambda module: package.plots.capture(module))
     hooks.after_import("PIL.Image", lambda module: package.display.capture_pil(module))
     hooks.after_import(
@@ -32,7 +32,7 @@ def serve(package: Any) -> None:
     while True:
         kind, body = channel.receive()
         if kind in (b"script", b"cell"):
-            path, environment, code = parse_run(body)
+            path, environment, code = begin_run(body)
             if is_warm and not package.warmth.can_honour(environment if kind == b"script" else {}):
                 channel.send("declined")
             elif kind == b"cell":

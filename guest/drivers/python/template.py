@@ -114,7 +114,7 @@ def rehearse(package: Any) -> None:
     owner, channel.owner = channel.owner, 0  # So that nothing is sent.
     sys.modules["__main__"] = new_main()
     warmth.can_honour({})
-    exit_code(script.run(*package.main.parse_run(b"main.py\x000\0" + REHEARSAL)))
+    exit_code(script.run(*package.main.begin_run(b"99\0main.py\x000\0" + REHEARSAL)))
     release_objects()
     process.fflush(None)
     sys.modules["__main__"], sys.path[0], sys.argv[:] = main, path, arguments

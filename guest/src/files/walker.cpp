@@ -37,8 +37,7 @@ const Walker::Entry* Walker::next() {
     if (levels_.size() >= protocol::kMaxPathDepth ||
         entry_.path.size() + NAME_MAX + 1 > protocol::kMaxPathBytes) {
       entry_.problem = "it is nested too deeply";
-    } else if (Fd inner{::openat(entry_.folder, name,
-                                 O_RDONLY | O_NOFOLLOW | O_CLOEXEC | O_DIRECTORY)}) {
+    } else if (Fd inner = open_subfolder(entry_.folder, name)) {
       enter(std::move(inner), entry_.path + "/");
     } else {
       entry_.problem = "it cannot be read";

@@ -14,7 +14,6 @@
 namespace sandhost::guest {
 namespace {
 
-constexpr int kFolderFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
 constexpr int kMaxLinks = 40;
 
 [[noreturn]] void leaves_workspace(std::string_view path) {
@@ -30,7 +29,8 @@ std::string read_link(int folder, const std::string& name) {
 }
 
 Workspace::Workspace(std::string path)
-    : path_(std::move(path)), root_(check(::open(path_.c_str(), kFolderFlags), path_)) {}
+    : path_(std::move(path)),
+      root_(check(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), path_)) {}
 
 Fd Workspace::root() const {
   return Fd(::fcntl(*root_, F_DUPFD_CLOEXEC, 0));
@@ -75,7 +75,7 @@ Location Workspace::resolve(std::string_view path, Lookup lookup) const {
       if (lookup.make_parents && ::mkdirat(here, name.c_str(), 0777) < 0 && errno != EEXIST) {
         fail(subject);
       }
-      trail.emplace_back(check(::openat(here, name.c_str(), kFolderFlags), subject));
+      trail.emplace_back(check(open_subfolder(here, name).release(), subject));
     }
   }
   return {std::move(trail.back()), "."};
@@ -94,7 +94,7 @@ Fd Workspace::open_file(std::string_view path) const {
 
 Fd Workspace::open_folder(std::string_view path) const {
   const Location place = resolve(path, {});
-  return Fd(check(::openat(*place.folder, place.name.c_str(), kFolderFlags), quoted(path)));
+  return Fd(check(open_subfolder(*place.folder, place.name).release(), quoted(path)));
 }
 
 NewFile::NewFile(Location place, std::string_view shown_path, mode_t mode)

@@ -89,10 +89,8 @@ std::array<timespec, 2> times_of(const tar::Member& member) {
 }
 
 // Through an fd, because the name could be a symlink out of the workspace.
-void set_mode(const Location& place, mode_t mode, int flags, const std::string& subject) {
-  const Fd opened(
-      check(::openat(*place.folder, place.name.c_str(), flags | O_NOFOLLOW | O_CLOEXEC), subject));
-  check(::fchmod(*opened, mode & 0777), subject);
+void set_mode(const Fd& opened, mode_t mode, const std::string& subject) {
+  check(::fchmod(check(*opened, subject), mode & 0777), subject);
 }
 
 class RestoreJob : public Job, tar::Visitor {
@@ -137,7 +135,7 @@ class RestoreJob : public Job, tar::Visitor {
         if (place.name == ".") break;
         ::unlinkat(folder, name, 0);
         if (::mkdirat(folder, name, 0700) < 0 && errno != EEXIST) fail(subject);
-        set_mode(place, 0700, O_DIRECTORY, subject);
+        set_mode(open_subfolder(folder, name), 0700, subject);
         folders_.push_back(member);
         break;
       case tar::kSymlink:
@@ -159,7 +157,8 @@ class RestoreJob : public Job, tar::Visitor {
       case tar::kFifo:
         ::unlinkat(folder, name, 0);
         check(::mkfifoat(folder, name, 0600), subject);
-        set_mode(place, member.mode, O_NONBLOCK, subject);
+        set_mode(Fd(::openat(folder, name, O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)), member.mode,
+                 subject);
         ::utimensat(folder, name, times_of(member).data(), AT_SYMLINK_NOFOLLOW);
         break;
       default: channel_.warn(subject + " was not restored: it is a device or of an unknown type");

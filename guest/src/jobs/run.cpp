@@ -155,6 +155,9 @@ class RunJob : public Job {
       fields.insert(fields.end(), run_.environment.begin(), run_.environment.end());
     }
     fields.push_back(run_.code);
+    if (run_.language.driver == Driver::python) {
+      fields.insert(fields.begin(), std::to_string(CappedOutput::live_part(run_.output_limit)));
+    }
     began_ = Moment::now();
     program_->tell(is_cell_ ? "cell" : "script", fields);
     // One that died while it waited will never send a SIGCHLD.

@@ -2,7 +2,8 @@
 //
 // Both ways, a driver message is "KIND LENGTH\n" and then LENGTH bytes of NUL-separated fields.
 // The guest sends `preload` or `find` (modules), and `script` or `cell` with: the script's name or
-// the path of the cell's standard input, a count, that many NAME=VALUE, and the code. A driver
+// the path of the cell's standard input, a count, that many NAME=VALUE, and the code; and for
+// Python, before those, how many bytes of output the host gets live. A driver
 // sends `ready`, `failed` (why), `declined`, `started`, `display` (MIME type, data...), `warning`,
 // `error` (name, message, traceback) and `done` (exit code).
 #pragma once

@@ -1,8 +1,11 @@
 #include "processes/watchdog.hpp"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
+#include <array>
 #include <csignal>
 
 #include "processes/table.hpp"
@@ -55,12 +58,46 @@ uint64_t bytes_under(int parent, const std::string& name, size_t depth = 0) {
   return total;
 }
 
+// What is in use, if `folder` has a tmpfs to itself. That is known without a walk.
+std::optional<uint64_t> bytes_on_own_tmpfs(const std::string& folder) {
+  struct statfs space{};
+  struct stat own{};
+  struct stat parent{};
+  if (::statfs(folder.c_str(), &space) < 0 || space.f_type != TMPFS_MAGIC ||
+      ::stat(folder.c_str(), &own) < 0 || ::stat((folder + "/..").c_str(), &parent) < 0 ||
+      own.st_dev == parent.st_dev) {
+    return std::nullopt;
+  }
+  return (space.f_blocks - space.f_bfree) * static_cast<uint64_t>(space.f_bsize);
+}
+
+Fd open_memory_events(const std::string& cgroups) {
+  if (cgroups.empty()) return Fd();
+  Fd v2(::open((cgroups + "/memory.events").c_str(), O_RDONLY | O_CLOEXEC));
+  if (v2) return v2;
+  return Fd(::open((cgroups + "/memory/memory.oom_control").c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 }  // namespace
 
 Watchdog::Watchdog(const Options& options, Strings folders)
     : memory_limit_(options.watch_memory),
       disk_limit_(options.watch_disk),
-      folders_(std::move(folders)) {}
+      folders_(std::move(folders)),
+      memory_events_(open_memory_events(options.cgroup)) {}
+
+Watchdog::Tally Watchdog::breaches() const {
+  constexpr std::string_view kKey = "\noom_kill ";
+  Tally tally = breaches_;
+  std::array<char, 256> text{};
+  if (memory_events_ && ::pread(*memory_events_, text.data(), text.size() - 1, 0) > 0) {
+    const std::string_view events = text.data();
+    if (const size_t at = events.find(kKey); at != std::string::npos) {
+      tally.memory += to_number(events.substr(at + kKey.size()));
+    }
+  }
+  return tally;
+}
 
 void Watchdog::arm() {
   const auto now = Clock::now();
@@ -100,7 +137,10 @@ void Watchdog::check_memory() {
 
 uint64_t Watchdog::measure_disk() const {
   uint64_t used = 0;
-  for (const std::string& folder : folders_) used += bytes_under(AT_FDCWD, folder);
+  for (const std::string& folder : folders_) {
+    const std::optional<uint64_t> known = bytes_on_own_tmpfs(folder);
+    used += known ? *known : bytes_under(AT_FDCWD, folder);
+  }
   return used;
 }
 

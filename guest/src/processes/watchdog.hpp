@@ -31,7 +31,7 @@ class Watchdog {
     unsigned disk = 0;
   };
   // How often each limit has been passed.
-  const Tally& breaches() const { return breaches_; }
+  Tally breaches() const;
 
  private:
   void check_memory();
@@ -40,6 +40,8 @@ class Watchdog {
   uint64_t memory_limit_;
   uint64_t disk_limit_;
   Strings folders_;
+  // Where the kernel counts its own kills.
+  Fd memory_events_;
   Clock::time_point memory_due_ = Clock::time_point::max();
   Clock::time_point disk_due_ = Clock::time_point::max();
   uint64_t disk_used_ = 0;

@@ -22,6 +22,8 @@ struct Limits {
   std::optional<uint64_t> disk{};
   // For each of standard output and standard error.
   std::optional<uint64_t> output{};
+  // How many it gets. The default is none.
+  std::optional<uint64_t> gpus{};
 
   bool operator==(const Limits&) const = default;
 };

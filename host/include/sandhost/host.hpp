@@ -46,6 +46,14 @@ struct BackendReport {
   std::vector<std::string> notes{};
 };
 
+// What was collected from one backend.
+struct Sweep {
+  std::string backend{};
+  std::vector<std::string> removed{};
+  // Why it could not finish.
+  std::string problem{};
+};
+
 // A sandbox that keeps its variables, files and processes between runs. Thread-safe.
 class SANDHOST_API Session {
  public:
@@ -106,6 +114,10 @@ class SANDHOST_API Host {
   std::vector<std::string> backends() const;
   // Asks a backend how it confines code, and tries it. Empty: the default one.
   BackendReport diagnose(const std::string& backend = {}) const;
+  // One that the config does not mention is only asked, so that nothing is made in its engine.
+  std::vector<BackendReport> diagnose_all() const;
+  // Removes what dead hosts have left. Empty: in every backend that the config mentions.
+  std::vector<Sweep> collect_garbage(const std::string& backend = {}, bool dry_run = false) const;
 
   // Cancels everything, and waits until every sandbox is gone. Later actions are rejected.
   void close() const;

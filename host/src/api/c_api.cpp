@@ -107,13 +107,14 @@ void sandhost_host_free(sandhost_host* host) {
 char* sandhost_host_diagnose(sandhost_host* host, const char* backend) {
   return or_else<char*>(nullptr, [&] {
     sandhost::detail::Strings reports;
-    for (const std::string& name :
-         backend ? std::vector<std::string>{backend} : host->host.backends()) {
-      try {
-        reports.push_back(to_json(host->host.diagnose(name)));
-      } catch (const sandhost::Error& error) {
-        reports.push_back(to_json(sandhost::BackendReport{.name = name, .problem = error.what()}));
+    try {
+      for (const sandhost::BackendReport& report :
+           backend ? std::vector{host->host.diagnose(backend)} : host->host.diagnose_all()) {
+        reports.push_back(to_json(report));
       }
+    } catch (const sandhost::Error& error) {
+      reports.push_back(to_json(
+          sandhost::BackendReport{.name = backend ? backend : "", .problem = error.what()}));
     }
     return ::strdup(("[" + sandhost::detail::join(reports, ",") + "]").c_str());
   });

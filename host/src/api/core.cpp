@@ -80,34 +80,53 @@ void Core::call(const Callback& work) {
   done.get();
 }
 
-BackendReport Core::probe(const BackendConfig& backend) {
+void Core::with_engine(const BackendConfig& backend,
+                       const std::function<void(Engine&, Patience)>& work) {
   if (is_in_a_fork()) throw closed();
   const std::shared_lock lock(use_);
   if (is_closed_) throw closed();
   Engine* engine = nullptr;
   call([&] { engine = &dispatcher_->backend(backend).engine(); });
   const Flag never;
-  std::packaged_task<BackendReport()> task(
-      [&] { return engine->probe({Clock::now() + backend.start_timeout, never.fd()}); });
+  std::packaged_task<void()> task(
+      [&] { work(*engine, {Clock::now() + backend.start_timeout, never.fd()}); });
   start_quiet_thread([&] { task(); }).join();
-  return task.get_future().get();
+  task.get_future().get();
 }
 
-BackendReport Core::diagnose(const std::string& name) {
+Sweep Core::collect_garbage(const std::string& name, bool dry_run) {
+  const BackendConfig& backend = config_.backend(name);
+  Sweep sweep{.backend = backend.name};
+  try {
+    with_engine(backend, [&](Engine& engine, Patience patience) {
+      engine.collect_garbage(dry_run, sweep.removed, patience);
+    });
+  } catch (const std::exception& error) {
+    sweep.problem = error.what();
+  }
+  return sweep;
+}
+
+std::string Core::trial_run_problem(const BackendConfig& backend) {
+  // It imports the modules itself, because a cold start only looks for them.
+  const Strings& preload = backend.languages.at("python").preload;
+  const std::string code = preload.empty() ? "" : "import " + join(preload, ", ");
+  const Result trial = start(Request{.code = code, .backend = backend.name}, {}).wait();
+  if (trial.error) return "a trial run failed: " + trial.error->message;
+  if (!trial.ok()) return "a trial run failed: " + trial.err.substr(0, 2000);
+  return trial.backend == backend.name ? "" : "a trial run fell back to " + quote(trial.backend);
+}
+
+BackendReport Core::diagnose(const std::string& name, bool with_trial) {
   const BackendConfig& backend = config_.backend(name);
   BackendReport report;
   try {
-    report = probe(backend);
-    // It imports the modules itself, because a cold start only looks for them.
-    const Strings& preload = backend.languages.at("python").preload;
-    const std::string code = preload.empty() ? "" : "import " + join(preload, ", ");
-    const Result trial = start(Request{.code = code, .backend = backend.name}, {}).wait();
-    if (trial.error) {
-      report.problem = "a trial run failed: " + trial.error->message;
-    } else if (!trial.ok()) {
-      report.problem = "a trial run failed: " + trial.err.substr(0, 2000);
-    } else if (trial.backend != backend.name) {
-      report.problem = "a trial run fell back to " + quote(trial.backend);
+    with_engine(backend,
+                [&](Engine& engine, Patience patience) { report = engine.probe(patience); });
+    if (with_trial) {
+      report.problem = trial_run_problem(backend);
+    } else {
+      report.notes.emplace_back("no code was tried, because the config does not mention it");
     }
   } catch (const std::exception& error) {
     report.problem = error.what();

@@ -18,7 +18,8 @@ class Core {
   static std::shared_ptr<Core> make(const HostOptions& options);
 
   Operation start(Action action, Streaming streaming);
-  BackendReport diagnose(const std::string& backend);
+  BackendReport diagnose(const std::string& backend, bool with_trial);
+  Sweep collect_garbage(const std::string& backend, bool dry_run);
   void close();
   const Config& config() const { return config_; }
 
@@ -26,7 +27,10 @@ class Core {
   bool is_in_a_fork() const { return ::getpid() != process_; }
   // Runs `work` on the loop, and waits for it.
   void call(const Callback& work);
-  BackendReport probe(const BackendConfig& backend);
+  // Runs `work` off the loop, on a thread without signals, and waits for it.
+  void with_engine(const BackendConfig& backend,
+                   const std::function<void(Engine&, Patience)>& work);
+  std::string trial_run_problem(const BackendConfig& backend);
 
   const pid_t process_ = ::getpid();
   const Config config_;

@@ -37,7 +37,24 @@ std::vector<std::string> Host::backends() const {
 }
 
 BackendReport Host::diagnose(const std::string& backend) const {
-  return core_->diagnose(backend);
+  return core_->diagnose(backend, true);
+}
+
+std::vector<BackendReport> Host::diagnose_all() const {
+  std::vector<BackendReport> reports;
+  for (const std::string& name : backends()) {
+    reports.push_back(core_->diagnose(name, core_->config().mentions(name)));
+  }
+  return reports;
+}
+
+std::vector<Sweep> Host::collect_garbage(const std::string& backend, bool dry_run) const {
+  if (!backend.empty()) return {core_->collect_garbage(backend, dry_run)};
+  std::vector<Sweep> sweeps;
+  for (const std::string& name : backends()) {
+    if (core_->config().mentions(name)) sweeps.push_back(core_->collect_garbage(name, dry_run));
+  }
+  return sweeps;
 }
 
 void Host::close() const {

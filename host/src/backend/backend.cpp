@@ -10,6 +10,14 @@ constexpr auto kChoresAfterDeath = 100ms;
 constexpr auto kDemandMemory = 50ms;
 // A pooled guest that takes longer than this to answer is replaced.
 constexpr Duration kPingPatience = 5s;
+constexpr Duration kVerdictPatience = 1s;
+constexpr Duration kReplayVerdictPatience = 10s;
+
+// A replay's code starts with its guest, so no failure to hear from that proves that it did not.
+Error did_not_start(bool is_replay, const std::string& why) {
+  if (is_replay) return {kSandboxLost, why, Status::lost};
+  return {kUnavailable, why, Status::unavailable};
+}
 
 // Detaches a callback from a link that outlives it.
 class WakeOnChange {
@@ -43,6 +51,7 @@ Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& ow
 
 Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
   const Budget budget = Budget::of(own_, needs.limits);
+  if (engine_.max_script_bytes()) co_return co_await lease_replay(budget, needs, progress);
   const bool is_usual = warm_ && needs.env.empty() && budget.same_sandbox(usual_budget_);
   if (is_usual) {
     wants_pool_ = true;
@@ -52,23 +61,48 @@ Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
     in_demand_until_ = Clock::now() + kDemandMemory;
   }
 
+  try {
+    auto making = begin_making(budget, needs.env, is_usual && needs.language == "python");
+    SandboxPtr sandbox = co_await make_for(std::move(making), progress);
+    co_return std::move(sandbox);
+  } catch (const Error& error) {
+    if (error.name() != kNeedsScript) throw;
+  }
+  co_return co_await lease_replay(budget, needs, progress);
+}
+
+Task<SandboxPtr> Backend::lease_replay(const Budget& budget, const Needs& needs,
+                                       Progress& progress) {
+  if (!needs.script) {
+    throw Error(kRefused,
+                "it takes each request whole, so it has no sessions; use another mode or backend");
+  }
+  Script script = co_await needs.script(own_, engine_.max_script_bytes());
+  auto making = begin_making(budget, needs.env, false);
+  making->script = std::move(script);
+  co_return co_await make_for(std::move(making), progress);
+}
+
+Task<SandboxPtr> Backend::make_for(std::shared_ptr<Making> making, Progress& progress) {
   SandboxPtr sandbox;
   std::exception_ptr failure;
-  const auto making = begin_making(budget, needs.env, is_usual && needs.language == "python");
   making->deliver = [&](SandboxPtr made, const std::exception_ptr& why_not) {
     sandbox = std::move(made);
     failure = why_not;
     progress.waker->wake();
   };
   runtime_.spawn(make_and_deliver(making));
-  while (!sandbox && !failure && !progress.cancelled() && Clock::now() < making->deadline) {
-    co_await progress.waker->sleep_until(making->deadline);
+  // A plugin that runs out of time can say what it was waiting for, and whether code had started.
+  const auto deadline =
+      making->deadline + (making->script ? kReplayVerdictPatience : kVerdictPatience);
+  while (!sandbox && !failure && !progress.cancelled() && Clock::now() < deadline) {
+    co_await progress.waker->sleep_until(deadline);
   }
   making->deliver = nullptr;
   if (!sandbox && !failure) making->interrupt();
   progress.check_cancelled();
   if (failure) std::rethrow_exception(failure);
-  if (!sandbox) throw too_slow();
+  if (!sandbox) throw too_slow(*making);
   co_return std::move(sandbox);
 }
 
@@ -112,7 +146,7 @@ Task<> Backend::make_and_deliver(std::shared_ptr<Making> making) {
   } catch (const Error&) {
     failure = std::current_exception();
   } catch (const std::exception& error) {
-    failure = std::make_exception_ptr(Error(kUnavailable, error.what(), Status::unavailable));
+    failure = std::make_exception_ptr(did_not_start(making->script.has_value(), error.what()));
   }
   makings_.erase(making.get());
   if (making->deliver) making->deliver(std::move(sandbox), failure);
@@ -121,7 +155,9 @@ Task<> Backend::make_and_deliver(std::shared_ptr<Making> making) {
 Task<SandboxPtr> Backend::make(Making& making) {
   Engine::Started started;
   const Patience patience{making.deadline, making.interrupted.fd()};
-  Callback start = [&] { started = engine_.start(making.budget, making.is_warm, patience); };
+  Callback start = [&] {
+    started = engine_.start(making.budget, making.is_warm, making.script, patience);
+  };
   co_await workers_.run(std::move(start));
 
   // Warming a fork only moves work ahead, and adds a little. That is a loss while requests wait.
@@ -138,6 +174,7 @@ Task<SandboxPtr> Backend::make(Making& making) {
   }
   const Channel* job = warming ? &*warming : nullptr;
   co_await await_guest(making, link, job);
+  if (!link.refusal().empty()) throw Error(kRefused, link.refusal());
   // Any other trouble with the interpreter is for the run to meet and report, as a cold one would.
   if (job && job->outcome && job->outcome->error_name == "PreloadFailed") {
     throw Error(job->outcome->error_name,
@@ -151,20 +188,18 @@ Task<SandboxPtr> Backend::make(Making& making) {
 Task<> Backend::await_guest(Making& making, GuestLink& link, const Channel* job) {
   const WakeOnChange listening(link, making.waker);
   while (link.is_open() && !(job ? job->is_over() : link.has_greeted())) {
-    if (making.interrupted.is_set() || Clock::now() >= making.deadline) throw too_slow();
+    if (making.interrupted.is_set() || Clock::now() >= making.deadline) throw too_slow(making);
     co_await making.waker.sleep_until(making.deadline);
   }
-  if (!link.is_open()) {
-    throw Error(kUnavailable, "the sandbox did not start: " + link.why_closed(),
-                Status::unavailable);
+  if (!link.is_open() && !(link.is_replay() && link.has_greeted())) {
+    throw did_not_start(link.is_replay(), "the sandbox did not start: " + link.why_closed());
   }
 }
 
-Error Backend::too_slow() const {
-  return {
-      kUnavailable,
-      "the sandbox did not start within start_timeout, " + describe_duration(own_.start_timeout),
-      Status::unavailable};
+Error Backend::too_slow(const Making& making) const {
+  return did_not_start(
+      making.script.has_value(),
+      "the sandbox did not start within start_timeout, " + describe_duration(own_.start_timeout));
 }
 
 void Backend::fill_pool() {
@@ -196,7 +231,7 @@ void Backend::add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure)
                  ready_.size(), own_.pool);
   } catch (const Error& error) {
     // The next request tries again, and is told why if it fails too.
-    if (std::exchange(wants_pool_, false)) {
+    if (std::exchange(wants_pool_, false) && error.name() != kNeedsScript) {
       runtime_.log(LogLevel::info, "backend {}: cannot fill the pool: {}", own_.name, error.what());
     }
   }

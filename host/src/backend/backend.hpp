@@ -15,6 +15,9 @@ struct Needs {
   Limits limits;
   // For the whole sandbox, as a session's are.
   Dictionary env;
+  // Writes the whole request, for a backend that takes nothing else. Unset for a session.
+  std::function<Task<Script>(const BackendConfig&, uint64_t max_bytes)> script;
+  bool is_idempotent = false;
 };
 
 // Supplies one backend's sandboxes, from its pool where that gives the same result.
@@ -51,18 +54,21 @@ class Backend {
     Budget budget;
     Dictionary env;
     bool is_warm = false;
+    std::optional<Script> script;
     Clock::time_point deadline;
     std::function<void(SandboxPtr, const std::exception_ptr&)> deliver;
   };
 
   std::shared_ptr<Making> begin_making(const Budget& budget, const Dictionary& env, bool is_warm);
+  Task<SandboxPtr> make_for(std::shared_ptr<Making> making, Progress& progress);
+  Task<SandboxPtr> lease_replay(const Budget& budget, const Needs& needs, Progress& progress);
   Task<> make_and_deliver(std::shared_ptr<Making> making);
   Task<SandboxPtr> make(Making& making);
   Task<> await_guest(Making& making, GuestLink& link, const Channel* job);
   Task<SandboxPtr> take_from_pool(Progress& progress);
   void add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure);
   void do_chores_within(Clock::duration delay);
-  Error too_slow() const;
+  Error too_slow(const Making& making) const;
 
   Runtime& runtime_;
   const Config& config_;

@@ -34,6 +34,7 @@ class Call : public sandhost_call {
     std::string why = why_.substr(0, why_.find_last_not_of(" \n") + 1);
     if (why.empty()) why = fmt::format("the plugin failed with code {} and gave no reason", code);
     if (code == SANDHOST_REFUSED) throw Error(kRefused, why, Status::rejected);
+    if (code == SANDHOST_LOST) throw Error(kSandboxLost, why, Status::lost);
     throw Error(code == SANDHOST_MISCONFIGURED ? kMisconfigured : kUnavailable, why,
                 Status::unavailable);
   }
@@ -58,6 +59,16 @@ struct Report : sandhost_report {
             }} {}
   static BackendReport& of(sandhost_report* self) { return static_cast<Report*>(self)->found; }
   BackendReport found;
+};
+
+struct Removals : sandhost_sweep {
+  Removals(bool only_say, Strings& into)
+      : sandhost_sweep{sizeof(sandhost_sweep), only_say,
+                       [](sandhost_sweep* self, sandhost_text what) {
+                         static_cast<Removals*>(self)->names.emplace_back(view(what));
+                       }},
+        names(into) {}
+  Strings& names;
 };
 
 struct OpenArguments : sandhost_backend_config {
@@ -156,6 +167,12 @@ void Engine::open(Patience patience) {
   instance_ = instance;
 }
 
+template <class Table>
+const Table* Engine::extension(std::string_view name) const {
+  return static_cast<const Table*>(plugin_.extension ? plugin_.extension(instance(), text(name))
+                                                     : nullptr);
+}
+
 const BackendReport& Engine::ensure_probed(Patience patience) {
   if (report_) return *report_;
   if (!instance_) open(patience);
@@ -166,6 +183,11 @@ const BackendReport& Engine::ensure_probed(Patience patience) {
     throw Error(kMisconfigured, "the plugin's probe did not name its isolation",
                 Status::unavailable);
   }
+  if (const auto* replays = extension<sandhost_replay_extension>(SANDHOST_EXTENSION_REPLAY)) {
+    max_script_bytes_ = replays->max_script_bytes(instance());
+  } else {
+    report.found.abilities.insert(report.found.abilities.begin(), {"sessions", "live_input"});
+  }
   return report_.emplace(std::move(report.found));
 }
 
@@ -175,11 +197,27 @@ BackendReport Engine::probe(Patience patience) {
   return ensure_probed(patience);
 }
 
-Engine::Started Engine::start(const Budget& budget, bool prefer_fork, Patience patience) {
+void Engine::collect_garbage(bool dry_run, Strings& removed, Patience patience) {
+  {
+    const std::scoped_lock lock(mutex_);
+    ensure_probed(patience);
+  }
+  const auto* gc = extension<sandhost_gc_extension>(SANDHOST_EXTENSION_GC);
+  Call call(patience);
+  Removals removals(dry_run, removed);
+  if (gc) call.check(gc->collect(instance(), &removals, &call));
+}
+
+Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
+                              const std::optional<Script>& script, Patience patience) {
   std::unique_lock lock(mutex_);
   const BackendReport& report = ensure_probed(patience);
   for (const std::string& limit : budget.required_names()) {
     if (report.limits.contains(limit)) continue;
+    if (limit == "gpus") {
+      throw Error(kRefused,
+                  "it has no GPUs to give; take out `limits.gpus`, or use another backend");
+    }
     throw Error(
         kRefused,
         fmt::format("it cannot enforce the limit `{0}`. Take that limit out, or run without it "
@@ -192,7 +230,10 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork, Patience p
   const std::string id = random_name(16);
   sandhost_sandbox_spec spec = budget.spec();
   spec.id = text(id);
-  Started started;
+  if (max_script_bytes_ && !script) throw Error(kNeedsScript, "it takes only whole requests");
+  Started started = script ? replay(spec, *script, patience) : Started();
+  // A GPU's driver does not survive a fork.
+  prefer_fork &= budget.gpus == 0;
   Template source;
   // A template that has died gets one replacement, and then the sandbox starts cold.
   for (int tries = 0; prefer_fork && !started.handle && tries < 2; ++tries) {
@@ -216,10 +257,28 @@ Engine::Started Engine::create(const sandhost_sandbox_spec& spec, sandhost_templ
   sandhost_started out{.size = sizeof(sandhost_started), .stream_fd = -1};
   call.check(source ? forks_->fork(instance(), source, &spec, &call, &out)
                     : plugin_.create(instance(), &spec, &call, &out));
+  Started started = adopt(out);
+  started.is_forked = source != nullptr;
+  return started;
+}
+
+Engine::Started Engine::replay(const sandhost_sandbox_spec& spec, const Script& script,
+                               Patience patience) {
+  Call call(patience);
+  sandhost_started out{.size = sizeof(sandhost_started), .stream_fd = -1};
+  const sandhost_script whole{sizeof whole, text(script.content),
+                              static_cast<uint64_t>(script.timeout.count())};
+  call.check(extension<sandhost_replay_extension>(SANDHOST_EXTENSION_REPLAY)
+                 ->replay(instance(), &spec, &whole, &call, &out));
+  Started started = adopt(out);
+  started.is_replay = true;
+  return started;
+}
+
+Engine::Started Engine::adopt(const sandhost_started& out) {
   return {.handle = std::make_shared<Handle>(*this, out.sandbox),
           .stream = Fd(out.stream_fd),
-          .can_inspect = plugin_.inspect != nullptr,
-          .is_forked = source != nullptr};
+          .can_inspect = plugin_.inspect != nullptr};
 }
 
 Engine::Template Engine::current_template(const Template& failed, Patience patience) {
@@ -227,10 +286,7 @@ Engine::Template Engine::current_template(const Template& failed, Patience patie
   if (template_ && template_ != failed) return template_;
   template_.reset();
   const protocol::Language& python = backend_.languages.at("python");
-  if (!forks_ && plugin_.extension) {
-    forks_ = static_cast<const sandhost_fork_extension*>(
-        plugin_.extension(instance(), text(SANDHOST_EXTENSION_FORK)));
-  }
+  if (!forks_) forks_ = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
   if (!forks_ || Clock::now() < no_template_until_) return nullptr;
 
   Strings arguments{"--template", python.command[0]};

@@ -1,6 +1,7 @@
 // One backend's plugin, behind calls that block and throw. Thread-safe; keep it off the loop.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "backend/registry.hpp"
@@ -15,6 +16,15 @@ namespace sandhost::detail {
 inline constexpr const char* kUnavailable = "Unavailable";
 inline constexpr const char* kMisconfigured = "Misconfigured";
 inline constexpr const char* kRefused = "Refused";
+// The backend takes only whole requests, and was given none.
+inline constexpr const char* kNeedsScript = "NeedsScript";
+inline constexpr const char* kSandboxLost = "SandboxLost";
+
+// A whole request, for SANDHOST_EXTENSION_REPLAY.
+struct Script {
+  std::string content;
+  Duration timeout;
+};
 
 struct Patience {
   Clock::time_point deadline;
@@ -47,6 +57,7 @@ class Engine {
     std::string isolation;
     bool can_inspect = false;
     bool is_forked = false;
+    bool is_replay = false;
   };
 
   Engine(const BackendConfig& backend, const Config& config, const Log& log);
@@ -57,7 +68,11 @@ class Engine {
   // Asks the plugin afresh.
   BackendReport probe(Patience patience);
   // With `prefer_fork`, forks it from a template if the plugin can.
-  Started start(const Budget& budget, bool prefer_fork, Patience patience);
+  Started start(const Budget& budget, bool prefer_fork, const std::optional<Script>& script,
+                Patience patience);
+  // Zero unless the backend takes only whole requests, and until it has been probed.
+  uint64_t max_script_bytes() const { return max_script_bytes_; }
+  void collect_garbage(bool dry_run, Strings& removed, Patience patience);
 
  private:
   struct Services : sandhost_services {
@@ -70,6 +85,10 @@ class Engine {
   const BackendReport& ensure_probed(Patience patience);
   Template current_template(const Template& failed, Patience patience);
   Started create(const sandhost_sandbox_spec& spec, sandhost_template* source, Patience patience);
+  Started replay(const sandhost_sandbox_spec& spec, const Script& script, Patience patience);
+  Started adopt(const sandhost_started& out);
+  template <class Table>
+  const Table* extension(std::string_view name) const;
   sandhost_backend* instance() const { return instance_.value_or(nullptr); }
   Patience fresh_patience() const { return {Clock::now() + backend_.start_timeout, never_.fd()}; }
 
@@ -83,6 +102,7 @@ class Engine {
   sandhost_plugin plugin_{};
   std::optional<sandhost_backend*> instance_;
   std::optional<BackendReport> report_;
+  std::atomic<uint64_t> max_script_bytes_ = 0;
 
   // Its own lock, so that cold starts do not wait while a template loads its modules.
   std::mutex template_mutex_;

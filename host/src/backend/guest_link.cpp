@@ -19,10 +19,12 @@ bool should_wait() {
 
 }  // namespace
 
-GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup)
+GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, bool is_replay)
     : stream_(std::move(stream)),
       watch_(
           std::in_place, loop, stream_.get(), [this] { receive(); }, [this] { flush(); }),
+      is_replay_(is_replay),
+      catch_up_(loop, [this] { receive(); }),
       heartbeat_(loop, [this] { beat(); }),
       heartbeat_interval_(setup.lease_ms / 4) {
   send(0, Type::setup, protocol::encode(setup));
@@ -39,6 +41,7 @@ void GuestLink::close(const std::string& why) {
         ", after it said: " + std::string(said.substr(0, said.find_last_not_of(" \n") + 1));
   }
   watch_.reset();
+  catch_up_.cancel();
   heartbeat_.cancel();
   // A fork of the embedder may hold the socket too.
   ::shutdown(stream_.get(), SHUT_RDWR);
@@ -57,7 +60,7 @@ void GuestLink::beat() {
 }
 
 void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
-  if (!watch_) return;
+  if (!watch_ || is_replay_) return;
   if (channel != 0 && type != Type::credit) last_used_ = Clock::now();
   std::array<char, protocol::kHeaderBytes> header{};
   protocol::store_header(header.data(), channel, type, payload.size());
@@ -94,6 +97,7 @@ void GuestLink::flush() {
 
 void GuestLink::receive() {
   try {
+    if (in_frames_ && !dispatch_frames()) return;
     for (int reads = 0; reads < kReadsPerTurn; ++reads) {
       const std::span<char> room = in_frames_ ? incoming_.room_for_frames() : incoming_.room(4096);
       const ssize_t count = ::recv(stream_.get(), room.data(), room.size(), MSG_DONTWAIT);
@@ -101,7 +105,7 @@ void GuestLink::receive() {
       if (count <= 0) return close(kStreamEnded);
       incoming_.commit(static_cast<size_t>(count));
       if (!in_frames_ && !skip_to_greeting()) continue;
-      while (const auto frame = incoming_.take_frame()) dispatch(*frame);
+      if (!dispatch_frames()) return;
       if (static_cast<size_t>(count) < room.size()) break;
     }
   } catch (const protocol::Malformed& fault) {
@@ -110,6 +114,15 @@ void GuestLink::receive() {
     return close("the host has no memory for its output");
   }
   if (watch_) watch_->want_read();
+}
+
+bool GuestLink::dispatch_frames() {
+  for (;;) {
+    if (is_replay_ && incoming_.next_channel() > last_channel_) return false;
+    const auto frame = incoming_.take_frame();
+    if (!frame) return true;
+    dispatch(*frame);
+  }
 }
 
 bool GuestLink::skip_to_greeting() {
@@ -135,6 +148,7 @@ void GuestLink::dispatch(const protocol::Frame& frame) {
     throw protocol::Malformed("it is from another version of sandhost");
   }
   workspace_ = hello.workspace.substr(0, protocol::kMaxPathBytes);
+  refusal_ = hello.refusal.substr(0, protocol::kMaxPathBytes);
   has_greeted_ = true;
   if (on_change) on_change();
 }
@@ -144,6 +158,7 @@ Channel::Channel(GuestLink& link, Waker& waker, Type job, std::string_view paylo
     : link_(link), waker_(waker), receiver_(std::move(receiver)), id_(++link.last_channel_) {
   link_.channels_[id_] = this;
   send(job, payload);
+  if (link_.is_replay_ && link_.is_open()) link_.catch_up_.set(Clock::now());
 }
 
 Channel::~Channel() {

@@ -12,7 +12,9 @@ class Channel;
 
 class GuestLink {
  public:
-  GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup);
+  // In a replay the guest already has all that the host would send. So nothing is sent, and what
+  // it says on a channel waits until that channel is opened here too.
+  GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, bool is_replay);
   GuestLink(const GuestLink&) = delete;
   GuestLink& operator=(const GuestLink&) = delete;
   ~GuestLink() { close({}); }
@@ -21,6 +23,9 @@ class GuestLink {
   void close(const std::string& why);
   bool is_open() const { return watch_.has_value(); }
   bool has_greeted() const { return has_greeted_; }
+  bool is_replay() const { return is_replay_; }
+  // Why the guest will run nothing, if it said so.
+  const std::string& refusal() const { return refusal_; }
   const std::string& why_closed() const { return why_closed_; }
   const std::string& workspace() const { return workspace_; }
   // When a caller last sent anything.
@@ -35,12 +40,16 @@ class GuestLink {
   void flush();
   void receive();
   bool skip_to_greeting();
+  // Returns false if a replay has run ahead of the host.
+  bool dispatch_frames();
   void dispatch(const protocol::Frame& frame);
   void wake_channels();
   void beat();
 
   Fd stream_;
   std::optional<Watch> watch_;
+  bool is_replay_;
+  Timer catch_up_;
   Timer heartbeat_;
   std::chrono::milliseconds heartbeat_interval_;
   protocol::Buffer incoming_;
@@ -50,6 +59,7 @@ class GuestLink {
   bool in_frames_ = false;
   bool has_greeted_ = false;
   std::string workspace_;
+  std::string refusal_;
   std::string why_closed_;
   Clock::time_point last_used_;
 };

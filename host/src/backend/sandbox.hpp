@@ -18,7 +18,7 @@ class Sandbox {
         handle_(std::move(started.handle)),
         can_inspect_(started.can_inspect) {
     try {
-      link_.emplace(loop, std::move(started.stream), setup);
+      link_.emplace(loop, std::move(started.stream), setup, started.is_replay);
     } catch (...) {
       destroy_later();
       throw;

@@ -31,6 +31,15 @@ const BackendConfig& Config::backend(const std::string& asked) const {
               "there is no backend " + quote(asked) + "; " + suggest(asked, keys_of(backends)));
 }
 
+bool Config::mentions(const std::string& name) const {
+  const auto falls_back = [&](const auto& entry) {
+    return std::ranges::count(entry.second.fallback, name) > 0;
+  };
+  return name == default_backend || backends.at(name).origin.source ||
+         std::ranges::count(routes, name, &Route::backend) > 0 ||
+         std::ranges::any_of(backends, falls_back);
+}
+
 const BackendConfig& Config::route(const std::string& named, const std::string& language,
                                    const Dictionary& labels) const {
   const auto first = std::ranges::find_if(routes, [&](const Route& each) {

@@ -50,6 +50,8 @@ struct Config {
   // The name that `asked` is or stands for. Throws Error.
   std::string language(const std::string& asked) const;
   const BackendConfig& backend(const std::string& asked) const;
+  // Whether anything in the config leads to this backend, which a bundled one need not.
+  bool mentions(const std::string& backend) const;
   // The backend that is named, or else the first route's that matches, or else the default.
   const BackendConfig& route(const std::string& named, const std::string& language,
                              const Dictionary& labels) const;

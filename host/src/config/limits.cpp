@@ -18,7 +18,7 @@ struct Limit {
 
   std::string show(T value) const {
     if constexpr (std::is_integral_v<T>) {
-      if (bit != SANDHOST_LIMIT_PROCESSES) return describe_size(value);
+      if (!(bit & (SANDHOST_LIMIT_PROCESSES | SANDHOST_LIMIT_GPUS))) return describe_size(value);
     }
     return fmt::format("{}", value);
   }
@@ -32,6 +32,7 @@ void for_each_limit(const auto& visit) {
                         SANDHOST_LIMIT_PROCESSES});
   visit(Limit<uint64_t>{"disk", &Limits::disk, &Budget::disk, 64 << 10, SANDHOST_LIMIT_DISK});
   visit(Limit<uint64_t>{"output", &Limits::output, &Budget::output, 1, 0});
+  visit(Limit<uint64_t>{"gpus", &Limits::gpus, &Budget::gpus, 0, SANDHOST_LIMIT_GPUS});
 }
 
 }  // namespace
@@ -56,7 +57,8 @@ Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
                       limit.name, limit.show(*wanted), quote(backend.name), limit.show(held)));
     }
     held = wanted.value_or(held);
-    if ((configured || wanted) && std::ranges::count(backend.allow_unenforced, limit.name) == 0) {
+    if ((configured || wanted) && held > 0 &&
+        std::ranges::count(backend.allow_unenforced, limit.name) == 0) {
       budget.required |= limit.bit;
     }
   });
@@ -65,7 +67,7 @@ Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
 
 bool Budget::same_sandbox(const Budget& other) const {
   return memory == other.memory && cpus == other.cpus && processes == other.processes &&
-         disk == other.disk && required == other.required;
+         disk == other.disk && gpus == other.gpus && required == other.required;
 }
 
 void Budget::require_same(const Limits& asked) const {
@@ -92,7 +94,8 @@ sandhost_sandbox_spec Budget::spec() const {
           .memory_bytes = memory,
           .disk_bytes = disk,
           .millicpus = static_cast<uint32_t>(std::lround(cpus * 1000)),
-          .processes = static_cast<uint32_t>(processes + 1)};  // The guest is one.
+          .processes = static_cast<uint32_t>(processes + 1),  // The guest is one.
+          .gpus = static_cast<uint32_t>(gpus)};
 }
 
 }  // namespace sandhost::detail

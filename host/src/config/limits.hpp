@@ -24,6 +24,7 @@ struct Budget {
   uint64_t processes = 256;
   uint64_t disk = uint64_t{1} << 30;
   uint64_t output = uint64_t{1} << 20;
+  uint64_t gpus = 0;
   // SANDHOST_LIMIT_* bits for those that the user set.
   uint32_t required = 0;
 };

@@ -81,6 +81,7 @@ void read_shared(const Node& node, BackendConfig& backend, Duration max_timeout)
   read(limits["processes"], backend.limits.processes);
   read(limits["disk"], backend.limits.disk);
   read(limits["output"], backend.limits.output);
+  read(limits["gpus"], backend.limits.gpus);
   read(node["allow_unenforced"], backend.allow_unenforced);
   read(node["env"], backend.env);
   for (const Node& entry : node["env"].children) {

@@ -27,7 +27,13 @@ Task<SandboxPtr> Attempts::next_sandbox(const Needs& needs) {
     } catch (const Error& error) {
       if (error.status() == Status::cancelled) throw;
       if (error.name() == kUnavailable) backend().note_failure(error.what());
-      note_failure(error);
+      if (error.status() != Status::lost) {
+        note_failure(error);
+        continue;
+      }
+      if (!needs.is_idempotent) throw;
+      note_code_may_have_run();
+      note_failure(Error(kUnavailable, error.what(), Status::unavailable));
     }
   }
   throw all_failed();
@@ -65,7 +71,7 @@ Error Attempts::all_failed() const {
   for (size_t i = 0; i < errors_.size(); ++i) {
     reasons.push_back(fmt::format("backend {}: {}", quote(chain_[i]->name), errors_[i].what()));
   }
-  if (code_may_have_run_) return {"SandboxLost", join(reasons, "; then "), Status::lost};
+  if (code_may_have_run_) return {kSandboxLost, join(reasons, "; then "), Status::lost};
   // One that might work later says more than one that refuses.
   const auto telling = std::ranges::find(errors_, Status::unavailable, &Error::status);
   const Error& chosen = telling == errors_.end() ? errors_.front() : *telling;

@@ -70,8 +70,8 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   const auto* request = std::get_if<Request>(&action);
   if (request) result.id = request->id;
   try {
-    Task<> work = std::visit(
-        [&](const auto& each) { return this->carry_out(each, *progress, result); }, action);
+    Task<> work =
+        std::visit([&](auto& each) { return this->carry_out(each, *progress, result); }, action);
     co_await work;
   } catch (const Error& error) {
     set_failure(result, error.status(), error.name(), error.what());
@@ -91,7 +91,7 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   progress->finish(std::move(result));
 }
 
-Task<> Dispatcher::carry_out(const Request& request, Progress& progress, Result& result) {
+Task<> Dispatcher::carry_out(Request& request, Progress& progress, Result& result) {
   if (!request.session.empty()) co_return co_await run_cell(request, progress, result);
   const Gate::Pass pass = co_await admission_.enter(progress, context_.config.queue.timeout);
   co_await run_fresh(context_, request, progress, result);

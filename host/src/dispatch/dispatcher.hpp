@@ -19,7 +19,7 @@ class Dispatcher {
   void shut_down();
 
  private:
-  Task<> carry_out(const Request& request, Progress& progress, Result& result);
+  Task<> carry_out(Request& request, Progress& progress, Result& result);
   Task<> carry_out(const OpenSession& open, Progress& progress, Result& result);
   Task<> carry_out(const CloseSession& close, Progress& progress, Result& result);
   Task<> carry_out(const ForwardPort& forward, Progress& progress, Result& result);

@@ -42,6 +42,9 @@ class Exchange {
         stopped_because_ = is_due ? Status::timeout : Status::cancelled;
         since_ = Clock::now();
         channel_.send(Type::stop);
+        // A replay cannot hear that. It keeps to its timeout, but a cancel must end its sandbox.
+        if (!is_due && sandbox_.link().is_replay()) sandbox_.link().close("it was cancelled");
+        if (channel_.is_over()) break;
       } else if (is_due) {
         sandbox_.link().close("its guest did not answer when told to stop");
         break;
@@ -110,7 +113,7 @@ class Exchange {
 
   void describe_loss() {
     if (stopped_because_ != Status::ok) return describe_stop();
-    set_failure(result_, Status::lost, "SandboxLost",
+    set_failure(result_, Status::lost, kSandboxLost,
                 "the sandbox was lost: " + sandbox_.link().why_closed());
   }
 
@@ -123,6 +126,10 @@ class Exchange {
                        bounded(outcome.traceback)};
     }
     describe_state(outcome);
+    if (outcome.ending == Ending::stopped && stopped_because_ == Status::ok &&
+        sandbox_.link().is_replay()) {
+      stopped_because_ = Status::timeout;
+    }
     if (collector_.overflowed() ||
         (outcome.ending == Ending::stopped && stopped_because_ != Status::ok)) {
       return describe_stop();

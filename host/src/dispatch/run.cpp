@@ -1,16 +1,13 @@
 #include "dispatch/run.hpp"
 
-#include "dispatch/exchange.hpp"
+#include "dispatch/request_jobs.hpp"
+#include "dispatch/script.hpp"
 
 namespace sandhost::detail {
 namespace {
 
 Task<> send_file(Sandbox& sandbox, const File& file, Progress& progress) {
-  const Job job{.type = Type::write_file,
-                .payload = protocol::encode(protocol::Path{file.path, file.mode}),
-                .input = file.content,
-                .takes_input = true,
-                .timeout = sandbox.backend.start_timeout};
+  const Job job = job_for(file, sandbox.backend);
   Result sent;
   co_await exchange(sandbox, job, progress, sent);
   progress.check_cancelled();
@@ -18,6 +15,8 @@ Task<> send_file(Sandbox& sandbox, const File& file, Progress& progress) {
   const std::string why =
       "cannot write the input file " + quote(file.path) + ": " + sent.error->message;
   if (sent.status == Status::lost || sent.status == Status::timeout) {
+    // A replay goes on without the host.
+    if (sandbox.link().is_replay()) co_return sandbox.link().close(why);
     throw Error(kUnavailable, why, Status::unavailable);
   }
   throw Error(sent.error->name, why, Status::rejected);
@@ -31,30 +30,27 @@ Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& langu
                                     ? Budget::of(sandbox.backend, request.limits).output
                                     : sandbox.budget.output;
   for (const File& file : request.files) co_await send_file(sandbox, file, progress);
-  if (!sandbox.link().is_open()) {
+  if (!sandbox.link().is_open() && !sandbox.link().is_replay()) {
     throw Error(kUnavailable, "the sandbox was lost: " + sandbox.link().why_closed(),
                 Status::unavailable);
   }
-  const bool has_input = !request.input.empty() || progress.streaming.input;
-  const Job job{
-      .type = Type::run,
-      .payload = protocol::encode(protocol::Run{.language = sandbox.backend.languages.at(language),
-                                                .code = request.code,
-                                                .environment = to_environment(request.env),
-                                                .in_session = !request.session.empty(),
-                                                .has_input = has_input,
-                                                .output_limit = output_limit}),
-      .input = request.input,
-      .takes_input = has_input,
-      .streaming = progress.streaming,
-      .output_limit = output_limit,
-      .timeout = request.timeout.value_or(sandbox.backend.timeout)};
+  Streaming streaming = progress.streaming;
+  streaming.input &= !sandbox.link().is_replay();
+  const Job job = job_for(request, language, sandbox.backend, output_limit, streaming);
   co_await exchange(sandbox, job, progress, result);
+  if (sandbox.link().is_replay() && !progress.take_input().value_or("").empty()) {
+    result.warnings.emplace_back(
+        "standard input came after the code had started, and this backend has no live input");
+  }
 }
 
-Task<> run_fresh(const Context& context, const Request& request, Progress& progress,
-                 Result& result) {
-  const Needs needs{context.config.language(request.language), request.limits, {}};
+Task<> run_fresh(const Context& context, Request& request, Progress& progress, Result& result) {
+  Needs needs{.language = context.config.language(request.language),
+              .limits = request.limits,
+              .is_idempotent = request.idempotent};
+  needs.script = [&](const BackendConfig& backend, uint64_t max_bytes) {
+    return write_script(request, needs.language, backend, max_bytes, progress);
+  };
   Attempts attempts(context, context.config.route(request.backend, needs.language, request.labels),
                     progress, result);
   for (;;) {

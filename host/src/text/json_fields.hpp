@@ -148,6 +148,7 @@ class Fields {
     }
     fields.optional("cpus", target.cpus);
     fields.optional("processes", target.processes);
+    fields.optional("gpus", target.gpus);
     fields.finish();
   }
   void read(Json& value, const std::string& key, TerminalSize& target) const {

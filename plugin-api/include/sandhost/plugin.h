@@ -47,7 +47,8 @@ enum {
   SANDHOST_UNAVAILABLE = 1,   /* May work later: the host retries, then falls back. */
   SANDHOST_MISCONFIGURED = 2, /* Needs a person: the host falls back without retrying. */
   SANDHOST_REFUSED = 3,       /* This sandbox's restrictions cannot be enforced. */
-  SANDHOST_INTERRUPTED = 4    /* sandhost_call.cancel_fd became readable. */
+  SANDHOST_INTERRUPTED = 4,   /* sandhost_call.cancel_fd became readable. */
+  SANDHOST_LOST = 5           /* From `replay` alone: the code may have started. */
 };
 
 enum {
@@ -97,10 +98,11 @@ typedef struct sandhost_backend_config {
 } sandhost_backend_config;
 
 /* Abilities. The conformance suite checks each one that a backend claims. */
-#define SANDHOST_ABILITY_LOOPBACK "loopback" /* Sockets work, on a loopback of its own. */
-#define SANDHOST_ABILITY_TERMINAL "terminal" /* /dev/ptmx and setsid work. */
-#define SANDHOST_ABILITY_OWN_ROOT "own_root" /* Host paths do not exist; /tmp is private. */
-#define SANDHOST_ABILITY_OWN_PIDS "own_pids" /* /proc works, and lists only the sandbox. */
+#define SANDHOST_ABILITY_LOOPBACK "loopback"         /* Sockets work, on a loopback of its own. */
+#define SANDHOST_ABILITY_TERMINAL "terminal"         /* /dev/ptmx and setsid work. */
+#define SANDHOST_ABILITY_OWN_ROOT "own_root"         /* Host paths do not exist; /tmp is private. */
+#define SANDHOST_ABILITY_OWN_PIDS "own_pids"         /* /proc works, and lists only the sandbox. */
+#define SANDHOST_ABILITY_HIDDEN_GUEST "hidden_guest" /* Code cannot open the guest's fds. */
 
 /* Takes what `probe` finds. The host copies each text. */
 typedef struct sandhost_report {
@@ -108,8 +110,8 @@ typedef struct sandhost_report {
   /* Required: a short name, which appears in every result. */
   void (*isolation)(struct sandhost_report* self, sandhost_text name);
   void (*ability)(struct sandhost_report* self, sandhost_text name);
-  /* Claims "memory", "cpus", "processes" or "disk". The host refuses a limit that the user set and
-   * the backend did not claim. */
+  /* Claims "memory", "cpus", "processes", "disk" or "gpus". The host refuses a limit that the user
+   * set and the backend did not claim. */
   void (*enforces)(struct sandhost_report* self, sandhost_text limit, sandhost_text how);
   /* A line for `sandhost doctor`. */
   void (*note)(struct sandhost_report* self, sandhost_text text);
@@ -119,7 +121,8 @@ enum {
   SANDHOST_LIMIT_MEMORY = 1,
   SANDHOST_LIMIT_CPUS = 2,
   SANDHOST_LIMIT_PROCESSES = 4,
-  SANDHOST_LIMIT_DISK = 8
+  SANDHOST_LIMIT_DISK = 8,
+  SANDHOST_LIMIT_GPUS = 16
 };
 
 typedef struct sandhost_sandbox_spec {
@@ -133,6 +136,8 @@ typedef struct sandhost_sandbox_spec {
   uint64_t disk_bytes;
   uint32_t millicpus;
   uint32_t processes;
+  /* How many to give it. Zero means none. */
+  uint32_t gpus;
 } sandhost_sandbox_spec;
 
 /* The plugin defines these three. */
@@ -232,6 +237,50 @@ typedef struct sandhost_fork_extension {
   /* [exclusive on the template] Its forks live on. */
   void (*destroy_template)(sandhost_backend* backend, sandhost_template* source);
 } sandhost_fork_extension;
+
+/* ---- Extension: a whole request at once ----
+ *
+ * For an engine that gives a sandbox no input once it has started. A backend that has this table
+ * gets `replay` in place of every `create`, and the host refuses sessions on it. */
+#define SANDHOST_EXTENSION_REPLAY "replay/1"
+
+typedef struct sandhost_script {
+  uint32_t size;
+  /* Bytes, not text: all that the host would have sent on the stream. */
+  sandhost_text content;
+  /* How long the code may run. The guest stops it then. */
+  uint64_t timeout_ms;
+} sandhost_script;
+
+typedef struct sandhost_replay_extension {
+  uint32_t size;
+  /* [concurrent] The host refuses a request whose script would be longer. */
+  uint64_t (*max_script_bytes)(sandhost_backend* backend);
+  /* [concurrent] Like `create`, but it puts the script in a file and starts the guest with
+   * `--replay FILE`. That guest prints lines of "sandhost N BASE64", with N counting from 0, and
+   * then "sandhost N end". Write the decoded bytes to the stream, and close it at the end or at a
+   * gap. Fail with SANDHOST_LOST unless it is certain that the guest did not start. */
+  sandhost_code (*replay)(sandhost_backend* backend, const sandhost_sandbox_spec* spec,
+                          const sandhost_script* script, sandhost_call* call,
+                          sandhost_started* started);
+} sandhost_replay_extension;
+
+/* ---- Extension: removing what dead hosts have left ---- */
+#define SANDHOST_EXTENSION_GC "gc/1"
+
+typedef struct sandhost_sweep {
+  uint32_t size;
+  /* Nonzero: say what would go, and remove nothing. */
+  uint32_t dry_run;
+  /* Names one thing that was removed, such as "container sandhost-1f". The host copies the text. */
+  void (*removed)(struct sandhost_sweep* self, sandhost_text what);
+} sandhost_sweep;
+
+typedef struct sandhost_gc_extension {
+  uint32_t size;
+  /* [concurrent] Must spare all that a live host owns, on this machine or another. */
+  sandhost_code (*collect)(sandhost_backend* backend, sandhost_sweep* sweep, sandhost_call* call);
+} sandhost_gc_extension;
 
 #ifdef __cplusplus
 }

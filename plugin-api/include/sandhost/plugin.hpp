@@ -52,6 +52,16 @@ class Report {
   sandhost_report* report_;
 };
 
+class Sweep {
+ public:
+  explicit Sweep(sandhost_sweep& sweep) : sweep_(&sweep) {}
+  bool dry_run() const { return sweep_->dry_run != 0; }
+  void removed(std::string_view what) { sweep_->removed(sweep_, text(what)); }
+
+ private:
+  sandhost_sweep* sweep_;
+};
+
 class Sandbox {
  public:
   virtual ~Sandbox() = default;
@@ -83,6 +93,16 @@ class Backend {
                                                     const sandhost_call& /*call*/) {
     throw Error(SANDHOST_MISCONFIGURED, "this backend cannot fork");
   }
+
+  // SANDHOST_EXTENSION_REPLAY, if the limit is not zero.
+  virtual uint64_t max_script_bytes() noexcept { return 0; }
+  virtual Started replay(const sandhost_sandbox_spec& /*spec*/, const sandhost_script& /*script*/,
+                         const sandhost_call& /*call*/) {
+    throw Error(SANDHOST_MISCONFIGURED, "this backend cannot replay");
+  }
+
+  // SANDHOST_EXTENSION_GC.
+  virtual void collect(const sandhost_call& /*call*/, Sweep /*sweep*/) {}
 };
 
 namespace detail {
@@ -136,6 +156,33 @@ inline constexpr sandhost_fork_extension kForkTable = {
     .destroy_template = [](sandhost_backend*, sandhost_template* source) { delete object(source); },
 };
 
+inline constexpr sandhost_replay_extension kReplayTable = {
+    .size = sizeof(sandhost_replay_extension),
+    .max_script_bytes =
+        [](sandhost_backend* backend) { return object(backend)->max_script_bytes(); },
+    .replay =
+        [](sandhost_backend* backend, const sandhost_sandbox_spec* spec,
+           const sandhost_script* script, sandhost_call* call, sandhost_started* started) {
+          return guarded(
+              call, [&] { hand_over(object(backend)->replay(*spec, *script, *call), started); });
+        },
+};
+
+inline constexpr sandhost_gc_extension kGcTable = {
+    .size = sizeof(sandhost_gc_extension),
+    .collect =
+        [](sandhost_backend* backend, sandhost_sweep* sweep, sandhost_call* call) {
+          return guarded(call, [&] { object(backend)->collect(*call, Sweep(*sweep)); });
+        },
+};
+
+inline const void* find_extension(sandhost_backend* handle, sandhost_text name) {
+  Backend& backend = *object(handle);
+  if (view(name) == SANDHOST_EXTENSION_FORK && backend.can_fork()) return &kForkTable;
+  if (view(name) == SANDHOST_EXTENSION_REPLAY && backend.max_script_bytes()) return &kReplayTable;
+  return view(name) == SANDHOST_EXTENSION_GC ? &kGcTable : nullptr;
+}
+
 }  // namespace detail
 
 // The table for sandhost_plugin_entry to return.
@@ -180,10 +227,7 @@ constexpr sandhost_plugin describe(std::string_view name, std::string_view versi
             const std::unique_ptr<Sandbox> owned(object(sandbox));
             return guarded(call, [&] { owned->destroy(*call); });
           },
-      .extension = [](sandhost_backend* backend, sandhost_text wanted) -> const void* {
-        const bool forks = view(wanted) == SANDHOST_EXTENSION_FORK && object(backend)->can_fork();
-        return forks ? &detail::kForkTable : nullptr;
-      },
+      .extension = detail::find_extension,
   };
 }
 

@@ -13,7 +13,7 @@
 #include <ctime>
 #include <system_error>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr std::string_view kPrefix = "sandhost-";
@@ -222,4 +222,4 @@ SandboxCgroups Cgroups::make(const sandhost_sandbox_spec& spec) const {
   return made;
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

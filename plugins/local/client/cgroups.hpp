@@ -2,9 +2,9 @@
 
 #include <sandhost/plugin.h>
 
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // Owns a cgroup's folder.
 class CgroupFolder {
@@ -58,4 +58,4 @@ class Cgroups {
   std::vector<Branch> branches_;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

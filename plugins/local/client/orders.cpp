@@ -6,7 +6,7 @@
 #include <array>
 #include <cerrno>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr size_t kMaxChatterBytes = 8192;
@@ -88,4 +88,4 @@ Fd Orders::place(const sandhost_call& call, const Order& order, const Fd& stream
   return std::move(answer->fds[0]);
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -5,7 +5,7 @@
 
 #include "confine/wire.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 struct NoNamespaces : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -35,4 +35,4 @@ class Orders {
   Fd socket_;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -6,26 +6,15 @@
 #include <sys/stat.h>
 
 #include <array>
-#include <cstdlib>
 
-#include "client/child_process.hpp"
+#include "common/child_process.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 namespace fs = std::filesystem;
 
 constexpr int kShimPatienceMs = 20000;
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any
-  return value ? value : "";
-}
-
-std::string trimmed(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  return text.erase(0, text.find_first_not_of(" \t"));
-}
 
 bool is_executable(const fs::path& path) {
   std::error_code ignored;
@@ -110,4 +99,4 @@ std::string venv_setting(const fs::path& prefix, const std::string& name) {
   return {};
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // Whether a user who owns nothing can read `path`.
 bool is_open_to_all(const std::filesystem::path& path);
@@ -15,4 +15,4 @@ std::filesystem::path find_program(const std::string& name, bool open_to_all);
 // "NAME = value" from a venv's pyvenv.cfg, or nothing.
 std::string venv_setting(const std::filesystem::path& prefix, const std::string& name);
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

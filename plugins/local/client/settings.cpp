@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
-namespace sandhost::local {
+#include "client/gpus.hpp"
+
+namespace sandhost::bundled::local {
 
 Settings::Settings(const sandhost_backend_config& config)
     : programs(plugin::strings(config.programs, config.program_count)),
@@ -15,6 +17,7 @@ Settings::Settings(const sandhost_backend_config& config)
   cgroup = options.value("cgroup", "auto");
   fork = options.value("fork", true);
   max_landlock_abi = options.value("max_landlock_abi", UINT32_MAX);
+  gpus = find_gpus(options.value("gpu_devices", std::vector<unsigned>()));
   python_path = options.value("python_path", Strings());
   for (const auto& mount : options.value("mounts", nlohmann::json::array())) {
     const std::string source = mount.at("source");
@@ -22,4 +25,4 @@ Settings::Settings(const sandhost_backend_config& config)
   }
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

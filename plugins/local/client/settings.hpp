@@ -4,7 +4,7 @@
 
 #include "helper/plan.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // One backend's options.
 struct Settings {
@@ -16,10 +16,12 @@ struct Settings {
   uint32_t max_landlock_abi;
   std::vector<Exposure> mounts;
   Strings python_path;
+  // The device files of the GPUs that it may give.
+  Strings gpus;
 
   Strings programs;
   std::string guest;
   std::string plugin_folder;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -11,7 +11,7 @@
 #include "client/programs.hpp"
 #include "confine/landlock.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 namespace fs = std::filesystem;
@@ -91,7 +91,7 @@ class LocalTemplate : public plugin::Template {
 
 }  // namespace
 
-Site::Site(const Settings& settings, bool use_namespaces, const sandhost_call& call)
+Site::Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call)
     : use_namespaces_(use_namespaces), user_(choose_user()) {
   common_.numbers.landlock_abi = std::min(landlock_abi(), settings.max_landlock_abi);
   if (!use_namespaces && common_.numbers.landlock_abi == 0) {
@@ -109,7 +109,7 @@ Site::Site(const Settings& settings, bool use_namespaces, const sandhost_call& c
   sockets.far.reset();
   orders_.emplace(std::move(sockets.near));
 
-  view_.emplace(settings, use_namespaces, user_ != 0);
+  view_.emplace(settings, use_namespaces, user_ != 0, gpus);
   cgroups_.emplace(settings.cgroup);
   const Plan plan = make_plan(settings);
   orders_->send_plan(plan.encode());
@@ -221,6 +221,7 @@ void Site::describe(plugin::Report& report) const {
                               SANDHOST_ABILITY_OWN_ROOT, SANDHOST_ABILITY_OWN_PIDS}) {
     if (use_namespaces_) report.ability(ability);
   }
+  report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
   const auto means = [&](uint32_t limit, const std::string& otherwise) {
     return cgroups_->limits() & limit ? cgroups_->describe(limit) : otherwise + " (no cgroup)";
   };
@@ -238,4 +239,4 @@ void Site::describe(plugin::Report& report) const {
   for (const std::string& name : view_->missing_programs) report.note(name + " is not installed");
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -4,18 +4,18 @@
 #include <memory>
 
 #include "client/cgroups.hpp"
-#include "client/child_process.hpp"
 #include "client/orders.hpp"
 #include "client/view.hpp"
+#include "common/child_process.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // A running helper with its root and cgroups: the place where a backend's sandboxes are made.
 // Each of them keeps it alive.
 class Site : public std::enable_shared_from_this<Site> {
  public:
   // Throws NoNamespaces where they are wanted and denied.
-  Site(const Settings& settings, bool use_namespaces, const sandhost_call& call);
+  Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call);
 
   bool is_gone() const { return orders_->server_is_gone(); }
   bool uses_namespaces() const { return use_namespaces_; }
@@ -43,4 +43,4 @@ class Site : public std::enable_shared_from_this<Site> {
   std::optional<Orders> orders_;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

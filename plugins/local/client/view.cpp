@@ -8,9 +8,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "client/gpus.hpp"
 #include "client/programs.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 namespace fs = std::filesystem;
@@ -46,11 +47,12 @@ bool is_personal(const fs::path& prefix) {
 
 }  // namespace
 
-View::View(const Settings& settings, bool use_namespaces, bool as_stranger)
+View::View(const Settings& settings, bool use_namespaces, bool as_stranger, uint32_t gpus)
     : use_namespaces_(use_namespaces), as_stranger_(as_stranger) {
   add_system();
   for (const std::string& name : settings.programs) add_program(name);
   for (const Exposure& mount : settings.mounts) add_mount(mount);
+  if (gpus) add_gpus(std::span(settings.gpus).first(gpus));
   std::string python_path;
   for (const std::string& folder : settings.python_path) {
     add_mount({Way::bind, folder, folder});
@@ -146,6 +148,20 @@ void View::add_installation(const fs::path& program) {
   }
 }
 
+void View::add_gpus(std::span<const std::string> devices) {
+  for (const std::string& device : devices) {
+    require_access(device);
+    show(device);
+  }
+  for (const std::string& path : driver_files()) show(path);
+  std::string libraries;
+  for (const std::string& folder : driver_library_folders()) {
+    show(folder);
+    libraries.append(libraries.empty() ? "LD_LIBRARY_PATH=" : ":").append(folder);
+  }
+  if (!libraries.empty()) environment.push_back(libraries);
+}
+
 void View::add_mount(Exposure mount) {
   std::error_code ignored;
   if (!fs::exists(mount.source, ignored)) {
@@ -170,4 +186,4 @@ void View::add_mount(Exposure mount) {
   exposures.push_back(std::move(mount));
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

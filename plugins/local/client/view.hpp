@@ -2,15 +2,16 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 
 #include "client/settings.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 class View {
  public:
   // `as_stranger`: sandboxes run as a user who owns nothing.
-  View(const Settings& settings, bool use_namespaces, bool as_stranger);
+  View(const Settings& settings, bool use_namespaces, bool as_stranger, uint32_t gpus);
 
   std::vector<Exposure> exposures;
   // NAME=PATH for each program that was found.
@@ -22,6 +23,7 @@ class View {
   void add_system();
   void add_program(const std::string& name);
   void add_installation(const std::filesystem::path& program);
+  void add_gpus(std::span<const std::string> devices);
   void add_mount(Exposure mount);
   // Shows a path where it is, if it exists and is not shown already.
   void show(const std::filesystem::path& path, Exposure::Way way = Exposure::Way::bind);
@@ -33,4 +35,4 @@ class View {
   std::string search_path_;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

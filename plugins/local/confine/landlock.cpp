@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 // Newer than the headers of the oldest supported distribution.
@@ -62,4 +62,4 @@ void Ruleset::enforce() const {
   check(::syscall(SYS_landlock_restrict_self, fd(), 0), "Landlock");
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // The kernel's Landlock ABI, or zero.
 uint32_t landlock_abi();
@@ -28,4 +28,4 @@ class Ruleset {
   Fd fd_;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -15,7 +15,7 @@
 
 #include "filters.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 int apply_filter(std::span<const sock_filter> filter, unsigned flags = 0) {
@@ -86,4 +86,4 @@ void drop_capabilities() {
   check(::syscall(SYS_capset, &header, none.data()), "capset");
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -3,7 +3,7 @@
 
 #include "confine/wire.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // Allows the system calls that programs use, and those that make a sandbox.
 void apply_base_filter();
@@ -16,4 +16,4 @@ void join_cgroups(const Message& order);
 void apply_limits(const Order::Numbers& limits);
 void drop_capabilities();
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -16,7 +16,7 @@
 #include "confine/landlock.hpp"
 #include "confine/restrict.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr int kTemplateNamespaces =
@@ -187,4 +187,4 @@ void serve_orders(std::jmp_buf* interpreter) {
   }
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -3,7 +3,7 @@
 
 #include <csetjmp>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // Carries out orders until their socket closes. The process must have one thread.
 //
@@ -14,4 +14,4 @@ void serve_orders(std::jmp_buf* interpreter);
 // Makes this process the one user of the user namespace that it has just entered.
 void map_own_user(unsigned outer_uid, unsigned outer_gid);
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

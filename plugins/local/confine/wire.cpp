@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cstring>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr size_t kMaxFds = 8;
@@ -89,4 +89,4 @@ Order Order::decode(std::string_view bytes) {
   return order;
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // The helper and templates take orders here.
 inline constexpr int kOrdersFd = 3;
@@ -53,4 +53,4 @@ struct Order {
   static Order decode(std::string_view bytes);
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -10,7 +10,7 @@
 #include "helper/process_budget.hpp"
 #include "helper/warden.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr std::chrono::milliseconds kRebalanceInterval{500};
@@ -55,4 +55,4 @@ void serve_without_namespaces(const Plan& plan, const Fd& guest) {
   }
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

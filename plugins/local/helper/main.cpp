@@ -25,7 +25,7 @@
 #include "helper/fallback.hpp"
 #include "helper/root.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr int kHostProcessFd = 4;
@@ -166,18 +166,18 @@ void supervise(Mode mode, Strings& cgroups) {
 }
 
 }  // namespace
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local
 
 int main(int argc, char** argv) {
-  namespace local = sandhost::local;
+  namespace local = sandhost::bundled::local;
   if (argc != 3) return 2;
-  local::Strings cgroups;
+  sandhost::bundled::Strings cgroups;
   const int status = local::answering_failures([&] {
     const bool use_namespaces = std::string_view(argv[1]) == "namespaces";
     local::supervise({use_namespaces, static_cast<unsigned>(std::stoul(argv[2]))}, cgroups);
   });
   while (::wait(nullptr) > 0) {
   }
-  for (const std::string& cgroup : cgroups) local::remove_cgroup(cgroup);
+  for (const std::string& cgroup : cgroups) sandhost::bundled::remove_cgroup(cgroup);
   return status;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // One thing of the host's that sandboxes see.
 struct Exposure {
@@ -60,4 +60,4 @@ struct Plan {
   }
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -9,9 +9,9 @@
 #include <array>
 #include <csignal>
 
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 constexpr uint64_t kMostTasks = 1 << 22;
@@ -72,4 +72,4 @@ uint64_t ProcessBudget::rebalance() {
   return total;
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

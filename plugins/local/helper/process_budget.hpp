@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <map>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // Sets a process's soft limit. Zero is this one.
 void set_process_ceiling(pid_t pid, uint64_t tasks);
@@ -26,4 +26,4 @@ class ProcessBudget {
   std::map<pid_t, uint32_t> allowances_;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -11,7 +11,7 @@
 #include <climits>
 #include <system_error>
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 [[noreturn]] void refuse(int number) {
@@ -123,4 +123,4 @@ void answer_call(const Fd& listener, pid_t guest, const std::string& home) {
   ::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_SEND, &answer);
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

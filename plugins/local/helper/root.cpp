@@ -12,7 +12,7 @@
 
 #include "confine/wire.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 // A step that fails only where the machine forbids it.
@@ -135,4 +135,4 @@ void enter_root(const Plan& plan) {
   check(::chdir("/"), "the new root");
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -4,7 +4,7 @@
 
 #include "helper/plan.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // The machine does not let this user build sandboxes from namespaces.
 struct NamespacesDenied : std::runtime_error {
@@ -15,4 +15,4 @@ struct NamespacesDenied : std::runtime_error {
 // must be the first in new user, mount and pid namespaces.
 void enter_root(const Plan& plan);
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -19,7 +19,7 @@
 #include "confine/restrict.hpp"
 #include "helper/referee.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 namespace {
 
 using Access = Ruleset::Access;
@@ -212,4 +212,4 @@ void run_warden(const Plan& plan, const Fd& guest, Order order, Message& message
   }
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

@@ -5,10 +5,10 @@
 #include "confine/wire.hpp"
 #include "helper/plan.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled::local {
 
 // SIGTERM asks a warden to end its sandbox, and must never end the warden first.
 void block_warden_signals();
 void run_warden(const Plan& plan, const Fd& guest, Order order, Message& message);
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled::local

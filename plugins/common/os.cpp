@@ -1,4 +1,4 @@
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -9,10 +9,11 @@
 #include <array>
 #include <cerrno>
 #include <climits>
+#include <cstdlib>
 #include <memory>
 #include <system_error>
 
-namespace sandhost::local {
+namespace sandhost::bundled {
 
 void fail(std::string_view subject) {
   const int number = errno;
@@ -31,6 +32,11 @@ Fd open_process(pid_t pid) {
 
 void signal_process(const Fd& process, int number) {
   ::syscall(SYS_pidfd_send_signal, process.get(), number, nullptr, 0);
+}
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any
+  return value ? value : "";
 }
 
 std::string read_file(const std::string& path) {
@@ -105,8 +111,17 @@ Strings split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string trimmed(std::string text) {
+  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  return text.erase(0, text.find_first_not_of(" \t"));
+}
+
+bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
 bool is_within(std::string_view path, std::string_view folder) {
   return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled

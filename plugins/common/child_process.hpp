@@ -2,9 +2,9 @@
 
 #include <sys/types.h>
 
-#include "confine/os.hpp"
+#include "common/os.hpp"
 
-namespace sandhost::local {
+namespace sandhost::bundled {
 
 // A child of the embedder's process, started with no code of ours between fork and exec.
 class ChildProcess {
@@ -16,8 +16,13 @@ class ChildProcess {
   // Gives it a while to end by itself, then kills it, and reaps it.
   ~ChildProcess();
 
+  // Readable once it has ended.
+  const Fd& process() const { return process_; }
+  // Waits until it has ended. 128 + N means signal N, and -1 that the embedder has reaped it.
+  int exit_code() const;
+
  private:
   Fd process_;
 };
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled

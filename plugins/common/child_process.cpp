@@ -1,4 +1,4 @@
-#include "client/child_process.hpp"
+#include "common/child_process.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <csignal>
 
-namespace sandhost::local {
+namespace sandhost::bundled {
 namespace {
 
 constexpr int kPatienceMs = 30000;
@@ -53,10 +53,17 @@ ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds
     }
   }
   pid_t pid = 0;
-  errno = ::posix_spawn(&pid, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
-                        pointers(arguments).data(), environment);
+  errno = ::posix_spawnp(&pid, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
+                         pointers(arguments).data(), environment);
   if (errno != 0) fail("cannot start " + arguments[0]);
   process_ = open_process(pid);
+}
+
+int ChildProcess::exit_code() const {
+  siginfo_t ended{};
+  const auto id = static_cast<id_t>(process_.get());
+  if (TEMP_FAILURE_RETRY(::waitid(P_PIDFD, id, &ended, WEXITED | WNOWAIT)) < 0) return -1;
+  return ended.si_status + (ended.si_code == CLD_EXITED ? 0 : 128);
 }
 
 ChildProcess::~ChildProcess() {
@@ -66,4 +73,4 @@ ChildProcess::~ChildProcess() {
   TEMP_FAILURE_RETRY(::waitid(P_PIDFD, static_cast<id_t>(process_.get()), &ignored, WEXITED));
 }
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled

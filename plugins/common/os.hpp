@@ -9,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-namespace sandhost::local {
+namespace sandhost::bundled {
 
 using plugin::Fd;
 using Strings = std::vector<std::string>;
@@ -31,6 +31,9 @@ SocketPair make_sockets(int type);
 Fd open_process(pid_t pid);
 void signal_process(const Fd& process, int number);
 
+// Empty if it is unset.
+std::string variable(const char* name);
+
 // Empty if the file cannot be read.
 std::string read_file(const std::string& path);
 // For files of the kernel's. Returns false, with errno set, on failure.
@@ -48,6 +51,8 @@ void arrange_fds(std::initializer_list<int> fds);
 std::vector<char*> pointers(const Strings& strings);
 
 Strings split(std::string_view text, char separator);
+std::string trimmed(std::string text);
+bool contains(std::string_view text, std::string_view part);
 bool is_within(std::string_view path, std::string_view folder);
 
-}  // namespace sandhost::local
+}  // namespace sandhost::bundled

@@ -1,0 +1,33 @@
+// The guest's jobs for a Request. A job borrows from its request.
+#pragma once
+
+#include "dispatch/exchange.hpp"
+
+namespace sandhost::detail {
+
+inline Job job_for(const File& file, const BackendConfig& backend) {
+  return {.type = Type::write_file,
+          .payload = protocol::encode(protocol::Path{file.path, file.mode}),
+          .input = file.content,
+          .takes_input = true,
+          .timeout = backend.start_timeout};
+}
+
+inline Job job_for(const Request& request, const std::string& language,
+                   const BackendConfig& backend, uint64_t output_limit, Streaming streaming) {
+  const bool has_input = !request.input.empty() || streaming.input;
+  return {.type = Type::run,
+          .payload = protocol::encode(protocol::Run{.language = backend.languages.at(language),
+                                                    .code = request.code,
+                                                    .environment = to_environment(request.env),
+                                                    .in_session = !request.session.empty(),
+                                                    .has_input = has_input,
+                                                    .output_limit = output_limit}),
+          .input = request.input,
+          .takes_input = has_input,
+          .streaming = streaming,
+          .output_limit = output_limit,
+          .timeout = request.timeout.value_or(backend.timeout)};
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,19 @@
+# Without sanitizers, because static programs link it too.
+add_library(sandhost_common_os STATIC os.cpp child_process.cpp)
+target_include_directories(sandhost_common_os PUBLIC ..)
+target_link_libraries(sandhost_common_os PUBLIC sandhost::plugin)
+
+add_library(sandhost_common STATIC container.cpp encodings.cpp ownership.cpp patience.cpp
+            run_program.cpp)
+target_link_libraries(sandhost_common PUBLIC sandhost_common_os nlohmann_json::nlohmann_json
+                      PRIVATE OpenSSL::Crypto)
+sandhost_sanitize(sandhost_common)
+
+add_library(sandhost_common_net STATIC net/http.cpp net/relay.cpp net/socket.cpp)
+target_link_libraries(sandhost_common_net PUBLIC sandhost_common
+                      PRIVATE Boost::headers OpenSSL::SSL Threads::Threads)
+target_compile_definitions(sandhost_common_net PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
+sandhost_sanitize(sandhost_common_net)
+if(SANDHOST_SANITIZE STREQUAL thread) # Asio has fences, beside the locks that the sanitizer does see.
+  target_compile_options(sandhost_common_net PRIVATE -Wno-tsan)
+endif()

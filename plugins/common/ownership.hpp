@@ -1,0 +1,23 @@
+// The labels on all that a plugin makes in an engine, and what `sandhost gc` reads from them.
+#pragma once
+
+#include <map>
+
+#include "common/patience.hpp"
+
+namespace sandhost::bundled {
+
+using Labels = std::map<std::string, std::string>;
+
+// Its value is "sandbox", or "guest" on a copy of the guest, which hosts share.
+inline constexpr const char* kKindLabel = "sandhost/kind";
+inline constexpr const char* kIdLabel = "sandhost/id";
+
+// `needed_for`: how long after it is made this process may need it, even though it is not running.
+Labels sandbox_labels(std::string_view id, Clock::duration needed_for);
+
+// An owner on this machine is looked for. Of any other, it is known that what runs ends itself once
+// its host is gone.
+bool is_abandoned(const Labels& labels, bool is_running, std::chrono::seconds age);
+
+}  // namespace sandhost::bundled

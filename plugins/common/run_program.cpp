@@ -1,0 +1,53 @@
+#include "common/run_program.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "common/child_process.hpp"
+
+namespace sandhost::bundled {
+namespace {
+
+constexpr size_t kMaxOutputBytes = size_t{1} << 20;
+
+// Files, not pipes, so that a daemon which the helper starts cannot hold its output open.
+Fd make_file(std::string_view content) {
+  Fd file(check(::memfd_create("helper", MFD_CLOEXEC), "memfd_create"));
+  check(::pwrite(file.get(), content.data(), content.size(), 0), "write");
+  return file;
+}
+
+std::string content_of(const Fd& file) {
+  std::string content(kMaxOutputBytes, '\0');
+  content.resize(check(::pread(file.get(), content.data(), content.size(), 0), "read"));
+  return trimmed(content);
+}
+
+}  // namespace
+
+Ran run_program(const Strings& arguments, Strings variables, std::string_view input,
+                const Patience& patience) {
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string_view own = *entry;
+    const auto has_its_name = [&](const std::string& each) {
+      return each.starts_with(own.substr(0, own.find('=') + 1));
+    };
+    if (std::ranges::none_of(variables, has_its_name)) variables.emplace_back(own);
+  }
+  const std::array files{make_file(input), make_file({}), make_file({})};
+  const ChildProcess child(arguments, {files[0].get(), files[1].get(), files[2].get()},
+                           pointers(variables).data());
+  try {
+    patience.poll(child.process().get(), POLLIN);
+  } catch (const Error& error) {
+    signal_process(child.process(), SIGKILL);
+    throw Error(error.code(), arguments[0] + " did not answer: " + error.what());
+  }
+  return {child.exit_code() > 0, content_of(files[1]), content_of(files[2])};
+}
+
+}  // namespace sandhost::bundled

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "common/net/http.hpp"
+#include "docker/discovery.hpp"
+
+namespace sandhost::bundled::docker {
+
+struct Answer {
+  bool ok() const { return status / 100 == 2; }
+  // Throws Error unless it is ok. `doing` is such as "start a container".
+  const Json& require(const std::string& doing) const;
+  std::string message() const { return text_at(body, "message"); }
+
+  unsigned status;
+  Json body;
+  // By the engine's clock.
+  int64_t time;
+};
+
+// The Engine API, at the newest version that both sides know. Thread-safe.
+class Api {
+ public:
+  Api(const Whereabouts& engine, const Patience& patience);
+
+  HttpResponse open(HttpRequest request, const Patience& patience);
+  Answer call(HttpRequest request, const Patience& patience);
+  static Answer read(HttpResponse& response, const Patience& patience);
+  // Waits until it is gone.
+  void remove_container(const std::string& name, const Patience& patience);
+
+  std::string describe() const { return client_.address().url + ", API " + version_; }
+
+ private:
+  HttpResponse send(const HttpRequest& request, const Patience& patience);
+
+  HttpClient client_;
+  std::string version_;
+};
+
+// A query's `filters`.
+std::string filters(const Json& wanted);
+
+}  // namespace sandhost::bundled::docker

@@ -1,0 +1,138 @@
+#include "docker/container_spec.hpp"
+
+namespace sandhost::bundled::docker {
+namespace {
+
+// Most images know this one as `nobody`, and rootless engines can map it.
+constexpr unsigned kUsualUser = 65534;
+// gVisor's own threads, and the several that it has for each of the sandbox's.
+constexpr int64_t kGvisorThreads = 512;
+constexpr int64_t kGvisorThreadsEach = 4;
+
+Json mount_of(const Json& mount) {
+  const bool is_volume = mount.contains("volume");
+  if (is_volume == mount.contains("source")) {
+    throw Error(SANDHOST_MISCONFIGURED, "each of `mounts` needs either a `source` or a `volume`");
+  }
+  const std::string target = mount.value("target", text_at(mount, "source"));
+  check_mount_target(target);
+  Json made{{"Type", is_volume ? "volume" : "bind"},
+            {"Source", mount[is_volume ? "volume" : "source"]},
+            {"Target", target},
+            {"ReadOnly", true}};
+  // A mount below the source would stay writable.
+  if (!is_volume) made["BindOptions"] = {{"NonRecursive", true}};
+  return made;
+}
+
+}  // namespace
+
+ContainerSpec::ContainerSpec(const Json& options, const Json& info, const std::string& guest_volume)
+    : image_(options.value("image", kDefaultImage)),
+      runtime_(options.value("runtime", text_at(info, "DefaultRuntime"))),
+      user_(std::to_string(options.value("user", kUsualUser))),
+      guest_volume_(guest_volume),
+      limits_memory_(at(info, "MemoryLimit") == true),
+      limits_swap_(at(info, "SwapLimit") == true),
+      limits_cpus_(at(info, "CpuCfsQuota") == true),
+      limits_processes_(at(info, "PidsLimit") == true),
+      cpus_(info.value("NCPU", 1)) {
+  if (text_at(info, "OSType") != "linux") {
+    throw Error(SANDHOST_MISCONFIGURED, "the engine runs " + text_at(info, "OSType") +
+                                            " containers; switch it to Linux ones");
+  }
+  require_architecture(text_at(info, "Architecture"), "the engine");
+  const Json& runtimes = at(info, "Runtimes");
+  if (options.contains("runtime") && !runtimes.contains(runtime_)) {
+    std::string known;
+    for (const auto& [name, unused] : runtimes.items()) known += " " + name;
+    throw Error(SANDHOST_MISCONFIGURED,
+                "the engine has no runtime '" + runtime_ + "'; install it, or use one of:" + known);
+  }
+  is_gvisor_ = names_gvisor(
+      runtime_ + (runtimes.contains(runtime_) ? text_at(runtimes[runtime_], "path") : ""));
+  for (const Json& mount : at(options, "mounts")) mounts_.push_back(mount_of(mount));
+}
+
+void ContainerSpec::describe(plugin::Report& report) const {
+  const bool is_ordinary = contains(runtime_, "runc") || contains(runtime_, "crun");
+  describe_container(report, is_ordinary ? "" : runtime_, is_gvisor_);
+  report.enforces("memory", is_gvisor_ || !limits_memory_ ? "measured many times a second"
+                                                          : "the container's cgroup");
+  if (limits_cpus_) report.enforces("cpus", "the container's cgroup");
+  if (limits_processes_ || is_gvisor_)
+    report.enforces("processes", is_gvisor_ ? "RLIMIT_NPROC" : "the container's cgroup");
+  report.enforces("gpus", "asked of the engine");
+  report.note("the image is " + image_);
+}
+
+Json ContainerSpec::guest_mount(bool read_only) const {
+  // The engine makes the volume, with these labels, if there is none.
+  const Json labels{{kKindLabel, "guest"}};
+  return {{"Type", "volume"},
+          {"Source", guest_volume_},
+          {"Target", kGuestFolder},
+          {"ReadOnly", read_only},
+          {"VolumeOptions", {{"NoCopy", true}, {"Labels", labels}}}};
+}
+
+Json ContainerSpec::loader(const Labels& labels) const {
+  return {{"Image", image_},
+          {"Entrypoint", {kGuestInContainer}},
+          {"Labels", labels},
+          {"HostConfig", {{"NetworkMode", "none"}, {"Mounts", {guest_mount(false)}}}}};
+}
+
+Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
+  ContainerPlan plan(spec, is_gvisor_ || !limits_memory_);
+  if (is_gvisor_)
+    plan.guest_command.insert(plan.guest_command.end(),
+                              {"--processes", std::to_string(spec.processes)});
+  const std::string tmpfs =
+      "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(spec.disk_bytes) + ",uid=" + user_ +
+      ",gid=" + user_;
+  Json host{{"AutoRemove", true},
+            {"NetworkMode", "none"},
+            {"IpcMode", "private"},
+            {"ReadonlyRootfs", true},
+            {"CapDrop", {"ALL"}},
+            {"SecurityOpt", {"no-new-privileges"}},
+            {"Init", false},
+            {"Runtime", runtime_},
+            {"OomScoreAdj", 1000},
+            // Or the engine would keep the code's output and files on its disk.
+            {"LogConfig", {{"Type", "none"}}},
+            {"Tmpfs", {{"/workspace", tmpfs}, {"/tmp", tmpfs}}},
+            {"ShmSize", spec.disk_bytes},
+            {"Mounts", mounts_}};
+  host["Mounts"].push_back(guest_mount(true));
+  if (limits_memory_) host["Memory"] = plan.memory_bytes;
+  if (limits_memory_ && limits_swap_) host["MemorySwap"] = plan.memory_bytes;
+  if (limits_cpus_) host["NanoCpus"] = std::min<uint64_t>(spec.millicpus, cpus_ * 1000) * 1'000'000;
+  if (limits_processes_ && spec.processes) {
+    host["PidsLimit"] =
+        is_gvisor_ ? kGvisorThreads + (kGvisorThreadsEach * spec.processes) : spec.processes;
+  }
+  if (spec.gpus) {
+    host["DeviceRequests"][0] = {{"Count", spec.gpus},
+                                 {"Capabilities", Json::array({Json::array({"gpu"})})}};
+  }
+  return {{"Image", image_},
+          {"Entrypoint", plan.guest_command},
+          {"User", user_ + ":" + user_},
+          {"Hostname", "sandbox"},
+          {"WorkingDir", "/workspace"},
+          {"Env", {"HOME=/tmp", "TMPDIR=/tmp", "USER=sandbox"}},
+          {"Healthcheck", {{"Test", {"NONE"}}}},
+          {"StopSignal", "SIGKILL"},
+          // Its input closes when the host's connection does, and the guest then exits.
+          {"OpenStdin", true},
+          {"StdinOnce", true},
+          {"AttachStdin", true},
+          {"AttachStdout", true},
+          {"AttachStderr", true},
+          {"Labels", labels},
+          {"HostConfig", host}};
+}
+
+}  // namespace sandhost::bundled::docker

@@ -1,0 +1,208 @@
+// The docker backend: a container for each sandbox, on Docker or Podman.
+#include <atomic>
+
+#include "common/net/relay.hpp"
+#include "docker/container_spec.hpp"
+#include "docker/guest_volume.hpp"
+#include "docker/images.hpp"
+#include "options_schema.hpp"
+
+namespace sandhost::bundled::docker {
+namespace {
+
+// The engine, as `probe` found it.
+struct Engine {
+  Engine(const Json& options, const Guest& guest, const Patience& patience)
+      : api(find_engine(options), patience),
+        spec(options, api.call({"GET", "/info"}, patience).require("describe itself"), guest.name) {
+  }
+
+  Api api;
+  const ContainerSpec spec;
+};
+
+class Container : public plugin::Sandbox {
+ public:
+  Container(std::shared_ptr<Engine> engine, std::string name)
+      : engine_(std::move(engine)), name_(std::move(name)) {}
+  Container(const Container&) = delete;
+  Container& operator=(const Container&) = delete;
+  ~Container() override {
+    try {
+      if (exists_) engine_->api.remove_container(name_, Patience::to_finish());
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
+    }
+  }
+
+  const std::string& name() const { return name_; }
+
+  void create(const Json& body) {
+    const Answer made = engine_->api.call({"POST", "/containers/create?name=" + name_, body.dump()},
+                                          Patience::to_finish());
+    exists_ = made.ok();
+    made.require("make a container");
+  }
+
+  // Attached first, so that nothing which the guest says is missed.
+  Fd start(Relays& relays, const Patience& patience) {
+    Api& api = engine_->api;
+    HttpResponse attached =
+        api.open({"POST",
+                  "/containers/" + name_ + "/attach?stream=1&stdin=1&stdout=1&stderr=1",
+                  {},
+                  {{"Connection", "Upgrade"}, {"Upgrade", "tcp"}}},
+                 patience);
+    if (attached.status() >= 300) Api::read(attached, patience).require("attach to a container");
+    Relayed relayed = relays.attach(std::move(attached));
+    relay_ = std::move(relayed.relay);
+    const Answer started = api.call({"POST", "/containers/" + name_ + "/start"},
+                                    Patience(std::max<Clock::duration>(patience.left(), 30s)));
+    if (contains(started.message(), "could not select device driver") ||
+        contains(started.message(), "nvidia-container-cli")) {
+      throw Error(SANDHOST_REFUSED,
+                  "the engine cannot give `limits.gpus`: " + started.message() +
+                      "; it needs the GPUs, their driver and the NVIDIA Container Toolkit");
+    }
+    started.require("start a container");
+    started_at_ = started.time;
+    return std::move(relayed.stream);
+  }
+
+  // The guest counts the kills that it survives. By the time it has not, the container is gone, and
+  // only the engine's events remain.
+  void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
+    if (relay_->is_open()) return;
+    const Patience patience(call);
+    const Json wanted{{"container", {name_}}, {"event", {"oom"}}};
+    HttpResponse events = engine_->api.open(
+        {"GET", "/events?since=" + std::to_string(started_at_ - 1) + "&" + filters(wanted)},
+        patience);
+    if (events.ok() && events.await_line(kEventPatience, patience) && events.read_line(patience))
+      state.out_of_memory_kills = 1;
+  }
+
+  void destroy(const sandhost_call& call) override {
+    exists_ = false;
+    engine_->api.remove_container(name_, Patience(call));
+  }
+
+ private:
+  static constexpr auto kEventPatience = 200ms;
+
+  std::shared_ptr<Engine> engine_;
+  std::string name_;
+  // Until the engine says that it did not make it.
+  bool exists_ = true;
+  int64_t started_at_ = 0;
+  std::unique_ptr<Relay> relay_;
+};
+
+class DockerBackend : public plugin::Backend {
+ public:
+  DockerBackend(const sandhost_services& services, const sandhost_backend_config& config)
+      : services_(services),
+        options_(parse_json(plugin::view(config.options_json))),
+        guest_(config.guest_path.data) {}
+
+  void probe(const sandhost_call& call, plugin::Report report) override {
+    auto found = std::make_shared<Engine>(options_, guest_, Patience(call));
+    found->spec.describe(report);
+    report.note("the engine is at " + found->api.describe());
+    const std::scoped_lock lock(engine_mutex_);
+    engine_ = std::move(found);
+  }
+
+  plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
+    const Patience patience(call);
+    // An image or a volume can be removed at any time, which shows only as a failure.
+    const bool was_prepared = is_prepared_;
+    try {
+      return make_sandbox(spec, patience);
+    } catch (const Error& error) {
+      if (error.code() != SANDHOST_UNAVAILABLE) throw;
+      is_prepared_ = false;
+      if (!was_prepared) throw;
+    }
+    return make_sandbox(spec, patience);
+  }
+
+  void collect(const sandhost_call& call, plugin::Sweep sweep) override {
+    const Patience patience(call);
+    const std::shared_ptr<Engine> held = engine();
+    Api& api = held->api;
+    const auto of_kind = [](const std::string& kind) {
+      return Json::array({kKindLabel + ("=" + kind)});
+    };
+    const Answer containers = api.call(
+        {"GET", "/containers/json?all=1&" + filters({{"label", of_kind("sandbox")}})}, patience);
+    for (const Json& each : containers.require("list containers")) {
+      const std::chrono::seconds age(containers.time - each.value("Created", containers.time));
+      if (!is_abandoned(each.at("Labels"), text_at(each, "State") == "running", age)) continue;
+      if (!sweep.dry_run()) api.remove_container(text_at(each, "Id"), patience);
+      sweep.removed("container " + text_at(each, "Names/0").erase(0, 1));
+    }
+    const Answer volumes = api.call(
+        {"GET", "/volumes?" + filters({{"label", of_kind("guest")}, {"dangling", {"true"}}})},
+        patience);
+    for (const Json& each : at(volumes.require("list volumes"), "Volumes")) {
+      // The engine refuses if it has come into use.
+      const std::string name = text_at(each, "Name");
+      if (sweep.dry_run() || api.call({"DELETE", "/volumes/" + name}, patience).ok())
+        sweep.removed("volume " + name);
+    }
+  }
+
+ private:
+  std::shared_ptr<Engine> engine() {
+    const std::scoped_lock lock(engine_mutex_);
+    return engine_;
+  }
+
+  plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const Patience& patience) {
+    const std::shared_ptr<Engine> held = engine();
+    const std::string id(plugin::view(spec.id));
+    const Labels labels = sandbox_labels(id, patience.left());
+    // One call pulls the image and writes the guest, while the others wait.
+    std::unique_lock preparing = patience.lock(prepare_mutex_);
+    if (is_prepared_) preparing.unlock();
+    if (preparing) {
+      const Say say = [this](const std::string& line) {
+        services_.log(&services_, SANDHOST_LOG_INFO, plugin::text(line));
+      };
+      ensure_image(held->api, options_.value("image", kDefaultImage),
+                   options_.value("pull", "missing"), say, patience);
+    }
+    auto container = std::make_unique<Container>(held, "sandhost-" + id);
+    container->create(held->spec.sandbox(spec, labels));
+    if (preparing) {
+      if (!has_guest(held->api, container->name(), patience)) {
+        Container loader(held, "sandhost-loader-" + id);
+        loader.create(held->spec.loader(labels));
+        write_guest(held->api, loader.name(), guest_, patience);
+      }
+      is_prepared_ = true;
+      preparing.unlock();
+    }
+    Fd stream = container->start(relays_, patience);
+    return {std::move(container), std::move(stream)};
+  }
+
+  const sandhost_services& services_;
+  const Json options_;
+  const Guest guest_;
+  Relays relays_;
+  std::mutex engine_mutex_;
+  std::shared_ptr<Engine> engine_;
+  std::mutex prepare_mutex_;
+  std::atomic<bool> is_prepared_ = false;
+};
+
+constexpr sandhost_plugin kPlugin =
+    plugin::describe<DockerBackend>("docker", SANDHOST_VERSION, kOptionsSchema);
+
+}  // namespace
+}  // namespace sandhost::bundled::docker
+
+const sandhost_plugin* sandhost_plugin_entry() {
+  return &sandhost::bundled::docker::kPlugin;
+}

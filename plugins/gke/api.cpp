@@ -1,0 +1,164 @@
+#include "gke/api.hpp"
+
+#include <cstdlib>
+
+#include "common/encodings.hpp"
+
+namespace sandhost::bundled::gke {
+namespace {
+
+constexpr int kPageSize = 250;
+constexpr int kMaxListRestarts = 5;
+
+std::pair<sandhost_code, std::string> meaning_of(unsigned status, const std::string& body) {
+  std::string why = text_at(parse_json(body), "message");
+  if (why.empty()) why = trimmed(body.substr(0, 500));
+  why.insert(0, "the cluster answered " + std::to_string(status) + ": ");
+  if (contains(why, "exceeded quota"))
+    return {SANDHOST_UNAVAILABLE,
+            why + "; wait for sandboxes to end, lower `pool` or the limits, or raise the quota"};
+  if (contains(why, "RuntimeClass")) {
+    return {SANDHOST_MISCONFIGURED, why +
+                                        "; add a node pool with GKE Sandbox, or set the option "
+                                        "`runtime_class` (`none` runs without gVisor)"};
+  }
+  if (status == 401)
+    return {SANDHOST_MISCONFIGURED, why + "; log in again, or mend the kubeconfig's user"};
+  if (status == 403 && contains(why, " cannot ")) {
+    return {SANDHOST_MISCONFIGURED, why +
+                                        "; check the option `namespace`, and grant this mode's "
+                                        "Role from config/kubernetes/rbac.yaml"};
+  }
+  if (status == 404 && contains(why, "namespaces "))
+    return {SANDHOST_MISCONFIGURED, why + "; make it, or set the option `namespace`"};
+  // Controllers give a new namespace its account and its quota's status a moment later.
+  const bool is_too_soon = contains(why, "serviceaccount \"default\" not found") ||
+                           contains(why, "status unknown for quota");
+  const bool needs_a_person = status == 400 || status == 403 || status == 422;
+  return {needs_a_person && !is_too_soon ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE, why};
+}
+
+}  // namespace
+
+Refusal::Refusal(unsigned code, const std::string& body) : Refusal(code, meaning_of(code, body)) {}
+
+Api::Api(Access access)
+    : access_(std::move(access)),
+      client_(access_.server,
+              access_.server.scheme == "https" ? std::optional(access_.tls) : std::nullopt,
+              access_.proxy),
+      credentials_(access_, client_) {}
+
+std::string Api::path_of(const std::string& resource) const {
+  const std::string group = resource.starts_with("jobs") ? "/apis/batch/v1" : "/api/v1";
+  return group + "/namespaces/" + escaped(access_.name_space) + "/" + resource;
+}
+
+void Api::insist(HttpRequest& request, const std::function<void()>& attempt,
+                 const Patience& patience) {
+  bool was_renewed = false;
+  for (int conflicts = 0;;) {
+    const unsigned edition = credentials_.add_to(request.headers, patience);
+    try {
+      return attempt();
+    } catch (const Declined& answer) {
+      if (answer.status == 401 && !std::exchange(was_renewed, true)) {
+        credentials_.note_refused(edition, patience);
+        continue;
+      }
+      // Requests that race for a quota are told to try again.
+      if (answer.status == 409 && contains(answer.what(), "resourcequotas") && ++conflicts < 10)
+        continue;
+      const std::chrono::seconds wait(
+          std::clamp(std::strtol(answer.retry_after.c_str(), nullptr, 10), 1L, 86400L));
+      const bool is_told_to_wait =
+          answer.status == 429 || (answer.status == 503 && !answer.retry_after.empty());
+      if (!is_told_to_wait || wait >= patience.left()) throw Refusal(answer.status, answer.what());
+      patience.sleep(wait);
+    }
+  }
+}
+
+HttpResponse Api::send(HttpRequest request, const Patience& patience) {
+  std::optional<HttpResponse> response;
+  insist(
+      request,
+      [&] {
+        response = client_.send(request, patience);
+        if (!response->ok())
+          throw Declined(response->status(), response->read_all(patience),
+                         response->header("Retry-After"));
+      },
+      patience);
+  return std::move(*response);
+}
+
+HttpResponse Api::open(const std::string& resource, const Patience& patience) {
+  return send({"GET", path_of(resource)}, patience);
+}
+
+Json Api::call_unless_absent(const HttpRequest& request, const Patience& patience) {
+  try {
+    return parse_json(send(request, patience).read_all(patience));
+  } catch (const Refusal& refusal) {
+    if (refusal.status != 404) throw;
+    return {};
+  }
+}
+
+Json Api::get(const std::string& resource, const Patience& patience) {
+  return call_unless_absent({"GET", path_of(resource)}, patience);
+}
+
+bool Api::exists(const std::string& resource, const Patience& patience) {
+  const Headers only_metadata{
+      {"Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}};
+  return !call_unless_absent({"GET", path_of(resource), {}, only_metadata}, patience).is_null();
+}
+
+Listing Api::list(const std::string& resource_and_query, const Patience& patience) {
+  const std::string pages =
+      resource_and_query + "&limit=" + std::to_string(kPageSize) + "&continue=";
+  Listing listing;
+  std::string next;
+  for (int restarts = 0;;) {
+    try {
+      HttpResponse response = open(pages + escaped(next), patience);
+      const Json page = parse_json(response.read_all(patience));
+      for (const Json& item : at(page, "items")) listing.items.push_back(item);
+      listing.version = text_at(page, "metadata/resourceVersion");
+      listing.time = parse_time(response.header("Date"));
+      next = text_at(page, "metadata/continue");
+      if (next.empty()) return listing;
+    } catch (const Refusal& refusal) {
+      if (refusal.status != 410 || ++restarts > kMaxListRestarts) throw;
+      listing = {};
+      next.clear();
+    }
+  }
+}
+
+Json Api::create(const std::string& resource, const Json& object, const Patience& patience) {
+  return parse_json(send({"POST", path_of(resource), object.dump()}, patience).read_all(patience));
+}
+
+Json Api::remove(const std::string& resource, int grace_seconds, const Patience& patience) {
+  const std::string query =
+      "?propagationPolicy=Background&gracePeriodSeconds=" + std::to_string(grace_seconds);
+  return call_unless_absent({"DELETE", path_of(resource) + query}, patience);
+}
+
+Relayed Api::exec(const std::string& pod, const Strings& command, const Patience& patience) {
+  HttpRequest request{"GET",
+                      path_of("pods/" + pod + "/exec?container=sandbox&stdin=1&stdout=1&stderr=1")};
+  for (const std::string& word : command) request.target.append("&command=").append(escaped(word));
+  Relayed relayed;
+  insist(request, [&] { relayed = relays_.exec(client_, request, patience); }, patience);
+  return relayed;
+}
+
+std::string Api::server_version(const Patience& patience) {
+  return text_at(call_unless_absent({"GET", "/version"}, patience), "gitVersion");
+}
+
+}  // namespace sandhost::bundled::gke

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "gke/api.hpp"
+#include "gke/manifests.hpp"
+
+namespace sandhost::bundled::gke {
+
+// What a backend's sandboxes share. Each keeps it alive.
+struct Cluster {
+  explicit Cluster(const Manifests& all) : manifests(all), api(find_access(all.options())) {}
+
+  const Manifests& manifests;
+  Api api;
+};
+using ClusterPtr = std::shared_ptr<Cluster>;
+
+// `mode: pool`: a pod, with the guest on an exec stream.
+plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
+                          const Patience& patience);
+// `mode: job`: a Job, with the guest's output in its log.
+plugin::Started start_job(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
+                          const sandhost_script& script, const Patience& patience);
+
+void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Patience& patience);
+
+}  // namespace sandhost::bundled::gke

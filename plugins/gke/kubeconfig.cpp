@@ -1,0 +1,170 @@
+#include "gke/kubeconfig.hpp"
+
+#include <yaml-cpp/yaml.h>
+
+#include <filesystem>
+
+#include "common/encodings.hpp"
+
+namespace sandhost::bundled::gke {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount/";
+constexpr int kMaxDepth = 16;
+
+[[noreturn]] void misconfigured(const std::string& why) {
+  throw Error(SANDHOST_MISCONFIGURED, why);
+}
+
+// Every scalar stays text.
+Json json_of(const YAML::Node& node, int depth = 0) {
+  if (node.IsScalar()) return node.Scalar();
+  Json json;
+  if (depth == kMaxDepth) return json;
+  for (const auto& item : node) {
+    if (node.IsMap()) {
+      json[item.first.Scalar()] = json_of(item.second, depth + 1);
+    } else {
+      json.push_back(json_of(item, depth + 1));
+    }
+  }
+  return json;
+}
+
+void make_paths_absolute(Json& entry, const fs::path& folder) {
+  for (const std::string key :
+       {"certificate-authority", "client-certificate", "client-key", "tokenFile", "exec/command"}) {
+    const std::string path = text_at(entry, key);
+    if (path.empty() || (key == "exec/command" && !contains(path, "/"))) continue;
+    entry[Json::json_pointer("/" + key)] = folder / path;
+  }
+}
+
+// Several files, of which the first to have a name decides.
+class Kubeconfig {
+ public:
+  explicit Kubeconfig(const Strings& paths) {
+    for (const std::string& path : paths) {
+      shown_ += (shown_.empty() ? "" : " or ") + path;
+      try {
+        add(json_of(YAML::Load(read_file(path))), fs::absolute(path).parent_path());
+      } catch (const YAML::Exception& error) {
+        misconfigured(path + ":" + std::to_string(error.mark.line + 1) +
+                      ": this kubeconfig is not valid YAML");
+      }
+    }
+  }
+
+  Json context(const std::string& asked) const {
+    if (asked.empty() && current_.empty()) {
+      misconfigured("there is no current context in " + shown_ +
+                    "; check that it can be read, and set the option `context`, or run `gcloud "
+                    "container clusters get-credentials`");
+    }
+    return find("context", asked.empty() ? current_ : asked);
+  }
+
+  Json find(const std::string& kind, const std::string& name) const {
+    const auto found = entries_.find({kind, name});
+    if (found == entries_.end())
+      misconfigured("there is no " + kind + " '" + name + "' in " + shown_ +
+                    "; see `kubectl config view`");
+    return found->second;
+  }
+
+ private:
+  void add(const Json& file, const fs::path& folder) {
+    if (current_.empty()) current_ = text_at(file, "current-context");
+    for (const std::string kind : {"cluster", "context", "user"}) {
+      for (const Json& named : at(file, kind + "s")) {
+        Json entry = at(named, kind);
+        make_paths_absolute(entry, folder);
+        entries_.try_emplace({kind, text_at(named, "name")}, entry);
+      }
+    }
+  }
+
+  std::string shown_;
+  std::string current_;
+  std::map<std::pair<std::string, std::string>, Json> entries_;
+};
+
+// From KEY-data, or the file that KEY names.
+std::string pem_in(const Json& entry, const std::string& key) {
+  if (const std::string data = text_at(entry, key + "-data"); !data.empty()) {
+    const auto pem = from_base64(data);
+    if (!pem) misconfigured("the kubeconfig's " + key + "-data is not base64");
+    return *pem;
+  }
+  const std::string path = text_at(entry, key);
+  std::string pem = read_file(path);
+  if (!path.empty() && pem.empty())
+    misconfigured("cannot read the kubeconfig's " + key + ", " + path);
+  return pem;
+}
+
+Address address_of(const std::string& url) {
+  const std::string whole = contains(url, "://") ? url : "https://" + url;
+  if (!whole.starts_with("https://") && !whole.starts_with("http://"))
+    misconfigured("the cluster's server must be at an https:// address");
+  return Address::parse(whole, whole.starts_with("https") ? "443" : "80");
+}
+
+Access from_files(const Strings& paths, const std::string& asked_context) {
+  const Kubeconfig config(paths);
+  const Json context = config.context(asked_context);
+  const Json cluster = config.find("cluster", text_at(context, "cluster"));
+  const Json user =
+      text_at(context, "user").empty() ? Json() : config.find("user", text_at(context, "user"));
+  for (const std::string key : {"auth-provider", "username", "as", "as-groups", "as-uid"}) {
+    if (at(user, key).empty() || at(user, key) == "") continue;
+    misconfigured("the kubeconfig's user has `" + key +
+                  "`, which is not supported; use a certificate, a token or an exec plugin");
+  }
+  Access access{.server = address_of(text_at(cluster, "server")),
+                .tls = {.authority = pem_in(cluster, "certificate-authority"),
+                        .certificate = pem_in(user, "client-certificate"),
+                        .key = pem_in(user, "client-key"),
+                        .server_name = text_at(cluster, "tls-server-name"),
+                        .verify = text_at(cluster, "insecure-skip-tls-verify") != "true"},
+                .name_space = text_at(context, "namespace"),
+                .user = user};
+  if (const std::string proxy = text_at(cluster, "proxy-url"); !proxy.empty()) {
+    if (!proxy.starts_with("http://"))
+      misconfigured("the kubeconfig's proxy-url must be an http:// one");
+    access.proxy = address_of(proxy);
+  }
+  return access;
+}
+
+Access from_own_pod() {
+  const std::string host = variable("KUBERNETES_SERVICE_HOST");
+  const std::string folder = kAccountFolder;
+  if (host.empty() || read_file(folder + "token").empty()) {
+    misconfigured(
+        "there is no kubeconfig, and this is not a pod with a service account; run `gcloud "
+        "container clusters get-credentials`, or set KUBECONFIG");
+  }
+  return {.server = address_of(
+              Address{.host = host, .port = variable("KUBERNETES_SERVICE_PORT")}.host_and_port()),
+          .tls = {.authority = read_file(folder + "ca.crt")},
+          .name_space = trimmed(read_file(folder + "namespace")),
+          .user = {{"tokenFile", folder + "token"}}};
+}
+
+}  // namespace
+
+Access find_access(const Json& options) {
+  Strings paths = options.contains("kubeconfig") ? Strings{options["kubeconfig"]}
+                                                 : split(variable("KUBECONFIG"), ':');
+  const std::string usual = variable("HOME") + "/.kube/config";
+  if (paths.empty() && ::access(usual.c_str(), F_OK) == 0) paths.push_back(usual);
+  Access access = paths.empty() ? from_own_pod() : from_files(paths, text_at(options, "context"));
+  access.name_space = options.value("namespace", access.name_space);
+  if (access.name_space.empty()) access.name_space = "default";
+  return access;
+}
+
+}  // namespace sandhost::bundled::gke

@@ -1,0 +1,207 @@
+#include "gke/manifests.hpp"
+
+#include "common/encodings.hpp"
+
+namespace sandhost::bundled::gke {
+namespace {
+
+constexpr const char* kArchitectureLabel = "kubernetes.io/arch";
+constexpr const char* kGpuResource = "nvidia.com/gpu";
+// The kubelet fills these in.
+constexpr const char* kUsualCanary = "$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)";
+constexpr double kUsualCpuRequest = 0.1;
+constexpr uint64_t kUsualMemoryRequest = uint64_t{256} << 20;
+constexpr int kJobTtlSeconds = 120;
+constexpr unsigned kNobody = 65534;
+constexpr unsigned kFirstStranger = 1'500'000'000;
+
+// One of 2^28.
+unsigned user_of_its_own(const sandhost_sandbox_spec& spec) {
+  return kFirstStranger + std::stoul(digest(plugin::view(spec.id)).substr(0, 7), nullptr, 16);
+}
+
+void add_volume(Json& pod, const std::string& target, const char* kind, const Json& source) {
+  const std::string name = "volume-" + std::to_string(pod["volumes"].size());
+  pod["volumes"].push_back({{"name", name}, {kind, source}});
+  pod["containers"][0]["volumeMounts"].push_back(
+      {{"name", name}, {"mountPath", target}, {"readOnly", std::string_view(kind) != "emptyDir"}});
+}
+
+Json config_map(const Json& metadata, const char* key, std::string_view content) {
+  return {{"apiVersion", "v1"},
+          {"kind", "ConfigMap"},
+          {"metadata", metadata},
+          {"immutable", true},
+          {"binaryData", {{key, to_base64(content)}}}};
+}
+
+}  // namespace
+
+Manifests::Manifests(Json options, const std::string& guest_path)
+    : options_(std::move(options)),
+      guest_(guest_path),
+      runtime_class_(options_.value("runtime_class", "gvisor")),
+      is_gvisor_(names_gvisor(runtime_class_)),
+      limits_processes_(is_gvisor_ || !options_.contains("user")) {
+  if (runtime_class_ == "none") runtime_class_.clear();
+  const Json selector = options_.value("node_selector", Json::object());
+  require_architecture(selector.value(kArchitectureLabel, std::string(kArchitecture)),
+                       "the `node_selector`");
+  for (const Json& mount : at(options_, "mounts")) check_mount_target(mount["target"]);
+}
+
+void Manifests::describe(plugin::Report& report) const {
+  describe_container(report, runtime_class_, is_gvisor_);
+  report.enforces("memory", is_gvisor_ ? "measured many times a second" : "the container's cgroup");
+  report.enforces("cpus", "the container's cgroup");
+  if (limits_processes_) report.enforces("processes", "RLIMIT_NPROC");
+  report.enforces("gpus", std::string("asked of the cluster as ") + kGpuResource);
+  report.note("the image is " + options_.value("image", kDefaultImage));
+  if (options_.value("network", "") == "unenforced")
+    report.note("nothing checks that sandboxes have no network");
+}
+
+Strings Manifests::guest_command(const sandhost_sandbox_spec& spec) const {
+  Strings command = ContainerPlan(spec, is_gvisor_).guest_command;
+  // A volume's top folder is root's, which git, tar and cp -a all mind.
+  command.insert(command.end(), {"--workspace", "/sandbox/workspace"});
+  if (limits_processes_ && spec.processes) {
+    // The pod's first process is one more.
+    command.insert(command.end(), {"--processes", std::to_string(spec.processes + 1)});
+  }
+  return command;
+}
+
+Json Manifests::guest_config_map() const {
+  return config_map({{"name", guest_.name}, {"labels", {{kKindLabel, "guest"}}}}, kGuestName,
+                    guest_.content);
+}
+
+Json Manifests::resources(const sandhost_sandbox_spec& spec) const {
+  const Json asked = options_.value("requests", Json::object());
+  const uint64_t memory = ContainerPlan(spec, is_gvisor_).memory_bytes;
+  const auto millicpus =
+      static_cast<uint32_t>(std::lround(asked.value("cpus", kUsualCpuRequest) * 1000));
+  Json limits{{"cpu", std::to_string(spec.millicpus) + "m"}, {"memory", std::to_string(memory)}};
+  if (spec.gpus) limits[kGpuResource] = std::to_string(spec.gpus);
+  return {
+      {"limits", limits},
+      {"requests",
+       {{"cpu", std::to_string(std::min(millicpus, spec.millicpus)) + "m"},
+        {"memory", std::to_string(std::min(asked.value("memory", kUsualMemoryRequest), memory))}}}};
+}
+
+Json Manifests::container(const sandhost_sandbox_spec& spec, Strings command) const {
+  if (options_.value("network", "") != "unenforced") {
+    command.insert(command.end(), {"--canary", options_.value("canary", kUsualCanary)});
+  }
+  Json variables;
+  for (const auto& [name, value] :
+       Labels{{"HOME", "/tmp"}, {"TMPDIR", "/tmp"}, {"USER", "sandbox"}}) {
+    variables.push_back({{"name", name}, {"value", value}});
+  }
+  const std::string pull = options_.value("pull", "missing");
+  return {{"name", "sandbox"},
+          {"image", options_.value("image", kDefaultImage)},
+          {"imagePullPolicy", pull == "always"  ? "Always"
+                              : pull == "never" ? "Never"
+                                                : "IfNotPresent"},
+          {"command", command},
+          {"workingDir", "/sandbox"},
+          {"env", variables},
+          {"resources", resources(spec)},
+          {"securityContext",
+           {{"allowPrivilegeEscalation", false},
+            {"readOnlyRootFilesystem", true},
+            {"capabilities", {{"drop", {"ALL"}}}}}}};
+}
+
+void Manifests::add_placement(Json& pod, bool has_gpus) const {
+  pod["nodeSelector"] = at(options_, "node_selector");
+  pod["nodeSelector"][kArchitectureLabel] = kArchitecture;
+  pod["nodeSelector"]["kubernetes.io/os"] = "linux";
+  Json& tolerations = pod["tolerations"] = options_.value("tolerations", Json::array());
+  if (!runtime_class_.empty()) pod["runtimeClassName"] = runtime_class_;
+  if (is_gvisor_) {
+    tolerations.push_back({{"key", "sandbox.gke.io/runtime"},
+                           {"operator", "Equal"},
+                           {"value", "gvisor"},
+                           {"effect", "NoSchedule"}});
+  }
+  if (has_gpus)
+    tolerations.push_back(
+        {{"key", kGpuResource}, {"operator", "Exists"}, {"effect", "NoSchedule"}});
+}
+
+Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, Strings command) const {
+  const unsigned user = options_.value("user", is_gvisor_ ? kNobody : user_of_its_own(spec));
+  Json pod{{"restartPolicy", "Never"},
+           {"terminationGracePeriodSeconds", 1},
+           {"automountServiceAccountToken", false},
+           {"enableServiceLinks", false},
+           {"hostname", "sandbox"},
+           // A lookup then fails at once, and names nothing of the cluster's.
+           {"dnsPolicy", "None"},
+           {"dnsConfig", {{"nameservers", {"127.0.0.1"}}}},
+           {"securityContext",
+            {{"runAsNonRoot", true},
+             {"runAsUser", user},
+             {"runAsGroup", user},
+             {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
+           {"containers", Json::array({container(spec, std::move(command))})}};
+  add_placement(pod, spec.gpus > 0);
+  for (const Json& secret : at(options_, "pull_secrets"))
+    pod["imagePullSecrets"].push_back({{"name", secret}});
+  add_volume(pod, kGuestFolder, "configMap", {{"name", guest_.name}, {"defaultMode", 0555}});
+  for (const char* folder : {"/sandbox", "/tmp"}) {
+    add_volume(pod, folder, "emptyDir",
+               {{"medium", "Memory"}, {"sizeLimit", std::to_string(spec.disk_bytes)}});
+  }
+  for (const Json& mount : at(options_, "mounts")) {
+    add_volume(pod, mount["target"], "persistentVolumeClaim",
+               {{"claimName", mount["claim"]}, {"readOnly", true}});
+  }
+  return pod;
+}
+
+Json Manifests::pod(const std::string& name, const sandhost_sandbox_spec& spec,
+                    Clock::duration patience) const {
+  const std::string milliseconds = std::to_string(std::max<int64_t>(patience / 1ms, 1));
+  return {
+      {"apiVersion", "v1"},
+      {"kind", "Pod"},
+      {"metadata", {{"name", name}, {"labels", sandbox_labels(plugin::view(spec.id), patience)}}},
+      {"spec", pod_spec(spec, {kGuestInContainer, "--keep", milliseconds})}};
+}
+
+Json Manifests::job(const std::string& name, const sandhost_sandbox_spec& spec,
+                    Clock::duration deadline) const {
+  Strings command = guest_command(spec);
+  command.insert(command.end(), {"--replay", kScriptPath});
+  Json pod = pod_spec(spec, std::move(command));
+  add_volume(pod, "/.sandhost-request", "configMap", {{"name", name}, {"defaultMode", 0444}});
+  const Labels labels = sandbox_labels(plugin::view(spec.id), deadline);
+  return {{"apiVersion", "batch/v1"},
+          {"kind", "Job"},
+          {"metadata", {{"name", name}, {"labels", labels}}},
+          {"spec",
+           {{"backoffLimit", 0},
+            {"podReplacementPolicy", "Failed"},
+            {"activeDeadlineSeconds", std::chrono::ceil<std::chrono::seconds>(deadline).count()},
+            {"ttlSecondsAfterFinished", kJobTtlSeconds},
+            {"template", {{"metadata", {{"labels", labels}}}, {"spec", pod}}}}}};
+}
+
+Json Manifests::script_config_map(const Json& job, std::string_view script) {
+  const Json& name = at(job, "metadata/name");
+  const Json owner{{"apiVersion", "batch/v1"},
+                   {"kind", "Job"},
+                   {"name", name},
+                   {"uid", at(job, "metadata/uid")}};
+  return config_map({{"name", name},
+                     {"labels", at(job, "metadata/labels")},
+                     {"ownerReferences", Json::array({owner})}},
+                    "script", script);
+}
+
+}  // namespace sandhost::bundled::gke

@@ -1,0 +1,63 @@
+// The gke backend: a pod for each sandbox, on any Kubernetes.
+#include "gke/cluster.hpp"
+#include "options_schema.hpp"
+
+namespace sandhost::bundled::gke {
+namespace {
+
+// What a ConfigMap holds.
+constexpr uint64_t kMaxScriptBytes = uint64_t{1} << 20;
+
+class GkeBackend : public plugin::Backend {
+ public:
+  GkeBackend(const sandhost_services& /*services*/, const sandhost_backend_config& config)
+      : manifests_(parse_json(plugin::view(config.options_json)), config.guest_path.data),
+        uses_jobs_(manifests_.options().value("mode", "pool") == "job") {}
+
+  void probe(const sandhost_call& call, plugin::Report report) override {
+    auto found = std::make_shared<Cluster>(manifests_);
+    const std::string version = found->api.server_version(Patience(call));
+    manifests_.describe(report);
+    const Access& access = found->api.access();
+    report.note("Kubernetes " + version + " at " + access.server.url + ", namespace " +
+                access.name_space);
+    const std::scoped_lock lock(mutex_);
+    cluster_ = std::move(found);
+  }
+
+  plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
+    return start_pod(cluster(), spec, Patience(call));
+  }
+
+  uint64_t max_script_bytes() noexcept override { return uses_jobs_ ? kMaxScriptBytes : 0; }
+
+  plugin::Started replay(const sandhost_sandbox_spec& spec, const sandhost_script& script,
+                         const sandhost_call& call) override {
+    return start_job(cluster(), spec, script, Patience(call));
+  }
+
+  void collect(const sandhost_call& call, plugin::Sweep sweep) override {
+    collect_garbage(cluster()->api, uses_jobs_, sweep, Patience(call));
+  }
+
+ private:
+  ClusterPtr cluster() {
+    const std::scoped_lock lock(mutex_);
+    return cluster_;
+  }
+
+  const Manifests manifests_;
+  const bool uses_jobs_;
+  std::mutex mutex_;
+  ClusterPtr cluster_;
+};
+
+constexpr sandhost_plugin kPlugin =
+    plugin::describe<GkeBackend>("gke", SANDHOST_VERSION, kOptionsSchema);
+
+}  // namespace
+}  // namespace sandhost::bundled::gke
+
+const sandhost_plugin* sandhost_plugin_entry() {
+  return &sandhost::bundled::gke::kPlugin;
+}

@@ -1,0 +1,31 @@
+// A sandbox's pod, in either mode: waiting for it, asking after it, and removing it.
+#pragma once
+
+#include "gke/cluster.hpp"
+
+namespace sandhost::bundled::gke {
+
+// The cluster says that the pod has not started, and why.
+struct Stuck : Error {
+  using Error::Error;
+};
+
+void ensure_guest(Cluster& cluster, const Patience& patience);
+
+// A query for the pods of the sandbox with this id.
+std::string pods_of(std::string_view id);
+
+// Returns the pod once its container has started. Throws Stuck as soon as it is plain that it will
+// not. `job` is empty for a bare pod.
+Json await_pod(Cluster& cluster, std::string_view id, const std::string& job,
+               const Patience& patience);
+
+bool has_started(const Json& pod);
+
+// For a pod whose guest has gone without a word.
+bool ran_out_of_memory(Api& api, const std::string& pod, const Patience& patience);
+
+// Unless its code is known to have ended, waits until the kubelet has seen to that.
+void remove_pod(Api& api, const std::string& pod, bool has_ended, const Patience& patience);
+
+}  // namespace sandhost::bundled::gke

@@ -1,0 +1,66 @@
+#include "gke/pods.hpp"
+
+namespace sandhost::bundled::gke {
+namespace {
+
+constexpr auto kExitPatience = 2s;
+
+class PodSandbox : public plugin::Sandbox {
+ public:
+  PodSandbox(ClusterPtr cluster, std::string name)
+      : cluster_(std::move(cluster)), name_(std::move(name)) {}
+  PodSandbox(const PodSandbox&) = delete;
+  PodSandbox& operator=(const PodSandbox&) = delete;
+  ~PodSandbox() override {
+    try {
+      if (exists_) remove_pod(cluster_->api, name_, true, Patience::to_finish());
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
+    }
+  }
+
+  Fd start(const sandhost_sandbox_spec& spec, const Patience& patience) {
+    const Manifests& manifests = cluster_->manifests;
+    exists_ = true;
+    cluster_->api.create("pods", manifests.pod(name_, spec, patience.left()),
+                         Patience::to_finish());
+    await_pod(*cluster_, plugin::view(spec.id), "", patience);
+    Strings command = manifests.guest_command(spec);
+    command.emplace_back("--kept");
+    Relayed relayed = cluster_->api.exec(name_, command, patience);
+    relay_ = std::move(relayed.relay);
+    return std::move(relayed.stream);
+  }
+
+  // The guest counts the kills that it survives.
+  void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
+    if (!relay_->is_open())
+      state.out_of_memory_kills = ran_out_of_memory(cluster_->api, name_, Patience(call));
+  }
+
+  // Once the guest has exited, so has the keeper, and with it everything else in the container.
+  void destroy(const sandhost_call& call) override {
+    exists_ = false;
+    const bool has_ended = relay_->await_exit(kExitPatience);
+    relay_.reset();
+    remove_pod(cluster_->api, name_, has_ended, Patience(call));
+  }
+
+ private:
+  ClusterPtr cluster_;
+  std::string name_;
+  bool exists_ = false;
+  std::unique_ptr<Relay> relay_;
+};
+
+}  // namespace
+
+plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
+                          const Patience& patience) {
+  ensure_guest(*cluster, patience);
+  auto sandbox =
+      std::make_unique<PodSandbox>(cluster, "sandhost-" + std::string(plugin::view(spec.id)));
+  Fd stream = sandbox->start(spec, patience);
+  return {std::move(sandbox), std::move(stream)};
+}
+
+}  // namespace sandhost::bundled::gke

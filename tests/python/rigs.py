@@ -1,0 +1,61 @@
+"""Reaches the real engines that tests/rigs/up starts."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+import sandhost
+from conftest import ROOT, eventually
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sandhost-rigs"
+
+
+def up(name):
+    """The rig's state folder."""
+    subprocess.run([ROOT / "tests/rigs/up", name], check=True)
+    return (ROOT / "build/rigs" / name).resolve()
+
+
+def output(*command, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=120, **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def config_for(plugin, options, **more):
+    backend = {"plugin": plugin, "pool": 0, "options": options, **more}
+    return {
+        "default_backend": "it",
+        "retry": {"attempts": 2, "backoff": "1ms"},
+        "backends": {"it": backend},
+    }
+
+
+def outcome(host, code="print(6*7)", **options):
+    """The result, even if the code never started."""
+    try:
+        return host.run(code, **options)
+    except sandhost.SandhostError as error:
+        return error.result
+
+
+def in_own_mounts(setup, *command):
+    return ["unshare", "--mount", "sh", "-ec", f'{setup}; exec "$@"', "sh", *command]
+
+
+@contextlib.contextmanager
+def stopped(state, pid_file, number, is_up):
+    """Ends the rig's server, which comes back afterwards."""
+    (state / "stopped").touch()
+    try:
+        first = (state / "pid").read_text().strip()
+        inner = (state / pid_file).read_text().strip()
+        output("nsenter", "--target", first, "--pid", "sh", "-c", f"kill -{int(number)} {inner}")
+        eventually(lambda: not is_up())
+        yield
+    finally:
+        (state / "stopped").unlink()
+        eventually(is_up)

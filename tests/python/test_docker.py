@@ -1,0 +1,214 @@
+"""The docker backend, on a real engine and a real registry."""
+
+import base64
+import json
+import signal
+import subprocess
+
+import pytest
+import sandhost
+from conftest import SANDHOST, cli, eventually
+from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up
+
+pytestmark = pytest.mark.engines
+
+PRIVATE = "localhost:5000/tiny"
+LOGIN = {"auths": {"localhost:5000": {"auth": base64.b64encode(b"user:password").decode()}}}
+BUSYBOX = {"sh": {"command": ["/bin/busybox", "sh"]}}
+
+
+@pytest.fixture(scope="module")
+def state():
+    return up("docker")
+
+
+@pytest.fixture(scope="module")
+def docker(state):
+    program = CACHE / "engines/usr/bin/docker"
+    return lambda *words, **options: output(
+        program, "--host", f"unix://{state}/docker.sock", *words, **options
+    )
+
+
+@pytest.fixture(autouse=True)
+def own_settings(state, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{state}/docker.sock")
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """A root with one static program and nothing else."""
+    archive = tmp_path_factory.mktemp("image") / "tiny.tar"
+    output("tar", "-C", CACHE / "engines", "-cf", archive, "bin/busybox")
+    return archive
+
+
+def host_with(limits=None, **options):
+    config = config_for("docker", options, limits=limits or {})
+    return sandhost.Host(config={**config, "languages": BUSYBOX})
+
+
+def problem_with(limits=None, **options):
+    with host_with(limits, **options) as host:
+        result = outcome(host)
+    assert result.attempts == 1, "a person must mend it, so trying again is no use"
+    return result.error.message
+
+
+def run_from_cli(*prefix):
+    return output(*prefix, SANDHOST, "run", "--backend", "docker", "-c", "print(6*7)")
+
+
+def test_a_container_is_hardened_and_limited(docker):
+    limits = {"memory": "256MiB", "cpus": 0.5, "processes": 50, "disk": "8MiB"}
+    with host_with(limits) as host, host.session():
+        [made] = json.loads(docker("inspect", docker("ps", "-q").strip()))
+    wanted = {
+        "NetworkMode": "none",
+        "ReadonlyRootfs": True,
+        "CapDrop": ["ALL"],
+        "SecurityOpt": ["no-new-privileges"],
+        "Memory": 256 << 20,
+        "NanoCpus": 500_000_000,
+        "PidsLimit": 51,
+    }
+    assert {key: made["HostConfig"][key] for key in wanted} == wanted
+    assert made["Config"]["User"] == "65534:65534"
+    assert [mount["RW"] for mount in made["Mounts"]] == [False]
+    assert docker("ps", "-aq") == ""
+
+
+@pytest.mark.parametrize("runtime", ["runc", "runsc"])
+def test_the_least_limits_still_run(runtime):
+    with host_with({"processes": 1, "disk": "64KiB"}, runtime=runtime) as host:
+        result = host.run("import os; print(1); os.fork()")
+    assert (result.stdout, result.error.name) == ("1\n", "BlockingIOError")
+
+
+def test_the_engine_is_found_as_the_cli_finds_it(state, docker, monkeypatch, tmp_path):
+    assert run_from_cli() == "42\n"
+
+    address, keys = f"tcp://127.0.0.1:{(state / 'port').read_text().strip()}", state / "client"
+    tls = [f"DOCKER_HOST={address}", "DOCKER_TLS_VERIFY=1", f"DOCKER_CERT_PATH={keys}"]
+    assert run_from_cli("env", *tls) == "42\n"
+
+    monkeypatch.delenv("DOCKER_HOST")
+    endpoint = f"host={address},ca={keys}/ca.pem,cert={keys}/cert.pem,key={keys}/key.pem"
+    docker("context", "create", "far", "--docker", endpoint)
+    docker("context", "use", "far")
+    assert run_from_cli() == "42\n"
+    assert "no Docker context 'near'" in problem_with(context="near")
+
+    (tmp_path / "config.json").unlink()
+    (tmp_path / "podman").mkdir()
+    (tmp_path / "podman/podman.sock").symlink_to(state / "docker.sock")
+    assert run_from_cli(*in_own_mounts("mount -t tmpfs tmpfs /run")) == "42\n"
+
+
+def test_an_engine_that_cannot_prove_its_name_is_refused(state):
+    address = f"tcp://localhost:{(state / 'port').read_text().strip()}"
+    assert "is not trusted" in problem_with(host=address, tls=str(state / "client"))
+
+
+def test_any_image_is_pulled_with_the_users_credentials(docker, tiny, tmp_path, monkeypatch):
+    settings = tmp_path / "config.json"
+    settings.write_text(json.dumps(LOGIN))
+    docker("import", tiny, PRIVATE)
+    docker("push", PRIVATE)
+
+    helper = tmp_path / "docker-credential-rig"
+    helper.write_text(
+        '#!/bin/sh\n[ "$(cat)" = localhost:5000 ] && echo \'{"Username": "user", "Secret": "password"}\''
+    )
+    helper.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    config = tmp_path / "sandhost.json"
+    config.write_text(
+        json.dumps({**config_for("docker", {"image": PRIVATE}), "languages": BUSYBOX})
+    )
+    for login in LOGIN, {"credHelpers": {"localhost:5000": "rig"}}:
+        docker("rmi", PRIVATE)
+        settings.write_text("{}")
+        assert "no basic auth credentials" in problem_with(image=PRIVATE)
+        settings.write_text(json.dumps(login))
+        assert "`pull` is never" in problem_with(image=PRIVATE, pull="never")
+        done = cli("run", "--config", config, "-l", "sh", "-c", "echo hi")
+        assert done.stdout == "hi\n"
+        assert f"pulling {PRIVATE}" in done.stderr
+    assert "cannot start 'python3'" in problem_with(image=PRIVATE)
+    assert "cannot pull the image localhost:5000/none" in problem_with(image="localhost:5000/none")
+
+
+def test_what_cannot_work_is_named(docker, tiny):
+    docker("import", "--platform", "linux/s390x", tiny, "foreign")
+    assert "CPU architecture s390x" in problem_with(image="foreign")
+    assert "no runtime 'kata'" in problem_with(runtime="kata")
+    assert "ssh:// is not supported" in problem_with(host="ssh://nowhere")
+    assert "cannot mount at '/tmp/x'" in problem_with(mounts=[{"volume": "v", "target": "/tmp/x"}])
+    assert "does not exist" in problem_with(mounts=[{"source": "/no/such", "target": "/data"}])
+    # The engine understood the request, and has no GPU.
+    assert "capabilities: [[gpu]]" in problem_with({"gpus": 1})
+    assert docker("ps", "-aq") == ""
+
+
+def test_mounts_are_read_only(state):
+    (state / "data").mkdir(exist_ok=True)
+    (state / "data/f").write_text("text")
+    (state / "data/f").chmod(0o666)
+    with host_with(mounts=[{"source": str(state / "data"), "target": "/data"}]) as host:
+        result = host.run("print(open('/data/f').read()); open('/data/f', 'w')")
+    assert result.stdout == "text\n"
+    assert "Read-only file system" in result.error.message
+
+
+def test_a_backstop_that_ends_the_whole_container_is_out_of_memory():
+    with host_with({"memory": "32MiB"}, runtime="runsc") as host:
+        result = host.run("with open('f', 'wb') as f:\n  while True: f.write(bytes(1 << 20))")
+    assert result.status == "out_of_memory"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_engine_loses_its_runs_and_falls_back_until_it_returns(state, docker, number):
+    def is_up():
+        ping = ["curl", "-sf", "--unix-socket", state / "docker.sock", "http://engine/_ping"]
+        return subprocess.run(ping, capture_output=True).returncode == 0
+
+    config = config_for("docker", {}, pool=2, fallback=["local"])
+    with sandhost.Host(config={**config, "pause": {"duration": "1s"}}) as host:
+        running = host.start("import time; print('up'); time.sleep(600)", timeout=600)
+        next(iter(running))
+        with stopped(state, "docker.pid", number, is_up):
+            assert running.wait().status == "lost"
+            result = host.run("print(6*7)")
+            assert (result.stdout, result.backend, result.attempts) == ("42\n", "local", 3)
+        eventually(lambda: host.run("1").backend == "it")
+    eventually(lambda: docker("ps", "-aq") == "")
+
+
+def test_gc_takes_only_what_no_live_host_owns(docker):
+    def make(name, owner, needed_for, *verb):
+        labels = {"kind": "sandbox", "owner": owner, "needed-for": needed_for}
+        flags = [f"--label=sandhost/{key}={value}" for key, value in labels.items()]
+        docker(*verb, "--name", name, *flags, "--network=none", "python:3.11-slim", "sleep", "600")
+
+    with host_with() as host:
+        with host.session() as session:
+            [mine] = json.loads(docker("inspect", docker("ps", "-q").strip()))
+            machine, pid, _ = mine["Config"]["Labels"]["sandhost/owner"].split(".")
+            make("dead", f"{machine}.{pid}.1", 600, "create")
+            make("far-and-old", "far.1.1", -600, "create")
+            make("far-and-starting", "far.1.1", 600, "create")
+            make("far-and-running", "far.1.1", -600, "run", "-d")
+            said = cli("gc", "--backend", "docker", "--dry-run").stdout.splitlines()
+            assert sorted(line for line in said if "container" in line) == [
+                "docker: would remove container dead",
+                "docker: would remove container far-and-old",
+            ]
+            assert cli("gc", "--backend", "docker").stdout.count("removed container") == 2
+            assert session.run("print(1)").stdout == "1\n"
+        assert len(docker("rm", "-f", *docker("ps", "-aq").split()).split()) == 2
+        assert "removed volume sandhost-guest-" in cli("gc", "--backend", "docker").stdout
+        result = host.run("print(1)")
+        assert (result.stdout, result.attempts) == ("1\n", 1)

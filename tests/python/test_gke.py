@@ -1,0 +1,377 @@
+"""The gke backend, on a real cluster, under the Roles in config/kubernetes/."""
+
+import contextlib
+import itertools
+import json
+import signal
+import subprocess
+import time
+from types import SimpleNamespace
+
+import pytest
+import sandhost
+from conftest import ROOT, SANDHOST, cli, eventually
+from meddler import Meddler, answer
+from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up
+
+pytestmark = pytest.mark.engines
+
+SLEEP = "import time; print('up'); time.sleep(600)"
+both_modes = pytest.mark.parametrize("mode", ["pool", "job"])
+
+
+class Cluster:
+    def __init__(self, state):
+        self.state, self.port = state, int((state / "port").read_text())
+        self.program = [CACHE / "kubernetes/bin/kubectl", f"--kubeconfig={state}/admin.kubeconfig"]
+        self.program.append(f"--cache-dir={state}/kubectl")
+
+    def kubectl(self, *words, **options):
+        return output(*self.program, *words, **options)
+
+    def made(self, kinds="pods,jobs,configmaps"):
+        listing = self.kubectl("get", kinds, "-l", "sandhost/kind=sandbox", "-o", "json")
+        return json.loads(listing)["items"]
+
+    @contextlib.contextmanager
+    def having(self, *objects):
+        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        self.kubectl("create", "-f-", input=text)
+        try:
+            yield
+        finally:
+            self.kubectl("delete", "--ignore-not-found", "--wait=false", "-f-", input=text)
+
+    def token(self, mode="pool"):
+        return self.kubeconfig(mode)["users"][0]["user"]["token"]
+
+    def kubeconfig(self, mode="pool"):
+        return json.loads((self.state / f"{mode}.kubeconfig").read_text())
+
+    def write_kubeconfig(self, path, user, **cluster):
+        config = self.kubeconfig()
+        config["users"][0]["user"] = user
+        config["clusters"][0]["cluster"].update(cluster)
+        path.write_text(json.dumps(config))
+        return str(path)
+
+    def config(self, mode="pool", backend=None, **options):
+        usual = {"mode": mode, "kubeconfig": f"{self.state}/{mode}.kubeconfig"}
+        return config_for("gke", {**usual, "runtime_class": "none", **options}, **backend or {})
+
+    def host(self, *arguments, **options):
+        return sandhost.Host(config=self.config(*arguments, **options))
+
+    def outcome(self, *arguments, code="print(6*7)", **options):
+        with self.host(*arguments, **options) as host:
+            return outcome(host, code)
+
+
+@pytest.fixture(scope="module")
+def started():
+    cluster = Cluster(up("gke"))
+    yield cluster
+    # A pod that is deleted by force leaves the API before it leaves the node.
+    node = [CACHE / "engines/usr/bin/ctr", "-a", cluster.state / "containerd.sock", "-n", "k8s.io"]
+    eventually(lambda: output(*node, "tasks", "list", "-q") == "")
+
+
+@pytest.fixture
+def cluster(started):
+    yield started
+    eventually(lambda: started.made() == [])
+
+
+@pytest.fixture
+def meddled(cluster, tmp_path):
+    """A kubeconfig whose requests go through `meddle`, and the list of them."""
+    with contextlib.ExitStack() as stack:
+
+        def start(mode, meddle):
+            server = Meddler(cluster.port, cluster.state / "ca.pem", cluster.token(mode), meddle)
+            address = f"http://127.0.0.1:{stack.enter_context(server).server_address[1]}"
+            return cluster.write_kubeconfig(tmp_path / "meddled", {}, server=address), server.seen
+
+        yield start
+
+
+def described(kind, name, version="v1", **more):
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **more}
+
+
+def begin(host, **options):
+    running = host.start(SLEEP, timeout=600, **options)
+    next(iter(running))
+    return running
+
+
+@both_modes
+def test_a_pod_is_hardened_and_placed(cluster, mode):
+    toleration = {"key": "team", "operator": "Exists"}
+    options = {"runtime_class": "gvisor", "tolerations": [toleration], "pull_secrets": ["mine"]}
+    limits = {"limits": {"memory": "256MiB", "cpus": 1}}
+    with cluster.host(
+        mode, limits, node_selector={"kubernetes.io/hostname": "rig"}, **options
+    ) as host:
+        running = begin(host)
+        made = {each["kind"]: each for each in cluster.made()}
+        running.cancel()
+    pod = made["Pod"]["spec"]
+    assert (pod["runtimeClassName"], pod["automountServiceAccountToken"]) == ("gvisor", False)
+    assert pod["tolerations"][0] == toleration
+    assert pod["tolerations"][1]["key"] == "sandbox.gke.io/runtime"
+    assert pod["imagePullSecrets"] == [{"name": "mine"}]
+    [container] = pod["containers"]
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+    assert container["resources"] == {
+        "limits": {"cpu": "1", "memory": str(512 << 20)},
+        "requests": {"cpu": "100m", "memory": str(256 << 20)},
+    }
+    if mode == "job":
+        job = made["Job"]
+        assert job["spec"]["backoffLimit"] == 0
+        assert job["spec"]["activeDeadlineSeconds"] > 600
+        assert job["spec"]["ttlSecondsAfterFinished"] > 0
+        assert made["ConfigMap"]["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
+
+
+@both_modes
+def test_code_runs_only_where_the_canary_is_out_of_reach(cluster, mode):
+    reach = "import os, socket; socket.create_connection((os.environ['KUBERNETES_SERVICE_HOST'], 443), 0.2)"
+    enforce = ROOT / "tests/rigs/gke/enforce"
+    try:
+        output(enforce, "drop")
+        assert cluster.outcome(mode, code=reach).error.name == "TimeoutError"
+        output(enforce, "accept")
+        refused = cluster.outcome(mode, runtime_class="gvisor")
+        assert (refused.status, refused.stdout) == ("rejected", "")
+        assert "`network: unenforced`" in refused.error.message
+        assert cluster.outcome(mode, code=reach, network="unenforced").ok
+    finally:
+        output(enforce, "reject")
+    assert "not an IP address" in cluster.outcome(mode, canary="nonsense").error.message
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"image": "localhost:1/none"}, "cannot pull the image localhost:1/none"),
+        ({"image": "absent", "pull": "never"}, "ErrImageNeverPull"),
+        ({"node_selector": {"pool": "none"}}, "didn't match Pod's node affinity/selector"),
+        ({"node_selector": {"kubernetes.io/arch": "s390x"}}, "CPU architecture s390x"),
+        ({"runtime_class": "absent"}, 'RuntimeClass "absent" not found'),
+        ({"namespace": "sandhost"}, 'cannot get resource "configmaps"'),
+        ({"backend": {"limits": {"gpus": 1}}}, "Insufficient nvidia.com/gpu"),
+        ({"backend": {"limits": {"cpus": 300}}}, "exceeded quota"),
+        ({"context": "absent"}, "no context 'absent'"),
+    ],
+)
+def test_a_pod_that_cannot_start_gives_its_cause(cluster, mode, options, cause):
+    result = cluster.outcome(mode, **options)
+    assert result.status == "unavailable"
+    assert cause in result.error.message
+    assert "start_timeout" not in result.error.message
+
+
+def test_a_runtime_that_no_node_has_is_named(cluster):
+    with cluster.having(described("RuntimeClass", "kata", "node.k8s.io/v1", handler="kata")):
+        assert 'no runtime for "kata"' in cluster.outcome(runtime_class="kata").error.message
+
+
+@both_modes
+def test_with_autoscaling_it_waits_for_a_node(cluster, mode):
+    options = {"node_selector": {"pool": "none"}, "autoscaling": True}
+    result = cluster.outcome(mode, {"start_timeout": 1, "retry": {"attempts": 1}}, **options)
+    assert result.status == "unavailable"
+    assert "start_timeout ran out: no node can take the pod" in result.error.message
+
+
+def test_each_role_serves_only_its_mode(cluster):
+    for mode, other, verb in ("pool", "job", 'create resource "pods"'), ("job", "pool", "jobs"):
+        result = cluster.outcome(mode, kubeconfig=f"{cluster.state}/{other}.kubeconfig")
+        assert result.status == "unavailable"
+        assert verb in result.error.message
+        assert "rbac.yaml" in result.error.message
+
+
+def test_a_claim_is_mounted_read_only(cluster):
+    data = cluster.state / "data"
+    data.mkdir(exist_ok=True)
+    (data / "f").write_text("text")
+    (data / "f").chmod(0o666)
+    name, size = f"data-{time.time_ns()}", {"storage": "1Mi"}
+    modes = {"accessModes": ["ReadOnlyMany"]}
+    volume = {**modes, "capacity": size, "hostPath": {"path": str(data)}}
+    claim = {**modes, "resources": {"requests": size}, "volumeName": name}
+    with cluster.having(
+        described("PersistentVolume", name, spec=volume),
+        described("PersistentVolumeClaim", name, spec=claim),
+    ):
+        cluster.kubectl("wait", "--for=jsonpath={.status.phase}=Bound", f"pvc/{name}")
+        code = "print(open('/data/f').read()); open('/data/f', 'w')"
+        result = cluster.outcome(code=code, mounts=[{"claim": name, "target": "/data"}])
+    assert result.stdout == "text\n"
+    assert "Read-only file system" in result.error.message
+
+
+def test_certificates_and_a_pods_own_account(cluster, tmp_path):
+    state = cluster.state
+    user = {"client-certificate": f"{state}/user.pem", "client-key": f"{state}/user.key"}
+    assert cluster.outcome(kubeconfig=cluster.write_kubeconfig(tmp_path / "k", user)).ok
+
+    account = tmp_path / "secrets/kubernetes.io/serviceaccount"
+    account.mkdir(parents=True)
+    (account / "token").write_text(cluster.token())
+    (account / "namespace").write_text("sandboxes")
+    (account / "ca.crt").write_text((state / "ca.pem").read_text())
+    variables = ["KUBERNETES_SERVICE_HOST=127.0.0.1", f"KUBERNETES_SERVICE_PORT={cluster.port}"]
+    command = ["env", "-i", *variables, SANDHOST, "run", "--backend", "gke", "-c", "print(6*7)"]
+    assert output(*in_own_mounts(f"mount --bind {tmp_path} /run", *command)) == "42\n"
+
+
+def test_an_exec_plugin_is_asked_again_when_refused_or_expired(cluster, tmp_path):
+    certificate = {
+        "clientCertificateData": (cluster.state / "user.pem").read_text(),
+        "clientKeyData": (cluster.state / "user.key").read_text(),
+    }
+    answers = [
+        {"token": "revoked"},
+        {"token": cluster.token(), "expirationTimestamp": "2001-01-01T00:00:00+01:00"},
+        {**certificate, "expirationTimestamp": "2999-01-01T00:00:00Z"},
+    ]
+    (tmp_path / "answers").write_text("".join(json.dumps({"status": a}) + "\n" for a in answers))
+    plugin = tmp_path / "plugin"
+    plugin.write_text('#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >>$LOG; sed -n "$(wc -l <$LOG)p" $1')
+    plugin.chmod(0o755)
+    version, log = "client.authentication.k8s.io/v1beta1", tmp_path / "log"
+    run = {"apiVersion": version, "command": "./plugin", "args": [f"{tmp_path}/answers"]}
+    user = {"exec": {**run, "env": [{"name": "LOG", "value": str(log)}]}}
+    assert cluster.outcome(kubeconfig=cluster.write_kubeconfig(tmp_path / "k", user)).ok
+    assert [json.loads(line)["apiVersion"] for line in log.read_text().splitlines()] == [
+        version
+    ] * 3
+
+    user = {"exec": {"command": "no-such-plugin", "installHint": "Get it from us"}}
+    missing = cluster.outcome(kubeconfig=cluster.write_kubeconfig(tmp_path / "k", user))
+    assert "Get it from us" in missing.error.message
+
+
+def test_it_waits_when_told_to_and_lists_again_when_a_watch_expires(cluster, meddled):
+    expired = json.dumps({"type": "ERROR", "object": {"code": 410}})
+    faults = {
+        "POST /api/v1/namespaces/sandboxes/pods": [answer(429, headers="Retry-After: 2\r\n")],
+        "watch=1": [answer(200), answer(410), answer(200, expired)],
+        "/exec": [answer(429)],
+    }
+    times = []
+
+    def meddle(line, _):
+        if line.startswith("POST") and "/pods" in line:
+            times.append(time.monotonic())
+        return next((left.pop(0) for key, left in faults.items() if key in line and left), None)
+
+    result = cluster.outcome(kubeconfig=meddled("pool", meddle)[0])
+    assert (result.stdout, result.attempts) == ("42\n", 1)
+    assert not any(faults.values())
+    assert times[1] - times[0] >= 2
+
+
+def test_an_exec_that_never_answers_leaves_no_pod(cluster, meddled):
+    kubeconfig, seen = meddled("pool", lambda line, _: b"" if "/exec" in line else None)
+    limits = {"start_timeout": 5, "retry": {"attempts": 1}}
+    result = cluster.outcome("pool", limits, kubeconfig=kubeconfig)
+    assert result.status == "unavailable"
+    assert "start_timeout" in result.error.message
+    assert any("/exec" in line for line in seen)
+
+
+@pytest.mark.parametrize("fault", ["gap", "cut", "denied"])
+def test_a_log_is_followed_again_if_cut_and_lost_at_a_gap(cluster, meddled, fault):
+    turns = itertools.count()
+
+    def meddle(line, fetch):
+        if "/log" not in line or next(turns) > 0:
+            return None
+        lines = fetch().splitlines(keepends=True)
+        if fault == "cut":
+            return answer(200, "".join(lines[:3]) + lines[3][:51])
+        return (
+            answer(403, "no") if fault == "denied" else answer(200, "".join(lines[:2] + lines[3:]))
+        )
+
+    kubeconfig, seen = meddled("job", meddle)
+    result = cluster.outcome("job", code="print('x' * 99999)", kubeconfig=kubeconfig)
+    assert result.status == ("ok" if fault == "cut" else "lost")
+    assert (result.stdout == "x" * 99999 + "\n") == result.ok
+    assert sum(line.startswith("POST /apis/batch") for line in seen) == 1
+
+
+@both_modes
+def test_a_deleted_pod_is_lost(cluster, mode):
+    with cluster.host(mode) as host:
+        running = begin(host)
+        cluster.kubectl("delete", "pods", "--all", "--wait=false")
+        assert running.wait().status == "lost"
+        assert host.run("print(1)").stdout == "1\n"
+
+
+@pytest.mark.slow
+def test_the_host_recovers_when_the_api_server_does(cluster):
+    def is_up():
+        ready = [*cluster.program, "get", "--raw", "/readyz"]
+        return subprocess.run(ready, capture_output=True).returncode == 0
+
+    with cluster.host() as pods, cluster.host("job") as jobs:
+        session = begin(pods)
+        job = jobs.start("import time; print('up'); time.sleep(5); print('end')")
+        next(iter(job))
+        with stopped(cluster.state, "apiserver.pid", signal.SIGKILL, is_up):
+            assert session.wait().status == "lost"
+            assert outcome(pods).status == "unavailable"
+        assert job.wait().stdout == "up\nend\n"
+        eventually(lambda: outcome(pods).ok)
+
+
+def test_a_job_outlives_its_host_only_until_its_timeout_and_gc_pages(cluster, meddled, tmp_path):
+    kubeconfig, seen = meddled("job", lambda line, _: line.replace("limit=250", "limit=1"))
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(cluster.config("job", kubeconfig=kubeconfig)))
+    for code in SLEEP, "import time; print('up'); time.sleep(1); exit(7)":
+        command = [SANDHOST, "run", "--config", config, "--timeout", "3s", "-c", code]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as killed:
+            assert killed.stdout.readline() == b"up\n"
+            killed.kill()
+
+    def exit_codes():
+        states = [pod["status"]["containerStatuses"][0]["state"] for pod in cluster.made("pods")]
+        return sorted(state.get("terminated", {}).get("exitCode", -1) for state in states)
+
+    eventually(lambda: exit_codes()[0] == 7)
+    assert cli("gc", "--config", config).stdout.count("removed job") == 2
+    assert any("continue=ey" in line for line in seen)
+
+
+def test_a_job_takes_piped_input_and_ignores_an_idle_pipe(cluster, tmp_path):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(cluster.config("job")))
+    code = "import sys; print(len(sys.stdin.read()))"
+    assert cli("run", "--config", config, "-c", code, input="x" * 300_000).stdout == "300000\n"
+    command = [SANDHOST, "run", "--config", config, "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle:
+        assert idle.stdout.read() == b"0\n"
+
+
+@both_modes
+def test_the_adk_executor_runs_under_gvisor(cluster, mode):
+    from google.adk.code_executors.code_execution_utils import CodeExecutionInput
+    from sandhost.adk import SandhostCodeExecutor
+
+    config = cluster.config(mode, runtime_class="gvisor")
+    with contextlib.closing(
+        SandhostCodeExecutor(config=config, stateful=mode == "pool")
+    ) as executor:
+        code = "import subprocess; print(subprocess.getoutput('dmesg')); open('f', 'w').write('x')"
+        done = executor.execute_code(SimpleNamespace(), CodeExecutionInput(code=code))
+    assert "gVisor" in done.stdout
+    assert [file.name for file in done.output_files] == ["f"]

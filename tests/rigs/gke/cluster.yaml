@@ -1,0 +1,28 @@
+# What GKE Sandbox provides, and an account for each mode that has that mode's Role and no more.
+apiVersion: node.k8s.io/v1
+kind: RuntimeClass
+metadata: {name: gvisor}
+handler: gvisor
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: pool, namespace: sandhost}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: job, namespace: sandhost}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: rig-pool, namespace: sandboxes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandhost-pool}
+subjects:
+  - {kind: ServiceAccount, name: pool, namespace: sandhost}
+  - {kind: Group, name: pool-users}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: rig-job, namespace: sandboxes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandhost-job}
+subjects:
+  - {kind: ServiceAccount, name: job, namespace: sandhost}

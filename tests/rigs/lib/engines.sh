@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Fetches the engines and makes the test image, once. They are unpacked into the cache and not
+# installed, so that no service starts on the machine.
+
+# shellcheck source=tests/rigs/lib/rig.sh
+source "$(dirname "${BASH_SOURCE[0]}")/rig.sh" "$1"
+
+# cached NAME MAKER: unless $cache/NAME exists, runs MAKER in an empty folder that then becomes it.
+cached() {
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ ! -d $cache/$1 ]] || exit 0
+    say "making $cache/$1"
+    rm -rf "$cache/$1.part"
+    mkdir "$cache/$1.part"
+    cd "$cache/$1.part" || exit
+    "$2" >&2
+    mv "$cache/$1.part" "$cache/$1"
+  ) 9>"$cache/$1.lock"
+}
+
+debian_mirror() {
+  # shellcheck disable=SC2016
+  apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1
+}
+
+unpack_engines() {
+  apt-get update -qq || say "going on with the old package lists"
+  local download=(-qq -o APT::Sandbox::User=root)
+  apt-get "${download[@]}" download docker.io containerd runc containernetworking-plugins \
+    docker-registry busybox-static
+  # Debian 12's runsc does not run on recent kernels. Debian 13's does, and is static.
+  mkdir -p apt/lists/partial apt/none
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) trixie main" \
+    >apt/sources.list
+  download+=(-o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o "Dir::Etc::SourceParts=$PWD/apt/none"
+    -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt")
+  apt-get "${download[@]}" update
+  apt-get "${download[@]}" download runsc
+  for package in *.deb; do dpkg -x "$package" .; done
+  rm -r apt ./*.deb
+}
+
+# Stands in for python:3.11-slim, with what the conformance suite imports and starts.
+make_root() {
+  mmdebstrap --quiet --variant=essential --dpkgopt='path-exclude=/usr/share/doc/*' \
+    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*' \
+    --include=python3,python3-venv,nodejs,mawk bookworm tree "$(debian_mirror)"
+  "$venv/bin/pip" install -q --target tree/usr/local/lib/python3.11/dist-packages \
+    numpy pandas matplotlib
+  tar -C tree -cf root.tar .
+  rm -rf tree
+}
+
+fetch_engines() {
+  install_test_packages
+  install_packages socat iproute2 nftables iptables procps jq curl openssl mmdebstrap \
+    libdevmapper1.02.1
+  cached engines unpack_engines
+  cached image make_root
+}
