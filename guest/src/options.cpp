@@ -8,6 +8,7 @@ Runs inside a sandbox and serves the host on standard input and output.
 
   --program NAME=PATH   start PATH where a language asks for NAME
   --watch-memory BYTES  kill the largest process when all of them hold more than this
+  --on-gvisor           measure memory and kill processes in the ways that work there
   --watch-disk BYTES    kill the code when the workspace and $TMPDIR hold more than this
   --cgroup FOLDER       learn of the memory limit's kills from the cgroups mounted here
   --processes COUNT     set RLIMIT_NPROC
@@ -31,8 +32,8 @@ Options Options::parse(const Strings& arguments) {
       options.help = true;
       break;
     }
-    if (flag == "--seal" || flag == "--kept") {
-      (flag == "--seal" ? options.seal : options.kept) = true;
+    if (bool* const chosen = flag == "--seal" ? &options.seal : flag == "--kept" ? &options.kept : flag == "--on-gvisor" ? &options.on_gvisor : nullptr) {
+      *chosen = true;
       continue;
     }
     if (next == arguments.end()) throw std::runtime_error(flag + " needs a value; see --help");

@@ -15,6 +15,7 @@ struct Options {
   uint64_t watch_disk = 0;
   uint64_t processes = 0;
   bool seal = false;
+  bool on_gvisor = false;
   std::string cgroup;
   std::string workspace;
   std::string canary;

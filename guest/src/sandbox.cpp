@@ -26,7 +26,7 @@ std::string parent_of(const std::string& path) {
 Sandbox::Sandbox(Options given)
     : options(std::move(given)),
       workspace(working_folder()),
-      children(options.landlock_fd),
+      children(options),
       watchdog(options, {options.workspace.empty() ? workspace.path() : parent_of(workspace.path()),
                          temporary_folder()}),
       environment(base_environment()) {

@@ -36,7 +36,9 @@ ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor)
                     "--watch-disk",
                     std::to_string(spec.disk_bytes),
                     is_gvisor ? "--watch-memory" : "--cgroup",
-                    is_gvisor ? std::to_string(spec.memory_bytes) : "/sys/fs/cgroup"} {}
+                    is_gvisor ? std::to_string(spec.memory_bytes) : "/sys/fs/cgroup"} {
+  if (is_gvisor) guest_command.emplace_back("--on-gvisor");
+}
 
 bool names_gvisor(std::string_view runtime) {
   return contains(runtime, "runsc") || contains(runtime, "gvisor");

@@ -124,7 +124,7 @@ for _ in range(3):
         except OSError: pass
         ran, last = 0, time.monotonic()  # Not every kernel counts CPU time truly.
         while (now := time.monotonic()) < start + 1:
-            ran, last = ran + (now - last if now < last + 0.0005 else 0), now
+            ran, last = ran + (now - last if now < last + 0.00005 else 0), now
         os._exit(int(ran * 100))
 print(sum(os.wait()[1] >> 8 for _ in range(3)) / 100))",
                                                               .limits = {.cpus = 1}}));

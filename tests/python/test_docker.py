@@ -163,9 +163,10 @@ def test_mounts_are_read_only(state):
     assert "Read-only file system" in result.error.message
 
 
-def test_a_backstop_that_ends_the_whole_container_is_out_of_memory():
-    with host_with({"memory": "32MiB"}, runtime="runsc") as host:
-        result = host.run("with open('f', 'wb') as f:\n  while True: f.write(bytes(1 << 20))")
+def test_a_backstop_that_ends_the_whole_container_is_out_of_memory(docker):
+    with host_with(runtime="runsc") as host, host.session() as session:
+        docker("update", "--memory=128m", "--memory-swap=128m", docker("ps", "-q").strip())
+        result = session.run("b'x' * (1 << 30)")
     assert result.status == "out_of_memory"
 
 

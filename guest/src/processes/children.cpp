@@ -24,15 +24,15 @@ std::vector<char*> pointers(const Strings& strings) {
   return result;
 }
 
-// Kills the processes that `is_root` picks, and their descendants. They are all stopped first, so
-// that none can fork out of reach or act on another's death.
-void kill_trees(const auto& is_root) {
+// Kills the processes that `is_root` picks, and their descendants. They all get `first_signal` first,
+// so that none can fork out of reach or act on another's death.
+void kill_trees(int first_signal, const auto& is_root) {
   std::set<pid_t> doomed;
   for (int round = 0; round < kMaxKillRounds; ++round) {
     const size_t known = doomed.size();
     for (const ProcessInfo& process : descendants()) {
       const bool belongs = is_root(process) || doomed.contains(process.parent);
-      if (belongs && doomed.insert(process.pid).second) ::kill(process.pid, SIGSTOP);
+      if (belongs && doomed.insert(process.pid).second) ::kill(process.pid, first_signal);
     }
     if (doomed.size() == known) break;
   }
@@ -78,13 +78,15 @@ void Child::signal_group(int number) const {
 void Child::kill_tree() const {
   if (!children_) return;
   const bool alive = !status();
-  kill_trees([&](const ProcessInfo& process) {
+  kill_trees(children_->first_signal_, [&](const ProcessInfo& process) {
     return (alive && process.pid == pid_) || process.session == pid_;
   });
   signal(SIGKILL);
 }
 
-Children::Children(int landlock_fd) : landlock_fd_(landlock_fd) {
+// gVisor hangs up a whole process group when one of it dies while another is stopped.
+Children::Children(const Options& options)
+    : landlock_fd_(options.landlock_fd), first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP) {
   if (landlock_fd_ >= 0) check(::fcntl(landlock_fd_, F_SETFD, FD_CLOEXEC), "--landlock-fd");
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Everything is blocked, so that code which signals its whole group does not end the guest.
@@ -154,7 +156,7 @@ void Children::step(const Poller& poller) {
 
 void Children::kill_started_since(const Moment& moment, pid_t interpreter) {
   const pid_t guest = ::getpid();
-  kill_trees([&](const ProcessInfo& process) {
+  kill_trees(first_signal_, [&](const ProcessInfo& process) {
     if (!moment.precedes(process) || statuses_.contains(process.pid)) return false;
     // An orphan is the interpreter's, unless it is in the session of some other command.
     const bool of_a_command = process.session != interpreter && statuses_.contains(process.session);
@@ -168,7 +170,7 @@ void Children::kill_all() {
     if (::getpid() == 1) {
       ::kill(-1, SIGKILL);
     } else {
-      kill_trees([](const ProcessInfo&) { return true; });
+      kill_trees(first_signal_, [](const ProcessInfo&) { return true; });
     }
     pollfd exits{*exits_, POLLIN, 0};
     ::poll(&exits, 1, 10);

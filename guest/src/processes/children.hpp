@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "options.hpp"
 #include "poller.hpp"
 #include "processes/table.hpp"
 
@@ -47,7 +48,7 @@ class Child {
 
 class Children {
  public:
-  explicit Children(int landlock_fd);
+  explicit Children(const Options& options);
 
   Child start(const Launch& launch);
   void watch(Poller& poller) const { poller.want_read(exits_); }
@@ -65,6 +66,7 @@ class Children {
   [[noreturn]] void become(const Launch& launch, int report_fd) const;
 
   int landlock_fd_;
+  int first_signal_;
   Fd exits_;
   std::map<pid_t, std::optional<int>> statuses_;
 };

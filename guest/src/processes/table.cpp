@@ -83,10 +83,16 @@ Moment Moment::now() {
   moment.tick_ = (static_cast<uint64_t>(time.tv_sec) * ticks_per_second) +
                  (static_cast<uint64_t>(time.tv_nsec) * ticks_per_second / 1'000'000'000);
   moment.last_pid_ = last_pid();
+  if (moment.last_pid_ == 0) {
+    for (const std::string& name : names_in("/proc")) {
+      moment.highest_pid_ = std::max(moment.highest_pid_, static_cast<pid_t>(to_number(name)));
+    }
+  }
   return moment;
 }
 
 bool Moment::precedes(const ProcessInfo& process) const {
+  if (highest_pid_) return process.pid > highest_pid_;
   return process.start_tick == tick_ ? process.pid > last_pid_ : process.start_tick > tick_;
 }
 

@@ -29,6 +29,8 @@ class Moment {
  private:
   uint64_t tick_ = 0;
   pid_t last_pid_ = 0;
+  // gVisor does not give that, and gives out its pids in order. There, the highest in use.
+  pid_t highest_pid_ = 0;
 };
 
 }  // namespace sandhost::guest

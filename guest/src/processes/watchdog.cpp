@@ -37,6 +37,13 @@ uint64_t share_of_memory(const ProcessInfo& process) {
   return kibibytes << 10;
 }
 
+// gVisor's figure for a process counts mapped files too. Its total does not, and includes tmpfs.
+uint64_t memory_on_gvisor() {
+  constexpr std::string_view kKey = "AnonPages:";
+  const std::string counts = read_whole("/proc/meminfo");
+  return to_number(std::string_view(counts).substr(counts.find(kKey) + kKey.size())) << 10;
+}
+
 // Unlike a Walker it leaves nothing out: it opens a folder that the code has shut, and counts one
 // that is too deep to enter as endless.
 uint64_t bytes_under(int parent, const std::string& name, size_t depth = 0) {
@@ -81,7 +88,8 @@ Fd open_memory_events(const std::string& cgroups) {
 }  // namespace
 
 Watchdog::Watchdog(const Options& options, Strings folders)
-    : memory_limit_(options.watch_memory),
+    : on_gvisor_(options.on_gvisor),
+      memory_limit_(options.watch_memory),
       disk_limit_(options.watch_disk),
       folders_(std::move(folders)),
       memory_events_(open_memory_events(options.cgroup)) {}
@@ -117,8 +125,11 @@ void Watchdog::step() {
 
 void Watchdog::check_memory() {
   const auto began = Clock::now();
-  std::vector<ProcessInfo> processes = descendants();
+  const uint64_t counted = on_gvisor_ ? memory_on_gvisor() : 0;
+  std::vector<ProcessInfo> processes;
+  if (!on_gvisor_ || counted > memory_limit_) processes = descendants();
   const auto total = [&] {
+    if (on_gvisor_) return counted;
     uint64_t sum = 0;
     for (const ProcessInfo& process : processes) sum += process.resident_bytes;
     return sum;
@@ -127,7 +138,7 @@ void Watchdog::check_memory() {
   if (total() > memory_limit_) {
     for (ProcessInfo& process : processes) process.resident_bytes = share_of_memory(process);
   }
-  if (total() > memory_limit_) {
+  if (total() > memory_limit_ && !processes.empty()) {
     const auto largest = std::ranges::max_element(processes, {}, &ProcessInfo::resident_bytes);
     ::kill(largest->pid, SIGKILL);
     if (std::exchange(last_victim_, largest->pid) != largest->pid) ++breaches_.memory;

@@ -37,6 +37,7 @@ class Watchdog {
   void check_memory();
   uint64_t measure_disk() const;
 
+  bool on_gvisor_;
   uint64_t memory_limit_;
   uint64_t disk_limit_;
   Strings folders_;
