@@ -4,7 +4,7 @@ add_library(sandhost SHARED
   src/config/config.cpp src/config/document.cpp src/config/limits.cpp src/config/load.cpp
   src/config/schema.cpp
   src/dispatch/attempts.cpp src/dispatch/collector.cpp src/dispatch/dispatcher.cpp
-  src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/dispatch/gate.cpp src/dispatch/run.cpp
+  src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/runtime/gate.cpp src/dispatch/run.cpp
   src/dispatch/script.cpp src/dispatch/sessions.cpp src/dispatch/validate.cpp
   src/runtime/log.cpp src/runtime/loop.cpp src/runtime/progress.cpp src/runtime/workers.cpp
   src/text/encodings.cpp src/text/json_reader.cpp src/text/json_writer.cpp src/text/units.cpp

@@ -67,6 +67,6 @@ build() {
 # Starts the engines, and stops them when the script ends.
 start_rigs() {
   local name
-  trap 'for name in docker gke; do "$root/tests/rigs/down" "$name"; done' EXIT
-  for name in docker gke; do "$root/tests/rigs/up" "$name"; done
+  trap 'for name in docker gke microvm; do "$root/tests/rigs/down" "$name"; done' EXIT
+  for name in docker gke microvm; do "$root/tests/rigs/up" "$name"; done
 }

@@ -34,7 +34,7 @@ int run(const Strings& arguments) {
     write_all(STDOUT_FILENO, Options::usage(), "standard output");
     return 0;
   }
-  if (!options.template_arguments.empty()) become_template(options);
+  if (!options.template_arguments.empty() && options.pause_fd < 0) become_template(options);
   // Keeps code that runs as the same user out of the guest's memory and fds.
   ::prctl(PR_SET_DUMPABLE, 0);
   std::string refusal = options.canary.empty() ? "" : check_canary(options.canary);

@@ -20,6 +20,7 @@ Runs inside a sandbox and serves the host on standard input and output.
   --kept                join the guest with --keep, as a sandbox's second process
   --landlock-fd FD      apply this Landlock ruleset to every process started
   --adopt PID           take over a forked interpreter (see the fork extension)
+  --pause FD            wait to be copied before serving (see the fork extension)
   --template ...        become a template interpreter (the host writes the rest)
 )";
 }
@@ -32,7 +33,10 @@ Options Options::parse(const Strings& arguments) {
       options.help = true;
       break;
     }
-    if (bool* const chosen = flag == "--seal" ? &options.seal : flag == "--kept" ? &options.kept : flag == "--on-gvisor" ? &options.on_gvisor : nullptr) {
+    if (bool* const chosen = flag == "--seal"        ? &options.seal
+                             : flag == "--kept"      ? &options.kept
+                             : flag == "--on-gvisor" ? &options.on_gvisor
+                                                     : nullptr) {
       *chosen = true;
       continue;
     }
@@ -48,6 +52,8 @@ Options Options::parse(const Strings& arguments) {
       options.adopt = static_cast<pid_t>(to_number(value));
     } else if (flag == "--landlock-fd") {
       options.landlock_fd = static_cast<int>(to_number(value));
+    } else if (flag == "--pause") {
+      options.pause_fd = static_cast<int>(to_number(value));
     } else if (flag == "--watch-memory") {
       options.watch_memory = to_number(value);
     } else if (flag == "--watch-disk") {

@@ -11,6 +11,7 @@ struct Options {
   Strings programs;  // NAME=PATH
   pid_t adopt = 0;
   int landlock_fd = -1;
+  int pause_fd = -1;
   uint64_t watch_memory = 0;
   uint64_t watch_disk = 0;
   uint64_t processes = 0;

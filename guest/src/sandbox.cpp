@@ -1,5 +1,6 @@
 #include "sandbox.hpp"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -31,6 +32,41 @@ Sandbox::Sandbox(Options given)
                          temporary_folder()}),
       environment(base_environment()) {
   if (options.adopt) adopted_ = std::make_unique<Program>(children, options.adopt);
+}
+
+// Null if it fails. The host's own attempt to warm the sandbox then says why.
+std::unique_ptr<Program> Sandbox::start_template() {
+  const Strings& given = options.template_arguments;
+  Launch launch{.arguments = driver_command(protocol::Driver::python, options.locate(given[0])),
+                .environment = environment,
+                .folder = workspace.path()};
+  launch.arguments.emplace_back("--snapshot");
+  launch.arguments.insert(launch.arguments.end(), given.begin() + 1, given.end());
+  std::unique_ptr<Program> program;
+  try {
+    program = std::make_unique<Program>(children, std::move(launch), protocol::Driver::python);
+  } catch (const Failure&) {
+    return nullptr;
+  }
+  for (Poller poller; program->control && !program->next_message(); program->exchange()) {
+    poller.clear();
+    program->watch_control(poller);
+    program->watch_while_idle(poller);
+    poller.wait();
+    program->step_while_idle(poller);
+  }
+  program->forget_output();
+  if (!program->control) children.kill_all();
+  return program->control ? std::move(program) : nullptr;
+}
+
+void Sandbox::pause_to_be_copied() {
+  Fd copier(options.pause_fd);
+  check(::fcntl(*copier, F_SETFD, FD_CLOEXEC), "--pause");
+  if (!options.template_arguments.empty()) adopted_ = start_template();
+  write_all(*copier, "!", "--pause");
+  if (read_some(copier).empty()) throw std::runtime_error("--pause: its socket closed");
+  if (adopted_) adopted_->tell("reseed", {});
 }
 
 void Sandbox::watch(Poller& poller) const {

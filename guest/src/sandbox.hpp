@@ -16,6 +16,8 @@ class Sandbox {
  public:
   explicit Sandbox(Options given);
 
+  // For --pause. With --template, an interpreter is made ready first.
+  void pause_to_be_copied();
   void watch(Poller& poller) const;
   void step(const Poller& poller);
 
@@ -40,6 +42,8 @@ class Sandbox {
   std::set<std::string> lost_state;
 
  private:
+  std::unique_ptr<Program> start_template();
+
   std::unique_ptr<Program> adopted_;
   std::map<std::string, std::unique_ptr<Program>> interpreters_;
   std::vector<Fd> discarded_;

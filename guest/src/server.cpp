@@ -33,6 +33,7 @@ void pass_to(Job& job, const protocol::Frame& frame) {
 }  // namespace
 
 void Server::serve(const std::string& refusal) {
+  if (sandbox_.options.pause_fd >= 0) sandbox_.pause_to_be_copied();
   const protocol::Hello hello{.workspace = sandbox_.workspace.path(), .refusal = refusal};
   link_.outgoing().append_frame(0, Type::hello, protocol::encode(hello));
   refuses_ = !refusal.empty();

@@ -3,10 +3,10 @@ add_library(sandhost_common_os STATIC os.cpp child_process.cpp)
 target_include_directories(sandhost_common_os PUBLIC ..)
 target_link_libraries(sandhost_common_os PUBLIC sandhost::plugin)
 
-add_library(sandhost_common STATIC container.cpp encodings.cpp ownership.cpp patience.cpp
+add_library(sandhost_common STATIC archive.cpp container.cpp encodings.cpp ownership.cpp patience.cpp
             run_program.cpp)
 target_link_libraries(sandhost_common PUBLIC sandhost_common_os nlohmann_json::nlohmann_json
-                      PRIVATE OpenSSL::Crypto)
+                      PRIVATE LibArchive::LibArchive OpenSSL::Crypto)
 sandhost_sanitize(sandhost_common)
 
 add_library(sandhost_common_net STATIC net/http.cpp net/relay.cpp net/socket.cpp)

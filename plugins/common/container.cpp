@@ -40,16 +40,20 @@ ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor)
   if (is_gvisor) guest_command.emplace_back("--on-gvisor");
 }
 
+void claim_usual_abilities(plugin::Report& report) {
+  for (const char* ability : {SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_TERMINAL,
+                              SANDHOST_ABILITY_OWN_ROOT, SANDHOST_ABILITY_OWN_PIDS}) {
+    report.ability(ability);
+  }
+}
+
 bool names_gvisor(std::string_view runtime) {
   return contains(runtime, "runsc") || contains(runtime, "gvisor");
 }
 
 void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor) {
   report.isolation(is_gvisor ? "gvisor" : runtime.empty() ? "container" : runtime);
-  for (const char* ability : {SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_TERMINAL,
-                              SANDHOST_ABILITY_OWN_ROOT, SANDHOST_ABILITY_OWN_PIDS}) {
-    report.ability(ability);
-  }
+  claim_usual_abilities(report);
   if (!is_gvisor) report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
   report.enforces("disk", "the size of a tmpfs, and measured");
 }

@@ -40,6 +40,9 @@ struct ContainerPlan {
   Strings guest_command;
 };
 
+// A sandbox with a root, a network and pids of its own has all of these.
+void claim_usual_abilities(plugin::Report& report);
+
 bool names_gvisor(std::string_view runtime);
 // Reports all but the limits that differ by engine. An empty `runtime` is the ordinary one.
 void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor);

@@ -2,6 +2,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -24,6 +27,13 @@ SocketPair make_sockets(int type) {
   std::array<int, 2> ends{};
   check(::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
   return {Fd(ends[0]), Fd(ends[1])};
+}
+
+void raise_loopback() {
+  const Fd socket(check(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
+  ifreq request{.ifr_ifrn = {"lo"}};
+  request.ifr_flags = IFF_UP;
+  check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "cannot raise the loopback");
 }
 
 Fd open_process(pid_t pid) {
@@ -79,6 +89,18 @@ void make_folders(const std::string& path) {
   check(::mkdir(path.c_str(), 0755), "cannot make " + path);
 }
 
+void write_all(int fd, std::string_view bytes, std::string_view subject) {
+  while (!bytes.empty())
+    bytes.remove_prefix(check(::write(fd, bytes.data(), bytes.size()), subject));
+}
+
+Fd make_memory_file(const char* name, std::string_view content) {
+  Fd file(check(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create"));
+  write_all(file.get(), content, name);
+  ::lseek(file.get(), 0, SEEK_SET);
+  return file;
+}
+
 void remove_cgroup(const std::string& path) {
   const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   for (const std::string& name : list_folder(folder.get())) {
@@ -87,7 +109,7 @@ void remove_cgroup(const std::string& path) {
   ::rmdir(path.c_str());
 }
 
-void arrange_fds(std::initializer_list<int> fds) {
+void arrange_fds(const std::vector<int>& fds) {
   const int count = static_cast<int>(fds.size());
   std::vector<Fd> lifted;
   for (const int fd : fds) lifted.emplace_back(check(::fcntl(fd, F_DUPFD_CLOEXEC, count), "dup"));

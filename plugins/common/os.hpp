@@ -3,7 +3,6 @@
 
 #include <sandhost/fd.hpp>
 
-#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -28,6 +27,7 @@ struct SocketPair {
   Fd far;
 };
 SocketPair make_sockets(int type);
+void raise_loopback();
 Fd open_process(pid_t pid);
 void signal_process(const Fd& process, int number);
 
@@ -42,11 +42,15 @@ std::string read_link(const std::string& path);
 Strings list_folder(int folder);
 // Makes a folder and any that are missing above it.
 void make_folders(const std::string& path);
+// Throws, unless all of it is written.
+void write_all(int fd, std::string_view bytes, std::string_view subject);
+// An anonymous file in memory, which can be sealed.
+Fd make_memory_file(const char* name, std::string_view content = {});
 // Removes a cgroup and those directly below it. One that holds a process stays.
 void remove_cgroup(const std::string& path);
 
 // Makes fds[N] this process's fd N, and marks every other close-on-exec.
-void arrange_fds(std::initializer_list<int> fds);
+void arrange_fds(const std::vector<int>& fds);
 // A null-terminated array for exec. It points into `strings`.
 std::vector<char*> pointers(const Strings& strings);
 

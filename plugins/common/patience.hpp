@@ -24,6 +24,9 @@ class Patience {
   // For a request that makes or removes something. Cut short, it would leave that unknown.
   static Patience to_finish() { return Patience(30s); }
 
+  Patience at_most(Clock::duration length) const {
+    return Patience(std::min(length, left()), cancel_fd_);
+  }
   Clock::duration left() const { return deadline_ - Clock::now(); }
   // Returns whether one of `fds` became ready within `at_most`.
   bool poll(std::span<pollfd> fds, Clock::duration at_most = Clock::duration::max()) const;

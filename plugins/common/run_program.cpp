@@ -1,8 +1,5 @@
 #include "common/run_program.hpp"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -13,13 +10,6 @@ namespace sandhost::bundled {
 namespace {
 
 constexpr size_t kMaxOutputBytes = size_t{1} << 20;
-
-// Files, not pipes, so that a daemon which the helper starts cannot hold its output open.
-Fd make_file(std::string_view content) {
-  Fd file(check(::memfd_create("helper", MFD_CLOEXEC), "memfd_create"));
-  check(::pwrite(file.get(), content.data(), content.size(), 0), "write");
-  return file;
-}
 
 std::string content_of(const Fd& file) {
   std::string content(kMaxOutputBytes, '\0');
@@ -38,7 +28,9 @@ Ran run_program(const Strings& arguments, Strings variables, std::string_view in
     };
     if (std::ranges::none_of(variables, has_its_name)) variables.emplace_back(own);
   }
-  const std::array files{make_file(input), make_file({}), make_file({})};
+  // Files, not pipes, so that a daemon which the helper starts cannot hold its output open.
+  const std::array files{make_memory_file("in", input), make_memory_file("out"),
+                         make_memory_file("err")};
   const ChildProcess child(arguments, {files[0].get(), files[1].get(), files[2].get()},
                            pointers(variables).data());
   try {

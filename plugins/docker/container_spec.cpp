@@ -85,7 +85,9 @@ Json ContainerSpec::loader(const Labels& labels) const {
 
 Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
   ContainerPlan plan(spec, is_gvisor_);
-  if (!limits_memory_) plan.guest_command.insert(plan.guest_command.end(), {"--watch-memory", std::to_string(spec.memory_bytes)});
+  if (!limits_memory_)
+    plan.guest_command.insert(plan.guest_command.end(),
+                              {"--watch-memory", std::to_string(spec.memory_bytes)});
   if (is_gvisor_)
     plan.guest_command.insert(plan.guest_command.end(),
                               {"--processes", std::to_string(spec.processes)});

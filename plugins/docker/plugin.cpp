@@ -119,7 +119,7 @@ class DockerBackend : public plugin::Backend {
     try {
       return make_sandbox(spec, patience);
     } catch (const Error& error) {
-      if (error.code() != SANDHOST_UNAVAILABLE) throw;
+      if (error.code() == SANDHOST_INTERRUPTED || error.code() == SANDHOST_REFUSED) throw;
       is_prepared_ = false;
       if (!was_prepared) throw;
     }

@@ -6,11 +6,23 @@
 namespace sandhost::bundled::gke {
 
 // What a backend's sandboxes share. Each keeps it alive.
-struct Cluster {
+class Cluster {
+ public:
   explicit Cluster(const Manifests& all) : manifests(all), api(find_access(all.options())) {}
+  Cluster(const Cluster&) = delete;
+  Cluster& operator=(const Cluster&) = delete;
+  ~Cluster() { remove_leftovers(); }
+
+  // A pod that could not be removed, because the API server was away. A Job has a time to live.
+  void note_leftover(std::string pod) noexcept;
+  void remove_leftovers() noexcept;
 
   const Manifests& manifests;
   Api api;
+
+ private:
+  std::mutex mutex_;
+  Strings leftovers_;
 };
 using ClusterPtr = std::shared_ptr<Cluster>;
 

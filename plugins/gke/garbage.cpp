@@ -5,6 +5,22 @@
 
 namespace sandhost::bundled::gke {
 
+void Cluster::note_leftover(std::string pod) noexcept {
+  constexpr size_t kMostRemembered = 10000;
+  const std::scoped_lock lock(mutex_);
+  if (leftovers_.size() < kMostRemembered) leftovers_.push_back(std::move(pod));
+}
+
+void Cluster::remove_leftovers() noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  const Patience briefly(5s);
+  try {
+    for (; lock && !leftovers_.empty(); leftovers_.pop_back())
+      api.remove("pods/" + leftovers_.back(), 0, briefly);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): next time, or `sandhost gc`
+  }
+}
+
 void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Patience& patience) {
   const auto list = [&](const std::string& resource, const std::string& kind) {
     return api.list(resource + "s?labelSelector=" + escaped(kKindLabel + ("=" + kind)), patience);

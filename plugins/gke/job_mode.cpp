@@ -151,7 +151,7 @@ class JobSandbox : public plugin::Sandbox {
     for (const auto until = Clock::now() + 200ms; is_reading_ && Clock::now() < until;)
       Patience(call).sleep(2ms);
     stop_reading();
-    remove(Patience(call));
+    remove(Patience(call).at_most(30s));
   }
 
  private:

@@ -14,7 +14,8 @@ class PodSandbox : public plugin::Sandbox {
   ~PodSandbox() override {
     try {
       if (exists_) remove_pod(cluster_->api, name_, true, Patience::to_finish());
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
+    } catch (const std::exception&) {
+      cluster_->note_leftover(name_);
     }
   }
 
@@ -42,7 +43,12 @@ class PodSandbox : public plugin::Sandbox {
     exists_ = false;
     const bool has_ended = relay_->await_exit(kExitPatience);
     relay_.reset();
-    remove_pod(cluster_->api, name_, has_ended, Patience(call));
+    try {
+      remove_pod(cluster_->api, name_, has_ended, Patience(call).at_most(30s));
+    } catch (const Error&) {
+      cluster_->note_leftover(name_);
+      throw;
+    }
   }
 
  private:
@@ -57,6 +63,7 @@ class PodSandbox : public plugin::Sandbox {
 plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
                           const Patience& patience) {
   ensure_guest(*cluster, patience);
+  cluster->remove_leftovers();
   auto sandbox =
       std::make_unique<PodSandbox>(cluster, "sandhost-" + std::string(plugin::view(spec.id)));
   Fd stream = sandbox->start(spec, patience);

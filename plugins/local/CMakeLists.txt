@@ -30,8 +30,13 @@ target_link_options(sandhost-fork PRIVATE -static-libstdc++ -static-libgcc -s
                     LINKER:--exclude-libs,ALL LINKER:-z,defs LINKER:-z,now)
 sandhost_place(sandhost-fork ${SANDHOST_PLUGIN_DIR})
 
-sandhost_add_plugin(local plugin.cpp client/cgroups.cpp client/gpus.cpp client/orders.cpp
-                    client/programs.cpp client/settings.cpp client/site.cpp client/view.cpp)
-target_link_libraries(sandhost_local PRIVATE sandhost_local_common nlohmann_json::nlohmann_json)
+# The microvm plugin confines QEMU with this too.
+add_library(sandhost_local_client STATIC client/cgroups.cpp client/gpus.cpp client/orders.cpp
+            client/programs.cpp client/site.cpp client/view.cpp)
+target_link_libraries(sandhost_local_client PUBLIC sandhost_local_common)
+sandhost_sanitize(sandhost_local_client)
+
+sandhost_add_plugin(local plugin.cpp client/settings.cpp)
+target_link_libraries(sandhost_local PRIVATE sandhost_local_client nlohmann_json::nlohmann_json)
 sandhost_embed(sandhost_local options_schema.hpp kOptionsSchema=options.schema.json)
 sandhost_place(sandhost_local ${SANDHOST_PLUGIN_DIR})

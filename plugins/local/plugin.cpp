@@ -8,15 +8,10 @@
 namespace sandhost::bundled::local {
 namespace {
 
-constexpr std::string_view kCure =
-    "To allow them: on Ubuntu, give sandhost-local-helper an AppArmor profile with `userns,`; in a "
-    "container, relax its seccomp profile and /proc masks; elsewhere see the sysctl "
-    "user.max_user_namespaces";
-
 class LocalBackend : public plugin::Backend {
  public:
   LocalBackend(const sandhost_services& /*services*/, const sandhost_backend_config& config)
-      : settings_(config) {}
+      : settings_(Settings::of(config)) {}
 
   void probe(const sandhost_call& call, plugin::Report report) override {
     site(call)->describe(report);
@@ -26,7 +21,7 @@ class LocalBackend : public plugin::Backend {
           "gpus", std::to_string(settings_.gpus.size()) + " of NVIDIA's, which sandboxes share");
     }
     if (!denial_.empty()) {
-      report.note(denial_ + ", so this is the weaker fallback. " + std::string(kCure));
+      report.note(denial_ + ", so this is the weaker fallback. " + std::string(kNamespacesCure));
     }
   }
 
@@ -59,7 +54,7 @@ class LocalBackend : public plugin::Backend {
     } catch (const NoNamespaces& why) {
       const std::string denial = std::string("user namespaces are denied (") + why.what() + ")";
       if (sites_[0] || settings_.isolation != "auto") {
-        throw plugin::Error(SANDHOST_MISCONFIGURED, denial + ". " + std::string(kCure));
+        throw plugin::Error(SANDHOST_MISCONFIGURED, denial + ". " + std::string(kNamespacesCure));
       }
       try {
         site = std::make_shared<Site>(settings_, false, 0, call);

@@ -1,8 +1,12 @@
 """Reaches the real engines that tests/rigs/up starts."""
 
 import contextlib
+import hashlib
+import io
+import json
 import os
 import subprocess
+import tarfile
 from pathlib import Path
 
 import sandhost
@@ -23,6 +27,35 @@ def output(*command, **options):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def write_saved_image(path, layers, architecture="amd64", tag="saved:latest", environment=()):
+    """As `docker save` would, from the bytes of each layer's archive."""
+    digests = ["sha256:" + hashlib.sha256(layer).hexdigest() for layer in layers]
+    config = {"architecture": architecture, "os": "linux", "config": {"Env": environment}}
+    config["rootfs"] = {"type": "layers", "diff_ids": digests}
+    files = {f"{number}.tar": layer for number, layer in enumerate(layers)}
+    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": list(files)}]
+    files["config.json"], files["manifest.json"] = (
+        json.dumps(config).encode(),
+        json.dumps(manifest).encode(),
+    )
+    path.write_bytes(archive_of(files))
+    return path
+
+
+def archive_of(files):
+    """Bytes make a file, and text a symlink."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, content in files.items():
+            header = tarfile.TarInfo(name)
+            header.mode = 0o755
+            if isinstance(content, str):
+                header.type, header.linkname, content = tarfile.SYMTYPE, content, b""
+            header.size = len(content)
+            archive.addfile(header, io.BytesIO(content))
+    return packed.getvalue()
 
 
 def config_for(plugin, options, **more):

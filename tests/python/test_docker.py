@@ -4,11 +4,12 @@ import base64
 import json
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import sandhost
 from conftest import SANDHOST, cli, eventually
-from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up
+from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up, write_saved_image
 
 pytestmark = pytest.mark.engines
 
@@ -141,8 +142,12 @@ def test_any_image_is_pulled_with_the_users_credentials(docker, tiny, tmp_path, 
     assert "cannot pull the image localhost:5000/none" in problem_with(image="localhost:5000/none")
 
 
-def test_what_cannot_work_is_named(docker, tiny):
-    docker("import", "--platform", "linux/s390x", tiny, "foreign")
+def test_what_cannot_work_is_named(docker, tiny, tmp_path):
+    docker(
+        "load",
+        "-i",
+        write_saved_image(tmp_path / "saved", [tiny.read_bytes()], "s390x", "foreign:latest"),
+    )
     assert "CPU architecture s390x" in problem_with(image="foreign")
     assert "no runtime 'kata'" in problem_with(runtime="kata")
     assert "ssh:// is not supported" in problem_with(host="ssh://nowhere")
@@ -165,7 +170,10 @@ def test_mounts_are_read_only(state):
 
 def test_a_backstop_that_ends_the_whole_container_is_out_of_memory(docker):
     with host_with(runtime="runsc") as host, host.session() as session:
-        docker("update", "--memory=128m", "--memory-swap=128m", docker("ps", "-q").strip())
+        container = docker("ps", "-q", "--no-trunc").strip()
+        for pattern in f"*/{container}/memory.max", f"memory/*/{container}/memory.limit_in_bytes":
+            for limit in Path("/sys/fs/cgroup").glob(pattern):
+                limit.write_text(str(128 << 20))
         result = session.run("b'x' * (1 << 30)")
     assert result.status == "out_of_memory"
 

@@ -21,6 +21,8 @@ struct Arguments {
   std::vector<std::string> env;
   std::vector<std::string> labels;
   std::vector<std::string> inputs;
+  // For a subcommand that reads its own.
+  std::vector<std::string> rest;
   std::string output_folder;
   unsigned jobs = 0;
   bool json = false;
@@ -32,6 +34,7 @@ int run(const Arguments& arguments);
 int batch(const Arguments& arguments);
 int shell(const Arguments& arguments);
 int doctor(const Arguments& arguments);
+int image(const Arguments& arguments);
 int gc(const Arguments& arguments);
 int config_check(const Arguments& arguments);
 int serve_mcp(const Arguments& arguments);

@@ -36,6 +36,7 @@ class CommandLine {
         add("gc", "Remove what dead hosts have left in the config's backends", gc,
             "  sandhost gc --config sandhost.yaml\n  sandhost gc --backend docker --dry-run"))
         .add_flag("--dry-run", arguments_.dry_run, "Only say what would be removed");
+    app_.add_subcommand("image", "Make and manage the microvm backend's images");
     CLI::App& config =
         *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
     add("check", "Check a config, and its plugins' options", config_check,
@@ -44,6 +45,8 @@ class CommandLine {
   }
 
   int execute(int argc, char** argv) {
+    if (argc > 1 && std::string_view(argv[1]) == "image")
+      return image({.rest = {argv + 2, argv + argc}});
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {

@@ -24,10 +24,13 @@ def serve(package: Any) -> None:
     hooks.after_import(
         "IPython.core.display_functions", lambda module: package.display.capture_ipython(module)
     )
-    forked = is_warm = sys.argv[1:2] == ["--template"]
-    if forked:
+    mode = sys.argv[1:2]
+    forked = is_warm = bool(mode)
+    if mode == ["--template"]:
         package.template.serve_forks(package, sys.argv[2:])
     channel.attach()
+    if mode == ["--snapshot"]:
+        package.template.prepare_for_snapshot(package, sys.argv[2:])
 
     while True:
         kind, body = channel.receive()
@@ -46,6 +49,8 @@ def serve(package: Any) -> None:
         elif kind == b"preload":
             is_warm = True
             package.warmth.prepare(package, forked, body.decode().replace("\0", " ").split())
+        elif kind == b"reseed":
+            package.template.reseed_copy()
         elif kind == b"find":
             package.warmth.find(body.decode().split("\0"))
         else:

@@ -1,4 +1,4 @@
-"""Life as a template that sandboxes are forked from, and as one of its forks."""
+"""Life as a template that sandboxes are forked or copied from, and as one of them."""
 
 import _thread
 import os
@@ -23,27 +23,38 @@ process = ctypes.PyDLL(None)
 inherited_modules: set[str] = set()
 
 
-def serve_forks(package: Any, preload: list[str]) -> None:
-    """Returns in each fork, once the plugin's library has confined it."""
-    serve = ctypes.PyDLL(os.environ.pop("SANDHOST_FORK_LIBRARY")).sandhost_serve_forks
-    after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
+def load(package: Any, preload: list[str]) -> None:
     for name in package.names:
         getattr(package, name)
     # The code finds only what `python3 main.py` would have imported, and what it asked for.
     for name in set(sys.modules) - modules_at_start - {"atexit"}:
         del sys.modules[name]
-    before = unforkable()
     failure = warmth.load(preload)
     if failure:
         raise SystemExit(failure)
     inherited_modules.update(sys.modules)
     gc.collect()
-    if held := unforkable() - before:
-        raise SystemExit(f"a preloaded module holds what a fork cannot have: {min(held)}")
     gc.freeze()
     for _ in range(REHEARSALS):
         rehearse(package)
     gc.freeze()
+
+
+def prepare_for_snapshot(package: Any, preload: list[str]) -> None:
+    """The whole sandbox is copied, so its files and threads come too."""
+    load(package, preload)
+    sys.modules["__main__"] = new_main()
+    channel.send("ready")
+
+
+def serve_forks(package: Any, preload: list[str]) -> None:
+    """Returns in each fork, once the plugin's library has confined it."""
+    serve = ctypes.PyDLL(os.environ.pop("SANDHOST_FORK_LIBRARY")).sandhost_serve_forks
+    after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
+    before = unforkable()
+    load(package, preload)
+    if held := unforkable() - before:
+        raise SystemExit(f"a preloaded module holds what a fork cannot have: {min(held)}")
     # Sheds the threads that modules have started, by the route that they are prepared for.
     if os.fork():
         os._exit(0)
@@ -88,8 +99,16 @@ def fill_holes() -> None:
                     break
 
 
+def reseed_copy() -> None:
+    """With what looks after itself only in a fork."""
+    if "random" in sys.modules:
+        sys.modules["random"].seed()
+    if "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["_name_sequence"] = None
+    reseed()
+
+
 def reseed() -> None:
-    """`random` looks after itself."""
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     if "_ssl" in sys.modules:

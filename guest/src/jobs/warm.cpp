@@ -24,11 +24,7 @@ class WarmJob : public Job {
     program_->exchange();
     if (const auto message = program_->next_message()) {
       if (message->kind != "ready") throw Failure("PreloadFailed", message->fields[0]);
-      // What it printed while it got ready is no part of any run.
-      read_some(program_->output);
-      read_some(program_->errors);
-      program_->idle_output.clear();
-      program_->idle_errors.clear();
+      program_->forget_output();
       sandbox_.keep_interpreter(language_, std::move(program_));
       channel_.end();
     } else if (program_->child.status()) {

@@ -24,8 +24,8 @@ std::vector<char*> pointers(const Strings& strings) {
   return result;
 }
 
-// Kills the processes that `is_root` picks, and their descendants. They all get `first_signal` first,
-// so that none can fork out of reach or act on another's death.
+// Kills the processes that `is_root` picks, and their descendants. They all get `first_signal`
+// first, so that none can fork out of reach or act on another's death.
 void kill_trees(int first_signal, const auto& is_root) {
   std::set<pid_t> doomed;
   for (int round = 0; round < kMaxKillRounds; ++round) {

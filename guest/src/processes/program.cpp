@@ -149,6 +149,13 @@ void Program::watch_while_idle(Poller& poller) const {
   poller.want_read(errors);
 }
 
+void Program::forget_output() {
+  read_some(output);
+  read_some(errors);
+  idle_output.clear();
+  idle_errors.clear();
+}
+
 void Program::step_while_idle(const Poller& poller) {
   if (poller.ready(output)) keep_last(idle_output, read_some(output));
   if (poller.ready(errors)) keep_last(idle_errors, read_some(errors));

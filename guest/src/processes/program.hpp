@@ -1,10 +1,10 @@
 // A process with its pipes and, if it is an interpreter under one of our drivers, its socket.
 //
 // Both ways, a driver message is "KIND LENGTH\n" and then LENGTH bytes of NUL-separated fields.
-// The guest sends `preload` or `find` (modules), and `script` or `cell` with: the script's name or
-// the path of the cell's standard input, a count, that many NAME=VALUE, and the code; and for
-// Python, before those, how many bytes of output the host gets live. A driver
-// sends `ready`, `failed` (why), `declined`, `started`, `display` (MIME type, data...), `warning`,
+// The guest sends `preload` or `find` (modules), `reseed`, and `script` or `cell` with: the
+// script's name or the path of the cell's standard input, a count, that many NAME=VALUE, and the
+// code; and for Python, before those, how many bytes of output the host gets live. A driver sends
+// `ready`, `failed` (why), `declined`, `started`, `display` (MIME type, data...), `warning`,
 // `error` (name, message, traceback) and `done` (exit code).
 #pragma once
 
@@ -39,6 +39,8 @@ class Program {
   // Between a session's runs, keeps the last of what background work prints for the next run.
   void watch_while_idle(Poller& poller) const;
   void step_while_idle(const Poller& poller);
+  // What it printed while it got ready is no part of any run.
+  void forget_output();
 
   Child child;
   Fd input;

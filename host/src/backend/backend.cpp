@@ -51,7 +51,34 @@ Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& ow
 
 Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
   const Budget budget = Budget::of(own_, needs.limits);
-  if (engine_.max_script_bytes()) co_return co_await lease_replay(budget, needs, progress);
+  if (!traits_) {
+    auto probing = begin_making(budget, {}, false);
+    probing->only_probes = true;
+    co_await make_for(std::move(probing), progress);
+  }
+  Gate::Pass share = co_await take_memory_share(budget, progress);
+  SandboxPtr sandbox = co_await supply(budget, needs, progress);
+  sandbox->memory_share = std::move(share);
+  co_return std::move(sandbox);
+}
+
+// Those in the pool take none: they are idle and small, and would starve a request that they cannot
+// serve.
+Task<Gate::Pass> Backend::take_memory_share(const Budget& budget, Progress& progress) {
+  const uint64_t total = traits_->memory_budget;
+  if (total == 0) co_return Gate::Pass();
+  const uint64_t wanted = budget.memory + traits_->memory_overhead;
+  if (wanted > total && (own_.memory_budget || (budget.required & SANDHOST_LIMIT_MEMORY))) {
+    throw Error(kRefused, fmt::format("one sandbox may take {}, which is more than its whole "
+                                      "memory_budget of {}; lower limits.memory, or raise that",
+                                      describe_size(wanted), describe_size(total)));
+  }
+  if (!memory_) memory_.emplace(total, config_.queue.size, "the backend's memory_budget");
+  co_return co_await memory_->enter(progress, config_.queue.timeout, std::min(wanted, total));
+}
+
+Task<SandboxPtr> Backend::supply(const Budget& budget, const Needs& needs, Progress& progress) {
+  if (traits_->max_script_bytes) co_return co_await lease_replay(budget, needs, progress);
   const bool is_usual = warm_ && needs.env.empty() && budget.same_sandbox(usual_budget_);
   if (is_usual) {
     wants_pool_ = true;
@@ -60,15 +87,11 @@ Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
     if (pooled) co_return std::move(pooled);
     in_demand_until_ = Clock::now() + kDemandMemory;
   }
-
-  try {
-    auto making = begin_making(budget, needs.env, is_usual && needs.language == "python");
-    SandboxPtr sandbox = co_await make_for(std::move(making), progress);
-    co_return std::move(sandbox);
-  } catch (const Error& error) {
-    if (error.name() != kNeedsScript) throw;
-  }
-  co_return co_await lease_replay(budget, needs, progress);
+  const bool suits_a_template = needs.env.empty() && needs.language == "python" &&
+                                own_.languages.at("python").driver == protocol::Driver::python;
+  auto making = begin_making(budget, needs.env, is_usual && suits_a_template);
+  making->can_be_forked |= suits_a_template && traits_->templates_persist;
+  co_return co_await make_for(std::move(making), progress);
 }
 
 Task<SandboxPtr> Backend::lease_replay(const Budget& budget, const Needs& needs,
@@ -77,7 +100,7 @@ Task<SandboxPtr> Backend::lease_replay(const Budget& budget, const Needs& needs,
     throw Error(kRefused,
                 "it takes each request whole, so it has no sessions; use another mode or backend");
   }
-  Script script = co_await needs.script(own_, engine_.max_script_bytes());
+  Script script = co_await needs.script(own_, traits_->max_script_bytes);
   auto making = begin_making(budget, needs.env, false);
   making->script = std::move(script);
   co_return co_await make_for(std::move(making), progress);
@@ -86,7 +109,9 @@ Task<SandboxPtr> Backend::lease_replay(const Budget& budget, const Needs& needs,
 Task<SandboxPtr> Backend::make_for(std::shared_ptr<Making> making, Progress& progress) {
   SandboxPtr sandbox;
   std::exception_ptr failure;
+  bool is_over = false;
   making->deliver = [&](SandboxPtr made, const std::exception_ptr& why_not) {
+    is_over = true;
     sandbox = std::move(made);
     failure = why_not;
     progress.waker->wake();
@@ -95,14 +120,14 @@ Task<SandboxPtr> Backend::make_for(std::shared_ptr<Making> making, Progress& pro
   // A plugin that runs out of time can say what it was waiting for, and whether code had started.
   const auto deadline =
       making->deadline + (making->script ? kReplayVerdictPatience : kVerdictPatience);
-  while (!sandbox && !failure && !progress.cancelled() && Clock::now() < deadline) {
+  while (!is_over && !progress.cancelled() && Clock::now() < deadline) {
     co_await progress.waker->sleep_until(deadline);
   }
   making->deliver = nullptr;
-  if (!sandbox && !failure) making->interrupt();
+  if (!is_over) making->interrupt();
   progress.check_cancelled();
   if (failure) std::rethrow_exception(failure);
-  if (!sandbox) throw too_slow(*making);
+  if (!is_over) throw too_slow(*making);
   co_return std::move(sandbox);
 }
 
@@ -132,7 +157,7 @@ std::shared_ptr<Backend::Making> Backend::begin_making(const Budget& budget, con
   making->budget = budget;
   making->env = env;
   making->env.insert(own_.env.begin(), own_.env.end());
-  making->is_warm = is_warm;
+  making->is_warm = making->can_be_forked = is_warm;
   making->deadline = Clock::now() + own_.start_timeout;
   return making;
 }
@@ -155,8 +180,15 @@ Task<> Backend::make_and_deliver(std::shared_ptr<Making> making) {
 Task<SandboxPtr> Backend::make(Making& making) {
   Engine::Started started;
   const Patience patience{making.deadline, making.interrupted.fd()};
+  if (!traits_) {
+    Traits found;
+    Callback probe = [&] { found = engine_.traits(patience); };
+    co_await workers_.run(std::move(probe));
+    traits_ = found;
+  }
+  if (making.only_probes || (traits_->max_script_bytes && !making.script)) co_return nullptr;
   Callback start = [&] {
-    started = engine_.start(making.budget, making.is_warm, making.script, patience);
+    started = engine_.start(making.budget, making.can_be_forked, making.script, patience);
   };
   co_await workers_.run(std::move(start));
 
@@ -225,13 +257,17 @@ void Backend::add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure)
   if (!warm_) return;
   try {
     if (failure) std::rethrow_exception(failure);
+    if (!sandbox) {  // The backend takes only whole requests.
+      wants_pool_ = false;
+      return;
+    }
     sandbox->link().on_change = [this] { do_chores_within(kChoresAfterDeath); };
     ready_.push_back(std::move(sandbox));
     runtime_.log(LogLevel::debug, "backend {}: {} of {} ready in the pool", own_.name,
                  ready_.size(), own_.pool);
   } catch (const Error& error) {
     // The next request tries again, and is told why if it fails too.
-    if (std::exchange(wants_pool_, false) && error.name() != kNeedsScript) {
+    if (std::exchange(wants_pool_, false)) {
       runtime_.log(LogLevel::info, "backend {}: cannot fill the pool: {}", own_.name, error.what());
     }
   }

@@ -53,13 +53,18 @@ class Backend {
     Flag interrupted;
     Budget budget;
     Dictionary env;
+    // It is over once the backend's traits are known, and gives no sandbox.
+    bool only_probes = false;
     bool is_warm = false;
+    bool can_be_forked = false;
     std::optional<Script> script;
     Clock::time_point deadline;
     std::function<void(SandboxPtr, const std::exception_ptr&)> deliver;
   };
 
   std::shared_ptr<Making> begin_making(const Budget& budget, const Dictionary& env, bool is_warm);
+  Task<Gate::Pass> take_memory_share(const Budget& budget, Progress& progress);
+  Task<SandboxPtr> supply(const Budget& budget, const Needs& needs, Progress& progress);
   Task<SandboxPtr> make_for(std::shared_ptr<Making> making, Progress& progress);
   Task<SandboxPtr> lease_replay(const Budget& budget, const Needs& needs, Progress& progress);
   Task<> make_and_deliver(std::shared_ptr<Making> making);
@@ -75,6 +80,8 @@ class Backend {
   const BackendConfig& own_;
   const Budget usual_budget_;
   bool warm_;
+  std::optional<Traits> traits_;
+  std::optional<Gate> memory_;
   Engine engine_;
   // After the engine, so that it finishes destroying sandboxes before the engine closes.
   Workers workers_;

@@ -56,9 +56,14 @@ struct Report : sandhost_report {
             },
             [](sandhost_report* self, sandhost_text line) {
               of(self).notes.emplace_back(view(line));
+            },
+            [](sandhost_report* self, uint64_t total_bytes, uint64_t overhead_bytes) {
+              static_cast<Report*>(self)->traits = {.memory_budget = total_bytes,
+                                                    .memory_overhead = overhead_bytes};
             }} {}
   static BackendReport& of(sandhost_report* self) { return static_cast<Report*>(self)->found; }
   BackendReport found;
+  Traits traits;
 };
 
 struct Removals : sandhost_sweep {
@@ -183,8 +188,16 @@ const BackendReport& Engine::ensure_probed(Patience patience) {
     throw Error(kMisconfigured, "the plugin's probe did not name its isolation",
                 Status::unavailable);
   }
+  traits_ = report.traits;
+  traits_.memory_budget = backend_.memory_budget.value_or(traits_.memory_budget);
+  if (traits_.memory_budget)
+    report.found.notes.push_back("its memory budget is " + describe_size(traits_.memory_budget));
+  const auto* forks = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
+  traits_.templates_persist = forks &&
+                              SANDHOST_HAS(sandhost_fork_extension, forks, templates_persist) &&
+                              forks->templates_persist;
   if (const auto* replays = extension<sandhost_replay_extension>(SANDHOST_EXTENSION_REPLAY)) {
-    max_script_bytes_ = replays->max_script_bytes(instance());
+    traits_.max_script_bytes = replays->max_script_bytes(instance());
   } else {
     report.found.abilities.insert(report.found.abilities.begin(), {"sessions", "live_input"});
   }
@@ -197,11 +210,14 @@ BackendReport Engine::probe(Patience patience) {
   return ensure_probed(patience);
 }
 
+Traits Engine::traits(Patience patience) {
+  const std::scoped_lock lock(mutex_);
+  ensure_probed(patience);
+  return traits_;
+}
+
 void Engine::collect_garbage(bool dry_run, Strings& removed, Patience patience) {
-  {
-    const std::scoped_lock lock(mutex_);
-    ensure_probed(patience);
-  }
+  traits(patience);
   const auto* gc = extension<sandhost_gc_extension>(SANDHOST_EXTENSION_GC);
   Call call(patience);
   Removals removals(dry_run, removed);
@@ -230,7 +246,6 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
   const std::string id = random_name(16);
   sandhost_sandbox_spec spec = budget.spec();
   spec.id = text(id);
-  if (max_script_bytes_ && !script) throw Error(kNeedsScript, "it takes only whole requests");
   Started started = script ? replay(spec, *script, patience) : Started();
   // A GPU's driver does not survive a fork.
   prefer_fork &= budget.gpus == 0;

@@ -1,7 +1,6 @@
 // One backend's plugin, behind calls that block and throw. Thread-safe; keep it off the loop.
 #pragma once
 
-#include <atomic>
 #include <mutex>
 
 #include "backend/registry.hpp"
@@ -16,14 +15,22 @@ namespace sandhost::detail {
 inline constexpr const char* kUnavailable = "Unavailable";
 inline constexpr const char* kMisconfigured = "Misconfigured";
 inline constexpr const char* kRefused = "Refused";
-// The backend takes only whole requests, and was given none.
-inline constexpr const char* kNeedsScript = "NeedsScript";
 inline constexpr const char* kSandboxLost = "SandboxLost";
 
 // A whole request, for SANDHOST_EXTENSION_REPLAY.
 struct Script {
   std::string content;
   Duration timeout;
+};
+
+// What the host must know of a backend before it asks for a sandbox.
+struct Traits {
+  // Zero unless it takes only whole requests.
+  uint64_t max_script_bytes = 0;
+  // Zero for none.
+  uint64_t memory_budget = 0;
+  uint64_t memory_overhead = 0;
+  bool templates_persist = false;
 };
 
 struct Patience {
@@ -70,8 +77,7 @@ class Engine {
   // With `prefer_fork`, forks it from a template if the plugin can.
   Started start(const Budget& budget, bool prefer_fork, const std::optional<Script>& script,
                 Patience patience);
-  // Zero unless the backend takes only whole requests, and until it has been probed.
-  uint64_t max_script_bytes() const { return max_script_bytes_; }
+  Traits traits(Patience patience);
   void collect_garbage(bool dry_run, Strings& removed, Patience patience);
 
  private:
@@ -102,7 +108,7 @@ class Engine {
   sandhost_plugin plugin_{};
   std::optional<sandhost_backend*> instance_;
   std::optional<BackendReport> report_;
-  std::atomic<uint64_t> max_script_bytes_ = 0;
+  Traits traits_;
 
   // Its own lock, so that cold starts do not wait while a template loads its modules.
   std::mutex template_mutex_;

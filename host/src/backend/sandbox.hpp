@@ -2,6 +2,7 @@
 
 #include "backend/engine.hpp"
 #include "backend/guest_link.hpp"
+#include "runtime/gate.hpp"
 #include "runtime/workers.hpp"
 
 namespace sandhost::detail {
@@ -52,6 +53,8 @@ class Sandbox {
   const BackendConfig& backend;
   const Budget budget;
   const std::string isolation;
+  // Its part of the backend's memory budget, from when it is leased.
+  Gate::Pass memory_share;
 
  private:
   void destroy_later() {

@@ -23,6 +23,7 @@ struct BackendConfig {
   // A name or an absolute path.
   std::string plugin;
   unsigned pool = 4;
+  std::optional<uint64_t> memory_budget;
   Duration timeout = 30s;
   Duration start_timeout = 2min;
   Retry retry;

@@ -123,6 +123,7 @@ BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& 
   backend.name = backend.plugin = node.key;
   read(node["plugin"], backend.plugin);
   read(node["pool"], backend.pool);
+  read(node["memory_budget"], backend.memory_budget);
   read(node["fallback"], backend.fallback);
   read_shared(node, backend, max_timeout);
   backend.origin = node["plugin"].is_null() ? node : node["plugin"];

@@ -5,7 +5,7 @@
 
 #include "dispatch/attempts.hpp"
 #include "dispatch/forwarder.hpp"
-#include "dispatch/gate.hpp"
+#include "runtime/gate.hpp"
 
 namespace sandhost::detail {
 

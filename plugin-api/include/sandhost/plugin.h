@@ -115,6 +115,10 @@ typedef struct sandhost_report {
   void (*enforces)(struct sandhost_report* self, sandhost_text limit, sandhost_text how);
   /* A line for `sandhost doctor`. */
   void (*note)(struct sandhost_report* self, sandhost_text text);
+  /* Optional. How much memory its sandboxes may have at once, unless the config says otherwise, and
+   * how much each takes beyond its limit. Requests past that wait their turn. */
+  void (*memory_budget)(struct sandhost_report* self, uint64_t total_bytes,
+                        uint64_t overhead_bytes);
 } sandhost_report;
 
 enum {
@@ -213,7 +217,11 @@ __attribute__((visibility("default"))) const sandhost_plugin* sandhost_plugin_en
  * interpreter, fully confined, and nonzero in the template when it should exit.
  *
  * A forked interpreter has pipes on fds 0 to 2 and a stream socket on fd 3. Its parent is a guest
- * started with `--adopt PID`, which holds their far ends on fds 3 to 6. */
+ * started with `--adopt PID`, which holds their far ends on fds 3 to 6.
+ *
+ * A plugin that can copy a whole sandbox instead puts `--pause FD` before the host's arguments. The
+ * guest writes a byte to that socket when it can be copied, and each copy goes on when it reads
+ * one. */
 #define SANDHOST_EXTENSION_FORK "fork/1"
 
 typedef struct sandhost_template_spec {
@@ -236,6 +244,8 @@ typedef struct sandhost_fork_extension {
                         sandhost_started* started);
   /* [exclusive on the template] Its forks live on. */
   void (*destroy_template)(sandhost_backend* backend, sandhost_template* source);
+  /* Nonzero if a template outlasts the process. The host then forks even for a single request. */
+  uint32_t templates_persist;
 } sandhost_fork_extension;
 
 /* ---- Extension: a whole request at once ----

@@ -47,6 +47,9 @@ class Report {
     report_->enforces(report_, text(limit), text(how));
   }
   void note(std::string_view line) { report_->note(report_, text(line)); }
+  void memory_budget(uint64_t total_bytes, uint64_t overhead_bytes) {
+    report_->memory_budget(report_, total_bytes, overhead_bytes);
+  }
 
  private:
   sandhost_report* report_;
@@ -89,6 +92,7 @@ class Backend {
 
   // SANDHOST_EXTENSION_FORK.
   virtual bool can_fork() noexcept { return false; }
+  virtual bool templates_persist() noexcept { return false; }
   virtual std::unique_ptr<Template> create_template(const sandhost_template_spec& /*spec*/,
                                                     const sandhost_call& /*call*/) {
     throw Error(SANDHOST_MISCONFIGURED, "this backend cannot fork");
@@ -138,6 +142,7 @@ inline void hand_over(Started made, sandhost_started* out) {
   out->sandbox = reinterpret_cast<sandhost_sandbox*>(made.sandbox.release());
 }
 
+template <bool kPersist>
 inline constexpr sandhost_fork_extension kForkTable = {
     .size = sizeof(sandhost_fork_extension),
     .create_template =
@@ -154,6 +159,7 @@ inline constexpr sandhost_fork_extension kForkTable = {
           return guarded(call, [&] { hand_over(object(source)->fork(*spec, *call), started); });
         },
     .destroy_template = [](sandhost_backend*, sandhost_template* source) { delete object(source); },
+    .templates_persist = kPersist,
 };
 
 inline constexpr sandhost_replay_extension kReplayTable = {
@@ -178,7 +184,9 @@ inline constexpr sandhost_gc_extension kGcTable = {
 
 inline const void* find_extension(sandhost_backend* handle, sandhost_text name) {
   Backend& backend = *object(handle);
-  if (view(name) == SANDHOST_EXTENSION_FORK && backend.can_fork()) return &kForkTable;
+  if (view(name) == SANDHOST_EXTENSION_FORK && backend.can_fork()) {
+    return backend.templates_persist() ? &kForkTable<true> : &kForkTable<false>;
+  }
   if (view(name) == SANDHOST_EXTENSION_REPLAY && backend.max_script_bytes()) return &kReplayTable;
   return view(name) == SANDHOST_EXTENSION_GC ? &kGcTable : nullptr;
 }

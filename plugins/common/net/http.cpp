@@ -122,7 +122,7 @@ bool HttpResponse::await_line(Clock::duration at_most, const Patience& patience)
 std::optional<std::string> HttpResponse::read_line(const Patience& patience) {
   await_line(Clock::duration::max(), patience);
   std::string& body = state_->body();
-  if (body.empty()) return std::nullopt;
+  if (!contains(body, "\n")) return std::nullopt;
   std::string line = body.substr(0, body.find('\n'));
   body.erase(0, line.size() + 1);
   return line;

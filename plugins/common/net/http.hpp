@@ -32,7 +32,7 @@ class HttpResponse {
 
   // These throw Error if the body is cut short or too long.
   std::string read_all(const Patience& patience);
-  // Nothing after the last.
+  // Nothing after the last whole one.
   std::optional<std::string> read_line(const Patience& patience);
   // Whether `read_line` can answer at once, after at most this long.
   bool await_line(Clock::duration at_most, const Patience& patience);

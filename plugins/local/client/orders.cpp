@@ -65,10 +65,10 @@ bool Orders::server_is_gone() const {
 }
 
 Fd Orders::place(const sandhost_call& call, const Order& order, const Fd& stream,
-                 const std::vector<Fd>& extra) const {
+                 const std::vector<int>& extra) const {
   SocketPair answers = make_sockets(SOCK_SEQPACKET);
   std::vector<int> fds{answers.far.get(), stream.get()};
-  for (const Fd& fd : extra) fds.push_back(fd.get());
+  fds.insert(fds.end(), extra.begin(), extra.end());
   const std::string bytes = order.encode();
   while (!send_message(socket_.get(), bytes, fds, MSG_DONTWAIT)) {
     if (errno != EAGAIN) fail("cannot reach the sandbox's helper");

@@ -29,7 +29,7 @@ class Orders {
   bool server_is_gone() const;
   // Returns the process that was started, as a pidfd.
   Fd place(const sandhost_call& call, const Order& order, const Fd& stream,
-           const std::vector<Fd>& extra) const;
+           const std::vector<int>& extra) const;
 
  private:
   Fd socket_;

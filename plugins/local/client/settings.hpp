@@ -8,17 +8,20 @@ namespace sandhost::bundled::local {
 
 // One backend's options.
 struct Settings {
-  explicit Settings(const sandhost_backend_config& config);
+  static Settings of(const sandhost_backend_config& config);
 
   std::string isolation;
-  std::string cgroup;
-  bool fork;
-  uint32_t max_landlock_abi;
+  std::string cgroup = "auto";
+  bool fork = false;
+  uint32_t max_landlock_abi = UINT32_MAX;
   std::vector<Exposure> mounts;
   Strings python_path;
   // The device files of the GPUs that it may give.
   Strings gpus;
 
+  // Device files that every sandbox has, and the group that opens them.
+  Strings devices;
+  unsigned group = 0;
   Strings programs;
   std::string guest;
   std::string plugin_folder;

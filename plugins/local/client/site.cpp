@@ -41,11 +41,6 @@ unsigned choose_user() {
                       "sandhost as an ordinary user");
 }
 
-uint32_t available_cpus() {
-  cpu_set_t set;
-  return ::sched_getaffinity(0, sizeof set, &set) == 0 ? static_cast<uint32_t>(CPU_COUNT(&set)) : 1;
-}
-
 std::string folder_for_workspaces(bool as_stranger) {
   std::error_code failed;
   const fs::path folder = fs::canonical(fs::temp_directory_path(failed), failed);
@@ -91,6 +86,11 @@ class LocalTemplate : public plugin::Template {
 
 }  // namespace
 
+uint32_t available_cpus() {
+  cpu_set_t set;
+  return ::sched_getaffinity(0, sizeof set, &set) == 0 ? static_cast<uint32_t>(CPU_COUNT(&set)) : 1;
+}
+
 Site::Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call)
     : use_namespaces_(use_namespaces), user_(choose_user()) {
   common_.numbers.landlock_abi = std::min(landlock_abi(), settings.max_landlock_abi);
@@ -123,6 +123,7 @@ Plan Site::make_plan(const Settings& settings) const {
   Plan plan{.guest = settings.guest,
             .fork_library = settings.fork ? settings.plugin_folder + "/libsandhost-fork.so" : "",
             .workspace = use_namespaces_ ? "/workspace" : folder_for_workspaces(user_ != 0),
+            .group = settings.group,
             .cgroups = cgroups_->paths(),
             .view = view_->exposures};
   for (const Exposure& each : plan.view) {
@@ -170,11 +171,25 @@ Order Site::order_for(const sandhost_sandbox_spec& spec) {
 
 plugin::Started Site::make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,
                                    const Orders* from_template) {
-  const Order order = order_for(spec);
+  return place(from_template ? *from_template : *orders_, order_for(spec), {}, spec, call);
+}
+
+plugin::Started Site::start_program(const Strings& arguments, std::vector<int> fds,
+                                    const sandhost_sandbox_spec& spec, const sandhost_call& call) {
+  Order order = common_;
+  order.program = arguments.at(0);
+  order.arguments = arguments;
+  order.numbers.disk_bytes = spec.disk_bytes;
+  order.numbers.passed_fds = static_cast<uint32_t>(fds.size());
+  return place(*orders_, order, std::move(fds), spec, call);
+}
+
+plugin::Started Site::place(const Orders& server, const Order& order, std::vector<int> fds,
+                            const sandhost_sandbox_spec& spec, const sandhost_call& call) {
   SandboxCgroups cgroups = cgroups_->make(spec);
+  for (const Fd& door : cgroups.doors) fds.push_back(door.get());
   SocketPair stream = make_sockets(SOCK_STREAM);
-  Fd process =
-      (from_template ? *from_template : *orders_).place(call, order, stream.far, cgroups.doors);
+  Fd process = server.place(call, order, stream.far, fds);
   cgroups.doors.clear();
   return {
       std::make_unique<LocalSandbox>(shared_from_this(), std::move(cgroups), std::move(process)),
@@ -186,6 +201,7 @@ std::unique_ptr<plugin::Template> Site::make_template(const sandhost_template_sp
   constexpr uint64_t kTemplateDiskBytes = uint64_t{256} << 20;
   Order order = common_;
   order.numbers.is_template = true;
+  order.numbers.passed_fds = 1;
   order.numbers.disk_bytes = kTemplateDiskBytes;
   for (std::string& each : plugin::strings(spec.arguments, spec.argument_count)) {
     order.arguments.push_back(std::move(each));
@@ -197,10 +213,8 @@ std::unique_ptr<plugin::Template> Site::make_template(const sandhost_template_sp
 
   SocketPair output = make_sockets(SOCK_STREAM);
   SocketPair sockets = make_sockets(SOCK_SEQPACKET);
-  std::vector<Fd> extra;
-  extra.push_back(std::move(sockets.far));
-  const Fd process = orders_->place(call, order, output.far, extra);
-  extra.clear();
+  const Fd process = orders_->place(call, order, output.far, {sockets.far.get()});
+  sockets.far.reset();
   output.far.reset();
   Orders orders(std::move(sockets.near));
   std::string said;

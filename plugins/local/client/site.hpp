@@ -10,6 +10,13 @@
 
 namespace sandhost::bundled::local {
 
+inline constexpr std::string_view kNamespacesCure =
+    "To allow them: on Ubuntu, give sandhost-local-helper an AppArmor profile with `userns,`; in a "
+    "container, relax its seccomp profile and /proc masks; elsewhere see the sysctl "
+    "user.max_user_namespaces";
+
+uint32_t available_cpus();
+
 // A running helper with its root and cgroups: the place where a backend's sandboxes are made.
 // Each of them keeps it alive.
 class Site : public std::enable_shared_from_this<Site> {
@@ -24,12 +31,19 @@ class Site : public std::enable_shared_from_this<Site> {
   // Forked from a template if that is given.
   plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,
                                const Orders* from_template = nullptr);
+  // Confines one of the settings' programs in the guest's place. It has the stream on fds 0 to 2,
+  // and `fds` from 3 on. Only those limits hold that a cgroup enforces.
+  plugin::Started start_program(const Strings& arguments, std::vector<int> fds,
+                                const sandhost_sandbox_spec& spec, const sandhost_call& call);
+  bool limits_cpus() const { return cgroups_->limits() & SANDHOST_LIMIT_CPUS; }
   std::unique_ptr<plugin::Template> make_template(const sandhost_template_spec& spec,
                                                   const sandhost_call& call);
 
  private:
   Plan make_plan(const Settings& settings) const;
   void prepare_order(const Plan& plan);
+  plugin::Started place(const Orders& server, const Order& order, std::vector<int> fds,
+                        const sandhost_sandbox_spec& spec, const sandhost_call& call);
   Order order_for(const sandhost_sandbox_spec& spec);
 
   bool use_namespaces_;

@@ -52,6 +52,7 @@ View::View(const Settings& settings, bool use_namespaces, bool as_stranger, uint
   add_system();
   for (const std::string& name : settings.programs) add_program(name);
   for (const Exposure& mount : settings.mounts) add_mount(mount);
+  for (const std::string& device : settings.devices) show(device);
   if (gpus) add_gpus(std::span(settings.gpus).first(gpus));
   std::string python_path;
   for (const std::string& folder : settings.python_path) {

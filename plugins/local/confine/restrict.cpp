@@ -66,8 +66,8 @@ Fd apply_fallback_filter() {
   }
 }
 
-void join_cgroups(const Message& order) {
-  for (size_t slot = Order::first_extra_slot; slot < order.fds.size(); ++slot) {
+void join_cgroups(const Message& order, size_t passed_fds) {
+  for (size_t slot = Order::first_extra_slot + passed_fds; slot < order.fds.size(); ++slot) {
     check(::write(order.fds[slot].get(), "0", 1), "cannot join the sandbox's cgroup");
   }
 }

@@ -12,7 +12,7 @@ void apply_seal_filter();
 // For a sandbox with no namespaces. Returns the fd on which its warden is asked about calls.
 Fd apply_fallback_filter();
 
-void join_cgroups(const Message& order);
+void join_cgroups(const Message& order, size_t passed_fds = 0);
 void apply_limits(const Order::Numbers& limits);
 void drop_capabilities();
 

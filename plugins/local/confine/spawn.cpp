@@ -1,9 +1,7 @@
 #include "confine/spawn.hpp"
 
 #include <fcntl.h>
-#include <net/if.h>
 #include <sched.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -23,7 +21,7 @@ constexpr int kTemplateNamespaces =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
 constexpr std::string_view kHostname = "sandbox";
 
-void bind(const std::string& source, const std::string& target) {
+void bind_mount(const std::string& source, const std::string& target) {
   check(::mount(source.c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr), target);
 }
 
@@ -43,19 +41,12 @@ void mount_writable_folders(const Order& order) {
     const std::string target = top + path;
     make_folders(S_ISDIR(status.st_mode) ? target : target.substr(0, target.rfind('/')));
     if (!S_ISDIR(status.st_mode)) check(::mknod(target.c_str(), S_IFREG | 0644, 0), target);
-    bind(path, target);
+    bind_mount(path, target);
   }
-  bind(top + "/tmp", "/tmp");
-  bind(top + "/shm", "/dev/shm");
-  bind(top + "/work", top);
+  bind_mount(top + "/tmp", "/tmp");
+  bind_mount(top + "/shm", "/dev/shm");
+  bind_mount(top + "/work", top);
   check(::chdir(top.c_str()), top);
-}
-
-void raise_loopback() {
-  const Fd socket(check(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
-  ifreq request{.ifr_ifrn = {"lo"}};
-  request.ifr_flags = IFF_UP;
-  check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), "cannot raise the loopback");
 }
 
 void restrict_files(const Order& order) {
@@ -99,8 +90,8 @@ class FirstProcess {
       first.confine();
       first.connect();
       // Nothing allocated may be live here: it would be lost to the server.
-      ::execve(kGuestPath, first.arguments_.data(), first.environment_.data());
-      fail("cannot start the guest");
+      ::execve(first.order_.program.c_str(), first.arguments_.data(), first.environment_.data());
+      fail("cannot start the sandbox's program");
     } catch (const std::exception& error) {
       first.failure_ = error.what();
     }
@@ -120,7 +111,7 @@ class FirstProcess {
     check(::mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,max=128"),
           "/dev/pts");
     raise_loopback();
-    join_cgroups(message_);
+    join_cgroups(message_, order_.numbers.passed_fds);
     check(::unshare(CLONE_NEWCGROUP), "cannot make a cgroup namespace");
     apply_limits(order_.numbers);
     drop_capabilities();
@@ -130,10 +121,12 @@ class FirstProcess {
 
   void connect() const {
     const int stream = message_.fds[Order::stream_slot].get();
-    if (order_.numbers.is_template) {
-      return arrange_fds({stream, stream, stream, message_.fds.at(Order::first_extra_slot).get()});
+    if (!interpreter_) {
+      std::vector<int> fds(3, stream);
+      for (size_t i = 0; i < order_.numbers.passed_fds; ++i)
+        fds.push_back(message_.fds.at(Order::first_extra_slot + i).get());
+      return arrange_fds(fds);
     }
-    if (!interpreter_) return arrange_fds({stream, stream, stream});
 
     // Plain numbers: on both paths these are renumbered, and the rest closed, all at once.
     std::array<std::array<int, 2>, 4> ends{};

@@ -9,7 +9,7 @@
 namespace sandhost::bundled::local {
 namespace {
 
-constexpr size_t kMaxFds = 8;
+constexpr size_t kMaxFds = 16;
 
 struct Envelope {
   explicit Envelope(const std::string_view bytes)
@@ -69,6 +69,7 @@ std::string Order::encode() const {
     for (const std::string& each : strings) bytes += tag + each + '\0';
   };
   add('w', {workspace});
+  add('p', {program});
   add('a', arguments);
   add('e', environment);
   add('k', kept);
@@ -81,6 +82,7 @@ Order Order::decode(std::string_view bytes) {
   for (const std::string& each : split(bytes.substr(sizeof order.numbers), '\0')) {
     switch (each[0]) {
       case 'w': order.workspace = each.substr(1); break;
+      case 'p': order.program = each.substr(1); break;
       case 'a': order.arguments.push_back(each.substr(1)); break;
       case 'e': order.environment.push_back(each.substr(1)); break;
       default: order.kept.push_back(each.substr(1));

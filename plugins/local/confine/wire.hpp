@@ -38,15 +38,18 @@ struct Order {
     uint32_t pinned_cpus = 0;
     uint32_t first_cpu = 0;
     uint32_t landlock_abi = 0;
+    // How many of the extra fds the program gets, from 3 on.
+    uint32_t passed_fds = 0;
     bool is_template = false;
   } numbers;
   std::string workspace;
+  std::string program = kGuestPath;
   Strings arguments;
   Strings environment;
   // Read-only mounts under /tmp, which the sandbox's own /tmp would otherwise hide.
   Strings kept;
 
-  // The fds that come with an order. The rest are cgroups to join, or a template's orders socket.
+  // The fds that come with an order. The extra ones are those to pass, then cgroups to join.
   enum Slot : uint8_t { answer_slot, stream_slot, first_extra_slot };
 
   std::string encode() const;

@@ -65,10 +65,10 @@ void map_every_user(pid_t server) {
   }
 }
 
-void become(unsigned user) {
+void become(unsigned user, gid_t group) {
   if (user == 0) return;
   const std::string subject = "cannot give up root for user " + std::to_string(user);
-  check(::setgroups(0, nullptr), subject);
+  check(::setgroups(group ? 1 : 0, &group), subject);
   check(::setresgid(user, user, user), subject);
   check(::setresuid(user, user, user), subject);
 }
@@ -97,7 +97,7 @@ void serve_with_namespaces(Mode mode, const Plan& plan, const Fd& helper, unsign
     throw NamespacesDenied(error.what());
   }
   enter_root(plan);
-  become(mode.user);
+  become(mode.user, plan.group);
   ::prctl(PR_SET_DUMPABLE, 1);  // Or a child could not write its own uid_map.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   pollfd gone{helper.get(), POLLIN, 0};
@@ -118,7 +118,7 @@ void serve(Mode mode, const Fd& helper, unsigned uid, unsigned gid) {
   const Plan plan = Plan::decode(message->bytes);
   if (mode.use_namespaces) return serve_with_namespaces(mode, plan, helper, uid, gid);
   const Fd guest(check(::open(plan.guest.c_str(), O_PATH | O_CLOEXEC), plan.guest));
-  become(mode.user);
+  become(mode.user, plan.group);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   serve_without_namespaces(plan, guest);
 }

@@ -29,6 +29,8 @@ struct Plan {
   std::string fork_library;
   // With namespaces, its path in the sandbox. Without, the folder to make each one under.
   std::string workspace;
+  // A group that sandboxes keep when the caller is root, or zero.
+  unsigned group = 0;
   // Removed when the helper ends.
   Strings cgroups;
   std::vector<Exposure> view;
@@ -36,6 +38,7 @@ struct Plan {
   // Strings that each begin with a letter that says whose they are.
   std::string encode() const {
     std::string bytes = 'p' + guest + '\0' + 'f' + fork_library + '\0' + 'w' + workspace + '\0';
+    bytes += 'G' + std::to_string(group) + '\0';
     for (const std::string& cgroup : cgroups) bytes += 'g' + cgroup + '\0';
     for (const Exposure& each : view) {
       bytes += static_cast<char>(each.way) + each.source + '\0' + 't' + each.target + '\0';
@@ -51,6 +54,7 @@ struct Plan {
         case 'p': plan.guest = text; break;
         case 'f': plan.fork_library = text; break;
         case 'w': plan.workspace = text; break;
+        case 'G': plan.group = static_cast<unsigned>(std::stoul(text)); break;
         case 'g': plan.cgroups.push_back(text); break;
         case 't': plan.view.back().target = text; break;
         default: plan.view.push_back({static_cast<Exposure::Way>(each[0]), text, {}});

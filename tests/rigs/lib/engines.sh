@@ -42,21 +42,13 @@ unpack_engines() {
   rm -r apt ./*.deb
 }
 
-# Stands in for python:3.11-slim, with what the conformance suite imports and starts.
-make_root() {
-  mmdebstrap --quiet --variant=essential --dpkgopt='path-exclude=/usr/share/doc/*' \
-    --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*' \
-    --include=python3,python3-venv,nodejs,mawk bookworm tree "$(debian_mirror)"
-  "$venv/bin/pip" install -q --target tree/usr/local/lib/python3.11/dist-packages \
-    numpy pandas matplotlib
-  tar -C tree -cf root.tar .
-  rm -rf tree
+fetch_engines() {
+  install_packages socat iproute2 nftables iptables procps jq curl openssl libdevmapper1.02.1
+  cached engines unpack_engines
+  cached container write_container_image
 }
 
-fetch_engines() {
-  install_test_packages
-  install_packages socat iproute2 nftables iptables procps jq curl openssl mmdebstrap \
-    libdevmapper1.02.1
-  cached engines unpack_engines
-  cached image make_root
+# It stands in for python:3.11-slim.
+write_container_image() {
+  build_test_image --oci image.tar --tag python:3.11-slim
 }

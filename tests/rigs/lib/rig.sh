@@ -77,6 +77,15 @@ take_down() {
   rm -rf "$state" "$root/build/rigs/$name" "$root/build/rigs/$name.yaml"
 }
 
+# One for every backend, with what the tests import and start.
+build_test_image() {
+  install_packages mmdebstrap squashfs-tools-ng
+  command -v npm >/dev/null || install_packages npm
+  PYTHONPATH=$root/tools python3 -c 'from image.command_line import main; main()' build \
+    --cache "$cache/microvm" --name test --apt curl git --npm is-number \
+    --pip numpy pandas matplotlib requests httpx "$@" >&2
+}
+
 # make_certificate NAME SUBJECT [ALTERNATIVE_NAMES], signed by a CA that the first call makes.
 make_certificate() {
   local key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365)

@@ -1,0 +1,42 @@
+#include "common/archive.hpp"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <memory>
+#include <stdexcept>
+
+namespace sandhost::bundled {
+
+std::string make_archive(const char* format, const std::vector<Member>& members) {
+  std::string bytes;
+  const std::unique_ptr<archive, int (*)(archive*)> writer(archive_write_new(), archive_write_free);
+  const auto require = [&](la_ssize_t result) {
+    if (result < 0)
+      throw std::runtime_error(std::string("cannot make an archive: ") +
+                               archive_error_string(writer.get()));
+  };
+  const auto append = [](archive*, void* to, const void* piece, size_t size) {
+    static_cast<std::string*>(to)->append(static_cast<const char*>(piece), size);
+    return static_cast<la_ssize_t>(size);
+  };
+  require(archive_write_set_format_by_name(writer.get(), format));
+  require(archive_write_open(writer.get(), &bytes, nullptr, append, nullptr));
+  for (const Member& member : members) {
+    const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(),
+                                                                         archive_entry_free);
+    const bool is_link = S_ISLNK(member.mode);
+    archive_entry_set_pathname(entry.get(), member.name.c_str());
+    archive_entry_set_mode(entry.get(), member.mode);
+    archive_entry_set_nlink(entry.get(), 1);
+    archive_entry_set_size(entry.get(), is_link ? 0 : std::ssize(member.content));
+    if (is_link) archive_entry_set_symlink(entry.get(), std::string(member.content).c_str());
+    require(archive_write_header(writer.get(), entry.get()));
+    if (!is_link)
+      require(archive_write_data(writer.get(), member.content.data(), member.content.size()));
+  }
+  require(archive_write_close(writer.get()));
+  return bytes;
+}
+
+}  // namespace sandhost::bundled

@@ -1,0 +1,182 @@
+// A snapshot's file is a header, the extents, the devices' state, the extents' content, and a
+// digest of those.
+#include "microvm/snapshot.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <filesystem>
+
+#include "common/encodings.hpp"
+
+namespace sandhost::bundled::microvm {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::array<char, 16> kMagic{"sandhost-vm 1\n"};
+constexpr size_t kDigestBytes = 64;
+constexpr size_t kPageBytes = 4096;
+constexpr uint64_t kMostGrowthBytes = uint64_t{256} << 20;
+constexpr size_t kKeptSnapshots = 12;
+
+struct Header {
+  std::array<char, 16> magic;
+  uint64_t ram_bytes;
+  uint64_t extents;
+  uint64_t device_bytes;
+};
+
+class Mapping {
+ public:
+  Mapping(const Fd& file, size_t size)
+      : data_(::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0)), size_(size) {
+    if (data_ == MAP_FAILED) fail("cannot map a snapshot");
+  }
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() { ::munmap(data_, size_); }
+  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+
+ private:
+  void* data_;
+  size_t size_;
+};
+
+template <class T>
+std::string_view bytes_of(const T* items, size_t count) {
+  return {reinterpret_cast<const char*>(items), count * sizeof(T)};
+}
+
+void write_at(const Fd& file, uint64_t offset, std::string_view bytes) {
+  ::lseek(file.get(), static_cast<off_t>(offset), SEEK_SET);
+  write_all(file.get(), bytes, "cannot hold a snapshot in memory");
+}
+
+uint64_t bytes_held(const Fd& file) {
+  struct stat status{};
+  ::fstat(file.get(), &status);
+  return static_cast<uint64_t>(status.st_blocks) * 512;
+}
+
+}  // namespace
+
+Fd make_ram(uint64_t size) {
+  Fd ram = make_memory_file("template");
+  check(::ftruncate(ram.get(), static_cast<off_t>(size)), "cannot size a snapshot");
+  return ram;
+}
+
+Snapshot::Snapshot(std::string devices, uint64_t ram_bytes)
+    : devices_(std::move(devices)), ram_bytes_(ram_bytes) {}
+
+std::string_view Snapshot::devices() const {
+  return devices_;
+}
+
+void Snapshot::seal(Fd ram) {
+  check(::fcntl(ram.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL),
+        "cannot seal a snapshot");
+  ram_ = std::make_shared<const Fd>(std::move(ram));
+}
+
+void Snapshot::copy_and_seal(const Fd& source) {
+  const Mapping old(source, ram_bytes_);
+  Fd ram = make_ram(ram_bytes_);
+  for (const Extent& each : extents_)
+    write_at(ram, each.offset, old.bytes().substr(each.offset, each.length));
+  seal(std::move(ram));
+}
+
+std::shared_ptr<Snapshot> Snapshot::take(std::string_view devices, const Fd& ram,
+                                         uint64_t ram_bytes) {
+  auto made = std::make_shared<Snapshot>(std::string(devices), ram_bytes);
+  std::vector<Extent>& extents = made->extents_;
+  const Mapping mapped(ram, ram_bytes);
+  const std::string zeros(kPageBytes, '\0');
+  for (off_t at = 0; (at = ::lseek(ram.get(), at, SEEK_DATA)) >= 0;) {
+    for (const off_t hole = ::lseek(ram.get(), at, SEEK_HOLE); at < hole; at += kPageBytes) {
+      const auto offset = static_cast<uint64_t>(at);
+      if (mapped.bytes().substr(offset, kPageBytes) == zeros) continue;
+      if (extents.empty() || extents.back().offset + extents.back().length != offset)
+        extents.push_back({offset, 0});
+      extents.back().length += kPageBytes;
+    }
+  }
+  made->copy_and_seal(ram);
+  return made;
+}
+
+std::shared_ptr<const Fd> Snapshot::ram() {
+  uint64_t own = 0;
+  for (const Extent& each : extents_) own += each.length;
+  if (bytes_held(*ram_) > own + kMostGrowthBytes) copy_and_seal(*std::shared_ptr(ram_));
+  return ram_;
+}
+
+void Snapshot::store(const std::string& path) const {
+  const std::string folder = fs::path(path).parent_path();
+  const std::string subject = "cannot write to " + folder;
+  make_folders(folder);
+  // It has no name until it is whole, so nothing is left if this process is killed.
+  const Fd file(check(::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600), subject));
+  const Header header{kMagic, ram_bytes_, extents_.size(), devices_.size()};
+  for (const std::string_view part :
+       {bytes_of(&header, 1), bytes_of(extents_.data(), extents_.size()), devices()}) {
+    write_all(file.get(), part, subject);
+  }
+  const Mapping ram(*ram_, ram_bytes_);
+  for (const Extent& each : extents_)
+    write_all(file.get(), ram.bytes().substr(each.offset, each.length), subject);
+  write_all(file.get(), digest(Mapping(file, ::lseek(file.get(), 0, SEEK_CUR)).bytes()), subject);
+  ::unlink(path.c_str());
+  const std::string unnamed = "/proc/self/fd/" + std::to_string(file.get());
+  if (::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) < 0 &&
+      errno != EEXIST)
+    fail(subject);
+}
+
+std::shared_ptr<Snapshot> Snapshot::load(const std::string& path, uint64_t ram_bytes) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const off_t size = ::lseek(file.get(), 0, SEEK_END);
+  if (size < static_cast<off_t>(sizeof(Header) + kDigestBytes)) return nullptr;
+  const Mapping mapped(file, size);
+  std::string_view rest = mapped.bytes().substr(0, size - kDigestBytes);
+  if (digest(rest) != mapped.bytes().substr(rest.size())) return nullptr;
+  const auto take = [&](uint64_t count) {
+    const std::string_view taken = rest.substr(0, count);
+    rest.remove_prefix(taken.size());
+    return taken;
+  };
+  Header header{};
+  take(sizeof header).copy(reinterpret_cast<char*>(&header), sizeof header);
+  if (header.magic != kMagic || header.ram_bytes != ram_bytes ||
+      header.extents > ram_bytes / kPageBytes)
+    return nullptr;
+
+  std::vector<Extent> extents(header.extents);
+  take(extents.size() * sizeof(Extent))
+      .copy(reinterpret_cast<char*>(extents.data()), std::string::npos);
+  auto made = std::make_shared<Snapshot>(std::string(take(header.device_bytes)), ram_bytes);
+  Fd ram = make_ram(ram_bytes);
+  for (const Extent& each : extents) write_at(ram, each.offset, take(each.length));
+  made->extents_ = std::move(extents);
+  made->seal(std::move(ram));
+  ::futimens(file.get(), nullptr);
+  return made;
+}
+
+void remove_old_snapshots(const std::string& folder) {
+  std::error_code ignored;
+  std::vector<std::pair<fs::file_time_type, fs::path>> all;
+  for (const auto& entry : fs::directory_iterator(folder, ignored))
+    all.emplace_back(entry.last_write_time(ignored), entry.path());
+  std::ranges::sort(all, std::greater());
+  for (size_t i = kKeptSnapshots; i < all.size(); ++i) fs::remove(all[i].second, ignored);
+}
+
+}  // namespace sandhost::bundled::microvm

@@ -1,0 +1,11 @@
+# One file that Python can run, beside the guest.
+file(GLOB parts CONFIGURE_DEPENDS *.py)
+set(program ${PROJECT_BINARY_DIR}/${SANDHOST_PRIVATE_DIR}/sandhost-image.pyz)
+set(staged ${CMAKE_CURRENT_BINARY_DIR}/staged)
+add_custom_command(OUTPUT ${program} DEPENDS ${parts}
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${staged}
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${staged}/image
+  COMMAND ${CMAKE_COMMAND} -E copy ${parts} ${staged}/image
+  COMMAND ${Python_EXECUTABLE} -m zipapp ${staged} -m image.command_line:main -o ${program})
+add_custom_target(sandhost_image ALL DEPENDS ${program})
+install(FILES ${program} DESTINATION ${SANDHOST_PRIVATE_DIR})

@@ -1,0 +1,1 @@
+"""`sandhost image`: makes and manages the microvm backend's images."""

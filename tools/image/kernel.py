@@ -1,0 +1,68 @@
+"""Debian's cloud kernel, and an initramfs of the modules that a microVM needs."""
+
+import lzma
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+from . import debian
+from .cache import INITRAMFS, KERNEL
+from .shell import Failure, say
+
+NEEDED = ("virtio_mmio", "virtio_blk", "virtio_console", "squashfs")
+
+
+def _cpio(files: dict[str, bytes]) -> bytes:
+    """The `newc` format, which the kernel unpacks."""
+    archive = b""
+    for number, (name, content) in enumerate([*files.items(), ("TRAILER!!!", b"")], 1):
+        fields = number, 0o100644, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(name) + 1, 0
+        for part in b"070701" + b"%08x" * 13 % fields + name.encode() + b"\0", content:
+            archive += part + bytes(-len(part) % 4)
+    return archive
+
+
+def fetch(sources: debian.Sources, work: Path, into: Path) -> None:
+    say("fetching the kernel")
+    debian.bootstrap(
+        sources, ["--variant=extract", "--include=linux-image-cloud-amd64"], work / "kernel.tar", {}
+    )
+    with tarfile.open(work / "kernel.tar") as archive:
+
+        def content(member: tarfile.TarInfo) -> bytes:
+            file = archive.extractfile(member)
+            assert file
+            return lzma.decompress(file.read()) if member.name.endswith(".xz") else file.read()
+
+        files = [member for member in archive if member.isfile()]
+        modules = {
+            match[1].replace("-", "_"): each
+            for each in files
+            if (match := re.search(r"([^/]+)\.ko(\.xz)?$", each.name))
+        }
+        in_order: dict[str, bytes] = {}
+
+        def add(name: str) -> None:
+            if name in modules and name not in in_order:  # Any other is built in.
+                module = content(modules[name])
+                for needed in re.findall(rb"\0depends=([^\0]*)", module)[0].decode().split(","):
+                    add(needed.replace("-", "_"))
+                in_order[name] = module
+
+        for name in NEEDED:
+            add(name)
+        kernels = [each for each in files if re.search(r"/vmlinuz[^/]*$", each.name)]
+        if not kernels:
+            raise Failure(
+                f"Debian {sources.suite}'s linux-image-cloud-amd64 holds no kernel; try another --suite"
+            )
+        staged = work / "kernel"
+        staged.mkdir()
+        (staged / KERNEL).write_bytes(content(kernels[0]))
+    numbered = {
+        f"{number:02}-{name}.ko": module for number, (name, module) in enumerate(in_order.items())
+    }
+    (staged / INITRAMFS).write_bytes(_cpio(numbered))
+    shutil.rmtree(into, ignore_errors=True)
+    staged.rename(into)

@@ -1,0 +1,121 @@
+"""Merges a container image's layers into one archive. Nothing is unpacked on this machine."""
+
+import io
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from .shell import Failure
+
+USER = 1000
+MOUNT_POINTS = ("workspace", "tmp", "proc", "sys", "dev", ".sandhost")
+REPLACED = {
+    "etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "etc/hostname": "sandbox\n",
+}
+APPENDED = {
+    "etc/passwd": f"sandbox:x:{USER}:{USER}::/tmp:/bin/sh\n",
+    "etc/group": f"sandbox:x:{USER}:\n",
+}
+WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
+MAX_LINKS = 40
+
+
+class Node:
+    """A name in the merged tree."""
+
+    def __init__(
+        self, header: tarfile.TarInfo, layer: tarfile.TarFile | None = None, text: bytes = b""
+    ) -> None:
+        self.header, self.layer, self.text = header, layer, text
+        self.children: dict[str, Node] = {}
+
+    def open(self) -> "io.BufferedIOBase":
+        file = self.layer.extractfile(self.header) if self.layer else None
+        return file or io.BytesIO(self.text)  # type: ignore[return-value]
+
+
+def _made(kind: bytes, mode: int, text: bytes = b"") -> Node:
+    header = tarfile.TarInfo()
+    header.type, header.mode, header.size = kind, mode, len(text)
+    return Node(header, text=text)
+
+
+class Tree:
+    def __init__(self) -> None:
+        self.top = _made(tarfile.DIRTYPE, 0o755)
+
+    def folder(self, path: str) -> Node:
+        """Made if it is missing. A symlink is followed, and cannot lead above the top."""
+        trail, parts, links = [self.top], path.split("/")[::-1], 0
+        while parts:
+            part = parts.pop()
+            if part in ("", ".", ".."):
+                trail = trail[: max(len(trail) - (part == ".."), 1)]
+                continue
+            node = trail[-1].children.get(part)
+            if node and node.header.issym():
+                if (links := links + 1) > MAX_LINKS:
+                    raise Failure(f"the image's path {path!r} is a loop of symlinks")
+                trail = trail[:1] if node.header.linkname.startswith("/") else trail
+                parts += node.header.linkname.split("/")[::-1]
+                continue
+            if not node or not node.header.isdir():
+                node = trail[-1].children[part] = _made(tarfile.DIRTYPE, 0o755)
+            trail.append(node)
+        return trail[-1]
+
+    def place(self, path: str) -> tuple[dict[str, Node], str]:
+        above, name = posixpath.split(posixpath.normpath("/" + path))
+        return self.folder(above).children, name
+
+    def add_layer(self, layer: tarfile.TarFile) -> None:
+        # Whiteouts apply only to the layers below.
+        for header in sorted(
+            layer, key=lambda each: not posixpath.basename(each.name).startswith(WHITEOUT)
+        ):
+            siblings, name = self.place(header.name)
+            old = siblings.get(name)
+            if name == OPAQUE:
+                siblings.clear()
+            elif name.startswith(WHITEOUT):
+                siblings.pop(name.removeprefix(WHITEOUT), None)
+            elif header.islnk():
+                others, target = self.place(header.linkname)
+                if target in others and not others[target].header.isdir():
+                    siblings[name] = others[target]
+            elif header.isdir() and old and old.header.isdir():
+                old.header = header
+            elif name and not header.isdev():
+                siblings[name] = Node(header, layer)
+
+    def prepare_for_sandboxes(self) -> None:
+        for name in MOUNT_POINTS:
+            self.top.children[name] = _made(tarfile.DIRTYPE, 0o1777 if name == "tmp" else 0o755)
+        for path, text in {**REPLACED, **APPENDED}.items():
+            siblings, name = self.place(path)
+            old = siblings.get(name)
+            kept = old.open().read() if path in APPENDED and old and old.header.isfile() else b""
+            if f":{USER}:".encode() not in kept:
+                siblings[name] = _made(tarfile.REGTYPE, 0o644, kept + text.encode())
+
+    def walk(self) -> Iterator[tuple[str, Node]]:
+        waiting = [("", self.top)]
+        while waiting:
+            above, folder = waiting.pop()
+            for name, node in sorted(folder.children.items()):
+                yield above + name, node
+                waiting.append((f"{above}{name}/", node))
+
+    def write(self, path: Path) -> None:
+        """A hard link becomes a copy, which squashfs stores once."""
+        with tarfile.open(path, "w", format=tarfile.GNU_FORMAT) as archive:
+            for name, node in self.walk():
+                header = tarfile.TarInfo(name)
+                for field in "type", "mode", "uid", "gid", "linkname":
+                    setattr(header, field, getattr(node.header, field))
+                header.mtime = max(int(node.header.mtime), 0)
+                if node.header.isfile():
+                    header.type, header.size = tarfile.REGTYPE, node.header.size
+                archive.addfile(header, node.open() if header.isfile() else None)
