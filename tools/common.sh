@@ -3,6 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/build/venv
+# So that checkouts share what has been compiled.
+export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 
 say() {
   printf 'sandhost: %s\n' "$*" >&2

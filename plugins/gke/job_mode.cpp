@@ -27,17 +27,22 @@ class LogReader {
     for (auto give_up = Clock::now() + kOutagePatience; Clock::now() < give_up;
          patience_.sleep(kRetryInterval)) {
       try {
-        // Asked first, so that a log which then ends is known to be whole.
+        // Asked first, so that a log which then gives nothing new is known to have no more.
         const Json pod = api_.get("pods/" + pod_, patience_);
         if (pod.is_null()) return false;
         HttpResponse log = api_.open("pods/" + pod_ + "/log?container=sandbox&follow=1", patience_);
         give_up = Clock::time_point::max();
+        const uint64_t before = next_;
         while (const auto line = log.read_line(patience_)) {
           if (!take(*line)) return is_whole_;
         }
-        if (at(pod, "status/containerStatuses/0/state/running").is_null()) return false;
+        const bool has_ended = at(pod, "status/containerStatuses/0/state/running").is_null();
+        if (has_ended && next_ == before) return false;
       } catch (const Error& error) {
-        if (error.code() != SANDHOST_UNAVAILABLE) throw;
+        // An API server that has just restarted denies everything for a moment.
+        if (error.code() == SANDHOST_INTERRUPTED ||
+            (error.code() != SANDHOST_UNAVAILABLE && next_ == 0))
+          throw;
       }
       give_up = std::min(give_up, Clock::now() + kOutagePatience);
     }

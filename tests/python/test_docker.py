@@ -11,7 +11,7 @@ import sandhost
 from conftest import SANDHOST, cli, eventually
 from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up, write_saved_image
 
-pytestmark = pytest.mark.engines
+pytestmark = pytest.mark.docker
 
 PRIVATE = "localhost:5000/tiny"
 LOGIN = {"auths": {"localhost:5000": {"auth": base64.b64encode(b"user:password").decode()}}}

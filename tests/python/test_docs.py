@@ -50,7 +50,10 @@ def test_a_config_example_is_valid(text, tmp_path):
     ("schema", "page"),
     [
         ("config/sandhost.schema.json", "configuration.md"),
-        ("plugins/local/options.schema.json", "local-backend.md"),
+        *(
+            (str(schema.relative_to(ROOT)), f"{schema.parent.name}-backend.md")
+            for schema in sorted(ROOT.glob("plugins/*/options.schema.json"))
+        ),
     ],
 )
 def test_every_key_is_documented(schema, page):

@@ -14,7 +14,7 @@ from conftest import ROOT, SANDHOST, cli, eventually
 from meddler import Meddler, answer
 from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up
 
-pytestmark = pytest.mark.engines
+pytestmark = pytest.mark.gke
 
 SLEEP = "import time; print('up'); time.sleep(600)"
 both_modes = pytest.mark.parametrize("mode", ["pool", "job"])

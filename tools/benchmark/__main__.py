@@ -1,23 +1,42 @@
 import argparse
+import contextlib
 import resource
+import subprocess
+from collections.abc import Iterator
 
-from . import cases, report
+from . import cases, engines, report
 from .measure import ROOT
 
 MARK = "<!-- tools/bench --write -->\n"
+RIG_FOR = {"docker": "docker", "pod": "gke", "vm": "microvm"}
+
+
+@contextlib.contextmanager
+def rig_for(case: str) -> Iterator[None]:
+    """Only while it is needed, since an idle engine would disturb the other cases."""
+    rig = RIG_FOR.get(case.partition("_")[0])
+    was_up = (ROOT / f"build/rigs/{rig}.yaml").exists()
+    if rig:
+        subprocess.run([ROOT / "tests/rigs/up", rig], check=True)
+    try:
+        yield
+    finally:
+        if rig and not was_up:
+            subprocess.run([ROOT / "tests/rigs/down", rig], check=True)
 
 
 def main() -> None:
-    known = {case.__name__: case for case in cases.COMPARISONS}
+    timings = {case.__name__: case for case in cases.COMPARISONS + engines.COMPARISONS}
+    sizes = {"memory": cases.memory, "vm_memory": engines.memory}
     parser = argparse.ArgumentParser(
         "tools/bench", description="Measures sandhost beside its peers."
     )
     parser.add_argument(
-        "case", nargs="*", help=f"some of: {', '.join(known)}, memory (default: all)"
+        "case", nargs="*", help=f"some of: {', '.join([*timings, *sizes])} (default: all)"
     )
     parser.add_argument("--write", action="store_true", help="update docs/performance.md")
     arguments = parser.parse_args()
-    if set(arguments.case) - {*known, "memory"} or (arguments.case and arguments.write):
+    if set(arguments.case) - {*timings, *sizes} or (arguments.case and arguments.write):
         parser.error("name only the cases that --help lists, and none with --write")
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -30,13 +49,16 @@ def main() -> None:
 
     show(f"{report.machine()}\n\n{report.HEADER}")
     comparisons = []
-    for name, case in known.items():
-        if name in arguments.case or not arguments.case:
-            comparisons.append(case())
+    figures: dict[str, float] = {}
+    for name in arguments.case or [*timings, *sizes]:
+        with rig_for(name):
+            if name in sizes:
+                figures |= sizes[name]()
+                continue
+            comparisons.append(timings[name]())
             show(report.row(comparisons[-1]))
-    if "memory" in arguments.case or not arguments.case:
-        show("\n" + report.memory_table(cases.memory()))
-
+    if figures:
+        show("\n" + report.memory_table(figures))
     if arguments.write:
         page = ROOT / "docs/performance.md"
         before, _, after = page.read_text().split(MARK)

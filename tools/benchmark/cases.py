@@ -18,6 +18,8 @@ from .measure import (
     bubblewrap,
     execute,
     expect,
+    family,
+    mebibytes,
     per_run,
     timed,
     two_at_a_time,
@@ -187,17 +189,6 @@ def python_overhead() -> Comparison:
         )
 
 
-def _family(pid: int) -> list[int]:
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for each in lists for child in each.read_text().split()]
-    return [pid, *(member for child in children for member in _family(child))]
-
-
-def _mebibytes(pid: int, kind: str) -> float:
-    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith(kind + ":")) / 1024
-
-
 def memory() -> dict[str, float]:
     """In MiB, for a `sandhost batch` that waits for input."""
     totals = {}
@@ -208,8 +199,8 @@ def memory() -> dict[str, float]:
             with subprocess.Popen(command, stdin=subprocess.PIPE, env=ENVIRONMENT) as idle:
                 time.sleep(2)
                 totals[pool] = (
-                    sum(_mebibytes(pid, "Pss") for pid in _family(idle.pid)),
-                    _mebibytes(idle.pid, "Rss"),
+                    sum(mebibytes(pid, "Pss") for pid in family(idle.pid)),
+                    mebibytes(idle.pid, "Rss"),
                 )
     return {
         "An idle host's process (RSS)": totals[4][1],

@@ -100,6 +100,17 @@ def bubblewrap(code: str) -> bytes:
     )
 
 
+def family(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(child) for each in lists for child in each.read_text().split()]
+    return [pid, *(member for child in children for member in family(child))]
+
+
+def mebibytes(pid: int, kind: str) -> float:
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(kind + ":")) / 1024
+
+
 def expect(got: object, wanted: object) -> None:
     if got != wanted:
         raise SystemExit(f"a measured run went wrong: {got!r:.200} is not {wanted!r:.200}")

@@ -63,7 +63,7 @@ def machine() -> str:
 def chart(comparisons: list[Comparison]) -> str:
     """Bars on a log scale, from the line where sandhost and its peer are equal."""
     shown = [each for each in comparisons if each.must]
-    origin, per_decade, pitch = 520, 170, 30
+    origin, per_decade, pitch = 520, 120, 30
     height = pitch * len(shown) + 20
     parts = [f'<rect width="920" height="{height}" fill="white"/>']
     for index, each in enumerate(shown):

@@ -109,7 +109,7 @@ def _pip_settings() -> dict[str, str]:
             os.environ.get("PIP_CONFIG_FILE", ""),
         ]
     )
-    settings = {}
+    settings: dict[str, str] = {}
     for section in filter(files.has_section, ("global", "install")):
         settings |= {
             "PIP_" + key.upper().replace("-", "_"): value for key, value in files.items(section)
