@@ -16,4 +16,5 @@ Cflags: -I${includedir}
 Libs: -L${libdir} -Wl,-rpath,${libdir} -lsandhost
 ]])
 install(FILES ${PROJECT_BINARY_DIR}/sandhost.pc DESTINATION lib/pkgconfig)
-install(FILES config/sandhost.schema.json LICENSE DESTINATION share/sandhost)
+install(FILES config/sandhost.schema.json config/policy.schema.json LICENSE DESTINATION share/sandhost)
+install(DIRECTORY config/policies DESTINATION share/sandhost)

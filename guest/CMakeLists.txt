@@ -7,6 +7,7 @@ add_executable(sandhost-guest
   src/container/canary.cpp src/container/keeper.cpp src/container/replay.cpp
   src/container/restrictions.cpp
   src/files/changes.cpp src/files/tar.cpp src/files/walker.cpp src/files/workspace.cpp
+  src/jobs/accept.cpp src/jobs/confine.cpp
   src/jobs/archive.cpp src/jobs/command.cpp src/jobs/connect.cpp src/jobs/files.cpp
   src/jobs/run.cpp src/jobs/warm.cpp
   src/processes/children.cpp src/processes/environment.cpp src/processes/program.cpp

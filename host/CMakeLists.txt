@@ -1,12 +1,17 @@
 add_library(sandhost SHARED
-  src/api/c_api.cpp src/api/core.cpp src/api/host.cpp src/api/operation.cpp
-  src/backend/backend.cpp src/backend/engine.cpp src/backend/guest_link.cpp src/backend/registry.cpp
+  src/api/c_api.cpp src/api/core.cpp src/api/host.cpp src/api/operation.cpp src/api/policy.cpp
+  src/backend/backend.cpp src/backend/enforcement.cpp
+  src/backend/engine.cpp src/backend/guest_link.cpp src/backend/registry.cpp
   src/config/config.cpp src/config/document.cpp src/config/limits.cpp src/config/load.cpp
-  src/config/schema.cpp
+  src/config/schema.cpp src/config/security.cpp
   src/dispatch/attempts.cpp src/dispatch/collector.cpp src/dispatch/dispatcher.cpp
   src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/runtime/gate.cpp src/dispatch/run.cpp
   src/dispatch/script.cpp src/dispatch/sessions.cpp src/dispatch/validate.cpp
-  src/runtime/log.cpp src/runtime/loop.cpp src/runtime/progress.cpp src/runtime/workers.cpp
+  src/policy/address.cpp src/policy/glob.cpp src/policy/judge.cpp src/policy/load.cpp
+  src/policy/target.cpp
+  src/proxy/connection.cpp src/proxy/credentials.cpp src/proxy/message.cpp src/proxy/proxy.cpp
+  src/proxy/screen.cpp src/proxy/streams.cpp src/proxy/upstream.cpp src/proxy/wire.cpp
+  src/runtime/audit.cpp src/runtime/log.cpp src/runtime/loop.cpp src/runtime/progress.cpp src/runtime/workers.cpp
   src/text/encodings.cpp src/text/json_reader.cpp src/text/json_writer.cpp src/text/units.cpp
   src/text/words.cpp)
 add_library(sandhost::sandhost ALIAS sandhost)
@@ -24,9 +29,19 @@ if(NOT SKBUILD) # A wheel cannot hold the symlink.
 endif()
 sandhost_embed(sandhost config_schema.hpp
                kConfigSchema=${PROJECT_SOURCE_DIR}/config/sandhost.schema.json)
+sandhost_embed(sandhost policy_schema.hpp
+               kPolicySchema=${PROJECT_SOURCE_DIR}/config/policy.schema.json)
+sandhost_embed(sandhost node_proxy.hpp kNodeProxy=src/proxy/node_proxy.js)
 sandhost_sanitize(sandhost)
 sandhost_place(sandhost lib EXPORT sandhost)
-add_dependencies(sandhost sandhost-guest)
+
+add_library(sandhost-tls MODULE src/proxy/tls.cpp)
+target_include_directories(sandhost-tls PRIVATE src)
+target_link_libraries(sandhost-tls PRIVATE OpenSSL::SSL)
+sandhost_sanitize(sandhost-tls)
+sandhost_place(sandhost-tls ${SANDHOST_PRIVATE_DIR})
+
+add_dependencies(sandhost sandhost-guest sandhost-tls)
 install(DIRECTORY include/ DESTINATION include)
 if(SANDHOST_SANITIZE STREQUAL thread) # Asio has fences, beside the locks that the sanitizer does see.
   set_source_files_properties(src/runtime/loop.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)

@@ -26,6 +26,10 @@ inline constexpr size_t kMaxListedFiles = 100000;
 inline constexpr size_t kMaxPathBytes = 4096;
 inline constexpr size_t kMaxPathDepth = 128;
 
+// Where code finds the proxy, and the files that go with it.
+inline constexpr uint16_t kProxyPort = 3128;
+inline constexpr std::string_view kEgressFolder = "/tmp/.sandhost-egress";
+
 enum class Type : uint8_t {
   // The stream.
   hello,      // guest: Hello
@@ -43,6 +47,8 @@ enum class Type : uint8_t {
   list_files,  // Path
   save_workspace,
   restore_workspace,
+  confine,  // Confinement
+  accept,   // The next connection to the proxy's port. An empty `out` is the end of its output.
   connect,  // a uint32_t port
 
   // On an open channel, from the host.
@@ -63,6 +69,7 @@ enum class Type : uint8_t {
   file,       // Entry; its `file_data` follows
   file_data,  // bytes
   entry,      // Entry
+  peer,       // a list of strings: the programs behind an accepted connection
   warning,    // text
   end,        // Outcome
 };
@@ -99,6 +106,28 @@ struct Language {
   Strings preload;
   static void fields(auto& self, auto& io) {
     io(self.name, self.command, self.file, self.driver, self.preload);
+  }
+};
+
+// The parts of a policy that the guest enforces.
+struct Confinement {
+  bool restricts_files = false;
+  bool needs_landlock = false;
+  // "/sandbox" stands for the workspace.
+  Strings read_only;
+  Strings read_write;
+  // Zero: any.
+  uint32_t user = 0;
+  uint32_t group = 0;
+  // Programs that the policy names, which may be symlinks.
+  Strings binaries;
+  // The proxy's certificate. Empty: there is no proxy.
+  std::string authority;
+  // Whether some servers' own certificates will be seen.
+  bool trusts_others = false;
+  std::string node_script;
+  static void fields(auto& self, auto& io) {
+    io(self.restricts_files, self.needs_landlock, self.read_only, self.read_write, self.user, self.group, self.binaries, self.authority, self.trusts_others, self.node_script);
   }
 };
 

@@ -109,6 +109,7 @@ bool InputFeed::flush(const Fd& target, Channel& channel) {
   if (!pending_.empty()) {
     const ssize_t count = ::write(*target, pending_.bytes().data(), pending_.size());
     if (count < 0 && errno == EAGAIN) return false;
+    has_failed_ |= count < 0;
     const size_t done = count < 0 ? pending_.size() : static_cast<size_t>(count);
     pending_.consume(done);
     channel.acknowledge(done);

@@ -71,9 +71,11 @@ class InputFeed {
   void watch(Poller& poller, const Fd& target) const;
   // Returns true once all input is through. What the target no longer wants is dropped.
   bool flush(const Fd& target, Channel& channel);
+  bool has_failed() const { return has_failed_; }
 
  private:
   protocol::Buffer pending_;
+  bool has_failed_ = false;
   bool ended_ = false;
 };
 

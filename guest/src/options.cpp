@@ -7,6 +7,7 @@ std::string_view Options::usage() {
 Runs inside a sandbox and serves the host on standard input and output.
 
   --program NAME=PATH   start PATH where a language asks for NAME
+  --system PATH         a policy that lets code read /usr lets it read this too
   --watch-memory BYTES  kill the largest process when all of them hold more than this
   --on-gvisor           measure memory and kill processes in the ways that work there
   --watch-disk BYTES    kill the code when the workspace and $TMPDIR hold more than this
@@ -48,6 +49,8 @@ Options Options::parse(const Strings& arguments) {
     const std::string& value = *next++;
     if (flag == "--program") {
       options.programs.push_back(value);
+    } else if (flag == "--system") {
+      options.system_paths.push_back(value);
     } else if (flag == "--adopt") {
       options.adopt = static_cast<pid_t>(to_number(value));
     } else if (flag == "--landlock-fd") {

@@ -9,6 +9,7 @@ namespace sandhost::guest {
 // The guest's command line, which the plugin writes.
 struct Options {
   Strings programs;  // NAME=PATH
+  Strings system_paths;
   pid_t adopt = 0;
   int landlock_fd = -1;
   int pause_fd = -1;

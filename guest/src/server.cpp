@@ -95,6 +95,11 @@ JobPtr Server::start_job(Channel& channel, const protocol::Frame& frame) {
     case Type::list_files: return start_list(sandbox_, channel, decode<protocol::Path>(payload));
     case Type::save_workspace: return start_save(sandbox_, channel);
     case Type::restore_workspace: return start_restore(sandbox_, channel);
+    case Type::accept: return start_accept(sandbox_, channel);
+    case Type::confine:
+      confine(sandbox_, channel, decode<protocol::Confinement>(payload));
+      channel.end();
+      return nullptr;
     case Type::connect: return start_connect(sandbox_, channel, decode<uint32_t>(payload));
     default: channel.end(); return nullptr;
   }

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from . import _native
 from ._actions import Data, as_bytes
 from .errors import CapacityError, require_started
-from .results import Chunk, Entry, Failure, File, Result
+from .results import Denial, Chunk, Entry, Failure, File, Result
 
 # How soon a blocked call notices Ctrl-C.
 _SLICE_MS = 50
@@ -89,6 +89,7 @@ class _Handle:
                 )
                 for index, file in enumerate(fields["files"])
             ]
+            fields["denials"] = [Denial(**each) for each in fields.get("denials", ())]
             self._result = Result(**fields)
         return self._check(self._result)
 

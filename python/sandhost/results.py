@@ -60,6 +60,21 @@ class BackendReport:
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class Denial:
+    """A request that the policy refused."""
+
+    binary: str
+    host: str
+    port: int
+    method: str
+    path: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"denied by policy: {self.reason}"
+
+
 def picture_in(display: dict[str, Any]) -> tuple[str, bytes] | None:
     """A display's picture, as a MIME type and bytes, if it has a sound one."""
     for mime_type in _PICTURE_TYPES:
@@ -82,6 +97,7 @@ class Result:
     displays: list[dict[str, Any]] = field(default_factory=list)
     files: list[File] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    denials: list[Denial] = field(default_factory=list)
     state_lost: bool = False
     stdout_dropped: int = 0
     stderr_dropped: int = 0
@@ -138,6 +154,7 @@ class Result:
             "displays": [list(display) for display in self.displays],
             "files": [file.path for file in self.files],
             "warnings": self.warnings,
+            "denials": [denial.reason for denial in self.denials],
         }
         texts = {name: repr(value) for name, value in shown.items() if value}
         rest = "".join(f", {n}={t if len(t) < 300 else t[:300] + '...'}" for n, t in texts.items())

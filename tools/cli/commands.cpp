@@ -52,6 +52,7 @@ OpenSession sandbox_options(const Arguments& arguments) {
 int conclude(const Result& result, bool quietly) {
   if (!quietly) {
     for (const std::string& warning : result.warnings) say(warning);
+    for (const Denial& denial : result.denials) say("denied by policy: " + denial.reason);
     // An exception's traceback has already been printed, by the code.
     const bool was_shown =
         result.status == Status::error && result.error && !result.error->traceback.empty();

@@ -24,6 +24,7 @@ struct Arguments {
   // For a subcommand that reads its own.
   std::vector<std::string> rest;
   std::string output_folder;
+  PolicyQuestion question;
   unsigned jobs = 0;
   bool json = false;
   bool dry_run = false;
@@ -37,6 +38,7 @@ int doctor(const Arguments& arguments);
 int image(const Arguments& arguments);
 int gc(const Arguments& arguments);
 int config_check(const Arguments& arguments);
+int policy_check(const Arguments& arguments);
 int serve_mcp(const Arguments& arguments);
 
 HostOptions host_options(const Arguments& arguments, bool warm);

@@ -37,11 +37,26 @@ class CommandLine {
             "  sandhost gc --config sandhost.yaml\n  sandhost gc --backend docker --dry-run"))
         .add_flag("--dry-run", arguments_.dry_run, "Only say what would be removed");
     app_.add_subcommand("image", "Make and manage the microvm backend's images");
+    add_policy_check();
     CLI::App& config =
         *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
     add("check", "Check a config, and its plugins' options", config_check,
         "  sandhost config check sandhost.yaml", &config)
         .add_option("FILE", arguments_.file, "YAML or JSON (default: the one that would be used)");
+  }
+
+  void add_policy_check() {
+    CLI::App& policy = *app_.add_subcommand("policy", "Work with policy files")->require_subcommand(1);
+    CLI::App& check = add("check", "Check a policy, or ask it about one request", policy_check,
+                          "  sandhost policy check policy.yaml\n"
+                          "  sandhost policy check policy.yaml --binary /usr/bin/curl --url https://example.com/a\n\n"
+                          "Exits 1 for a bad policy, and 2 if the request would be denied.", &policy);
+    check.add_option("FILE", arguments_.file, "YAML or JSON, in OpenShell's format")->required();
+    PolicyQuestion& question = arguments_.question;
+    CLI::Option* binary = check.add_option("--binary", question.binary, "The program that asks")->type_name("PATH");
+    CLI::Option* url = check.add_option("--url", question.url, "What it asks for")->type_name("URL")->needs(binary);
+    binary->needs(url);
+    check.add_option("--method", question.method, "Default: GET")->type_name("NAME")->needs(url);
   }
 
   int execute(int argc, char** argv) {
@@ -70,7 +85,7 @@ class CommandLine {
     to.add_option("--config", arguments_.config,
                   "Default: $SANDHOST_CONFIG, then ~/.config/sandhost/config.yaml")
         ->type_name("FILE");
-    to.add_option("--policy", arguments_.policy, "A security policy (refused by this version)")
+    to.add_option("--policy", arguments_.policy, "A policy file, in place of the config's")
         ->type_name("FILE");
     to.add_flag("-v,--verbose", arguments_.verbose, "Log what the host does");
     return to;

@@ -33,11 +33,21 @@ def load(package: Any, preload: list[str]) -> None:
     if failure:
         raise SystemExit(failure)
     inherited_modules.update(sys.modules)
+    look_where_pip_installs()
     gc.collect()
     gc.freeze()
     for _ in range(REHEARSALS):
         rehearse(package)
     gc.freeze()
+
+
+def look_where_pip_installs() -> None:
+    """As the guest arranges for an interpreter that starts after the policy is applied."""
+    folder = os.environ.get("PIP_TARGET")
+    if folder:
+        sys.path.insert(1, folder)
+        for name, first in ("PYTHONPATH", folder), ("PATH", folder + "/bin"):
+            os.environ[name] = ":".join(filter(None, [first, os.environ.get(name)]))
 
 
 def prepare_for_snapshot(package: Any, preload: list[str]) -> None:

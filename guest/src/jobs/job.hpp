@@ -57,6 +57,8 @@ JobPtr start_write(Sandbox& sandbox, const Channel& channel, const protocol::Pat
 JobPtr start_list(Sandbox& sandbox, const Channel& channel, const protocol::Path& path);
 JobPtr start_save(Sandbox& sandbox, const Channel& channel);
 JobPtr start_restore(Sandbox& sandbox, const Channel& channel);
+void confine(Sandbox& sandbox, Channel& channel, const protocol::Confinement& wanted);
+JobPtr start_accept(Sandbox& sandbox, const Channel& channel);
 JobPtr start_connect(Sandbox& sandbox, const Channel& channel, uint32_t port);
 
 }  // namespace sandhost::guest

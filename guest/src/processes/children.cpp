@@ -86,8 +86,11 @@ void Child::kill_tree() const {
 
 // gVisor hangs up a whole process group when one of it dies while another is stopped.
 Children::Children(const Options& options)
-    : landlock_fd_(options.landlock_fd), first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP) {
-  if (landlock_fd_ >= 0) check(::fcntl(landlock_fd_, F_SETFD, FD_CLOEXEC), "--landlock-fd");
+    : first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP) {
+  if (options.landlock_fd >= 0) {
+    check(::fcntl(options.landlock_fd, F_SETFD, FD_CLOEXEC), "--landlock-fd");
+    restrict_to(Fd(options.landlock_fd));
+  }
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Everything is blocked, so that code which signals its whole group does not end the guest.
   sigset_t signals;
@@ -107,7 +110,7 @@ void Children::become(const Launch& launch, int report_fd) const {
     ::_exit(::write(report_fd, &number, sizeof number) > 0 ? 127 : 126);
   };
 
-  if (landlock_fd_ >= 0) require(::syscall(SYS_landlock_restrict_self, landlock_fd_, 0) == 0);
+  for (const Fd& ruleset : rulesets_) require(::syscall(SYS_landlock_restrict_self, *ruleset, 0) == 0);
   ::setsid();  // Some backends forbid it.
 
   std::vector<int> lifted = launch.fds;

@@ -50,6 +50,8 @@ class Children {
  public:
   explicit Children(const Options& options);
 
+  // Every process that is started from now on is under this Landlock ruleset too.
+  void restrict_to(Fd ruleset) { rulesets_.push_back(std::move(ruleset)); }
   Child start(const Launch& launch);
   void watch(Poller& poller) const { poller.want_read(exits_); }
   void step(const Poller& poller);
@@ -65,7 +67,7 @@ class Children {
   bool reap();
   [[noreturn]] void become(const Launch& launch, int report_fd) const;
 
-  int landlock_fd_;
+  std::vector<Fd> rulesets_;
   int first_signal_;
   Fd exits_;
   std::map<pid_t, std::optional<int>> statuses_;

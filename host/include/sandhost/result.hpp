@@ -41,6 +41,19 @@ struct Entry {
   int64_t modified = 0;
 };
 
+// A request that the policy refused.
+struct Denial {
+  std::string binary{};
+  std::string host{};
+  uint16_t port = 0;
+  // CONNECT, with no path, if it was refused before any request was made.
+  std::string method{};
+  std::string path{};
+  std::string reason{};
+
+  bool operator==(const Denial&) const = default;
+};
+
 struct Result {
   std::string id{};
   Status status = Status::ok;
@@ -57,6 +70,8 @@ struct Result {
   // Those that the run made or changed.
   std::vector<File> files{};
   std::vector<std::string> warnings{};
+  // The first 100 that differ.
+  std::vector<Denial> denials{};
   // The session's interpreter died, in this run or since the last. Its files remain.
   bool state_lost = false;
 

@@ -2,4 +2,5 @@
 #pragma once
 
 #include <sandhost/host.hpp>
+#include <sandhost/policy.hpp>
 #include <sandhost/text.hpp>

@@ -29,7 +29,7 @@ void check_default_options(const Config& config) {
 
 Core::Core(const HostOptions& options) : config_(Config::load(options)) {
   check_default_options(config_);
-  Runtime& runtime = runtime_.emplace(Log(options.log, config_.log_level));
+  Runtime& runtime = runtime_.emplace(Log(options.log, config_.log_level), config_.audit_log);
   Dispatcher& dispatcher = dispatcher_.emplace(runtime, config_, options.warm);
   if (!options.warm) return;
   runtime.loop.post([&runtime, &dispatcher, this] {

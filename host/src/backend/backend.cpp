@@ -56,6 +56,7 @@ Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
     probing->only_probes = true;
     co_await make_for(std::move(probing), progress);
   }
+  if (const std::string& refusal = traits_->enforcement.refusal; !refusal.empty()) throw Error(kRefused, refusal);
   Gate::Pass share = co_await take_memory_share(budget, progress);
   SandboxPtr sandbox = co_await supply(budget, needs, progress);
   sandbox->memory_share = std::move(share);
@@ -100,7 +101,7 @@ Task<SandboxPtr> Backend::lease_replay(const Budget& budget, const Needs& needs,
     throw Error(kRefused,
                 "it takes each request whole, so it has no sessions; use another mode or backend");
   }
-  Script script = co_await needs.script(own_, traits_->max_script_bytes);
+  Script script = co_await needs.script(own_, *traits_);
   auto making = begin_making(budget, needs.env, false);
   making->script = std::move(script);
   co_return co_await make_for(std::move(making), progress);
@@ -156,7 +157,6 @@ std::shared_ptr<Backend::Making> Backend::begin_making(const Budget& budget, con
   auto making = std::make_shared<Making>(runtime_.loop);
   making->budget = budget;
   making->env = env;
-  making->env.insert(own_.env.begin(), own_.env.end());
   making->is_warm = making->can_be_forked = is_warm;
   making->deadline = Clock::now() + own_.start_timeout;
   return making;
@@ -180,13 +180,9 @@ Task<> Backend::make_and_deliver(std::shared_ptr<Making> making) {
 Task<SandboxPtr> Backend::make(Making& making) {
   Engine::Started started;
   const Patience patience{making.deadline, making.interrupted.fd()};
-  if (!traits_) {
-    Traits found;
-    Callback probe = [&] { found = engine_.traits(patience); };
-    co_await workers_.run(std::move(probe));
-    traits_ = found;
-  }
-  if (making.only_probes || (traits_->max_script_bytes && !making.script)) co_return nullptr;
+  if (!traits_) co_await learn_traits(patience);
+  making.env.insert(traits_->enforcement.env.begin(), traits_->enforcement.env.end());
+  if (making.only_probes || !traits_->enforcement.refusal.empty() || (traits_->max_script_bytes && !making.script)) co_return nullptr;
   Callback start = [&] {
     started = engine_.start(making.budget, making.can_be_forked, making.script, patience);
   };
@@ -200,6 +196,7 @@ Task<SandboxPtr> Backend::make(Making& making) {
   auto sandbox = std::make_unique<Sandbox>(runtime_.loop, workers_, std::move(started), setup, own_,
                                            making.budget);
   GuestLink& link = sandbox->link();
+  if (traits_->enforcement.confines) co_await confine(making, *sandbox);
   std::optional<Channel> warming;
   if (needs_warming) {
     warming.emplace(link, making.waker, Type::warm, protocol::encode(own_.languages.at("python")));
@@ -214,7 +211,39 @@ Task<SandboxPtr> Backend::make(Making& making) {
                 Status::unavailable);
   }
   warming.reset();
+  if (proxy_) sandbox->use_proxy(*proxy_);
   co_return std::move(sandbox);
+}
+
+Task<> Backend::learn_traits(Patience patience) {
+  Traits found;
+  std::unique_ptr<Proxy> proxy;
+  Callback probe = [&] {
+    found = engine_.traits(patience);
+    try {
+      if (found.enforcement.uses_proxy) proxy = std::make_unique<Proxy>(runtime_, config_);
+    } catch (const std::runtime_error& error) {
+      throw Error(kMisconfigured, error.what(), Status::unavailable);
+    }
+  };
+  co_await workers_.run(std::move(probe));
+  if (traits_) co_return;
+  traits_ = std::move(found);
+  proxy_ = std::move(proxy);
+}
+
+Task<> Backend::confine(Making& making, Sandbox& sandbox) {
+  const auto take_warning = [&](const protocol::Frame& frame) {
+    if (frame.type != Type::warning || !sandbox.warnings.empty()) throw protocol::Malformed("an unexpected frame");
+    sandbox.warnings.emplace_back(frame.payload.substr(0, protocol::kMaxPathBytes));
+  };
+  const std::string payload = Enforcement::confinement(*config_.policy, proxy_ ? proxy_->tls->authority_pem() : "");
+  const Channel job(sandbox.link(), making.waker, Type::confine, payload, take_warning);
+  co_await await_guest(making, sandbox.link(), &job);
+  if (job.outcome && job.outcome->ending != protocol::Ending::finished) {
+    const std::string& refusal = sandbox.link().refusal();
+    throw Error(kRefused, refusal.empty() ? job.outcome->error_message.substr(0, protocol::kMaxPathBytes) : refusal);
+  }
 }
 
 Task<> Backend::await_guest(Making& making, GuestLink& link, const Channel* job) {
@@ -257,7 +286,7 @@ void Backend::add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure)
   if (!warm_) return;
   try {
     if (failure) std::rethrow_exception(failure);
-    if (!sandbox) {  // The backend takes only whole requests.
+    if (!sandbox) {  // The backend takes only whole requests, or none.
       wants_pool_ = false;
       return;
     }

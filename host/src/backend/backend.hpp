@@ -16,7 +16,7 @@ struct Needs {
   // For the whole sandbox, as a session's are.
   Dictionary env;
   // Writes the whole request, for a backend that takes nothing else. Unset for a session.
-  std::function<Task<Script>(const BackendConfig&, uint64_t max_bytes)> script;
+  std::function<Task<Script>(const BackendConfig&, const Traits&)> script;
   bool is_idempotent = false;
 };
 
@@ -69,6 +69,8 @@ class Backend {
   Task<SandboxPtr> lease_replay(const Budget& budget, const Needs& needs, Progress& progress);
   Task<> make_and_deliver(std::shared_ptr<Making> making);
   Task<SandboxPtr> make(Making& making);
+  Task<> learn_traits(Patience patience);
+  Task<> confine(Making& making, Sandbox& sandbox);
   Task<> await_guest(Making& making, GuestLink& link, const Channel* job);
   Task<SandboxPtr> take_from_pool(Progress& progress);
   void add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure);
@@ -82,6 +84,7 @@ class Backend {
   bool warm_;
   std::optional<Traits> traits_;
   std::optional<Gate> memory_;
+  std::unique_ptr<Proxy> proxy_;
   Engine engine_;
   // After the engine, so that it finishes destroying sandboxes before the engine closes.
   Workers workers_;

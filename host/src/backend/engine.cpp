@@ -160,7 +160,8 @@ void Engine::open(Patience patience) {
              return found == options.end() ? sandhost_text{} : text(found->second);
            },
        .guest_path = text(guest),
-       .plugin_folder = text(folder)}};
+       .plugin_folder = text(folder),
+       .policy_json = text(config_.policy ? config_.policy->json.c_str() : "")}};
   const nlohmann::json options = parse_json(json);
   for (const auto& [name, value] : options.items()) {
     arguments.options[name] = value.is_string() ? value.get<std::string>() : value.dump();
@@ -201,6 +202,7 @@ const BackendReport& Engine::ensure_probed(Patience patience) {
   } else {
     report.found.abilities.insert(report.found.abilities.begin(), {"sessions", "live_input"});
   }
+  traits_.enforcement = Enforcement::of(config_, backend_, report.found);
   return report_.emplace(std::move(report.found));
 }
 
@@ -241,6 +243,7 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
                     limit));
   }
   const std::string isolation = report.isolation;
+  prefer_fork &= traits_.enforcement.allows_templates;
   lock.unlock();
 
   const std::string id = random_name(16);
@@ -306,7 +309,7 @@ Engine::Template Engine::current_template(const Template& failed, Patience patie
 
   Strings arguments{"--template", python.command[0]};
   arguments.insert(arguments.end(), python.preload.begin(), python.preload.end());
-  const Strings environment = to_environment(backend_.env);
+  const Strings environment = to_environment(traits(patience).enforcement.env);
   const auto argument_texts = texts(arguments);
   const auto environment_texts = texts(environment);
   const sandhost_template_spec spec{sizeof spec, static_cast<uint32_t>(arguments.size()),

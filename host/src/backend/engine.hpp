@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "backend/enforcement.hpp"
 #include "backend/registry.hpp"
 #include "config/limits.hpp"
 #include "runtime/flag.hpp"
@@ -31,6 +32,7 @@ struct Traits {
   uint64_t memory_budget = 0;
   uint64_t memory_overhead = 0;
   bool templates_persist = false;
+  Enforcement enforcement;
 };
 
 struct Patience {

@@ -2,6 +2,7 @@
 
 #include "backend/engine.hpp"
 #include "backend/guest_link.hpp"
+#include "proxy/proxy.hpp"
 #include "runtime/gate.hpp"
 #include "runtime/workers.hpp"
 
@@ -19,7 +20,7 @@ class Sandbox {
         handle_(std::move(started.handle)),
         can_inspect_(started.can_inspect) {
     try {
-      link_.emplace(loop, std::move(started.stream), setup, started.is_replay);
+      link_ = std::make_shared<GuestLink>(loop, std::move(started.stream), setup, started.is_replay);
     } catch (...) {
       destroy_later();
       throw;
@@ -28,11 +29,16 @@ class Sandbox {
   Sandbox(const Sandbox&) = delete;
   Sandbox& operator=(const Sandbox&) = delete;
   ~Sandbox() {
-    link_.reset();
+    link_->close({});
     destroy_later();
   }
 
-  GuestLink& link() { return *link_; }  // NOLINT(bugprone-unchecked-optional-access)
+  GuestLink& link() { return *link_; }
+
+  void use_proxy(Proxy& proxy) {
+    egress = std::make_shared<Egress>(Egress{link_, backend.name});
+    proxy.serve(egress);
+  }
 
   // Ends once it is gone.
   Task<> destroy(std::string why) {
@@ -53,6 +59,10 @@ class Sandbox {
   const BackendConfig& backend;
   const Budget budget;
   const std::string isolation;
+  // Null unless it has the proxy.
+  std::shared_ptr<Egress> egress;
+  // For each result: what of the policy does not hold here.
+  Strings warnings;
   // Its part of the backend's memory budget, from when it is leased.
   Gate::Pass memory_share;
 
@@ -65,7 +75,8 @@ class Sandbox {
   std::shared_ptr<Engine::Handle> handle_;
   bool can_inspect_;
   uint32_t kills_seen_ = 0;
-  std::optional<GuestLink> link_;
+  // The proxy's connections hold it for a moment longer.
+  std::shared_ptr<GuestLink> link_;
 };
 
 using SandboxPtr = std::unique_ptr<Sandbox>;

@@ -4,7 +4,9 @@
 #include <sandhost/host.hpp>
 
 #include "config/document.hpp"
+#include "policy/policy.hpp"
 #include "protocol/protocol.hpp"
+#include "proxy/credentials.hpp"
 
 namespace sandhost::detail {
 
@@ -75,10 +77,23 @@ struct Config {
     Duration max_lifetime = 24h;
     unsigned max_open = 1024;
   } sessions;
+  std::optional<Policy> policy;
+  std::vector<Credential> credentials;
+  struct {
+    std::string ca_file;
+    std::optional<Destination> proxy;
+    // USER:PASSWORD
+    std::string proxy_login;
+    std::vector<Glob> no_proxy;
+  } egress;
+  std::string audit_log;
   Strings plugin_paths;
   std::map<std::string, BackendConfig> backends;
   std::vector<Route> routes;
 };
+
+// Reads `policy`, `credentials`, `egress` and `audit_log`.
+void read_security(const Node& root, Config& config);
 
 // Why this cannot be in an environment, or nothing.
 std::string fault_in_variable(const std::string& name, const std::string& value);

@@ -180,11 +180,7 @@ void read_host_settings(const Node& root, Config& config) {
   if (const auto level = std::ranges::find(levels, root["log_level"].text); level != levels.end()) {
     config.log_level = static_cast<LogLevel>(level - levels.begin());
   }
-  if (!root["policy"].is_null()) {
-    root["policy"].reject(
-        "this version cannot enforce a policy, so it will not run with one. Without it, sandboxes "
-        "have no network at all");
-  }
+  read_security(root, config);
 }
 
 std::string choose_default_backend(const Node& root, const std::string& asked) {

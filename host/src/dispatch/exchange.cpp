@@ -217,8 +217,13 @@ class Exchange {
 
 Task<> exchange(Sandbox& sandbox, const Job& job, Progress& progress, Result& result) {
   progress.check_cancelled();
+  const bool runs_code = job.type == Type::run || job.type == Type::command;
+  if (sandbox.egress && job.type == Type::run) sandbox.egress->request_id = result.id;
   Exchange under_way(sandbox, job, progress, result);
   co_await under_way.run();
+  if (!runs_code) co_return;
+  result.warnings.insert(result.warnings.end(), sandbox.warnings.begin(), sandbox.warnings.end());
+  if (sandbox.egress) result.denials = std::exchange(sandbox.egress->denials, {});
 }
 
 void set_failure(Result& result, Status status, std::string name, std::string message) {

@@ -48,8 +48,8 @@ Task<> run_fresh(const Context& context, Request& request, Progress& progress, R
   Needs needs{.language = context.config.language(request.language),
               .limits = request.limits,
               .is_idempotent = request.idempotent};
-  needs.script = [&](const BackendConfig& backend, uint64_t max_bytes) {
-    return write_script(request, needs.language, backend, max_bytes, progress);
+  needs.script = [&](const BackendConfig& backend, const Traits& traits) {
+    return write_script(request, needs.language, backend, traits, context.config, progress);
   };
   Attempts attempts(context, context.config.route(request.backend, needs.language, request.labels),
                     progress, result);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/log.hpp"
+#include "runtime/audit.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
@@ -8,7 +8,7 @@ namespace sandhost::detail {
 // What every part of one host shares.
 class Runtime {
  public:
-  explicit Runtime(Log logger) : log(std::move(logger)) {}
+  Runtime(Log logger, const std::string& audit_file) : log(std::move(logger)), audit(audit_file, log) {}
 
   // Runs a task in the background. Call these on the loop.
   void spawn(Task<> task) { run_to_end(std::move(task)); }
@@ -18,6 +18,7 @@ class Runtime {
   }
 
   Log log;
+  Audit audit;
   Loop loop;
 
  private:

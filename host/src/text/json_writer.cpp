@@ -50,6 +50,9 @@ void add_what_is_set(Json& json, const Result& result) {
   if (!result.workspace.empty()) json["workspace"] = result.workspace;
   if (!result.token.empty()) json["token"] = result.token;
   if (result.port) json["port"] = result.port;
+  for (const Denial& each : result.denials) {
+    json["denials"].push_back({{"binary", each.binary}, {"host", each.host}, {"port", each.port}, {"method", each.method}, {"path", each.path}, {"reason", each.reason}});
+  }
   for (const Entry& entry : result.entries) {
     json["entries"].push_back({{"path", entry.path},
                                {"kind", kKinds.at(static_cast<size_t>(entry.kind))},

@@ -95,6 +95,8 @@ typedef struct sandhost_backend_config {
   sandhost_text guest_path;
   /* The folder that the plugin was loaded from. */
   sandhost_text plugin_folder;
+  /* The policy as JSON, in OpenShell's format, or empty. Only for SANDHOST_ABILITY_NATIVE_POLICY. */
+  sandhost_text policy_json;
 } sandhost_backend_config;
 
 /* Abilities. The conformance suite checks each one that a backend claims. */
@@ -103,6 +105,9 @@ typedef struct sandhost_backend_config {
 #define SANDHOST_ABILITY_OWN_ROOT "own_root"         /* Host paths do not exist; /tmp is private. */
 #define SANDHOST_ABILITY_OWN_PIDS "own_pids"         /* /proc works, and lists only the sandbox. */
 #define SANDHOST_ABILITY_HIDDEN_GUEST "hidden_guest" /* Code cannot open the guest's fds. */
+
+/* The plugin enforces the whole policy, or refuses it. Without this, the host and the guest do. */
+#define SANDHOST_ABILITY_NATIVE_POLICY "native_policy"
 
 /* Takes what `probe` finds. The host copies each text. */
 typedef struct sandhost_report {

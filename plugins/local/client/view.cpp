@@ -50,13 +50,16 @@ bool is_personal(const fs::path& prefix) {
 View::View(const Settings& settings, bool use_namespaces, bool as_stranger, uint32_t gpus)
     : use_namespaces_(use_namespaces), as_stranger_(as_stranger) {
   add_system();
+  const size_t of_system = exposures.size();
   for (const std::string& name : settings.programs) add_program(name);
+  for (size_t i = of_system; i < exposures.size(); ++i) installations.push_back(exposures[i].target);
   for (const Exposure& mount : settings.mounts) add_mount(mount);
   for (const std::string& device : settings.devices) show(device);
   if (gpus) add_gpus(std::span(settings.gpus).first(gpus));
   std::string python_path;
   for (const std::string& folder : settings.python_path) {
     add_mount({Way::bind, folder, folder});
+    installations.push_back(folder);
     python_path += (python_path.empty() ? "PYTHONPATH=" : ":") + folder;
   }
   if (!python_path.empty()) environment.push_back(python_path);

@@ -17,6 +17,8 @@ class View {
   // NAME=PATH for each program that was found.
   Strings programs;
   Strings missing_programs;
+  // The parts of their installations that lie outside the system's folders.
+  Strings installations;
   Strings environment;
 
  private:

@@ -160,7 +160,7 @@ def _paragraphs(*texts: str) -> str:
 def _report(result: Result, can_store_artifacts: bool) -> CodeExecutionResult:
     """ADK takes any stderr for a failure, and then shows the model nothing else."""
     artifacts = _artifacts(result)
-    notes = list(result.warnings)
+    notes = [*result.warnings, *map(str, result.denials)]
     if artifacts and not can_store_artifacts:
         notes.append("files and plots were not kept, because the runner has no artifact service")
         artifacts = []

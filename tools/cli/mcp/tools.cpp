@@ -116,6 +116,7 @@ Json present_run(const Result& result) {
     add("and " + std::to_string(result.files.size() - kMaxNamedFiles) + " more files");
   }
   for (const std::string& warning : result.warnings) add("note: " + warning);
+  for (const Denial& denial : result.denials) add("denied by policy: " + denial.reason);
   if (!text.empty() || content.empty()) {
     content.insert(content.begin(), text_block(text.empty() ? "(no output)" : text));
   }

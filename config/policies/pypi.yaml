@@ -1,0 +1,11 @@
+# yaml-language-server: $schema=../policy.schema.json
+# pip may download. For a company's own mirror, see docs/policy.md.
+version: 1
+network_policies:
+  pypi:
+    endpoints:
+      - {host: pypi.org, port: 443, protocol: rest, enforcement: enforce, access: read-only}
+      - {host: files.pythonhosted.org, port: 443, protocol: rest, enforcement: enforce, access: read-only}
+    binaries:
+      - path: /**/python3*
+      - path: /**/uv

@@ -1,0 +1,33 @@
+// IP addresses, and which of them a sandbox may reach.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace sandhost::detail {
+
+struct Address {
+  static std::optional<Address> parse(const std::string& text);
+  bool is_v4() const;
+  std::string text() const;
+
+  // IPv4 is held as ::ffff:a.b.c.d.
+  std::array<uint8_t, 16> bytes{};
+};
+
+struct Network {
+  // An address, or one with a prefix length.
+  static std::optional<Network> parse(const std::string& text);
+  bool contains(const Address& address) const;
+
+  Address first;
+  unsigned bits = 0;
+};
+
+enum class Reach : uint8_t { open, only_if_named, never };
+
+Reach reach_of(const Address& address);
+
+}  // namespace sandhost::detail

@@ -1,0 +1,97 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "policy/policy.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+// etcd, the Kubernetes API and the kubelet.
+constexpr std::array<uint16_t, 5> kControlPorts{2379, 2380, 6443, 10250, 10255};
+
+bool any_matches(const std::vector<Glob>& patterns, std::string_view text) {
+  return std::ranges::any_of(patterns, [&](const Glob& each) { return each.matches(text); });
+}
+
+// A key that is repeated is allowed only if every value matches, and denied if any does.
+bool applies(const Rule& rule, const std::string& method, const Target& target, bool to_deny) {
+  const std::string asked = lower_case(method);
+  if (rule.method != "*" && rule.method != asked && !(rule.method == "get" && asked == "head")) return false;
+  return rule.path.matches(target.path) && std::ranges::all_of(rule.query, [&](const auto& wanted) {
+           size_t given = 0;
+           size_t matching = 0;
+           for (const auto& [key, value] : target.parameters) {
+             given += key == wanted.first;
+             matching += key == wanted.first && any_matches(wanted.second, value);
+           }
+           return matching > 0 && (to_deny || matching == given);
+         });
+}
+
+}  // namespace
+
+Grant Policy::grant(const Strings& binaries, const Destination& destination) const {
+  Grant found{{.reason = "no rule allows " + destination.text()}};
+  for (const Endpoint& each : endpoints) {
+    if (std::ranges::count(each.ports, destination.port) == 0 || (each.host && !each.host->matches(destination.host))) continue;
+    if (std::ranges::any_of(binaries, [&](const std::string& path) { return any_matches(each.binaries, path); })) {
+      found.endpoints.push_back(&each);
+      continue;
+    }
+    Strings allowed;
+    for (const Glob& binary : each.binaries) allowed.push_back(binary.pattern());
+    found.verdict.reason = fmt::format("{} may not reach {}; {} allows {}", binaries.empty() ? "an unknown program" : quote(binaries[0]),
+                                       destination.text(), each.name, allowed.empty() ? "no program" : "only " + join(allowed, ", "));
+  }
+  if (!found.endpoints.empty()) found.verdict = {.is_allowed = true, .rule = found.endpoints[0]->name};
+  return found;
+}
+
+bool Grant::has_rules() const {
+  return std::ranges::any_of(endpoints, &Endpoint::has_rules);
+}
+
+bool Grant::is_opaque() const {
+  return !has_rules() && std::ranges::any_of(endpoints, &Endpoint::is_opaque);
+}
+
+Verdict Grant::judge(const std::string& method, const Target& target) const {
+  if (!has_rules()) return verdict;
+  const std::string request = method + " " + quote(target.path);
+  std::vector<const Endpoint*> ruling;
+  std::ranges::copy_if(endpoints, std::back_inserter(ruling), [&](const Endpoint* each) {
+    return each->has_rules && (!each->path || each->path->matches(target.path));
+  });
+  if (target.has_encoded_slash && !(std::ranges::all_of(ruling, &Endpoint::allows_encoded_slash))) {
+    return {.reason = "the path has %2F, and the endpoint does not have `allow_encoded_slash`"};
+  }
+  const bool only_audits = !ruling.empty() && std::ranges::all_of(ruling, &Endpoint::only_audits);
+  for (const bool to_deny : {true, false}) {
+    for (const Endpoint* endpoint : ruling) {
+      for (const Rule& rule : to_deny ? endpoint->deny : endpoint->allow) {
+        if (!applies(rule, method, target, to_deny)) continue;
+        if (!to_deny) return {.is_allowed = true, .rule = rule.name};
+        return {only_audits, only_audits, rule.name, fmt::format("{} is denied by {}", request, rule.name)};
+      }
+    }
+  }
+  return {only_audits, only_audits, {}, fmt::format("no rule of {} allows {}", (ruling.empty() ? endpoints : ruling)[0]->name, request)};
+}
+
+Verdict Grant::judge(const Address& address, uint16_t port) const {
+  const Reach reach = reach_of(address);
+  if (reach == Reach::never) return {.reason = "it is at a loopback, link-local or metadata address, which no rule can allow"};
+  if (reach != Reach::open && std::ranges::count(kControlPorts, port) > 0) return {.reason = "it is a cluster's control port, which no rule can allow"};
+  bool has_list = false;
+  for (const Endpoint* each : endpoints) {
+    has_list |= !each->allowed_ips.empty();
+    const auto holds_it = [&](const Network& network) { return network.contains(address); };
+    if (std::ranges::any_of(each->allowed_ips, holds_it)) return verdict;
+  }
+  if (has_list) return {.reason = "it is at an address outside `allowed_ips`"};
+  if (reach == Reach::open || std::ranges::any_of(endpoints, &Endpoint::names_one_host)) return verdict;
+  return {.reason = "it is at a private address, which needs its exact host or `allowed_ips` in the policy"};
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,76 @@
+// A policy in OpenShell's format. docs/policy.md gives the rules.
+#pragma once
+
+#include <map>
+
+#include "config/document.hpp"
+#include "policy/address.hpp"
+#include "policy/glob.hpp"
+#include "policy/target.hpp"
+#include "protocol/protocol.hpp"
+
+namespace sandhost::detail {
+
+struct Rule {
+  // Where it was written, such as "network_policies.pypi.endpoints[0].rules[1]".
+  std::string name;
+  std::string method;
+  Glob path;
+  std::map<std::string, std::vector<Glob>> query;
+};
+
+struct Endpoint {
+  std::string name;
+  // Unset: any host within `allowed_ips`.
+  std::optional<Glob> host;
+  bool names_one_host = false;
+  std::vector<uint16_t> ports;
+  std::optional<Glob> path;
+  std::vector<Network> allowed_ips;
+  std::vector<Glob> binaries;
+  bool has_rules = false;
+  bool only_audits = false;
+  // Its bytes pass unread.
+  bool is_opaque = false;
+  bool allows_encoded_slash = false;
+  std::vector<Rule> allow;
+  std::vector<Rule> deny;
+};
+
+struct Verdict {
+  bool is_allowed = false;
+  // It breaks a rule that only audits.
+  bool is_audited = false;
+  std::string rule;
+  std::string reason;
+};
+
+// What a policy grants one program at one host and port. It must not outlive the policy.
+struct Grant {
+  Verdict verdict;
+  std::vector<const Endpoint*> endpoints;
+
+  bool has_rules() const;
+  bool is_opaque() const;
+  Verdict judge(const std::string& method, const Target& target) const;
+  Verdict judge(const Address& address, uint16_t port) const;
+};
+
+struct Policy {
+  // Throws a config error.
+  static Policy load(Node document);
+  // `binaries` are the program and its ancestors.
+  Grant grant(const Strings& binaries, const Destination& destination) const;
+  bool has_network() const { return !endpoints.empty(); }
+
+  // For a backend that enforces it itself.
+  std::string json;
+  // The parts that the guest enforces.
+  protocol::Confinement confinement;
+  std::vector<Endpoint> endpoints;
+  // Keys that only an OpenShell gateway enforces.
+  Strings unenforceable;
+  Strings warnings;
+};
+
+}  // namespace sandhost::detail

@@ -1,0 +1,43 @@
+// The one way out of a sandbox. Connections come through the guest's stream.
+#pragma once
+
+#include "backend/guest_link.hpp"
+#include "config/config.hpp"
+#include "proxy/tls.hpp"
+#include "runtime/runtime.hpp"
+#include "runtime/workers.hpp"
+
+namespace sandhost::detail {
+
+// What the proxy has done for one sandbox.
+struct Egress {
+  std::shared_ptr<GuestLink> link;
+  // For the audit log.
+  std::string backend;
+  std::string request_id;
+  // Since a result last took them.
+  std::vector<Denial> denials;
+  unsigned connections = 0;
+  bool is_accepting = false;
+};
+
+class Proxy {
+ public:
+  // It reads files, so make it off the loop. Throws std::runtime_error.
+  Proxy(Runtime& host, const Config& settings);
+  // Serves the sandbox until its link closes.
+  void serve(const std::shared_ptr<Egress>& egress);
+  // What code needs in order to use it.
+  static Dictionary environment(const Config& config);
+
+  Runtime& runtime;
+  const Config& config;
+  std::unique_ptr<Tls> tls;
+  // For looking up names.
+  Workers workers;
+};
+
+// Waits for one connection, and sees it through.
+Task<> serve_connection(Proxy& proxy, std::shared_ptr<Egress> egress);
+
+}  // namespace sandhost::detail
