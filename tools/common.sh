@@ -40,7 +40,8 @@ install_build_packages() {
   if grep -qs bookworm /etc/os-release; then boost=libboost1.81-dev; fi
   command -v python3 >/dev/null || more+=(python3)
   install_packages g++ cmake ninja-build ccache "$boost" nlohmann-json3-dev libyaml-cpp-dev \
-    libspdlog-dev libcli11-dev libseccomp-dev libssl-dev libarchive-dev "${more[@]}" "$@"
+    libspdlog-dev libcli11-dev libseccomp-dev libssl-dev libarchive-dev libnghttp2-dev libprotozero-dev \
+    "${more[@]}" "$@"
 }
 
 install_test_packages() {
@@ -69,6 +70,7 @@ build() {
 # Starts the engines, and stops them when the script ends.
 start_rigs() {
   local name
-  trap 'for name in docker gke microvm; do "$root/tests/rigs/down" "$name"; done' EXIT
-  for name in docker gke microvm; do "$root/tests/rigs/up" "$name"; done
+  rigs=(docker gke microvm openshell)
+  trap 'for name in "${rigs[@]}"; do "$root/tests/rigs/down" "$name"; done' EXIT
+  for name in "${rigs[@]}"; do "$root/tests/rigs/up" "$name"; done
 }

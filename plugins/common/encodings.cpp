@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <ctime>
 #include <iomanip>
 #include <sstream>
@@ -65,6 +66,18 @@ std::string escaped(std::string_view text, std::string_view kept) {
     } else {
       append_hexadecimal(result += '%', c);
     }
+  }
+  return result;
+}
+
+std::string unescaped(std::string_view text) {
+  std::string result;
+  for (size_t at = 0; at < text.size(); ++at) {
+    unsigned char byte = 0;
+    const char* here = &text[at];
+    const bool is_escape = *here == '%' && at + 2 < text.size() && std::from_chars(here + 1, here + 3, byte, 16).ptr == here + 3;
+    result += is_escape ? static_cast<char>(byte) : *here;
+    at += is_escape ? 2 : 0;
   }
   return result;
 }

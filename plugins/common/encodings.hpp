@@ -13,6 +13,8 @@ std::optional<std::string> from_base64(std::string_view text);
 std::string digest(std::string_view bytes);
 // For one part of a URL. Characters in `kept` stay as they are.
 std::string escaped(std::string_view text, std::string_view kept = {});
+// A % that begins no escape stays as it is.
+std::string unescaped(std::string_view text);
 // Seconds since 1970, from RFC 3339 or an HTTP date. Zero if it is neither.
 int64_t parse_time(const std::string& text);
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <sys/socket.h>
+#include <sandhost/action.hpp>
 
 #include "backend/guest_link.hpp"
 #include "policy/address.hpp"
 #include "proxy/stream.hpp"
+#include "text/words.hpp"
 
 namespace sandhost::detail {
 

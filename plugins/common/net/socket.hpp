@@ -20,6 +20,8 @@ struct Tls {
   // The name that the server must prove, if that is not its host.
   std::string server_name;
   bool verify = true;
+  // To ask for by ALPN, such as "h2".
+  std::string protocol;
 };
 
 struct Address {

@@ -1,0 +1,167 @@
+#include "openshell/gateway.hpp"
+
+#include <ctime>
+#include <sstream>
+
+#include "openshell/token.hpp"
+
+namespace sandhost::bundled::openshell {
+namespace {
+
+// The first with a sandbox's main command.
+constexpr int kOldestPatch = 111;
+constexpr int kPageSize = 100;
+constexpr int kTries = 3;
+constexpr int kUnhealthy = 3;
+constexpr int kRejected = 3;
+
+Protocol protocol_of(const std::string& version, const std::string& chosen) {
+  std::istringstream in(version.substr(version.starts_with('v') ? 1 : 0));
+  std::array<int, 3> number{-1, -1, -1};
+  char dot = 0;
+  in >> number[0] >> dot >> number[1] >> dot >> number[2];
+  const auto [major, minor, patch] = number;
+  // A build between releases is numbered after the last one, whatever it speaks.
+  const bool is_old = major == 0 && minor == 0 && patch > 0 && in.eof();
+  const std::string known = is_old ? "0.0" : major == 0 && minor == 1 ? "0.1" : "";
+  const std::string is = "the gateway is version '" + version + "'";
+  if (is_old && patch < kOldestPatch) throw Error(SANDHOST_MISCONFIGURED, is + "; upgrade it to 0.0.111 or later");
+  if (known.empty() && chosen.empty()) throw Error(SANDHOST_MISCONFIGURED, is + ", which does not tell its protocol; set the option `protocol` to 0.0 or 0.1");
+  if (!known.empty() && !chosen.empty() && known != chosen) throw Error(SANDHOST_MISCONFIGURED, is + ", and the option `protocol` is " + chosen + "; take the option out");
+  return (known.empty() ? chosen : known) == "0.0" ? Protocol::v0_0 : Protocol::v0_1;
+}
+
+int64_t number_at(const Json& message, const std::string& path) {
+  const Json& found = at(message, path);
+  return found.is_number() ? found.get<int64_t>() : 0;
+}
+
+SandboxState::Phase phase_of(int64_t number) {
+  // Unspecified, provisioning, unknown and starting may all lead to ready.
+  if (number == 0 || number == 1 || number == 5 || number == 8) return SandboxState::Phase::starting;
+  return number == 2 ? SandboxState::Phase::ready : SandboxState::Phase::ended;
+}
+
+SandboxState state_of(const Json& sandbox) {
+  const int64_t made = number_at(sandbox, "metadata/created_time/seconds") + (number_at(sandbox, "metadata/created_at_ms") / 1000);
+  SandboxState state{.id = text_at(sandbox, "metadata/id"), .name = text_at(sandbox, "metadata/name"),
+                     .age = std::chrono::seconds(made ? std::time(nullptr) - made : 0), .phase = phase_of(number_at(sandbox, "status/phase"))};
+  for (const auto& [key, value] : at(sandbox, "metadata/labels").items()) state.labels[key] = value;
+  for (const Json& each : at(sandbox, "status/conditions")) {
+    state.conditions += (state.conditions.empty() ? "" : "; ") + trimmed(text_at(each, "reason") + " " + text_at(each, "message"));
+  }
+  if (number_at(sandbox, "status/configuration_admission/state") == kRejected) {
+    state.phase = SandboxState::Phase::ended;
+    state.conditions = "its configuration was rejected: " + text_at(sandbox, "status/configuration_admission/error");
+  }
+  return state;
+}
+
+bool is_lasting(Code code) {
+  return code == Code::invalid_argument || code == Code::permission_denied || code == Code::failed_precondition ||
+         code == Code::unimplemented || code == Code::unauthenticated || code == Code::not_found;
+}
+
+}  // namespace
+
+Gateway::Gateway(Endpoint endpoint, const std::string& chosen, const Patience& patience) : endpoint_(std::move(endpoint)) {
+  const Answer health = ask("Health", Json::object(), "HealthResponse", patience);
+  if (health.status.code != Code::ok) fail_to("answer", health.status);
+  if (at(health.message, "status") == kUnhealthy) fail_to("work", {.message = "it says that it is unhealthy"});
+  version_ = text_at(health.message, "version");
+  protocol_ = protocol_of(version_, chosen);
+}
+
+void Gateway::create(const std::string& name, const Json& spec, const Labels& labels, bool& may_exist) const {
+  const std::string request = encode(protocol_, "CreateSandboxRequest", in_workspace({{"name", name}, {"spec", spec}, {"labels", labels}}));
+  const Patience patience = Patience::to_finish();
+  const std::unique_ptr<Call> call = open("CreateSandbox", patience);
+  may_exist = true;
+  const Status status = finish(*call, request, "SandboxResponse", patience).status;
+  may_exist = !is_lasting(status.code) && status.code != Code::already_exists;
+  if (status.code != Code::ok) fail_to("make a sandbox", status);
+}
+
+std::optional<SandboxState> Gateway::find(const std::string& name, const Patience& patience) const {
+  const Answer answer = ask("GetSandbox", in_workspace({{"name", name}}), "SandboxResponse", patience);
+  if (answer.status.code == Code::not_found) return std::nullopt;
+  if (answer.status.code != Code::ok) fail_to("describe a sandbox", answer.status);
+  return state_of(at(answer.message, "sandbox"));
+}
+
+std::vector<SandboxState> Gateway::list(const std::string& label, const Patience& patience) const {
+  const bool is_old = protocol_ == Protocol::v0_0;
+  Json request = in_workspace({{"label_selector", label}, {is_old ? "limit" : "page_size", kPageSize}});
+  std::vector<SandboxState> all;
+  while (true) {
+    const Answer page = ask("ListSandboxes", request, "ListSandboxesResponse", patience);
+    if (page.status.code != Code::ok) fail_to("list sandboxes", page.status);
+    const Json& sandboxes = at(page.message, "sandboxes");
+    for (const Json& each : sandboxes) all.push_back(state_of(each));
+    const std::string token = text_at(page.message, "next_page_token");
+    if (is_old ? sandboxes.size() < kPageSize : token.empty()) return all;
+    request.update(is_old ? Json{{"offset", all.size()}} : Json{{"page_token", token}});
+  }
+}
+
+void Gateway::remove(const std::string& name, const Patience& patience) const {
+  const Status status = ask("DeleteSandbox", in_workspace({{"name", name}}), "DeleteSandboxResponse", patience).status;
+  if (status.code == Code::not_found) return;
+  if (status.code != Code::ok) fail_to("delete a sandbox", status);
+  for (auto pause = 10ms; find(name, patience); pause = std::min(pause * 2, 500ms)) patience.sleep(pause);
+}
+
+std::unique_ptr<Call> Gateway::exec(const SandboxState& sandbox, const Strings& command, const Patience& patience) const {
+  Json start = protocol_ == Protocol::v0_0 ? Json{{"sandbox_id", sandbox.id}} : in_workspace({{"sandbox", sandbox.name}});
+  start["command"] = command;
+  std::unique_ptr<Call> call = open("ExecSandboxInteractive", patience);
+  call->send(encode(protocol_, "ExecSandboxInput", {{"start", start}}));
+  return call;
+}
+
+void Gateway::fail_to(const std::string& action, const Status& status) const {
+  const std::string cure = status.code == Code::unauthenticated ? "; run `openshell gateway login`, or check the options `tls` and `token_file`"
+                           : status.code == Code::unimplemented ? "; check that it is an OpenShell gateway" : "";
+  throw Error(is_lasting(status.code) ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
+              "the gateway at " + endpoint_.address.url + " did not " + action + ": " + status.message + cure);
+}
+
+std::unique_ptr<Call> Gateway::open(const std::string& method, const Patience& patience) const {
+  Headers metadata;
+  if (const std::string token = bearer_token(endpoint_, patience); !token.empty()) metadata["authorization"] = "Bearer " + token;
+  Socket socket(endpoint_.address, patience);
+  if (endpoint_.tls) socket.start_tls(*endpoint_.tls, endpoint_.address.host, patience);
+  return std::make_unique<Call>(std::move(socket), endpoint_.address, "/openshell.v1.OpenShell/" + method, metadata);
+}
+
+Gateway::Answer Gateway::finish(Call& call, const std::string& request, const std::string& type, const Patience& patience) const {
+  call.send(request);
+  call.end_sending();
+  Json message;
+  while (true) {
+    pollfd wanted = call.advance();
+    if (const auto bytes = call.take_message()) {
+      message = decode(protocol_, type, *bytes);
+    } else if (const auto& status = call.status()) {
+      return {*status, message};
+    } else {
+      patience.poll({&wanted, 1});
+    }
+  }
+}
+
+Gateway::Answer Gateway::ask(const std::string& method, const Json& request, const std::string& type, const Patience& patience) const {
+  const std::string bytes = encode(protocol_, method + "Request", request);
+  for (int tries = 1;; ++tries) {
+    Answer answer = finish(*open(method, patience), bytes, type, patience);
+    if (answer.status.code == Code::ok || is_lasting(answer.status.code) || tries == kTries) return answer;
+    patience.sleep(tries * 100ms);
+  }
+}
+
+Json Gateway::in_workspace(Json request) const {
+  (protocol_ == Protocol::v0_0 ? request : request["workspace_scope"])["workspace"] = endpoint_.workspace;
+  return request;
+}
+
+}  // namespace sandhost::bundled::openshell

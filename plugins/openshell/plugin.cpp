@@ -1,0 +1,119 @@
+// The openshell backend: a sandbox of an OpenShell gateway's for each of ours.
+#include "common/container.hpp"
+#include "openshell/guest_stream.hpp"
+#include "openshell/policy_message.hpp"
+#include "openshell/sandbox_spec.hpp"
+#include "options_schema.hpp"
+
+namespace sandhost::bundled::openshell {
+namespace {
+
+SandboxState await_ready(const Gateway& gateway, const std::string& name, const Patience& patience) {
+  std::string conditions;
+  try {
+    for (auto pause = 10ms;; pause = std::min(pause * 3 / 2, 500ms)) {
+      const std::optional<SandboxState> state = gateway.find(name, patience);
+      if (!state) throw Error(SANDHOST_UNAVAILABLE, "the sandbox was deleted as it started");
+      if (state->phase == SandboxState::Phase::ready) return *state;
+      conditions = state->conditions;
+      if (state->phase == SandboxState::Phase::ended) throw Error(SANDHOST_MISCONFIGURED, "the sandbox did not start: " + conditions);
+      patience.sleep(pause);
+    }
+  } catch (const Error& error) {
+    if (error.code() != SANDHOST_INTERRUPTED || conditions.empty()) throw;
+    throw Error(error.code(), error.what() + (" while the sandbox was not ready: " + conditions));
+  }
+}
+
+class OpenShellSandbox : public plugin::Sandbox {
+ public:
+  OpenShellSandbox(Endpoint endpoint, std::string protocol, std::string name)
+      : endpoint_(std::move(endpoint)), protocol_(std::move(protocol)), name_(std::move(name)) {}
+  OpenShellSandbox(const OpenShellSandbox&) = delete;
+  OpenShellSandbox& operator=(const OpenShellSandbox&) = delete;
+  ~OpenShellSandbox() override {
+    try {
+      remove(Patience::to_finish());
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
+    }
+  }
+
+  Fd start(const Json& spec, const Strings& command, const Guest& guest, const Patience& patience) {
+    const Gateway gateway(endpoint_, protocol_, patience);
+    gateway.create(name_, spec, sandbox_labels(name_, patience.left()), may_exist_);
+    const SandboxState ready = await_ready(gateway, name_, patience);
+    return stream_.emplace(gateway, gateway.exec(ready, command, patience), guest.content, patience).start();
+  }
+
+  void destroy(const sandhost_call& call) override { remove(Patience(call)); }
+
+ private:
+  void remove(const Patience& patience) {
+    stream_.reset();
+    if (std::exchange(may_exist_, false)) Gateway(endpoint_, protocol_, patience).remove(name_, patience);
+  }
+
+  const Endpoint endpoint_;
+  const std::string protocol_;
+  const std::string name_;
+  bool may_exist_ = false;
+  std::optional<GuestStream> stream_;
+};
+
+class OpenShellBackend : public plugin::Backend {
+ public:
+  OpenShellBackend(const sandhost_services& /*services*/, const sandhost_backend_config& config)
+      : options_(parse_json(plugin::view(config.options_json))),
+        protocol_(text_at(options_, "protocol")),
+        policy_(parse_json(plugin::view(config.policy_json))),
+        guest_(config.guest_path.data) {}
+
+  void probe(const sandhost_call& call, plugin::Report report) override {
+    const Endpoint endpoint = find_gateway(options_);
+    const Gateway gateway(endpoint, protocol_, Patience(call));
+    // Health needs no credentials, and this does.
+    gateway.find("sandhost-probe", Patience(call));
+    report.isolation("openshell");
+    for (const char* ability : {SANDHOST_ABILITY_NATIVE_POLICY, SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_OWN_ROOT}) report.ability(ability);
+    if (!policy_.contains("filesystem_policy")) report.ability(SANDHOST_ABILITY_TERMINAL);
+    report.enforces("memory", "measured many times a second, under a limit asked of the gateway");
+    report.enforces("cpus", "asked of the gateway");
+    report.enforces("gpus", "asked of the gateway");
+    report.enforces("processes", "RLIMIT_NPROC, if the limit is set");
+    report.enforces("disk", "measured");
+    report.note("the gateway is at " + endpoint.address.url + ", and is version " + gateway.version());
+    report.note("the workspace is " + endpoint.workspace);
+  }
+
+  plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
+    const Patience patience(call);
+    auto sandbox = std::make_unique<OpenShellSandbox>(find_gateway(options_), protocol_, spec.id.data);
+    Fd stream = sandbox->start(sandbox_spec(options_, policy_message(policy_), spec, patience.left()), guest_command(guest_.content.size(), spec), guest_, patience);
+    return {std::move(sandbox), std::move(stream)};
+  }
+
+  void collect(const sandhost_call& call, plugin::Sweep sweep) override {
+    const Patience patience(call);
+    const Gateway gateway(find_gateway(options_), protocol_, patience);
+    for (const SandboxState& each : gateway.list(std::string(kKindLabel) + "=sandbox", patience)) {
+      if (!is_abandoned(each.labels, each.phase == SandboxState::Phase::ready, each.age)) continue;
+      if (!sweep.dry_run()) gateway.remove(each.name, patience);
+      sweep.removed("sandbox " + each.name);
+    }
+  }
+
+ private:
+  const Json options_;
+  const std::string protocol_;
+  const Json policy_;
+  const Guest guest_;
+};
+
+constexpr sandhost_plugin kPlugin = plugin::describe<OpenShellBackend>("openshell", SANDHOST_VERSION, kOptionsSchema);
+
+}  // namespace
+}  // namespace sandhost::bundled::openshell
+
+const sandhost_plugin* sandhost_plugin_entry() {
+  return &sandhost::bundled::openshell::kPlugin;
+}
