@@ -70,7 +70,7 @@ build() {
 # Starts the engines, and stops them when the script ends.
 start_rigs() {
   local name
-  rigs=(docker gke microvm openshell)
+  rigs=(docker gke microvm openshell internet)
   trap 'for name in "${rigs[@]}"; do "$root/tests/rigs/down" "$name"; done' EXIT
   for name in "${rigs[@]}"; do "$root/tests/rigs/up" "$name"; done
 }

@@ -127,7 +127,8 @@ struct Confinement {
   bool trusts_others = false;
   std::string node_script;
   static void fields(auto& self, auto& io) {
-    io(self.restricts_files, self.needs_landlock, self.read_only, self.read_write, self.user, self.group, self.binaries, self.authority, self.trusts_others, self.node_script);
+    io(self.restricts_files, self.needs_landlock, self.read_only, self.read_write, self.user,
+       self.group, self.binaries, self.authority, self.trusts_others, self.node_script);
   }
 };
 

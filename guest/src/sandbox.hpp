@@ -38,7 +38,8 @@ class Sandbox {
   Children children;
   Watchdog watchdog;
   Strings environment;
-  // For the proxy: its port, and each program that the policy names by a symlink, under its real path.
+  // For the proxy: its port, and each program that the policy names by a symlink, under its real
+  // path.
   Fd proxy_listener;
   std::multimap<std::string, std::string> aliases;
   // Languages whose interpreter has died, and whose next run has yet to be told.

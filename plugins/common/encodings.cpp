@@ -75,7 +75,8 @@ std::string unescaped(std::string_view text) {
   for (size_t at = 0; at < text.size(); ++at) {
     unsigned char byte = 0;
     const char* here = &text[at];
-    const bool is_escape = *here == '%' && at + 2 < text.size() && std::from_chars(here + 1, here + 3, byte, 16).ptr == here + 3;
+    const bool is_escape = *here == '%' && at + 2 < text.size() &&
+                           std::from_chars(here + 1, here + 3, byte, 16).ptr == here + 3;
     result += is_escape ? static_cast<char>(byte) : *here;
     at += is_escape ? 2 : 0;
   }

@@ -22,12 +22,14 @@ const Json& table_of(Protocol protocol, const std::string& type) {
   return kTables.at(static_cast<size_t>(protocol)).at(type);
 }
 
-void write_one(Protocol protocol, protozero::pbf_writer& out, uint32_t number, const std::string& type, const Json& value) {
+void write_one(Protocol protocol, protozero::pbf_writer& out, uint32_t number,
+               const std::string& type, const Json& value) {
   if (type == "string") return out.add_string(number, value.get_ref<const std::string&>());
   if (type == "int") return out.add_int64(number, value.get<int64_t>());
   if (type == "bool") return out.add_bool(number, value.get<bool>());
   if (type == "double") return out.add_double(number, value.get<double>());
-  if (value.is_string()) return out.add_enum(number, table_of(protocol, type).at(value.get<std::string>()));
+  if (value.is_string())
+    return out.add_enum(number, table_of(protocol, type).at(value.get<std::string>()));
   out.add_message(number, encode(protocol, type, value));
 }
 
@@ -81,7 +83,9 @@ std::string encode(Protocol protocol, const std::string& type, const Json& messa
   protozero::pbf_writer out(bytes);
   for (const auto& [key, value] : message.items()) {
     if (!fields.contains(key)) {
-      throw Error(SANDHOST_REFUSED, "the gateway's protocol, " + std::string(name_of(protocol)) + ", has no `" + key + "`; take that out, or upgrade the gateway");
+      throw Error(SANDHOST_REFUSED, "the gateway's protocol, " + std::string(name_of(protocol)) +
+                                        ", has no `" + key +
+                                        "`; take that out, or upgrade the gateway");
     }
     const uint32_t number = fields[key][0];
     const std::string kind = fields[key][1];
@@ -104,7 +108,8 @@ Json decode(Protocol protocol, const std::string& type, std::string_view bytes) 
   const Json& fields = table_of(protocol, type);
   Json message = Json::object();
   for (protozero::pbf_reader in(bytes.data(), bytes.size()); in.next();) {
-    const auto field = std::find_if(fields.begin(), fields.end(), [&](const Json& each) { return each[0] == in.tag(); });
+    const auto field = std::find_if(fields.begin(), fields.end(),
+                                    [&](const Json& each) { return each[0] == in.tag(); });
     const std::string kind = field == fields.end() ? "" : (*field)[1].get<std::string>();
     if (kind.empty()) {
       in.skip();
@@ -118,7 +123,9 @@ Json decode(Protocol protocol, const std::string& type, std::string_view bytes) 
   }
   return message;
 } catch (const protozero::exception&) {
-  throw Error(SANDHOST_MISCONFIGURED, "the gateway's answer is not a " + type + " of protocol " + name_of(protocol) + "; check the options `endpoint` and `protocol`");
+  throw Error(SANDHOST_MISCONFIGURED, "the gateway's answer is not a " + type + " of protocol " +
+                                          name_of(protocol) +
+                                          "; check the options `endpoint` and `protocol`");
 }
 
 Json as_struct(const Json& object) {

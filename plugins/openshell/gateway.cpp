@@ -25,9 +25,14 @@ Protocol protocol_of(const std::string& version, const std::string& chosen) {
   const bool is_old = major == 0 && minor == 0 && patch > 0 && in.eof();
   const std::string known = is_old ? "0.0" : major == 0 && minor == 1 ? "0.1" : "";
   const std::string is = "the gateway is version '" + version + "'";
-  if (is_old && patch < kOldestPatch) throw Error(SANDHOST_MISCONFIGURED, is + "; upgrade it to 0.0.111 or later");
-  if (known.empty() && chosen.empty()) throw Error(SANDHOST_MISCONFIGURED, is + ", which does not tell its protocol; set the option `protocol` to 0.0 or 0.1");
-  if (!known.empty() && !chosen.empty() && known != chosen) throw Error(SANDHOST_MISCONFIGURED, is + ", and the option `protocol` is " + chosen + "; take the option out");
+  if (is_old && patch < kOldestPatch)
+    throw Error(SANDHOST_MISCONFIGURED, is + "; upgrade it to 0.0.111 or later");
+  if (known.empty() && chosen.empty())
+    throw Error(SANDHOST_MISCONFIGURED,
+                is + ", which does not tell its protocol; set the option `protocol` to 0.0 or 0.1");
+  if (!known.empty() && !chosen.empty() && known != chosen)
+    throw Error(SANDHOST_MISCONFIGURED,
+                is + ", and the option `protocol` is " + chosen + "; take the option out");
   return (known.empty() ? chosen : known) == "0.0" ? Protocol::v0_0 : Protocol::v0_1;
 }
 
@@ -38,42 +43,54 @@ int64_t number_at(const Json& message, const std::string& path) {
 
 SandboxState::Phase phase_of(int64_t number) {
   // Unspecified, provisioning, unknown and starting may all lead to ready.
-  if (number == 0 || number == 1 || number == 5 || number == 8) return SandboxState::Phase::starting;
+  if (number == 0 || number == 1 || number == 5 || number == 8)
+    return SandboxState::Phase::starting;
   return number == 2 ? SandboxState::Phase::ready : SandboxState::Phase::ended;
 }
 
 SandboxState state_of(const Json& sandbox) {
-  const int64_t made = number_at(sandbox, "metadata/created_time/seconds") + (number_at(sandbox, "metadata/created_at_ms") / 1000);
-  SandboxState state{.id = text_at(sandbox, "metadata/id"), .name = text_at(sandbox, "metadata/name"),
-                     .age = std::chrono::seconds(made ? std::time(nullptr) - made : 0), .phase = phase_of(number_at(sandbox, "status/phase"))};
+  const int64_t made = number_at(sandbox, "metadata/created_time/seconds") +
+                       (number_at(sandbox, "metadata/created_at_ms") / 1000);
+  SandboxState state{.id = text_at(sandbox, "metadata/id"),
+                     .name = text_at(sandbox, "metadata/name"),
+                     .age = std::chrono::seconds(made ? std::time(nullptr) - made : 0),
+                     .phase = phase_of(number_at(sandbox, "status/phase"))};
   for (const auto& [key, value] : at(sandbox, "metadata/labels").items()) state.labels[key] = value;
   for (const Json& each : at(sandbox, "status/conditions")) {
-    state.conditions += (state.conditions.empty() ? "" : "; ") + trimmed(text_at(each, "reason") + " " + text_at(each, "message"));
+    state.conditions += (state.conditions.empty() ? "" : "; ") +
+                        trimmed(text_at(each, "reason") + " " + text_at(each, "message"));
   }
   if (number_at(sandbox, "status/configuration_admission/state") == kRejected) {
     state.phase = SandboxState::Phase::ended;
-    state.conditions = "its configuration was rejected: " + text_at(sandbox, "status/configuration_admission/error");
+    state.conditions = "its configuration was rejected: " +
+                       text_at(sandbox, "status/configuration_admission/error");
   }
   return state;
 }
 
 bool is_lasting(Code code) {
-  return code == Code::invalid_argument || code == Code::permission_denied || code == Code::failed_precondition ||
-         code == Code::unimplemented || code == Code::unauthenticated || code == Code::not_found;
+  return code == Code::invalid_argument || code == Code::permission_denied ||
+         code == Code::failed_precondition || code == Code::unimplemented ||
+         code == Code::unauthenticated || code == Code::not_found;
 }
 
 }  // namespace
 
-Gateway::Gateway(Endpoint endpoint, const std::string& chosen, const Patience& patience) : endpoint_(std::move(endpoint)) {
+Gateway::Gateway(Endpoint endpoint, const std::string& chosen, const Patience& patience)
+    : endpoint_(std::move(endpoint)) {
   const Answer health = ask("Health", Json::object(), "HealthResponse", patience);
   if (health.status.code != Code::ok) fail_to("answer", health.status);
-  if (at(health.message, "status") == kUnhealthy) fail_to("work", {.message = "it says that it is unhealthy"});
+  if (at(health.message, "status") == kUnhealthy)
+    fail_to("work", {.message = "it says that it is unhealthy"});
   version_ = text_at(health.message, "version");
   protocol_ = protocol_of(version_, chosen);
 }
 
-void Gateway::create(const std::string& name, const Json& spec, const Labels& labels, bool& may_exist) const {
-  const std::string request = encode(protocol_, "CreateSandboxRequest", in_workspace({{"name", name}, {"spec", spec}, {"labels", labels}}));
+void Gateway::create(const std::string& name, const Json& spec, const Labels& labels,
+                     bool& may_exist) const {
+  const std::string request =
+      encode(protocol_, "CreateSandboxRequest",
+             in_workspace({{"name", name}, {"spec", spec}, {"labels", labels}}));
   const Patience patience = Patience::to_finish();
   const std::unique_ptr<Call> call = open("CreateSandbox", patience);
   may_exist = true;
@@ -83,7 +100,8 @@ void Gateway::create(const std::string& name, const Json& spec, const Labels& la
 }
 
 std::optional<SandboxState> Gateway::find(const std::string& name, const Patience& patience) const {
-  const Answer answer = ask("GetSandbox", in_workspace({{"name", name}}), "SandboxResponse", patience);
+  const Answer answer =
+      ask("GetSandbox", in_workspace({{"name", name}}), "SandboxResponse", patience);
   if (answer.status.code == Code::not_found) return std::nullopt;
   if (answer.status.code != Code::ok) fail_to("describe a sandbox", answer.status);
   return state_of(at(answer.message, "sandbox"));
@@ -91,7 +109,8 @@ std::optional<SandboxState> Gateway::find(const std::string& name, const Patienc
 
 std::vector<SandboxState> Gateway::list(const std::string& label, const Patience& patience) const {
   const bool is_old = protocol_ == Protocol::v0_0;
-  Json request = in_workspace({{"label_selector", label}, {is_old ? "limit" : "page_size", kPageSize}});
+  Json request =
+      in_workspace({{"label_selector", label}, {is_old ? "limit" : "page_size", kPageSize}});
   std::vector<SandboxState> all;
   while (true) {
     const Answer page = ask("ListSandboxes", request, "ListSandboxesResponse", patience);
@@ -105,14 +124,19 @@ std::vector<SandboxState> Gateway::list(const std::string& label, const Patience
 }
 
 void Gateway::remove(const std::string& name, const Patience& patience) const {
-  const Status status = ask("DeleteSandbox", in_workspace({{"name", name}}), "DeleteSandboxResponse", patience).status;
+  const Status status =
+      ask("DeleteSandbox", in_workspace({{"name", name}}), "DeleteSandboxResponse", patience)
+          .status;
   if (status.code == Code::not_found) return;
   if (status.code != Code::ok) fail_to("delete a sandbox", status);
-  for (auto pause = 10ms; find(name, patience); pause = std::min(pause * 2, 500ms)) patience.sleep(pause);
+  for (auto pause = 10ms; find(name, patience); pause = std::min(pause * 2, 500ms))
+    patience.sleep(pause);
 }
 
-std::unique_ptr<Call> Gateway::exec(const SandboxState& sandbox, const Strings& command, const Patience& patience) const {
-  Json start = protocol_ == Protocol::v0_0 ? Json{{"sandbox_id", sandbox.id}} : in_workspace({{"sandbox", sandbox.name}});
+std::unique_ptr<Call> Gateway::exec(const SandboxState& sandbox, const Strings& command,
+                                    const Patience& patience) const {
+  Json start = protocol_ == Protocol::v0_0 ? Json{{"sandbox_id", sandbox.id}}
+                                           : in_workspace({{"sandbox", sandbox.name}});
   start["command"] = command;
   std::unique_ptr<Call> call = open("ExecSandboxInteractive", patience);
   call->send(encode(protocol_, "ExecSandboxInput", {{"start", start}}));
@@ -120,21 +144,28 @@ std::unique_ptr<Call> Gateway::exec(const SandboxState& sandbox, const Strings& 
 }
 
 void Gateway::fail_to(const std::string& action, const Status& status) const {
-  const std::string cure = status.code == Code::unauthenticated ? "; run `openshell gateway login`, or check the options `tls` and `token_file`"
-                           : status.code == Code::unimplemented ? "; check that it is an OpenShell gateway" : "";
+  const std::string cure =
+      status.code == Code::unauthenticated
+          ? "; run `openshell gateway login`, or check the options `tls` and `token_file`"
+      : status.code == Code::unimplemented ? "; check that it is an OpenShell gateway"
+                                           : "";
   throw Error(is_lasting(status.code) ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
-              "the gateway at " + endpoint_.address.url + " did not " + action + ": " + status.message + cure);
+              "the gateway at " + endpoint_.address.url + " did not " + action + ": " +
+                  status.message + cure);
 }
 
 std::unique_ptr<Call> Gateway::open(const std::string& method, const Patience& patience) const {
   Headers metadata;
-  if (const std::string token = bearer_token(endpoint_, patience); !token.empty()) metadata["authorization"] = "Bearer " + token;
+  if (const std::string token = bearer_token(endpoint_, patience); !token.empty())
+    metadata["authorization"] = "Bearer " + token;
   Socket socket(endpoint_.address, patience);
   if (endpoint_.tls) socket.start_tls(*endpoint_.tls, endpoint_.address.host, patience);
-  return std::make_unique<Call>(std::move(socket), endpoint_.address, "/openshell.v1.OpenShell/" + method, metadata);
+  return std::make_unique<Call>(std::move(socket), endpoint_.address,
+                                "/openshell.v1.OpenShell/" + method, metadata);
 }
 
-Gateway::Answer Gateway::finish(Call& call, const std::string& request, const std::string& type, const Patience& patience) const {
+Gateway::Answer Gateway::finish(Call& call, const std::string& request, const std::string& type,
+                                const Patience& patience) const {
   call.send(request);
   call.end_sending();
   Json message;
@@ -150,17 +181,20 @@ Gateway::Answer Gateway::finish(Call& call, const std::string& request, const st
   }
 }
 
-Gateway::Answer Gateway::ask(const std::string& method, const Json& request, const std::string& type, const Patience& patience) const {
+Gateway::Answer Gateway::ask(const std::string& method, const Json& request,
+                             const std::string& type, const Patience& patience) const {
   const std::string bytes = encode(protocol_, method + "Request", request);
   for (int tries = 1;; ++tries) {
     Answer answer = finish(*open(method, patience), bytes, type, patience);
-    if (answer.status.code == Code::ok || is_lasting(answer.status.code) || tries == kTries) return answer;
+    if (answer.status.code == Code::ok || is_lasting(answer.status.code) || tries == kTries)
+      return answer;
     patience.sleep(tries * 100ms);
   }
 }
 
 Json Gateway::in_workspace(Json request) const {
-  (protocol_ == Protocol::v0_0 ? request : request["workspace_scope"])["workspace"] = endpoint_.workspace;
+  (protocol_ == Protocol::v0_0 ? request : request["workspace_scope"])["workspace"] =
+      endpoint_.workspace;
   return request;
 }
 

@@ -30,13 +30,15 @@ class Gateway {
   const std::string& version() const { return version_; }
 
   // It sets `may_exist` unless it is certain that nothing of ours was made.
-  void create(const std::string& name, const Json& spec, const Labels& labels, bool& may_exist) const;
+  void create(const std::string& name, const Json& spec, const Labels& labels,
+              bool& may_exist) const;
   std::optional<SandboxState> find(const std::string& name, const Patience& patience) const;
   std::vector<SandboxState> list(const std::string& label, const Patience& patience) const;
   // Returns once it is gone.
   void remove(const std::string& name, const Patience& patience) const;
   // What is sent on it next is the command's input.
-  std::unique_ptr<Call> exec(const SandboxState& sandbox, const Strings& command, const Patience& patience) const;
+  std::unique_ptr<Call> exec(const SandboxState& sandbox, const Strings& command,
+                             const Patience& patience) const;
 
   [[noreturn]] void fail_to(const std::string& action, const Status& status) const;
 
@@ -46,9 +48,11 @@ class Gateway {
     Json message;
   };
   std::unique_ptr<Call> open(const std::string& method, const Patience& patience) const;
-  Answer finish(Call& call, const std::string& request, const std::string& type, const Patience& patience) const;
+  Answer finish(Call& call, const std::string& request, const std::string& type,
+                const Patience& patience) const;
   // For a call that is safe to repeat.
-  Answer ask(const std::string& method, const Json& request, const std::string& type, const Patience& patience) const;
+  Answer ask(const std::string& method, const Json& request, const std::string& type,
+             const Patience& patience) const;
   Json in_workspace(Json request) const;
 
   Endpoint endpoint_;

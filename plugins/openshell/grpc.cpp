@@ -34,7 +34,9 @@ Code code_of_http(const std::string& status) {
 struct Call::Callbacks {
   static Call& call(void* user) { return *static_cast<Call*>(user); }
 
-  static ssize_t provide(nghttp2_session* /*session*/, int32_t /*stream*/, uint8_t* room, size_t length, uint32_t* flags, nghttp2_data_source* /*source*/, void* user) {
+  static ssize_t provide(nghttp2_session* /*session*/, int32_t /*stream*/, uint8_t* room,
+                         size_t length, uint32_t* flags, nghttp2_data_source* /*source*/,
+                         void* user) {
     std::string& outgoing = call(user).outgoing_;
     const size_t count = outgoing.copy(reinterpret_cast<char*>(room), length);
     outgoing.erase(0, count);
@@ -49,25 +51,34 @@ struct Call::Callbacks {
   static nghttp2_session* make_session(Call& owner) {
     nghttp2_session_callbacks* table = nullptr;
     if (nghttp2_session_callbacks_new(&table) != 0) throw std::bad_alloc();
-    nghttp2_session_callbacks_set_on_header_callback(table, [](nghttp2_session*, const nghttp2_frame*, const uint8_t* name, size_t name_length, const uint8_t* value, size_t value_length, uint8_t, void* user) {
-      const std::string key(text_of(name, name_length));
-      if (key == ":status" || key == "grpc-status" || key == "grpc-message") call(user).headers_[key] = text_of(value, value_length);
-      return 0;
-    });
-    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(table, [](nghttp2_session*, uint8_t, int32_t, const uint8_t* bytes, size_t length, void* user) {
-      if (call(user).headers_[":status"] == "200") call(user).incoming_ += text_of(bytes, length);
-      return 0;
-    });
+    nghttp2_session_callbacks_set_on_header_callback(
+        table, [](nghttp2_session*, const nghttp2_frame*, const uint8_t* name, size_t name_length,
+                  const uint8_t* value, size_t value_length, uint8_t, void* user) {
+          const std::string key(text_of(name, name_length));
+          if (key == ":status" || key == "grpc-status" || key == "grpc-message")
+            call(user).headers_[key] = text_of(value, value_length);
+          return 0;
+        });
+    nghttp2_session_callbacks_set_on_data_chunk_recv_callback(
+        table,
+        [](nghttp2_session*, uint8_t, int32_t, const uint8_t* bytes, size_t length, void* user) {
+          if (call(user).headers_[":status"] == "200")
+            call(user).incoming_ += text_of(bytes, length);
+          return 0;
+        });
     // A server may finish while we are still sending.
-    nghttp2_session_callbacks_set_on_frame_recv_callback(table, [](nghttp2_session*, const nghttp2_frame* frame, void* user) {
-      const bool is_content = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
-      if (is_content && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM)) call(user).close_stream(0);
-      return 0;
-    });
-    nghttp2_session_callbacks_set_on_stream_close_callback(table, [](nghttp2_session*, int32_t, uint32_t error, void* user) {
-      call(user).close_stream(error);
-      return 0;
-    });
+    nghttp2_session_callbacks_set_on_frame_recv_callback(
+        table, [](nghttp2_session*, const nghttp2_frame* frame, void* user) {
+          const bool is_content =
+              frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
+          if (is_content && (frame->hd.flags & NGHTTP2_FLAG_END_STREAM)) call(user).close_stream(0);
+          return 0;
+        });
+    nghttp2_session_callbacks_set_on_stream_close_callback(
+        table, [](nghttp2_session*, int32_t, uint32_t error, void* user) {
+          call(user).close_stream(error);
+          return 0;
+        });
     nghttp2_session* session = nullptr;
     const int error = nghttp2_session_client_new(&session, table, &owner);
     nghttp2_session_callbacks_del(table);
@@ -79,24 +90,35 @@ struct Call::Callbacks {
 Call::Call(Socket socket, const Address& address, const std::string& path, const Headers& metadata)
     : socket_(std::move(socket)), session_(Callbacks::make_session(*this), nghttp2_session_del) {
   check_headers(metadata);
-  const std::array<nghttp2_settings_entry, 2> settings{{{NGHTTP2_SETTINGS_ENABLE_PUSH, 0}, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kWindowBytes}}};
+  const std::array<nghttp2_settings_entry, 2> settings{
+      {{NGHTTP2_SETTINGS_ENABLE_PUSH, 0}, {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kWindowBytes}}};
   nghttp2_submit_settings(session_.get(), NGHTTP2_FLAG_NONE, settings.data(), settings.size());
   nghttp2_session_set_local_window_size(session_.get(), NGHTTP2_FLAG_NONE, 0, kWindowBytes);
 
-  std::vector<std::pair<std::string, std::string>> all{{":method", "POST"}, {":scheme", address.scheme == "https" ? "https" : "http"},
-      {":authority", address.host_and_port()}, {":path", path}, {"content-type", "application/grpc"}, {"te", "trailers"}, {"user-agent", "sandhost/" SANDHOST_VERSION}};
+  std::vector<std::pair<std::string, std::string>> all{
+      {":method", "POST"},
+      {":scheme", address.scheme == "https" ? "https" : "http"},
+      {":authority", address.host_and_port()},
+      {":path", path},
+      {"content-type", "application/grpc"},
+      {"te", "trailers"},
+      {"user-agent", "sandhost/" SANDHOST_VERSION}};
   all.insert(all.end(), metadata.begin(), metadata.end());
   std::vector<nghttp2_nv> fields;
   fields.reserve(all.size());
-  for (auto& [name, value] : all) fields.push_back({bytes_of(name), bytes_of(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NONE});
+  for (auto& [name, value] : all)
+    fields.push_back(
+        {bytes_of(name), bytes_of(value), name.size(), value.size(), NGHTTP2_NV_FLAG_NONE});
   const nghttp2_data_provider body{.read_callback = Callbacks::provide};
-  stream_ = nghttp2_submit_request(session_.get(), nullptr, fields.data(), fields.size(), &body, nullptr);
+  stream_ =
+      nghttp2_submit_request(session_.get(), nullptr, fields.data(), fields.size(), &body, nullptr);
   if (stream_ < 0) fail(nghttp2_strerror(stream_));
 }
 
 void Call::send(std::string_view message) {
   outgoing_ += '\0';
-  for (int shift = 24; shift >= 0; shift -= 8) outgoing_ += static_cast<char>(message.size() >> shift);
+  for (int shift = 24; shift >= 0; shift -= 8)
+    outgoing_ += static_cast<char>(message.size() >> shift);
   outgoing_ += message;
   nghttp2_session_resume_data(session_.get(), stream_);
 }
@@ -116,13 +138,18 @@ pollfd Call::advance() {
 short Call::flush() {
   while (!status_) {
     const uint8_t* bytes = nullptr;
-    for (ssize_t count = 0; frames_.size() < kPieceBytes && (count = nghttp2_session_mem_send(session_.get(), &bytes)) > 0;) frames_ += text_of(bytes, count);
+    for (ssize_t count = 0; frames_.size() < kPieceBytes &&
+                            (count = nghttp2_session_mem_send(session_.get(), &bytes)) > 0;)
+      frames_ += text_of(bytes, count);
     if (frames_.empty()) break;
     const Socket::Moved moved = socket_.try_write(frames_);
     if (moved.count == 0) return moved.wanted;  // If it has ended, reading says why.
     frames_.erase(0, moved.count);
   }
-  if (!nghttp2_session_want_read(session_.get())) fail("it does not speak HTTP/2, or has stopped; check that its address has the right one of http:// and https://");
+  if (!nghttp2_session_want_read(session_.get()))
+    fail(
+        "it does not speak HTTP/2, or has stopped; check that its address has the right one of "
+        "http:// and https://");
   return 0;
 }
 
@@ -132,7 +159,8 @@ short Call::fill() {
     const Socket::Moved moved = socket_.try_read(room);
     if (moved.wanted) return moved.wanted;
     if (moved.count == 0) fail("the connection closed" + socket_.trouble());
-    const ssize_t used = nghttp2_session_mem_recv(session_.get(), reinterpret_cast<const uint8_t*>(room.data()), moved.count);
+    const ssize_t used = nghttp2_session_mem_recv(
+        session_.get(), reinterpret_cast<const uint8_t*>(room.data()), moved.count);
     if (used < 0) fail(nghttp2_strerror(static_cast<int>(used)));
   }
   return 0;
@@ -141,7 +169,8 @@ short Call::fill() {
 size_t Call::next_message_bytes() {
   if (incoming_.size() < kPrefixBytes) return 0;
   size_t length = 0;
-  for (size_t i = 1; i < kPrefixBytes; ++i) length = (length << 8) | static_cast<uint8_t>(incoming_[i]);
+  for (size_t i = 1; i < kPrefixBytes; ++i)
+    length = (length << 8) | static_cast<uint8_t>(incoming_[i]);
   if (incoming_[0] != 0 || length > kMaxMessageBytes) {
     fail("it sent a message that is compressed, or larger than 32 MiB");
     incoming_.clear();
@@ -165,7 +194,8 @@ void Call::close_stream(uint32_t error) {
   } else if (error != 0) {
     fail(std::string("the stream was reset: ") + nghttp2_http2_strerror(error));
   } else {
-    status_ = {code_of_http(headers_[":status"]), "it answered HTTP " + headers_[":status"] + ", and not in gRPC"};
+    status_ = {code_of_http(headers_[":status"]),
+               "it answered HTTP " + headers_[":status"] + ", and not in gRPC"};
   }
 }
 

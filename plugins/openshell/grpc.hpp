@@ -1,5 +1,5 @@
-// One gRPC call, on a connection of its own. This is nghttp2 and not the gRPC library, whose threads
-// and globals would outlive a host and meet those of an embedder's own copy.
+// One gRPC call, on a connection of its own. This is nghttp2 and not the gRPC library, whose
+// threads and globals would outlive a host and meet those of an embedder's own copy.
 #pragma once
 
 #include "common/net/http.hpp"

@@ -11,21 +11,28 @@ constexpr size_t kShownBytes = 2000;
 
 }  // namespace
 
-GuestStream::GuestStream(const Gateway& gateway, std::unique_ptr<Call> call, std::string_view guest, const Patience& patience)
+GuestStream::GuestStream(const Gateway& gateway, std::unique_ptr<Call> call, std::string_view guest,
+                         const Patience& patience)
     : protocol_(gateway.protocol()), call_(std::move(call)) {
   size_t mark = 0;
   while ((mark = for_host_.find(kGuestHasCome)) == std::string::npos) {
-    for (; !guest.empty() && call_->unsent() < kPieceBytes; guest.remove_prefix(std::min(guest.size(), kPieceBytes))) send(guest.substr(0, kPieceBytes));
+    for (; !guest.empty() && call_->unsent() < kPieceBytes;
+         guest.remove_prefix(std::min(guest.size(), kPieceBytes)))
+      send(guest.substr(0, kPieceBytes));
     if (for_host_.size() > kShownBytes) for_host_.erase(0, for_host_.size() - kShownBytes);
     pollfd wanted = call_->advance();
     if (take_event()) continue;
     const auto& status = call_->status();
     // Not ready after all, or deleted: another sandbox may do better.
-    const bool is_passing = status && (status->code == Code::failed_precondition || status->code == Code::not_found);
-    if (status && status->code != Code::ok && !has_exited_) gateway.fail_to("start the guest", is_passing ? Status{.message = status->message} : *status);
+    const bool is_passing =
+        status && (status->code == Code::failed_precondition || status->code == Code::not_found);
+    if (status && status->code != Code::ok && !has_exited_)
+      gateway.fail_to("start the guest", is_passing ? Status{.message = status->message} : *status);
     if (status || has_exited_) {
-      throw Error(SANDHOST_MISCONFIGURED, "the guest could not be put in the sandbox: " + trimmed(for_host_) +
-                  "; the image needs bash and coreutils, and the policy `include_workdir: true`");
+      throw Error(
+          SANDHOST_MISCONFIGURED,
+          "the guest could not be put in the sandbox: " + trimmed(for_host_) +
+              "; the image needs bash and coreutils, and the policy `include_workdir: true`");
     }
     if (guest.empty() || call_->unsent() >= kPieceBytes) patience.poll({&wanted, 1});
   }
@@ -76,7 +83,8 @@ bool GuestStream::step() {
   bool has_moved = false;
   while (for_host_.size() < kPieceBytes && take_event()) has_moved = true;
   if (!for_host_.empty()) {
-    const ssize_t count = ::send(host_.get(), for_host_.data(), for_host_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count =
+        ::send(host_.get(), for_host_.data(), for_host_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (count < 0 && errno != EAGAIN) return false;
     has_moved |= count > 0;
     for_host_.erase(0, std::max<ssize_t>(count, 0));

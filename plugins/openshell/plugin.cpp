@@ -8,7 +8,8 @@
 namespace sandhost::bundled::openshell {
 namespace {
 
-SandboxState await_ready(const Gateway& gateway, const std::string& name, const Patience& patience) {
+SandboxState await_ready(const Gateway& gateway, const std::string& name,
+                         const Patience& patience) {
   std::string conditions;
   try {
     for (auto pause = 10ms;; pause = std::min(pause * 3 / 2, 500ms)) {
@@ -16,7 +17,8 @@ SandboxState await_ready(const Gateway& gateway, const std::string& name, const 
       if (!state) throw Error(SANDHOST_UNAVAILABLE, "the sandbox was deleted as it started");
       if (state->phase == SandboxState::Phase::ready) return *state;
       conditions = state->conditions;
-      if (state->phase == SandboxState::Phase::ended) throw Error(SANDHOST_MISCONFIGURED, "the sandbox did not start: " + conditions);
+      if (state->phase == SandboxState::Phase::ended)
+        throw Error(SANDHOST_MISCONFIGURED, "the sandbox did not start: " + conditions);
       patience.sleep(pause);
     }
   } catch (const Error& error) {
@@ -42,7 +44,8 @@ class OpenShellSandbox : public plugin::Sandbox {
     const Gateway gateway(endpoint_, protocol_, patience);
     gateway.create(name_, spec, sandbox_labels(name_, patience.left()), may_exist_);
     const SandboxState ready = await_ready(gateway, name_, patience);
-    return stream_.emplace(gateway, gateway.exec(ready, command, patience), guest.content, patience).start();
+    return stream_.emplace(gateway, gateway.exec(ready, command, patience), guest.content, patience)
+        .start();
   }
 
   void destroy(const sandhost_call& call) override { remove(Patience(call)); }
@@ -50,7 +53,8 @@ class OpenShellSandbox : public plugin::Sandbox {
  private:
   void remove(const Patience& patience) {
     stream_.reset();
-    if (std::exchange(may_exist_, false)) Gateway(endpoint_, protocol_, patience).remove(name_, patience);
+    if (std::exchange(may_exist_, false))
+      Gateway(endpoint_, protocol_, patience).remove(name_, patience);
   }
 
   const Endpoint endpoint_;
@@ -74,21 +78,27 @@ class OpenShellBackend : public plugin::Backend {
     // Health needs no credentials, and this does.
     gateway.find("sandhost-probe", Patience(call));
     report.isolation("openshell");
-    for (const char* ability : {SANDHOST_ABILITY_NATIVE_POLICY, SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_OWN_ROOT}) report.ability(ability);
+    for (const char* ability :
+         {SANDHOST_ABILITY_NATIVE_POLICY, SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_OWN_ROOT})
+      report.ability(ability);
     if (!policy_.contains("filesystem_policy")) report.ability(SANDHOST_ABILITY_TERMINAL);
     report.enforces("memory", "measured many times a second, under a limit asked of the gateway");
     report.enforces("cpus", "asked of the gateway");
     report.enforces("gpus", "asked of the gateway");
     report.enforces("processes", "RLIMIT_NPROC, if the limit is set");
     report.enforces("disk", "measured");
-    report.note("the gateway is at " + endpoint.address.url + ", and is version " + gateway.version());
+    report.note("the gateway is at " + endpoint.address.url + ", and is version " +
+                gateway.version());
     report.note("the workspace is " + endpoint.workspace);
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
     const Patience patience(call);
-    auto sandbox = std::make_unique<OpenShellSandbox>(find_gateway(options_), protocol_, spec.id.data);
-    Fd stream = sandbox->start(sandbox_spec(options_, policy_message(policy_), spec, patience.left()), guest_command(guest_.content.size(), spec), guest_, patience);
+    auto sandbox =
+        std::make_unique<OpenShellSandbox>(find_gateway(options_), protocol_, spec.id.data);
+    Fd stream =
+        sandbox->start(sandbox_spec(options_, policy_message(policy_), spec, patience.left()),
+                       guest_command(guest_.content.size(), spec), guest_, patience);
     return {std::move(sandbox), std::move(stream)};
   }
 
@@ -109,7 +119,8 @@ class OpenShellBackend : public plugin::Backend {
   const Guest guest_;
 };
 
-constexpr sandhost_plugin kPlugin = plugin::describe<OpenShellBackend>("openshell", SANDHOST_VERSION, kOptionsSchema);
+constexpr sandhost_plugin kPlugin =
+    plugin::describe<OpenShellBackend>("openshell", SANDHOST_VERSION, kOptionsSchema);
 
 }  // namespace
 }  // namespace sandhost::bundled::openshell

@@ -15,11 +15,13 @@ Json take(Json& object, const char* key) {
 
 // Nested names are joined with dots.
 void add_matcher(const std::string& name, const Json& written, Json& matchers) {
-  if (!written.is_object() || at(written, "any").is_array() || (at(written, "glob").is_string() && written.size() == 1)) {
+  if (!written.is_object() || at(written, "any").is_array() ||
+      (at(written, "glob").is_string() && written.size() == 1)) {
     matchers[name] = written.is_object() ? written : Json{{"glob", written}};
     return;
   }
-  for (const auto& [key, inner] : written.items()) add_matcher(std::string(name).append(".").append(key), inner, matchers);
+  for (const auto& [key, inner] : written.items())
+    add_matcher(std::string(name).append(".").append(key), inner, matchers);
 }
 
 void convert_rule(Json& rule) {
@@ -45,7 +47,8 @@ void guess_types(Json& value) {
   if (value.is_structured()) {
     for (Json& each : value) guess_types(each);
   } else if (value.is_string()) {
-    if (Json read = parse_json(value.get<std::string>()); read.is_number() || read.is_boolean()) value = std::move(read);
+    if (Json read = parse_json(value.get<std::string>()); read.is_number() || read.is_boolean())
+      value = std::move(read);
   }
 }
 
@@ -55,7 +58,9 @@ Json policy_message(Json file) {
   // One is always sent, or the image's own would apply, and that may open the network.
   Json policy = file.is_object() ? std::move(file) : Json{{"version", 1}};
   policy["filesystem"] = take(policy, "filesystem_policy");
-  if (policy["filesystem"].is_null()) policy["filesystem"] = {{"include_workdir", true}, {"read_only", {"/"}}, {"read_write", {"/tmp", "/dev"}}};
+  if (policy["filesystem"].is_null())
+    policy["filesystem"] = {
+        {"include_workdir", true}, {"read_only", {"/"}}, {"read_write", {"/tmp", "/dev"}}};
   for (const auto& [key, entry] : policy["network_policies"].items()) {
     entry.emplace("name", key);
     for (Json& binary : entry["binaries"]) binary.erase("harness");  // Gateways ignore it.

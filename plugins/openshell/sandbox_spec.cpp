@@ -9,9 +9,9 @@ namespace {
 // For OpenShell's supervisor, and for what code can take between two of the guest's measurements.
 constexpr uint64_t kHeadroomBytes = uint64_t{256} << 20;
 
-constexpr const char* kKeep = R"(
+constexpr const char* kKeep = R"~(
 until [[ -s .sandhost/pid ]]; do ((SECONDS < $0)) || exit; sleep 0.1; done
-exec tail --pid="$(<.sandhost/pid)" -s 0.2 -f .sandhost/pid)";
+exec tail --pid="$(<.sandhost/pid)" -s 0.2 -f .sandhost/pid)~";
 
 // Everything is in the working folder, the one place that is meant to be written and run from.
 constexpr const char* kBringGuest = R"(set -e
@@ -26,12 +26,18 @@ HOME=/tmp TMPDIR=/tmp exec .sandhost/sandhost-guest --workspace sandhost/workspa
 
 }  // namespace
 
-Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits, Clock::duration time_to_come) {
+Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits,
+                  Clock::duration time_to_come) {
   Json resources = Json::object();
   if (limits.millicpus) resources["limits"]["cpu"] = std::to_string(limits.millicpus) + "m";
-  if (limits.memory_bytes) resources["limits"]["memory"] = std::to_string((limits.memory_bytes + kHeadroomBytes) >> 20) + "Mi";
+  if (limits.memory_bytes)
+    resources["limits"]["memory"] =
+        std::to_string((limits.memory_bytes + kHeadroomBytes) >> 20) + "Mi";
   const auto seconds = std::chrono::ceil<std::chrono::seconds>(time_to_come).count();
-  Json spec{{"template", {{"image", text_at(options, "image")}, {"runtime_class_name", text_at(options, "runtime_class")}, {"resources", as_struct(resources)}}},
+  Json spec{{"template",
+             {{"image", text_at(options, "image")},
+              {"runtime_class_name", text_at(options, "runtime_class")},
+              {"resources", as_struct(resources)}}},
             {"policy", policy},
             {"providers", at(options, "providers")},
             {"command", {"/bin/bash", "-c", kKeep, std::to_string(seconds)}}};
@@ -40,10 +46,21 @@ Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbo
 }
 
 Strings guest_command(size_t guest_bytes, const sandhost_sandbox_spec& limits) {
-  Strings command{"/bin/bash", "-c", kBringGuest, std::string(kGuestHasCome), std::to_string(guest_bytes), "--seal",
-                  "--watch-disk", std::to_string(limits.disk_bytes), "--watch-memory", std::to_string(limits.memory_bytes), "--cgroup", "/sys/fs/cgroup"};
+  Strings command{"/bin/bash",
+                  "-c",
+                  kBringGuest,
+                  std::string(kGuestHasCome),
+                  std::to_string(guest_bytes),
+                  "--seal",
+                  "--watch-disk",
+                  std::to_string(limits.disk_bytes),
+                  "--watch-memory",
+                  std::to_string(limits.memory_bytes),
+                  "--cgroup",
+                  "/sys/fs/cgroup"};
   // It counts all that the user has on the node, so it is no good as a default.
-  if (limits.required_limits & SANDHOST_LIMIT_PROCESSES) command.insert(command.end(), {"--processes", std::to_string(limits.processes)});
+  if (limits.required_limits & SANDHOST_LIMIT_PROCESSES)
+    command.insert(command.end(), {"--processes", std::to_string(limits.processes)});
   return command;
 }
 

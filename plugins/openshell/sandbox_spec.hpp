@@ -8,7 +8,8 @@
 namespace sandhost::bundled::openshell {
 
 // Its main command ends, and the sandbox with it, when the guest does or has not come in time.
-Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits, Clock::duration time_to_come);
+Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits,
+                  Clock::duration time_to_come);
 // It reads the guest from its input, and becomes it.
 Strings guest_command(size_t guest_bytes, const sandhost_sandbox_spec& limits);
 

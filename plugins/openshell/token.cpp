@@ -20,7 +20,8 @@ constexpr int64_t kGraceSeconds = 30;
 
 bool is_fresh(const Json& login) {
   const Json& expiry = at(login, "expires_at");
-  return !text_at(login, "access_token").empty() && (!expiry.is_number() || std::time(nullptr) + kGraceSeconds < expiry);
+  return !text_at(login, "access_token").empty() &&
+         (!expiry.is_number() || std::time(nullptr) + kGraceSeconds < expiry);
 }
 
 // A GET, or a POST if there is a form.
@@ -28,14 +29,16 @@ Json ask_issuer(const std::string& url, const std::string& form, const Patience&
   const bool is_secure = url.starts_with("https://");
   Address address = Address::parse(url, is_secure ? "443" : "80");
   require_private(address);
-  HttpRequest request{form.empty() ? "GET" : "POST", std::exchange(address.path, {}) + (url.ends_with('/') ? "/" : ""), form};
+  HttpRequest request{form.empty() ? "GET" : "POST",
+                      std::exchange(address.path, {}) + (url.ends_with('/') ? "/" : ""), form};
   if (!form.empty()) request.headers["Content-Type"] = "application/x-www-form-urlencoded";
   HttpClient client(address, is_secure ? std::optional(Tls()) : std::nullopt);
   HttpResponse response = client.send(request, patience);
   const std::string answered = url + " answered " + std::to_string(response.status());
   if (response.status() >= 500) throw Error(SANDHOST_UNAVAILABLE, answered);
   Json body = parse_json(response.read_all(patience));
-  if (!response.ok()) ask_to_log_in("the login cannot be renewed: " + answered + " " + text_at(body, "error"));
+  if (!response.ok())
+    ask_to_log_in("the login cannot be renewed: " + answered + " " + text_at(body, "error"));
   return body;
 }
 
@@ -46,30 +49,37 @@ void renew(Json& login, const Patience& patience) {
   };
   const std::string issuer = issuer_in(login);
   const std::string refresh = text_at(login, "refresh_token");
-  if (issuer.empty() || refresh.empty()) ask_to_log_in("the login to the gateway is missing, or has expired");
+  if (issuer.empty() || refresh.empty())
+    ask_to_log_in("the login to the gateway is missing, or has expired");
   const Json described = ask_issuer(issuer + "/.well-known/openid-configuration", {}, patience);
   if (issuer_in(described) != issuer) ask_to_log_in(issuer + " names another issuer than itself");
   // A refresh token may work only once, so the answer must not be lost.
-  const Json granted = ask_issuer(text_at(described, "token_endpoint"),
-                                  "grant_type=refresh_token&refresh_token=" + escaped(refresh) + "&client_id=" + escaped(login.value("client_id", "openshell-cli")), Patience::to_finish());
+  const Json granted =
+      ask_issuer(text_at(described, "token_endpoint"),
+                 "grant_type=refresh_token&refresh_token=" + escaped(refresh) +
+                     "&client_id=" + escaped(login.value("client_id", "openshell-cli")),
+                 Patience::to_finish());
   if (text_at(granted, "access_token").empty()) ask_to_log_in(issuer + " gave no token");
   login["access_token"] = granted["access_token"];
   login["refresh_token"] = granted.value("refresh_token", refresh);
   login.erase("expires_at");
-  if (const Json& lasts = at(granted, "expires_in"); lasts.is_number()) login["expires_at"] = std::time(nullptr) + lasts.get<int64_t>();
+  if (const Json& lasts = at(granted, "expires_in"); lasts.is_number())
+    login["expires_at"] = std::time(nullptr) + lasts.get<int64_t>();
 }
 
 std::string token_of_login(const std::string& file, const Patience& patience) {
   Json login = parse_json(read_file(file));
   if (is_fresh(login)) return login["access_token"];
   // One thread or process renews it, and the others then find it fresh.
-  const Fd folder(check(::open(file.substr(0, file.rfind('/')).c_str(), O_RDONLY | O_CLOEXEC), file));
+  const Fd folder(
+      check(::open(file.substr(0, file.rfind('/')).c_str(), O_RDONLY | O_CLOEXEC), file));
   while (::flock(folder.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) patience.sleep(10ms);
   login = parse_json(read_file(file));
   if (is_fresh(login)) return login["access_token"];
   renew(login, patience);
   const std::string draft = file + ".sandhost";
-  const Fd out(check(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600), draft));
+  const Fd out(check(
+      ::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600), draft));
   write_all(out.get(), login.dump(2), draft);
   check(::rename(draft.c_str(), file.c_str()), file);
   return login["access_token"];
@@ -81,15 +91,20 @@ std::string bearer_token(const Endpoint& endpoint, const Patience& patience) {
   if (!endpoint.login_file.empty()) return token_of_login(endpoint.login_file, patience);
   if (endpoint.token_file.empty()) return {};
   std::string token = trimmed(read_file(endpoint.token_file));
-  if (token.empty()) throw Error(SANDHOST_MISCONFIGURED, "the `token_file` " + endpoint.token_file + " is empty, or cannot be read");
+  if (token.empty())
+    throw Error(SANDHOST_MISCONFIGURED,
+                "the `token_file` " + endpoint.token_file + " is empty, or cannot be read");
   return token;
 }
 
 void require_private(const Address& address) {
   in_addr numeric{};
-  const bool is_loopback = ::inet_pton(AF_INET, address.host.c_str(), &numeric) == 1 ? address.host.starts_with("127.") : address.host == "localhost" || address.host == "::1";
+  const bool is_loopback = ::inet_pton(AF_INET, address.host.c_str(), &numeric) == 1
+                               ? address.host.starts_with("127.")
+                               : address.host == "localhost" || address.host == "::1";
   if (address.scheme == "https" || address.scheme == "unix" || is_loopback) return;
-  throw Error(SANDHOST_MISCONFIGURED, "a token would cross the network in the clear to " + address.url + "; use https://");
+  throw Error(SANDHOST_MISCONFIGURED,
+              "a token would cross the network in the clear to " + address.url + "; use https://");
 }
 
 }  // namespace sandhost::bundled::openshell

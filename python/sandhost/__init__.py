@@ -17,7 +17,7 @@ from .errors import (
 )
 from .host import Host, Session
 from .operation import AsyncOperation, Operation
-from .results import Denial, BackendReport, Chunk, Entry, Failure, File, Result
+from .results import BackendReport, Chunk, Denial, Entry, Failure, File, Result
 
 __version__: str = _version()
 

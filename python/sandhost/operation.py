@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from . import _native
 from ._actions import Data, as_bytes
 from .errors import CapacityError, require_started
-from .results import Denial, Chunk, Entry, Failure, File, Result
+from .results import Chunk, Denial, Entry, Failure, File, Result
 
 # How soon a blocked call notices Ctrl-C.
 _SLICE_MS = 50

@@ -23,6 +23,9 @@ def no_settings_of_the_users(tmp_path_factory):
     os.environ["DOCKER_HOST"] = "unix:///nonexistent/docker.sock"
     os.environ["DOCKER_CONFIG"] = str(tmp_path_factory.mktemp("docker"))
     os.environ["KUBECONFIG"] = "/nonexistent/kubeconfig"
+    for name in ("GATEWAY", "GATEWAY_ENDPOINT", "WORKSPACE"):
+        os.environ.pop(f"OPENSHELL_{name}", None)
+    os.environ["OPENSHELL_SYSTEM_GATEWAY_DIR"] = "/nonexistent"
 
 
 @pytest.fixture

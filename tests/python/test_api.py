@@ -59,7 +59,7 @@ def test_a_wrong_argument_raises(host, arguments, cause):
         ({"backend": "nope"}, "no backend 'nope'"),
         ({"options": {"prelod": []}}, "did you mean 'preload'"),
         ({"options": {"preload": ["nope"]}}, "cannot preload 'nope'"),
-        ({"policy": "p.yaml"}, "cannot enforce a policy"),
+        ({"policy": "p.yaml"}, "p.yaml: No such file"),
     ],
 )
 def test_a_wrong_config_raises(arguments, cause):

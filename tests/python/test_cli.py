@@ -50,7 +50,7 @@ def test_code_comes_from_a_file_or_from_input(tmp_path):
         (["-c", "b'x' * (1 << 30)", "--memory", "64mb"], 137, "memory limit of 64MiB"),
         (["-c", "1", "--timeout", "soon"], 125, "not a duration"),
         (["-c", "1", "--backend", "locl"], 125, "did you mean 'local'"),
-        (["-c", "1", "--policy", "p.yaml"], 125, "cannot enforce a policy"),
+        (["-c", "1", "--policy", "p.yaml"], 125, "p.yaml"),
         (["-c", "1", "--input", "/no/such"], 125, "/no/such"),
         (["/no/such.py"], 125, "No such file"),
         (["/dev/zero"], 125, "too large"),

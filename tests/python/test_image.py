@@ -76,13 +76,14 @@ def image(tmp_path):
 @pytest.mark.microvm
 def test_a_container_image_is_built_carried_run_and_removed(image, tmp_path):
     root = (CACHE / "microvm/names/test/root.squashfs").resolve()
-    output(
-        "sh",
-        "-c",
-        'sqfs2tar -d usr/lib/x86_64-linux-gnu -d usr/lib64 -d usr/bin -k "$0" >"$1"',
-        root,
-        tmp_path / "l",
-    )
+    with (
+        subprocess.Popen(["sqfs2tar", "--no-hard-links", root], stdout=subprocess.PIPE) as reading,
+        tarfile.open(fileobj=reading.stdout, mode="r|") as whole,
+        tarfile.open(tmp_path / "l", "w") as part,
+    ):
+        for member in whole:
+            if re.search(r"^usr/.*/(bash|cat|ld-linux[^/]*|lib(c|tinfo)\.so[^/]*)$", member.name):
+                part.addfile(member, whole.extractfile(member) if member.isfile() else None)
     links = archive_of({"lib": "usr/lib", "lib64": "usr/lib64", "motto": b"carried"})
     saved = write_saved_image(
         tmp_path / "saved", [(tmp_path / "l").read_bytes(), links], environment=["FROM=image"]

@@ -21,7 +21,7 @@ VALUES = """
 import numpy, os, random, ssl, subprocess, tempfile, time, uuid
 print(os.urandom(8).hex(), uuid.uuid4(), random.random(), numpy.random.rand(), ssl.RAND_bytes(8).hex(),
       tempfile.mktemp(), open('/proc/sys/kernel/random/boot_id').read(),
-      subprocess.getoutput('node -p "Math.random() + \\" \\" + crypto.randomBytes(8).toString(\\"hex\\")"'))
+      subprocess.check_output(['node', '-p', 'Math.random() + " " + crypto.randomBytes(8).toString("hex")'], text=True))
 """
 
 

@@ -1,5 +1,6 @@
 #include "support/leaks.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/prctl.h>
@@ -96,7 +97,10 @@ std::string read_text(const fs::path& path) {
 }
 
 fs::path build_tree() {
-  return fs::read_symlink("/proc/self/exe").parent_path().parent_path();
+  // Not the program's own path, because that may be Python's.
+  Dl_info library{};
+  ::dladdr(::dlsym(RTLD_DEFAULT, "sandhost_version"), &library);
+  return fs::canonical(library.dli_fname).parent_path().parent_path();
 }
 
 pid_t start_program(std::vector<std::string> arguments, const std::string& output_file) {

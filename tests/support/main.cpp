@@ -2,7 +2,8 @@
 //                [GoogleTest's flags]
 #include "support/fixture.hpp"
 
-int main(int argc, char** argv) {
+// Exported, so that another program can load the tests and run them in its own process.
+extern "C" [[gnu::visibility("default")]] int run_tests(int argc, char** argv) {
   namespace own = sandhost::testing;
   ::testing::InitGoogleTest(&argc, argv);
   const std::map<std::string, std::string*> flags{
@@ -16,4 +17,8 @@ int main(int argc, char** argv) {
   }
   const own::TestProcess process;
   return RUN_ALL_TESTS();
+}
+
+int main(int argc, char** argv) {
+  return run_tests(argc, argv);
 }

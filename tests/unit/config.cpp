@@ -41,7 +41,10 @@ TEST_F(Config, AnErrorGivesFileLineKeyAndTheNearestName) {
       {"timeout: 1\ntimeout: 2", ":2: timeout: this key appears twice"},
       {"timeout: 1\n---\ntimeout: 2", "second document"},
       {"env: {'A=B': c}", "not a name"},
-      {"policy: p.yaml", "cannot enforce a policy"},
+      {"policy: p.yaml", "p.yaml: No such file"},
+      {"credentials: {T: {endpoints: [a.example]}}", "either an `env` or a `file`"},
+      {"credentials: {T: {env: T, endpoints: ['*.com']}}", "only its first label"},
+      {"egress: {proxy: 'socks5://a:1'}", "must begin with http://"},
       {"limits: {memory", "not valid YAML"},
       {"- a", "must be a map"}};
   for (const auto& [text, message] : errors) expect_contains(check(text), message);

@@ -46,15 +46,21 @@ class CommandLine {
   }
 
   void add_policy_check() {
-    CLI::App& policy = *app_.add_subcommand("policy", "Work with policy files")->require_subcommand(1);
-    CLI::App& check = add("check", "Check a policy, or ask it about one request", policy_check,
-                          "  sandhost policy check policy.yaml\n"
-                          "  sandhost policy check policy.yaml --binary /usr/bin/curl --url https://example.com/a\n\n"
-                          "Exits 1 for a bad policy, and 2 if the request would be denied.", &policy);
+    CLI::App& policy =
+        *app_.add_subcommand("policy", "Work with policy files")->require_subcommand(1);
+    CLI::App& check = add(
+        "check", "Check a policy, or ask it about one request", policy_check,
+        "  sandhost policy check policy.yaml\n"
+        "  sandhost policy check policy.yaml --binary /usr/bin/curl --url https://example.com/a\n\n"
+        "Exits 1 for a bad policy, and 2 if the request would be denied.",
+        &policy);
     check.add_option("FILE", arguments_.file, "YAML or JSON, in OpenShell's format")->required();
     PolicyQuestion& question = arguments_.question;
-    CLI::Option* binary = check.add_option("--binary", question.binary, "The program that asks")->type_name("PATH");
-    CLI::Option* url = check.add_option("--url", question.url, "What it asks for")->type_name("URL")->needs(binary);
+    CLI::Option* binary =
+        check.add_option("--binary", question.binary, "The program that asks")->type_name("PATH");
+    CLI::Option* url = check.add_option("--url", question.url, "What it asks for")
+                           ->type_name("URL")
+                           ->needs(binary);
     binary->needs(url);
     check.add_option("--method", question.method, "Default: GET")->type_name("NAME")->needs(url);
   }

@@ -18,7 +18,8 @@ std::string socket_from(uint16_t port) {
   for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
     for (const std::string& line : split(read_whole(table), '\n')) {
       const Strings fields = split(line, ' ');
-      const bool is_it = fields.size() > 9 && port_in(fields[1]) == port && port_in(fields[2]) == protocol::kProxyPort;
+      const bool is_it = fields.size() > 9 && port_in(fields[1]) == port &&
+                         port_in(fields[2]) == protocol::kProxyPort;
       if (is_it && fields[9] != "0") return "socket:[" + fields[9] + "]";
     }
   }
@@ -26,8 +27,11 @@ std::string socket_from(uint16_t port) {
 }
 
 bool holds(pid_t pid, const std::string& socket) {
-  const Fd folder(::open(("/proc/" + std::to_string(pid) + "/fd").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  return std::ranges::any_of(list_folder(*folder), [&](const std::string& fd) { return read_link(*folder, fd) == socket; });
+  const Fd folder(
+      ::open(("/proc/" + std::to_string(pid) + "/fd").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return std::ranges::any_of(list_folder(*folder), [&](const std::string& fd) {
+    return read_link(*folder, fd) == socket;
+  });
 }
 
 // The eldest that holds the socket, so that handing it to another program gains nothing. Then its
@@ -36,11 +40,13 @@ Strings programs_behind(uint16_t port, const Sandbox& sandbox) {
   const std::string socket = socket_from(port);
   const std::vector<ProcessInfo> all = descendants();
   Strings paths;
-  for (auto each = std::ranges::find_if(all, [&](const ProcessInfo& process) { return holds(process.pid, socket); });
+  for (auto each = std::ranges::find_if(
+           all, [&](const ProcessInfo& process) { return holds(process.pid, socket); });
        each != all.end(); each = std::ranges::find(all, each->parent, &ProcessInfo::pid)) {
     const std::string path = read_link(AT_FDCWD, "/proc/" + std::to_string(each->pid) + "/exe");
     paths.push_back(path);
-    for (auto [alias, end] = sandbox.aliases.equal_range(path); alias != end; ++alias) paths.push_back(alias->second);
+    for (auto [alias, end] = sandbox.aliases.equal_range(path); alias != end; ++alias)
+      paths.push_back(alias->second);
   }
   return paths;
 }
@@ -75,7 +81,8 @@ class AcceptJob : public Job {
   void accept() {
     sockaddr_in peer{};
     socklen_t length = sizeof peer;
-    socket_ = Fd(::accept4(*sandbox_.proxy_listener, reinterpret_cast<sockaddr*>(&peer), &length, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    socket_ = Fd(::accept4(*sandbox_.proxy_listener, reinterpret_cast<sockaddr*>(&peer), &length,
+                           SOCK_CLOEXEC | SOCK_NONBLOCK));
     if (!socket_) return;
     const int on = 1;
     ::setsockopt(*socket_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);

@@ -85,8 +85,7 @@ void Child::kill_tree() const {
 }
 
 // gVisor hangs up a whole process group when one of it dies while another is stopped.
-Children::Children(const Options& options)
-    : first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP) {
+Children::Children(const Options& options) : first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP) {
   if (options.landlock_fd >= 0) {
     check(::fcntl(options.landlock_fd, F_SETFD, FD_CLOEXEC), "--landlock-fd");
     restrict_to(Fd(options.landlock_fd));
@@ -110,7 +109,8 @@ void Children::become(const Launch& launch, int report_fd) const {
     ::_exit(::write(report_fd, &number, sizeof number) > 0 ? 127 : 126);
   };
 
-  for (const Fd& ruleset : rulesets_) require(::syscall(SYS_landlock_restrict_self, *ruleset, 0) == 0);
+  for (const Fd& ruleset : rulesets_)
+    require(::syscall(SYS_landlock_restrict_self, *ruleset, 0) == 0);
   ::setsid();  // Some backends forbid it.
 
   std::vector<int> lifted = launch.fds;

@@ -7,14 +7,16 @@ namespace sandhost {
 std::vector<std::string> check_policy(const std::string& file) {
   auto policy = detail::Policy::load(detail::load_document(file));
   for (const std::string& key : policy.unenforceable) {
-    policy.warnings.push_back(key + " needs a backend that enforces policies itself; any other refuses it");
+    policy.warnings.push_back(
+        key + " needs a backend that enforces policies itself; any other refuses it");
   }
   return policy.warnings;
 }
 
 PolicyAnswer ask_policy(const std::string& file, const PolicyQuestion& question) {
   const auto policy = detail::Policy::load(detail::load_document(file));
-  if (!policy.unenforceable.empty()) throw Error("BadRequest", "only a gateway can answer for " + policy.unenforceable[0]);
+  if (!policy.unenforceable.empty())
+    throw Error("BadRequest", "only a gateway can answer for " + policy.unenforceable[0]);
   detail::Url url;
   try {
     url = detail::Url::parse(question.url);
@@ -26,7 +28,8 @@ PolicyAnswer ask_policy(const std::string& file, const PolicyQuestion& question)
   const auto address = detail::Address::parse(url.destination.host);
   if (verdict.is_allowed && address) verdict = grant.judge(*address, url.destination.port);
   try {
-    if (verdict.is_allowed && grant.has_rules()) verdict = grant.judge(question.method, detail::Target::parse(url.target));
+    if (verdict.is_allowed && grant.has_rules())
+      verdict = grant.judge(question.method, detail::Target::parse(url.target));
   } catch (const detail::BadTarget& fault) {
     verdict = {.reason = fault.what()};
   }

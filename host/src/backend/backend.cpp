@@ -56,7 +56,8 @@ Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
     probing->only_probes = true;
     co_await make_for(std::move(probing), progress);
   }
-  if (const std::string& refusal = traits_->enforcement.refusal; !refusal.empty()) throw Error(kRefused, refusal);
+  if (const std::string& refusal = traits_->enforcement.refusal; !refusal.empty())
+    throw Error(kRefused, refusal);
   Gate::Pass share = co_await take_memory_share(budget, progress);
   SandboxPtr sandbox = co_await supply(budget, needs, progress);
   sandbox->memory_share = std::move(share);
@@ -182,7 +183,9 @@ Task<SandboxPtr> Backend::make(Making& making) {
   const Patience patience{making.deadline, making.interrupted.fd()};
   if (!traits_) co_await learn_traits(patience);
   making.env.insert(traits_->enforcement.env.begin(), traits_->enforcement.env.end());
-  if (making.only_probes || !traits_->enforcement.refusal.empty() || (traits_->max_script_bytes && !making.script)) co_return nullptr;
+  if (making.only_probes || !traits_->enforcement.refusal.empty() ||
+      (traits_->max_script_bytes && !making.script))
+    co_return nullptr;
   Callback start = [&] {
     started = engine_.start(making.budget, making.can_be_forked, making.script, patience);
   };
@@ -234,15 +237,19 @@ Task<> Backend::learn_traits(Patience patience) {
 
 Task<> Backend::confine(Making& making, Sandbox& sandbox) {
   const auto take_warning = [&](const protocol::Frame& frame) {
-    if (frame.type != Type::warning || !sandbox.warnings.empty()) throw protocol::Malformed("an unexpected frame");
+    if (frame.type != Type::warning || !sandbox.warnings.empty())
+      throw protocol::Malformed("an unexpected frame");
     sandbox.warnings.emplace_back(frame.payload.substr(0, protocol::kMaxPathBytes));
   };
-  const std::string payload = Enforcement::confinement(*config_.policy, proxy_ ? proxy_->tls->authority_pem() : "");
+  const std::string payload =
+      Enforcement::confinement(*config_.policy, proxy_ ? proxy_->tls->authority_pem() : "");
   const Channel job(sandbox.link(), making.waker, Type::confine, payload, take_warning);
   co_await await_guest(making, sandbox.link(), &job);
   if (job.outcome && job.outcome->ending != protocol::Ending::finished) {
     const std::string& refusal = sandbox.link().refusal();
-    throw Error(kRefused, refusal.empty() ? job.outcome->error_message.substr(0, protocol::kMaxPathBytes) : refusal);
+    throw Error(kRefused, refusal.empty()
+                              ? job.outcome->error_message.substr(0, protocol::kMaxPathBytes)
+                              : refusal);
   }
 }
 

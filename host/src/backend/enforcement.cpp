@@ -9,11 +9,15 @@
 
 namespace sandhost::detail {
 
-Enforcement Enforcement::of(const Config& config, const BackendConfig& backend, const BackendReport& report) {
-  const auto has = [&](const char* ability) { return std::ranges::count(report.abilities, ability) > 0; };
+Enforcement Enforcement::of(const Config& config, const BackendConfig& backend,
+                            const BackendReport& report) {
+  const auto has = [&](const char* ability) {
+    return std::ranges::count(report.abilities, ability) > 0;
+  };
   Enforcement plan{.env = backend.env};
   if (has(SANDHOST_ABILITY_NATIVE_POLICY) && !config.credentials.empty()) {
-    plan.refusal = "it holds credentials itself, so it cannot use `credentials`; give them to its engine";
+    plan.refusal =
+        "it holds credentials itself, so it cannot use `credentials`; give them to its engine";
   }
   if (has(SANDHOST_ABILITY_NATIVE_POLICY) || !config.policy) return plan;
 
@@ -22,11 +26,15 @@ Enforcement Enforcement::of(const Config& config, const BackendConfig& backend, 
   plan.uses_proxy = policy.has_network();
   plan.allows_templates = !policy.confinement.restricts_files;
   if (!policy.unenforceable.empty()) {
-    plan.refusal = "it cannot enforce the policy's " + join(policy.unenforceable, ", ") + "; take that out, or use a backend that enforces policies itself";
+    plan.refusal = "it cannot enforce the policy's " + join(policy.unenforceable, ", ") +
+                   "; take that out, or use a backend that enforces policies itself";
   }
   for (const char* ability : {"live_input", SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_OWN_ROOT}) {
     if (!plan.uses_proxy || has(ability)) continue;
-    plan.refusal = fmt::format("it lacks `{}`, so it has no proxy for the policy's network_policies; use another mode or backend", ability);
+    plan.refusal = fmt::format(
+        "it lacks `{}`, so it has no proxy for the policy's network_policies; use another mode or "
+        "backend",
+        ability);
   }
   if (plan.uses_proxy) plan.env.merge(Proxy::environment(config));
   return plan;

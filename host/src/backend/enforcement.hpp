@@ -6,7 +6,8 @@
 namespace sandhost::detail {
 
 struct Enforcement {
-  static Enforcement of(const Config& config, const BackendConfig& backend, const BackendReport& report);
+  static Enforcement of(const Config& config, const BackendConfig& backend,
+                        const BackendReport& report);
   // The payload of the guest's `confine` job. `authority` is the proxy's certificate.
   static std::string confinement(const Policy& policy, const std::string& authority);
 

@@ -20,7 +20,8 @@ class Sandbox {
         handle_(std::move(started.handle)),
         can_inspect_(started.can_inspect) {
     try {
-      link_ = std::make_shared<GuestLink>(loop, std::move(started.stream), setup, started.is_replay);
+      link_ =
+          std::make_shared<GuestLink>(loop, std::move(started.stream), setup, started.is_replay);
     } catch (...) {
       destroy_later();
       throw;

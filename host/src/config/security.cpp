@@ -5,11 +5,16 @@ namespace {
 
 Credential read_credential(const Node& node) {
   Credential credential{node.key, node["env"].text, node["file"].text};
-  if (node.key.empty() || node.key.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
-    node.reject("its name is the variable that the code sees, so it can have only letters, digits and _");
+  if (node.key.empty() ||
+      node.key.find_first_not_of(
+          "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
+    node.reject(
+        "its name is the variable that the code sees, so it can have only letters, digits and _");
   }
-  if (credential.variable.empty() == credential.file.empty()) node.reject("this needs either an `env` or a `file` that holds the secret");
-  if (node["endpoints"].children.empty()) node.reject("this needs `endpoints`, such as [api.example.com]");
+  if (credential.variable.empty() == credential.file.empty())
+    node.reject("this needs either an `env` or a `file` that holds the secret");
+  if (node["endpoints"].children.empty())
+    node.reject("this needs `endpoints`, such as [api.example.com]");
   for (const Node& each : node["endpoints"].children) {
     try {
       credential.scopes.push_back(Credential::Scope::parse(each.text));
@@ -40,13 +45,15 @@ void read_proxy(const Node& node, Config& config) {
 
 void read_security(const Node& root, Config& config) {
   if (!root["policy"].is_null()) config.policy = Policy::load(load_document(root["policy"].text));
-  for (const Node& node : root["credentials"].children) config.credentials.push_back(read_credential(node));
+  for (const Node& node : root["credentials"].children)
+    config.credentials.push_back(read_credential(node));
   const Node& egress = root["egress"];
   config.egress.ca_file = egress["ca_file"].text;
   if (!egress["proxy"].is_null()) read_proxy(egress["proxy"], config);
   for (const Node& each : egress["no_proxy"].children) {
     try {
-      config.egress.no_proxy.emplace_back(lower_case(each.text.starts_with('.') ? "**" + each.text : each.text), '.');
+      config.egress.no_proxy.emplace_back(
+          lower_case(each.text.starts_with('.') ? "**" + each.text : each.text), '.');
     } catch (const std::invalid_argument& fault) {
       each.reject(fault.what());
     }

@@ -82,7 +82,8 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   under_way_.erase(progress.get());
   progress->waker = nullptr;
   result.duration = Clock::now() - asked_at;
-  if (std::holds_alternative<Command>(action)) context_.runtime.audit.note_result("command", result, {});
+  if (std::holds_alternative<Command>(action))
+    context_.runtime.audit.note_result("command", result, {});
   if (request) {
     context_.runtime.audit.note_result("run", result, request->labels);
     context_.runtime.log(LogLevel::debug,

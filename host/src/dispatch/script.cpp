@@ -46,7 +46,8 @@ void append(protocol::Buffer& script, uint32_t channel, const Job& job, uint64_t
 }  // namespace
 
 Task<Script> write_script(Request& request, const std::string& language,
-                          const BackendConfig& backend, const Traits& traits, const Config& config, Progress& progress) {
+                          const BackendConfig& backend, const Traits& traits, const Config& config,
+                          Progress& progress) {
   // The host goes through the same jobs, and no credit reaches it sooner than the guest's output.
   const uint64_t max_bytes = std::min<uint64_t>(traits.max_script_bytes, protocol::kWindowBytes);
   co_await gather_input(request.input, backend.start_timeout, max_bytes, progress);
@@ -60,7 +61,8 @@ Task<Script> write_script(Request& request, const std::string& language,
   script.append_frame(0, Type::setup, protocol::encode(setup));
   script.append_frame(0, Type::timeout, protocol::encode<uint64_t>(timeout.count()));
   uint32_t channel = 0;
-  if (traits.enforcement.confines) script.append_frame(++channel, Type::confine, Enforcement::confinement(*config.policy, {}));
+  if (traits.enforcement.confines)
+    script.append_frame(++channel, Type::confine, Enforcement::confinement(*config.policy, {}));
   for (const File& file : request.files)
     append(script, ++channel, job_for(file, backend), max_bytes);
   append(script, ++channel, run, max_bytes);

@@ -12,7 +12,8 @@ namespace {
 constexpr size_t kV4Offset = 12;
 
 bool is_in(const Address& address, std::initializer_list<const char*> networks) {
-  return std::ranges::any_of(networks, [&](const char* each) { return Network::parse(each)->contains(address); });
+  return std::ranges::any_of(
+      networks, [&](const char* each) { return Network::parse(each)->contains(address); });
 }
 
 Address v4_at(const Address& address, size_t offset) {
@@ -37,7 +38,8 @@ bool Address::is_v4() const {
 
 std::string Address::text() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
-  ::inet_ntop(is_v4() ? AF_INET : AF_INET6, bytes.data() + (is_v4() ? kV4Offset : 0), text.data(), text.size());
+  ::inet_ntop(is_v4() ? AF_INET : AF_INET6, bytes.data() + (is_v4() ? kV4Offset : 0), text.data(),
+              text.size());
   return text.data();
 }
 
@@ -49,7 +51,8 @@ std::optional<Network> Network::parse(const std::string& text) {
   const unsigned implied = text.find(':') == std::string::npos ? 96 : 0;
   uint8_t bits = 0;
   const auto read = std::from_chars(text.data() + slash + 1, text.data() + text.size(), bits);
-  if (read.ec != std::errc() || read.ptr != text.data() + text.size() || bits + implied > 128) return std::nullopt;
+  if (read.ec != std::errc() || read.ptr != text.data() + text.size() || bits + implied > 128)
+    return std::nullopt;
   return Network{*address, bits + implied};
 }
 
@@ -64,10 +67,17 @@ Reach reach_of(const Address& address) {
   // A translator or a tunnel would carry these to the IPv4 address within them.
   if (is_in(address, {"64:ff9b::/96"})) return reach_of(v4_at(address, kV4Offset));
   if (is_in(address, {"2002::/16"})) return reach_of(v4_at(address, 2));
-  if (is_in(address, {"0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255", "::/96", "fe80::/10", "ff00::/8"})) return Reach::never;
+  if (is_in(address, {"0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4",
+                      "255.255.255.255", "::/96", "fe80::/10", "ff00::/8"}))
+    return Reach::never;
   // The clouds' metadata services that are not link-local: Alibaba, Azure, Oracle, AWS and Google.
-  if (is_in(address, {"100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::/32", "fd20:ce::254"})) return Reach::never;
-  if (is_in(address, {"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4", "fc00::/7", "fec0::/10", "64:ff9b:1::/48", "2001::/32"})) return Reach::only_if_named;
+  if (is_in(address,
+            {"100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::/32", "fd20:ce::254"}))
+    return Reach::never;
+  if (is_in(address, {"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10",
+                      "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4", "fc00::/7", "fec0::/10",
+                      "64:ff9b:1::/48", "2001::/32"}))
+    return Reach::only_if_named;
   return Reach::open;
 }
 

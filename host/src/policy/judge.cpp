@@ -17,7 +17,8 @@ bool any_matches(const std::vector<Glob>& patterns, std::string_view text) {
 // A key that is repeated is allowed only if every value matches, and denied if any does.
 bool applies(const Rule& rule, const std::string& method, const Target& target, bool to_deny) {
   const std::string asked = lower_case(method);
-  if (rule.method != "*" && rule.method != asked && !(rule.method == "get" && asked == "head")) return false;
+  if (rule.method != "*" && rule.method != asked && !(rule.method == "get" && asked == "head"))
+    return false;
   return rule.path.matches(target.path) && std::ranges::all_of(rule.query, [&](const auto& wanted) {
            size_t given = 0;
            size_t matching = 0;
@@ -34,17 +35,23 @@ bool applies(const Rule& rule, const std::string& method, const Target& target, 
 Grant Policy::grant(const Strings& binaries, const Destination& destination) const {
   Grant found{{.reason = "no rule allows " + destination.text()}};
   for (const Endpoint& each : endpoints) {
-    if (std::ranges::count(each.ports, destination.port) == 0 || (each.host && !each.host->matches(destination.host))) continue;
-    if (std::ranges::any_of(binaries, [&](const std::string& path) { return any_matches(each.binaries, path); })) {
+    if (std::ranges::count(each.ports, destination.port) == 0 ||
+        (each.host && !each.host->matches(destination.host)))
+      continue;
+    if (std::ranges::any_of(
+            binaries, [&](const std::string& path) { return any_matches(each.binaries, path); })) {
       found.endpoints.push_back(&each);
       continue;
     }
     Strings allowed;
     for (const Glob& binary : each.binaries) allowed.push_back(binary.pattern());
-    found.verdict.reason = fmt::format("{} may not reach {}; {} allows {}", binaries.empty() ? "an unknown program" : quote(binaries[0]),
-                                       destination.text(), each.name, allowed.empty() ? "no program" : "only " + join(allowed, ", "));
+    found.verdict.reason = fmt::format(
+        "{} may not reach {}; {} allows {}",
+        binaries.empty() ? "an unknown program" : quote(binaries[0]), destination.text(), each.name,
+        allowed.empty() ? "no program" : "only " + join(allowed, ", "));
   }
-  if (!found.endpoints.empty()) found.verdict = {.is_allowed = true, .rule = found.endpoints[0]->name};
+  if (!found.endpoints.empty())
+    found.verdict = {.is_allowed = true, .rule = found.endpoints[0]->name};
   return found;
 }
 
@@ -72,17 +79,25 @@ Verdict Grant::judge(const std::string& method, const Target& target) const {
       for (const Rule& rule : to_deny ? endpoint->deny : endpoint->allow) {
         if (!applies(rule, method, target, to_deny)) continue;
         if (!to_deny) return {.is_allowed = true, .rule = rule.name};
-        return {only_audits, only_audits, rule.name, fmt::format("{} is denied by {}", request, rule.name)};
+        return {only_audits, only_audits, rule.name,
+                fmt::format("{} is denied by {}", request, rule.name)};
       }
     }
   }
-  return {only_audits, only_audits, {}, fmt::format("no rule of {} allows {}", (ruling.empty() ? endpoints : ruling)[0]->name, request)};
+  return {only_audits,
+          only_audits,
+          {},
+          fmt::format("no rule of {} allows {}", (ruling.empty() ? endpoints : ruling)[0]->name,
+                      request)};
 }
 
 Verdict Grant::judge(const Address& address, uint16_t port) const {
   const Reach reach = reach_of(address);
-  if (reach == Reach::never) return {.reason = "it is at a loopback, link-local or metadata address, which no rule can allow"};
-  if (reach != Reach::open && std::ranges::count(kControlPorts, port) > 0) return {.reason = "it is a cluster's control port, which no rule can allow"};
+  if (reach == Reach::never)
+    return {.reason =
+                "it is at a loopback, link-local or metadata address, which no rule can allow"};
+  if (reach != Reach::open && std::ranges::count(kControlPorts, port) > 0)
+    return {.reason = "it is a cluster's control port, which no rule can allow"};
   bool has_list = false;
   for (const Endpoint* each : endpoints) {
     has_list |= !each->allowed_ips.empty();
@@ -90,8 +105,11 @@ Verdict Grant::judge(const Address& address, uint16_t port) const {
     if (std::ranges::any_of(each->allowed_ips, holds_it)) return verdict;
   }
   if (has_list) return {.reason = "it is at an address outside `allowed_ips`"};
-  if (reach == Reach::open || std::ranges::any_of(endpoints, &Endpoint::names_one_host)) return verdict;
-  return {.reason = "it is at a private address, which needs its exact host or `allowed_ips` in the policy"};
+  if (reach == Reach::open || std::ranges::any_of(endpoints, &Endpoint::names_one_host))
+    return verdict;
+  return {
+      .reason =
+          "it is at a private address, which needs its exact host or `allowed_ips` in the policy"};
 }
 
 }  // namespace sandhost::detail

@@ -33,19 +33,22 @@ std::vector<std::string_view> pieces(std::string_view text, char separator) {
   return all;
 }
 
-// Servers disagree on what a backslash or a `;` means in a path, and on whether to decode twice. So a
-// segment that any of them could take for `..` is refused.
+// Servers disagree on what a backslash or a `;` means in a path, and on whether to decode twice. So
+// a segment that any of them could take for `..` is refused.
 std::string segment_of(std::string_view raw, bool& has_encoded_slash) {
   const std::string decoded = percent_decoded(raw);
   require(std::ranges::none_of(decoded, is_control), "the path has a control character");
-  require(decoded.find_first_of("\\;") == std::string::npos, "the path has a backslash or a `;`, which servers read in different ways");
+  require(decoded.find_first_of("\\;") == std::string::npos,
+          "the path has a backslash or a `;`, which servers read in different ways");
   const std::string lower = lower_case(decoded);
-  for (const char* twice : {"%2e", "%2f", "%5c", "%25"}) require(lower.find(twice) == std::string::npos, "the path is encoded twice");
+  for (const char* twice : {"%2e", "%2f", "%5c", "%25"})
+    require(lower.find(twice) == std::string::npos, "the path is encoded twice");
   std::string segment;
   for (const char c : decoded) segment += c == '/' ? "%2F" : c == '%' ? "%25" : std::string(1, c);
   if (decoded.find('/') == std::string::npos) return segment;
   has_encoded_slash = true;
-  for (const std::string_view part : pieces(decoded, '/')) require(part != "." && part != "..", "the path hides a `..` behind %2F");
+  for (const std::string_view part : pieces(decoded, '/'))
+    require(part != "." && part != "..", "the path hides a `..` behind %2F");
   return segment;
 }
 
@@ -62,7 +65,10 @@ std::string percent_decoded(std::string_view text) {
   for (size_t at = 0; at < text.size(); ++at) {
     auto byte = static_cast<uint8_t>(text[at]);
     if (byte == '%') {
-      require(at + 2 < text.size() && std::from_chars(&text[at + 1], &text[at + 2] + 1, byte, 16).ptr == &text[at + 2] + 1, "a % is not followed by two hexadecimal digits");
+      require(
+          at + 2 < text.size() &&
+              std::from_chars(&text[at + 1], &text[at + 2] + 1, byte, 16).ptr == &text[at + 2] + 1,
+          "a % is not followed by two hexadecimal digits");
       at += 2;
     }
     bytes += static_cast<char>(byte);
@@ -82,9 +88,12 @@ std::string percent_encoded(std::string_view text, std::string_view kept) {
 Destination Destination::parse(std::string_view authority, uint16_t usual_port) {
   Destination parsed{lower_case(authority), usual_port};
   std::string& host = parsed.host;
-  if (const size_t colon = host.find_last_of(":]"); colon != std::string::npos && host[colon] == ':') {
-    const auto read = std::from_chars(host.data() + colon + 1, host.data() + host.size(), parsed.port);
-    require(read.ec == std::errc() && read.ptr == host.data() + host.size(), "the port is not a number");
+  if (const size_t colon = host.find_last_of(":]");
+      colon != std::string::npos && host[colon] == ':') {
+    const auto read =
+        std::from_chars(host.data() + colon + 1, host.data() + host.size(), parsed.port);
+    require(read.ec == std::errc() && read.ptr == host.data() + host.size(),
+            "the port is not a number");
     host.resize(colon);
   }
   require(parsed.port != 0, "it needs a port");
@@ -96,20 +105,25 @@ Destination Destination::parse(std::string_view authority, uint16_t usual_port) 
   }
   if (host.ends_with('.')) host.pop_back();
   const auto is_label = [](std::string_view label) {
-    return !label.empty() && std::ranges::all_of(label, [](char c) { return is_alphanumeric(c) || c == '-' || c == '_'; });
+    return !label.empty() && std::ranges::all_of(label, [](char c) {
+      return is_alphanumeric(c) || c == '-' || c == '_';
+    });
   };
-  require(host.size() <= kMaxHostBytes && std::ranges::all_of(pieces(host, '.'), is_label), "the host is not a name or an address");
+  require(host.size() <= kMaxHostBytes && std::ranges::all_of(pieces(host, '.'), is_label),
+          "the host is not a name or an address");
   return parsed;
 }
 
 std::string Destination::text() const {
-  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
+                                             : fmt::format("[{}]:{}", host, port);
 }
 
 Target Target::parse(std::string_view text) {
   require(text.starts_with('/'), "the path does not begin with /");
   require(text.size() <= kMaxTargetBytes, "the URL is longer than 16 KiB");
-  require(std::ranges::none_of(text, [](char c) { return is_control(c) || c == ' ' || c == '#'; }), "the URL has a space, a # or a control character");
+  require(std::ranges::none_of(text, [](char c) { return is_control(c) || c == ' ' || c == '#'; }),
+          "the URL has a space, a # or a control character");
   const size_t mark = std::min(text.find('?'), text.size());
   Target target{.query = std::string(text.substr(mark))};
   bool ends_in_slash = false;
@@ -127,7 +141,10 @@ Target Target::parse(std::string_view text) {
   std::ranges::replace(query, '+', ' ');
   for (const std::string_view pair : pieces(query, '&')) {
     const size_t equals = std::min(pair.find('='), pair.size());
-    if (!pair.empty()) target.parameters.emplace_back(percent_decoded(pair.substr(0, equals)), percent_decoded(pair.substr(std::min(equals + 1, pair.size()))));
+    if (!pair.empty())
+      target.parameters.emplace_back(
+          percent_decoded(pair.substr(0, equals)),
+          percent_decoded(pair.substr(std::min(equals + 1, pair.size()))));
   }
   return target;
 }
@@ -138,7 +155,8 @@ std::string Target::text() const {
 
 Url Url::parse(std::string_view text) {
   const std::string scheme = lower_case(text.substr(0, text.find("://")));
-  require(scheme.size() < text.size() && (scheme == "http" || scheme == "https"), "the URL must begin with http:// or https://");
+  require(scheme.size() < text.size() && (scheme == "http" || scheme == "https"),
+          "the URL must begin with http:// or https://");
   text.remove_prefix(scheme.size() + 3);
   const size_t end = std::min(text.find_first_of("/?"), text.size());
   const bool is_secure = scheme == "https";

@@ -14,15 +14,18 @@ constexpr char kTlsHandshake = 0x16;
 
 bool looks_like_http(std::string_view bytes) {
   const size_t end = bytes.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ");
-  return end != std::string::npos && end >= 3 && (bytes.substr(end, 2) == " /" || bytes.substr(end, 5) == " http");
+  return end != std::string::npos && end >= 3 &&
+         (bytes.substr(end, 2) == " /" || bytes.substr(end, 5) == " http");
 }
 
 class Connection {
  public:
-  Connection(Proxy& proxy, Egress& egress) : proxy_(proxy), egress_(egress), wire_(proxy.runtime.loop, *egress.link) {}
+  Connection(Proxy& proxy, Egress& egress)
+      : proxy_(proxy), egress_(egress), wire_(proxy.runtime.loop, *egress.link) {}
 
   Task<bool> accept() {
-    while (!wire_.guest.binaries && !wire_.guest.is_gone()) co_await wire_.waker.sleep_until(kNever);
+    while (!wire_.guest.binaries && !wire_.guest.is_gone())
+      co_await wire_.waker.sleep_until(kNever);
     co_return wire_.guest.binaries.has_value();
   }
 
@@ -31,13 +34,16 @@ class Connection {
     try {
       for (bool goes_on = true; goes_on;) goes_on = co_await serve_request();
     } catch (const std::runtime_error& error) {
-      const bool is_malformed = !is_forwarding_ && (dynamic_cast<const BadMessage*>(&error) || dynamic_cast<const BadTarget*>(&error));
+      const bool is_malformed = !is_forwarding_ && (dynamic_cast<const BadMessage*>(&error) ||
+                                                    dynamic_cast<const BadTarget*>(&error));
       failure = {.status = is_malformed ? 400U : 502U, .reason = error.what()};
     }
     server_.close();
     try {
       if (failure.status && !has_answered_) {
-        co_await answer(failure.status, (failure.status == 400 ? "the request is not valid: " : "the server cannot be reached: ") + failure.reason);
+        co_await answer(failure.status, (failure.status == 400 ? "the request is not valid: "
+                                                               : "the server cannot be reached: ") +
+                                            failure.reason);
       }
       client_.stream->end_writing();
       co_await wire_.drain();
@@ -59,7 +65,8 @@ class Connection {
     if (request.method == "CONNECT" && !tunnel_) co_return co_await open_tunnel(request);
 
     const Config& config = proxy_.config;
-    Screened screened = screen(*config.policy, config.credentials, *wire_.guest.binaries, tunnel_, request);
+    Screened screened =
+        screen(*config.policy, config.credentials, *wire_.guest.binaries, tunnel_, request);
     is_forwarding_ = true;
     if (screened.verdict.is_allowed && !server_.can_carry(screened.route)) {
       Verdict verdict = co_await server_.open(proxy_, wire_, screened.route, screened.grant);
@@ -117,7 +124,8 @@ class Connection {
   Task<bool> send_request(MessageReader& reader) {
     Head request = reader.head();
     request.keeps_alive = true;
-    if (lower_case(request.field("expect")) == "100-continue") co_await wire_.write(*client_.stream, "HTTP/1.1 100 Continue\r\n\r\n");
+    if (lower_case(request.field("expect")) == "100-continue")
+      co_await wire_.write(*client_.stream, "HTTP/1.1 100 Continue\r\n\r\n");
     request.remove("expect");
     const std::string text = request.text();
     co_await wire_.write(*server_.side.stream, text);
@@ -138,13 +146,15 @@ class Connection {
     const Head& request = asked.head();
     std::optional<MessageReader> reader;
     do {
-      reader.emplace(request.method == "HEAD" ? MessageReader::Kind::response_without_body : MessageReader::Kind::response);
+      reader.emplace(request.method == "HEAD" ? MessageReader::Kind::response_without_body
+                                              : MessageReader::Kind::response);
       co_await wire_.read_head(server_.side, *reader);
     } while (reader->head().status / 100 == 1 && reader->head().status != kSwitching);
 
     Head response = reader->head();
     const bool is_switching = response.status == kSwitching;
-    if (is_switching && !(request.is_websocket && response.is_websocket)) throw std::runtime_error("it switched protocols unasked");
+    if (is_switching && !(request.is_websocket && response.is_websocket))
+      throw std::runtime_error("it switched protocols unasked");
     response.is_websocket = is_switching;
     response.remove("alt-svc");
     response.is_chunked = !reader->is_done() && !response.length && !request.is_old;
@@ -162,24 +172,42 @@ class Connection {
     co_return response.keeps_alive;
   }
 
-  Task<> deny(const Verdict& verdict) { co_await answer(403, "denied by policy: " + verdict.reason); }
+  Task<> deny(const Verdict& verdict) {
+    co_await answer(403, "denied by policy: " + verdict.reason);
+  }
 
   // The reason is in the status line too, which is all that a program shows of a refused CONNECT.
   Task<> answer(unsigned status, std::string why) {
     std::ranges::replace_if(why, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
     const std::string body = "sandhost: " + why + "\n";
-    const Head head{.status = status, .reason = why.substr(0, kMaxShownBytes), .fields = {{"Content-Type", "text/plain"}}, .keeps_alive = false, .length = body.size()};
+    const Head head{.status = status,
+                    .reason = why.substr(0, kMaxShownBytes),
+                    .fields = {{"Content-Type", "text/plain"}},
+                    .keeps_alive = false,
+                    .length = body.size()};
     const std::string text = head.text() + body;
     has_answered_ = true;
     co_await wire_.write(*client_.stream, text);
   }
 
-  void record(const Verdict& verdict, const Destination& destination, const std::string& method, const std::string& path) {
+  void record(const Verdict& verdict, const Destination& destination, const std::string& method,
+              const std::string& path) {
     const Strings& binaries = *wire_.guest.binaries;
-    const Denial what{binaries.empty() ? "" : binaries[0], destination.host, destination.port, method.substr(0, 32), path.substr(0, kMaxShownBytes), verdict.reason};
-    proxy_.runtime.audit.note_decision(egress_.backend, egress_.request_id, what, !verdict.is_allowed ? "deny" : verdict.is_audited ? "audit" : "allow", verdict.rule);
+    const Denial what{binaries.empty() ? "" : binaries[0],
+                      destination.host,
+                      destination.port,
+                      method.substr(0, 32),
+                      path.substr(0, kMaxShownBytes),
+                      verdict.reason};
+    proxy_.runtime.audit.note_decision(egress_.backend, egress_.request_id, what,
+                                       !verdict.is_allowed  ? "deny"
+                                       : verdict.is_audited ? "audit"
+                                                            : "allow",
+                                       verdict.rule);
     std::vector<Denial>& denials = egress_.denials;
-    if (!verdict.is_allowed && denials.size() < kMaxDenials && std::ranges::count(denials, what) == 0) denials.push_back(what);
+    if (!verdict.is_allowed && denials.size() < kMaxDenials &&
+        std::ranges::count(denials, what) == 0)
+      denials.push_back(what);
   }
 
   static constexpr unsigned kSwitching = 101;

@@ -16,7 +16,8 @@ constexpr size_t kMaxSecretBytes = 16384;
 bool replace_all(std::string& text, const std::string& old, const std::string& replacement) {
   size_t at = text.find(old);
   const bool found = at != std::string::npos;
-  for (; at != std::string::npos; at = text.find(old, at + replacement.size())) text.replace(at, old.size(), replacement);
+  for (; at != std::string::npos; at = text.find(old, at + replacement.size()))
+    text.replace(at, old.size(), replacement);
   return found;
 }
 
@@ -30,7 +31,8 @@ std::optional<std::string> basic_pair(const std::string& value) {
 }
 
 // Returns whether the request had the placeholder.
-bool swap_in(Head& request, const std::string& placeholder, const std::string& secret, Scrubber& scrubber) {
+bool swap_in(Head& request, const std::string& placeholder, const std::string& secret,
+             Scrubber& scrubber) {
   const size_t mark = std::min(request.target.find('?'), request.target.size());
   std::string query = request.target.substr(mark);
   bool found = replace_all(query, placeholder, percent_encoded(secret, "-._~"));
@@ -59,9 +61,12 @@ Credential::Scope Credential::Scope::parse(std::string text) {
   try {
     const Destination checked = Destination::parse(plain, is_secure ? 443 : 80);
     const bool has_pattern = plain != text.substr(0, slash);
-    const std::string host = has_pattern ? lower_case(text.substr(0, checked.host.size())) : checked.host;
-    if (has_pattern && (std::ranges::count(host, '.') < 2 || host.rfind('*') > host.find('.'))) throw BadTarget("only its first label can be a pattern, as in *.example.com");
-    return {Glob(host, '.'), checked.port, is_secure, Glob(slash + 1 >= text.size() ? "**" : text.substr(slash), '/')};
+    const std::string host =
+        has_pattern ? lower_case(text.substr(0, checked.host.size())) : checked.host;
+    if (has_pattern && (std::ranges::count(host, '.') < 2 || host.rfind('*') > host.find('.')))
+      throw BadTarget("only its first label can be a pattern, as in *.example.com");
+    return {Glob(host, '.'), checked.port, is_secure,
+            Glob(slash + 1 >= text.size() ? "**" : text.substr(slash), '/')};
   } catch (const BadTarget& fault) {
     throw std::invalid_argument(fault.what());
   }
@@ -70,22 +75,28 @@ Credential::Scope Credential::Scope::parse(std::string text) {
 std::string Credential::read() const {
   std::string secret(kMaxSecretBytes + 1, '\0');
   if (file.empty()) {
-    const char* value = std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): we never set any
+    const char* value =
+        std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe): we never set any
     secret = value ? value : "";
   } else {
-    secret.resize(std::ifstream(file, std::ios::binary).read(secret.data(), std::ssize(secret)).gcount());
+    secret.resize(
+        std::ifstream(file, std::ios::binary).read(secret.data(), std::ssize(secret)).gcount());
   }
   secret.erase(secret.find_last_not_of(" \r\n") + 1);
   const auto is_control = [](unsigned char c) { return c < ' ' || c == 0x7F; };
-  if (secret.empty() || secret.size() > kMaxSecretBytes || std::ranges::any_of(secret, is_control)) {
-    throw std::runtime_error(fmt::format("the credential {} needs one line of at most 16 KiB in {}", name, file.empty() ? "the variable " + variable : file));
+  if (secret.empty() || secret.size() > kMaxSecretBytes ||
+      std::ranges::any_of(secret, is_control)) {
+    throw std::runtime_error(fmt::format("the credential {} needs one line of at most 16 KiB in {}",
+                                         name, file.empty() ? "the variable " + variable : file));
   }
   return secret;
 }
 
 void Scrubber::scrub(std::string& text) const {
   for (const std::string& secret : secrets_) {
-    for (char* at = text.data(); (at = static_cast<char*>(::memmem(at, text.data() + text.size() - at, secret.data(), secret.size())));) {
+    for (char* at = text.data();
+         (at = static_cast<char*>(
+              ::memmem(at, text.data() + text.size() - at, secret.data(), secret.size())));) {
       at = std::fill_n(at, secret.size(), '*');
     }
   }
@@ -96,7 +107,8 @@ std::string Scrubber::pass(std::string_view piece, bool is_last) {
   scrub(text);
   size_t kept = 0;
   for (const std::string& secret : secrets_) {
-    for (size_t length = std::min(secret.size() - 1, text.size()); length > kept && !is_last; --length) {
+    for (size_t length = std::min(secret.size() - 1, text.size()); length > kept && !is_last;
+         --length) {
       if (text.ends_with(std::string_view(secret).substr(0, length))) kept = length;
     }
   }
@@ -105,7 +117,8 @@ std::string Scrubber::pass(std::string_view piece, bool is_last) {
   return text;
 }
 
-std::string apply_credentials(const std::vector<Credential>& credentials, const Destination& destination, bool is_secure,
+std::string apply_credentials(const std::vector<Credential>& credentials,
+                              const Destination& destination, bool is_secure,
                               const std::string& path, Head& request, Scrubber& scrubber) {
   for (const Credential& credential : credentials) {
     bool is_for_server = false;
@@ -118,7 +131,8 @@ std::string apply_credentials(const std::vector<Credential>& credentials, const 
     const std::string secret = is_for_server ? credential.read() : "";
     if (is_for_server) {
       scrubber.add(secret);
-      if (const std::string encoded = percent_encoded(secret, "-._~"); encoded != secret) scrubber.add(encoded);
+      if (const std::string encoded = percent_encoded(secret, "-._~"); encoded != secret)
+        scrubber.add(encoded);
     }
     if (swap_in(request, credential.placeholder(), secret, scrubber) && !is_for_request) {
       return fmt::format("the credential {} is not for this endpoint", credential.name);

@@ -33,7 +33,8 @@ class Scrubber {
   void add(std::string secret) { secrets_.push_back(std::move(secret)); }
   bool is_idle() const { return secrets_.empty(); }
   void scrub(std::string& text) const;
-  // What may go on now. An end that could begin a secret is held back until more comes, or none will.
+  // What may go on now. An end that could begin a secret is held back until more comes, or none
+  // will.
   std::string pass(std::string_view piece, bool is_last);
 
  private:
@@ -43,7 +44,8 @@ class Scrubber {
 
 // Swaps each placeholder in a request's headers and query for its secret. Returns why the request
 // may not go on, or nothing. `scrubber` learns the secrets that this server may know.
-std::string apply_credentials(const std::vector<Credential>& credentials, const Destination& destination, bool is_secure,
+std::string apply_credentials(const std::vector<Credential>& credentials,
+                              const Destination& destination, bool is_secure,
                               const std::string& path, Head& request, Scrubber& scrubber);
 
 }  // namespace sandhost::detail

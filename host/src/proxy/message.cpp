@@ -60,47 +60,63 @@ class BeastParser : public MessageReader::Parser, http::basic_parser<kIsRequest>
 
  private:
   size_t count(std::string_view name) const {
-    return std::ranges::count_if(head.fields, [&](const auto& each) { return lower_case(each.first) == name; });
+    return std::ranges::count_if(head.fields,
+                                 [&](const auto& each) { return lower_case(each.first) == name; });
   }
 
   void finish_head() {
     const size_t encodings = count("transfer-encoding");
-    require(encodings + count("content-length") <= 1, "it has more than one Content-Length or Transfer-Encoding");
-    require(encodings == 0 || (lower_case(head.field("transfer-encoding")) == "chunked" && !head.is_old), "its Transfer-Encoding is not just `chunked`");
-    require(head.field("content-length").find_first_not_of("0123456789") == std::string::npos, "its Content-Length is not one number");
+    require(encodings + count("content-length") <= 1,
+            "it has more than one Content-Length or Transfer-Encoding");
+    require(encodings == 0 ||
+                (lower_case(head.field("transfer-encoding")) == "chunked" && !head.is_old),
+            "its Transfer-Encoding is not just `chunked`");
+    require(head.field("content-length").find_first_not_of("0123456789") == std::string::npos,
+            "its Content-Length is not one number");
     require(count("host") <= 1, "it has more than one Host");
     head.is_chunked = encodings == 1;
     if (const auto length = this->content_length()) head.length = *length;
     head.keeps_alive = this->keep_alive();
     head.is_websocket = this->upgrade() && lower_case(head.field("upgrade")) == "websocket";
-    for (const char* name : {"connection", "content-length", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}) {
+    for (const char* name :
+         {"connection", "content-length", "keep-alive", "proxy-authorization", "proxy-connection",
+          "te", "trailer", "transfer-encoding", "upgrade", "http2-settings"}) {
       head.remove(name);
     }
     has_head = true;
   }
 
-  void on_request_impl(http::verb /*known*/, BeastText method, BeastText target, int version, error_code& /*error*/) override {
+  void on_request_impl(http::verb /*known*/, BeastText method, BeastText target, int version,
+                       error_code& /*error*/) override {
     head = {.method = method, .target = target, .is_old = version < 11};
   }
   void on_response_impl(int status, BeastText reason, int version, error_code& /*error*/) override {
     head = {.status = static_cast<unsigned>(status), .reason = reason, .is_old = version < 11};
   }
   // Trailers are dropped.
-  void on_field_impl(http::field /*known*/, BeastText name, BeastText value, error_code& /*error*/) override {
+  void on_field_impl(http::field /*known*/, BeastText name, BeastText value,
+                     error_code& /*error*/) override {
     if (!has_head) head.fields.emplace_back(name, value);
   }
-  size_t on_body_impl(BeastText body, error_code& /*error*/) override { return (piece = body).size(); }
-  size_t on_chunk_body_impl(uint64_t /*left*/, BeastText body, error_code& /*error*/) override { return (piece = body).size(); }
+  size_t on_body_impl(BeastText body, error_code& /*error*/) override {
+    return (piece = body).size();
+  }
+  size_t on_chunk_body_impl(uint64_t /*left*/, BeastText body, error_code& /*error*/) override {
+    return (piece = body).size();
+  }
   void on_header_impl(error_code& /*error*/) override {}
-  void on_body_init_impl(const boost::optional<uint64_t>& /*length*/, error_code& /*error*/) override {}
-  void on_chunk_header_impl(uint64_t /*size*/, BeastText /*extensions*/, error_code& /*error*/) override {}
+  void on_body_init_impl(const boost::optional<uint64_t>& /*length*/,
+                         error_code& /*error*/) override {}
+  void on_chunk_header_impl(uint64_t /*size*/, BeastText /*extensions*/,
+                            error_code& /*error*/) override {}
   void on_finish_impl(error_code& /*error*/) override {}
 };
 
 }  // namespace
 
 std::string Head::field(std::string_view name) const {
-  const auto found = std::ranges::find_if(fields, [&](const auto& each) { return lower_case(each.first) == name; });
+  const auto found = std::ranges::find_if(
+      fields, [&](const auto& each) { return lower_case(each.first) == name; });
   return found == fields.end() ? "" : found->second;
 }
 
@@ -109,8 +125,10 @@ void Head::remove(std::string_view name) {
 }
 
 std::string Head::text() const {
-  std::string text = method.empty() ? fmt::format("HTTP/1.1 {:03} {}\r\n", status, reason) : fmt::format("{} {} HTTP/1.1\r\n", method, target);
-  for (const auto& [name, value] : fields) text.append(name).append(": ").append(value).append("\r\n");
+  std::string text = method.empty() ? fmt::format("HTTP/1.1 {:03} {}\r\n", status, reason)
+                                    : fmt::format("{} {} HTTP/1.1\r\n", method, target);
+  for (const auto& [name, value] : fields)
+    text.append(name).append(": ").append(value).append("\r\n");
   if (is_chunked) text += "Transfer-Encoding: chunked\r\n";
   if (length) text += fmt::format("Content-Length: {}\r\n", *length);
   if (is_websocket) return text + "Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n";

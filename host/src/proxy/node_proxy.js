@@ -1,4 +1,5 @@
-// Loaded before a program. Node before version 22.21 ignores $HTTPS_PROXY, in `fetch` and `https` alike.
+// Loaded before a program. Node before version 22.21 ignores $HTTPS_PROXY, in `fetch` and `https`
+// alike.
 const net = require('net');
 const tls = require('tls');
 const {Duplex} = require('stream');
@@ -10,7 +11,8 @@ const toProxy = (...more) => plainConnect({host: proxy.hostname, port: proxy.por
 
 function isOutside(options) {
   const host = options?.host ?? options?.hostname;
-  return Boolean(host) && !options.socket && !options.socketPath && !/^(localhost|127\.[\d.]+|::1)$/.test(host);
+  return Boolean(host) && !options.socket && !options.socketPath &&
+      !/^(localhost|127\.[\d.]+|::1)$/.test(host);
 }
 
 function tunnel(host, port) {

@@ -12,18 +12,22 @@ constexpr unsigned kMaxConnections = 64;
 
 }  // namespace
 
-Proxy::Proxy(Runtime& host, const Config& settings) : runtime(host), config(settings), workers(host.loop) {
+Proxy::Proxy(Runtime& host, const Config& settings)
+    : runtime(host), config(settings), workers(host.loop) {
   for (const Credential& credential : config.credentials) credential.read();
   const std::string library = guest_program().replace_filename("libsandhost-tls.so");
   // It stays loaded.
   void* handle = ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* entry = handle ? ::dlsym(handle, "sandhost_make_tls") : nullptr;
-  if (!entry) throw std::runtime_error(fmt::format("cannot load {}; install sandhost again", ::dlerror()));  // NOLINT(concurrency-mt-unsafe)
+  if (!entry)
+    throw std::runtime_error(fmt::format("cannot load {}; install sandhost again",
+                                         ::dlerror()));  // NOLINT(concurrency-mt-unsafe)
   reinterpret_cast<decltype(&sandhost_make_tls)>(entry)(config.egress.ca_file, tls);
 }
 
 void Proxy::serve(const std::shared_ptr<Egress>& egress) {
-  if (egress->is_accepting || egress->connections >= kMaxConnections || !egress->link->is_open()) return;
+  if (egress->is_accepting || egress->connections >= kMaxConnections || !egress->link->is_open())
+    return;
   egress->is_accepting = true;
   runtime.spawn(serve_connection(*this, egress));
 }
@@ -40,10 +44,12 @@ Dictionary Proxy::environment(const Config& config) {
     variables[name] = fmt::format("http://127.0.0.1:{}", protocol::kProxyPort);
   }
   for (const char* name : {"NO_PROXY", "no_proxy"}) variables[name] = "localhost,127.0.0.1,::1";
-  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"}) {
+  for (const char* name : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT",
+                           "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"}) {
     variables[name] = folder + "/authorities.pem";
   }
-  for (const Credential& credential : config.credentials) variables[credential.name] = credential.placeholder();
+  for (const Credential& credential : config.credentials)
+    variables[credential.name] = credential.placeholder();
   return variables;
 }
 

@@ -4,7 +4,8 @@ namespace sandhost::detail {
 namespace {
 
 // Some servers would act on these in place of the method or the path that was judged.
-constexpr std::array kOverrides{"x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"};
+constexpr std::array kOverrides{"x-http-method-override", "x-http-method", "x-method-override",
+                                "x-original-url", "x-rewrite-url"};
 
 Verdict judge(const std::vector<Credential>& credentials, Head& request, Screened& screened) {
   const Tunnel& route = screened.route;
@@ -14,7 +15,8 @@ Verdict judge(const std::vector<Credential>& credentials, Head& request, Screene
     return {.reason = "its Host header names another server than " + route.destination.text()};
   }
   if (host.empty()) request.fields.emplace_back("Host", route.destination.text());
-  if (lower_case(request.method) == "connect") return {.reason = "a tunnel cannot be opened within another"};
+  if (lower_case(request.method) == "connect")
+    return {.reason = "a tunnel cannot be opened within another"};
 
   Verdict verdict = screened.grant.verdict;
   if (screened.grant.has_rules() || !credentials.empty()) {
@@ -29,21 +31,24 @@ Verdict judge(const std::vector<Credential>& credentials, Head& request, Screene
     }
   }
   for (const char* name : kOverrides) {
-    if (screened.grant.has_rules() && !request.field(name).empty()) return {.reason = std::string("the header ") + name + " would get round the rules"};
+    if (screened.grant.has_rules() && !request.field(name).empty())
+      return {.reason = std::string("the header ") + name + " would get round the rules"};
   }
   if (!verdict.is_allowed) return verdict;
-  const std::string refusal = apply_credentials(credentials, route.destination, route.is_secure, screened.path, request, screened.scrubber);
+  const std::string refusal = apply_credentials(credentials, route.destination, route.is_secure,
+                                                screened.path, request, screened.scrubber);
   return refusal.empty() ? verdict : Verdict{.reason = refusal};
 }
 
 }  // namespace
 
-Screened screen(const Policy& policy, const std::vector<Credential>& credentials, const Strings& binaries,
-                const std::optional<Tunnel>& tunnel, Head& request) {
+Screened screen(const Policy& policy, const std::vector<Credential>& credentials,
+                const Strings& binaries, const std::optional<Tunnel>& tunnel, Head& request) {
   Screened screened;
   if (!request.target.starts_with('/')) {
     Url url = Url::parse(request.target);
-    if (tunnel && url.destination != tunnel->destination) throw BadTarget("its URL names another server than its tunnel");
+    if (tunnel && url.destination != tunnel->destination)
+      throw BadTarget("its URL names another server than its tunnel");
     screened.route = tunnel.value_or(Tunnel{url.destination, url.is_secure});
     request.target = std::move(url.target);
   } else {
@@ -51,7 +56,8 @@ Screened screen(const Policy& policy, const std::vector<Credential>& credentials
   }
   screened.path = request.target.substr(0, request.target.find('?'));
   screened.grant = policy.grant(binaries, screened.route.destination);
-  screened.verdict = screened.grant.verdict.is_allowed ? judge(credentials, request, screened) : screened.grant.verdict;
+  screened.verdict = screened.grant.verdict.is_allowed ? judge(credentials, request, screened)
+                                                       : screened.grant.verdict;
   return screened;
 }
 

@@ -22,7 +22,7 @@ struct Screened {
 };
 
 // Throws BadTarget if it names no server, and std::runtime_error if a secret cannot be read.
-Screened screen(const Policy& policy, const std::vector<Credential>& credentials, const Strings& binaries,
-                const std::optional<Tunnel>& tunnel, Head& request);
+Screened screen(const Policy& policy, const std::vector<Credential>& credentials,
+                const Strings& binaries, const std::optional<Tunnel>& tunnel, Head& request);
 
 }  // namespace sandhost::detail

@@ -16,14 +16,17 @@ constexpr size_t kMaxBinaries = 64;
 Fd begin_connecting(const Address& address, uint16_t port) {
   sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(port)};
   sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(port)};
-  std::memcpy(&four.sin_addr, &address.bytes.at(sizeof six.sin6_addr - sizeof four.sin_addr), sizeof four.sin_addr);
+  std::memcpy(&four.sin_addr, &address.bytes.at(sizeof six.sin6_addr - sizeof four.sin_addr),
+              sizeof four.sin_addr);
   std::memcpy(&six.sin6_addr, address.bytes.data(), sizeof six.sin6_addr);
-  Fd socket(::socket(address.is_v4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Fd socket(::socket(address.is_v4() ? AF_INET : AF_INET6,
+                     SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!socket) fail(errno);
   const int on = 1;
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  const int result = address.is_v4() ? ::connect(socket.get(), reinterpret_cast<sockaddr*>(&four), sizeof four)
-                                     : ::connect(socket.get(), reinterpret_cast<sockaddr*>(&six), sizeof six);
+  const int result = address.is_v4()
+                         ? ::connect(socket.get(), reinterpret_cast<sockaddr*>(&four), sizeof four)
+                         : ::connect(socket.get(), reinterpret_cast<sockaddr*>(&six), sizeof six);
   if (result < 0 && errno != EINPROGRESS) fail(errno);
   return socket;
 }
@@ -31,14 +34,17 @@ Fd begin_connecting(const Address& address, uint16_t port) {
 }  // namespace
 
 GuestStream::GuestStream(GuestLink& link, Waker& waker)
-    : waker_(waker), channel_(link, waker, Type::accept, {}, [this](const protocol::Frame& frame) { take(frame); }) {}
+    : waker_(waker), channel_(link, waker, Type::accept, {}, [this](const protocol::Frame& frame) {
+        take(frame);
+      }) {}
 
 void GuestStream::take(const protocol::Frame& frame) {
   if (frame.type == Type::peer && !binaries) {
     binaries = protocol::decode<Strings>(frame.payload);
     binaries->resize(std::min(binaries->size(), kMaxBinaries));
     for (std::string& each : *binaries) each.resize(std::min(each.size(), protocol::kMaxPathBytes));
-  } else if (frame.type == Type::out && binaries && incoming_.size() + frame.payload.size() <= 2 * protocol::kWindowBytes) {
+  } else if (frame.type == Type::out && binaries &&
+             incoming_.size() + frame.payload.size() <= 2 * protocol::kWindowBytes) {
     incoming_.append(frame.payload);
     has_heard_end_ |= frame.payload.empty();
   } else {
@@ -79,7 +85,8 @@ bool GuestStream::flush() {
 }
 
 SocketStream::SocketStream(Loop& loop, Waker& waker, const Address& address, uint16_t port)
-    : socket_(begin_connecting(address, port)), watch_(loop, socket_.get(), [&waker] { waker.wake(); }, [&waker] { waker.wake(); }) {}
+    : socket_(begin_connecting(address, port)),
+      watch_(loop, socket_.get(), [&waker] { waker.wake(); }, [&waker] { waker.wake(); }) {}
 
 bool SocketStream::is_connected() {
   pollfd state{socket_.get(), POLLOUT, 0};

@@ -22,4 +22,5 @@ class Tls {
 }  // namespace sandhost::detail
 
 // It trusts the system's authorities, and those in `extra_authorities` if that names a file.
-extern "C" __attribute__((visibility("default"))) void sandhost_make_tls(const std::string& extra_authorities, std::unique_ptr<sandhost::detail::Tls>& made);
+extern "C" __attribute__((visibility("default"))) void sandhost_make_tls(
+    const std::string& extra_authorities, std::unique_ptr<sandhost::detail::Tls>& made);

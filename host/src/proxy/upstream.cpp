@@ -22,7 +22,8 @@ Task<Addresses> look_up(Proxy& proxy, const std::string& host) {
     const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(first, ::freeaddrinfo);
     for (const addrinfo* each = first; each && found.size() < kMaxAddresses; each = each->ai_next) {
       std::array<char, NI_MAXHOST> text{};
-      ::getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+      ::getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0,
+                    NI_NUMERICHOST);
       // One with a scope is link-local, and stands as `::`, which nothing allows.
       found.push_back(Address::parse(text.data()).value_or(Address()));
     }
@@ -31,12 +32,14 @@ Task<Addresses> look_up(Proxy& proxy, const std::string& host) {
   co_return found;
 }
 
-Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Addresses& addresses, uint16_t port) {
+Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Addresses& addresses,
+                                         uint16_t port) {
   std::string why = "its name is not known";
   for (const Address& address : addresses) {
     try {
       auto socket = std::make_unique<SocketStream>(proxy.runtime.loop, wire.waker, address, port);
-      for (const auto deadline = Clock::now() + kDialPatience; !socket->is_connected();) co_await wire.wait(deadline);
+      for (const auto deadline = Clock::now() + kDialPatience; !socket->is_connected();)
+        co_await wire.wait(deadline);
       co_return std::move(socket);
     } catch (const std::runtime_error& error) {
       why = error.what();
@@ -45,14 +48,18 @@ Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Address
   throw std::runtime_error(why);
 }
 
-Task<> ask_for_tunnel(Wire& wire, Side& side, const Destination& destination, const std::string& login) {
-  Head request{.method = "CONNECT", .target = destination.text(), .fields = {{"Host", destination.text()}}};
-  if (!login.empty()) request.fields.emplace_back("Proxy-Authorization", "Basic " + encode_base64(login));
+Task<> ask_for_tunnel(Wire& wire, Side& side, const Destination& destination,
+                      const std::string& login) {
+  Head request{
+      .method = "CONNECT", .target = destination.text(), .fields = {{"Host", destination.text()}}};
+  if (!login.empty())
+    request.fields.emplace_back("Proxy-Authorization", "Basic " + encode_base64(login));
   const std::string text = request.text();
   co_await wire.write(*side.stream, text);
   MessageReader answer(MessageReader::Kind::response_without_body);
   co_await wire.read_head(side, answer);
-  if (answer.head().status / 100 != 2) throw std::runtime_error(fmt::format("the upstream proxy answered {}", answer.head().status));
+  if (answer.head().status / 100 != 2)
+    throw std::runtime_error(fmt::format("the upstream proxy answered {}", answer.head().status));
 }
 
 }  // namespace
@@ -67,10 +74,14 @@ Task<Verdict> Upstream::open(Proxy& proxy, Wire& wire, const Tunnel& wanted, con
     if (!verdict.is_allowed) co_return verdict;
   }
   const auto& egress = proxy.config.egress;
-  const bool is_direct = !egress.proxy || std::ranges::any_of(egress.no_proxy, [&](const Glob& each) { return each.matches(destination.host); });
+  const bool is_direct =
+      !egress.proxy || std::ranges::any_of(egress.no_proxy, [&](const Glob& each) {
+        return each.matches(destination.host);
+      });
   const auto has_list = [](const Endpoint* each) { return !each->allowed_ips.empty(); };
   // Behind a proxy, outside names are often unknown. It is trusted with those, but not with a list.
-  if (addresses.empty() && std::ranges::any_of(grant.endpoints, has_list)) throw std::runtime_error("its name is not known");
+  if (addresses.empty() && std::ranges::any_of(grant.endpoints, has_list))
+    throw std::runtime_error("its name is not known");
   if (!is_direct) addresses = co_await look_up(proxy, egress.proxy->host);
   socket = co_await dial(proxy, wire, addresses, is_direct ? destination.port : egress.proxy->port);
   side.stream = socket.get();
@@ -83,7 +94,9 @@ Task<Verdict> Upstream::open(Proxy& proxy, Wire& wire, const Tunnel& wanted, con
 }
 
 bool Upstream::can_carry(const Tunnel& wanted) {
-  if (!side.stream || route.destination != wanted.destination || route.is_secure != wanted.is_secure) return false;
+  if (!side.stream || route.destination != wanted.destination ||
+      route.is_secure != wanted.is_secure)
+    return false;
   try {
     char byte = 0;
     return side.unused.empty() && side.stream->read({&byte, 1}) == 0 && !side.stream->has_ended();

@@ -12,7 +12,8 @@ constexpr size_t kSmallRead = 16384;
 
 // A quiet connection holds little memory, and a busy one makes few calls.
 size_t read_once(Side& from) {
-  const std::span<char> room = from.unused.room(from.was_filled ? protocol::kChunkBytes : kSmallRead);
+  const std::span<char> room =
+      from.unused.room(from.was_filled ? protocol::kChunkBytes : kSmallRead);
   const size_t count = from.stream->read(room.first(std::min(room.size(), protocol::kChunkBytes)));
   from.unused.commit(count);
   from.was_filled |= count == room.size();
@@ -55,7 +56,8 @@ Task<> Wire::read_head(Side& from, MessageReader& reader) {
   }
 }
 
-Task<> Wire::pass_body(Side& from, MessageReader& reader, Stream& to, bool as_chunks, Scrubber& scrubber) {
+Task<> Wire::pass_body(Side& from, MessageReader& reader, Stream& to, bool as_chunks,
+                       Scrubber& scrubber) {
   for (std::string scrubbed; !reader.is_done();) {
     std::string_view piece;
     const size_t used = reader.put(from.unused.bytes(), piece);
@@ -91,7 +93,8 @@ Task<> Wire::splice(Side& client, Side& server, Scrubber& scrubber) {
         way.from.unused.consume(way.from.unused.size());
       }
       size_t sent = 0;
-      for (size_t count = 1; count > 0 && sent < way.unsent.size(); sent += count) count = way.to.write(std::string_view(way.unsent).substr(sent));
+      for (size_t count = 1; count > 0 && sent < way.unsent.size(); sent += count)
+        count = way.to.write(std::string_view(way.unsent).substr(sent));
       way.unsent.erase(0, sent);
       has_moved |= sent > 0;
       way.is_over = way.unsent.empty() && way.from.stream->has_ended();

@@ -24,7 +24,8 @@ class Wire {
   Task<bool> read_more(Side& from, std::optional<Duration> patience = std::nullopt);
   Task<> write(Stream& to, std::string_view bytes);
   Task<> read_head(Side& from, MessageReader& reader);
-  Task<> pass_body(Side& from, MessageReader& reader, Stream& to, bool as_chunks, Scrubber& scrubber);
+  Task<> pass_body(Side& from, MessageReader& reader, Stream& to, bool as_chunks,
+                   Scrubber& scrubber);
   // Both ways and unread, until both have ended. `scrubber` is for what the server sends.
   Task<> splice(Side& client, Side& server, Scrubber& scrubber);
   // Until the program has been given all that was written to it.

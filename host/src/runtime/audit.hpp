@@ -14,8 +14,8 @@ class Audit {
 
   // `kind` is "run" or "command".
   void note_result(const char* kind, const Result& result, const Dictionary& labels);
-  void note_decision(const std::string& backend, const std::string& request_id, const Denial& request,
-                     const char* decision, const std::string& rule);
+  void note_decision(const std::string& backend, const std::string& request_id,
+                     const Denial& request, const char* decision, const std::string& rule);
 
  private:
   void append(const std::string& line);

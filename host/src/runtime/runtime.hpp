@@ -8,7 +8,8 @@ namespace sandhost::detail {
 // What every part of one host shares.
 class Runtime {
  public:
-  Runtime(Log logger, const std::string& audit_file) : log(std::move(logger)), audit(audit_file, log) {}
+  Runtime(Log logger, const std::string& audit_file)
+      : log(std::move(logger)), audit(audit_file, log) {}
 
   // Runs a task in the background. Call these on the loop.
   void spawn(Task<> task) { run_to_end(std::move(task)); }

@@ -51,7 +51,12 @@ void add_what_is_set(Json& json, const Result& result) {
   if (!result.token.empty()) json["token"] = result.token;
   if (result.port) json["port"] = result.port;
   for (const Denial& each : result.denials) {
-    json["denials"].push_back({{"binary", each.binary}, {"host", each.host}, {"port", each.port}, {"method", each.method}, {"path", each.path}, {"reason", each.reason}});
+    json["denials"].push_back({{"binary", each.binary},
+                               {"host", each.host},
+                               {"port", each.port},
+                               {"method", each.method},
+                               {"path", each.path},
+                               {"reason", each.reason}});
   }
   for (const Entry& entry : result.entries) {
     json["entries"].push_back({{"path", entry.path},

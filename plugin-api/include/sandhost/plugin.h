@@ -95,7 +95,8 @@ typedef struct sandhost_backend_config {
   sandhost_text guest_path;
   /* The folder that the plugin was loaded from. */
   sandhost_text plugin_folder;
-  /* The policy as JSON, in OpenShell's format, or empty. Only for SANDHOST_ABILITY_NATIVE_POLICY. */
+  /* The policy as JSON, in OpenShell's format, or empty. Only for SANDHOST_ABILITY_NATIVE_POLICY.
+   */
   sandhost_text policy_json;
 } sandhost_backend_config;
 

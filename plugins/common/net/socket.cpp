@@ -159,7 +159,8 @@ TlsContext::TlsContext(const Tls& tls)
   if (!tls.certificate.empty()) use_identity(context, tls);
   if (tls.protocol.empty()) return;
   const std::string list = static_cast<char>(tls.protocol.size()) + tls.protocol;
-  SSL_CTX_set_alpn_protos(context, reinterpret_cast<const unsigned char*>(list.data()), list.size());
+  SSL_CTX_set_alpn_protos(context, reinterpret_cast<const unsigned char*>(list.data()),
+                          list.size());
 }
 
 Socket::Socket(const Address& address, const Patience& patience) {

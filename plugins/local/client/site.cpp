@@ -140,7 +140,8 @@ void Site::prepare_order(const Plan& plan) {
   for (const std::string& program : view_->programs) {
     common_.arguments.insert(common_.arguments.end(), {"--program", program});
   }
-  for (const std::string& path : view_->installations) common_.arguments.insert(common_.arguments.end(), {"--system", path});
+  for (const std::string& path : view_->installations)
+    common_.arguments.insert(common_.arguments.end(), {"--system", path});
   for (const Exposure& each : plan.view) {
     if (is_within(each.target, "/tmp")) common_.kept.push_back(each.target);
   }

@@ -52,7 +52,8 @@ View::View(const Settings& settings, bool use_namespaces, bool as_stranger, uint
   add_system();
   const size_t of_system = exposures.size();
   for (const std::string& name : settings.programs) add_program(name);
-  for (size_t i = of_system; i < exposures.size(); ++i) installations.push_back(exposures[i].target);
+  for (size_t i = of_system; i < exposures.size(); ++i)
+    installations.push_back(exposures[i].target);
   for (const Exposure& mount : settings.mounts) add_mount(mount);
   for (const std::string& device : settings.devices) show(device);
   if (gpus) add_gpus(std::span(settings.gpus).first(gpus));

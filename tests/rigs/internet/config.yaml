@@ -1,0 +1,1 @@
+egress: {ca_file: "@STATE@/ca.pem"}

@@ -1,0 +1,142 @@
+"""The stand-in's compute: a runc container for each sandbox, confined as OpenShell documents.
+
+It has no network at all, so a policy's network sections are recorded and not enforced.
+"""
+
+import json
+import shlex
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+USER = 998
+DENIED_CALLS = [
+    "ptrace",
+    "bpf",
+    "mount",
+    "setns",
+    "io_uring_setup",
+    "memfd_create",
+    "pidfd_open",
+    "pidfd_getfd",
+    "pidfd_send_signal",
+    "process_vm_readv",
+    "process_vm_writev",
+    "execveat",
+    "userfaultfd",
+]
+SUPERVISOR = ["/usr/bin/python3", "-I", "-S", "/supervisor.py"]
+USUAL_READ = ["/usr", "/lib", "/etc", "/proc", "/app", "/var/log", "/dev/urandom"]
+
+
+def _mount(kind, target, *options, source=None):
+    return {"type": kind, "source": source or kind, "destination": target, "options": options}
+
+
+def _resources(template):
+    limits = template.resources["limits"] if "limits" in template.resources else {}  # noqa: SIM401
+    resources = {"pids": {"limit": 2048}}
+    if "memory" in limits:
+        resources["memory"] = {"limit": int(limits["memory"].removesuffix("Mi")) << 20}
+    if "cpu" in limits:
+        resources["cpu"] = {"period": 100000, "quota": int(limits["cpu"].removesuffix("m")) * 100}
+    return resources
+
+
+def _filesystem_rules(spec):
+    files = spec.policy.filesystem
+    has_workdir = files.include_workdir or not spec.policy.HasField("filesystem")
+    writable = [*files.read_write, "/tmp", "/dev/null", *["/sandbox"] * has_workdir]
+    return "\n".join(
+        [f"ro {path}" for path in (*files.read_only, *USUAL_READ)]
+        + [f"rw {path}" for path in writable]
+    )
+
+
+class Container:
+    def __init__(self, folder, root, cgroup, spec, labels):
+        self._folder = folder
+        self._runc = ["runc", "--root", folder / "runc", "--log", folder / "log"]
+        self._rules = _filesystem_rules(spec)
+        self._variables = [f"{name}={value}" for name, value in spec.environment.items()]
+        config = {
+            "ociVersion": "1.0.2",
+            "root": {"path": root, "readonly": True},
+            "hostname": "sandbox",
+            "process": {
+                "args": [
+                    *SUPERVISOR,
+                    "--first",
+                    self._rules,
+                    *(spec.command or ["/bin/sleep", "inf"]),
+                ],
+                "env": [
+                    "PATH=/usr/local/bin:/usr/bin:/bin",
+                    "HOME=/sandbox",
+                    "LANG=C.UTF-8",
+                    *self._variables,
+                ],
+                "cwd": "/sandbox",
+                "user": {"uid": USER, "gid": USER},
+                "capabilities": {},
+                "noNewPrivileges": True,
+            },
+            "mounts": [
+                _mount("proc", "/proc"),
+                _mount("tmpfs", "/dev", "mode=755"),
+                _mount("devpts", "/dev/pts", "newinstance", "ptmxmode=0666"),
+                _mount("tmpfs", "/dev/shm"),
+                _mount("tmpfs", "/tmp"),
+                _mount("tmpfs", "/sandbox", f"uid={USER}", "mode=755"),
+                _mount("sysfs", "/sys", "ro"),
+                _mount("cgroup", "/sys/fs/cgroup", "ro"),
+                _mount(
+                    "bind",
+                    "/supervisor.py",
+                    "bind",
+                    "ro",
+                    source=str(Path(__file__).with_name("supervisor.py")),
+                ),
+            ],
+            "linux": {
+                "namespaces": [
+                    {"type": kind} for kind in ("pid", "mount", "network", "ipc", "uts")
+                ],
+                "cgroupsPath": f"{cgroup}/{folder.name}",
+                "resources": _resources(spec.template),
+                "seccomp": {
+                    "defaultAction": "SCMP_ACT_ALLOW",
+                    "syscalls": [{"names": DENIED_CALLS, "action": "SCMP_ACT_ERRNO"}],
+                },
+            },
+        }
+        folder.mkdir(parents=True)
+        (folder / "labels.json").write_text(json.dumps(dict(labels)))
+        (folder / "config.json").write_text(json.dumps(config))
+        self._first = subprocess.Popen(
+            [*self._runc, "run", "--bundle", folder, "--pid-file", folder / "pid", "it"],
+            stdin=subprocess.DEVNULL,
+        )
+
+    def has_started(self):
+        return (self._folder / "pid").exists()
+
+    def has_ended(self):
+        return self._first.poll() is not None
+
+    def execute(self, request):
+        words = [f"{name}={shlex.quote(value)}" for name, value in request.environment.items()]
+        line = " ".join([*words, shlex.join(request.command)])
+        if request.workdir:
+            line = f"cd {shlex.quote(request.workdir)} && {line}"
+        flags = "-c" if getattr(request, "no_login_shell", False) else "-lc"
+        command = [*self._runc, "exec", "it", *SUPERVISOR, self._rules, "/bin/bash", flags, line]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0)
+
+    def remove(self):
+        while not self.has_ended():
+            subprocess.run([*self._runc, "kill", "it", "KILL"], stderr=subprocess.DEVNULL)
+            time.sleep(0.01)
+        shutil.rmtree(self._folder)
