@@ -51,7 +51,8 @@ Strings qemu_command(const std::string& program, const Shape& shape, Start start
     command.insert(command.end(), {option, value});
   };
   add("-accel", shape.uses_kvm ? "kvm" : "tcg,tb-size=128");
-  // A guest that could run guests of its own would reach much more of KVM.
+  // A guest that could run guests of its own would reach much more of KVM. `host` leaves out
+  // the invariant TSC, which would forbid a snapshot.
   add("-cpu", shape.uses_kvm ? "host,-vmx,-svm" : "max");
   add("-smp", std::to_string(shape.cpus));
   // Debian's kernels find virtio devices only by ACPI. Merged pages would leak between VMs.

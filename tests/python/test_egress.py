@@ -44,12 +44,21 @@ def on(rig, backend):
 
 
 network = pytest.mark.internet
-EVERY_BACKEND = [on("internet", "local"), on("docker", "docker"), on("docker", "docker-gvisor"), on("gke", "gke"), on("microvm", "microvm")]
+EVERY_BACKEND = [
+    on("internet", "local"),
+    on("docker", "docker"),
+    on("docker", "docker-gvisor"),
+    on("gke", "gke"),
+    on("microvm", "microvm"),
+]
 
 
 def allowing(*endpoints, binaries=ANY_PROGRAM):
     endpoints = [{"host": "api.example.test", "port": 443, **each} for each in endpoints]
-    return {"version": 1, "network_policies": {"it": {"endpoints": endpoints, "binaries": binaries}}}
+    return {
+        "version": 1,
+        "network_policies": {"it": {"endpoints": endpoints, "binaries": binaries}},
+    }
 
 
 def rest(**more):
@@ -80,18 +89,46 @@ class Internet:
         state = up(rig)
         config = yaml.safe_load((ROOT / f"build/rigs/{rig}.yaml").read_text())
         if isinstance(policy, dict | str):
-            (self.folder / "policy.yaml").write_text(policy if isinstance(policy, str) else json.dumps(policy))
+            (self.folder / "policy.yaml").write_text(
+                policy if isinstance(policy, str) else json.dumps(policy)
+            )
             policy = self.folder / "policy.yaml"
         config.update(egress={"ca_file": str(self.state / "ca.pem"), **settings.pop("egress", {})})
         (self.folder / "config.json").write_text(json.dumps({**config, **settings}))
         enter = ROOT / "tests/rigs/internet/enter"
-        command = [SANDHOST, "batch", "-", "--config", self.folder / "config.json", "--policy", policy, "--backend", backend]
+        command = [
+            SANDHOST,
+            "batch",
+            "-",
+            "--config",
+            self.folder / "config.json",
+            "--policy",
+            policy,
+            "--backend",
+            backend,
+        ]
         if rig == "gke":  # Its API server's port, in this network too.
             port = (state / "port").read_text().strip()
-            bridge = f"socat TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr UNIX:{state}/bridge.sock"
+            bridge = (
+                f"socat TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr UNIX:{state}/bridge.sock"
+            )
             command = ["sh", "-c", f'{bridge} >&- 2>&- & "$@"; kill $!', "sh", *command]
-        lines = [{"session": "s", **({"code": each} if isinstance(each, str) else each)} for each in requests]
-        done = subprocess.run([enter, *command], input="\n".join(map(json.dumps, lines)), capture_output=True, text=True, timeout=300, env={**os.environ, "REAL": self.token})
+        lines = [
+            {
+                "session": "s",
+                "language": "python",
+                **({"code": each} if isinstance(each, str) else each),
+            }
+            for each in requests
+        ]
+        done = subprocess.run(
+            [enter, *command],
+            input="\n".join(map(json.dumps, lines)),
+            capture_output=True,
+            text=True,
+            timeout=300,
+            env={**os.environ, "REAL": self.token},
+        )
         assert self.token not in done.stdout + done.stderr
         results = [json.loads(line) for line in done.stdout.splitlines()]
         assert len(results) == len(requests), done.stderr
@@ -132,9 +169,17 @@ def test_one_policy_holds_everywhere(internet, where):
         log_level="debug",
     )
     assert (first["stdout"], first.get("denials", [])) == ("served /repos/a/contents/b", []), first
-    for result, method, path in [(settings, "GET", "/repos/a/settings"), (post, "POST", "/repos/a/contents/b"), (dots, "GET", "/repos/a/settings")]:
+    for result, method, path in [
+        (settings, "GET", "/repos/a/settings"),
+        (post, "POST", "/repos/a/contents/b"),
+        (dots, "GET", "/repos/a/settings"),
+    ]:
         [denial] = result["denials"]
-        assert (denial["binary"], denial["method"], denial["path"]) == ("/usr/bin/curl", method, path)
+        assert (denial["binary"], denial["method"], denial["path"]) == (
+            "/usr/bin/curl",
+            method,
+            path,
+        )
         assert result["stdout"] == f"sandhost: denied by policy: {denial['reason']}\n"
     assert "403" in other["stdout"]
     assert other["denials"][0]["reason"] == "no rule allows other.example.test:443"
@@ -143,10 +188,16 @@ def test_one_policy_holds_everywhere(internet, where):
     assert raw["error"]["name"] in ("OSError", "ConnectionRefusedError", "TimeoutError")
     assert echo["stdout"].count("Bearer " + "*" * len(internet.token)) == 2
     assert search["stdout"] == "True False\n"
-    assert [each["headers"]["Authorization"] for each in internet.received()] == [f"Bearer {internet.token}"] * 2
+    assert [each["headers"]["Authorization"] for each in internet.received()] == [
+        f"Bearer {internet.token}"
+    ] * 2
     audit = (internet.folder / "audit").read_text()
     entries = [json.loads(line) for line in audit.splitlines()]
-    assert [each["decision"] for each in entries if "decision" in each] == ["allow", *["deny"] * 5, "allow"]
+    assert [each["decision"] for each in entries if "decision" in each] == [
+        "allow",
+        *["deny"] * 5,
+        "allow",
+    ]
     assert sum(each["event"] == "run" for each in entries) == 9
     assert internet.token not in audit
 
@@ -165,15 +216,20 @@ def test_pip_installs_in_a_session_and_returns_no_files(internet, where):
 
 @pytest.mark.docker
 def test_the_usual_clients_trust_the_proxy(internet):
-    assert internet.outputs(
-        allowing(rest(access="read-only"), {"port": 80}),
-        f"import requests; print(requests.get('{API}/a').text)",
-        f"import httpx; print(httpx.get('{API}/a').text)",
-        {"language": "js", "code": f"console.log(await (await fetch('{API}/a')).text())"},
-        bash(f"node -e \"https.get('{API}/a', (r) => r.pipe(process.stdout))\""),
-        bash("node -e \"fetch('http://api.example.test/a').then((r) => r.text()).then(console.log)\""),
-        where=("docker", "docker"),
-    ) == ["served /a"] * 5
+    assert (
+        internet.outputs(
+            allowing(rest(access="read-only"), {"port": 80}),
+            f"import requests; print(requests.get('{API}/a').text)",
+            f"import httpx; print(httpx.get('{API}/a').text)",
+            {"language": "js", "code": f"console.log(await (await fetch('{API}/a')).text())"},
+            bash(f"node -e \"https.get('{API}/a', (r) => r.pipe(process.stdout))\""),
+            bash(
+                "node -e \"fetch('http://api.example.test/a').then((r) => r.text()).then(console.log)\""
+            ),
+            where=("docker", "docker"),
+        )
+        == ["served /a"] * 5
+    )
 
 
 @network
@@ -202,7 +258,9 @@ def test_the_no_network_policy_has_no_proxy(internet):
 @network
 def test_every_request_on_a_kept_connection_is_checked(internet):
     policy = allowing(rest(rules=[{"allow": {"method": "GET", "path": "/open/*"}}]))
-    [said] = internet.outputs(policy, curl(f"-w '%{{num_connects}} ' {API}/open/1 {API}/open/2 {API}/shut"))
+    [said] = internet.outputs(
+        policy, curl(f"-w '%{{num_connects}} ' {API}/open/1 {API}/open/2 {API}/shut")
+    )
     assert said.startswith("served /open/11 served /open/20 sandhost: denied")
     assert len({each["from"] for each in internet.received()}) == 1
 
@@ -238,15 +296,25 @@ for head in {heads!r}:
     with socket.create_connection(("127.0.0.1", 3128)) as proxy:
         proxy.sendall(f"POST http://api.example.test/ HTTP/1.1\\r\\nHost: api.example.test\\r\\n{{head}}\\r\\n\\r\\n".encode())
         print(proxy.recv(12)[9:].decode(), end=" ")"""
-    assert internet.outputs(allowing(rest(port=80, access="full")), code) == [" ".join(["400"] * len(heads))]
+    assert internet.outputs(allowing(rest(port=80, access="full")), code) == [
+        " ".join(["400"] * len(heads))
+    ]
     assert internet.received() == []
 
 
 @network
 def test_rules_cannot_be_got_round(internet):
     rules = [{"allow": {"method": "GET", "path": "/open/**"}}]
-    tricks = [f"{API}/open/%2e%2e/shut", f"{API}/open/..%2fshut", f"'{API}/open/..;/shut'", f"'{API}/open/..\\shut'",
-              f"-H 'Host: other.example.test' {API}/open/a", f"-H 'X-HTTP-Method-Override: DELETE' {API}/open/a", f"{API}/open/secret", f"{API}//open/./secret"]
+    tricks = [
+        f"{API}/open/%2e%2e/shut",
+        f"{API}/open/..%2fshut",
+        f"'{API}/open/..;/shut'",
+        f"'{API}/open/..\\shut'",
+        f"-H 'Host: other.example.test' {API}/open/a",
+        f"-H 'X-HTTP-Method-Override: DELETE' {API}/open/a",
+        f"{API}/open/secret",
+        f"{API}//open/./secret",
+    ]
     policy = allowing(rest(rules=rules, deny_rules=[{"method": "*", "path": "/open/secret"}]))
     for result in internet.run(policy, *map(curl, tricks)):
         assert result.get("denials"), result
@@ -257,11 +325,19 @@ def test_rules_cannot_be_got_round(internet):
 def test_addresses_are_vetted_after_their_names(internet):
     hosts = ["loopback", "metadata", "inner"]
     requests = [curl(f"https://{host}.example.test/a") for host in hosts]
-    exact = internet.outputs(allowing(*({"host": f"{host}.example.test"} for host in hosts)), *requests)
-    assert ["no rule can allow" in each for each in exact[:2]] + exact[2:] == [True, True, "served /a"]
+    exact = internet.outputs(
+        allowing(*({"host": f"{host}.example.test"} for host in hosts)), *requests
+    )
+    assert ["no rule can allow" in each for each in exact[:2]] + exact[2:] == [
+        True,
+        True,
+        "served /a",
+    ]
     wide = {"host": "*.example.test"}
     assert "private address" in internet.outputs(allowing(wide), requests[2])[0]
-    assert internet.outputs(allowing({**wide, "allowed_ips": ["10.9.0.0/16"]}), requests[2]) == ["served /a"]
+    assert internet.outputs(allowing({**wide, "allowed_ips": ["10.9.0.0/16"]}), requests[2]) == [
+        "served /a"
+    ]
 
 
 @network
@@ -295,9 +371,15 @@ def test_a_credential_goes_only_where_it_is_bound(internet):
 
 @network
 def test_an_upstream_proxy_is_used_with_its_login(internet):
-    egress = {"proxy": "http://me:p%40ss@proxy.example.test:3129", "no_proxy": ["other.example.test"]}
+    egress = {
+        "proxy": "http://me:p%40ss@proxy.example.test:3129",
+        "no_proxy": ["other.example.test"],
+    }
     requests = curl(f"{API}/a"), curl("https://other.example.test/a")
-    assert internet.outputs(allowing({}, {"host": "other.example.test"}), *requests, egress=egress) == ["served /a"] * 2
+    assert (
+        internet.outputs(allowing({}, {"host": "other.example.test"}), *requests, egress=egress)
+        == ["served /a"] * 2
+    )
     tunnel, *rest_of_them = internet.received()
     assert (tunnel["path"], len(rest_of_them)) == ("api.example.test:443", 2)
     assert base64.b64decode(tunnel["headers"]["Proxy-Authorization"].split()[1]) == b"me:p@ss"
@@ -315,7 +397,9 @@ proxy.sendall(b"ping"); proxy.shutdown(socket.SHUT_WR)
 print(greeting + lines.read())"""
     for endpoint in ({"port": 7}, {"port": 7, "protocol": "tcp"}):
         assert internet.outputs(allowing(endpoint), talk) == [r"b'hello\nping'"]
-    [issuer] = internet.outputs(allowing({"tls": "skip"}), bash(f"curl -kvs {API} 2>&1 | grep issuer:"))
+    [issuer] = internet.outputs(
+        allowing({"tls": "skip"}), bash(f"curl -kvs {API} 2>&1 | grep issuer:")
+    )
     assert issuer.endswith("CN=rig")
 
 
@@ -323,7 +407,9 @@ print(greeting + lines.read())"""
 def test_a_rule_that_only_audits_lets_it_pass(internet):
     audit = internet.folder / "audit"
     policy = allowing({"protocol": "rest", "access": "read-only"})
-    assert internet.outputs(policy, curl(f"-X DELETE {API}/a"), audit_log=str(audit)) == ["served /a"]
+    assert internet.outputs(policy, curl(f"-X DELETE {API}/a"), audit_log=str(audit)) == [
+        "served /a"
+    ]
     assert '"decision":"audit"' in audit.read_text()
 
 
@@ -332,14 +418,20 @@ FILES = {"include_workdir": True, "read_only": ["/usr", "/lib", "/etc", "/proc",
 
 @pytest.mark.parametrize("where", [EVERY_BACKEND[i] for i in (0, 1, 4)])
 def test_the_filesystem_is_narrowed(internet, where):
-    policy = {"version": 1, "filesystem_policy": {**FILES, "read_only": [*FILES["read_only"], "/root"]}}
+    policy = {
+        "version": 1,
+        "filesystem_policy": {**FILES, "read_only": [*FILES["read_only"], "/root"]},
+    }
     code = """
 import os
 open("mine", "w")
 for attempt in (lambda: open("/tmp/x", "w"), lambda: os.listdir("/"), lambda: open("/root/.bashrc")):
     try: attempt(); print("allowed")
     except OSError: print("denied", end=" ")"""
-    assert internet.outputs(policy, code, {"code": code, "session": None}, where=where) == ["denied denied denied"] * 2
+    assert (
+        internet.outputs(policy, code, {"code": code, "session": None}, where=where)
+        == ["denied denied denied"] * 2
+    )
 
 
 @pytest.mark.docker
@@ -355,9 +447,24 @@ def test_without_landlock_it_refuses_or_reports(internet):
 @pytest.mark.parametrize(
     ("where", "policy", "named"),
     [
-        pytest.param(("internet", "local"), allowing({"protocol": "graphql", "access": "full"}), "protocol: graphql", marks=network),
-        pytest.param(("internet", "local"), allowing({"credential_signing": "sigv4"}), "credential_signing", marks=network),
-        pytest.param(("internet", "local"), {"version": 1, "process": {"run_as_user": 4242}}, "run_as_user", marks=network),
+        pytest.param(
+            ("internet", "local"),
+            allowing({"protocol": "graphql", "access": "full"}),
+            "protocol: graphql",
+            marks=network,
+        ),
+        pytest.param(
+            ("internet", "local"),
+            allowing({"credential_signing": "sigv4"}),
+            "credential_signing",
+            marks=network,
+        ),
+        pytest.param(
+            ("internet", "local"),
+            {"version": 1, "process": {"run_as_user": 4242}},
+            "run_as_user",
+            marks=network,
+        ),
         pytest.param(("gke", "gke-job"), allowing({}), "no proxy", marks=pytest.mark.gke),
     ],
 )

@@ -3,14 +3,16 @@
 import io
 import json
 import random
+import re
 import shutil
+import subprocess
 import tarfile
 
 import pytest
 import sandhost
 from conftest import cli
 from image.layers import Tree
-from rigs import CACHE, archive_of, config_for, output, up, write_saved_image
+from rigs import CACHE, archive_of, config_for, up, write_saved_image
 
 
 def merged(*layers):
@@ -82,7 +84,10 @@ def test_a_container_image_is_built_carried_run_and_removed(image, tmp_path):
         tarfile.open(tmp_path / "l", "w") as part,
     ):
         for member in whole:
-            if re.search(r"^usr/.*/(bash|cat|ld-linux[^/]*|lib(c|tinfo)\.so[^/]*)$", member.name):
+            if re.search(
+                r"^usr/.*/(bash|cat|id|ld-linux[^/]*|lib(c|tinfo|selinux|pcre2-8)\.so[^/]*)$",
+                member.name,
+            ):
                 part.addfile(member, whole.extractfile(member) if member.isfile() else None)
     links = archive_of({"lib": "usr/lib", "lib64": "usr/lib64", "motto": b"carried"})
     saved = write_saved_image(

@@ -125,13 +125,16 @@ def run_without_config():
 
 
 def test_our_definitions_agree_with_the_official_stubs(gateway):
-    tables = [ROOT / f"plugins/openshell/messages/{name}.json" for name in ("common", gateway.protocol)]
+    tables = [
+        ROOT / f"plugins/openshell/messages/{name}.json" for name in ("common", gateway.protocol)
+    ]
     python(CHECK_TABLES, *tables, env={**os.environ, "PYTHONPATH": WHEELS[gateway.protocol]})
 
 
 def test_the_official_sdk_works_against_the_stand_in(gateway):
     target = "made.id, ['cat']" if gateway.protocol == "0.0" else "made.name, ['cat'], **scope"
-    assert gateway.with_sdk(f"""
+    assert (
+        gateway.with_sdk(f"""
 import grpc
 scope = dict(workspace="default")
 made = client.create(**scope)
@@ -140,12 +143,18 @@ print(client.exec({target}, stdin=b"hello").stdout, client.list_ids(**scope) == 
 try: client.exec({target}, stdin=bytes(1 << 20))
 except grpc.RpcError as error: print(error.code().name)
 client.delete(made.name, **scope)
-client.wait_deleted(made.name, **scope)""") == "hello True\nRESOURCE_EXHAUSTED\n"
+client.wait_deleted(made.name, **scope)""")
+        == "hello True\nRESOURCE_EXHAUSTED\n"
+    )
 
 
 @newest
 def test_it_works_beside_a_live_sdk_client(gateway, registered):
-    with openshell.SandboxClient.from_active_cluster() as client, sandhost.Host(backend="openshell", warm=False) as host, host.session() as session:
+    with (
+        openshell.SandboxClient.from_active_cluster() as client,
+        sandhost.Host(backend="openshell", warm=False) as host,
+        host.session() as session,
+    ):
         assert session.run("print(6*7)").stdout == "42\n"
         assert client.list_ids(workspace="default", label_selector="sandhost/kind=sandbox")
 
@@ -153,22 +162,45 @@ def test_it_works_beside_a_live_sdk_client(gateway, registered):
 def test_the_gateway_is_given_everything(gateway, tmp_path):
     (tmp_path / "policy.yaml").write_text(POLICY)
     limits = {"limits": {"memory": "256MiB", "cpus": 1.5, "gpus": 2}}
-    with gateway.host(tmp_path / "policy.yaml", limits, image="mine:1", providers=["github"], workspace="team") as host:
-        result = host.run("print(len(open('big', 'rb').read())); open('/dev/zero')", files={"big": bytes(3 << 20)})
+    with gateway.host(
+        tmp_path / "policy.yaml", limits, image="mine:1", providers=["github"], workspace="team"
+    ) as host:
+        result = host.run(
+            "print(len(open('big', 'rb').read())); open('/dev/zero')", files={"big": bytes(3 << 20)}
+        )
     assert (result.stdout, result.error.name) == (f"{3 << 20}\n", "PermissionError")
     request = gateway.created()
     spec, policy = request["spec"], request["spec"]["policy"]
     assert request.get("workspace_scope", request)["workspace"] == "team"
-    assert spec["template"] == {"image": "mine:1", "resources": {"limits": {"cpu": "1500m", "memory": "512Mi"}}}
+    assert spec["template"] == {
+        "image": "mine:1",
+        "resources": {"limits": {"cpu": "1500m", "memory": "512Mi"}},
+    }
     assert (spec["providers"], spec["resource_requirements"]) == (["github"], {"gpu": {"count": 2}})
-    assert (policy["process"], policy["landlock"]) == ({"run_as_user": "998"}, {"compatibility": "hard_requirement"})
+    assert (policy["process"], policy["landlock"]) == (
+        {"run_as_user": "998"},
+        {"compatibility": "hard_requirement"},
+    )
     web, tools = policy["network_policies"]["api"]["endpoints"]
     words = [web[key].lower().replace("_", "-") for key in ("tls", "enforcement", "access")]
     assert all(map(str.endswith, words, ["skip", "enforce", "read-write"]))
     assert web["deny_rules"][0]["query"] == {"q": {"glob": "x*"}, "r": {"any": ["y", "z"]}}
-    assert (tools["port"], tools["ports"], tools["json_rpc_max_body_bytes"], tools["mcp"]) == (1, [1, 2], 9, {"strict_tool_names": False})
-    assert tools["rules"][0]["allow"]["params"] == {"name": {"glob": "read"}, "arguments.path": {"glob": "/a/*"}}
-    assert policy["network_middlewares"]["redact"] == {"name": "redact", "middleware": "openshell/regex", "order": -1, "config": {"mode": "redact", "most": 3, "all": [True]}}
+    assert (tools["port"], tools["ports"], tools["json_rpc_max_body_bytes"], tools["mcp"]) == (
+        1,
+        [1, 2],
+        9,
+        {"strict_tool_names": False},
+    )
+    assert tools["rules"][0]["allow"]["params"] == {
+        "name": {"glob": "read"},
+        "arguments.path": {"glob": "/a/*"},
+    }
+    assert policy["network_middlewares"]["redact"] == {
+        "name": "redact",
+        "middleware": "openshell/regex",
+        "order": -1,
+        "config": {"mode": "redact", "most": 3, "all": [True]},
+    }
 
 
 def test_no_protocol_is_guessed(gateway):
@@ -195,7 +227,13 @@ def test_failures_name_their_cause(gateway, tmp_path):
 
 
 def test_passing_faults_are_retried_and_leave_nothing(gateway):
-    for method, after in [("Health", False), ("CreateSandbox", True), ("GetSandbox", False), ("ExecSandboxInteractive", False), ("DeleteSandbox", False)]:
+    for method, after in [
+        ("Health", False),
+        ("CreateSandbox", True),
+        ("GetSandbox", False),
+        ("ExecSandboxInteractive", False),
+        ("DeleteSandbox", False),
+    ]:
         gateway.set("faults", [{"method": method, "code": "UNAVAILABLE", "after": after}])
         with gateway.host() as host:
             assert host.run("print(1)").stdout == "1\n"
@@ -206,7 +244,9 @@ def test_a_stream_that_breaks_is_lost(gateway):
     with gateway.host() as host:
         running = host.start("import time\nwhile True: print('up'); time.sleep(0.05)")
         next(iter(running))
-        gateway.set("faults", [{"method": "ExecSandboxInteractive", "code": "UNAVAILABLE", "after": True}])
+        gateway.set(
+            "faults", [{"method": "ExecSandboxInteractive", "code": "UNAVAILABLE", "after": True}]
+        )
         assert running.wait().status == "lost"
 
 
@@ -218,7 +258,9 @@ spec = openshell._proto.openshell_pb2.SandboxSpec(template=dict(image="missing")
 for n in range(103):
     needed = "9999" if n < 101 else "-9999"
     client.create(workspace="{workspace}", name=f"n{{n}}", spec=spec, labels={{**{labels}, "sandhost/needed-for": needed}})""")
-    (tmp_path / "c.json").write_text(json.dumps(config_for("openshell", {"endpoint": gateway.endpoint, "workspace": workspace})))
+    (tmp_path / "c.json").write_text(
+        json.dumps(config_for("openshell", {"endpoint": gateway.endpoint, "workspace": workspace}))
+    )
     swept = cli("gc", "--config", tmp_path / "c.json", "--backend", "it").stdout
     assert (swept.count("sandbox n"), "n101" in swept, "n102" in swept) == (2, True, True)
     assert "n101" not in cli("gc", "--config", tmp_path / "c.json", "--backend", "it").stdout
@@ -244,7 +286,9 @@ def test_a_bearer_token_is_sent_but_never_in_the_clear(gateway, tmp_path):
     (tmp_path / "token").write_text("sesame\n")
     with gateway.host(token_file=str(tmp_path / "token")) as host:
         assert host.run("print(1)").stdout == "1\n"
-    assert "in the clear" in gateway.failure(endpoint="http://gateway.invalid", token_file=str(tmp_path / "token"))
+    assert "in the clear" in gateway.failure(
+        endpoint="http://gateway.invalid", token_file=str(tmp_path / "token")
+    )
 
 
 @newest
@@ -255,7 +299,9 @@ def test_an_expired_login_is_renewed_once(gateway, registered):
         def do_GET(self, body=None):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps(body or {"issuer": issuer, "token_endpoint": f"{issuer}/token"}).encode())
+            self.wfile.write(
+                json.dumps(body or {"issuer": issuer, "token_endpoint": f"{issuer}/token"}).encode()
+            )
 
         def do_POST(self):
             forms.append(parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode()))
@@ -268,8 +314,23 @@ def test_an_expired_login_is_renewed_once(gateway, registered):
     with HTTPServer(("127.0.0.1", 0), Issuer) as server:
         issuer = f"http://127.0.0.1:{server.server_port}/realm"
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        login.write_text(json.dumps({"access_token": "old", "refresh_token": "a&b", "expires_at": int(time.time()), "issuer": issuer, "client_id": "cli"}))
+        login.write_text(
+            json.dumps(
+                {
+                    "access_token": "old",
+                    "refresh_token": "a&b",
+                    "expires_at": int(time.time()),
+                    "issuer": issuer,
+                    "client_id": "cli",
+                }
+            )
+        )
         assert run_without_config() == "42\n"
         server.shutdown()
-    assert forms == [{"grant_type": ["refresh_token"], "refresh_token": ["a&b"], "client_id": ["cli"]}]
-    assert (json.loads(login.read_text())["refresh_token"], login.stat().st_mode & 0o777) == ("next", 0o600)
+    assert forms == [
+        {"grant_type": ["refresh_token"], "refresh_token": ["a&b"], "client_id": ["cli"]}
+    ]
+    assert (json.loads(login.read_text())["refresh_token"], login.stat().st_mode & 0o777) == (
+        "next",
+        0o600,
+    )

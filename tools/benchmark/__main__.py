@@ -4,11 +4,11 @@ import resource
 import subprocess
 from collections.abc import Iterator
 
-from . import cases, engines, report
+from . import cases, egress, engines, report
 from .measure import ROOT
 
 MARK = "<!-- tools/bench --write -->\n"
-RIG_FOR = {"docker": "docker", "pod": "gke", "vm": "microvm"}
+RIG_FOR = {"docker": "docker", "pod": "gke", "vm": "microvm", "proxy": "internet"}
 
 
 @contextlib.contextmanager
@@ -26,8 +26,10 @@ def rig_for(case: str) -> Iterator[None]:
 
 
 def main() -> None:
-    timings = {case.__name__: case for case in cases.COMPARISONS + engines.COMPARISONS}
-    sizes = {"memory": cases.memory, "vm_memory": engines.memory}
+    timings = {
+        case.__name__: case for case in cases.COMPARISONS + egress.COMPARISONS + engines.COMPARISONS
+    }
+    sizes = {"memory": cases.memory, "proxy_memory": egress.memory, "vm_memory": engines.memory}
     parser = argparse.ArgumentParser(
         "tools/bench", description="Measures sandhost beside its peers."
     )

@@ -25,6 +25,8 @@ class Comparison:
     # How many times quicker than the peer. Under 1 allows sandhost to be slower.
     must: float | None
     aim: float | None = None
+    # In place of `must`: how many seconds longer than the peer.
+    allowance: float | None = None
     ours: list[float] = field(default_factory=list)
     theirs: list[float] = field(default_factory=list)
     ratios: list[float] = field(default_factory=list)

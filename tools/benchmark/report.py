@@ -34,6 +34,10 @@ def row(each: Comparison) -> str:
         else f"{_ratio(target)}: {'met' if each.speed_up >= target else '**missed**'}"
         for target in (each.must, each.aim)
     )
+    if each.allowance:
+        added = statistics.median(each.ours) - statistics.median(each.theirs)
+        verdict = "met" if added < each.allowance else "**missed**"
+        must = f"under {_milliseconds(each.allowance)} more: {verdict}"
     cells = [
         each.work,
         _spread(each.ours),

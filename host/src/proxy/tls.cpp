@@ -111,10 +111,16 @@ class TlsStream : public Stream {
     if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return;
     has_ended_ = error == SSL_ERROR_ZERO_RETURN;
     const long verdict = SSL_get_verify_result(get());
-    const std::string reason = verdict == X509_V_OK
-                                   ? "TLS failed: " + last_reason()
-                                   : std::string("its certificate is not trusted: ") +
-                                         X509_verify_cert_error_string(verdict);
+    const std::string reason =
+        verdict == X509_V_OK
+            ? "TLS failed: " + last_reason()
+            : std::string("its certificate is not trusted: ") +
+                  X509_verify_cert_error_string(verdict) +
+                  (verdict == X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY ||
+                           verdict == X509_V_ERR_SELF_SIGNED_CERT_IN_CHAIN ||
+                           verdict == X509_V_ERR_DEPTH_ZERO_SELF_SIGNED_CERT
+                       ? "; put its authority's certificate in the config's egress.ca_file"
+                       : "");
     ERR_clear_error();
     if (trouble_.empty() && !has_ended_) trouble_ = reason;
     if (!has_ended_ && may_throw) throw std::runtime_error(trouble_);

@@ -36,7 +36,10 @@ def wheel():
 
 def npm_package():
     packed = io.BytesIO()
-    files = {"package.json": b'{"name": "@a/b", "version": "1.0.0"}', "index.js": b"module.exports = 'installed'"}
+    files = {
+        "package.json": b'{"name": "@a/b", "version": "1.0.0"}',
+        "index.js": b"module.exports = 'installed'",
+    }
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, content in files.items():
             header = tarfile.TarInfo(f"package/{name}")
@@ -45,11 +48,21 @@ def npm_package():
     return packed.getvalue()
 
 
-VERSION = {"name": "@a/b", "version": "1.0.0", "dist": {"tarball": "https://registry.npmjs.org/b.tgz"}}
+VERSION = {
+    "name": "@a/b",
+    "version": "1.0.0",
+    "dist": {"tarball": "https://registry.npmjs.org/b.tgz"},
+}
 FILES = {
-    "/simple/greeting/": ("text/html", b'<a href="https://files.pythonhosted.org/greeting-1.0-py3-none-any.whl">it</a>'),
+    "/simple/greeting/": (
+        "text/html",
+        b'<a href="https://files.pythonhosted.org/greeting-1.0-py3-none-any.whl">it</a>',
+    ),
     "/greeting-1.0-py3-none-any.whl": ("application/zip", wheel()),
-    "/@a%2fb": ("application/json", json.dumps({"name": "@a/b", "versions": {"1.0.0": VERSION}}).encode()),
+    "/@a%2fb": (
+        "application/json",
+        json.dumps({"name": "@a/b", "versions": {"1.0.0": VERSION}}).encode(),
+    ),
     "/b.tgz": ("application/gzip", npm_package()),
     "/quick": ("text/plain", b"quick"),
 }
@@ -107,7 +120,11 @@ class Web(BaseHTTPRequestHandler):
                 self.wfile.write(MIB)
         elif path.endswith("/echo"):
             # A byte to a chunk, so that whatever it holds is cut everywhere.
-            self.begin("text/plain", ("Transfer-Encoding", "chunked"), ("X-Echo", self.headers["Authorization"]))
+            self.begin(
+                "text/plain",
+                ("Transfer-Encoding", "chunked"),
+                ("X-Echo", self.headers["Authorization"]),
+            )
             for byte in str(self.headers).encode():
                 self.wfile.write(b"1\r\n%c\r\n" % byte)
             self.wfile.write(b"0\r\n\r\n")
@@ -117,11 +134,20 @@ class Web(BaseHTTPRequestHandler):
             self.rfile.read(1)
         elif path.endswith("service=git-upload-pack"):
             refs = subprocess.check_output([*upload_pack, "--advertise-refs"])
-            self.answer("application/x-git-upload-pack-advertisement", b"001e# service=git-upload-pack\n0000" + refs)
+            self.answer(
+                "application/x-git-upload-pack-advertisement",
+                b"001e# service=git-upload-pack\n0000" + refs,
+            )
         elif path.endswith("/git-upload-pack"):
-            self.answer("application/x-git-upload-pack-result", subprocess.check_output(upload_pack, input=body))
+            self.answer(
+                "application/x-git-upload-pack-result",
+                subprocess.check_output(upload_pack, input=body),
+            )
         else:
-            self.answer("text/plain", f"served {self.path} {hashlib.md5(body).hexdigest() if body else ''}".strip().encode())
+            self.answer(
+                "text/plain",
+                f"served {self.path} {hashlib.md5(body).hexdigest() if body else ''}".strip().encode(),
+            )
 
     do_HEAD = do_POST = do_PUT = do_DELETE = do_GET
 
@@ -149,7 +175,9 @@ context.load_cert_chain(STATE / "server.pem", STATE / "server.key")
 for port, handler in {443: Web, 80: Web, 3129: Web, 7: Greeter}.items():
     server = Server(("", port), handler)
     if port == 443:
-        server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
+        server.socket = context.wrap_socket(
+            server.socket, server_side=True, do_handshake_on_connect=False
+        )
     threading.Thread(target=server.serve_forever).start()
 (STATE / "requests.jsonl").touch()
 threading.Event().wait()

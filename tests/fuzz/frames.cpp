@@ -1,0 +1,87 @@
+// Whatever a guest sends, the host ends the job with a result that keeps to its limits.
+#include <sys/socket.h>
+
+#include <filesystem>
+#include <future>
+
+#include "dispatch/collector.hpp"
+#include "fuzzing.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+constexpr uint64_t kOutputLimit = 64;
+
+// One job, whose guest says `frames` and goes.
+class Job {
+ public:
+  Job(Loop& loop, Collector::Terms terms, std::string_view frames)
+      : progress_(&loop, {}),
+        collector_(terms, progress_, result_),
+        waker_(loop),
+        link_(loop, connect(), {.lease_ms = 3600000}, false),
+        channel_(link_, waker_, terms.job, {},
+                 [this](const auto& frame) { channel_.acknowledge(collector_.take(frame)); }) {
+    protocol::Buffer said;
+    said.append(protocol::kGreeting);
+    said.append_frame(0, Type::hello, protocol::encode(protocol::Hello()));
+    said.append(frames);
+    insist(::send(guest_.get(), said.bytes().data(), said.size(), 0) == std::ssize(said.bytes()),
+           "the input fits a socket");
+    ::shutdown(guest_.get(), SHUT_WR);
+  }
+
+  GuestLink& link() { return link_; }
+
+  void check(bool is_capped) {
+    collector_.finish();
+    insist(!is_capped || result_.out.size() + result_.err.size() < 4 * kOutputLimit,
+           "output is capped");
+    for (const File& file : result_.files) {
+      const std::filesystem::path path = std::filesystem::path("/top") / file.path;
+      insist(path.lexically_normal().string().starts_with("/top/"), "a file stays in its folder");
+    }
+  }
+
+ private:
+  Fd connect() {
+    std::array<int, 2> ends{};
+    insist(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "there are sockets");
+    guest_.reset(ends[0]);
+    return Fd(ends[1]);
+  }
+
+  Fd guest_;
+  Result result_;
+  Progress progress_;
+  Collector collector_;
+  Waker waker_;
+  GuestLink link_;
+  Channel channel_;
+};
+
+}  // namespace
+
+// The first byte picks the kind of job.
+void try_input(std::string_view input) {
+  if (input.empty()) return;
+  static Loop loop;
+  constexpr std::array kJobs{Type::run, Type::list_files, Type::read_file, Type::command};
+  const Collector::Terms terms{kJobs.at(input[0] & 3), input[0] & 4 ? kOutputLimit : 0,
+                               (input[0] & 8) != 0};
+  std::optional<Job> job;
+  const auto ended = std::make_shared<std::promise<void>>();
+  const Callback finish = [&job, &terms, ended] {
+    job->check(terms.output_limit > 0);
+    job.reset();
+    ended->set_value();
+  };
+  loop.post([&] {
+    job.emplace(loop, terms, input.substr(1)).link().on_change = [&] {
+      if (!job->link().is_open()) loop.post(finish);
+    };
+  });
+  ended->get_future().wait();
+}
+
+}  // namespace sandhost::detail

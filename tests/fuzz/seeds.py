@@ -1,0 +1,72 @@
+"""usage: python -m seeds FOLDER
+
+Writes well-formed inputs for the fuzzers to start from, and words for them to insert.
+"""
+
+import json
+import re
+import struct
+import sys
+from pathlib import Path
+
+CONFIG = Path(__file__).resolve().parents[2] / "config"
+PROTOCOL = (CONFIG.parent / "guest/protocol/protocol.hpp").read_text()
+TYPES = re.findall(r"^  (\w+),", PROTOCOL.split("enum class Type")[1].split("};")[0], re.M)
+
+
+def text(value):
+    return struct.pack("<I", len(value)) + value
+
+
+def frame(kind, payload):
+    return struct.pack("<IIB", len(payload), 1, TYPES.index(kind)) + payload
+
+
+ENTRY = text(b"a/b.png") + struct.pack("<BQIq", 0, 2, 0o644, 0)
+END = frame("end", bytes(11) + text(b"Name") + text(b"message") + text(b""))
+RUN = [
+    frame("out", b"42\n"),
+    frame("dropped", struct.pack("<BQ", TYPES.index("out"), 9)),
+    frame("display", struct.pack("<I", 2) + text(b"text/plain") + text(b"42")),
+    frame("credit", struct.pack("<I", 9)),
+    frame("warning", b"mind"),
+    frame("file", ENTRY),
+    frame("file_data", b"ab"),
+]
+EVERY_KEY = b"""version: 1
+filesystem_policy: {include_workdir: true, read_only: [/usr], read_write: [/tmp]}
+landlock: {compatibility: best_effort}
+process: {run_as_user: sandbox, run_as_group: 1000}
+network_policies:
+  a:
+    binaries: [{path: "/usr/{bin,lib}/[a-z]url"}]
+    endpoints:
+      - {ports: [80], allowed_ips: [10.0.0.0/8, "fd00::/8"], tls: skip}
+      - {host: "**.example.test", port: 443, protocol: rest, path: /v1/**,
+         rules: [{allow: {method: GET, path: /v1/*, query: {a: "b*", c: {any: [d]}}}}],
+         deny_rules: [{method: "*", path: /v1/a}]}
+"""
+HEAD = b" HTTP/1.1\r\nHost: api.example.test\r\n"
+SEEDS = {
+    "frames": [b"\x04" + b"".join(RUN) + END, b"\x01" + frame("entry", ENTRY) + END],
+    "policy": [EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
+    "request": [
+        b"GET /open/a/../%62?k=sandhost-secret-KEY-" + HEAD + b"\r\n",
+        b"GET https://api.example.test/open/a" + HEAD + b"X: sandhost-secret-KEY-\r\n\r\n",
+        b"POST /open/a" + HEAD + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",
+        b"POST /open/shut" + HEAD + b"Authorization: Basic YTpi\r\nContent-Length: 1\r\n\r\na",
+        b"GET /open/a" + HEAD + b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n",
+    ],
+}
+
+top = Path(sys.argv[1])
+for name, inputs in SEEDS.items():
+    (top / name).mkdir(parents=True, exist_ok=True)
+    for number, content in enumerate(inputs):
+        (top / name / f"seed-{number}").write_bytes(content)
+words = ["/..", "%2e", "%2F", "%25", "shut", "**", "Content-Length: "]
+json.loads(
+    (CONFIG / "policy.schema.json").read_text(),
+    object_hook=lambda each: words.extend(each.get("properties", ())) or each,
+)
+(top / "words").write_text("".join(f'"{word}"\n' for word in words))
