@@ -55,7 +55,8 @@ Json read_one(Protocol protocol, protozero::pbf_reader& in, const std::string& t
 void read_entry(std::string_view bytes, Json& map) {
   std::array<std::string, 2> parts;
   for (protozero::pbf_reader in(bytes.data(), bytes.size()); in.next();) {
-    parts.at(in.tag() == 1 ? 0 : 1) = read_bytes(in);
+    std::string& part = parts.at(in.tag() == 1 ? 0 : 1);  // Reading forgets the tag.
+    part = read_bytes(in);
   }
   map[parts[0]] = parts[1];
 }

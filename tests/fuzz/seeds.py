@@ -49,8 +49,9 @@ network_policies:
 HEAD = b" HTTP/1.1\r\nHost: api.example.test\r\n"
 SEEDS = {
     "frames": [b"\x04" + b"".join(RUN) + END, b"\x01" + frame("entry", ENTRY) + END],
-    "policy": [EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
+    "policy": [b",", EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
     "request": [
+        b"GET /open/a HTTP/1.1\r\nHost:\r\n\r\n",
         b"GET /open/a/../%62?k=sandhost-secret-KEY-" + HEAD + b"\r\n",
         b"GET https://api.example.test/open/a" + HEAD + b"X: sandhost-secret-KEY-\r\n\r\n",
         b"POST /open/a" + HEAD + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n",

@@ -312,6 +312,8 @@ def test_rules_cannot_be_got_round(internet):
         f"'{API}/open/..\\shut'",
         f"-H 'Host: other.example.test' {API}/open/a",
         f"-H 'X-HTTP-Method-Override: DELETE' {API}/open/a",
+        f"-H 'X-HTTP-Method;' -H 'X-HTTP-Method: DELETE' {API}/open/a",
+        f"-H 'X_Original_URL: /shut' {API}/open/a",
         f"{API}/open/secret",
         f"{API}//open/./secret",
     ]

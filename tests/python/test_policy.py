@@ -106,3 +106,8 @@ def test_a_fault_is_named_with_its_line(check, endpoint, cause):
     assert done.returncode == 1
     assert "p.yaml:6: network_policies.it.endpoints[0]" in done.stderr
     assert cause in done.stderr
+
+
+@pytest.mark.parametrize("text", [",", "{version: 1},", "[a]\n, b"])
+def test_a_stray_comma_is_an_error(check, text):
+    assert "a comma" in check(text).stderr

@@ -4,12 +4,15 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <sandhost/fd.hpp>
 
 #include <algorithm>
 #include <set>
+#include <sstream>
+#include <utility>
 
 namespace sandhost::detail {
 namespace {
@@ -74,6 +77,36 @@ class Converter {
   size_t bytes_ = 0;
 };
 
+// At a stray comma, yaml-cpp finds an empty document and does not move on, for ever.
+class StallDetector : public YAML::EventHandler {
+ public:
+  void check(const std::string& text) {
+    std::istringstream stream(text);
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(*this);) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a comma or another mark is out of place");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+
+  int last_start_ = -1;
+};
+
 }  // namespace
 
 const Node& Node::operator[](std::string_view wanted) const {
@@ -116,6 +149,7 @@ Node parse_document(std::string text, Source source) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
   }
   try {
+    StallDetector().check(text);
     std::vector<YAML::Node> documents = YAML::LoadAll(text);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.empty()) return root;

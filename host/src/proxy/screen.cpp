@@ -1,5 +1,7 @@
 #include "proxy/screen.hpp"
 
+#include <algorithm>
+
 namespace sandhost::detail {
 namespace {
 
@@ -14,7 +16,10 @@ Verdict judge(const std::vector<Credential>& credentials, Head& request, Screene
   if (!host.empty() && Destination::parse(host, route.destination.port) != route.destination) {
     return {.reason = "its Host header names another server than " + route.destination.text()};
   }
-  if (host.empty()) request.fields.emplace_back("Host", route.destination.text());
+  if (host.empty()) {
+    request.remove("host");
+    request.fields.emplace_back("Host", route.destination.text());
+  }
   if (lower_case(request.method) == "connect")
     return {.reason = "a tunnel cannot be opened within another"};
 
@@ -30,9 +35,11 @@ Verdict judge(const std::vector<Credential>& credentials, Head& request, Screene
       screened.path.clear();  // So that no credential for only some paths is given.
     }
   }
-  for (const char* name : kOverrides) {
-    if (screened.grant.has_rules() && !request.field(name).empty())
-      return {.reason = std::string("the header ") + name + " would get round the rules"};
+  for (const auto& field : request.fields) {
+    std::string name = lower_case(field.first);
+    std::ranges::replace(name, '_', '-');  // CGI and its heirs cannot tell them apart.
+    if (screened.grant.has_rules() && std::ranges::count(kOverrides, name) > 0)
+      return {.reason = "the header " + name + " would get round the rules"};
   }
   if (!verdict.is_allowed) return verdict;
   const std::string refusal = apply_credentials(credentials, route.destination, route.is_secure,
