@@ -65,7 +65,7 @@ void Machine::read_console() {
   std::array<char, 4096> piece;
   ssize_t count = -1;
   for (int reads = 0;
-       reads < 64 && (count = ::recv(console_.get(), piece.data(), piece.size(), MSG_DONTWAIT)) > 0;
+       reads < 64 && (count = ::read(console_.get(), piece.data(), piece.size())) > 0;
        ++reads) {
     console_text_.append(piece.data(), count);
     console_text_.erase(0,
@@ -76,7 +76,7 @@ void Machine::read_console() {
 
 void Machine::fail_because(const std::string& why) {
   // QEMU closes its sockets a moment before it says why.
-  pollfd closed{console_.get(), POLLRDHUP, 0};
+  pollfd closed{console_.get(), POLLHUP, 0};
   if (console_) ::poll(&closed, 1, 200);
   read_console();
   std::erase(console_text_, '\r');

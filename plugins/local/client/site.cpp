@@ -1,5 +1,6 @@
 #include "client/site.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
@@ -173,7 +174,7 @@ Order Site::order_for(const sandhost_sandbox_spec& spec) {
 
 plugin::Started Site::make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,
                                    const Orders* from_template) {
-  return place(from_template ? *from_template : *orders_, order_for(spec), {}, spec, call);
+  return place(from_template ? *from_template : *orders_, order_for(spec), make_sockets(SOCK_STREAM), {}, spec, call);
 }
 
 plugin::Started Site::start_program(const Strings& arguments, std::vector<int> fds,
@@ -183,14 +184,16 @@ plugin::Started Site::start_program(const Strings& arguments, std::vector<int> f
   order.arguments = arguments;
   order.numbers.disk_bytes = spec.disk_bytes;
   order.numbers.passed_fds = static_cast<uint32_t>(fds.size());
-  return place(*orders_, order, std::move(fds), spec, call);
+  // A socket is full after a few hundred writes, however small, and a serial port makes one a byte.
+  std::array<int, 2> ends{};
+  check(::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK), "pipe");
+  return place(*orders_, order, {Fd(ends[0]), Fd(ends[1])}, std::move(fds), spec, call);
 }
 
-plugin::Started Site::place(const Orders& server, const Order& order, std::vector<int> fds,
+plugin::Started Site::place(const Orders& server, const Order& order, SocketPair stream, std::vector<int> fds,
                             const sandhost_sandbox_spec& spec, const sandhost_call& call) {
   SandboxCgroups cgroups = cgroups_->make(spec);
   for (const Fd& door : cgroups.doors) fds.push_back(door.get());
-  SocketPair stream = make_sockets(SOCK_STREAM);
   Fd process = server.place(call, order, stream.far, fds);
   cgroups.doors.clear();
   return {

@@ -31,8 +31,8 @@ class Site : public std::enable_shared_from_this<Site> {
   // Forked from a template if that is given.
   plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,
                                const Orders* from_template = nullptr);
-  // Confines one of the settings' programs in the guest's place. It has the stream on fds 0 to 2,
-  // and `fds` from 3 on. Only those limits hold that a cgroup enforces.
+  // Confines one of the settings' programs in the guest's place. Its fds 0 to 2 are a pipe, whose
+  // other end is the stream, and `fds` follow. Only those limits hold that a cgroup enforces.
   plugin::Started start_program(const Strings& arguments, std::vector<int> fds,
                                 const sandhost_sandbox_spec& spec, const sandhost_call& call);
   bool limits_cpus() const { return cgroups_->limits() & SANDHOST_LIMIT_CPUS; }
@@ -42,7 +42,7 @@ class Site : public std::enable_shared_from_this<Site> {
  private:
   Plan make_plan(const Settings& settings) const;
   void prepare_order(const Plan& plan);
-  plugin::Started place(const Orders& server, const Order& order, std::vector<int> fds,
+  plugin::Started place(const Orders& server, const Order& order, SocketPair stream, std::vector<int> fds,
                         const sandhost_sandbox_spec& spec, const sandhost_call& call);
   Order order_for(const sandhost_sandbox_spec& spec);
 
