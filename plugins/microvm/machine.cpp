@@ -65,8 +65,7 @@ void Machine::read_console() {
   std::array<char, 4096> piece;
   ssize_t count = -1;
   for (int reads = 0;
-       reads < 64 && (count = ::read(console_.get(), piece.data(), piece.size())) > 0;
-       ++reads) {
+       reads < 64 && (count = ::read(console_.get(), piece.data(), piece.size())) > 0; ++reads) {
     console_text_.append(piece.data(), count);
     console_text_.erase(0,
                         console_text_.size() - std::min(console_text_.size(), kKeptConsoleBytes));

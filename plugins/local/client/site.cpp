@@ -174,7 +174,8 @@ Order Site::order_for(const sandhost_sandbox_spec& spec) {
 
 plugin::Started Site::make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,
                                    const Orders* from_template) {
-  return place(from_template ? *from_template : *orders_, order_for(spec), make_sockets(SOCK_STREAM), {}, spec, call);
+  return place(from_template ? *from_template : *orders_, order_for(spec),
+               make_sockets(SOCK_STREAM), {}, spec, call);
 }
 
 plugin::Started Site::start_program(const Strings& arguments, std::vector<int> fds,
@@ -190,8 +191,9 @@ plugin::Started Site::start_program(const Strings& arguments, std::vector<int> f
   return place(*orders_, order, {Fd(ends[0]), Fd(ends[1])}, std::move(fds), spec, call);
 }
 
-plugin::Started Site::place(const Orders& server, const Order& order, SocketPair stream, std::vector<int> fds,
-                            const sandhost_sandbox_spec& spec, const sandhost_call& call) {
+plugin::Started Site::place(const Orders& server, const Order& order, SocketPair stream,
+                            std::vector<int> fds, const sandhost_sandbox_spec& spec,
+                            const sandhost_call& call) {
   SandboxCgroups cgroups = cgroups_->make(spec);
   for (const Fd& door : cgroups.doors) fds.push_back(door.get());
   Fd process = server.place(call, order, stream.far, fds);
