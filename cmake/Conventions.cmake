@@ -11,6 +11,9 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+# Most of a file's compile time goes on the libraries' templates, so neighbours are compiled as one.
+option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 14)
 
 set(SANDHOST_PRIVATE_DIR lib/sandhost)
 set(SANDHOST_PLUGIN_DIR lib/sandhost/plugins)
@@ -21,10 +24,14 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
-                    -fstack-protector-strong -ffunction-sections -fdata-sections)
+                    -fstack-protector-strong -ffunction-sections -fdata-sections
+                    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 sees faults in libstdc++'s own string and optional code.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_UNITY_BUILD) # It takes a batch's files for headers.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SANDHOST_WERROR})

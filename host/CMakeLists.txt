@@ -50,5 +50,5 @@ sandhost_place(sandhost-tls ${SANDHOST_PRIVATE_DIR})
 add_dependencies(sandhost sandhost-guest sandhost-tls)
 install(DIRECTORY include/ DESTINATION include)
 if(SANDHOST_SANITIZE STREQUAL thread) # Asio has fences, beside the locks that the sanitizer does see.
-  set_source_files_properties(src/runtime/loop.cpp PROPERTIES COMPILE_OPTIONS -Wno-tsan)
+  target_compile_options(sandhost PRIVATE -Wno-tsan)
 endif()

@@ -8,6 +8,8 @@ add_library(sandhost_common STATIC archive.cpp container.cpp encodings.cpp owner
 target_link_libraries(sandhost_common PUBLIC sandhost_common_os nlohmann_json::nlohmann_json
                       PRIVATE LibArchive::LibArchive OpenSSL::Crypto)
 sandhost_sanitize(sandhost_common)
+# So that only a plugin that uses libarchive loads it.
+set_source_files_properties(archive.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(sandhost_common_net STATIC net/http.cpp net/relay.cpp net/socket.cpp)
 target_link_libraries(sandhost_common_net PUBLIC sandhost_common

@@ -17,7 +17,7 @@ constexpr size_t kMaxHeldBytes = size_t{1} << 30;
 constexpr size_t kMaxUnreadBytes = protocol::kWindowBytes + (4 * protocol::kChunkBytes);
 constexpr size_t kOutputSlack = 4;
 
-void require(bool holds, const char* otherwise) {
+void require_of_guest(bool holds, const char* otherwise) {
   if (!holds) throw protocol::Malformed(otherwise);
 }
 
@@ -43,22 +43,23 @@ size_t Collector::take(const protocol::Frame& frame) {
       }
       break;
     case Type::display:
-      require(is_run, "an unexpected display");
+      require_of_guest(is_run, "an unexpected display");
       take_display(frame.payload);
       break;
     case Type::file:
-      require(is_run, "an unexpected file");
+      require_of_guest(is_run, "an unexpected file");
       take_file(decode<protocol::Entry>(frame.payload));
       break;
     case Type::file_data:
-      require(files_ > 0 && !result_.files.empty() && !frame.payload.empty() &&
-                  result_.files.back().content.size() + frame.payload.size() <= promised_size_,
-              "a file is longer than it said");
+      require_of_guest(
+          files_ > 0 && !result_.files.empty() && !frame.payload.empty() &&
+              result_.files.back().content.size() + frame.payload.size() <= promised_size_,
+          "a file is longer than it said");
       result_.files.back().content += frame.payload;
       last_progress_ = Clock::now();
       return frame.payload.size();
     case Type::entry: take_entry(decode<protocol::Entry>(frame.payload)); break;
-    default: require(false, "an unexpected frame");
+    default: require_of_guest(false, "an unexpected frame");
   }
   return 0;
 }
@@ -67,10 +68,10 @@ size_t Collector::take_output(Type stream, std::string_view bytes) {
   uint64_t& received = received_.at(stream == Type::out ? 0 : 1);
   received += bytes.size();
   if (terms_.output_limit) {
-    require(received <= terms_.output_limit + kOutputSlack, "more output than the limit");
+    require_of_guest(received <= terms_.output_limit + kOutputSlack, "more output than the limit");
   } else if (terms_.streams_output) {
     unread_ += bytes.size();
-    require(unread_ <= kMaxUnreadBytes, "more output than the window");
+    require_of_guest(unread_ <= kMaxUnreadBytes, "more output than the window");
   } else {
     overflowed_ = received_[0] + received_[1] > kMaxHeldBytes;
     if (overflowed_) return 0;
@@ -97,17 +98,17 @@ size_t Collector::note_consumed(size_t bytes) {
 
 void Collector::take_dropped(const protocol::Dropped& dropped) {
   uint64_t& count = dropped.stream == Type::out ? result_.out_dropped : result_.err_dropped;
-  require(count == 0 && dropped.bytes > 0 && terms_.output_limit > 0,
-          "an unexpected gap in the output");
+  require_of_guest(count == 0 && dropped.bytes > 0 && terms_.output_limit > 0,
+                   "an unexpected gap in the output");
   count = dropped.bytes;
   add_output(dropped.stream, fmt::format("\n[... {} bytes dropped ...]\n", count));
 }
 
 void Collector::take_display(std::string_view payload) {
   display_bytes_ += payload.size();
-  require(display_bytes_ <= protocol::kMaxDisplayBytes &&
-              result_.displays.size() < protocol::kMaxDisplays,
-          "too many displays");
+  require_of_guest(display_bytes_ <= protocol::kMaxDisplayBytes &&
+                       result_.displays.size() < protocol::kMaxDisplays,
+                   "too many displays");
   auto fields = decode<protocol::Strings>(payload);
   Display& display = result_.displays.emplace_back();
   for (size_t i = 0; i + 1 < fields.size(); i += 2) display[fields[i]] = std::move(fields[i + 1]);
@@ -115,10 +116,11 @@ void Collector::take_display(std::string_view payload) {
 
 void Collector::take_file(protocol::Entry entry) {
   finish();
-  require(is_plain_relative_path(entry.path), "a returned file's path leaves the working folder");
-  require(++files_ <= protocol::kMaxReturnedFiles &&
-              entry.size <= protocol::kMaxReturnedBytes - file_bytes_,
-          "too many returned files");
+  require_of_guest(is_plain_relative_path(entry.path),
+                   "a returned file's path leaves the working folder");
+  require_of_guest(++files_ <= protocol::kMaxReturnedFiles &&
+                       entry.size <= protocol::kMaxReturnedBytes - file_bytes_,
+                   "too many returned files");
   file_bytes_ += promised_size_ = entry.size;
   last_progress_ = Clock::now();
   File& file = result_.files.emplace_back(File{.path = std::move(entry.path)});
@@ -142,9 +144,10 @@ void Collector::take_entry(protocol::Entry entry) {
     if (!terms_.streams_output && entry.size <= kMaxHeldBytes) result_.out.reserve(entry.size);
     return;
   }
-  require(terms_.job == Type::list_files && result_.entries.size() < protocol::kMaxListedFiles &&
-              entry.kind <= protocol::Kind::other && is_plain_relative_path(entry.path),
-          "a bad entry in a listing");
+  require_of_guest(terms_.job == Type::list_files &&
+                       result_.entries.size() < protocol::kMaxListedFiles &&
+                       entry.kind <= protocol::Kind::other && is_plain_relative_path(entry.path),
+                   "a bad entry in a listing");
   last_progress_ = Clock::now();
   result_.entries.push_back({std::move(entry.path), static_cast<Entry::Kind>(entry.kind),
                              entry.size, entry.mode, entry.modified});

@@ -7,7 +7,7 @@
 namespace sandhost::detail {
 namespace {
 
-constexpr long kMaxConnections = 256;
+constexpr long kMaxForwardedConnections = 256;
 constexpr size_t kReadBytes = 65536;
 // How long a client has to take the last of the data.
 constexpr Duration kDrainPatience = 30s;
@@ -23,9 +23,9 @@ Fd listen_on_loopback() {
   return listener;
 }
 
-class Connection {
+class ForwardedConnection {
  public:
-  Connection(Loop& loop, GuestLink& link, uint16_t port, Fd socket)
+  ForwardedConnection(Loop& loop, GuestLink& link, uint16_t port, Fd socket)
       : link_(link),
         socket_(std::move(socket)),
         waker_(loop),
@@ -88,7 +88,7 @@ class Connection {
 
 Task<> serve(Loop& loop, std::shared_ptr<Sandbox> sandbox, uint16_t port, Fd socket,
              std::shared_ptr<void> /*token*/) {
-  Connection connection(loop, sandbox->link(), port, std::move(socket));
+  ForwardedConnection connection(loop, sandbox->link(), port, std::move(socket));
   co_await connection.run();
 }
 
@@ -109,7 +109,7 @@ Forwarder::Forwarder(Runtime& runtime, std::shared_ptr<Sandbox> sandbox, uint16_
 }
 
 void Forwarder::accept() {
-  const bool has_room = connection_token_.use_count() <= kMaxConnections;
+  const bool has_room = connection_token_.use_count() <= kMaxForwardedConnections;
   Fd socket(has_room ? ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC) : -1);
   if (!socket && (!has_room || errno != EAGAIN)) return retry_.set(Clock::now() + 50ms);
   if (socket) {

@@ -10,7 +10,7 @@ constexpr Duration kFirstInputPatience = 250ms;
 // Nobody sends heartbeats, so the lease must outlast the run and the return of its files.
 constexpr Duration kLeaseMargin = 1h;
 
-void check_size(size_t size, uint64_t max_bytes) {
+void check_script_size(size_t size, uint64_t max_bytes) {
   if (size <= max_bytes) return;
   throw Error(kRefused,
               "it takes each request whole, so the code, files and standard input together may be "
@@ -22,7 +22,7 @@ Task<> gather_input(std::string& input, Duration patience, uint64_t max_bytes, P
   const auto began = Clock::now();
   while (const auto piece = progress.take_input()) {
     progress.check_cancelled();
-    check_size((input += *piece).size(), max_bytes);
+    check_script_size((input += *piece).size(), max_bytes);
     if (!piece->empty()) continue;
     const auto deadline = began + (progress.input_was_taken ? patience : kFirstInputPatience);
     if (Clock::now() >= deadline && !progress.input_was_taken) break;
@@ -36,11 +36,11 @@ Task<> gather_input(std::string& input, Duration patience, uint64_t max_bytes, P
 }
 
 void append(protocol::Buffer& script, uint32_t channel, const Job& job, uint64_t max_bytes) {
-  check_size(script.size() + job.payload.size() + job.input.size(), max_bytes);
+  check_script_size(script.size() + job.payload.size() + job.input.size(), max_bytes);
   script.append_frame(channel, job.type, job.payload);
   if (!job.input.empty()) script.append_frame(channel, Type::input, job.input);
   if (job.takes_input) script.append_frame(channel, Type::input_end, {});
-  check_size(script.size(), max_bytes);
+  check_script_size(script.size(), max_bytes);
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ namespace {
 
 constexpr uint32_t kMaxHeadBytes = 65536;
 
-void require(bool holds, const char* otherwise) {
+void require_of_message(bool holds, const char* otherwise) {
   if (!holds) throw BadMessage(otherwise);
 }
 
@@ -53,7 +53,7 @@ class BeastParser : public MessageReader::Parser, http::basic_parser<kIsRequest>
     return used;
   }
   void feed_end(error_code& error) override {
-    require(has_head, "the connection ended");
+    require_of_message(has_head, "the connection ended");
     this->put_eof(error);
   }
   bool is_over() const override { return this->is_done(); }
@@ -66,14 +66,16 @@ class BeastParser : public MessageReader::Parser, http::basic_parser<kIsRequest>
 
   void finish_head() {
     const size_t encodings = count("transfer-encoding");
-    require(encodings + count("content-length") <= 1,
-            "it has more than one Content-Length or Transfer-Encoding");
-    require(encodings == 0 ||
-                (lower_case(head.field("transfer-encoding")) == "chunked" && !head.is_old),
-            "its Transfer-Encoding is not just `chunked`");
-    require(head.field("content-length").find_first_not_of("0123456789") == std::string::npos,
-            "its Content-Length is not one number");
-    require(count("host") <= 1, "it has more than one Host");
+    require_of_message(encodings + count("content-length") <= 1,
+                       "it has more than one Content-Length or Transfer-Encoding");
+    require_of_message(
+        encodings == 0 ||
+            (lower_case(head.field("transfer-encoding")) == "chunked" && !head.is_old),
+        "its Transfer-Encoding is not just `chunked`");
+    require_of_message(
+        head.field("content-length").find_first_not_of("0123456789") == std::string::npos,
+        "its Content-Length is not one number");
+    require_of_message(count("host") <= 1, "it has more than one Host");
     head.is_chunked = encodings == 1;
     if (const auto length = this->content_length()) head.length = *length;
     head.keeps_alive = this->keep_alive();
@@ -150,7 +152,7 @@ size_t MessageReader::put(std::string_view bytes, std::string_view& piece) {
   parser_->piece = {};
   const size_t used = bytes.empty() ? 0 : parser_->feed(bytes, error);
   if (error && error != http::error::need_more) throw BadMessage(error.message());
-  require(used > 0 || bytes.size() <= kMaxHeadBytes, "a line is too long");
+  require_of_message(used > 0 || bytes.size() <= kMaxHeadBytes, "a line is too long");
   piece = parser_->piece;
   return used;
 }
@@ -158,7 +160,7 @@ size_t MessageReader::put(std::string_view bytes, std::string_view& piece) {
 void MessageReader::put_end() {
   error_code error;
   parser_->feed_end(error);
-  require(!error, "the connection ended in the middle of a message");
+  require_of_message(!error, "the connection ended in the middle of a message");
 }
 
 bool MessageReader::has_head() const {
