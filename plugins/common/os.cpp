@@ -112,6 +112,7 @@ void remove_cgroup(const std::string& path) {
 void arrange_fds(const std::vector<int>& fds) {
   const int count = static_cast<int>(fds.size());
   std::vector<Fd> lifted;
+  lifted.reserve(fds.size());
   for (const int fd : fds) lifted.emplace_back(check(::fcntl(fd, F_DUPFD_CLOEXEC, count), "dup"));
   for (int target = 0; const Fd& fd : lifted) check(::dup2(fd.get(), target++), "dup2");
   check(::close_range(static_cast<unsigned>(count), UINT_MAX, CLOSE_RANGE_CLOEXEC), "close_range");

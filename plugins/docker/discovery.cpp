@@ -125,7 +125,8 @@ Json credentials_in(const Json& settings, const std::string& registry, const std
                     const Patience& patience) {
   Json helper = entry_for(at(settings, "credHelpers"), registry);
   if (helper.is_null()) helper = at(settings, "credsStore");
-  if (helper.is_string() && helper != "") return ask_helper(helper, server, patience);
+  if (helper.is_string() && !helper.get<std::string>().empty())
+    return ask_helper(helper, server, patience);
   Json entry = entry_for(at(settings, "auths"), registry);
   const std::string pair = from_base64(text_at(entry, "auth")).value_or("");
   if (contains(pair, ":")) {

@@ -14,7 +14,7 @@ class Refusal : public Error {
   unsigned status;
 
  private:
-  Refusal(unsigned code, std::pair<sandhost_code, std::string> meaning)
+  Refusal(unsigned code, const std::pair<sandhost_code, std::string>& meaning)
       : Error(meaning.first, meaning.second), status(code) {}
 };
 

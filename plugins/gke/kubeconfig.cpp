@@ -119,7 +119,8 @@ Access from_files(const Strings& paths, const std::string& asked_context) {
   const Json user =
       text_at(context, "user").empty() ? Json() : config.find("user", text_at(context, "user"));
   for (const std::string key : {"auth-provider", "username", "as", "as-groups", "as-uid"}) {
-    if (at(user, key).empty() || at(user, key) == "") continue;
+    const Json& value = at(user, key);
+    if (value.is_string() ? value.get<std::string>().empty() : value.empty()) continue;
     misconfigured("the kubeconfig's user has `" + key +
                   "`, which is not supported; use a certificate, a token or an exec plugin");
   }

@@ -19,6 +19,7 @@ extern "C" [[gnu::visibility("default")]] int run_tests(int argc, char** argv) {
   return RUN_ALL_TESTS();
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the runtime prints it, and the test fails
 int main(int argc, char** argv) {
   return run_tests(argc, argv);
 }

@@ -1,4 +1,5 @@
 // The policy's matchers and the proxy's readers, each beside a plainer model, on seeded inputs.
+#include <fmt/core.h>
 #include <fnmatch.h>
 #include <gtest/gtest.h>
 
@@ -129,7 +130,7 @@ TEST_F(Matchers, SomeRuleMustAllowAndNoneDenyInAnyOrder) {
       const std::string its_path = below(3) ? one_of(paths) : "/**";
       is_met.at(to_deny) |=
           (its_method == "*" || its_method == method) && (its_path == "/**" || its_path == path);
-      return "{method: '" + its_method + "', path: '" + its_path + "'}";
+      return fmt::format("{{method: '{}', path: '{}'}}", its_method, its_path);
     };
     Strings endpoints(1 + below(3));
     for (std::string& each : endpoints)

@@ -12,9 +12,10 @@
 #include "text/json.hpp"
 
 namespace sandhost::detail {
-namespace {
 
 using Json = nlohmann::json;
+
+namespace {
 
 std::string absolute_path(const Node& node) {
   if (node.text.empty()) node.reject("a path cannot be empty");

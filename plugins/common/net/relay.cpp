@@ -106,7 +106,7 @@ class Pump : public std::enable_shared_from_this<Pump> {
     if (!is_open.exchange(false)) return;
     error_code ignored;
     ::shutdown(host_.native_handle(), SHUT_RDWR);  // A fork of the embedder may hold it too.
-    host_.close(ignored);
+    std::ignore = host_.close(ignored);
     close_engine();
     exited.set_value(has_exited_);
   }
