@@ -12,13 +12,13 @@ from .measure import Comparison
 HEADER = "| Work | Median | p99 | Peer | Median | p99 | Ratio | Must | Aim |\n" + "|---" * 9 + "|"
 
 
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1000:.3g} ms"
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
 def _spread(times: list[float]) -> str:
     worst = sorted(times)[math.ceil(len(times) * 0.99) - 1]
-    return f"{_milliseconds(statistics.median(times))} | {_milliseconds(worst)}"
+    return f"{_duration(statistics.median(times))} | {_duration(worst)}"
 
 
 def _ratio(speed_up: float) -> str:
@@ -37,7 +37,7 @@ def row(each: Comparison) -> str:
     if each.allowance:
         added = statistics.median(each.ours) - statistics.median(each.theirs)
         verdict = "met" if added < each.allowance else "**missed**"
-        must = f"under {_milliseconds(each.allowance)} more: {verdict}"
+        must = f"under {_duration(each.allowance)} more: {verdict}"
     cells = [
         each.work,
         _spread(each.ours),
