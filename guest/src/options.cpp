@@ -12,6 +12,7 @@ Runs inside a sandbox and serves the host on standard input and output.
   --on-gvisor           measure memory and kill processes in the ways that work there
   --watch-disk BYTES    kill the code when the workspace and $TMPDIR hold more than this
   --cgroup FOLDER       learn of the memory limit's kills from the cgroups mounted here
+  --cgroup-memory BYTES the memory limit of a cgroup that is out of sight
   --processes COUNT     set RLIMIT_NPROC
   --seal                deny ptrace, namespaces, mounts, io_uring and the like, by seccomp
   --workspace FOLDER    make the workspace here, in a volume that --watch-disk then measures
@@ -57,6 +58,8 @@ Options Options::parse(const Strings& arguments) {
       options.landlock_fd = static_cast<int>(to_number(value));
     } else if (flag == "--pause") {
       options.pause_fd = static_cast<int>(to_number(value));
+    } else if (flag == "--cgroup-memory") {
+      options.cgroup_memory = to_number(value);
     } else if (flag == "--watch-memory") {
       options.watch_memory = to_number(value);
     } else if (flag == "--watch-disk") {

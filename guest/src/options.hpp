@@ -14,6 +14,7 @@ struct Options {
   int landlock_fd = -1;
   int pause_fd = -1;
   uint64_t watch_memory = 0;
+  uint64_t cgroup_memory = 0;
   uint64_t watch_disk = 0;
   uint64_t processes = 0;
   bool seal = false;

@@ -47,6 +47,7 @@ void Server::serve(const std::string& refusal) {
     poller.clear();
     poller.wake_at(heard + lease_);
     link_.watch(poller);
+    sandbox_.watchdog.expect(!jobs_.empty());
     sandbox_.watch(poller);
     for (const auto& [id, job] : jobs_) job->watch(poller);
     poller.wait();

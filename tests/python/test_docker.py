@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -156,6 +157,28 @@ def test_what_cannot_work_is_named(docker, tiny, tmp_path):
     # The engine understood the request, and has no GPU.
     assert "capabilities: [[gpu]]" in problem_with({"gpus": 1})
     assert docker("ps", "-aq") == ""
+
+
+THRASH = """
+import mmap, os
+file = open("/data/cold")
+os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+used = int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0]) << 10
+held = b"x" * ((MIB << 20) - used)
+for _ in range(ROUNDS): pages[::4096]
+"""
+
+
+def test_code_that_thrashes_at_its_limit_is_out_of_memory(state):
+    (state / "data").mkdir(exist_ok=True)
+    with (state / "data/cold").open("wb") as file:
+        file.write(b"x" * (64 << 20))
+        os.fsync(file)
+    with host_with(mounts=[{"source": str(state / "data"), "target": "/data"}]) as host:
+        for held, rounds, status in [(118, 10**9, "out_of_memory"), (90, 3, "ok")]:
+            code = f"MIB, ROUNDS = {held}, {rounds}{THRASH}"
+            assert host.run(code, limits={"memory": "128MiB"}).status == status
 
 
 def test_mounts_are_read_only(state):

@@ -18,9 +18,12 @@ std::optional<ProcessInfo> describe(const std::string& pid) {
   if (fields.size() < 22) return std::nullopt;
   // A process whose first thread has exited shows as a zombie while its other threads run.
   if (fields[0] == "Z" && to_number(fields[17]) <= 1) return std::nullopt;
-  return ProcessInfo{static_cast<pid_t>(to_number(pid)), static_cast<pid_t>(to_number(fields[1])),
-                     static_cast<pid_t>(to_number(fields[3])), to_number(fields[19]),
-                     to_number(fields[21]) * static_cast<uint64_t>(::getpagesize())};
+  return ProcessInfo{static_cast<pid_t>(to_number(pid)),
+                     static_cast<pid_t>(to_number(fields[1])),
+                     static_cast<pid_t>(to_number(fields[3])),
+                     to_number(fields[19]),
+                     to_number(fields[21]) * static_cast<uint64_t>(::getpagesize()),
+                     to_number(fields[9])};
 }
 
 Strings names_in(const std::string& path) {
@@ -46,7 +49,43 @@ pid_t last_pid() {
   return static_cast<pid_t>(to_number(line.substr(line.rfind(' ') + 1)));
 }
 
+// Memory that no file backs, with pages that several processes share divided between them.
+uint64_t share_of_memory(const ProcessInfo& process) {
+  const std::string rollup = read_whole("/proc/" + std::to_string(process.pid) + "/smaps_rollup");
+  uint64_t kibibytes = 0;
+  for (const std::string_view key : {"Pss_Anon:", "Pss_Shmem:", "SwapPss:"}) {
+    const size_t at = rollup.find(key);
+    if (at == std::string::npos) return process.resident_bytes;
+    kibibytes += to_number(std::string_view(rollup).substr(at + key.size()));
+  }
+  return kibibytes << 10;
+}
+
 }  // namespace
+
+uint64_t memory_held(std::vector<ProcessInfo>& processes, uint64_t enough) {
+  const auto total = [&] {
+    uint64_t sum = 0;
+    for (const ProcessInfo& process : processes) sum += process.resident_bytes;
+    return sum;
+  };
+  if (total() > enough) {
+    for (ProcessInfo& process : processes) process.resident_bytes = share_of_memory(process);
+  }
+  return total();
+}
+
+pid_t largest(const std::vector<ProcessInfo>& processes) {
+  const auto found = std::ranges::max_element(processes, {}, &ProcessInfo::resident_bytes);
+  return found == processes.end() ? 0 : found->pid;
+}
+
+Fd open_memory_file(const std::string& cgroups, const char* in_v2, const char* in_v1) {
+  if (cgroups.empty()) return Fd();
+  Fd v2(::open((cgroups + "/" + in_v2).c_str(), O_RDONLY | O_CLOEXEC));
+  if (v2) return v2;
+  return Fd(::open((cgroups + "/memory/" + in_v1).c_str(), O_RDONLY | O_CLOEXEC));
+}
 
 std::vector<ProcessInfo> descendants() {
   // Following `children` avoids reading about the whole machine, but not every kernel has it.

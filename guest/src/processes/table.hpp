@@ -1,4 +1,4 @@
-// What /proc says about the guest's descendants.
+// What the kernel says about the guest's descendants.
 #pragma once
 
 #include <sys/types.h>
@@ -13,10 +13,20 @@ struct ProcessInfo {
   pid_t session = 0;
   uint64_t start_tick = 0;
   uint64_t resident_bytes = 0;
+  uint64_t major_faults = 0;
 };
 
 // Every live process below the guest, parents before their children.
 std::vector<ProcessInfo> descendants();
+
+// Their memory together. The cheap figure counts shared pages and mapped files, so if it is above
+// `enough`, each process's is made exact.
+uint64_t memory_held(std::vector<ProcessInfo>& processes, uint64_t enough);
+// Zero if there is none.
+pid_t largest(const std::vector<ProcessInfo>& processes);
+
+// Opens a file of the memory controller by its name in cgroup v2, or else in v1.
+Fd open_memory_file(const std::string& cgroups, const char* in_v2, const char* in_v1);
 
 // A point in time, exact enough to tell which processes were started after it.
 class Moment {

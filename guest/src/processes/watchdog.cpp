@@ -25,18 +25,6 @@ Clock::time_point next_check(uint64_t used, uint64_t limit, Clock::time_point be
   return now + std::max<Clock::duration>(safe, 4 * (now - began));
 }
 
-// Memory that no file backs, with pages that several processes share divided between them.
-uint64_t share_of_memory(const ProcessInfo& process) {
-  const std::string rollup = read_whole("/proc/" + std::to_string(process.pid) + "/smaps_rollup");
-  uint64_t kibibytes = 0;
-  for (const std::string_view key : {"Pss_Anon:", "Pss_Shmem:", "SwapPss:"}) {
-    const size_t at = rollup.find(key);
-    if (at == std::string::npos) return process.resident_bytes;
-    kibibytes += to_number(std::string_view(rollup).substr(at + key.size()));
-  }
-  return kibibytes << 10;
-}
-
 // gVisor's figure for a process counts mapped files too. Its total does not, and includes tmpfs.
 uint64_t memory_on_gvisor() {
   constexpr std::string_view kKey = "AnonPages:";
@@ -78,13 +66,6 @@ std::optional<uint64_t> bytes_on_own_tmpfs(const std::string& folder) {
   return (space.f_blocks - space.f_bfree) * static_cast<uint64_t>(space.f_bsize);
 }
 
-Fd open_memory_events(const std::string& cgroups) {
-  if (cgroups.empty()) return Fd();
-  Fd v2(::open((cgroups + "/memory.events").c_str(), O_RDONLY | O_CLOEXEC));
-  if (v2) return v2;
-  return Fd(::open((cgroups + "/memory/memory.oom_control").c_str(), O_RDONLY | O_CLOEXEC));
-}
-
 }  // namespace
 
 Watchdog::Watchdog(const Options& options, Strings folders)
@@ -92,7 +73,8 @@ Watchdog::Watchdog(const Options& options, Strings folders)
       memory_limit_(options.watch_memory),
       disk_limit_(options.watch_disk),
       folders_(std::move(folders)),
-      memory_events_(open_memory_events(options.cgroup)) {}
+      memory_events_(open_memory_file(options.cgroup, "memory.events", "memory.oom_control")),
+      thrashing_(options) {}
 
 Watchdog::Tally Watchdog::breaches() const {
   constexpr std::string_view kKey = "\noom_kill ";
@@ -115,35 +97,38 @@ void Watchdog::arm() {
 
 void Watchdog::watch(Poller& poller) const {
   poller.wake_at(std::min(memory_due_, disk_due_));
+  thrashing_.watch(poller);
 }
 
 void Watchdog::step() {
   const auto now = Clock::now();
   if (now >= memory_due_) check_memory();
   if (now >= disk_due_) check_disk();
+  if (thrashing_.is_due()) check_thrashing();
+}
+
+void Watchdog::kill_for_memory(pid_t victim) {
+  if (victim == 0) return;
+  ::kill(victim, SIGKILL);
+  if (std::exchange(last_victim_, victim) != victim) ++breaches_.memory;
 }
 
 void Watchdog::check_memory() {
   const auto began = Clock::now();
-  const uint64_t counted = on_gvisor_ ? memory_on_gvisor() : 0;
-  std::vector<ProcessInfo> processes;
-  if (!on_gvisor_ || counted > memory_limit_) processes = descendants();
-  const auto total = [&] {
-    if (on_gvisor_) return counted;
-    uint64_t sum = 0;
-    for (const ProcessInfo& process : processes) sum += process.resident_bytes;
-    return sum;
-  };
-  // The cheap figure counts shared pages many times, so it can only acquit.
-  if (total() > memory_limit_) {
-    for (ProcessInfo& process : processes) process.resident_bytes = share_of_memory(process);
+  uint64_t used = on_gvisor_ ? memory_on_gvisor() : 0;
+  if (!on_gvisor_ || used > memory_limit_) {
+    std::vector<ProcessInfo> processes = descendants();
+    const uint64_t held = memory_held(processes, on_gvisor_ ? 0 : memory_limit_);
+    if (!on_gvisor_) used = held;
+    if (used > memory_limit_) kill_for_memory(largest(processes));
   }
-  if (total() > memory_limit_ && !processes.empty()) {
-    const auto largest = std::ranges::max_element(processes, {}, &ProcessInfo::resident_bytes);
-    ::kill(largest->pid, SIGKILL);
-    if (std::exchange(last_victim_, largest->pid) != largest->pid) ++breaches_.memory;
-  }
-  memory_due_ = next_check(total(), memory_limit_, began);
+  memory_due_ = next_check(used, memory_limit_, began);
+}
+
+void Watchdog::check_thrashing() {
+  uint64_t file_bytes = 0;
+  for (const std::string& folder : folders_) file_bytes += bytes_on_own_tmpfs(folder).value_or(0);
+  kill_for_memory(thrashing_.look(file_bytes));
 }
 
 uint64_t Watchdog::measure_disk() const {

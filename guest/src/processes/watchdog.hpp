@@ -2,6 +2,7 @@
 
 #include "options.hpp"
 #include "poller.hpp"
+#include "processes/thrashing.hpp"
 
 namespace sandhost::guest {
 
@@ -12,6 +13,7 @@ class Watchdog {
 
   // Call when code starts.
   void arm();
+  void expect(bool has_work) { thrashing_.expect(has_work); }
   void watch(Poller& poller) const;
   void step();
   // Measures now, so that a flood which ends between two checks is still caught.
@@ -34,7 +36,9 @@ class Watchdog {
   Tally breaches() const;
 
  private:
+  void kill_for_memory(pid_t victim);
   void check_memory();
+  void check_thrashing();
   uint64_t measure_disk() const;
 
   bool on_gvisor_;
@@ -43,6 +47,7 @@ class Watchdog {
   Strings folders_;
   // Where the kernel counts its own kills.
   Fd memory_events_;
+  ThrashDetector thrashing_;
   Clock::time_point memory_due_ = Clock::time_point::max();
   Clock::time_point disk_due_ = Clock::time_point::max();
   uint64_t disk_used_ = 0;

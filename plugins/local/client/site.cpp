@@ -156,7 +156,8 @@ Order Site::order_for(const sandhost_sandbox_spec& spec) {
   const uint32_t by_cgroup = cgroups_->limits();
   order.numbers.disk_bytes = spec.disk_bytes;
   if (!use_namespaces_) watch("--watch-disk", spec.disk_bytes);
-  if (!(by_cgroup & SANDHOST_LIMIT_MEMORY)) watch("--watch-memory", spec.memory_bytes);
+  watch(by_cgroup & SANDHOST_LIMIT_MEMORY ? "--cgroup-memory" : "--watch-memory",
+        spec.memory_bytes);
   if (!(by_cgroup & SANDHOST_LIMIT_PROCESSES)) order.numbers.process_rlimit = spec.processes;
   if (!(by_cgroup & SANDHOST_LIMIT_CPUS) && spec.millicpus &&
       spec.millicpus < available_cpus() * 1000) {
