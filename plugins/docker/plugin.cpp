@@ -5,6 +5,7 @@
 #include "docker/container_spec.hpp"
 #include "docker/guest_volume.hpp"
 #include "docker/images.hpp"
+#include "docker/leftovers.hpp"
 #include "options_schema.hpp"
 
 namespace sandhost::bundled::docker {
@@ -23,14 +24,14 @@ struct Engine {
 
 class Container : public plugin::Sandbox {
  public:
-  Container(std::shared_ptr<Engine> engine, std::string name)
-      : engine_(std::move(engine)), name_(std::move(name)) {}
+  Container(std::shared_ptr<Engine> engine, Leftovers& leftovers, std::string name)
+      : engine_(std::move(engine)), leftovers_(leftovers), name_(std::move(name)) {}
   Container(const Container&) = delete;
   Container& operator=(const Container&) = delete;
   ~Container() override {
     try {
-      if (exists_) engine_->api.remove_container(name_, Patience::to_finish());
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
+      if (exists_) leftovers_.remove(engine_->api, name_, Patience::to_finish());
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is tried again later
     }
   }
 
@@ -83,13 +84,14 @@ class Container : public plugin::Sandbox {
 
   void destroy(const sandhost_call& call) override {
     exists_ = false;
-    engine_->api.remove_container(name_, Patience(call));
+    leftovers_.remove(engine_->api, name_, Patience(call));
   }
 
  private:
   static constexpr auto kEventPatience = 200ms;
 
   std::shared_ptr<Engine> engine_;
+  Leftovers& leftovers_;
   std::string name_;
   // Until the engine says that it did not make it.
   bool exists_ = true;
@@ -103,6 +105,11 @@ class DockerBackend : public plugin::Backend {
       : services_(services),
         options_(parse_json(plugin::view(config.options_json))),
         guest_(config.guest_path.data) {}
+  DockerBackend(const DockerBackend&) = delete;
+  DockerBackend& operator=(const DockerBackend&) = delete;
+  ~DockerBackend() override {
+    if (engine_) leftovers_.retry(engine_->api, Patience(5s));
+  }
 
   void probe(const sandhost_call& call, plugin::Report report) override {
     auto found = std::make_shared<Engine>(options_, guest_, Patience(call));
@@ -160,6 +167,7 @@ class DockerBackend : public plugin::Backend {
 
   plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const Patience& patience) {
     const std::shared_ptr<Engine> held = engine();
+    leftovers_.retry(held->api, patience.at_most(2s));
     const std::string id(plugin::view(spec.id));
     const Labels labels = sandbox_labels(id, patience.left());
     // One call pulls the image and writes the guest, while the others wait.
@@ -172,11 +180,11 @@ class DockerBackend : public plugin::Backend {
       ensure_image(held->api, options_.value("image", kDefaultImage),
                    options_.value("pull", "missing"), say, patience);
     }
-    auto container = std::make_unique<Container>(held, "sandhost-" + id);
+    auto container = std::make_unique<Container>(held, leftovers_, "sandhost-" + id);
     container->create(held->spec.sandbox(spec, labels));
     if (preparing) {
       if (!has_guest(held->api, container->name(), patience)) {
-        Container loader(held, "sandhost-loader-" + id);
+        Container loader(held, leftovers_, "sandhost-loader-" + id);
         loader.create(held->spec.loader(labels));
         write_guest(held->api, loader.name(), guest_, patience);
       }
@@ -191,6 +199,7 @@ class DockerBackend : public plugin::Backend {
   const Json options_;
   const Guest guest_;
   Relays relays_;
+  Leftovers leftovers_;
   std::mutex engine_mutex_;
   std::shared_ptr<Engine> engine_;
   std::mutex prepare_mutex_;
