@@ -40,7 +40,7 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${SANDHOST_WERROR})
 function(sandhost_sanitize target)
   if(SANDHOST_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE}
-                           -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
+                           -fno-sanitize-recover=all -fno-omit-frame-pointer -Og -g1)
   endif()
   sandhost_link_sanitizers(${target})
 endfunction()

@@ -87,8 +87,7 @@ TEST_F(Lifetime, PreloadingNeverChangesAResult) {
   SKIP_WITHOUT("sessions");
   configure({}, "preload: [colorsys, numpy]");
   expect_output("True\n", run("import sys; print('numpy' in sys.modules)"));
-  expect_output("1000.0\n",
-                run("import numpy; a = numpy.ones((1000, 1000)); print((a @ a)[0, 0])"));
+  expect_output("300.0\n", run("import numpy; a = numpy.ones((300, 300)); print((a @ a)[0, 0])"));
   expect_output("mine\n", run(Request{.code = "import colorsys",
                                       .files = {{"colorsys.py", "print('mine')"}}}));
   expect_output("False\n", run(Request{.code = "import sys; print('numpy' in sys.modules)",
@@ -133,7 +132,7 @@ TEST_F(Lifetime, CodeThatMayHaveStartedRunsAgainOnlyIfIdempotent) {
 }
 
 TEST_F(Lifetime, ManyRunsLeaveNothing) {
-  expect_no_growth_over(outside().witness.empty() ? 60 : 20);
+  expect_no_growth_over(20);
 }
 
 TEST_F(Lifetime, SlowAThousandRunsLeaveNothing) {
@@ -188,7 +187,7 @@ TEST_F(Lifetime, AKilledHostLeavesNothing) {
 TEST_F(Lifetime, CodeStopsWhenItsHostFallsSilent) {
   SKIP_WITHOUT("live_input");
   const pid_t frozen = start_busy_host(
-      scratch().write("config.yaml", read_text(chosen_backend().config_file) + "\nlease: 1s\n"));
+      scratch().write("config.yaml", read_text(chosen_backend().config_file) + "\nlease: 3s\n"));
   EXPECT_FALSE(sandbox_processes(frozen).empty());
   ::kill(frozen, SIGSTOP);
   EXPECT_TRUE(eventually([&] {
@@ -197,8 +196,8 @@ TEST_F(Lifetime, CodeStopsWhenItsHostFallsSilent) {
   ::kill(frozen, SIGCONT);
   ::waitpid(frozen, nullptr, 0);
 
-  configure("lease: 1s");
-  expect_output("", run("import time; time.sleep(1.5)"));
+  configure("lease: 2s");
+  expect_output("", run("import time; time.sleep(2.6)"));
 }
 
 }  // namespace

@@ -180,14 +180,19 @@ TEST_F(Cells, RunsKeepTheirOrderAndABusySessionDelaysNoOther) {
 }
 
 TEST_F(Cells, AMissingSessionSaysWhy) {
-  configure("{log_level: debug, sessions: {idle_timeout: 1s, max_lifetime: 3s, max_open: 2}}");
+  // A session must live long enough for it and another to open, however slow the engine is today.
+  const auto began = std::chrono::steady_clock::now();
+  host().open_session({.limits = {.processes = 99}}).close();
+  const auto lifetime = (2s + 4 * (std::chrono::steady_clock::now() - began)) / 1s + 1;
+  configure("{log_level: debug, sessions: {idle_timeout: 1s, max_open: 2, max_lifetime: " +
+            std::to_string(lifetime) + "}}");
   expect_failure(Status::rejected, "UnknownSession", "'nope'", run(Request{.session = "nope"}));
   const Session closed = host().open_session();
   closed.close();
   expect_failure(Status::rejected, "SessionClosed", "", closed.run("1"));
 
   const Session old = host().open_session();
-  Operation outlived = old.start(Request{.code = "import time; time.sleep(20)"});
+  Operation outlived = old.start(Request{.code = "import time; time.sleep(600)", .timeout = 600s});
   const Session idle = host().open_session();
   expect_failure(Status::rejected, "TooManySessions", "max_open", run(OpenSession{}));
   expect_failure(Status::lost, "SandboxLost", "max_lifetime", outlived.wait());

@@ -39,7 +39,8 @@ def check_installed(folder, requirement):
 
 
 def test_a_wheel(folder):
-    build = f"--config-settings=build-dir={ROOT}/build/wheel"
+    # As deep as build/, so that ccache has every object already.
+    build = f"--config-settings=build-dir={ROOT}/build-wheel"
     run(
         sys.executable,
         "-m",

@@ -1,4 +1,4 @@
 default_backend: microvm
-timeout: 1m # Emulation is slow.
+timeout: 3m # Emulation is slow.
 backends:
   microvm: {pool: 1, options: {accel: tcg, image: test, cache: "@CACHE@/microvm"}}
