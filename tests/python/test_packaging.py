@@ -39,7 +39,7 @@ def check_installed(folder, requirement):
 
 
 def test_a_wheel(folder):
-    # As deep as build/, so that ccache has every object already.
+    # As deep as build/, and with its compiler's name, so that ccache has every object already.
     build = f"--config-settings=build-dir={ROOT}/build-wheel"
     run(
         sys.executable,
@@ -53,6 +53,7 @@ def test_a_wheel(folder):
         folder,
         ROOT,
         CMAKE_BUILD_PARALLEL_LEVEL="2",
+        CXX="c++",
     )
     check_installed(folder, next(folder.glob("sandhost-*-py3-none-linux_*.whl")))
 
