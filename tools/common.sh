@@ -47,7 +47,8 @@ install_build_packages() {
 install_test_packages() {
   local more=()
   command -v node >/dev/null || more+=(nodejs)
-  install_build_packages libgtest-dev libgmock-dev bubblewrap git pkg-config perl python3-venv \
+  # The fuzzers' runtime comes now, since it may upgrade libc's headers and so void ccache.
+  install_build_packages libclang-rt-19-dev libgtest-dev libgmock-dev bubblewrap git pkg-config perl python3-venv \
     python3-numpy python3-pandas python3-matplotlib python3-pil "${more[@]}"
   if ! cmp -s "$root/tests/requirements.txt" "$venv/requirements.txt"; then
     say "installing the packages in tests/requirements.txt into build/venv"

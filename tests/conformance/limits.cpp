@@ -145,10 +145,10 @@ TEST_F(Limit, TheOutputCapKeepsHeadAndTailAndSparesTheProgram) {
 }
 
 TEST_F(Limit, ARequestMayOnlyLowerThem) {
-  configure("{limits: {memory: 256MiB}, max_timeout: 1m}");
+  configure("{limits: {memory: 256MiB}, max_timeout: 5m}");
   expect_failure(Status::rejected, "BadRequest", "limits.memory",
                  run(Request{.limits = {.memory = 512 << 20}}));
-  expect_failure(Status::rejected, "BadRequest", "max_timeout", run(Request{.timeout = 2min}));
+  expect_failure(Status::rejected, "BadRequest", "max_timeout", run(Request{.timeout = 6min}));
 }
 
 TEST_F(Limit, ReturnedFilesAreBounded) {
