@@ -159,6 +159,13 @@ def test_what_cannot_work_is_named(docker, tiny, tmp_path):
     assert docker("ps", "-aq") == ""
 
 
+def test_a_built_image_has_bytecode_that_python_accepts():
+    with host_with() as host:
+        result = host.run("python3 -v -c 'import requests'", language="bash")
+    assert "requests/__pycache__/api." in result.stderr
+    assert "stale" not in result.stderr
+
+
 THRASH = """
 import mmap, os
 file = open("/data/cold")

@@ -20,9 +20,11 @@ ADVICE = (
 
 # These run outside the new root, which is $1. Whatever the user typed reaches them only as data.
 UNPACK_INPUTS = 'printf %s "$SANDHOST_REQUIREMENTS" >"$1/tmp/requirements"; cp /etc/hosts "$1/etc/"'
+# The epoch ties bytecode to its source by hash. By time it would be stale, as mmdebstrap clamps those.
 PIP_INSTALL = (
     'chroot "$1" env -u PYTHONPATH -u PYTHONHOME PATH=/usr/bin:/bin HOME=/tmp TMPDIR=/tmp PIP_BREAK_SYSTEM_PACKAGES=1 '
     "PIP_CERT=/tmp/authorities REQUESTS_CA_BUNDLE=/tmp/authorities NETRC=/tmp/netrc "
+    "SOURCE_DATE_EPOCH=315532800 "
     "python3 -m pip install --no-cache-dir --root-user-action=ignore -r /tmp/requirements"
 )
 TIDY = (
