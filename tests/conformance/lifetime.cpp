@@ -121,7 +121,7 @@ TEST_F(Lifetime, CodeThatMayHaveStartedRunsAgainOnlyIfIdempotent) {
   configure("retry: {attempts: 2, backoff: 1ms}", {}, false);
   for (const bool idempotent : {false, true}) {
     Operation operation = host().start(
-        Request{.code = "echo up; sleep 1; echo end", .language = "bash", .idempotent = idempotent},
+        Request{.code = "echo up; sleep 6; echo end", .language = "bash", .idempotent = idempotent},
         {.output = true});
     read_until(operation, "up");
     kill_all(sandbox_processes());
