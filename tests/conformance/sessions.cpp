@@ -182,7 +182,7 @@ TEST_F(Cells, RunsKeepTheirOrderAndABusySessionDelaysNoOther) {
 TEST_F(Cells, AMissingSessionSaysWhy) {
   // A session must live long enough for it and another to open, however slow the engine is today.
   const auto began = std::chrono::steady_clock::now();
-  host().open_session({.limits = {.processes = 99}}).close();
+  configure({}, {}, false).open_session().close();
   const auto lifetime = (2s + 4 * (std::chrono::steady_clock::now() - began)) / 1s + 1;
   configure("{log_level: debug, sessions: {idle_timeout: 1s, max_open: 2, max_lifetime: " +
             std::to_string(lifetime) + "}}");
