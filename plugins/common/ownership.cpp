@@ -45,6 +45,10 @@ bool is_alive(const std::string& pid, const std::string& start) {
   return status[kStartField] == start && !(status[0] == "Z" && status[kThreadsField] == "1");
 }
 
+std::string label_value(const Labels& labels, const char* key) {
+  return labels.contains(key) ? labels.at(key) : "";
+}
+
 }  // namespace
 
 Labels sandbox_labels(std::string_view id, Clock::duration needed_for) {
@@ -58,7 +62,14 @@ Labels sandbox_labels(std::string_view id, Clock::duration needed_for) {
       {kNeededLabel, std::to_string(std::chrono::ceil<std::chrono::seconds>(needed_for).count())}};
 }
 
+bool is_same_sandbox(const Labels& one, const Labels& other) {
+  return one.contains(kOwnerLabel) &&
+         label_value(one, kOwnerLabel) == label_value(other, kOwnerLabel) &&
+         label_value(one, kIdLabel) == label_value(other, kIdLabel);
+}
+
 bool is_abandoned(const Labels& labels, bool is_running, std::chrono::seconds age) {
+  if (label_value(labels, kKindLabel) != "sandbox") return false;
   if (!labels.contains(kOwnerLabel) || !labels.contains(kNeededLabel)) return false;
   const Strings owner = split(labels.at(kOwnerLabel), '.');
   if (owner.size() == 3 && owner[0] != kUnknown && owner[0] == this_machine()) {

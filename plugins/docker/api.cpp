@@ -66,20 +66,23 @@ Answer Api::read(HttpResponse& response, const Patience& patience) {
   return answer;
 }
 
-void Api::remove_container(const std::string& name, const Patience& patience) {
+void Api::remove_container(const std::string& id, const Patience& patience) {
   // The engine refuses while it is removing the container itself.
   for (auto pause = 5ms;; patience.sleep(pause = std::min(pause + 5ms, 200ms))) {
-    const Answer answer = call({"DELETE", "/containers/" + name + "?force=1&v=1"}, patience);
+    const Answer answer = call({"DELETE", "/containers/" + id + "?force=1&v=1"}, patience);
     if (answer.status == 404) return;
     if (answer.status == 409) continue;
-    if (answer.ok() || call({"GET", "/containers/" + name + "/json"}, patience).status == 404)
-      return;
-    answer.require("remove the container " + name);
+    if (answer.ok() || call({"GET", "/containers/" + id + "/json"}, patience).status == 404) return;
+    answer.require("remove the container " + id);
   }
 }
 
 std::string filters(const Json& wanted) {
   return "filters=" + escaped(wanted.dump());
+}
+
+Labels labels_in(const Json& labels) {
+  return labels.is_object() ? labels.get<Labels>() : Labels();
 }
 
 }  // namespace sandhost::bundled::docker

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/net/http.hpp"
+#include "common/ownership.hpp"
 #include "docker/discovery.hpp"
 
 namespace sandhost::bundled::docker {
@@ -25,8 +26,8 @@ class Api {
   HttpResponse open(HttpRequest request, const Patience& patience);
   Answer call(HttpRequest request, const Patience& patience);
   static Answer read(HttpResponse& response, const Patience& patience);
-  // Waits until it is gone.
-  void remove_container(const std::string& name, const Patience& patience);
+  // Waits until the container is gone. The caller must know that `id` is one of ours.
+  void remove_container(const std::string& id, const Patience& patience);
 
   std::string describe() const { return client_.address().url + ", API " + version_; }
   bool is_podman() const { return is_podman_; }
@@ -41,5 +42,8 @@ class Api {
 
 // A query's `filters`.
 std::string filters(const Json& wanted);
+
+// An object's `Labels`, which are null if it has none.
+Labels labels_in(const Json& labels);
 
 }  // namespace sandhost::bundled::docker

@@ -1,5 +1,7 @@
 #include "docker/container_spec.hpp"
 
+#include "docker/guest_volume.hpp"
+
 namespace sandhost::bundled::docker {
 namespace {
 
@@ -78,12 +80,11 @@ void ContainerSpec::describe(plugin::Report& report) const {
 
 Json ContainerSpec::guest_mount(bool read_only) const {
   // The engine makes the volume, with these labels, if there is none.
-  const Json labels{{kKindLabel, "guest"}};
   return {{"Type", "volume"},
           {"Source", guest_volume_},
           {"Target", kGuestFolder},
           {"ReadOnly", read_only},
-          {"VolumeOptions", {{"NoCopy", true}, {"Labels", labels}}}};
+          {"VolumeOptions", {{"NoCopy", true}, {"Labels", guest_volume_labels()}}}};
 }
 
 Json ContainerSpec::loader(const Labels& labels) const {

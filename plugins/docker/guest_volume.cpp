@@ -4,6 +4,23 @@
 
 namespace sandhost::bundled::docker {
 
+Labels guest_volume_labels() {
+  return {{kKindLabel, "guest"}};
+}
+
+bool is_guest_volume(const Json& volume) {
+  const Labels labels = labels_in(at(volume, "Labels"));
+  return labels.contains(kKindLabel) && labels.at(kKindLabel) == "guest";
+}
+
+void make_guest_volume(Api& api, const Guest& guest, const Patience& patience) {
+  const Json volume{{"Name", guest.name}, {"Labels", guest_volume_labels()}};
+  const Answer made = api.call({"POST", "/volumes/create", volume.dump()}, patience);
+  // Podman fails the slower of two callers that make the same volume.
+  if (!made.ok() && !api.call({"GET", "/volumes/" + guest.name}, patience).ok())
+    made.require("make the volume " + guest.name);
+}
+
 bool has_guest(Api& api, const std::string& container, const Patience& patience) {
   return api
       .call({"HEAD", "/containers/" + container + "/archive?path=" + kGuestInContainer}, patience)

@@ -1,29 +1,45 @@
 #include "docker/leftovers.hpp"
 
 namespace sandhost::bundled::docker {
+namespace {
 
-void Leftovers::remove(Api& api, const std::string& name, const Patience& patience) {
+// A name can be anybody's, so a container is only ever removed by its id.
+void remove_if_own(Api& api, const OwnContainer& container, const Patience& patience) {
+  std::string id = container.id;
+  if (id.empty()) {
+    const Answer found = api.call({"GET", "/containers/" + container.name + "/json"}, patience);
+    if (found.status == 404) return;
+    const Json& described = found.require("describe the container " + container.name);
+    if (!is_same_sandbox(labels_in(at(described, "Config/Labels")), container.labels)) return;
+    id = text_at(described, "Id");
+  }
+  api.remove_container(id, patience);
+}
+
+}  // namespace
+
+void Leftovers::remove(Api& api, const OwnContainer& container, const Patience& patience) {
   try {
-    api.remove_container(name, patience);
+    remove_if_own(api, container, patience);
   } catch (const std::exception&) {
     const std::scoped_lock lock(mutex_);
-    names_.insert(name);
+    containers_.push_back(container);
     throw;
   }
 }
 
 void Leftovers::retry(Api& api, const Patience& patience) {
-  std::set<std::string> names;
+  std::list<OwnContainer> containers;
   {
     const std::scoped_lock lock(mutex_);
-    names.swap(names_);
+    containers.swap(containers_);
   }
   try {
-    for (; !names.empty(); names.erase(names.begin()))
-      api.remove_container(*names.begin(), patience);
+    for (; !containers.empty(); containers.pop_front())
+      remove_if_own(api, containers.front(), patience);
   } catch (const std::exception&) {
     const std::scoped_lock lock(mutex_);
-    names_.merge(names);
+    containers_.splice(containers_.end(), containers);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "common/net/relay.hpp"
 #include "docker/container_spec.hpp"
+#include "docker/garbage.hpp"
 #include "docker/guest_volume.hpp"
 #include "docker/images.hpp"
 #include "docker/leftovers.hpp"
@@ -24,40 +25,41 @@ struct Engine {
 
 class Container : public plugin::Sandbox {
  public:
-  Container(std::shared_ptr<Engine> engine, Leftovers& leftovers, std::string name)
-      : engine_(std::move(engine)), leftovers_(leftovers), name_(std::move(name)) {}
+  Container(std::shared_ptr<Engine> engine, Leftovers& leftovers, OwnContainer own)
+      : engine_(std::move(engine)), leftovers_(leftovers), own_(std::move(own)) {}
   Container(const Container&) = delete;
   Container& operator=(const Container&) = delete;
   ~Container() override {
     try {
-      if (exists_) leftovers_.remove(engine_->api, name_, Patience::to_finish());
+      if (exists_) leftovers_.remove(engine_->api, own_, Patience::to_finish());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is tried again later
     }
   }
 
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return own_.name; }
 
   void create(const Json& body) {
-    const Answer made = engine_->api.call({"POST", "/containers/create?name=" + name_, body.dump()},
-                                          Patience::to_finish());
-    exists_ = made.ok();
-    made.require("make a container");
+    const Answer made = engine_->api.call(
+        {"POST", "/containers/create?name=" + own_.name, body.dump()}, Patience::to_finish());
+    // A proxy's error does not say whether the engine made the container.
+    exists_ = made.ok() || made.status >= 500;
+    own_.id = text_at(made.require("make a container"), "Id");
   }
 
   // Attached first, so that nothing which the guest says is missed.
   Fd start(Relays& relays, const Patience& patience) {
     Api& api = engine_->api;
     // Podman looks for its keys to detach even in a stream that is no terminal's.
-    HttpResponse attached =
-        api.open({"POST",
-                  "/containers/" + name_ + "/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=",
-                  {},
-                  {{"Connection", "Upgrade"}, {"Upgrade", "tcp"}}},
-                 patience);
+    HttpResponse attached = api.open(
+        {"POST",
+         "/containers/" + own_.name + "/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=",
+         {},
+         {{"Connection", "Upgrade"}, {"Upgrade", "tcp"}}},
+        patience);
     if (attached.status() >= 300) Api::read(attached, patience).require("attach to a container");
     Relayed relayed = relays.attach(std::move(attached));
     relay_ = std::move(relayed.relay);
-    const Answer started = api.call({"POST", "/containers/" + name_ + "/start"},
+    const Answer started = api.call({"POST", "/containers/" + own_.name + "/start"},
                                     Patience(std::max<Clock::duration>(patience.left(), 30s)));
     for (const char* sign : {"could not select device driver", "nvidia-container-cli",
                              "CDI device injection failed", "GPU vendor"}) {
@@ -76,7 +78,7 @@ class Container : public plugin::Sandbox {
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
     if (relay_->is_open()) return;
     const Patience patience(call);
-    const Json wanted{{"container", {name_}}, {"event", {"oom"}}};
+    const Json wanted{{"container", {own_.name}}, {"event", {"oom"}}};
     HttpResponse events = engine_->api.open(
         {"GET", "/events?since=" + std::to_string(started_at_ - 1) + "&" + filters(wanted)},
         patience);
@@ -86,7 +88,7 @@ class Container : public plugin::Sandbox {
 
   void destroy(const sandhost_call& call) override {
     exists_ = false;
-    leftovers_.remove(engine_->api, name_, Patience(call));
+    leftovers_.remove(engine_->api, own_, Patience(call));
   }
 
  private:
@@ -94,7 +96,7 @@ class Container : public plugin::Sandbox {
 
   std::shared_ptr<Engine> engine_;
   Leftovers& leftovers_;
-  std::string name_;
+  OwnContainer own_;
   // Until the engine says that it did not make it.
   bool exists_ = true;
   int64_t started_at_ = 0;
@@ -136,32 +138,7 @@ class DockerBackend : public plugin::Backend {
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
-    const Patience patience(call);
-    const std::shared_ptr<Engine> held = engine();
-    Api& api = held->api;
-    const auto of_kind = [](const std::string& kind) {
-      return Json::array({kKindLabel + ("=" + kind)});
-    };
-    const Answer containers = api.call(
-        {"GET", "/containers/json?all=1&" + filters({{"label", of_kind("sandbox")}})}, patience);
-    for (const Json& each : containers.require("list containers")) {
-      std::string name = text_at(each, "Names/0");
-      // After a crash, Docker 20.10 may list one that it has already removed.
-      if (name.empty()) continue;
-      const std::chrono::seconds age(containers.time - each.value("Created", containers.time));
-      if (!is_abandoned(each.at("Labels"), text_at(each, "State") == "running", age)) continue;
-      if (!sweep.dry_run()) api.remove_container(text_at(each, "Id"), patience);
-      sweep.removed("container " + name.erase(0, 1));
-    }
-    const Answer volumes = api.call(
-        {"GET", "/volumes?" + filters({{"label", of_kind("guest")}, {"dangling", {"true"}}})},
-        patience);
-    for (const Json& each : at(volumes.require("list volumes"), "Volumes")) {
-      // The engine refuses if it has come into use.
-      const std::string name = text_at(each, "Name");
-      if (sweep.dry_run() || api.call({"DELETE", "/volumes/" + name}, patience).ok())
-        sweep.removed("volume " + name);
-    }
+    collect_garbage(engine()->api, sweep, Patience(call));
   }
 
  private:
@@ -185,11 +162,14 @@ class DockerBackend : public plugin::Backend {
       ensure_image(held->api, options_.value("image", kDefaultImage),
                    options_.value("pull", "missing"), say, patience);
     }
-    auto container = std::make_unique<Container>(held, leftovers_, "sandhost-" + id);
+    // Podman drops the labels of a volume that it makes for a mount, and `gc` needs them.
+    if (held->api.is_podman()) make_guest_volume(held->api, guest_, patience);
+    auto container =
+        std::make_unique<Container>(held, leftovers_, OwnContainer{"sandhost-" + id, labels});
     container->create(held->spec.sandbox(spec, labels));
     if (preparing) {
       if (!has_guest(held->api, container->name(), patience)) {
-        Container loader(held, leftovers_, "sandhost-loader-" + id);
+        Container loader(held, leftovers_, {"sandhost-loader-" + id, labels});
         loader.create(held->spec.loader(labels));
         write_guest(held->api, loader.name(), guest_, patience);
       }

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import platform
+import re
 import signal
 import socketserver
 import subprocess
@@ -14,6 +15,7 @@ from pathlib import Path
 import pytest
 import sandhost
 from conftest import SANDHOST, cli, eventually
+from engine_proxy import EngineProxy
 from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up, write_saved_image
 
 pytestmark = pytest.mark.docker
@@ -91,6 +93,11 @@ def podman(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def proxy(state, tmp_path):
+    return lambda meddle: EngineProxy(tmp_path / "proxy", state / "docker.sock", meddle)
 
 
 def host_with(limits=None, **options):
@@ -331,3 +338,65 @@ def test_gc_takes_only_what_no_live_host_owns(docker):
         assert "removed volume sandhost-guest-" in cli("gc", "--backend", "docker").stdout
         result = host.run("print(1)")
         assert (result.stdout, result.attempts) == ("1\n", 1)
+
+
+def test_gc_spares_the_users_things_on_an_engine_that_ignores_filters(docker, proxy, monkeypatch):
+    def ignore_filters(line, body, send):
+        return send(re.sub(r"filters=[^& ]*", "", line), body) if "filters=" in line else None
+
+    def make(name, *flags, image="python:3.11-slim"):
+        docker("create", "--name", name, "--network=none", *flags, image, "true")
+
+    dead = ["--label=sandhost/owner=far.1.1", "--label=sandhost/needed-for=-600"]
+    volumes = ["precious", "sandhost-guest-0123456789abcdef", "labelled", "sandhost-guest-used"]
+    docker("volume", "create", volumes[0])
+    docker("volume", "create", volumes[1])
+    docker("volume", "create", volumes[2], "--label=sandhost/kind=other")
+    docker("volume", "create", volumes[3], "--label=sandhost/kind=guest")
+    docker("volume", "create", "sandhost-guest-old", "--label=sandhost/kind=guest")
+    make("sandhost-left", "--label=sandhost/kind=sandbox", "--label=sandhost/id=left", *dead)
+    docker("commit", "sandhost-left", "committed")
+    make("from-a-commit", image="committed")
+    make("sandhost-of-the-user", "--volume=sandhost-guest-used:/data")
+    make("of-another-kind", "--label=sandhost/kind=other", *dead)
+    try:
+        with proxy(ignore_filters) as engine:
+            monkeypatch.setenv("DOCKER_HOST", engine.url)
+            planned = cli("gc", "--backend", "docker", "--dry-run").stdout
+            done = cli("gc", "--backend", "docker").stdout
+        assert sorted(containers(docker)) == [
+            "from-a-commit",
+            "of-another-kind",
+            "sandhost-of-the-user",
+        ]
+        assert sorted(docker("volume", "ls", "-q").split()) == sorted(volumes)
+        assert "removed container sandhost-left" in done
+        assert sorted(planned.replace("would remove", "removed").splitlines()) == sorted(
+            done.splitlines()
+        )
+    finally:
+        docker("rm", "-f", *containers(docker))
+        docker("volume", "rm", "-f", *volumes)
+        docker("rmi", "committed")
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_after_a_lost_answer_only_our_own_container_is_removed(docker, proxy, is_ours):
+    names = []
+
+    def lose_the_answer(line, body, send):
+        if not (found := re.search(r"/containers/create\?name=(\S+)", line)):
+            return None
+        names.append(found[1])
+        if not is_ours:
+            docker("create", "--name", found[1], "python:3.11-slim", "true")
+        send(line, body)
+        return b""
+
+    with proxy(lose_the_answer) as engine, host_with(host=engine.url) as host:
+        assert outcome(host).status != "ok"
+    left = containers(docker)
+    if left:
+        docker("rm", *left)
+    assert names
+    assert sorted(left) == ([] if is_ours else sorted(names))

@@ -1,0 +1,72 @@
+// A filter only shortens a list, and proves nothing: Podman joins a volume's filters with OR, and a
+// proxy may drop them. Each object is judged by its own labels.
+#include "docker/garbage.hpp"
+
+#include <algorithm>
+
+#include "common/encodings.hpp"
+#include "docker/guest_volume.hpp"
+
+namespace sandhost::bundled::docker {
+namespace {
+
+std::string kind_filter(const std::string& kind) {
+  return filters({{"label", Json::array({kKindLabel + ("=" + kind)})}});
+}
+
+// `docker commit` copies a sandbox's labels to the image, and from there they pass to every
+// container that the user makes of it.
+bool has_labels_of_its_image(Api& api, const Json& container, const Patience& patience) {
+  const std::string id = text_at(container, "ImageID");
+  if (id.empty()) return false;
+  const Answer image = api.call({"GET", "/images/" + escaped(id, ":") + "/json"}, patience);
+  if (image.status == 404) return false;
+  return is_same_sandbox(labels_in(at(image.require("describe an image"), "Config/Labels")),
+                         labels_in(at(container, "Labels")));
+}
+
+void collect_containers(Api& api, plugin::Sweep& sweep, const Patience& patience) {
+  const Answer listed =
+      api.call({"GET", "/containers/json?all=1&" + kind_filter("sandbox")}, patience);
+  for (const Json& each : listed.require("list containers")) {
+    std::string name = text_at(each, "Names/0");
+    // After a crash, Docker 20.10 may list one that it has already removed.
+    if (name.empty()) continue;
+    const std::chrono::seconds age(listed.time - each.value("Created", listed.time));
+    if (!is_abandoned(labels_in(at(each, "Labels")), text_at(each, "State") == "running", age) ||
+        has_labels_of_its_image(api, each, patience)) {
+      continue;
+    }
+    if (!sweep.dry_run()) api.remove_container(text_at(each, "Id"), patience);
+    sweep.removed("container " + name.erase(0, 1));
+  }
+}
+
+bool is_volume_in_use(Api& api, const std::string& name, const Patience& patience) {
+  const Answer listed = api.call(
+      {"GET", "/containers/json?all=1&" + filters({{"volume", Json::array({name})}})}, patience);
+  return std::ranges::any_of(listed.require("list containers"), [&](const Json& container) {
+    return std::ranges::any_of(at(container, "Mounts"),
+                               [&](const Json& mount) { return text_at(mount, "Name") == name; });
+  });
+}
+
+void collect_volumes(Api& api, plugin::Sweep& sweep, const Patience& patience) {
+  const Answer listed = api.call({"GET", "/volumes?" + kind_filter("guest")}, patience);
+  for (const Json& each : at(listed.require("list volumes"), "Volumes")) {
+    const std::string name = text_at(each, "Name");
+    if (!is_guest_volume(each) || is_volume_in_use(api, name, patience)) continue;
+    // The engine refuses if the volume has come into use meanwhile.
+    if (sweep.dry_run() || api.call({"DELETE", "/volumes/" + escaped(name)}, patience).ok())
+      sweep.removed("volume " + name);
+  }
+}
+
+}  // namespace
+
+void collect_garbage(Api& api, plugin::Sweep& sweep, const Patience& patience) {
+  collect_containers(api, sweep, patience);
+  collect_volumes(api, sweep, patience);
+}
+
+}  // namespace sandhost::bundled::docker

@@ -1,0 +1,52 @@
+"""Stands between the docker backend and a real engine, to inject faults."""
+
+import contextlib
+import http.client
+import select
+import socket
+import socketserver
+import threading
+
+
+class EngineProxy(socketserver.ThreadingUnixStreamServer):
+    """`meddle(line, body, send)` returns the answer's bytes, or None to pass the request on.
+    `send(line, body)` gives the real engine's answer to a request."""
+
+    daemon_threads = True
+
+    def __init__(self, path, engine, meddle):
+        super().__init__(str(path), None)
+        self.url, self.engine, self.meddle = f"unix://{path}", str(engine), meddle
+        threading.Thread(target=self.serve_forever, args=[0.02]).start()
+
+    def server_close(self):
+        self.shutdown()
+        super().server_close()
+
+    def _open(self, line, headers, body):
+        headers = {"Connection": "close", **headers, "Content-Length": len(body)}
+        head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        engine = socket.socket(socket.AF_UNIX)
+        engine.connect(self.engine)
+        engine.sendall(f"{line}\r\n{head}\r\n".encode() + body)
+        return engine
+
+    def finish_request(self, client, _):
+        with client.makefile("rb") as request:
+            line = request.readline().decode().strip()
+            headers = dict(http.client.parse_headers(request))
+            body = request.read(int(headers.get("Content-Length", 0)))
+
+        def send(line, body):
+            with self._open(line, headers, body) as engine, engine.makefile("rb") as answer:
+                return answer.read()
+
+        if (answer := self.meddle(line, body, send)) is not None:
+            client.sendall(answer)
+            return
+        with self._open(line, headers, body) as engine, contextlib.suppress(OSError):
+            while True:
+                source = select.select([client, engine], [], [])[0][0]
+                if not (piece := source.recv(65536)):
+                    return
+                (engine if source is client else client).sendall(piece)
