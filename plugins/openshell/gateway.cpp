@@ -145,14 +145,19 @@ std::vector<SandboxState> Gateway::list(const std::string& label, const Patience
   }
 }
 
-void Gateway::remove(const std::string& name, const Patience& patience) const {
+void Gateway::remove(const std::string& name, const Labels& labels,
+                     const Patience& patience) const {
+  const auto is_there = [&] {
+    const std::optional<SandboxState> found = find(name, patience);
+    return found && is_same_sandbox(found->labels, labels);
+  };
+  if (!is_there()) return;
   const Status status =
       ask("DeleteSandbox", in_workspace({{"name", name}}), "DeleteSandboxResponse", patience)
           .status;
   if (status.code == Code::not_found) return;
   if (status.code != Code::ok) fail_to("delete a sandbox", status);
-  for (auto pause = 10ms; find(name, patience); pause = std::min(pause * 2, 500ms))
-    patience.sleep(pause);
+  for (auto pause = 10ms; is_there(); pause = std::min(pause * 2, 500ms)) patience.sleep(pause);
 }
 
 std::unique_ptr<Call> Gateway::exec(const SandboxState& sandbox, const Strings& command,

@@ -34,8 +34,9 @@ class Gateway {
               const Patience& patience) const;
   std::optional<SandboxState> find(const std::string& name, const Patience& patience) const;
   std::vector<SandboxState> list(const std::string& label, const Patience& patience) const;
-  // Returns once it is gone.
-  void remove(const std::string& name, const Patience& patience) const;
+  // Returns once the sandbox is gone. The gateway deletes by name, so this first checks that the
+  // name's present holder has these labels, and leaves any other alone.
+  void remove(const std::string& name, const Labels& labels, const Patience& patience) const;
   // What is sent on it next is the command's input.
   std::unique_ptr<Call> exec(const SandboxState& sandbox, const Strings& command,
                              const Patience& patience) const;

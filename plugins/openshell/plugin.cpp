@@ -42,7 +42,8 @@ class OpenShellSandbox : public plugin::Sandbox {
 
   Fd start(const Json& spec, const Strings& command, const Guest& guest, const Patience& patience) {
     const Gateway gateway(endpoint_, protocol_, patience);
-    gateway.create(name_, spec, sandbox_labels(name_, patience.left()), may_exist_, patience);
+    labels_ = sandbox_labels(name_, patience.left());
+    gateway.create(name_, spec, labels_, may_exist_, patience);
     const SandboxState ready = await_ready(gateway, name_, patience);
     return stream_.emplace(gateway, gateway.exec(ready, command, patience), guest.content, patience)
         .start();
@@ -54,12 +55,13 @@ class OpenShellSandbox : public plugin::Sandbox {
   void remove(const Patience& patience) {
     stream_.reset();
     if (std::exchange(may_exist_, false))
-      Gateway(endpoint_, protocol_, patience).remove(name_, patience);
+      Gateway(endpoint_, protocol_, patience).remove(name_, labels_, patience);
   }
 
   const Endpoint endpoint_;
   const std::string protocol_;
   const std::string name_;
+  Labels labels_;
   bool may_exist_ = false;
   std::optional<GuestStream> stream_;
 };
@@ -107,7 +109,7 @@ class OpenShellBackend : public plugin::Backend {
     const Gateway gateway(find_gateway(options_), protocol_, patience);
     for (const SandboxState& each : gateway.list(std::string(kKindLabel) + "=sandbox", patience)) {
       if (!is_abandoned(each.labels, each.phase == SandboxState::Phase::ready, each.age)) continue;
-      if (!sweep.dry_run()) gateway.remove(each.name, patience);
+      if (!sweep.dry_run()) gateway.remove(each.name, each.labels, patience);
       sweep.removed("sandbox " + each.name);
     }
   }

@@ -98,7 +98,7 @@ class Gateway:
 def gateway(request):
     made = Gateway(request.param)
     yield made
-    for name in ("version", "token", "faults"):
+    for name in ("version", "token", "faults", "careless", "taken"):
         (made.folder / name).unlink(missing_ok=True)
     eventually(lambda: made.sandboxes() == [])
 
@@ -276,6 +276,34 @@ for n in range(103):
     swept = cli("gc", "--config", tmp_path / "c.json", "--backend", "it").stdout
     assert (swept.count("sandbox n"), "n101" in swept, "n102" in swept) == (2, True, True)
     assert "n101" not in cli("gc", "--config", tmp_path / "c.json", "--backend", "it").stdout
+
+
+def test_gc_spares_the_users_sandboxes_on_a_gateway_that_ignores_selectors(gateway, tmp_path):
+    workspace = os.urandom(4).hex()
+    dead = {"sandhost/owner": "elsewhere.1.1", "sandhost/needed-for": "-9999"}
+    made = {
+        "sandhost-plain": {},
+        "other-kind": {**dead, "sandhost/kind": "other"},
+        "ours": {**dead, "sandhost/kind": "sandbox"},
+    }
+    gateway.with_sdk(f"""
+spec = openshell._proto.openshell_pb2.SandboxSpec(template=dict(image="missing"))
+for name, labels in {made}.items():
+    client.create(workspace="{workspace}", name=name, spec=spec, labels=labels)""")
+    gateway.set("careless", "yes")
+    (tmp_path / "c.json").write_text(
+        json.dumps(config_for("openshell", {"endpoint": gateway.endpoint, "workspace": workspace}))
+    )
+    swept = cli("gc", "--config", tmp_path / "c.json", "--backend", "it").stdout
+    assert swept == "it: removed sandbox ours\n"
+
+
+def test_a_sandbox_whose_labels_are_not_ours_is_never_deleted_by_its_name(gateway):
+    workspace = os.urandom(4).hex()
+    gateway.set("taken", "yes")
+    gateway.set("faults", [{"method": "CreateSandbox", "code": "UNAVAILABLE", "after": True}] * 2)
+    gateway.failure(workspace=workspace, image="missing")
+    assert gateway.with_sdk(f"print(len(client.list_ids(workspace='{workspace}')))") == "2\n"
 
 
 @newest

@@ -6,6 +6,8 @@ It serves plaintext on STATE/PROTOCOL/gateway.sock. Files beside that socket ste
   token     the bearer token that every call but Health needs
   faults    a JSON list of {"method", "code", "after", "message"}; each fails one call, before or
             after its work
+  careless  if it has any text, a list ignores its label selector
+  taken     if it has any text, a new sandbox gets no labels, as if its name were another user's
 
 It writes each CreateSandboxRequest to `created.json`. The images "missing" and "slow" never start.
 Every workspace exists but "absent".
@@ -176,6 +178,8 @@ class Gateway(openshell_pb2_grpc.OpenShellServicer):
             (self.folder / "created.json").write_text(
                 json_format.MessageToJson(request, preserving_proto_field_name=True)
             )
+            if self.setting("taken"):
+                request.labels.clear()
             made = Sandbox(self.arguments, self.folder / "sandboxes", request, workspace)
             self.sandboxes[workspace, made.message.metadata.name] = made
         return pb.SandboxResponse(sandbox=made.describe())
@@ -193,7 +197,8 @@ class Gateway(openshell_pb2_grpc.OpenShellServicer):
             for (place, _), each in self.sandboxes.copy().items()
             if place == workspace
         ]
-        every = [each for each in every if wanted.items() <= dict(each.metadata.labels).items()]
+        if not self.setting("careless"):
+            every = [each for each in every if wanted.items() <= dict(each.metadata.labels).items()]
         start, size = (
             (request.offset, request.limit)
             if IS_OLD
