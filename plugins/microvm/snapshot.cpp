@@ -63,6 +63,20 @@ uint64_t bytes_held(const Fd& file) {
   return static_cast<uint64_t>(status.st_blocks) * 512;
 }
 
+// A snapshot is named IMAGE-KEY, both in hexadecimal, and starts with the magic text. A user's copy
+// of one has only the second.
+bool is_stored_snapshot(const fs::path& path) {
+  constexpr size_t kKeyDigits = 32;
+  const std::string name = path.filename();
+  if (name.find_first_not_of("0123456789abcdef-") != std::string::npos ||
+      name.size() <= kKeyDigits || name.find('-') != name.size() - kKeyDigits - 1) {
+    return false;
+  }
+  const Fd file(::open(path.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+  std::array<char, kMagic.size()> magic{};
+  return ::pread(file.get(), magic.data(), magic.size(), 0) > 0 && magic == kMagic;
+}
+
 }  // namespace
 
 Fd make_ram(uint64_t size) {
@@ -173,8 +187,10 @@ std::shared_ptr<Snapshot> Snapshot::load(const std::string& path, uint64_t ram_b
 void remove_old_snapshots(const std::string& folder) {
   std::error_code ignored;
   std::vector<std::pair<fs::file_time_type, fs::path>> all;
-  for (const auto& entry : fs::directory_iterator(folder, ignored))
-    all.emplace_back(entry.last_write_time(ignored), entry.path());
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (is_stored_snapshot(entry.path()))
+      all.emplace_back(entry.last_write_time(ignored), entry.path());
+  }
   std::ranges::sort(all, std::greater());
   for (size_t i = kKeptSnapshots; i < all.size(); ++i) fs::remove(all[i].second, ignored);
 }

@@ -42,7 +42,7 @@ class Snapshot {
 // An empty file of this size, in memory.
 Fd make_ram(uint64_t size);
 
-// Keeps the most recently used few.
+// Keeps the most recently used few, and whatever in the folder is not a snapshot.
 void remove_old_snapshots(const std::string& folder);
 
 }  // namespace sandhost::bundled::microvm

@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 import sandhost
-from conftest import cli
+from conftest import ROOT, cli
 from image.layers import Tree
 from rigs import CACHE, archive_of, config_for, up, write_saved_image
 
@@ -63,6 +63,37 @@ def test_layers_merge_as_a_plain_model_says(seed):
             layers.append({path: b"%d" % number})
             model |= layers[-1]
     assert merged(*layers) == model
+
+
+def test_a_cache_in_a_folder_of_the_users_loses_none_of_the_users_files(tmp_path):
+    def image(verb, *words):
+        return cli("image", verb, "--cache", tmp_path, *words)
+
+    def files():
+        paths = (path for path in tmp_path.rglob("*") if path.is_file())
+        return {str(path.relative_to(tmp_path)): path.read_text() for path in paths}
+
+    def write(*names, text="mine"):
+        for name in names:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+
+    write("lock", "work/thesis", "work-2/files/thesis", "images/holiday/1.jpg", "images/2.jpg")
+    write("images/0123456789abcdef/kernel", "kernels/mine/kernel", "names/list")
+    (tmp_path / "names/link").symlink_to("list")
+    exported = ROOT / "tests/formats/image-1.tar"
+    users = files()
+    write("work-killed/made-by-sandhost-image", "work-killed/files/image/kernel")
+
+    image_id = image("import", exported, "--name", "it").stdout.split()[1]
+    notes = [f"images/{image_id}/notes", f"snapshots/{image_id}-notes"]
+    write(*notes)
+    write(f"snapshots/{image_id}-{0:032x}", text="sandhost-vm 1\n")
+    assert image("import", exported, "--name", "it").returncode == 0
+    assert "not the name of an image" in image("import", exported, "--name", "list").stderr
+    assert "no image 'link'" in image("rm", "link").stderr
+    assert image("rm", "it").returncode == 0
+    assert files() == users | dict.fromkeys(notes, "mine")
 
 
 @pytest.fixture
@@ -156,4 +187,4 @@ def test_bad_input_is_named_and_leaves_nothing(image, tmp_path):
         assert done.returncode != 0
         assert cause in done.stderr
         assert "Traceback" not in done.stderr
-    assert list(tmp_path.glob("cache/images/*")) == list(tmp_path.glob("cache/work")) == []
+    assert list(tmp_path.glob("cache/images/*")) == list(tmp_path.glob("cache/work*")) == []

@@ -123,6 +123,18 @@ def test_a_stored_snapshot_that_does_not_restore_is_made_again(cache, tmp_path):
     assert said.endswith("\n42\n")
 
 
+def test_only_snapshots_make_room_for_a_new_one(cache, tmp_path):
+    (cache / "snapshots").mkdir()
+    magic = b"sandhost-vm 1\n\0\0"
+    users = {"notes.txt": b"mine", f"{0:016x}-{99:032x}": b"mine", "saved.bak": magic}
+    ours = {f"{0:016x}-{number:032x}": magic for number in range(12)}
+    for moment, (name, content) in enumerate({**users, **ours}.items()):
+        (cache / "snapshots" / name).write_bytes(content)
+        os.utime(cache / "snapshots" / name, (moment, moment))
+    assert BOOTING in run_with(tmp_path, config(cache=str(cache)))
+    assert {*users, *ours} - {*os.listdir(cache / "snapshots")} == {min(ours)}
+
+
 def test_a_full_disk_costs_only_the_stored_snapshot(cache, tmp_path):
     (cache / "snapshots").mkdir()
     setup = f"mount -t tmpfs -o size=1m tmpfs {cache}/snapshots"

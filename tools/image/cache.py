@@ -1,4 +1,7 @@
-"""Images on disk. docs/microvm-backend.md gives the layout, which the plugin reads too."""
+"""Images on disk. docs/microvm-backend.md gives the layout, which the plugin reads too.
+
+The cache can be any folder of the user's, so nothing is deleted merely for where it lies.
+"""
 
 import contextlib
 import fcntl
@@ -7,6 +10,7 @@ import io
 import json
 import os
 import re
+import secrets
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -18,6 +22,10 @@ from .shell import Failure, digest_of, say, whole_or_not_at_all
 FORMAT = 1
 MANIFEST = "image.json"
 KERNEL, INITRAMFS, ROOT = FILES = ("kernel", "initramfs", "root.squashfs")
+KEY = "[0-9a-f]{16}"
+# A file of this name marks a working folder as ours.
+WORK_MARK = "made-by-sandhost-image"
+SNAPSHOT_MAGIC = b"sandhost-vm "
 
 
 def key_of(value: object) -> str:
@@ -56,6 +64,67 @@ def _open(folder: Path) -> Image | None:
         return None
 
 
+def _is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _is_built_image(folder: Path) -> bool:
+    """Whether the folder has a manifest of our format that gives the folder's name as its id."""
+    with contextlib.suppress(Failure):
+        image = _open(folder) if _is_real_folder(folder) else None
+        return image is not None and image.id == folder.name
+    return False
+
+
+def _is_fetched_kernel(folder: Path) -> bool:
+    return (
+        _is_real_folder(folder)
+        and re.fullmatch(KEY, folder.name) is not None
+        and {path.name for path in folder.iterdir()} == {KERNEL, INITRAMFS}
+    )
+
+
+def _is_snapshot_of(image_id: str, path: Path) -> bool:
+    if not re.fullmatch(re.escape(image_id) + "-[0-9a-f]{32}", path.name) or path.is_symlink():
+        return False
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(SNAPSHOT_MAGIC)) == SNAPSHOT_MAGIC
+    return False
+
+
+def _is_image_name(link: Path) -> bool:
+    """Whether it is a symlink to an image, or to where the cache once had one."""
+    return link.is_symlink() and (
+        re.fullmatch(rf"\.\./images/{KEY}", os.readlink(link)) is not None
+        or _is_built_image(link.resolve())
+    )
+
+
+def _remove_files(folder: Path, *names: str) -> None:
+    """The folder goes too, unless it holds something else."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def _remove_work(folder: Path) -> None:
+    """The mark goes last, so that the next command can finish an interrupted removal."""
+    if _is_real_folder(folder) and (folder / WORK_MARK).is_file():
+        shutil.rmtree(folder / "files", ignore_errors=True)
+        if not (folder / "files").exists():
+            _remove_files(folder, WORK_MARK)
+
+
+def move_files(staged: Path, place: Path, *names: str) -> None:
+    """Replaces these files in `place`, and leaves the rest of what is there."""
+    if not place.exists():
+        staged.rename(place)
+        return
+    for name in names:
+        (staged / name).replace(place / name)
+
+
 class Cache:
     def __init__(self, folder: Path | None) -> None:
         usual = os.environ.get("XDG_CACHE_HOME", "")
@@ -67,19 +136,22 @@ class Cache:
         """One process at a time, with an empty folder to work in."""
         for part in "images", "names", "kernels":
             (self.folder / part).mkdir(parents=True, exist_ok=True)
-        with (self.folder / "lock").open("w") as lock:
+        with (self.folder / "lock").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 say("waiting for another `sandhost image`")
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            work = self.folder / "work"
-            shutil.rmtree(work, ignore_errors=True)
-            (work / "image").mkdir(parents=True)
+            for left in self.folder.glob("work-*"):
+                _remove_work(left)
+            work = self.folder / f"work-{secrets.token_hex(8)}"
+            work.mkdir()
+            (work / WORK_MARK).touch()
             try:
-                yield work
+                (work / "files/image").mkdir(parents=True)
+                yield work / "files"
             finally:
-                shutil.rmtree(work, ignore_errors=True)
+                _remove_work(work)
 
     def named(self) -> dict[str, Image]:
         links = sorted(self.folder.glob("names/[!.]*"))
@@ -88,7 +160,10 @@ class Cache:
     def get(self, name: str) -> Image:
         if image := self.named().get(name):
             return image
-        raise Failure(f"there is no image '{name}' in {self.folder}; see `sandhost image list`")
+        raise self._no_image(name)
+
+    def _no_image(self, name: str) -> Failure:
+        return Failure(f"there is no image '{name}' in {self.folder}; see `sandhost image list`")
 
     def made_from(self, recipe: str) -> Image | None:
         images = self.named().values()
@@ -102,20 +177,22 @@ class Cache:
         manifest = {**details, "format": FORMAT, "id": image_id, "files": files}
         (staged / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
         place = self.folder / "images" / image_id
-        shutil.rmtree(place, ignore_errors=True)
-        staged.rename(place)
+        move_files(staged, place, *FILES, MANIFEST)
         return Image(place)
 
     def give_name(self, image: Image, name: str) -> None:
-        with whole_or_not_at_all(self.folder / "names" / name) as link:
+        place = self.folder / "names" / name
+        if os.path.lexists(place) and not _is_image_name(place):
+            raise Failure(f"{place} is not the name of an image; move it, or give another --name")
+        with whole_or_not_at_all(place) as link:
             link.symlink_to(f"../images/{image.id}")
         self._drop_unnamed()
 
     def remove(self, names: list[str]) -> None:
         with self.changing():
             for name in names:
-                if not (self.folder / "names" / name).is_symlink():
-                    self.get(name)
+                if not _is_image_name(self.folder / "names" / name):
+                    raise self._no_image(name)
             for name in set(names):
                 (self.folder / "names" / name).unlink()
             self._drop_unnamed()
@@ -124,12 +201,15 @@ class Cache:
         """A running host keeps its image's files open, and so goes on."""
         named = {link.resolve().name for link in self.folder.glob("names/*")}
         for folder in self.folder.glob("images/*"):
-            if folder.name not in named:
-                shutil.rmtree(folder)
-                for snapshot in self.folder.glob(f"snapshots/{folder.name}-*"):
+            if folder.name in named or not _is_built_image(folder):
+                continue
+            for snapshot in self.folder.glob("snapshots/*"):
+                if _is_snapshot_of(folder.name, snapshot):
                     snapshot.unlink(missing_ok=True)
+            _remove_files(folder, *FILES, MANIFEST)
         if not named:
-            shutil.rmtree(self.folder / "kernels")
+            for folder in filter(_is_fetched_kernel, self.folder.glob("kernels/*")):
+                _remove_files(folder, KERNEL, INITRAMFS)
 
     def export(self, name: str, path: Path) -> None:
         image = self.get(name)

@@ -2,12 +2,11 @@
 
 import lzma
 import re
-import shutil
 import tarfile
 from pathlib import Path
 
 from . import debian
-from .cache import INITRAMFS, KERNEL
+from .cache import INITRAMFS, KERNEL, move_files
 from .shell import Failure, say
 
 NEEDED = ("virtio_mmio", "virtio_blk", "virtio_console", "squashfs")
@@ -64,5 +63,4 @@ def fetch(sources: debian.Sources, work: Path, into: Path) -> None:
         f"{number:02}-{name}.ko": module for number, (name, module) in enumerate(in_order.items())
     }
     (staged / INITRAMFS).write_bytes(_cpio(numbered))
-    shutil.rmtree(into, ignore_errors=True)
-    staged.rename(into)
+    move_files(staged, into, KERNEL, INITRAMFS)
