@@ -17,12 +17,14 @@ add_library(sandhost SHARED
   src/backend/backend.cpp src/backend/enforcement.cpp
   src/backend/engine.cpp src/backend/guest_link.cpp src/backend/registry.cpp
   src/config/config.cpp src/config/limits.cpp src/config/load.cpp src/config/security.cpp
+  src/dispatch/admission.cpp
   src/dispatch/attempts.cpp src/dispatch/collector.cpp src/dispatch/dispatcher.cpp
   src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/runtime/gate.cpp src/dispatch/run.cpp
-  src/dispatch/script.cpp src/dispatch/sessions.cpp src/dispatch/validate.cpp
+  src/dispatch/repeat_filter.cpp src/dispatch/script.cpp src/dispatch/sessions.cpp src/dispatch/validate.cpp
   src/proxy/connection.cpp src/proxy/proxy.cpp src/proxy/streams.cpp src/proxy/upstream.cpp
   src/proxy/wire.cpp
-  src/runtime/audit.cpp src/runtime/log.cpp src/runtime/loop.cpp src/runtime/progress.cpp
+  src/runtime/audit.cpp src/runtime/buffer_budget.cpp
+  src/runtime/log.cpp src/runtime/loop.cpp src/runtime/progress.cpp
   src/runtime/workers.cpp src/text/json_writer.cpp)
 add_library(sandhost::sandhost ALIAS sandhost)
 target_compile_features(sandhost PUBLIC cxx_std_20)

@@ -14,6 +14,8 @@ inline constexpr uint32_t kVersion = 1;
 // A side may have this much data unacknowledged on one channel, so a slow reader delays no other.
 inline constexpr int64_t kWindowBytes = int64_t{2} << 20;
 inline constexpr size_t kChunkBytes = size_t{256} << 10;
+// A guest that has used its window may still finish what it has begun, up to this total.
+inline constexpr int64_t kMaxUnacknowledgedBytes = kWindowBytes + (4 * kChunkBytes);
 
 // What one run may return.
 inline constexpr size_t kMaxReturnedFiles = 10000;
@@ -62,20 +64,28 @@ enum class Type : uint8_t {
   credit,  // a uint32_t count of data bytes that were consumed
 
   // On an open channel, from the guest.
-  out,        // bytes
-  err,        // bytes
-  dropped,    // Dropped
-  display,    // a list of strings: MIME type, data, MIME type, data...
-  file,       // Entry; its `file_data` follows
-  file_data,  // bytes
-  entry,      // Entry
-  peer,       // a list of strings: the programs behind an accepted connection
-  warning,    // text
-  end,        // Outcome
+  out,           // bytes
+  err,           // bytes
+  dropped,       // Dropped
+  display_part,  // bytes that the next `display` continues
+  display,       // a list of strings: MIME type, data, MIME type, data...
+  file,          // Entry; its `file_data` follows
+  file_data,     // bytes
+  entry,         // Entry
+  peer,          // a list of strings: the programs behind an accepted connection
+  warning,       // text
+  end,           // Outcome
 };
 
 constexpr bool opens_channel(Type type) {
   return type >= Type::ping && type <= Type::connect;
+}
+
+// Whether a guest's frame of this type counts against its channel's window.
+constexpr bool uses_credit(Type type) {
+  return type == Type::out || type == Type::err || type == Type::display_part ||
+         type == Type::display || type == Type::file || type == Type::file_data ||
+         type == Type::entry;
 }
 
 using Strings = std::vector<std::string>;

@@ -49,12 +49,33 @@ void Link::trim() {
   outgoing_.trim(16384);
 }
 
+bool Channel::try_to_send(Type type, std::string_view payload) {
+  const int64_t left = credit_ - (protocol::uses_credit(type) ? std::ssize(payload) : 0);
+  if (protocol::kWindowBytes - left > protocol::kMaxUnacknowledgedBytes) return false;
+  credit_ = left;
+  link_->outgoing().append_frame(id_, type, payload);
+  return true;
+}
+
 void Channel::send(Type type, std::string_view payload) {
-  if (!ended_) link_->outgoing().append_frame(id_, type, payload);
+  if (ended_) return;
+  while (type == Type::display && payload.size() > protocol::kChunkBytes) {
+    send(Type::display_part, payload.substr(0, protocol::kChunkBytes));
+    payload.remove_prefix(protocol::kChunkBytes);
+  }
+  // Credit for input is no part of the output, and must not wait behind it.
+  const bool may_go_now = backlog_.empty() || type == Type::credit;
+  if (!may_go_now || !try_to_send(type, payload)) backlog_.emplace_back(type, payload);
+}
+
+void Channel::add_credit(uint32_t bytes) {
+  credit_ += bytes;
+  while (!backlog_.empty() && try_to_send(backlog_.front().first, backlog_.front().second)) {
+    backlog_.pop_front();
+  }
 }
 
 void Channel::send_data(Type type, std::string_view bytes) {
-  credit_ -= static_cast<int64_t>(bytes.size());
   for (size_t offset = 0; offset < bytes.size(); offset += protocol::kChunkBytes) {
     send(type, bytes.substr(offset, protocol::kChunkBytes));
   }

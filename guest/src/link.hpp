@@ -1,6 +1,8 @@
 // The guest's end of the stream, and the channels on it.
 #pragma once
 
+#include <list>
+
 #include "os.hpp"
 #include "poller.hpp"
 #include "protocol/protocol.hpp"
@@ -36,8 +38,9 @@ class Channel {
  public:
   Channel(Link& link, uint32_t id) : link_(&link), id_(id) {}
 
+  // A frame that the window has no room for waits in a backlog, as do all that follow it.
   void send(Type type, std::string_view payload = {});
-  // Sends bytes that count against the window.
+  // Sends any number of bytes, in chunks.
   void send_data(Type type, std::string_view bytes);
   // One read() from `fd` straight into the stream, with read()'s result. Needs room().
   ssize_t send_from(Type type, int fd, uint64_t at_most = protocol::kChunkBytes);
@@ -48,16 +51,20 @@ class Channel {
 
   // Tells the host that input was consumed.
   void acknowledge(size_t bytes);
-  void add_credit(uint32_t bytes) { credit_ += bytes; }
+  void add_credit(uint32_t bytes);
 
-  bool congested() const { return link_->congested(); }
+  bool congested() const { return link_->congested() || !backlog_.empty(); }
   bool has_room() const { return credit_ > 0 && !congested(); }
   bool ended() const { return ended_; }
+  bool has_sent_all() const { return ended_ && backlog_.empty(); }
 
  private:
+  bool try_to_send(Type type, std::string_view payload);
+
   Link* link_;
   uint32_t id_;
   int64_t credit_ = protocol::kWindowBytes;
+  std::list<std::pair<Type, std::string>> backlog_;
   size_t unacknowledged_ = 0;
   size_t warnings_ = 0;
   bool ended_ = false;

@@ -25,7 +25,6 @@ void pass_to(Job& job, const protocol::Frame& frame) {
     case Type::stop: return job.stop();
     case Type::signal: return job.signal(decode<int32_t>(frame.payload));
     case Type::resize: return job.resize(decode<protocol::TerminalSize>(frame.payload));
-    case Type::credit: return job.channel().add_credit(decode<uint32_t>(frame.payload));
     default: throw protocol::Malformed("an unexpected frame");
   }
 }
@@ -41,7 +40,7 @@ void Server::serve(const std::string& refusal) {
   for (auto heard = Clock::now(); Clock::now() < heard + lease_;) {
     link_.flush();
     if (link_.closed()) return;
-    std::erase_if(jobs_, [](const auto& entry) { return entry.second->channel().ended(); });
+    std::erase_if(jobs_, [](const auto& entry) { return entry.second->channel().has_sent_all(); });
     if (jobs_.empty()) link_.trim();
 
     poller.clear();
@@ -49,7 +48,9 @@ void Server::serve(const std::string& refusal) {
     link_.watch(poller);
     sandbox_.watchdog.expect(!jobs_.empty());
     sandbox_.watch(poller);
-    for (const auto& [id, job] : jobs_) job->watch(poller);
+    for (const auto& [id, job] : jobs_) {
+      if (!job->channel().ended()) job->watch(poller);
+    }
     poller.wait();
 
     sandbox_.step(poller);
@@ -73,7 +74,11 @@ void Server::dispatch(const protocol::Frame& frame) {
   } else if (protocol::opens_channel(frame.type)) {
     open_channel(frame);
   } else if (const auto found = jobs_.find(frame.channel); found != jobs_.end()) {
-    contain(found->second->channel(), [&] { pass_to(*found->second, frame); });
+    Job& job = *found->second;
+    // A job that has ended still needs credit for its backlog.
+    if (frame.type == Type::credit)
+      return job.channel().add_credit(decode<uint32_t>(frame.payload));
+    contain(job.channel(), [&] { pass_to(job, frame); });
   }
 }
 

@@ -62,6 +62,10 @@ class FakeGuest : public plugin::Sandbox {
   void answer(uint32_t channel) const {
     services_.log(&services_, SANDHOST_LOG_INFO, plugin::text("got code"));
     if (fault_ == "vanish") return hang_up();
+    if (fault_.starts_with("say:")) {
+      send(channel, Type::out, fault_.substr(4));
+      return hang_up();
+    }
     if (fault_ == "deaf") return;
     if (fault_ == "huge_frame") write(std::string(protocol::kHeaderBytes, '\xFF'));
     if (fault_ == "escape") {

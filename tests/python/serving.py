@@ -118,9 +118,9 @@ class Served:
             if sample.name == f"sandhost_{name}" and labels.items() <= sample.labels.items()
         )
 
-    def mebibytes(self):
+    def mebibytes(self, field="RssAnon"):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("RssAnon:")[2].split()[0]) / 1024
+        return int(status.partition(f"{field}:")[2].split()[0]) / 1024
 
     def descendants(self, pid=None):
         children = []

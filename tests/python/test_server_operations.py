@@ -2,10 +2,12 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import sys
 
+import grpc
 import pytest
 import sandhost
 from conftest import eventually, is_running, python
@@ -110,8 +112,62 @@ def test_a_reload_revokes_tokens_and_backends():
         for session in (hers, his):
             with pytest.raises(sandhost.AccessError):
                 session.run("1")
-        hers.close()
         assert served.metric("sessions") == 1
+        hers.close()
+        assert served.metric("sessions") == 0
+
+
+@pytest.mark.parametrize("revoked", ["client", "token", "backend"])
+def test_a_reload_ends_the_shell_of_a_client_that_lost_its_right(revoked, tmp_path):
+    def config(**ann):
+        clients = {"bob": {"token": True}, **({"ann": ann} if ann else {})}
+        backends = {"local": {"pool": 0}, "other": {"plugin": "local"}}
+        return {"backends": backends, "server": {"listen": "127.0.0.1:0", "clients": clients}}
+
+    (tmp_path / "new").write_text(token_of("another"))
+    changed = {
+        "client": {},
+        "token": {"token_file": str(tmp_path / "new")},
+        "backend": {"token": True, "backends": ["other"]},
+    }
+    with serving(config(token=True)) as served:
+        sessions = [served.connect(name).session() for name in ("ann", "bob")]
+        hers, his = (each.spawn("cat") for each in sessions)
+        for shell in (hers, his):
+            shell.write("before")
+            assert shell.read(60).data == b"before"
+        served.reload(config(**changed[revoked]))
+        assert hers.wait(60).status == "cancelled"
+        his.write("after")
+        assert his.read(60).data == b"after"
+        assert served.metric("sessions") == (1 if revoked == "client" else 2)
+
+
+def test_a_name_that_is_given_out_again_inherits_no_results():
+    def config(*names):
+        return {"server": {"clients": {name: {"token": True} for name in names}}}
+
+    code = "import os; print(os.urandom(8).hex())"
+    with serving(config("ann")) as served, served.connect("ann") as ann:
+        first = ann.run(code, id="same").stdout
+        served.reload(config())
+        served.reload(config("ann"))
+        assert ann.run(code, id="same").stdout != first
+
+
+def test_many_large_results_stay_within_the_buffer_budget():
+    size, count = 24 << 20, 24
+    request = pb.RunRequest(code=f"open('large', 'wb').write(bytes({size}))")
+    options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+    with (
+        serving({"buffer_budget": "32MiB"}) as served,
+        grpc.insecure_channel(served.address, options) as channel,
+    ):
+        before = served.mebibytes()
+        calls = [generated().Stub(channel).Run.future(request) for _ in range(count)]
+        assert [len(call.result().files[0].content) for call in calls] == [size] * count
+        if not os.environ.get("SANDHOST_BUILD"):  # A sanitizer keeps freed memory.
+            assert served.mebibytes("VmHWM") - before < 300
 
 
 def test_draining_finishes_what_it_has():

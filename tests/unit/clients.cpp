@@ -7,7 +7,23 @@
 namespace sandhost::testing {
 namespace {
 
-using Clients = HostTest;
+class Clients : public HostTest {
+ protected:
+  static std::shared_ptr<const Client> client(Client rights) {
+    return std::make_shared<const Client>(std::move(rights));
+  }
+  Session open_for(const std::shared_ptr<const Client>& opener) {
+    return host().adopt_session(host().start(OpenSession{}, {}, opener).wait());
+  }
+  void expect_load(size_t running, size_t queued) {
+    const Load load = host().load();
+    EXPECT_EQ(load.running, running);
+    EXPECT_EQ(load.queued, queued);
+  }
+
+  const Command endless_{.arguments = {"sleep", "600"}, .timeout = 10min};
+  const Command background_{.arguments = {"sleep", "600"}, .background = true};
+};
 
 TEST_F(Clients, AClientsSessionsAreItsOwn) {
   const auto ann = std::make_shared<const Client>(Client{.name = "ann", .max_sessions = 1});
@@ -18,6 +34,85 @@ TEST_F(Clients, AClientsSessionsAreItsOwn) {
   expect_failure(Status::rejected, "TooManySessions", "may have 1", open("t"));
   expect_failure(Status::rejected, "UnknownSession", "", run(Request{.session = "s"}));
   EXPECT_EQ(host().load().sessions, 1U);
+}
+
+TEST_F(Clients, AnAdoptedSessionKeepsItsClientAndTheQuota) {
+  const Session session = open_for(client({.name = "ann", .concurrency = 1}));
+  expect_output("1\n", session.run("print(1)"));
+  const Operation first = session.start(endless_);
+  const Operation second = session.start(endless_);
+  expect_load(1, 1);
+  session.close();
+  EXPECT_EQ(host().load().sessions, 0U);
+  expect_failure(Status::rejected, "BadRequest", "needs a name",
+                 host().start(Request{}, {}, client({})).wait());
+}
+
+TEST_F(Clients, CommandsTakePlacesButABackgroundOneBlocksNoCell) {
+  configure("queue: {concurrency: 1}");
+  const Session session = host().open_session();
+  Operation server = session.start(background_);
+  expect_output("1\n", session.run("print(1)"));
+  expect_output("", session.run(Command{.arguments = {"true"}}));
+
+  Operation next_server = session.start(Command{.arguments = {"true"}, .background = true});
+  Operation command = session.start(endless_);
+  Operation next_command = session.start(Command{.arguments = {"true"}});
+  Operation fresh = host().start(Request{});
+  expect_load(2, 3);
+  server.cancel();
+  command.cancel();
+  for (Operation* each : {&next_server, &next_command, &fresh}) expect_output("", each->wait());
+}
+
+TEST_F(Clients, OneClientCannotTakeEveryPlace) {
+  configure("{queue: {concurrency: 4}, sessions: {max_open: 3}}");
+  const auto ann = client({.name = "ann"});
+  const std::array hers{open_for(ann), open_for(ann)};
+  expect_contains(error_from([&] { open_for(ann); }), "kept for clients that have none");
+  std::vector<Operation> held;
+  for (int i = 0; i < 5; ++i) {
+    held.push_back(hers[0].start(endless_));
+    held.push_back(hers[1].start(background_));
+  }
+  expect_load(6, 4);
+  const Session his = open_for(client({.name = "bob"}));
+  expect_output("1\n", his.run("print(1)"));
+  expect_output("", his.run(Command{.arguments = {"true"}, .background = true}));
+}
+
+TEST_F(Clients, AnOnlyClientMayTakeEveryPlace) {
+  configure("queue: {concurrency: 2}");
+  const Session session = open_for(client({.name = "ann", .is_only_client = true}));
+  const std::array held{session.start(endless_), session.start(endless_)};
+  expect_load(2, 0);
+}
+
+TEST_F(Clients, AClientsWaitingRequestsAreBoundedInBytes) {
+  configure("{queue: {concurrency: 1}, buffer_budget: 8MiB}");
+  const Session session = host().open_session();
+  Operation blocker = session.start(endless_);
+  const Request large{.input = std::string(5 << 20, 'x')};
+  Operation hers = host().start(large, {}, client({.name = "ann"}));
+  expect_failure(Status::rejected, "QueueFull", "buffer_budget",
+                 host().start(large, {}, client({.name = "ann"})).wait());
+  Operation his = host().start(large, {}, client({.name = "bob"}));
+  blocker.cancel();
+  expect_output("", hers.wait());
+  expect_output("", his.wait());
+}
+
+TEST_F(Clients, ARemovedClientsCallsAndSessionsEnd) {
+  const Session hers = open_for(client({.name = "ann"}));
+  const Session his = open_for(client({.name = "anna"}));
+  Operation shell = hers.start(background_);
+  Operation fresh = host().start(Request{.code = "import time; time.sleep(600)", .timeout = 10min},
+                                 {}, client({.name = "ann"}));
+  host().remove_client("ann");
+  expect_status(Status::cancelled, shell.wait());
+  expect_failure(Status::cancelled, "Cancelled", "its client was removed", fresh.wait());
+  expect_failure(Status::rejected, "SessionClosed", "", hers.run("1"));
+  expect_output("1\n", his.run("print(1)"));
 }
 
 TEST_F(Clients, ReloadsUnderLoadLoseNothing) {

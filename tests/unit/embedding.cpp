@@ -58,6 +58,47 @@ TEST_F(Embedding, ACancellationSlotCancelsTheRun) {
   EXPECT_EQ(status, Status::cancelled);
 }
 
+TEST_F(Embedding, CancellingAReadLeavesTheRunAndItsOutput) {
+  asio::io_context context;
+  asio::cancellation_signal cancel;
+  Operation operation =
+      host().start(Request{.code = "print(input())"}, {.input = true, .output = true});
+  std::vector<std::string> reads;
+  const auto record = [&](const std::optional<Chunk>& chunk) {
+    reads.push_back(chunk ? chunk->data : "the end");
+  };
+  async_read(context.get_executor(), operation,
+             asio::bind_cancellation_slot(cancel.slot(), record));
+  cancel.emit(asio::cancellation_type::terminal);
+  context.run();
+
+  operation.write("still here\n");
+  expect_output("still here\n", operation.wait());
+  async_read(context.get_executor(), operation, record);
+  context.restart();
+  context.run();
+  EXPECT_THAT(reads, ::testing::ElementsAre("", "still here\n"));
+}
+
+TEST_F(Embedding, AWaitingCoroutineHoldsNoFd) {
+  const auto open_fds = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const Session session = configure({}, {}, false).open_session();
+  Operation blocker = session.start(Request{.code = "import time; time.sleep(600)"});
+  asio::io_context context;
+  const auto before = open_fds();
+  int succeeded = 0;
+  for (int i = 0; i < 200; ++i) {
+    async_run(context.get_executor(), session, Request{},
+              [&](const Result& result) { succeeded += result.ok() ? 1 : 0; });
+  }
+  EXPECT_LT(open_fds(), before + 10);
+  blocker.cancel();
+  context.run();
+  EXPECT_EQ(succeeded, 200);
+}
+
 TEST_F(Embedding, ThreadsShareHostsAndHostsShareAProcess) {
   const Host other({.config = "env: {N: other}"});
   const std::array<const Host*, 2> hosts{&configure("env: {N: own}"), &other};

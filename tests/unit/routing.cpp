@@ -86,6 +86,83 @@ TEST_F(Routing, CodeRunsAtMostOnce) {
   expect_status(Status::lost, run(Request{.idempotent = true}));
 }
 
+TEST_F(Routing, ARetryStreamsNothingTwiceWithoutAMarker) {
+  const std::string marker = "\n[... the sandbox was lost, and the code ran again ...]\n";
+  const Dictionary streams{{"say:fa ok", "fake"},
+                           {"say:fak say:f ok", "fake"},
+                           {"say:fun ok", "fun" + marker + "fake"},
+                           {"say:faker ok", "faker" + marker + "fake"}};
+  for (const auto& [faults, expected] : streams) {
+    script("'" + faults + "'");
+    Operation operation = host().start(Request{.idempotent = true}, {.output = true});
+    std::string streamed;
+    while (const auto chunk = operation.read()) streamed += chunk->data;
+    EXPECT_EQ(streamed, expected) << faults;
+    EXPECT_THAT(expect_output("fake", operation.wait()).warnings,
+                ::testing::ElementsAre(::testing::HasSubstr("the code ran again")));
+  }
+}
+
+TEST_F(Routing, AFallbackKeepsTheStricterLimits) {
+  script("fail",
+         "retry: {attempts: 1}, fallback: [roomy], timeout: 1s, limits: {memory: 100MiB, output: "
+         "1KiB}, allow_unenforced: [memory]",
+         "  roomy: {plugin: local, timeout: 1h, limits: {memory: 4GiB, disk: 1MiB}}\n"
+         "pause: {after: 1000}");
+  const Request greedy{.code = "held = b'x' * (400 << 20)", .timeout = 1min};
+  expect_failure(Status::out_of_memory, "OutOfMemory", "100MiB", run(greedy));
+  expect_failure(Status::timeout, "Timeout", "1s", run("import time; time.sleep(60)"));
+  EXPECT_GT(run(Request{.code = "print('x' * 2000)", .timeout = 1min}).out_dropped, 0U);
+  expect_failure(Status::error, "OSError", "",
+                 run(Request{.code = "open('f', 'wb').write(bytes(2 << 20))", .timeout = 1min}));
+
+  const Session session = host().open_session();
+  expect_failure(Status::timeout, "Timeout", "1s",
+                 session.run(Command{.arguments = {"sleep", "60"}}));
+  expect_failure(Status::rejected, "BadRequest", "may only lower",
+                 session.run(Request{.limits = {.output = 4096}}));
+  expect_status(Status::out_of_memory, session.run(greedy));
+}
+
+TEST_F(Routing, AFallbackThatCannotEnforceTheFirstsLimitIsPassedOver) {
+  script("ok", "limits: {memory: 100MiB}, fallback: [lax, local]",
+         "  lax: {plugin: faulty, allow_unenforced: [memory]}");
+  EXPECT_EQ(expect_output("", run("")).backend, "local");
+}
+
+TEST_F(Routing, ACellThatARouteWouldSendElsewhereIsRefused) {
+  script("ok", "",
+         "routes: [{when: {labels: {trust: none}}, backend: b}, {when: {language: js}, backend: b},"
+         " {when: {labels: {team: x, job: y}}, backend: b}, {when: {labels: {team: x}}, backend: "
+         "a}]");
+  const Session routed = host().open_session({.labels = {{"team", "x"}}});
+  for (const Request& cell : {Request{.labels = {{"trust", "none"}}}, Request{.language = "js"},
+                              Request{.labels = {{"job", "y"}}}}) {
+    expect_failure(Status::rejected, "BadRequest", "cannot move to 'b'", routed.run(cell));
+  }
+  EXPECT_EQ(count_in_log("got code"), 0U);
+  expect_output("fake", routed.run(Request{.labels = {{"team", "x"}, {"step", "2"}}}));
+
+  const Session named = host().open_session({.backend = "a"});
+  expect_output("fake", named.run(Request{.language = "js"}));
+  expect_status(Status::rejected, named.run(Request{.labels = {{"trust", "none"}}}));
+  expect_output("fake", named.run(Request{.backend = "a", .labels = {{"trust", "none"}}}));
+}
+
+TEST_F(Routing, LabelsAndNamesHaveASizeLimit) {
+  script("ok");
+  const std::string huge(1 << 20, 'x');
+  Dictionary many;
+  for (int i = 0; i < 257; ++i) many[std::to_string(i)];
+  for (const Action& action :
+       std::vector<Action>{Request{.labels = {{"k", huge}}}, Request{.labels = {{huge, ""}}},
+                           Request{.session = "s", .labels = many}, OpenSession{.labels = many},
+                           CloseSession{.session = "s", .opening = huge}}) {
+    expect_failure(Status::rejected, "BadRequest", "at most", run(action));
+  }
+  expect_output("fake", run(Request{.labels = {{"k", std::string(60000, 'x')}}}));
+}
+
 TEST_F(Routing, ABackendThatKeepsFailingIsPausedAndThenTriedAgain) {
   script("fail fail ok", "retry: {attempts: 1}", "pause: {after: 2, duration: 1s}");
   run("");

@@ -56,15 +56,25 @@ void Call::mark_done() {
   if (on_done) std::exchange(on_done, nullptr)();
 }
 
-void Call::authenticate(const Settings& settings) {
+IdentityPtr Call::authenticate(const Settings& settings) const {
+  IdentityPtr found;
   const auto& headers = context.client_metadata();
   if (const auto header = headers.find("authorization"); header != headers.end()) {
-    client = by_token(view_of(header->second), settings);
+    found = by_token(view_of(header->second), settings);
   } else if (!settings.fixed.client_ca.empty()) {
-    client = by_certificate(*context.auth_context(), settings);
+    found = by_certificate(*context.auth_context(), settings);
   }
-  if (!client && settings.fixed.listen.is_socket()) client = settings.owner;
-  if (!client) throw unauthenticated("send `authorization: Bearer TOKEN`, or a client certificate");
+  if (!found && settings.fixed.listen.is_socket()) found = settings.owner;
+  if (!found) throw unauthenticated("send `authorization: Bearer TOKEN`, or a client certificate");
+  return found;
+}
+
+bool Call::is_still_authentic(const Settings& settings) const {
+  try {
+    return authenticate(settings)->name == client->name;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 void Call::answer(std::shared_ptr<const v1::Result> result) {

@@ -22,8 +22,10 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // Once gRPC has handed it over.
   void begin();
-  // Throws Error.
-  void authenticate(const Settings& settings);
+  // The client that the call's credentials prove it to be. Throws Error.
+  IdentityPtr authenticate(const Settings& settings) const;
+  // Whether its credentials still prove it to be `client`.
+  bool is_still_authentic(const Settings& settings) const;
 
   // These two end it. They wait for what was sent before.
   void answer(std::shared_ptr<const v1::Result> result);
@@ -46,6 +48,8 @@ class Call : public std::enable_shared_from_this<Call> {
   Callback on_done;
   // Its part of its client's quota of calls.
   std::shared_ptr<void> quota;
+  // Its result's part of the host's buffer budget, until the result has been sent.
+  std::shared_ptr<void> buffer_share;
   Tag arrived;
 
  protected:

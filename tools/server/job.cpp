@@ -57,8 +57,15 @@ void Job::cancel() {
   operation_.cancel();
 }
 
+void Job::cancel_if_revoked(const Settings& settings) {
+  if (awaits_input_ && caller_ && !caller_->is_still_authentic(settings)) cancel();
+}
+
 void Job::advance() {
   if (!answer_ && holds(operation_, Operation::Event::finished)) {
+    const std::shared_ptr<void> share = operation_.keep_in_budget();
+    if (caller_) caller_->buffer_share = share;
+    for (const CallPtr& call : repeats_) call->buffer_share = share;
     const Answer& answer = answer_.emplace(conclude_(*this, std::move(operation_.wait())));
     for (const CallPtr& call : std::exchange(repeats_, {})) deliver(answer, *call);
   }

@@ -26,6 +26,8 @@ class Job : public std::enable_shared_from_this<Job> {
   // Gives this call the result too.
   void add_repeat(const CallPtr& call);
   void cancel();
+  // Cancels it if a caller whose credentials no longer hold could still send it input.
+  void cancel_if_revoked(const Settings& settings);
   bool was_cancelled() const { return was_cancelled_; }
 
  private:

@@ -134,7 +134,11 @@ Service::Service(const Host& host, Listener& listener, Metrics& metrics, Setting
   serve<DuplexCall>("Operate", &Methods::RequestOperate, [this](const CallPtr& call) {
     call->receive([this, call](v1::Control* first) {
       v1::Start none;
-      guard(call, [&] { start(call, first ? *first->mutable_start() : none); });
+      guard(call, [&] {
+        // A reload may have come between the call's headers and its first message.
+        call->client = call->authenticate(settings_);
+        start(call, first ? *first->mutable_start() : none);
+      });
     });
   });
   serve<UnaryCall<v1::CancelRequest, v1::CancelResponse>>(
@@ -146,6 +150,20 @@ Service::Service(const Host& host, Listener& listener, Metrics& metrics, Setting
   serve<UnaryCall<v1::ListBackendsRequest, v1::ListBackendsResponse>>(
       "ListBackends", &Methods::RequestListBackends,
       [this](const auto& call) { list_backends(call); });
+}
+
+void Service::configure(Settings settings) {
+  const Settings old = std::exchange(settings_, std::move(settings));
+  for (const auto& [name, identity] : old.by_name) {
+    if (const auto kept = settings_.by_name.find(name); kept != settings_.by_name.end()) {
+      host_.update_client(kept->second);
+    } else {
+      host_.remove_client(name);
+      // Whoever gets the name next must not be given this client's remembered results.
+      accounts_.erase(name);
+    }
+  }
+  for (const JobPtr& job : jobs_) job->cancel_if_revoked(settings_);
 }
 
 void Service::enter(Phase phase) {
@@ -173,11 +191,17 @@ void Service::guard(const CallPtr& call, const std::function<void()>& work) {
   }
 }
 
+const std::shared_ptr<Service::Account>& Service::account_of(const Call& call) {
+  std::shared_ptr<Account>& account = accounts_[call.client->name];
+  if (!account) account = std::make_shared<Account>();
+  return account;
+}
+
 void Service::admit(Call& call) {
-  call.authenticate(settings_);
+  call.client = call.authenticate(settings_);
   // Cancelling makes room, and is answered at once.
   if (call.method == std::string_view("Cancel")) return;
-  const std::shared_ptr<void>& token = accounts_[call.client->name].call_token;
+  const std::shared_ptr<void>& token = account_of(call)->call_token;
   if (token.use_count() > call.client->max_calls) {
     throw Error("TooManyCalls",
                 fmt::format("the client '{}' may have {} calls under way; wait for some, or raise "
@@ -193,7 +217,7 @@ void Service::start(const CallPtr& call, v1::Start& request) {
     throw Error("BadRequest", "an id may have at most 1024 bytes");
   }
   call->id = !run_id.empty() ? run_id : request.id().empty() ? random_id() : request.id();
-  Account& account = accounts_[call->client->name];
+  Account& account = *account_of(*call);
   std::string fingerprint = run_id.empty() ? "" : Ledger::fingerprint(request.run());
   if (!run_id.empty() && account.ledger.repeat(run_id, fingerprint, call)) {
     metrics_.count_repeat();
@@ -209,7 +233,7 @@ void Service::start(const CallPtr& call, v1::Start& request) {
   const bool is_in_session =
       !request.has_open_session() &&
       std::visit([](const auto& each) { return !each.session.empty(); }, action);
-  const Origin origin{call->client->name, call->method,      call->id,     run_id,
+  const Origin origin{call->client->name, account_of(*call), call->method, call->id, run_id,
                       request.id(),       request.has_run(), is_in_session};
   // So that the audit log has it too.
   if (auto* run = std::get_if<Request>(&action)) run->id = call->id;
@@ -270,7 +294,7 @@ Answer Service::conclude(const Origin& origin, Job& job, Result result) {
     result.session = replica_.public_name(result.session);
     answer = std::make_shared<const v1::Result>(to_message(std::move(result)));
   }
-  Account& account = accounts_[origin.client];
+  Account& account = *origin.account;
   for (const std::string& id : {origin.run_id, origin.cancel_id}) {
     for (auto [entry, end] = account.cancellable.equal_range(id); entry != end;) {
       entry = entry->second == &job ? account.cancellable.erase(entry) : std::next(entry);
@@ -285,7 +309,7 @@ Answer Service::conclude(const Origin& origin, Job& job, Result result) {
 }
 
 bool Service::cancel(const Call& call, const std::string& id) {
-  const auto [first, end] = accounts_[call.client->name].cancellable.equal_range(id);
+  const auto [first, end] = account_of(call)->cancellable.equal_range(id);
   for (auto entry = first; entry != end; ++entry) entry->second->cancel();
   return first != end;
 }
@@ -308,7 +332,7 @@ void Service::list_backends(
 }
 
 void Service::forget_old_ids() {
-  for (auto& [client, account] : accounts_) account.ledger.trim(settings_.remember);
+  for (auto& [client, account] : accounts_) account->ledger.trim(settings_.remember);
 }
 
 }  // namespace sandhost::server

@@ -23,7 +23,8 @@ class Service {
 
   Service(const Host& host, Listener& listener, Metrics& metrics, Settings settings);
 
-  void configure(Settings settings) { settings_ = std::move(settings); }
+  // Also ends whatever the new settings no longer allow a client.
+  void configure(Settings settings);
   void enter(Phase phase);
   bool has_work() const { return !jobs_.empty(); }
   void forget_old_ids();
@@ -39,6 +40,8 @@ class Service {
   // What a job's end must know of its start.
   struct Origin {
     std::string client;
+    // The account outlives a client that a reload removes.
+    std::shared_ptr<Account> account;
     const char* method;
     std::string id;
     std::string run_id;
@@ -57,6 +60,7 @@ class Service {
   void serve_action(const char* method, Ask ask, Field field);
   void guard(const CallPtr& call, const std::function<void()>& work);
   void admit(Call& call);
+  const std::shared_ptr<Account>& account_of(const Call& call);
 
   void start(const CallPtr& call, v1::Start& request);
   void check_and_localise(Action& action) const;
@@ -73,7 +77,7 @@ class Service {
   BackendHealth health_;
   Readiness readiness_;
   Phase phase_ = Phase::serving;
-  std::map<std::string, Account> accounts_;
+  std::map<std::string, std::shared_ptr<Account>> accounts_;
   std::set<JobPtr> jobs_;
 };
 

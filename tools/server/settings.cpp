@@ -47,10 +47,14 @@ std::string read_token(const json& client, const std::string& key) {
   return token;
 }
 
-void read_client(const std::string& name, const json& client, Settings& settings) {
+void read_client(const std::string& name, const json& client, bool is_only_client,
+                 Settings& settings) {
   const std::string key = "clients." + name;
+  if (name.empty()) reject("clients", "each client needs a name");
   auto identity = std::make_shared<Identity>();
   identity->name = name;
+  identity->is_only_client = is_only_client;
+  settings.by_name[name] = identity;
   identity->backends = client.value("backends", identity->backends);
   identity->concurrency = client.value("concurrency", identity->concurrency);
   identity->max_sessions = client.value("max_sessions", identity->max_sessions);
@@ -140,10 +144,12 @@ void check_exposure(const Settings& settings, bool allows_plaintext) {
 Settings Settings::load(const HostOptions& options) {
   const json config = json::parse(check_config(options));
   const json server = config.value("server", json::object());
-  Settings settings{.fixed = read_fixed(server),
-                    .owner = std::make_shared<Identity>(Identity{{kOwner}})};
-  const json clients = server.value("clients", json::object());
-  for (const auto& [name, client] : clients.items()) read_client(name, client, settings);
+  Settings settings{.fixed = read_fixed(server)};
+  json clients = server.value("clients", json::object());
+  if (settings.fixed.listen.is_socket()) clients.emplace(kOwner, json::object());
+  for (const auto& [name, client] : clients.items()) {
+    read_client(name, client, clients.size() == 1, settings);
+  }
   check_exposure(settings, server.value("allow_plaintext", false));
 
   const auto read_duration = [](const json& from, const char* key, Duration& into) {

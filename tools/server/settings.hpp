@@ -40,6 +40,8 @@ struct Settings {
 
   // Whoever reaches the Unix socket without a token.
   IdentityPtr owner;
+  // Every client that can call, which is the owner too if there is a socket.
+  std::map<std::string, IdentityPtr> by_name;
   // By the token's digest, so that looking one up tells nothing of the others.
   std::map<std::string, IdentityPtr> by_token;
   std::map<std::string, IdentityPtr, std::less<>> by_subject;

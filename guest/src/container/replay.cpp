@@ -81,7 +81,7 @@ class Player {
   }
 
   void take(const protocol::Frame& frame) {
-    if (frame.type == Type::out || frame.type == Type::err || frame.type == Type::file_data) {
+    if (protocol::uses_credit(frame.type)) {
       const auto consumed = static_cast<uint32_t>(frame.payload.size());
       to_server_.append_frame(frame.channel, Type::credit, protocol::encode(consumed));
     }

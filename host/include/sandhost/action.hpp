@@ -156,6 +156,10 @@ struct Streaming {
   bool input = false;
   // Output comes by Operation::read. Only a Request's is in the result as well.
   bool output = false;
+  // With `output`: a Request's output is left out of the result, so the default output limit is
+  // lifted. A limit that the config or the request sets still holds, as does the default one on a
+  // backend that takes each request whole.
+  bool output_only = false;
 };
 
 }  // namespace sandhost

@@ -2,43 +2,72 @@
 //
 //   sandhost::Result result = co_await sandhost::async_run(executor, host, request, use_awaitable);
 //
-// Each waits on the caller's executor, and blocks no thread.
+// Each waits on the caller's executor, blocks no thread and holds no fd.
 #pragma once
-
-#include <fcntl.h>
 
 #include <sandhost/host.hpp>
 
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/compose.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/steady_timer.hpp>
+
+#include <mutex>
 
 namespace sandhost {
 namespace detail {
 
-// Waits for an event, then completes with what `finish` returns. If the caller cancels, so is the
-// operation, and the wait goes on: an operation always ends, and its result says how.
+// Turns an operation's event into an Asio wait. A timer does that without an fd: it never expires
+// by itself, and the host's thread makes it expire.
+class EventWaiter {
+ public:
+  explicit EventWaiter(const boost::asio::any_io_executor& executor) : timer_(executor) {}
+
+  template <class Handler>
+  void async_wait(const Operation& operation, Operation::Event event, Handler&& handler) {
+    subscription_.reset();
+    set_expiry(Timer::time_point::max());
+    subscription_ = operation.when(event, [this] { set_expiry(Timer::time_point()); });
+    const std::scoped_lock lock(mutex_);
+    timer_.async_wait(std::forward<Handler>(handler));
+  }
+
+ private:
+  using Timer = boost::asio::steady_timer;
+
+  void set_expiry(Timer::time_point time) {
+    const std::scoped_lock lock(mutex_);
+    timer_.expires_at(time);
+  }
+
+  std::mutex mutex_;
+  Timer timer_;
+  // The subscription is last, so that its callback is gone before the timer is.
+  std::shared_ptr<void> subscription_;
+};
+
+// Waits for an event, then completes with what `finish` returns. A cancelled wait completes at once
+// with `if_cancelled`. Without that value it cancels the operation, and goes on waiting.
 template <class Value, class Handle, class Finish, class Token>
 auto when(const boost::asio::any_io_executor& executor, Handle operation, Operation::Event event,
-          Finish finish, Token&& token) {
-  using Descriptor = boost::asio::posix::stream_descriptor;
+          Finish finish, std::optional<Value> if_cancelled, Token&& token) {
   return boost::asio::async_compose<Token, void(Value)>(
       [executor, operation = std::move(operation), event, finish = std::move(finish),
-       ready = std::unique_ptr<Descriptor>()](auto& self,
-                                              boost::system::error_code failure = {}) mutable {
+       if_cancelled = std::move(if_cancelled), waiter = std::shared_ptr<EventWaiter>()](
+          auto& self, boost::system::error_code /*aborted*/ = {}) mutable {
         Operation& started = operation();
-        if (!ready) {
+        const bool is_cancelled = !!self.get_cancellation_state().cancelled();
+        if (!waiter) {
           self.reset_cancellation_state(boost::asio::enable_total_cancellation());
-          ready = std::make_unique<Descriptor>(
-              executor, ::fcntl(started.event_fd(event), F_DUPFD_CLOEXEC, 0));
+          waiter = std::make_shared<EventWaiter>(executor);
+        } else if (is_cancelled && if_cancelled) {
+          return self.complete(std::move(*if_cancelled));
         } else if (started.wait_for(event, Duration::zero())) {
-          ready.reset();
           return self.complete(finish(started));
-        } else if (failure) {
+        } else if (is_cancelled) {
           started.cancel();
         }
-        Descriptor& descriptor = *ready;
-        descriptor.async_wait(Descriptor::wait_read, std::move(self));
+        // The copy keeps the waiter alive if another thread completes the wait at once.
+        std::shared_ptr<EventWaiter>(waiter)->async_wait(started, event, std::move(self));
       },
       token, executor);
 }
@@ -49,7 +78,7 @@ inline auto borrow(Operation& operation) {
 
 }  // namespace detail
 
-// Completes with the Result. `runner` is a Host or a Session.
+// Completes with the Result. `runner` is a Host or a Session. Cancelling this cancels the action.
 template <class Runner, class Token>
 auto async_run(const boost::asio::any_io_executor& executor, const Runner& runner, Action action,
                Token&& token) {
@@ -60,34 +89,39 @@ auto async_run(const boost::asio::any_io_executor& executor, const Runner& runne
   };
   return detail::when<Result>(
       executor, std::move(start_once), Operation::Event::finished,
-      [](Operation& finished) { return std::move(finished).wait(); }, std::forward<Token>(token));
+      [](Operation& finished) { return std::move(finished).wait(); }, std::nullopt,
+      std::forward<Token>(token));
 }
 
 // For these three, `operation` must outlive the call.
 
-// Completes with the Result.
+// Completes with the Result. Cancelling this cancels the operation.
 template <class Token>
 auto async_wait(const boost::asio::any_io_executor& executor, Operation& operation, Token&& token) {
   return detail::when<Result>(
       executor, detail::borrow(operation), Operation::Event::finished,
-      [](Operation& finished) { return finished.wait(); }, std::forward<Token>(token));
+      [](Operation& finished) { return finished.wait(); }, std::nullopt,
+      std::forward<Token>(token));
 }
 
-// Completes with the next Chunk, or with nothing after the last.
+// Completes with the next Chunk, or with nothing after the last. A cancelled read takes no output
+// and leaves the operation running: it completes with an empty Chunk, as no other read does.
 template <class Token>
 auto async_read(const boost::asio::any_io_executor& executor, Operation& operation, Token&& token) {
   return detail::when<std::optional<Chunk>>(
       executor, detail::borrow(operation), Operation::Event::readable,
-      [](Operation& readable) { return readable.read(); }, std::forward<Token>(token));
+      [](Operation& readable) { return readable.read(); },
+      std::optional<std::optional<Chunk>>(std::in_place, Chunk()), std::forward<Token>(token));
 }
 
-// Completes with whether the bytes were wanted.
+// Completes with whether the bytes were taken. A cancelled write takes none, and leaves the
+// operation running.
 template <class Token>
 auto async_write(const boost::asio::any_io_executor& executor, Operation& operation,
                  std::string bytes, Token&& token) {
   return detail::when<bool>(
       executor, detail::borrow(operation), Operation::Event::writable,
-      [bytes = std::move(bytes)](Operation& writable) { return writable.write(bytes); },
+      [bytes = std::move(bytes)](Operation& writable) { return writable.write(bytes); }, false,
       std::forward<Token>(token));
 }
 

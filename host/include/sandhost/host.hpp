@@ -60,9 +60,12 @@ struct Client {
   std::string name{};
   // Those that it may use. Empty: those that the config mentions.
   std::vector<std::string> backends{};
-  // The most runs and sessions that it may have at once, within the config's totals.
+  // The most runs and commands, and the most sessions, that it may have at once.
   unsigned concurrency = UINT32_MAX;
   unsigned max_sessions = UINT32_MAX;
+  // The last eighth of each of the config's totals is kept for clients that hold none of it, so
+  // that one client cannot shut the rest out. A host's only client may use that part too.
+  bool is_only_client = false;
 };
 
 struct PoolLevel {
@@ -112,6 +115,7 @@ class SANDHOST_API Session {
   Session(std::shared_ptr<detail::Core> core, const Result& opened);
 
   std::shared_ptr<detail::Core> core_;
+  std::shared_ptr<const Client> client_;
   std::string id_;
   std::string opening_;
   std::string workspace_;
@@ -135,7 +139,8 @@ class SANDHOST_API Host {
 
   // Throws Error.
   Session open_session(OpenSession options = {}) const;
-  // Takes charge of the session that an OpenSession action has opened. Throws Error if it failed.
+  // Takes charge of the session that an OpenSession action has opened. The session's calls are made
+  // for the client that opened it. Throws Error if the action failed.
   Session adopt_session(const Result& opened) const;
 
   // All of them, or those that a client may use.
@@ -151,6 +156,11 @@ class SANDHOST_API Host {
   // Reads the config again, for later actions. Open sessions and actions under way keep the one
   // that they began with. Throws Error for a bad one, and then nothing changes.
   void reload() const;
+  // Gives this client's rights to the actions that are under way for its name. An action on a
+  // backend that the client may no longer use is cancelled.
+  void update_client(std::shared_ptr<const Client> client) const;
+  // Cancels every action of the client with this name, and starts closing its sessions.
+  void remove_client(const std::string& name) const;
 
   // Cancels everything, and waits until every sandbox is gone. Later actions are rejected.
   void close() const;

@@ -56,6 +56,13 @@ class SANDHOST_API Operation {
   // For an event loop that cannot poll: `wake` is called whenever an event may have come to hold,
   // until this is destroyed. It runs on any thread, under a lock, and must not call the host.
   void on_change(std::function<void()> wake);
+  // Calls `wake` once, as soon as the event holds, unless the returned handle is destroyed first.
+  // Any number may be pending, and none takes an fd. `wake` runs under the rules of `on_change`.
+  [[nodiscard]] std::shared_ptr<void> when(Event event, std::function<void()> wake) const;
+
+  // A result counts against the config's `buffer_budget` until `wait` returns it. A server that
+  // must still send it calls this first, and the result then counts while the handle lives.
+  [[nodiscard]] std::shared_ptr<void> keep_in_budget() const;
 
  private:
   std::shared_ptr<detail::Progress> progress_;

@@ -3,10 +3,13 @@
 #include <sandhost/export.h>
 #include <sandhost/action.hpp>
 
+#include <memory>
 #include <stdexcept>
 #include <string_view>
 
 namespace sandhost {
+
+struct Client;
 
 enum class Status : uint8_t {
   ok,
@@ -87,6 +90,8 @@ struct Result {
   std::string opening{};         // OpenSession
   std::vector<Entry> entries{};  // ListFiles
   uint16_t port = 0;             // ForwardPort
+  // The client that the action was started for, if any.
+  std::shared_ptr<const Client> client{};
 
   bool ok() const { return status == Status::ok; }
 };

@@ -38,7 +38,8 @@ Config load_checked_config(const HostOptions& options) {
 Core::Core(const HostOptions& options)
     : options_(options), config_(std::make_shared<Config>(Config::load(options))) {
   check_default_options(*config_);
-  Runtime& runtime = runtime_.emplace(options.log, config_->log_level, config_->audit_log);
+  Runtime& runtime =
+      runtime_.emplace(options.log, config_->log_level, config_->audit_log, config_->buffer_budget);
   Dispatcher& dispatcher = dispatcher_.emplace(runtime, config_, options.warm);
   if (options.warm) runtime.loop.post([&dispatcher] { dispatcher.fill_default_pool(); });
 }
@@ -67,6 +68,16 @@ void Core::reload() {
   });
 }
 
+void Core::update_client(const std::shared_ptr<const Client>& client) {
+  const auto open = hold_open();
+  call([&] { dispatcher_->update_client(client); });
+}
+
+void Core::remove_client(const std::string& name) {
+  const auto open = hold_open();
+  call([&] { dispatcher_->remove_client(name); });
+}
+
 Load Core::load() {
   const auto open = hold_open();
   Load found;
@@ -87,10 +98,16 @@ Operation Core::start(Action action, Streaming streaming, std::shared_ptr<const 
       throw Error("HostClosed",
                   "this host belongs to the process that this one was forked from; make a new one");
     }
+    // The empty name is the owner's, whose sessions no client may reach.
+    if (client && client->name.empty()) throw Error("BadRequest", "a Client needs a name");
     validate(action, *config(), client.get());
     if (std::holds_alternative<Connect>(action)) streaming = {true, true};
     const auto open = hold_open();
-    auto progress = std::make_shared<Progress>(&runtime_->loop, streaming, std::move(client));
+    // The owner's requests were in this process's memory already, so only clients' are counted.
+    auto share = std::make_shared<BufferBudget::Share>(
+        runtime_->buffers, client ? client->name : "", client ? bulk_bytes(action) : 0);
+    auto progress =
+        std::make_shared<Progress>(&runtime_->loop, streaming, std::move(client), std::move(share));
     runtime_->loop.post([this, progress, asked_at, action = std::move(action)]() mutable {
       runtime_->spawn(dispatcher_->perform(std::move(action), std::move(progress), asked_at));
     });

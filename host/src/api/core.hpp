@@ -26,6 +26,8 @@ class Core {
   Sweep collect_garbage(const std::string& backend, bool dry_run);
   Load load();
   void reload();
+  void update_client(const std::shared_ptr<const Client>& client);
+  void remove_client(const std::string& name);
   void close();
   std::shared_ptr<const Config> config() const;
 

@@ -48,6 +48,14 @@ void Host::reload() const {
   core_->reload();
 }
 
+void Host::update_client(std::shared_ptr<const Client> client) const {
+  core_->update_client(client);
+}
+
+void Host::remove_client(const std::string& name) const {
+  core_->remove_client(name);
+}
+
 BackendReport Host::diagnose(const std::string& backend) const {
   return core_->diagnose(backend, true);
 }
@@ -79,6 +87,7 @@ std::string check_config(const HostOptions& options) {
 
 Session::Session(std::shared_ptr<detail::Core> core, const Result& opened)
     : core_(std::move(core)),
+      client_(opened.client),
       id_(opened.session),
       opening_(opened.opening),
       workspace_(opened.workspace) {}
@@ -86,6 +95,7 @@ Session::Session(std::shared_ptr<detail::Core> core, const Result& opened)
 Session& Session::operator=(Session&& other) noexcept {
   const Session old(std::move(*this));
   core_ = std::move(other.core_);
+  client_ = std::move(other.client_);
   id_ = std::move(other.id_);
   opening_ = std::move(other.opening_);
   workspace_ = std::move(other.workspace_);
@@ -102,7 +112,7 @@ Session::~Session() {
 
 Operation Session::start(Action action, Streaming streaming) const {
   std::visit([this](auto& each) { each.session = id_; }, action);
-  return core_->start(std::move(action), streaming);
+  return core_->start(std::move(action), streaming, client_);
 }
 
 std::string Session::read_file(std::string path) const {

@@ -74,6 +74,14 @@ void Operation::on_change(std::function<void()> wake) {
   progress_->on_change(std::move(wake));
 }
 
+std::shared_ptr<void> Operation::when(Event event, std::function<void()> wake) const {
+  return progress_->when(event, std::move(wake));
+}
+
+std::shared_ptr<void> Operation::keep_in_budget() const {
+  return progress_->keep_in_budget();
+}
+
 int Operation::event_fd(Event event) const {
   return progress_->event_fd(event);
 }

@@ -58,7 +58,8 @@ class Sandbox {
   }
 
   const BackendConfig& backend;
-  const Budget budget;
+  // Its user replaces the parts that a pooled sandbox does not depend on, such as the timeout.
+  Budget budget;
   const std::string isolation;
   // Null unless it has the proxy.
   std::shared_ptr<Egress> egress;

@@ -45,13 +45,18 @@ bool Config::allows(const Client* client, const std::string& name) const {
   return std::ranges::count(client->backends, name) > 0;
 }
 
-const BackendConfig& Config::route(const std::string& named, const std::string& language,
-                                   const Dictionary& labels, const Client* client) const {
+const Route* Config::find_route(const std::string& language, const Dictionary& labels) const {
   const auto first = std::ranges::find_if(routes, [&](const Route& each) {
     return (each.language.empty() || each.language == language) &&
            std::ranges::includes(labels, each.labels);
   });
-  std::string name = named.empty() && first != routes.end() ? first->backend : named;
+  return first == routes.end() ? nullptr : &*first;
+}
+
+const BackendConfig& Config::route(const std::string& named, const std::string& language,
+                                   const Dictionary& labels, const Client* client) const {
+  const Route* matching = find_route(language, labels);
+  std::string name = named.empty() && matching ? matching->backend : named;
   if (name.empty())
     name = allows(client, default_backend) ? default_backend : client->backends.at(0);
   if (allows(client, name)) return backend(name);

@@ -56,6 +56,8 @@ struct Config {
   // Whether anything in the config leads to this backend, which a bundled one need not.
   bool mentions(const std::string& backend) const;
   bool allows(const Client* client, const std::string& backend) const;
+  // The first route that matches, or null.
+  const Route* find_route(const std::string& language, const Dictionary& labels) const;
   // The backend that is named, or else the first route's that matches, or else the default, or for
   // a client that may not use that, its own first. Throws Error if the client may not use it.
   const BackendConfig& route(const std::string& named, const std::string& language,
@@ -76,6 +78,7 @@ struct Config {
     unsigned size = 1024;
     Duration timeout = 60s;
   } queue;
+  uint64_t buffer_budget = uint64_t{256} << 20;
   struct {
     Duration idle_timeout = 30min;
     Duration max_lifetime = 24h;

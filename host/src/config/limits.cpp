@@ -38,7 +38,8 @@ void for_each_limit(const auto& visit) {
 }  // namespace
 
 Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
-  Budget budget;
+  Budget budget{.timeout = backend.timeout,
+                .has_own_output_limit = backend.limits.output || asked.output};
   for_each_limit([&](const auto& limit) {
     auto& held = budget.*limit.held;
     const auto& configured = backend.limits.*limit.given;
@@ -62,6 +63,18 @@ Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
       budget.required |= limit.bit;
     }
   });
+  return budget;
+}
+
+Budget Budget::stricter_of(const Budget& other) const {
+  Budget budget = *this;
+  budget.required |= other.required;
+  for_each_limit([&](const auto& limit) {
+    budget.*limit.held = std::min(this->*limit.held, other.*limit.held);
+    if (budget.*limit.held == 0) budget.required &= ~limit.bit;
+  });
+  budget.timeout = std::min(timeout, other.timeout);
+  budget.has_own_output_limit |= other.has_own_output_limit;
   return budget;
 }
 

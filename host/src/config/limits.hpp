@@ -11,6 +11,8 @@ struct Budget {
   // Throws Error if `asked` would raise one of the backend's.
   static Budget of(const BackendConfig& backend, const Limits& asked);
 
+  // The lower of each limit. A limit must be enforced if either budget requires that.
+  Budget stricter_of(const Budget& other) const;
   // Whether a sandbox made for one would serve the other.
   bool same_sandbox(const Budget& other) const;
   // Throws Error if one of `asked` is not what holds here.
@@ -25,6 +27,10 @@ struct Budget {
   uint64_t disk = uint64_t{1} << 30;
   uint64_t output = uint64_t{1} << 20;
   uint64_t gpus = 0;
+  // The timeout of a request or a command that sets none.
+  Duration timeout{};
+  // Whether the user set the output limit.
+  bool has_own_output_limit = false;
   // SANDHOST_LIMIT_* bits for those that the user set.
   uint32_t required = 0;
 };

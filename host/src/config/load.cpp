@@ -176,6 +176,7 @@ void read_host_settings(const Node& root, Config& config) {
   read(root["queue"]["concurrency"], config.queue.concurrency);
   read(root["queue"]["size"], config.queue.size);
   read(root["queue"]["timeout"], config.queue.timeout);
+  read(root["buffer_budget"], config.buffer_budget);
   read(root["sessions"]["idle_timeout"], config.sessions.idle_timeout);
   read(root["sessions"]["max_lifetime"], config.sessions.max_lifetime);
   read(root["sessions"]["max_open"], config.sessions.max_open);

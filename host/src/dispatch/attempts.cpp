@@ -22,7 +22,9 @@ Task<SandboxPtr> Attempts::next_sandbox(const Needs& needs) {
     try {
       backend().check_not_paused();
       ++result_.attempts;
+      const Budget limits = budget(needs.limits);
       SandboxPtr sandbox = co_await backend().lease(needs, progress_);
+      sandbox->budget = limits;
       backend().note_success();
       result_.isolation = sandbox->isolation;
       co_return std::move(sandbox);
@@ -39,6 +41,10 @@ Task<SandboxPtr> Attempts::next_sandbox(const Needs& needs) {
     }
   }
   throw all_failed();
+}
+
+Budget Attempts::budget(const Limits& asked) const {
+  return Budget::of(*chain_.at(position_), asked).stricter_of(Budget::of(*chain_.front(), asked));
 }
 
 bool Attempts::note_failure(const Error& error) {

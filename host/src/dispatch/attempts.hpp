@@ -11,10 +11,13 @@ class Attempts {
 
   // A sandbox from the first backend that gives one. Throws Error once none is left to try.
   Task<SandboxPtr> next_sandbox(const Needs& needs);
+  // The limits on the current backend. A fallback gives no more than the first backend would have.
+  Budget budget(const Limits& asked) const;
   // The last sandbox failed. Returns whether anything is left to try.
   bool note_failure(const Error& error);
   // From now on, giving up means `lost` and not `unavailable`.
   void note_code_may_have_run() { code_may_have_run_ = true; }
+  bool code_may_have_run() const { return code_may_have_run_; }
   Backend& backend() { return context_.backend(*chain_.at(position_)); }
 
  private:

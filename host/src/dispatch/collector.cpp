@@ -13,8 +13,7 @@ using protocol::decode;
 
 // The most of a file or an archive that a result holds. A stream has no limit.
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
-// A guest may finish a chunk, or a character, that it has begun.
-constexpr size_t kMaxUnreadBytes = protocol::kWindowBytes + (4 * protocol::kChunkBytes);
+// A guest may finish a character that it has begun.
 constexpr size_t kOutputSlack = 4;
 
 void require_of_guest(bool holds, const char* otherwise) {
@@ -42,9 +41,10 @@ size_t Collector::take(const protocol::Frame& frame) {
         result_.warnings.emplace_back(frame.payload.substr(0, 2 * protocol::kMaxPathBytes));
       }
       break;
+    case Type::display_part:
     case Type::display:
       require_of_guest(is_run, "an unexpected display");
-      take_display(frame.payload);
+      take_display(frame.payload, frame.type == Type::display);
       break;
     case Type::file:
       require_of_guest(is_run, "an unexpected file");
@@ -57,11 +57,11 @@ size_t Collector::take(const protocol::Frame& frame) {
           "a file is longer than it said");
       result_.files.back().content += frame.payload;
       last_progress_ = Clock::now();
-      return frame.payload.size();
+      break;
     case Type::entry: take_entry(decode<protocol::Entry>(frame.payload)); break;
     default: require_of_guest(false, "an unexpected frame");
   }
-  return 0;
+  return protocol::uses_credit(frame.type) ? frame.payload.size() : 0;
 }
 
 size_t Collector::take_output(Type stream, std::string_view bytes) {
@@ -71,19 +71,22 @@ size_t Collector::take_output(Type stream, std::string_view bytes) {
     require_of_guest(received <= terms_.output_limit + kOutputSlack, "more output than the limit");
   } else if (terms_.streams_output) {
     unread_ += bytes.size();
-    require_of_guest(unread_ <= kMaxUnreadBytes, "more output than the window");
+    require_of_guest(unread_ <= protocol::kMaxUnacknowledgedBytes, "more output than the window");
   } else {
     overflowed_ = received_[0] + received_[1] > kMaxHeldBytes;
     if (overflowed_) return 0;
-    if (!bytes.empty()) last_progress_ = Clock::now();
   }
+  // Only output that is streamed without a limit can go on for ever.
+  const bool is_held = terms_.output_limit || !terms_.streams_output;
+  if (is_held && !bytes.empty()) last_progress_ = Clock::now();
   add_output(stream, bytes);
-  return terms_.streams_output && !terms_.output_limit ? 0 : bytes.size();
+  return is_held ? bytes.size() : 0;
 }
 
 void Collector::add_output(Type stream, std::string_view bytes) {
   if (terms_.streams_output) {
-    progress_.emit(stream == Type::out ? Chunk::Stream::out : Chunk::Stream::err, bytes);
+    const auto which = stream == Type::out ? Chunk::Stream::out : Chunk::Stream::err;
+    terms_.repeat_filter ? terms_.repeat_filter->emit(which, bytes) : progress_.emit(which, bytes);
   }
   if (!terms_.streams_output || terms_.output_limit) {
     (stream == Type::out ? result_.out : result_.err) += bytes;
@@ -104,12 +107,15 @@ void Collector::take_dropped(const protocol::Dropped& dropped) {
   add_output(dropped.stream, fmt::format("\n[... {} bytes dropped ...]\n", count));
 }
 
-void Collector::take_display(std::string_view payload) {
-  display_bytes_ += payload.size();
+void Collector::take_display(std::string_view piece, bool is_last) {
+  display_bytes_ += piece.size();
   require_of_guest(display_bytes_ <= protocol::kMaxDisplayBytes &&
                        result_.displays.size() < protocol::kMaxDisplays,
                    "too many displays");
-  auto fields = decode<protocol::Strings>(payload);
+  display_ += piece;
+  last_progress_ = Clock::now();
+  if (!is_last) return;
+  auto fields = decode<protocol::Strings>(std::exchange(display_, {}));
   Display& display = result_.displays.emplace_back();
   for (size_t i = 0; i + 1 < fields.size(); i += 2) display[fields[i]] = std::move(fields[i + 1]);
 }

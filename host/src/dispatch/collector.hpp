@@ -3,7 +3,7 @@
 #include <set>
 
 #include "backend/guest_link.hpp"
-#include "runtime/progress.hpp"
+#include "dispatch/repeat_filter.hpp"
 
 namespace sandhost::detail {
 
@@ -15,13 +15,14 @@ class Collector {
     // The cap that the guest was told to keep to, or zero.
     uint64_t output_limit;
     bool streams_output;
+    RepeatFilter* repeat_filter;
   };
   Collector(Terms terms, Progress& progress, Result& result)
       : terms_(terms), progress_(progress), result_(result) {}
 
-  // Returns how many bytes the guest may be given credit for now. Throws protocol::Malformed.
+  // Returns how many bytes of the guest's credit went into the result. Throws protocol::Malformed.
   size_t take(const protocol::Frame& frame);
-  // The caller has read this much. Returns as `take` does.
+  // The caller has read this much. Returns how much of the guest's credit that frees.
   size_t note_consumed(size_t bytes);
   // Drops a file that did not arrive whole.
   void finish();
@@ -35,7 +36,7 @@ class Collector {
   size_t take_output(Type stream, std::string_view bytes);
   void add_output(Type stream, std::string_view bytes);
   void take_dropped(const protocol::Dropped& dropped);
-  void take_display(std::string_view payload);
+  void take_display(std::string_view piece, bool is_last);
   void take_file(protocol::Entry entry);
   void take_entry(protocol::Entry entry);
 
@@ -44,6 +45,7 @@ class Collector {
   Result& result_;
   std::array<uint64_t, 2> received_{};
   size_t unread_ = 0;
+  std::string display_;
   size_t display_bytes_ = 0;
   uint64_t file_bytes_ = 0;
   uint64_t promised_size_ = 0;

@@ -34,6 +34,28 @@ class Activity {
   unsigned weight_;
 };
 
+// A reload may have taken the session's backend from the client since it opened.
+void check_access(const SessionState& session, const Progress& progress) {
+  const std::string& backend =
+      session.sandbox ? session.sandbox->backend.name : session.asked_backend;
+  session.context->config.route(backend, {}, {}, progress.client.get());
+}
+
+// The kind of place that a session's action needs, if it needs one.
+template <class SessionAction>
+std::optional<Admission::Kind> place_for(const SessionAction& action) {
+  using Kind = Admission::Kind;
+  if constexpr (std::is_same_v<SessionAction, Command>) {
+    return action.background || action.terminal ? Kind::background : Kind::foreground;
+  } else if constexpr (std::is_same_v<SessionAction, ReadFile> ||
+                       std::is_same_v<SessionAction, SaveWorkspace> ||
+                       std::is_same_v<SessionAction, ListFiles>) {
+    return Kind::download;
+  } else {
+    return std::nullopt;
+  }
+}
+
 void describe_place(const SessionState& session, Result& result) {
   session.check_open();
   result.session = session.key.id;
@@ -60,7 +82,7 @@ Dispatcher::Dispatcher(Runtime& runtime, std::shared_ptr<const Config> config, b
       warm_(warm),
       context_(std::make_shared<Context>(runtime, std::move(config), warm)),
       next_drop_(runtime.loop, [this] { drop_unused_contexts(); }),
-      admission_(context_->config.queue.concurrency, context_->config.queue.size),
+      admission_(context_->config),
       sessions_(runtime) {}
 
 void Dispatcher::fill_default_pool() {
@@ -74,7 +96,8 @@ void Dispatcher::fill_default_pool() {
 void Dispatcher::reload(std::shared_ptr<const Config> config) {
   runtime_.audit.reopen(config->audit_log);
   runtime_.log.set_level(config->log_level);
-  admission_.resize(config->queue.concurrency, config->queue.size);
+  runtime_.buffers->resize(config->buffer_budget);
+  admission_.configure(*config);
   context_->stop_warming();
   replaced_.push_back(
       std::exchange(context_, std::make_shared<Context>(runtime_, std::move(config), warm_)));
@@ -88,16 +111,40 @@ void Dispatcher::drop_unused_contexts() {
   if (!replaced_.empty()) next_drop_.set(Clock::now() + 1s);
 }
 
+void Dispatcher::update_client(const std::shared_ptr<const Client>& client) {
+  for (const auto& [progress, result] : under_way_) {
+    if (!progress->client || progress->client->name != client->name) continue;
+    // A backend that has left the config is still used by what began there, so only a client's own
+    // list, or the loss of one, takes a backend away.
+    const bool keeps_backend = result->backend.empty() ||
+                               (client->backends.empty() && progress->client->backends.empty()) ||
+                               context_->config.allows(client.get(), result->backend);
+    progress->client = client;
+    if (keeps_backend) continue;
+    progress->why_cancelled = "its client may no longer use this backend";
+    progress->cancel();
+  }
+}
+
+void Dispatcher::remove_client(const std::string& name) {
+  for (const auto& [progress, result] : under_way_) {
+    if (!progress->client || progress->client->name != name) continue;
+    progress->why_cancelled = "its client was removed";
+    progress->cancel();
+  }
+  sessions_.close_all_of(name);
+}
+
 Load Dispatcher::load() const {
-  return {admission_.held(), admission_.waiting(), sessions_.count(), context_->pool_levels()};
+  return {admission_.running(), admission_.queued(), sessions_.count(), context_->pool_levels()};
 }
 
 Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
                            Clock::time_point asked_at) {
   Waker waker(runtime_.loop);
   progress->waker = &waker;
-  under_way_.insert(progress.get());
   Result result;
+  under_way_.emplace(progress.get(), &result);
   const auto* request = std::get_if<Request>(&action);
   if (request) result.id = request->id;
   try {
@@ -114,6 +161,7 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   progress->waker = nullptr;
   result.duration = Clock::now() - asked_at;
   result.queued = progress->queued;
+  result.client = progress->client;
   if (std::holds_alternative<Command>(action))
     runtime_.audit.note_result("command", result, progress->client_name(), {});
   if (request) {
@@ -125,14 +173,9 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   progress->finish(std::move(result));
 }
 
-Task<Gate::Pass> Dispatcher::admit(Progress& progress) {
-  return admission_.enter(progress, context_->config.queue.timeout, 1,
-                          progress.client ? progress.client->concurrency : UINT64_MAX);
-}
-
 Task<> Dispatcher::carry_out(Request& request, Progress& progress, Result& result) {
   if (!request.session.empty()) co_return co_await run_cell(request, progress, result);
-  const Gate::Pass pass = co_await admit(progress);
+  const Gate::Pass pass = co_await admission_.admit(Admission::Kind::foreground, progress);
   const ContextPtr context = context_;
   co_await run_fresh(*context, request, progress, result);
 }
@@ -164,19 +207,20 @@ Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& 
 Task<> Dispatcher::run_in_turn(SessionState& session, const Request& request, Progress& progress,
                                Result& result) {
   describe_place(session, result);
+  check_access(session, progress);
   Sandbox& sandbox = *session.sandbox;
-  if (!request.backend.empty() && request.backend != session.asked_backend &&
-      request.backend != result.backend) {
-    throw Error("BadRequest", "this session is on backend " + quote(result.backend) +
-                                  ", and cannot move to " + quote(request.backend));
-  }
+  const Config& config = session.context->config;
+  const std::string language =
+      request.language.empty() ? session.language : config.language(request.language);
+  session.check_backend_of(request, language);
   sandbox.budget.require_same(request.limits);
-  const std::string language = request.language.empty()
-                                   ? session.language
-                                   : session.context->config.language(request.language);
+  // A session that fell back keeps to the limits of the backend that it asked for.
+  if (request.limits.output) {
+    Budget::of(config.backend(session.asked_backend), {.output = request.limits.output});
+  }
 
   const Activity activity(session, true);
-  const Gate::Pass pass = co_await admit(progress);
+  const Gate::Pass pass = co_await admission_.admit(Admission::Kind::foreground, progress);
   session.check_open();
   co_await run_in(sandbox, request, language, progress, result);
   explain_loss(session, result);
@@ -199,8 +243,7 @@ Task<> Dispatcher::carry_out(const CloseSession& close, Progress& progress, Resu
 
 SessionPtr Dispatcher::find_session(const std::string& id, const Progress& progress) const {
   SessionPtr session = sessions_.find({progress.client_name(), id});
-  // The client may have lost the right to that backend since.
-  session->context->config.route(session->asked_backend, {}, {}, progress.client.get());
+  check_access(*session, progress);
   return session;
 }
 
@@ -231,12 +274,17 @@ Task<> Dispatcher::carry_out(const SessionAction& action, Progress& progress, Re
   const SessionPtr session = co_await find_when_open(action.session, progress, result);
   const Job job = job_for(action, *session->sandbox, progress.streaming);
   const Activity activity(*session, job.timeout || job.keeps_session);
+  Gate::Pass pass;
+  if (const auto kind = place_for(action)) pass = co_await admission_.admit(*kind, progress);
+  session->check_open();
   co_await exchange(*session->sandbox, job, progress, result);
   explain_loss(*session, result);
 }
 
 void Dispatcher::shut_down() {
-  for (Progress* progress : under_way_) progress->cancel();
+  // Cancelled runs still return their files, and nobody may be left to make room for those.
+  runtime_.buffers->resize(UINT64_MAX);
+  for (const auto& [progress, result] : under_way_) progress->cancel();
   sessions_.close_all();
   next_drop_.cancel();
   context_->shut_down();

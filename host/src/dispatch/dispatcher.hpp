@@ -1,7 +1,8 @@
 #pragma once
 
-#include <unordered_set>
+#include <unordered_map>
 
+#include "dispatch/admission.hpp"
 #include "dispatch/exchange.hpp"
 #include "dispatch/sessions.hpp"
 
@@ -17,6 +18,8 @@ class Dispatcher {
   const ContextPtr& context() const { return context_; }
   void fill_default_pool();
   void reload(std::shared_ptr<const Config> config);
+  void update_client(const std::shared_ptr<const Client>& client);
+  void remove_client(const std::string& name);
   Load load() const;
   // Cancels and closes everything. It is over when the runtime has no tasks.
   void shut_down();
@@ -34,7 +37,6 @@ class Dispatcher {
                      Result& result);
   SessionPtr find_session(const std::string& id, const Progress& progress) const;
   Task<SessionPtr> find_when_open(const std::string& id, Progress& progress, Result& result);
-  Task<Gate::Pass> admit(Progress& progress);
   void drop_unused_contexts();
 
   Runtime& runtime_;
@@ -42,9 +44,10 @@ class Dispatcher {
   ContextPtr context_;
   std::vector<ContextPtr> replaced_;
   Timer next_drop_;
-  Gate admission_;
+  Admission admission_;
   Sessions sessions_;
-  std::unordered_set<Progress*> under_way_;
+  // Each action, with the result that it is filling in.
+  std::unordered_map<Progress*, const Result*> under_way_;
 };
 
 }  // namespace sandhost::detail

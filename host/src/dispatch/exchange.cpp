@@ -23,18 +23,21 @@ class Exchange {
         progress_(progress),
         result_(result),
         runs_code_(job.type == Type::run || job.type == Type::command),
-        collector_({job.type, job.output_limit, job.streaming.output}, progress, result),
+        collector_({job.type, job.output_limit, job.streaming.output, job.repeat_filter}, progress,
+                   result),
         channel_(sandbox.link(), *progress.waker, job.type, job.payload,
-                 [this](const protocol::Frame& frame) {
-                   channel_.acknowledge(collector_.take(frame));
-                   if (collector_.overflowed()) progress_.waker->wake();
-                 }),
+                 [this](const protocol::Frame& frame) { take(frame); }),
         unsent_(job.input),
         input_is_open_(job.takes_input) {}
 
   Task<> run() {
     while (!channel_.is_over()) {
       pass_on_news();
+      give_credit();
+      if (stalled_for_ > BufferBudget::kLongestWait) {
+        sandbox_.link().close("its result waited too long for room in buffer_budget");
+        break;
+      }
       if (stopped_because_ == Status::ok) send_input();
       const bool is_due = Clock::now() >= deadline();
       if (stopped_because_ == Status::ok &&
@@ -49,7 +52,8 @@ class Exchange {
         sandbox_.link().close("its guest did not answer when told to stop");
         break;
       }
-      co_await progress_.waker->sleep_until(deadline());
+      co_await progress_.waker->sleep_until(
+          stalled_since_ ? Clock::now() + BufferBudget::kPollInterval : deadline());
     }
     collector_.finish();
     channel_.outcome ? describe(*channel_.outcome) : describe_loss();
@@ -57,6 +61,40 @@ class Exchange {
   }
 
  private:
+  void take(const protocol::Frame& frame) {
+    if (const size_t held = collector_.take(frame); held > 0) {
+      progress_.share().add(held);
+      credit_due_ += held;
+      give_credit();
+    }
+    if (credit_due_ > protocol::kMaxUnacknowledgedBytes) {
+      throw protocol::Malformed("more data than the window");
+    }
+    if (collector_.overflowed() || stalled_since_) progress_.waker->wake();
+  }
+
+  // Credit is withheld while the buffer budget is full, which pauses the guest. That time is the
+  // host's doing, so it counts against none of the job's deadlines.
+  void give_credit() {
+    if (credit_due_ < protocol::kWindowBytes / 4) return;
+    const auto now = Clock::now();
+    if (stalled_since_) {
+      const Clock::duration stall = now - *std::exchange(stalled_since_, std::nullopt);
+      stalled_for_ += stall;
+      since_ = runs_code_ && stopped_because_ == Status::ok ? since_ + stall : now;
+    }
+    // Below this the guest has credit left, whatever its channel has yet to acknowledge.
+    const bool may_be_paused = credit_due_ >= 3 * protocol::kWindowBytes / 4;
+    BufferBudget::Share& share = progress_.share();
+    // A replay takes no credit from the host, and its engine's log bounds what it sends.
+    if (sandbox_.link().is_replay() || share.may_grow() ||
+        (may_be_paused && share.take_overdraft())) {
+      channel_.acknowledge(std::exchange(credit_due_, 0));
+    } else if (may_be_paused) {
+      stalled_since_ = now;
+    }
+  }
+
   Clock::time_point deadline() const {
     if (stopped_because_ != Status::ok) {
       return std::min(std::max(since_, collector_.last_progress()) + kStopGrace,
@@ -102,7 +140,7 @@ class Exchange {
       set_failure(result_, Status::error, "TooLarge",
                   "a result holds at most 1GiB; stream anything larger");
     } else if (stopped_because_ == Status::cancelled) {
-      set_failure(result_, Status::cancelled, "Cancelled", "the caller cancelled it");
+      set_failure(result_, Status::cancelled, "Cancelled", progress_.why_cancelled);
     } else {
       set_failure(
           result_, Status::timeout, "Timeout",
@@ -211,6 +249,9 @@ class Exchange {
   bool input_is_open_;
   Status stopped_because_ = Status::ok;
   Clock::time_point since_ = Clock::now();
+  size_t credit_due_ = 0;
+  std::optional<Clock::time_point> stalled_since_;
+  Clock::duration stalled_for_{};
 };
 
 }  // namespace

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/sandbox.hpp"
-#include "runtime/progress.hpp"
+#include "dispatch/repeat_filter.hpp"
 
 namespace sandhost::detail {
 
@@ -17,6 +17,8 @@ struct Job {
   // For code, how long it may run. For a transfer, how long it may stall.
   std::optional<Duration> timeout;
   bool keeps_session = false;
+  // If set, streamed output goes through this.
+  RepeatFilter* repeat_filter = nullptr;
 };
 
 // Fills in the result's status and products. A guest that will not stop is cut off.

@@ -14,7 +14,10 @@ inline Job job_for(const File& file, const BackendConfig& backend) {
 }
 
 inline Job job_for(const Request& request, const std::string& language,
-                   const BackendConfig& backend, uint64_t output_limit, Streaming streaming) {
+                   const BackendConfig& backend, const Budget& budget, Streaming streaming) {
+  const bool is_unlimited = streaming.output && streaming.output_only &&
+                            !budget.has_own_output_limit && !request.limits.output;
+  const uint64_t output_limit = is_unlimited ? 0 : budget.output;
   const bool has_input = !request.input.empty() || streaming.input;
   return {.type = Type::run,
           .payload = protocol::encode(protocol::Run{.language = backend.languages.at(language),
@@ -27,7 +30,7 @@ inline Job job_for(const Request& request, const std::string& language,
           .takes_input = has_input,
           .streaming = streaming,
           .output_limit = output_limit,
-          .timeout = request.timeout.value_or(backend.timeout)};
+          .timeout = request.timeout.value_or(budget.timeout)};
 }
 
 }  // namespace sandhost::detail

@@ -25,10 +25,9 @@ Task<> send_file(Sandbox& sandbox, const File& file, Progress& progress) {
 }  // namespace
 
 Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& language,
-              Progress& progress, Result& result) {
-  const uint64_t output_limit = request.limits.output
-                                    ? Budget::of(sandbox.backend, request.limits).output
-                                    : sandbox.budget.output;
+              Progress& progress, Result& result, RepeatFilter* repeat_filter) {
+  Budget budget = sandbox.budget;
+  if (request.limits.output) budget.output = Budget::of(sandbox.backend, request.limits).output;
   for (const File& file : request.files) co_await send_file(sandbox, file, progress);
   if (!sandbox.link().is_open() && !sandbox.link().is_replay()) {
     throw Error(kUnavailable, "the sandbox was lost: " + sandbox.link().why_closed(),
@@ -36,7 +35,9 @@ Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& langu
   }
   Streaming streaming = progress.streaming;
   streaming.input &= !sandbox.link().is_replay();
-  const Job job = job_for(request, language, sandbox.backend, output_limit, streaming);
+  streaming.output_only &= !sandbox.link().is_replay();
+  Job job = job_for(request, language, sandbox.backend, budget, streaming);
+  job.repeat_filter = repeat_filter;
   co_await exchange(sandbox, job, progress, result);
   if (sandbox.link().is_replay() && !progress.take_input().value_or("").empty()) {
     result.warnings.emplace_back(
@@ -48,18 +49,24 @@ Task<> run_fresh(Context& context, Request& request, Progress& progress, Result&
   Needs needs{.language = context.config.language(request.language),
               .limits = request.limits,
               .is_idempotent = request.idempotent};
-  needs.script = [&](const BackendConfig& backend, const Traits& traits) {
-    return write_script(request, needs.language, backend, traits, context.config, progress);
-  };
   Attempts attempts(
       context,
       context.config.route(request.backend, needs.language, request.labels, progress.client.get()),
       progress, result);
+  needs.script = [&](const BackendConfig& backend, const Traits& traits) {
+    return write_script(request, needs.language, backend, attempts.budget(request.limits), traits,
+                        context.config, progress);
+  };
+  // Output that is not kept cannot be compared with a second attempt's.
+  const bool is_repeatable = request.idempotent && !progress.streaming.output_only;
+  RepeatFilter repeat_filter(progress);
   for (;;) {
     SandboxPtr sandbox = co_await attempts.next_sandbox(needs);
     Backend& backend = attempts.backend();
     try {
-      co_await run_in(*sandbox, request, needs.language, progress, result);
+      repeat_filter.begin_attempt();
+      co_await run_in(*sandbox, request, needs.language, progress, result,
+                      is_repeatable ? &repeat_filter : nullptr);
     } catch (const Error& error) {
       if (error.name() != kUnavailable) throw;
       attempts.note_failure(error);
@@ -74,14 +81,18 @@ Task<> run_fresh(Context& context, Request& request, Progress& progress, Result&
 
     // Only the host's own knowledge allows a second run: a guest could lie about not starting.
     const bool may_repeat =
-        result.status == Status::lost && request.idempotent && !progress.input_was_taken;
+        result.status == Status::lost && is_repeatable && !progress.input_was_taken;
     if (!may_repeat || !result.error ||
         !attempts.note_failure(Error(kUnavailable, result.error->message, Status::unavailable))) {
-      co_return;
+      break;
     }
     attempts.note_code_may_have_run();
     result = {.id = result.id, .attempts = result.attempts};
   }
+  if (!attempts.code_may_have_run()) co_return;
+  repeat_filter.finish();
+  result.warnings.emplace_back(
+      "a sandbox was lost, so the code ran again; this is the last attempt's result");
 }
 
 }  // namespace sandhost::detail

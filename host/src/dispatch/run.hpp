@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch/attempts.hpp"
+#include "dispatch/repeat_filter.hpp"
 
 namespace sandhost::detail {
 
@@ -10,6 +11,6 @@ Task<> run_fresh(Context& context, Request& request, Progress& progress, Result&
 
 // In this sandbox. Throws Error if the code was not sent.
 Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& language,
-              Progress& progress, Result& result);
+              Progress& progress, Result& result, RepeatFilter* repeat_filter = nullptr);
 
 }  // namespace sandhost::detail

@@ -46,14 +46,13 @@ void append(protocol::Buffer& script, uint32_t channel, const Job& job, uint64_t
 }  // namespace
 
 Task<Script> write_script(Request& request, const std::string& language,
-                          const BackendConfig& backend, const Traits& traits, const Config& config,
-                          Progress& progress) {
+                          const BackendConfig& backend, Budget budget, const Traits& traits,
+                          const Config& config, Progress& progress) {
   // The host goes through the same jobs, and no credit reaches it sooner than the guest's output.
   const uint64_t max_bytes = std::min<uint64_t>(traits.max_script_bytes, protocol::kWindowBytes);
   co_await gather_input(request.input, backend.start_timeout, max_bytes, progress);
-  const Job run =
-      job_for(request, language, backend, Budget::of(backend, request.limits).output, {});
-  const Duration timeout = run.timeout.value_or(backend.timeout);
+  const Job run = job_for(request, language, backend, budget, {});
+  const Duration timeout = run.timeout.value_or(budget.timeout);
 
   protocol::Buffer script;
   const protocol::Setup setup{static_cast<uint64_t>((timeout + kLeaseMargin).count()),

@@ -21,7 +21,7 @@ inline Job job_for(const Command& command, const Sandbox& sandbox, Streaming str
           .output_limit = output_limit,
           .timeout = is_open_ended
                          ? std::nullopt
-                         : std::optional(command.timeout.value_or(sandbox.backend.timeout)),
+                         : std::optional(command.timeout.value_or(sandbox.budget.timeout)),
           .keeps_session = command.keeps_session};
 }
 

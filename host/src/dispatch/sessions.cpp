@@ -11,6 +11,30 @@ Task<> destroy(std::shared_ptr<Sandbox> sandbox, std::string why) {
 
 }  // namespace
 
+void SessionState::check_backend_of(const Request& cell, const std::string& cell_language) const {
+  const std::string& actual = sandbox->backend.name;
+  const auto require_here = [&](const std::string& wanted, const char* cause) {
+    if (wanted == asked_backend || wanted == actual) return;
+    throw Error("BadRequest", fmt::format("this session is on backend {}, and cannot move to {}{}",
+                                          quote(actual), quote(wanted), cause));
+  };
+  if (!cell.backend.empty()) return require_here(cell.backend, "");
+
+  constexpr const char* kRouted =
+      ", where a route sends this cell's labels or language; run it in a session of its own";
+  const Config& config = context->config;
+  const Route* own = config.find_route(cell_language, cell.labels);
+  if (own && !own->labels.empty()) require_here(own->backend, kRouted);
+  if (!routed_by) return;
+  // A route may also need the cell's language, or some labels of the session's with the cell's.
+  Dictionary labels = cell.labels;
+  labels.insert(routed_by->begin(), routed_by->end());
+  const Route* joint = config.find_route(cell_language, labels);
+  if (joint && !(joint->labels.empty() && joint->language.empty())) {
+    require_here(joint->backend, kRouted);
+  }
+}
+
 void Sessions::check_room(const Config& config, const Client* client) {
   if (open_.size() >= config.sessions.max_open) {
     throw Error(
@@ -18,12 +42,21 @@ void Sessions::check_room(const Config& config, const Client* client) {
         fmt::format("{} sessions are open, which is sessions.max_open; close some, or raise it",
                     open_.size()));
   }
-  const auto own = client ? open_by_client_.find(client->name) : open_by_client_.end();
-  if (client && (own == open_by_client_.end() ? 0 : own->second) >= client->max_sessions) {
+  if (!client) return;
+  const auto counted = open_by_client_.find(client->name);
+  const size_t own = counted == open_by_client_.end() ? 0 : counted->second;
+  if (own >= client->max_sessions) {
     throw Error("TooManySessions",
                 fmt::format("the client {} may have {} sessions open; close some, or raise its "
                             "`max_sessions`",
                             quote(client->name), client->max_sessions));
+  }
+  const unsigned total = config.sessions.max_open;
+  if (own > 0 && !client->is_only_client && open_.size() + reserved_part(total) >= total) {
+    throw Error("TooManySessions",
+                fmt::format("{} sessions are open, and the rest of sessions.max_open is kept for "
+                            "clients that have none; close some, or raise it",
+                            open_.size()));
   }
 }
 
@@ -49,6 +82,7 @@ Task<> Sessions::open(ContextPtr context, const OpenSession& options, Progress& 
   session->opening = options.opening.empty() ? random_name(16) : options.opening;
   session->language = needs.language;
   session->asked_backend = first.name;
+  if (options.backend.empty()) session->routed_by = options.labels;
   open_[key] = session;
   ++open_by_client_[key.client];
   try {
@@ -133,6 +167,13 @@ Task<> Sessions::close(SessionKey key, std::string opening) {
 
 void Sessions::close_all() {
   while (!open_.empty()) runtime_.spawn(close(open_.begin()->first, {}));
+}
+
+void Sessions::close_all_of(const std::string& client) {
+  for (auto next = open_.lower_bound({client}); next != open_.end() && next->first.client == client;
+       next = open_.lower_bound({client})) {
+    runtime_.spawn(close(next->first, {}));
+  }
 }
 
 }  // namespace sandhost::detail

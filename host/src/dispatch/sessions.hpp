@@ -27,6 +27,8 @@ struct SessionState {
   void check_open() const {
     if (ending) throw Error(*ending);
   }
+  // Throws Error if the cell names another backend, or the config's routes would send it to one.
+  void check_backend_of(const Request& cell, const std::string& cell_language) const;
 
   const ContextPtr context;
   const SessionKey key;
@@ -34,6 +36,8 @@ struct SessionState {
   std::string language;
   // Not the one that it is on, after a fallback.
   std::string asked_backend;
+  // The labels that chose its backend. Unset if the caller named one.
+  std::optional<Dictionary> routed_by;
   // Null while it opens.
   std::shared_ptr<Sandbox> sandbox;
   // Both are held while it opens, and the second by each run.
@@ -66,6 +70,7 @@ class Sessions {
   // Ends once its sandbox is gone.
   Task<> close(SessionKey key, std::string opening);
   void close_all();
+  void close_all_of(const std::string& client);
   size_t count() const { return open_.size(); }
 
  private:

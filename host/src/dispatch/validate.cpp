@@ -13,6 +13,8 @@ constexpr size_t kMaxCodeBytes = size_t{16} << 20;
 constexpr size_t kMaxInputBytes = size_t{1} << 30;
 constexpr size_t kMaxInputFiles = 10000;
 constexpr size_t kMaxNameBytes = 1024;
+constexpr size_t kMaxLabels = 256;
+constexpr size_t kMaxLabelBytes = size_t{64} << 10;
 // With the arguments, well within what exec allows.
 constexpr size_t kMaxEnvironmentBytes = size_t{512} << 10;
 constexpr size_t kMaxArgumentBytes = 131071;
@@ -53,6 +55,16 @@ void check_environment(const Dictionary& env) {
   check_size(total, kMaxEnvironmentBytes, "`env`", "; send large values as files");
 }
 
+void check_labels(const Dictionary& labels) {
+  if (labels.size() > kMaxLabels) {
+    throw Error("BadRequest", fmt::format("there are {} `labels`, and there may be at most {}",
+                                          labels.size(), kMaxLabels));
+  }
+  size_t total = 0;
+  for (const auto& [name, value] : labels) total += name.size() + value.size();
+  check_size(total, kMaxLabelBytes, "the text of `labels`", "; send data as files");
+}
+
 void check_timeout(const std::optional<Duration>& timeout, const Config& config) {
   if (!timeout) return;
   require(*timeout > 0ms, "the timeout must be more than zero");
@@ -71,6 +83,7 @@ void check_files(const std::vector<File>& files) {
   for (const File& file : files) {
     check_path(file.path);
     check_mode(file.mode);
+    check_size(file.mime_type.size(), kMaxNameBytes, "a file's MIME type");
     const auto path = std::filesystem::path(file.path).lexically_normal();
     if (path.is_absolute() || (!path.empty() && *path.begin() == "..")) {
       throw Error("OutsideWorkspace",
@@ -86,6 +99,7 @@ void check_files(const std::vector<File>& files) {
 }
 
 void check_sandbox(const auto& action, const Config& config, const Client* client, bool is_routed) {
+  check_labels(action.labels);
   const std::string language = config.language(action.language);
   if (is_routed || !action.backend.empty()) {
     const BackendConfig& backend = config.route(action.backend, language, action.labels, client);
@@ -126,6 +140,7 @@ void check_command(const Command& command, const Config& config) {
     total += argument.size();
   }
   check_size(total, 2 * kMaxEnvironmentBytes, "the command");
+  check_size(command.input.size(), kMaxInputBytes, "standard input", "; stream it");
   check_path(command.folder);
   check_environment(command.env);
   check_timeout(command.timeout, config);
@@ -137,6 +152,8 @@ template <class T>
 void check(const T& action, const Config& config, const Client* /*client*/) {
   require(!action.session.empty(), "this action needs a `session`");
   if constexpr (std::is_same_v<T, Command>) check_command(action, config);
+  if constexpr (requires { action.opening; })
+    check_size(action.opening.size(), kMaxNameBytes, "`opening`");
   if constexpr (requires { action.path; }) check_path(action.path);
   if constexpr (requires { action.mode; }) check_mode(action.mode);
   if constexpr (requires { action.port; })
@@ -152,6 +169,15 @@ void validate(const Action& action, const Config& config, const Client* client) 
         check(each, config, client);
       },
       action);
+}
+
+uint64_t bulk_bytes(const Action& action) {
+  if (const auto* command = std::get_if<Command>(&action)) return command->input.size();
+  const auto* request = std::get_if<Request>(&action);
+  if (!request) return 0;
+  uint64_t total = request->code.size() + request->input.size();
+  for (const File& file : request->files) total += file.path.size() + file.content.size();
+  return total;
 }
 
 }  // namespace sandhost::detail

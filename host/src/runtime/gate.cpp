@@ -13,6 +13,7 @@ Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patienc
   Lane& lane = place->second;
   if (is_new) lane.turn = ++turns_;
   lane.quota = quota;
+  lane.leaves_reserve = progress.leaves_reserve();
   ++lane.visitors;
   // It weighs nothing until it is admitted.
   Pass pass(this, {place, 0});
@@ -20,7 +21,15 @@ Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patienc
   const auto in_queue = lane.queue.insert(lane.queue.end(), &waiter);
   ++waiting_;
   admit_waiters();
-  if (waiter.fate == Waiter::Fate::waiting && waiting_ > queue_size_) displace_one(lane);
+  const bool is_queued = waiter.fate == Waiter::Fate::waiting;
+  if (is_queued && !progress.share().enter_queue()) {
+    lane.queue.erase(in_queue);
+    --waiting_;
+    throw Error("QueueFull",
+                "this client's waiting requests already fill buffer_budget; try again later, or "
+                "raise that");
+  }
+  if (is_queued && waiting_ > queue_size_) displace_one(lane);
 
   waiter.waker = progress.waker;
   const auto since = Clock::now();
@@ -28,6 +37,7 @@ Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patienc
   while (waiter.fate == Waiter::Fate::waiting && !progress.cancelled() && Clock::now() < deadline) {
     co_await progress.waker->sleep_until(deadline);
   }
+  if (is_queued) progress.share().leave_queue();
   progress.queued += Clock::now() - since;
   if (waiter.fate == Waiter::Fate::admitted) pass.get_deleter().weight = weight;
   if (waiter.fate == Waiter::Fate::waiting) {
@@ -54,11 +64,17 @@ void Gate::resize(uint64_t width, size_t queue_size) {
   admit_waiters();
 }
 
+bool Gate::must_leave_reserve(const Lane& lane, uint64_t weight) const {
+  return lane.leaves_reserve && lane.held > 0 &&
+         held_ + weight + reserved_part(width_, weight) > width_;
+}
+
 void Gate::admit_waiters() {
   while (waiting_ > 0) {
     Lane* next = nullptr;
     for (auto& [client, lane] : lanes_) {
       if (lane.queue.empty() || lane.held >= lane.quota) continue;
+      if (must_leave_reserve(lane, lane.queue.front()->weight)) continue;
       if (!next || std::tie(lane.held, lane.turn) < std::tie(next->held, next->turn)) next = &lane;
     }
     if (!next || held_ + next->queue.front()->weight > width_) return;

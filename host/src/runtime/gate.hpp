@@ -7,8 +7,14 @@
 
 namespace sandhost::detail {
 
+// The part of a total that is kept for clients that hold none of it. `weight` is what one needs.
+inline uint64_t reserved_part(uint64_t total, uint64_t weight = 1) {
+  return std::max(total / 8, weight);
+}
+
 // Lets a fixed weight through at a time, with a bounded queue. One client's requests go in order
-// of arrival. Between clients, the one that holds least goes first, and equals take turns.
+// of arrival. Between clients, the one that holds least goes first, and equals take turns. Only a
+// client that holds nothing may use the reserved part.
 class Gate {
   struct Waiter {
     enum class Fate : uint8_t { waiting, admitted, displaced };
@@ -28,6 +34,7 @@ class Gate {
     uint64_t quota = 0;
     uint64_t turn = 0;
     size_t visitors = 0;
+    bool leaves_reserve = false;
   };
   using Lanes = std::map<std::string, Lane>;
 
@@ -52,6 +59,7 @@ class Gate {
   size_t waiting() const { return waiting_; }
 
  private:
+  bool must_leave_reserve(const Lane& lane, uint64_t weight) const;
   void admit_waiters();
   // Turns away the newest of the longest queue, so that no client can keep the others out.
   void displace_one(Lane& newcomer);

@@ -27,11 +27,41 @@ void Progress::tell_callers() {
     if (auto& flag = flags_.at(event)) flag->set(holds(static_cast<Event>(event)));
   }
   if (on_change_) on_change_();
+  for (Subscription& each : subscriptions_) {
+    if (each.wake && holds(each.event)) std::exchange(each.wake, nullptr)();
+  }
+}
+
+void Progress::mark_awaited() {
+  if (share_) share_->mark_awaited();
 }
 
 void Progress::on_change(std::function<void()> wake) {
   const std::scoped_lock lock(mutex_);
+  mark_awaited();
   on_change_ = std::move(wake);
+}
+
+std::shared_ptr<void> Progress::when(Event event, std::function<void()> wake) {
+  std::unique_lock lock(mutex_);
+  mark_awaited();
+  if (holds(event)) {
+    wake();
+    return nullptr;
+  }
+  const auto entry = subscriptions_.insert(subscriptions_.end(), {event, std::move(wake)});
+  lock.unlock();
+  return {&*entry, [self = shared_from_this(), entry](void* /*subscription*/) {
+            const std::scoped_lock held(self->mutex_);
+            self->subscriptions_.erase(entry);
+          }};
+}
+
+std::shared_ptr<void> Progress::keep_in_budget() {
+  wait_for(Event::finished, std::nullopt);
+  const std::scoped_lock lock(mutex_);
+  if (share_) share_->mark_unsent();
+  return share_;
 }
 
 // A host finishes every operation before its loop goes.
@@ -48,6 +78,7 @@ void Progress::tell_loop() {
 
 bool Progress::wait_for(Event event, std::optional<Duration> patience) {
   std::unique_lock lock(mutex_);
+  mark_awaited();
   const auto happened = [&] { return holds(event); };
   // Even a wait of no time would sleep, for the kernel's timer slack.
   if (patience && *patience <= Duration::zero()) return happened();
@@ -60,6 +91,7 @@ bool Progress::wait_for(Event event, std::optional<Duration> patience) {
 
 int Progress::event_fd(Event event) {
   const std::scoped_lock lock(mutex_);
+  mark_awaited();
   auto& flag = flags_.at(static_cast<size_t>(event));
   Flag& made = flag ? *flag : flag.emplace();
   made.set(holds(event));
@@ -67,12 +99,16 @@ int Progress::event_fd(Event event) {
 }
 
 Result& Progress::wait() {
-  wait_for(Event::finished, std::nullopt);
+  std::unique_lock lock(mutex_);
+  mark_awaited();
+  changed_.wait(lock, [&] { return holds(Event::finished); });
+  share_.reset();
   return *result_;  // NOLINT(bugprone-unchecked-optional-access)
 }
 
 std::optional<Chunk> Progress::read() {
   std::unique_lock lock(mutex_);
+  mark_awaited();
   changed_.wait(lock, [&] { return holds(Event::readable); });
   if (output_.empty()) return std::nullopt;
   Chunk chunk = std::move(output_.front());
@@ -86,6 +122,7 @@ std::optional<Chunk> Progress::read() {
 bool Progress::write(std::string_view bytes) {
   std::string piece(bytes);
   std::unique_lock lock(mutex_);
+  mark_awaited();
   changed_.wait(lock, [&] { return holds(Event::writable); });
   if (result_ || !input_open_) return false;
   input_bytes_ += piece.size();
@@ -115,6 +152,7 @@ void Progress::control(Control wanted) {
 
 void Progress::cancel() {
   const std::scoped_lock lock(mutex_);
+  mark_awaited();
   cancelled_ = true;
   tell_loop();
 }
@@ -126,6 +164,7 @@ void Progress::detach() {
 
 void Progress::abandon() {
   const std::scoped_lock lock(mutex_);
+  mark_awaited();
   on_change_ = nullptr;
   if (!detached_) cancelled_ = true;
   // A cancelled upload must not look complete.
@@ -176,6 +215,10 @@ void Progress::emit(Chunk::Stream stream, std::string_view bytes) {
 void Progress::finish(Result result) {
   {
     const std::scoped_lock lock(mutex_);
+    if (share_) {
+      for (const Chunk& unread : output_) share_->add(unread.data.size());
+      share_->mark_finished();
+    }
     result_ = std::move(result);
     input_.clear();
     tell_callers();
@@ -184,7 +227,7 @@ void Progress::finish(Result result) {
 }
 
 void Progress::check_cancelled() const {
-  if (cancelled_) throw Error("Cancelled", "the caller cancelled it", Status::cancelled);
+  if (cancelled_) throw Error("Cancelled", why_cancelled, Status::cancelled);
 }
 
 }  // namespace sandhost::detail

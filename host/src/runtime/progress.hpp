@@ -6,8 +6,10 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <mutex>
 
+#include "runtime/buffer_budget.hpp"
 #include "runtime/flag.hpp"
 #include "runtime/task.hpp"
 
@@ -19,14 +21,21 @@ class Progress : public std::enable_shared_from_this<Progress> {
   using Event = Operation::Event;
   using Control = std::variant<int, TerminalSize>;  // A signal, or a new size.
 
-  Progress(Loop* loop, Streaming streams, std::shared_ptr<const Client> asker = nullptr)
-      : streaming(streams), client(std::move(asker)), loop_(loop), input_open_(streams.input) {}
+  Progress(Loop* loop, Streaming streams, std::shared_ptr<const Client> asker = nullptr,
+           std::shared_ptr<BufferBudget::Share> share = nullptr)
+      : streaming(streams),
+        client(std::move(asker)),
+        loop_(loop),
+        share_(std::move(share)),
+        input_open_(streams.input) {}
   static Operation already(Result result);
 
   // For callers.
   bool wait_for(Event event, std::optional<Duration> patience);
   int event_fd(Event event);
   void on_change(std::function<void()> wake);
+  std::shared_ptr<void> when(Event event, std::function<void()> wake);
+  std::shared_ptr<void> keep_in_budget();
   Result& wait();
   std::optional<Chunk> read();
   bool write(std::string_view bytes);
@@ -51,18 +60,29 @@ class Progress : public std::enable_shared_from_this<Progress> {
   // Throws the Error for a cancel, if there was one.
   void check_cancelled() const;
   std::string client_name() const { return client ? client->name : ""; }
+  // Whether it must leave the reserved part of a total to other clients.
+  bool leaves_reserve() const { return client && !client->is_only_client; }
+  // The share is valid until `finish`.
+  BufferBudget::Share& share() const { return *share_; }
 
   const Streaming streaming;
   // Null for the host's owner.
-  const std::shared_ptr<const Client> client;
+  std::shared_ptr<const Client> client;
+  const char* why_cancelled = "the caller cancelled it";
   Clock::duration queued{};
   // Set while the coroutine runs.
   Waker* waker = nullptr;
   bool input_was_taken = false;
 
  private:
+  struct Subscription {
+    Event event;
+    std::function<void()> wake;
+  };
+
+  // These four need the lock.
   bool holds(Event event) const;
-  // These two need the lock.
+  void mark_awaited();
   void tell_callers();
   void tell_loop();
 
@@ -71,6 +91,9 @@ class Progress : public std::enable_shared_from_this<Progress> {
   std::condition_variable changed_;
   std::array<std::optional<Flag>, 3> flags_;
   std::function<void()> on_change_;
+  std::list<Subscription> subscriptions_;
+  // The share is null once the caller has taken the result.
+  std::shared_ptr<BufferBudget::Share> share_;
   std::optional<Result> result_;
   std::deque<Chunk> output_;
   std::deque<std::string> input_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/audit.hpp"
+#include "runtime/buffer_budget.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
@@ -9,8 +10,10 @@ namespace sandhost::detail {
 class Runtime {
  public:
   Runtime(std::function<void(LogLevel, std::string_view)> sink, LogLevel least,
-          const std::string& audit_file)
-      : log(std::move(sink), least), audit(audit_file, log) {}
+          const std::string& audit_file, uint64_t buffer_bytes)
+      : log(std::move(sink), least),
+        audit(audit_file, log),
+        buffers(std::make_shared<BufferBudget>(buffer_bytes)) {}
 
   // Runs a task in the background. Call these on the loop.
   void spawn(Task<> task) { run_to_end(std::move(task)); }
@@ -21,6 +24,7 @@ class Runtime {
 
   Log log;
   Audit audit;
+  const std::shared_ptr<BufferBudget> buffers;
   Loop loop;
 
  private:
