@@ -2,8 +2,8 @@ add_library(sandhost_protocol INTERFACE)
 target_include_directories(sandhost_protocol INTERFACE .)
 
 add_executable(sandhost-guest
-  src/capped_output.cpp src/link.cpp src/main.cpp src/options.cpp src/os.cpp src/sandbox.cpp
-  src/server.cpp
+  src/capped_output.cpp src/libc_stubs.cpp src/link.cpp src/main.cpp src/options.cpp src/os.cpp
+  src/sandbox.cpp src/server.cpp
   src/container/canary.cpp src/container/keeper.cpp src/container/replay.cpp
   src/container/restrictions.cpp
   src/files/changes.cpp src/files/tar.cpp src/files/walker.cpp src/files/workspace.cpp
@@ -16,6 +16,9 @@ target_include_directories(sandhost-guest PRIVATE src)
 target_link_libraries(sandhost-guest PRIVATE sandhost_protocol)
 target_compile_options(sandhost-guest PRIVATE -Oz -flto)
 target_link_options(sandhost-guest PRIVATE -Oz -flto=auto -static -s LINKER:-z,noseparate-code)
+# See src/libc_stubs.cpp.
+target_link_options(sandhost-guest PRIVATE LINKER:--wrap=__dcgettext,--wrap=__vfwprintf_internal)
+set_source_files_properties(src/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 set_target_properties(sandhost-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
 
