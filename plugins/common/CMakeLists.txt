@@ -3,6 +3,10 @@ add_library(sandhost_common_os STATIC os.cpp child_process.cpp)
 target_include_directories(sandhost_common_os PUBLIC ..)
 target_link_libraries(sandhost_common_os PUBLIC sandhost::plugin)
 
+add_library(sandhost_common_changes STATIC change_watcher.cpp)
+target_link_libraries(sandhost_common_changes PUBLIC sandhost_common_os)
+sandhost_sanitize(sandhost_common_changes)
+
 add_library(sandhost_common STATIC archive.cpp container.cpp encodings.cpp ownership.cpp patience.cpp
             run_program.cpp)
 target_link_libraries(sandhost_common PUBLIC sandhost_common_os nlohmann_json::nlohmann_json

@@ -8,7 +8,9 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -84,6 +86,16 @@ Strings list_folder(int folder) {
     if (name != "." && name != "..") names.emplace_back(name);
   }
   return names;
+}
+
+bool is_on_network(const std::string& path) {
+  // NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS (two), Lustre, GPFS, GFS2, OCFS2 and VirtualBox's.
+  constexpr std::array<uint32_t, 14> kTypes{
+      0x6969,     0x517b,     0xff534d42, 0xfe534d42, 0x65735546, 0x01021997, 0x00c36400,
+      0x5346414f, 0x6b414653, 0x0bd00bd0, 0x47504653, 0x01161970, 0x7461636f, 0x786f4256};
+  struct statfs system{};
+  return ::statfs(path.c_str(), &system) == 0 &&
+         std::ranges::count(kTypes, static_cast<uint32_t>(system.f_type)) != 0;
 }
 
 void make_folders(const std::string& path) {

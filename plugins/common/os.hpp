@@ -40,6 +40,8 @@ std::string read_file(const std::string& path);
 bool write_setting(int folder, const std::string& name, std::string_view value);
 std::string read_link(const std::string& path);
 Strings list_folder(int folder);
+// Whether another machine may change the file system that holds `path`, unknown to this kernel.
+bool is_on_network(const std::string& path);
 // Makes a folder and any that are missing above it.
 void make_folders(const std::string& path);
 // Throws, unless all of it is written.

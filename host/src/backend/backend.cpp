@@ -1,5 +1,7 @@
 #include "backend/backend.hpp"
 
+#include <sstream>
+
 namespace sandhost::detail {
 namespace {
 
@@ -47,7 +49,7 @@ Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& ow
       workers_(runtime.loop),
       chores_(runtime.loop, [this] {
         retired_.clear();
-        std::erase_if(ready_, [](const SandboxPtr& each) { return !each->link().is_open(); });
+        std::erase_if(ready_, [](const Pooled& each) { return !each.sandbox->link().is_open(); });
         if (wants_pool_) fill_pool();
       }) {}
 
@@ -141,10 +143,14 @@ Task<SandboxPtr> Backend::make_for(std::shared_ptr<Making> making, Progress& pro
 // can know whether it ran.
 Task<SandboxPtr> Backend::take_from_pool(Progress& progress) {
   while (!ready_.empty()) {
-    SandboxPtr sandbox = std::move(ready_.front());
+    SandboxPtr sandbox = std::move(ready_.front().sandbox);
+    const uint64_t made_in = ready_.front().revision;
     ready_.pop_front();
     sandbox->link().on_change = nullptr;
     const Channel ping(sandbox->link(), *progress.waker, Type::ping, {});
+    // The check comes after the ping is sent, so that it takes place while the guest answers.
+    if (made_in != 0) co_await learn_revision(progress);
+    if (made_in != 0 && made_in < revision_) continue;
     const auto deadline = Clock::now() + std::min(kPingPatience, own_.start_timeout);
     while (!ping.is_over() && Clock::now() < deadline) {
       co_await progress.waker->sleep_until(deadline);
@@ -155,6 +161,22 @@ Task<SandboxPtr> Backend::take_from_pool(Progress& progress) {
                  own_.name);
   }
   co_return nullptr;
+}
+
+Task<> Backend::learn_revision(Progress& progress) {
+  if (const uint64_t revision = engine_.quick_revision()) co_return note_revision(revision);
+  auto checking = begin_making(usual_budget_, {}, false);
+  checking->only_checks = true;
+  co_await make_for(std::move(checking), progress);
+}
+
+void Backend::note_revision(uint64_t revision) {
+  if (revision <= revision_) return;
+  if (std::exchange(revision_, revision) == 0) return;
+  runtime_.log(LogLevel::info, "backend {}: its files have changed, so sandboxes are made afresh",
+               own_.name);
+  std::erase_if(ready_, [&](const Pooled& each) { return each.revision < revision; });
+  do_chores_within(0ms);
 }
 
 std::shared_ptr<Backend::Making> Backend::begin_making(const Budget& budget, const Dictionary& env,
@@ -183,21 +205,43 @@ Task<> Backend::make_and_deliver(std::shared_ptr<Making> making) {
 }
 
 Task<SandboxPtr> Backend::make(Making& making) {
-  Engine::Started started;
+  if (making.only_checks) {
+    Callback check = [&] { making.revision = engine_.revision(); };
+    co_await workers_.run(std::move(check));
+    note_revision(making.revision);
+    co_return nullptr;
+  }
   const Patience patience{making.deadline, making.interrupted.fd()};
   if (!traits_) co_await learn_traits(patience);
   making.env.insert(traits_->enforcement.env.begin(), traits_->enforcement.env.end());
   if (making.only_probes || !traits_->enforcement.refusal.empty() ||
       (traits_->max_script_bytes && !making.script))
     co_return nullptr;
+  SandboxPtr sandbox = co_await start_sandbox(making);
+  // Its modules changed while they were being loaded. One more try is all, in case they always do.
+  if (making.is_warm && making.revision != 0 && making.revision < revision_) {
+    sandbox.reset();
+    sandbox = co_await start_sandbox(making);
+  }
+  co_return std::move(sandbox);
+}
+
+Task<SandboxPtr> Backend::start_sandbox(Making& making) {
+  Engine::Started started;
+  const Patience patience{making.deadline, making.interrupted.fd()};
   Callback start = [&] {
     started = engine_.start(making.budget, making.can_be_forked, making.script, patience);
   };
   co_await workers_.run(std::move(start));
+  const Vintage vintage = started.vintage;
+  making.revision = vintage.revision;
+  note_revision(vintage.revision);
 
   // Warming a fork only moves work ahead, and adds a little. That is a loss while requests wait.
+  // But it is also how the host learns which files a new template has loaded.
   const bool needs_warming =
-      making.is_warm && !(started.is_forked && Clock::now() < in_demand_until_);
+      making.is_warm && !(started.is_forked && Clock::now() < in_demand_until_ &&
+                          watched_revision_ == vintage.revision);
   const protocol::Setup setup{static_cast<uint64_t>(config_.lease.count()),
                               to_environment(making.env)};
   auto sandbox = std::make_unique<Sandbox>(runtime_.loop, workers_, std::move(started), setup, own_,
@@ -205,9 +249,16 @@ Task<SandboxPtr> Backend::make(Making& making) {
   sandbox->tether = tether_;
   GuestLink& link = sandbox->link();
   if (traits_->enforcement.confines) co_await confine(making, *sandbox);
+  std::string loaded_files;
+  const auto take_files = [&](const protocol::Frame& frame) {
+    if (frame.type != Type::out || loaded_files.size() > protocol::kMaxDisplayBytes)
+      throw protocol::Malformed("an unexpected frame");
+    loaded_files += frame.payload;
+  };
   std::optional<Channel> warming;
   if (needs_warming) {
-    warming.emplace(link, making.waker, Type::warm, protocol::encode(own_.languages.at("python")));
+    warming.emplace(link, making.waker, Type::warm, protocol::encode(own_.languages.at("python")),
+                    take_files);
   }
   const Channel* job = warming ? &*warming : nullptr;
   co_await await_guest(making, link, job);
@@ -219,8 +270,30 @@ Task<SandboxPtr> Backend::make(Making& making) {
                 Status::unavailable);
   }
   warming.reset();
+  if (!loaded_files.empty()) co_await watch_loaded_files(std::move(loaded_files), vintage);
   if (proxy_) sandbox->use_proxy(*proxy_);
   co_return std::move(sandbox);
+}
+
+// `files` has a path on each line. No request has reached the sandbox that listed them.
+Task<> Backend::watch_loaded_files(std::string files, Vintage vintage) {
+  if (vintage.revision == 0 || (vintage.revision == watched_revision_ && files == watched_files_))
+    co_return;
+  uint64_t revision = 0;
+  Callback watch = [&] {
+    Strings paths;
+    std::istringstream lines(files);
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with('/')) paths.push_back(line);
+    }
+    engine_.watch(paths, vintage);
+    revision = engine_.revision();
+  };
+  co_await workers_.run(std::move(watch));
+  note_revision(revision);
+  if (vintage.revision < watched_revision_) co_return;
+  watched_revision_ = vintage.revision;
+  watched_files_ = std::move(files);
 }
 
 Task<> Backend::learn_traits(Patience patience) {
@@ -281,10 +354,10 @@ void Backend::fill_pool() {
     while (warm_ && wants_pool_ && ready_.size() + filling_ < own_.pool &&
            Clock::now() >= paused_until_) {
       const auto making = begin_making(usual_budget_, {}, true);
-      making->deliver = [this, began = Clock::now()](SandboxPtr made,
-                                                     const std::exception_ptr& failure) {
+      making->deliver = [this, began = Clock::now(), &revision = making->revision](
+                            SandboxPtr made, const std::exception_ptr& failure) {
         refill_time_ = Clock::now() - began;
-        add_to_pool(std::move(made), failure);
+        add_to_pool({std::move(made), revision}, failure);
       };
       ++filling_;
       runtime_.spawn(make_and_deliver(making));
@@ -295,17 +368,17 @@ void Backend::fill_pool() {
   }
 }
 
-void Backend::add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure) {
+void Backend::add_to_pool(Pooled made, const std::exception_ptr& failure) {
   --filling_;
   if (!warm_) return;
   try {
     if (failure) std::rethrow_exception(failure);
-    if (!sandbox) {  // The backend takes only whole requests, or none.
+    if (!made.sandbox) {  // The backend takes only whole requests, or none.
       wants_pool_ = false;
       return;
     }
-    sandbox->link().on_change = [this] { do_chores_within(kChoresAfterDeath); };
-    ready_.push_back(std::move(sandbox));
+    made.sandbox->link().on_change = [this] { do_chores_within(kChoresAfterDeath); };
+    ready_.push_back(std::move(made));
     runtime_.log(LogLevel::debug, "backend {}: {} of {} ready in the pool", own_.name,
                  ready_.size(), own_.pool);
   } catch (const Error& error) {

@@ -60,11 +60,21 @@ class Backend {
     Dictionary env;
     // It is over once the backend's traits are known, and gives no sandbox.
     bool only_probes = false;
+    // It is over once the backend's revision is known, and gives no sandbox.
+    bool only_checks = false;
+    // The revision that the sandbox was made in.
+    uint64_t revision = 0;
     bool is_warm = false;
     bool can_be_forked = false;
     std::optional<Script> script;
     Clock::time_point deadline;
     std::function<void(SandboxPtr, const std::exception_ptr&)> deliver;
+  };
+
+  struct Pooled {
+    SandboxPtr sandbox;
+    // Zero if the backend does not notice changes.
+    uint64_t revision;
   };
 
   std::shared_ptr<Making> begin_making(const Budget& budget, const Dictionary& env, bool is_warm);
@@ -74,11 +84,15 @@ class Backend {
   Task<SandboxPtr> lease_replay(const Budget& budget, const Needs& needs, Progress& progress);
   Task<> make_and_deliver(std::shared_ptr<Making> making);
   Task<SandboxPtr> make(Making& making);
+  Task<SandboxPtr> start_sandbox(Making& making);
+  Task<> watch_loaded_files(std::string files, Vintage vintage);
+  Task<> learn_revision(Progress& progress);
+  void note_revision(uint64_t revision);
   Task<> learn_traits(Patience patience);
   Task<> confine(Making& making, Sandbox& sandbox);
   Task<> await_guest(Making& making, GuestLink& link, const Channel* job);
   Task<SandboxPtr> take_from_pool(Progress& progress);
-  void add_to_pool(SandboxPtr sandbox, const std::exception_ptr& failure);
+  void add_to_pool(Pooled made, const std::exception_ptr& failure);
   void do_chores_within(Clock::duration delay);
   Error too_slow(const Making& making) const;
 
@@ -96,7 +110,12 @@ class Backend {
 
   std::shared_ptr<void> tether_ = std::make_shared<char>();
   std::set<Making*> makings_;
-  std::deque<SandboxPtr> ready_;
+  std::deque<Pooled> ready_;
+  // The newest revision that the plugin has reported.
+  uint64_t revision_ = 0;
+  // The last list of loaded files that the plugin was told to watch, and for which revision.
+  std::string watched_files_;
+  uint64_t watched_revision_ = 0;
   size_t filling_ = 0;
   bool wants_pool_ = false;
   // A request has lately found the pool empty.

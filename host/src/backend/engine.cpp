@@ -143,7 +143,7 @@ Engine::Engine(const BackendConfig& backend, const Config& config, const Log& lo
                 this} {}
 
 Engine::~Engine() {
-  template_.reset();
+  template_ = {};
   if (instance_) plugin_.close(*instance_);
 }
 
@@ -205,6 +205,7 @@ const BackendReport& Engine::ensure_probed(Patience patience) {
     report.found.notes.push_back("its memory budget is " + describe_size(traits_.memory_budget));
   const auto* forks = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
   traits_.templates_persist = forks && forks->templates_persist;
+  changes_ = extension<sandhost_changes_extension>(SANDHOST_EXTENSION_CHANGES);
   if (const auto* replays = extension<sandhost_replay_extension>(SANDHOST_EXTENSION_REPLAY)) {
     traits_.max_script_bytes = replays->max_script_bytes(instance());
   } else {
@@ -228,7 +229,8 @@ Traits Engine::traits(Patience patience) {
 }
 
 Strings Engine::extensions() const {
-  Strings names{SANDHOST_EXTENSION_FORK, SANDHOST_EXTENSION_REPLAY, SANDHOST_EXTENSION_GC};
+  Strings names{SANDHOST_EXTENSION_FORK, SANDHOST_EXTENSION_REPLAY, SANDHOST_EXTENSION_GC,
+                SANDHOST_EXTENSION_CHANGES};
   std::erase_if(names, [this](const std::string& name) { return !extension<void>(name); });
   return names;
 }
@@ -239,6 +241,27 @@ void Engine::collect_garbage(bool dry_run, Strings& removed, Patience patience) 
   Call call(patience);
   Removals removals(dry_run, removed);
   if (gc) call.check(gc->collect(instance(), &removals, &call));
+}
+
+uint64_t Engine::quick_revision() const {
+  const sandhost_changes_extension* changes = changes_;
+  return changes ? changes->quick_revision(instance()) : 0;
+}
+
+uint64_t Engine::revision() const {
+  const sandhost_changes_extension* changes = changes_;
+  return changes ? changes->revision(instance()) : 0;
+}
+
+void Engine::watch(const Strings& loaded_files, const Vintage& vintage) const {
+  const sandhost_changes_extension* changes = changes_;
+  if (!changes || !changes->watch) return;
+  const std::vector<sandhost_text> paths = texts(loaded_files);
+  const std::chrono::nanoseconds since = vintage.time.time_since_epoch();
+  const sandhost_loaded_files loaded{sizeof loaded, static_cast<uint32_t>(paths.size()),
+                                     paths.data(), vintage.revision,
+                                     static_cast<uint64_t>(since.count())};
+  changes->watch(instance(), &loaded);
 }
 
 Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
@@ -264,16 +287,17 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
   const std::string id = random_name(16);
   sandhost_sandbox_spec spec = budget.spec();
   spec.id = text(id);
+  const Vintage now{revision(), std::chrono::system_clock::now()};
   Started started = script ? replay(spec, *script, patience) : Started();
   // A GPU's driver does not survive a fork.
   prefer_fork &= budget.gpus == 0;
   Template source;
   // A template that has died gets one replacement, and then the sandbox starts cold.
   for (int tries = 0; prefer_fork && !started.handle && tries < 2; ++tries) {
-    source = current_template(source, patience);
-    if (!source) break;
+    source = current_template(source, now.revision, patience);
+    if (!source.handle) break;
     try {
-      started = create(spec, source.get(), patience);
+      started = create(spec, source.handle.get(), patience);
     } catch (const Error& error) {
       if (error.name() != kUnavailable) throw;
       log_(LogLevel::info, "backend {}: a fork failed: {}", backend_.name, error.what());
@@ -281,6 +305,7 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
   }
   if (!started.handle) started = create(spec, nullptr, patience);
   started.isolation = isolation;
+  started.vintage = started.is_forked ? source.vintage : now;
   return started;
 }
 
@@ -314,13 +339,18 @@ Engine::Started Engine::adopt(const sandhost_started& out) {
           .can_inspect = plugin_.inspect != nullptr};
 }
 
-Engine::Template Engine::current_template(const Template& failed, Patience patience) {
+Engine::Template Engine::current_template(const Template& failed, uint64_t revision,
+                                          Patience patience) {
   const std::scoped_lock lock(template_mutex_);
-  if (template_ && template_ != failed) return template_;
-  template_.reset();
+  const bool is_stale = template_.vintage.revision < revision;
+  if (template_.handle && template_.handle != failed.handle && !is_stale) return template_;
+  // What made a template fail may have been mended by the change.
+  if (is_stale) no_template_until_ = {};
+  template_ = {nullptr,
+               {std::max(revision, template_.vintage.revision), std::chrono::system_clock::now()}};
   const protocol::Language& python = backend_.languages.at("python");
   if (!forks_) forks_ = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
-  if (!forks_ || Clock::now() < no_template_until_) return nullptr;
+  if (!forks_ || Clock::now() < no_template_until_) return {};
 
   Strings arguments{"--template", python.command[0]};
   arguments.insert(arguments.end(), python.preload.begin(), python.preload.end());
@@ -340,10 +370,10 @@ Engine::Template Engine::current_template(const Template& failed, Patience patie
     log_(LogLevel::info, "backend {}: sandboxes will start cold, because the template failed: {}",
          backend_.name, error.what());
     no_template_until_ = Clock::now() + kTemplateRetryDelay;
-    return nullptr;
+    return {};
   }
-  template_.reset(made,
-                  [this](sandhost_template* old) { forks_->destroy_template(instance(), old); });
+  template_.handle.reset(
+      made, [this](sandhost_template* old) { forks_->destroy_template(instance(), old); });
   return template_;
 }
 

@@ -1,6 +1,7 @@
 // One backend's plugin, behind calls that block and throw. Thread-safe; keep it off the loop.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "backend/enforcement.hpp"
@@ -40,6 +41,13 @@ struct Patience {
   int cancel_fd;
 };
 
+// When an interpreter was started, by the calendar and by SANDHOST_EXTENSION_CHANGES.
+struct Vintage {
+  // Zero if the plugin does not notice changes.
+  uint64_t revision = 0;
+  std::chrono::system_clock::time_point time;
+};
+
 // Both throw a config error. The first returns the options as JSON.
 std::string check_options(const BackendConfig& backend, const Plugin& plugin);
 Plugin load_plugin_of(const BackendConfig& backend, const Config& config);
@@ -67,6 +75,8 @@ class Engine {
     bool can_inspect = false;
     bool is_forked = false;
     bool is_replay = false;
+    // For a fork, its template's.
+    Vintage vintage;
   };
 
   Engine(const BackendConfig& backend, const Config& config, const Log& log);
@@ -84,16 +94,24 @@ class Engine {
   Strings extensions() const;
   void collect_garbage(bool dry_run, Strings& removed, Patience patience);
 
+  // SANDHOST_EXTENSION_CHANGES. The first never blocks, and so may be called on the loop.
+  uint64_t quick_revision() const;
+  uint64_t revision() const;
+  void watch(const Strings& loaded_files, const Vintage& vintage) const;
+
  private:
   struct Services : sandhost_services {
     Engine* engine;
   };
-  using Template = std::shared_ptr<sandhost_template>;
+  struct Template {
+    std::shared_ptr<sandhost_template> handle;
+    Vintage vintage;
+  };
 
   // These two need `mutex_`.
   void open(Patience patience);
   const BackendReport& ensure_probed(Patience patience);
-  Template current_template(const Template& failed, Patience patience);
+  Template current_template(const Template& failed, uint64_t revision, Patience patience);
   Started create(const sandhost_sandbox_spec& spec, sandhost_template* source, Patience patience);
   Started replay(const sandhost_sandbox_spec& spec, const Script& script, Patience patience);
   Started adopt(const sandhost_started& out);
@@ -113,6 +131,7 @@ class Engine {
   std::optional<sandhost_backend*> instance_;
   std::optional<BackendReport> report_;
   Traits traits_;
+  std::atomic<const sandhost_changes_extension*> changes_ = nullptr;
 
   // Its own lock, so that cold starts do not wait while a template loads its modules.
   std::mutex template_mutex_;

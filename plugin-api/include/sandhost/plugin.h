@@ -305,6 +305,36 @@ typedef struct sandhost_gc_extension {
   sandhost_code (*collect)(sandhost_backend* backend, sandhost_sweep* sweep, sandhost_call* call);
 } sandhost_gc_extension;
 
+/* ---- Extension: noticing that what sandboxes are made from has changed ----
+ *
+ * A revision is a number above zero. It rises when a sandbox made now would differ from one made
+ * before, as when a mount's source or an image is replaced. The host asks before it uses a template
+ * or a pooled sandbox, and discards those of earlier revisions. Open sessions go on. */
+#define SANDHOST_EXTENSION_CHANGES "changes/1"
+
+/* What a waiting interpreter has read: its modules' files, and the folders that it imports from. */
+typedef struct sandhost_loaded_files {
+  uint32_t size;
+  uint32_t path_count;
+  /* Absolute, and as the sandbox sees them. Some may not exist. */
+  const sandhost_text* paths;
+  /* The revision that the interpreter was started in. */
+  uint64_t revision;
+  /* When it was started, in nanoseconds of CLOCK_REALTIME. A later change counts. */
+  uint64_t since_ns;
+} sandhost_loaded_files;
+
+typedef struct sandhost_changes_extension {
+  uint32_t size;
+  /* [concurrent] Zero if it cannot be found out, which counts as no change. */
+  uint64_t (*revision)(sandhost_backend* backend);
+  /* [concurrent] The same, but called on the host's event loop for each pooled run, so it must take
+   * microseconds and never block. After zero, the host asks `revision`. */
+  uint64_t (*quick_revision)(sandhost_backend* backend);
+  /* [concurrent] Optional. Until the revision rises, a change to one of these must raise it. */
+  void (*watch)(sandhost_backend* backend, const sandhost_loaded_files* loaded);
+} sandhost_changes_extension;
+
 #ifdef __cplusplus
 }
 #endif

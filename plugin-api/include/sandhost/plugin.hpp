@@ -120,6 +120,11 @@ class Backend {
 
   // SANDHOST_EXTENSION_GC, if it is overridden.
   virtual void collect(const sandhost_call& /*call*/, Sweep /*sweep*/) {}
+
+  // SANDHOST_EXTENSION_CHANGES, if `revision` is overridden.
+  virtual uint64_t revision() { return 0; }
+  virtual uint64_t quick_revision() { return 0; }
+  virtual void watch_loaded(const sandhost_loaded_files& /*loaded*/) {}
 };
 
 namespace detail {
@@ -195,6 +200,38 @@ inline constexpr sandhost_gc_extension kGcTable = {
         },
 };
 
+template <class Body>
+uint64_t zero_on_failure(Body body) noexcept {
+  try {
+    return body();
+  } catch (...) {
+    return 0;
+  }
+}
+
+inline constexpr sandhost_changes_extension kChangesTable = {
+    .size = sizeof(sandhost_changes_extension),
+    .revision =
+        [](sandhost_backend* backend) {
+          return zero_on_failure([&] { return object(backend)->revision(); });
+        },
+    .quick_revision =
+        [](sandhost_backend* backend) {
+          return zero_on_failure([&] { return object(backend)->quick_revision(); });
+        },
+    .watch =
+        [](sandhost_backend* backend, const sandhost_loaded_files* loaded) {
+          zero_on_failure([&] {
+            object(backend)->watch_loaded(*loaded);
+            return uint64_t{0};
+          });
+        },
+};
+
+template <class MyBackend>
+concept NoticesNothing =
+    std::is_same_v<decltype(&MyBackend::revision), decltype(&Backend::revision)>;
+
 template <class MyBackend>
 concept CollectsNothing =
     std::is_same_v<decltype(&MyBackend::collect), decltype(&Backend::collect)>;
@@ -206,6 +243,7 @@ const void* find_extension(sandhost_backend* handle, sandhost_text name) {
     return backend.templates_persist() ? &kForkTable<true> : &kForkTable<false>;
   }
   if (view(name) == SANDHOST_EXTENSION_REPLAY && backend.max_script_bytes()) return &kReplayTable;
+  if (view(name) == SANDHOST_EXTENSION_CHANGES && !NoticesNothing<MyBackend>) return &kChangesTable;
   return view(name) == SANDHOST_EXTENSION_GC && !CollectsNothing<MyBackend> ? &kGcTable : nullptr;
 }
 

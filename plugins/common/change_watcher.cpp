@@ -1,0 +1,242 @@
+#include "common/change_watcher.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+
+#include <sandhost/plugin.hpp>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <filesystem>
+
+namespace sandhost::bundled {
+namespace {
+
+using Aspect = ChangeWatcher::Aspect;
+
+constexpr uint32_t kListingEvents = IN_CREATE | IN_DELETE | IN_MOVE;
+constexpr uint32_t kWatchedEvents = kListingEvents | IN_MODIFY | IN_ATTRIB | IN_ONLYDIR;
+
+// All zeros if the path leads nowhere.
+struct statx extended_status(const std::string& path) {
+  struct statx status{};
+  if (::statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &status) < 0) return {};
+  return status;
+}
+
+uint64_t nanoseconds_of(const statx_timestamp& time) {
+  return (static_cast<uint64_t>(time.tv_sec) * 1'000'000'000) + time.tv_nsec;
+}
+
+bool could_be_imported(std::string_view name, bool may_be_folder) {
+  if (name.find('.') == std::string_view::npos) return may_be_folder && name != "__pycache__";
+  return std::ranges::any_of(std::array{".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info"},
+                             [&](const char* suffix) { return name.ends_with(suffix); });
+}
+
+// The inode number of each entry that the aspect covers.
+std::map<std::string, ino_t> entries_of(const std::string& folder, Aspect aspect) {
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(folder.c_str()), ::closedir);
+  std::map<std::string, ino_t> found;
+  while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr) {
+    if (aspect == Aspect::entries || could_be_imported(entry->d_name, entry->d_type != DT_REG))
+      found.emplace(entry->d_name, entry->d_ino);
+  }
+  return found;
+}
+
+bool is_listing(Aspect aspect) {
+  return aspect == Aspect::modules || aspect == Aspect::entries;
+}
+
+std::string take_stamp(const ChangeWatcher::Subject& subject) {
+  const auto& [path, aspect] = subject;
+  const struct statx status = extended_status(path);
+  // The time of birth tells a new file from a deleted one whose number it has taken.
+  std::array<uint64_t, 6> numbers{status.stx_dev_major, status.stx_dev_minor, status.stx_ino,
+                                  nanoseconds_of(status.stx_btime)};
+  if (aspect == Aspect::content) {
+    numbers[4] = status.stx_size;
+    numbers[5] = nanoseconds_of(status.stx_ctime);
+  }
+  std::string stamp(reinterpret_cast<const char*>(numbers.data()), sizeof numbers);
+  if (!is_listing(aspect)) return stamp;
+  for (const auto& [name, inode] : entries_of(path, aspect)) {
+    stamp.append(name).append("/");
+    if (aspect == Aspect::entries) stamp.append(std::to_string(inode)).append("/");
+  }
+  return stamp;
+}
+
+// A time in the future comes from another clock, and would count as a change for ever.
+bool was_changed_since(const std::string& path, uint64_t since_ns) {
+  const uint64_t changed = nanoseconds_of(extended_status(path).stx_ctime);
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  return changed > since_ns && changed <= static_cast<uint64_t>(now.count());
+}
+
+bool has_changed_since(const ChangeWatcher::Subject& subject, uint64_t since_ns) {
+  const std::string& path = subject.first;
+  if (!was_changed_since(path, since_ns)) return false;
+  // Any file changes its folder's time, even a log or a bytecode cache.
+  return subject.second == Aspect::content ||
+         std::ranges::any_of(entries_of(path, subject.second), [&](const auto& entry) {
+           return was_changed_since(path + "/" + entry.first, since_ns);
+         });
+}
+
+std::vector<ChangeWatcher::Subject> subjects_of(const sandhost_loaded_files& loaded,
+                                                const std::vector<MappedPath>& mappings) {
+  std::vector<ChangeWatcher::Subject> subjects;
+  for (const std::string& inside : plugin::strings(loaded.paths, loaded.path_count)) {
+    std::string path;
+    for (const MappedPath& each : mappings) {
+      if (is_within(inside, each.target)) path = each.source + inside.substr(each.target.size());
+    }
+    if (path.empty()) continue;
+    if (!S_ISDIR(extended_status(path).stx_mode)) {
+      subjects.emplace_back(path, Aspect::content);
+      continue;
+    }
+    subjects.emplace_back(path, Aspect::modules);
+    for (const auto& [name, inode] : entries_of(path, Aspect::modules)) {
+      if (name.ends_with(".pth"))
+        subjects.emplace_back(std::filesystem::path(path) / name, Aspect::content);
+    }
+  }
+  return subjects;
+}
+
+}  // namespace
+
+ChangeWatcher::ChangeWatcher(Strings anchors) : permanent_anchors_(std::move(anchors)) {
+  begin_revision();
+}
+
+uint64_t ChangeWatcher::revision() {
+  const std::scoped_lock lock(mutex_);
+  check();
+  return revision_;
+}
+
+uint64_t ChangeWatcher::quick_revision() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || has_network_anchor_) return 0;
+  take_events();
+  return !needs_check_ && anchors_hold() ? revision_ : 0;
+}
+
+void ChangeWatcher::add(uint64_t revision, const std::vector<Subject>& subjects) {
+  const std::scoped_lock lock(mutex_);
+  if (revision != revision_) return;
+  for (const Subject& subject : subjects) remember(subject);
+}
+
+void ChangeWatcher::add_loaded(const sandhost_loaded_files& loaded,
+                               const std::vector<MappedPath>& mappings) {
+  const std::vector<Subject> subjects = subjects_of(loaded, mappings);
+  const std::scoped_lock lock(mutex_);
+  if (loaded.revision != revision_ || subjects.empty()) return;
+  if (!inotify_) {
+    inotify_.reset(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+    for (const auto& [subject, stamp] : stamps_) subscribe(subject);
+    needs_check_ = true;
+  }
+  for (const Subject& subject : subjects) {
+    // The stamp is taken after the file was read, so it cannot show a change in between.
+    if (remember(subject) && has_changed_since(subject, loaded.since_ns)) return begin_revision();
+  }
+}
+
+void ChangeWatcher::begin_revision() {
+  ++revision_;
+  for (const auto& [path, descriptor] : folders_) ::inotify_rm_watch(inotify_.get(), descriptor);
+  anchors_.clear();
+  stamps_.clear();
+  folders_.clear();
+  names_.clear();
+  listed_folders_.clear();
+  has_network_anchor_ = needs_check_ = false;
+  hears_everything_ = true;
+  for (const std::string& path : permanent_anchors_) remember({path, Aspect::anchor});
+}
+
+void ChangeWatcher::check() {
+  take_events();
+  // A folder that was missing may have appeared, and needs a watch before it is looked into.
+  for (auto& [path, descriptor] : folders_) {
+    if (needs_check_ && descriptor < 0)
+      descriptor = ::inotify_add_watch(inotify_.get(), path.c_str(), kWatchedEvents);
+  }
+  const auto differs = [](const auto& each) { return take_stamp(each.first) != each.second; };
+  if (!anchors_hold() || (needs_check_ && std::ranges::any_of(stamps_, differs))) begin_revision();
+  needs_check_ = false;
+}
+
+bool ChangeWatcher::anchors_hold() const {
+  return std::ranges::all_of(
+      anchors_, [](const auto& each) { return take_stamp(each.first) == each.second; });
+}
+
+// Returns whether the subject is new.
+bool ChangeWatcher::remember(const Subject& subject) {
+  const bool is_anchor = subject.second == Aspect::anchor;
+  auto& stamps = is_anchor ? anchors_ : stamps_;
+  if (stamps.contains(subject)) return false;
+  if (is_anchor) {
+    has_network_anchor_ |= is_on_network(subject.first);
+  } else {
+    subscribe(subject);
+  }
+  stamps.emplace(subject, take_stamp(subject));
+  return true;
+}
+
+void ChangeWatcher::subscribe(const Subject& subject) {
+  if (!inotify_) return;
+  const auto& [path, aspect] = subject;
+  if (is_listing(aspect)) listed_folders_.insert(subscribe_to_folder(path));
+  subscribe_to_folders_above(path);
+  std::error_code missing;
+  const std::string real = std::filesystem::canonical(path, missing);
+  if (!missing && real != path) subscribe_to_folders_above(real);
+}
+
+void ChangeWatcher::subscribe_to_folders_above(const std::string& path) {
+  for (std::filesystem::path each = path; each.has_relative_path(); each = each.parent_path()) {
+    names_.insert(each.filename());
+    subscribe_to_folder(each.parent_path());
+  }
+}
+
+int ChangeWatcher::subscribe_to_folder(const std::string& path) {
+  const auto [found, is_new] = folders_.try_emplace(path);
+  if (!is_new) return found->second;
+  found->second = ::inotify_add_watch(inotify_.get(), path.c_str(), kWatchedEvents);
+  // If a missing folder appears, the one above it says so.
+  const bool has_failed = found->second < 0 && errno != ENOENT && errno != ENOTDIR;
+  if (has_failed || is_on_network(path)) hears_everything_ = false;
+  return found->second;
+}
+
+void ChangeWatcher::take_events() {
+  if (stamps_.empty()) return;
+  needs_check_ |= !inotify_ || !hears_everything_;
+  alignas(inotify_event) std::array<char, 8192> events;
+  ssize_t length = 0;
+  while (inotify_ && (length = ::read(inotify_.get(), events.data(), events.size())) > 0) {
+    for (ssize_t at = 0; at < length;) {
+      const auto* event = reinterpret_cast<const inotify_event*>(events.data() + at);
+      at += static_cast<ssize_t>(sizeof *event + event->len);
+      // One with no name is an overflow, an unmount, or news of the folder itself.
+      needs_check_ |= event->len == 0 || names_.contains(std::string_view(event->name)) ||
+                      ((event->mask & kListingEvents) && listed_folders_.contains(event->wd));
+    }
+  }
+}
+
+}  // namespace sandhost::bundled
