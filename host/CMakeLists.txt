@@ -2,6 +2,7 @@
 add_library(sandhost_readers OBJECT
   src/config/document.cpp src/config/schema.cpp
   src/policy/address.cpp src/policy/glob.cpp src/policy/judge.cpp src/policy/load.cpp
+  src/policy/native.cpp src/policy/overlap.cpp src/policy/patterns.cpp
   src/policy/target.cpp src/proxy/credentials.cpp src/proxy/message.cpp src/proxy/screen.cpp
   src/text/encodings.cpp src/text/json_reader.cpp src/text/units.cpp src/text/words.cpp)
 target_include_directories(sandhost_readers PUBLIC src include)
@@ -22,7 +23,7 @@ add_library(sandhost SHARED
   src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/runtime/gate.cpp src/dispatch/run.cpp
   src/dispatch/repeat_filter.cpp src/dispatch/script.cpp src/dispatch/sessions.cpp src/dispatch/validate.cpp
   src/proxy/connection.cpp src/proxy/proxy.cpp src/proxy/streams.cpp src/proxy/upstream.cpp
-  src/proxy/wire.cpp
+  src/proxy/attribution.cpp src/proxy/resolver.cpp src/proxy/wire.cpp
   src/runtime/audit.cpp src/runtime/buffer_budget.cpp
   src/runtime/log.cpp src/runtime/loop.cpp src/runtime/progress.cpp
   src/runtime/workers.cpp src/text/json_writer.cpp)

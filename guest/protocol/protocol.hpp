@@ -31,6 +31,8 @@ inline constexpr size_t kMaxPathDepth = 128;
 // Where code finds the proxy, and the files that go with it.
 inline constexpr uint16_t kProxyPort = 3128;
 inline constexpr std::string_view kEgressFolder = "/tmp/.sandhost-egress";
+// In a `peer`, this goes before a path that is only a symlink to a program.
+inline constexpr char kAliasMark = '=';
 
 enum class Type : uint8_t {
   // The stream.
@@ -73,6 +75,7 @@ enum class Type : uint8_t {
   file_data,     // bytes
   entry,         // Entry
   peer,          // a list of strings: the programs behind an accepted connection
+  owner,         // a uint32_t: the channel of the run or command that now uses that connection
   warning,       // text
   end,           // Outcome
 };

@@ -53,6 +53,7 @@ class Channel {
   void acknowledge(size_t bytes);
   void add_credit(uint32_t bytes);
 
+  uint32_t id() const { return id_; }
   bool congested() const { return link_->congested() || !backlog_.empty(); }
   bool has_room() const { return credit_ > 0 && !congested(); }
   bool ended() const { return ended_; }

@@ -42,16 +42,6 @@ void convert_endpoint(Json& endpoint) {
   for (Json& rule : endpoint["deny_rules"]) convert_rule(rule);
 }
 
-// The host knows no types for a middleware's own settings, and gives each as text.
-void guess_types(Json& value) {
-  if (value.is_structured()) {
-    for (Json& each : value) guess_types(each);
-  } else if (value.is_string()) {
-    if (Json read = parse_json(value.get<std::string>()); read.is_number() || read.is_boolean())
-      value = std::move(read);
-  }
-}
-
 }  // namespace
 
 Json policy_message(Json file) {
@@ -68,7 +58,6 @@ Json policy_message(Json file) {
   }
   for (const auto& [key, entry] : policy["network_middlewares"].items()) {
     entry.emplace("name", key);
-    guess_types(entry["config"]);
     entry["config"] = as_struct(entry["config"]);
   }
   return policy;

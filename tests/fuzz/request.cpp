@@ -14,9 +14,8 @@ network_policies:
       - host: api.example.test
         ports: [80, 443]
         protocol: rest
-        enforcement: enforce
         rules: [{allow: {method: "*", path: /open/**}}]
-        deny_rules: [{method: "*", path: /open/shut}]
+        deny_rules: [{method: "*", path: /open/shut}, {method: "*", path: /open/a%20b}]
 )";
 
 void check_what_goes_on(const Head& request) {
@@ -31,7 +30,8 @@ void check_what_goes_on(const Head& request) {
   insist(Destination::parse(seen.field("host"), 443).host == "api.example.test",
          "its host is allowed");
   const std::string path = percent_decoded(seen.target.substr(0, seen.target.find('?')));
-  insist(path.starts_with("/open/") && path != "/open/shut", "its path is allowed");
+  insist(path.starts_with("/open/") && path != "/open/shut" && path != "/open/a b",
+         "its path is allowed");
   for (const char* trick : {"/../", "/./", "\\", ";"})
     insist((path + "/").find(trick) == std::string::npos, "its path has one meaning");
 }

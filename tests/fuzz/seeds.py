@@ -39,12 +39,12 @@ landlock: {compatibility: best_effort}
 process: {run_as_user: sandbox, run_as_group: 1000}
 network_policies:
   a:
-    binaries: [{path: "/usr/{bin,lib}/[a-z]url"}]
+    binaries: [{path: "/usr/{bin,lib}/[a-z]ur*"}]
     endpoints:
       - {ports: [80], allowed_ips: [10.0.0.0/8, "fd00::/8"], tls: skip}
       - {host: "**.example.test", port: 443, protocol: rest, path: /v1/**,
          rules: [{allow: {method: GET, path: /v1/*, query: {a: "b*", c: {any: [d]}}}}],
-         deny_rules: [{method: "*", path: /v1/a}]}
+         deny_rules: [{method: "*", path: "/v1/{a,%20}/[^1]"}]}
 """
 HEAD = b" HTTP/1.1\r\nHost: api.example.test\r\n"
 SEEDS = {
@@ -65,7 +65,7 @@ for name, inputs in SEEDS.items():
     (top / name).mkdir(parents=True, exist_ok=True)
     for number, content in enumerate(inputs):
         (top / name / f"seed-{number}").write_bytes(content)
-words = ["/..", "%2e", "%2F", "%25", "shut", "**", "Content-Length: "]
+words = ["/..", "%2e", "%2F", "%25", "shut", "**", "%20", "{,", "[^", "Content-Length: "]
 json.loads(
     (CONFIG / "policy.schema.json").read_text(),
     object_hook=lambda each: words.extend(each.get("properties", ())) or each,

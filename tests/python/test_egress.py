@@ -6,6 +6,7 @@ import json
 import os
 import secrets
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -413,11 +414,118 @@ print(greeting + lines.read())"""
 @network
 def test_a_rule_that_only_audits_lets_it_pass(internet):
     audit = internet.folder / "audit"
-    policy = allowing({"protocol": "rest", "access": "read-only"})
+    policy = allowing(rest(access="read-only", enforcement="audit"))
     assert internet.outputs(policy, curl(f"-X DELETE {API}/a"), audit_log=str(audit)) == [
         "served /a"
     ]
     assert '"decision":"audit"' in audit.read_text()
+
+
+@network
+def test_rules_are_enforced_by_default_and_on_the_encoded_path(internet):
+    denied = [{"method": "*", "path": "/My%20Docs/**"}]
+    policy = allowing({"protocol": "rest", "access": "read-only", "deny_rules": denied})
+    requests = f"-X DELETE {API}/a", f"{API}/My%20Docs/a", f"{API}/My%20Notes/a"
+    internet.run(policy, *map(curl, requests))
+    assert [each["path"] for each in internet.received()] == ["/My%20Notes/a"]
+
+
+@network
+def test_a_credential_is_bound_to_a_path_however_that_is_spelled(internet):
+    request = curl(f'-H "Authorization: $TOKEN" {API}/My%20Docs/a')
+    for folder in ("My Docs", "My%20Docs"):
+        credentials = token_for(f"api.example.test/{folder}/**")
+        assert internet.outputs(allowing({}), request, credentials=credentials) == [
+            "served /My%20Docs/a"
+        ]
+
+
+def in_the_network(code, *arguments):
+    """Runs Python in the servers' network, with mounts of its own."""
+    up("internet")
+    command = [ROOT / "tests/rigs/internet/enter", sys.executable, "-c", code, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+ASK = """
+import urllib.request
+def ask(url):
+    try: return urllib.request.urlopen(url).read().decode()
+    except urllib.error.HTTPError as error: return error.read().decode()
+"""
+WITH_SILENT_DNS = """
+import json, socket, subprocess, sys, sandhost
+folder, ask = sys.argv[1:]
+dns = socket.socket(type=socket.SOCK_DGRAM)
+dns.bind(("127.0.0.53", 53))
+# Without a deadline of the proxy's own, each look-up would outlast the test.
+open(f"{folder}/resolv.conf", "w").write("nameserver 127.0.0.53\\noptions timeout:30 attempts:5\\n")
+subprocess.run(["mount", "--bind", f"{folder}/resolv.conf", "/etc/resolv.conf"], check=True)
+with sandhost.Host(policy=f"{folder}/policy.json") as host:
+    flood = host.start(ask + '''
+from concurrent.futures import ThreadPoolExecutor
+print(*ThreadPoolExecutor(64).map(ask, [f"http://n{i}.example.test/" for i in range(64)]))''', timeout=60)
+    dns.recv(512)
+    other = host.run(ask + "print(ask('http://api.example.test/a'))", timeout=60)
+    dns.setblocking(False)
+    names = set()
+    try:
+        while True: names.add(dns.recv(512)[12:].split(b"example")[0])
+    except BlockingIOError: pass
+    print(json.dumps([other.stdout, len(names), flood.wait().stdout]))
+"""
+
+
+@network
+def test_a_silent_dns_server_holds_up_one_sandbox_and_not_for_long(internet):
+    policy = allowing({"host": "*.example.test", "port": 80})
+    (internet.folder / "policy.json").write_text(json.dumps(policy))
+    other, names_asked, flood = in_the_network(WITH_SILENT_DNS, internet.folder, ASK)
+    assert (other, names_asked <= 8) == ("served /a\n", True)
+    assert flood.count("did not end in time") == 64
+
+
+WITH_A_SMALL_DISK = """
+import json, os, subprocess, sys, sandhost
+folder, ask = sys.argv[1:]
+disk = f"{folder}/disk"
+os.mkdir(disk)
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "none", disk], check=True)
+with sandhost.Host(policy=f"{folder}/policy.json", config={"audit_log": f"{disk}/audit"}) as host:
+    session = host.session()
+    code = ask + "print(flush=True); input(); [ask(f'http://api.example.test/{i}') for i in range(40)]"
+    under_way = session.spawn(["python3", "-c", code])
+    under_way.read()
+    with open(f"{disk}/filler", "wb", buffering=0) as filler: filler.write(bytes(1 << 20))
+    under_way.write("\\n")
+    results = [under_way.wait(), host.run("1"), session.run("1"), session.command(["true"])]
+    os.remove(f"{disk}/filler")
+    results.append(host.run("1"))
+    print(json.dumps([
+        [(each.status, str(each.error or each.denials)) for each in results],
+        [json.loads(line) for line in open(f"{disk}/audit")],
+    ]))
+"""
+
+
+@network
+def test_nothing_goes_unrecorded_when_the_audit_logs_disk_fills(internet):
+    (internet.folder / "policy.json").write_text(json.dumps(allowing({"port": 80})))
+    results, lines = in_the_network(WITH_A_SMALL_DISK, internet.folder, ASK)
+    assert [status for status, _ in results] == ["ok", *["unavailable"] * 3, "ok"]
+    assert all("audit log cannot be written: No space" in said for _, said in results[:4])
+    requests = [each for each in lines if each["event"] == "request"]
+    assert [each["path"] for each in requests] == [f"/{i}" for i in range(40)]
+    allowed = [each["path"] for each in requests if each["decision"] == "allow"]
+    assert allowed == [each["path"] for each in internet.received()]
+    assert [each["event"] for each in lines if each not in requests] == [
+        "start",
+        "command",
+        "start",
+        "run",
+    ]
 
 
 FILES = {"include_workdir": True, "read_only": ["/usr", "/lib", "/etc", "/proc", "/dev"]}

@@ -26,12 +26,13 @@ network_policies:
   api:
     binaries: [{path: /usr/bin/curl, harness: true}]
     endpoints:
-      - {host: a.example, port: 443, protocol: rest, enforcement: enforce, access: read-write, tls: skip,
+      - {host: a.example, port: 443, protocol: rest, access: read-write,
          deny_rules: [{method: GET, path: /a, query: {q: "x*", r: {any: [y, z]}}}]}
+      - {host: c.example, port: 443, tls: skip}
       - {host: b.example, ports: [1, 2], protocol: mcp, mcp: {max_body_bytes: 9, strict_tool_names: false},
          rules: [{allow: {method: tools/call, tool: read, params: {arguments: {path: "/a/*"}}}}]}
 network_middlewares:
-  redact: {middleware: openshell/regex, order: -1, config: {mode: redact, most: 3, all: [true]}}
+  redact: {middleware: openshell/regex, order: -1, config: {mode: redact, most: 3, all: [true, "true", "1"]}}
 """
 CHECK_TABLES = """
 import json, sys
@@ -181,8 +182,9 @@ def test_the_gateway_is_given_everything(gateway, tmp_path):
         {"run_as_user": "998"},
         {"compatibility": "hard_requirement"},
     )
-    web, tools = policy["network_policies"]["api"]["endpoints"]
-    words = [web[key].lower().replace("_", "-") for key in ("tls", "enforcement", "access")]
+    web, unread, tools = policy["network_policies"]["api"]["endpoints"]
+    words = [unread["tls"], web["enforcement"], web["access"]]
+    words = [each.lower().replace("_", "-") for each in words]
     assert all(map(str.endswith, words, ["skip", "enforce", "read-write"]))
     assert web["deny_rules"][0]["query"] == {"q": {"glob": "x*"}, "r": {"any": ["y", "z"]}}
     assert (tools["port"], tools["ports"], tools["json_rpc_max_body_bytes"], tools["mcp"]) == (
@@ -199,7 +201,7 @@ def test_the_gateway_is_given_everything(gateway, tmp_path):
         "name": "redact",
         "middleware": "openshell/regex",
         "order": -1,
-        "config": {"mode": "redact", "most": 3, "all": [True]},
+        "config": {"mode": "redact", "most": 3, "all": [True, "true", "1"]},
     }
 
 

@@ -73,7 +73,10 @@ def test_it_says_which_rule_decides(binary, method, url, status, said):
 @pytest.mark.parametrize(
     ("more", "warning"),
     [
-        ("protocol: rest, access: read-only", "only audits"),
+        ("protocol: rest, access: read-only, enforcement: audit", "only audits"),
+        ("protocol: rest, rules: [allow: {method: GET, path: '/a**'}]", "stops at a `/`"),
+        ("protocol: rest, rules: [allow: {method: GET, path: '/a[!b]'}]", "matches a `/` too"),
+        ("protocol: rest, rules: [allow: {method: GTE, path: /a}]", "check its spelling"),
         ("protocol: graphql, access: full", "protocol: graphql"),
     ],
 )
@@ -111,3 +114,139 @@ def test_a_fault_is_named_with_its_line(check, endpoint, cause):
 @pytest.mark.parametrize("text", [",", "{version: 1},", "[a]\n, b"])
 def test_a_stray_comma_is_an_error(check, text):
     assert "a comma" in check(text).stderr
+
+
+def rest(more):
+    return f"host: a.test, port: 443, protocol: rest, {more}"
+
+
+def allow(path, more=""):
+    return rest(f"rules: [allow: {{method: GET, path: '{path}', {more}}}]")
+
+
+def deny(path, more="", method="'*'"):
+    return rest(f"access: full, deny_rules: [{{method: {method}, path: '{path}', {more}}}]")
+
+
+def both(*endpoints):
+    return "}\n    - {".join(endpoints)
+
+
+@pytest.fixture
+def allows(check):
+    def ask(endpoint, url, method="GET"):
+        url = "https://a.test" + url if url.startswith("/") else url
+        done = check(
+            with_endpoint(endpoint), "--binary", "/bin/it", "--method", method, "--url", url
+        )
+        assert done.returncode in (0, 2), done.stderr
+        return done.returncode == 0
+
+    return ask
+
+
+def test_rules_are_enforced_unless_the_policy_says_audit(allows):
+    assert not allows(rest("access: read-only"), "/a", "DELETE")
+    assert allows(rest("access: read-only, enforcement: audit"), "/a", "DELETE")
+
+
+WIDE_AUDIT = rest("enforcement: audit, rules: [allow: {method: GET, path: /open}]")
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "allowed", "denied"),
+    [
+        (allow("/My%20Docs/**"), ["/My%20Docs/a", "/%4dy%20Docs/"], ["/My%20Docs", "/MyDocs/a"]),
+        (deny("/My%20Docs/**"), ["/MyDocs/a"], ["/My%20Docs/a", "/x/../My%20%44ocs/a"]),
+        (deny("/caf%C3%A9"), ["/cafe"], ["/caf%c3%a9", "/café"]),
+        (allow("/a?c"), ["/abc"], ["/a%20c", "/a/c"]),
+        (allow("/v[^1]"), ["/v2"], ["/v1"]),
+        (deny("/v[^1]"), ["/v1"], ["/v2"]),
+        (deny("/a[!b]c"), ["/abc"], ["/a/c", "/axc"]),
+        (allow("/repos/acme**"), ["/repos/acme", "/repos/acme2"], ["/repos/acme/x"]),
+        (allow("/**.json"), ["/a.json"], ["/a/b.json"]),
+        (allow("/x/{**,b}"), ["/x/a"], ["/x/a/b"]),
+        (allow("/abc{,d}"), ["/abcd"], ["/abc"]),
+        (deny("**/secret"), ["/a/topsecret"], ["/secret", "/a/secret"]),
+        (deny("/{a,b{c,d}}/**"), ["/b/x"], ["/a/x", "/bd/x/y"]),
+        (allow("/", "query: {q: 'a**'}"), ["/?q=ab", "/?q=a/b"], ["/?q=a.b", "/?q=a%00"]),
+        (allow("/", "query: {q: 'a.**'}"), ["/?q=a.b.c"], ["/?q=ab"]),
+        (deny("/", "query: {q: '**'}"), ["/?r=1"], ["/?q=a.b", "/?q"]),
+        (deny("/", "query: {q: x}"), ["/?q=y"], ["/?q=x%00"]),
+        (rest("access: full"), ["/?q=%C3%A9"], ["/?q=%FF", "/?q=é", "/" + "a" * 4096]),
+        (rest("access: full"), ["https://A.test/"], ["https://a.test./"]),
+        ("host: 8.8.8.8, port: 443", ["https://8.8.8.8/"], ["https://[::ffff:8.8.8.8]/"]),
+        ("host: a.test, ports: [443, 6443]", ["/"], ["https://a.test:6443/"]),
+        (rest("access: full, path: /v1/**"), ["/v1/a"], ["/v1", "/v2/a"]),
+        # The narrower endpoint is chosen by a looser match than its rules are.
+        (both(WIDE_AUDIT, rest("access: full, path: /v1/**")), ["/v2", "/v1/a"], ["/v1"]),
+        (both(WIDE_AUDIT, rest("access: full, path: /v1/*")), ["/v1/a"], ["/v1/a/b"]),
+        (
+            both(rest("access: full, allow_encoded_slash: true"), rest("access: full, path: /v/*")),
+            ["/w/a/b%2Fc"],
+            ["/v/a/b%2Fc"],
+        ),
+    ],
+)
+def test_a_request_is_judged_as_a_gateway_would(allows, endpoint, allowed, denied):
+    assert [url for url in allowed + denied if allows(endpoint, url)] == allowed
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "cure"),
+    [
+        (deny("/My Docs/**"), "write '/My%20Docs/**'"),
+        (allow("/My Docs/**"), "write '/My%20Docs/**'"),
+        (deny("/café"), "write '/caf%C3%A9'"),
+        (deny("/%40scope%2fname"), "write '/@scope%2Fname'"),
+        (deny("/100%"), "write '/100%25'"),
+        (deny("/a[ _]b"), "{%20,_}"),
+        (deny("/a//b"), "no `//`"),
+        (deny("/a/../b"), "no `//`"),
+        (deny("/a;b"), "without that part"),
+        (deny("/search?q=1"), "under `query`"),
+        (deny("/admin**"), "/admin* and /admin*/**"),
+        (deny("/**.env"), "/admin* and /admin*/**"),
+        (deny("/abc{,d}"), "{abc,abcd}"),
+        (deny("/a}"), "a } has no {"),
+        (deny("/[z-a]"), "runs backwards"),
+        (deny("/", "query: {q: 'a**'}"), "{any: ['a*', 'a*.**']}"),
+        (deny("/", "query: {q: '*'}"), "write '**'"),
+        (deny("/", "query: {q: 'a[._]b'}"), "cannot match a dot"),
+        (deny("/", "query: {q: ''}"), "{any: ['']}"),
+        (deny("/", method="'POST,PUT'"), "one method in each rule"),
+        (deny("/", method="'P*'"), "one method in each rule"),
+        (deny("/", method="ANY"), "'*' for all"),
+        (rest("access: read-only, tls: skip"), "take it out"),
+        (rest("access: full, path: '/v*/**'"), "write it out"),
+        (rest("access: full, path: '/{a,b}'"), "an endpoint of its own"),
+        (rest("access: full, path: '/a**'"), "not a whole segment"),
+        ("host: a.test., port: 443", "as in example.com"),
+        ("host: '2001:DB8:0::1', port: 443", "as '2001:db8::1'"),
+        ("host: a.test, port: 443, ports: [80]", "add it to that list"),
+        ("host: a.test, port: 1, protocol: sql, access: full", "`enforcement: audit`"),
+        (
+            "host: a.test, port: 1, protocol: mcp, rules: [allow: {method: tools/call}],"
+            " deny_rules: [{method: tools/call, tool: 'admin**'}]",
+            "not a whole segment",
+        ),
+        (both(deny("/a"), "host: '*.b.test', port: 443, tls: skip"), None),
+        (both(deny("/a"), "host: a.test, port: 443, tls: skip"), "differ in `tls: skip`"),
+        (both(deny("/a"), "host: a.test, port: 443, protocol: tcp"), "differ in `protocol: tcp`"),
+        (both("host: a.b.test, port: 1", "host: '**.b.test', port: 1, tls: skip"), "`tls: skip`"),
+        (both(deny("/a"), "port: 443, allowed_ips: [10.0.0.0/8]"), "differ in `allowed_ips`"),
+        (both(deny("/a"), WIDE_AUDIT), "differ in `enforcement`"),
+        (both(deny("/v/a"), WIDE_AUDIT + ", path: /v/**"), "differ in `enforcement`"),
+        (both(deny("/v/a") + ", path: /v/**", WIDE_AUDIT + ", path: /w/**"), None),
+    ],
+)
+def test_a_rule_that_would_not_hold_is_refused_with_its_cure(check, endpoint, cure):
+    done = check(with_endpoint(endpoint))
+    assert done.returncode == (1 if cure else 0), done.stderr
+    assert (cure or "") in done.stderr
+
+
+@pytest.mark.parametrize("path", ["/bin/{it,other}", "/bin/i?", "/bin/[i]t"])
+def test_a_program_is_a_pattern_only_with_a_star(check, path):
+    done = check(with_endpoint("host: a.test, port: 1").replace("/bin/it", f"'{path}'"))
+    assert (done.returncode, "list each path" in done.stderr) == (1, True)

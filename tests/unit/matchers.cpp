@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <random>
 
+#include "policy/patterns.hpp"
 #include "proxy/screen.hpp"
 
 namespace sandhost::detail {
@@ -43,7 +44,7 @@ bool allows(const Policy& policy, const std::string& method, const std::string& 
 TEST_F(Matchers, AGlobAgreesWithFnmatch) {
   for (int i = 0; i < 20000; ++i) {
     const std::string pattern =
-        some_of({"a", "b", "/", "?", "*a", "*/", "[ab]", "[!a]", "[a-b]", "\\*"}, 4) +
+        some_of({"a", "b", "/", "?", "*a", "*/", "[ab]", "[!a/]", "[^b/]", "[a-b]", "\\*"}, 4) +
         one_of({"", "*"});
     const std::string text = some_of({"a", "b", "/", "*"}, 5);
     ASSERT_EQ(Glob(pattern, '/').matches(text),
@@ -52,13 +53,15 @@ TEST_F(Matchers, AGlobAgreesWithFnmatch) {
   }
 }
 
-TEST_F(Matchers, TwoStarsCrossSeparatorsAndBracesAreAlternatives) {
+TEST_F(Matchers, TwoStarsCrossSeparatorsAsAWholeSegmentAndBracesAreAlternatives) {
   for (int i = 0; i < 5000; ++i) {
-    const std::string left = some_of({"a", "b", "."}, 3);
-    const std::string right = some_of({"a", "b", "."}, 3);
+    const std::string left = some_of({"a", "b", "."}, 3) + one_of({"a", "b"});
+    const std::string right = one_of({"a", "b"}) + some_of({"a", "b", "."}, 3);
     const std::string text = some_of({"a", "b", "."}, 6);
+    ASSERT_EQ(Glob(left + ".**", '.').matches(text), text.starts_with(left + "."));
+    ASSERT_EQ(Glob("**." + right, '.').matches(text), text.ends_with("." + right));
     ASSERT_EQ(Glob(join({left, right}, "**"), '.').matches(text),
-              text.starts_with(left) && text.substr(left.size()).ends_with(right));
+              Glob(join({left, right}, "*"), '.').matches(text));
     ASSERT_EQ(Glob("{" + join({left, right}, ",") + "}", '.').matches(text),
               text == left || text == right);
   }
@@ -76,6 +79,17 @@ TEST_F(Matchers, APathIsNormalisedAsAFilesystemWould) {
     ASSERT_EQ(target.path, std::filesystem::path(percent_decoded(raw)).lexically_normal().string())
         << raw;
     ASSERT_EQ(Target::parse(target.text()).path, target.path);
+  }
+}
+
+TEST_F(Matchers, AnEncodedPatternMatchesThePathThatItSpells) {
+  for (int i = 0; i < 3000; ++i) {
+    const std::string raw =
+        "/x" +
+        some_of({"a", "/b", "%20", "%c3%A9", "%41", "%7e", "%2a", "%2C", "%5B", "|", "@"}, 5);
+    const std::string pattern = encode_path_pattern(raw);
+    ASSERT_TRUE(Glob(pattern, '/').matches(Target::parse(raw).path)) << raw;
+    ASSERT_EQ(encode_path_pattern(pattern), pattern);
   }
 }
 
@@ -105,9 +119,8 @@ TEST_F(Matchers, AHostPatternTakesWholeLabelsOfItsOwnDomain) {
   for (int i = 0; i < 2000; ++i) {
     const std::string labels = some_of({"a.", "B.", "one.", "test."}, 3);
     const std::string domain =
-        one_of({"one.test", "ONE.test.", "bone.test", "one.test.a", "one-test"});
-    const bool is_under = !labels.empty() && lower_case(domain + ".").starts_with("one.test.") &&
-                          !domain.ends_with('a');
+        one_of({"one.test", "ONE.test", "one.test.", "bone.test", "one.test.a", "one-test"});
+    const bool is_under = !labels.empty() && lower_case(domain) == "one.test";
     const auto is_granted = [&](uint16_t port, const char* binary) {
       return policy.grant({binary}, Destination::parse(labels + domain, port)).verdict.is_allowed;
     };
@@ -116,6 +129,40 @@ TEST_F(Matchers, AHostPatternTakesWholeLabelsOfItsOwnDomain) {
     ASSERT_EQ(is_granted(2, "/bin/it"), is_under) << labels << domain;
     ASSERT_FALSE(is_granted(3, "/bin/it") || is_granted(2, "/bin/other"));
   }
+}
+
+TEST_F(Matchers, ASymlinksNameMatchesNoPattern) {
+  const auto is_granted = [](const std::string& binary) {
+    return Policy::load(parse_document("{version: 1, network_policies: {it: {binaries: [{path: '" +
+                                           binary + "'}], endpoints: [{host: a.test, port: 1}]}}}",
+                                       {}))
+        .grant({"/opt/real", "=/bin/link"}, {"a.test", 1})
+        .verdict.is_allowed;
+  };
+  EXPECT_TRUE(is_granted("/bin/link"));
+  EXPECT_TRUE(is_granted("/opt/*"));
+  EXPECT_FALSE(is_granted("/bin/*"));
+  EXPECT_FALSE(is_granted("**/link"));
+}
+
+TEST_F(Matchers, AGatewayIsSentTheDefaultsAndTheTypesThatWereMeant) {
+  const std::string json = Policy::load(parse_document(R"(
+version: 1
+network_policies:
+  it:
+    endpoints:
+      - {host: a.test, port: 1, protocol: rest, access: full}
+      - {host: b.test, port: 1, protocol: rest, access: full, enforcement: audit}
+      - {host: c.test, port: 1, protocol: tcp}
+network_middlewares:
+  it: {middleware: m, config: {a: "123", b: 'true', c: 123, d: true, e: [!!str 1, 1.5, x]}}
+)",
+                                                       {}))
+                               .json;
+  for (const char* part :
+       {R"("enforcement":"enforce","host":"a.test")", R"("enforcement":"audit","host":"b.test")",
+        R"({"host":"c.test")", R"({"a":"123","b":"true","c":123,"d":true,"e":["1",1.5,"x"]})"})
+    EXPECT_NE(json.find(part), std::string::npos) << part << " in " << json;
 }
 
 TEST_F(Matchers, SomeRuleMustAllowAndNoneDenyInAnyOrder) {

@@ -290,7 +290,7 @@ Answer Service::conclude(const Origin& origin, Job& job, Result result) {
     metrics_.count_refusal(
         name_of(code_for(answer.emplace<Error>(failure.name, failure.message, result.status))));
   } else {
-    result.id = origin.run_id;
+    if (origin.is_run) result.id = origin.run_id;
     result.session = replica_.public_name(result.session);
     answer = std::make_shared<const v1::Result>(to_message(std::move(result)));
   }

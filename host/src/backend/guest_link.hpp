@@ -78,6 +78,7 @@ class Channel {
   // Stops a job that is not over.
   ~Channel();
 
+  uint32_t id() const { return id_; }
   void send(Type type, std::string_view payload = {}) { link_.send(id_, type, payload); }
   bool has_room() const;
   // Sends what the window allows, and returns how much that was.

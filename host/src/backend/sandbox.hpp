@@ -37,7 +37,7 @@ class Sandbox {
   GuestLink& link() { return *link_; }
 
   void use_proxy(Proxy& proxy) {
-    egress = std::make_shared<Egress>(Egress{link_, tether, backend.name});
+    egress = std::make_shared<Egress>(Egress{link_, tether, Attribution(backend.name)});
     proxy.serve(egress);
   }
 

@@ -30,6 +30,7 @@ class Converter {
     if (yaml.IsScalar()) {
       node.kind = Node::Kind::scalar;
       node.text = yaml.Scalar();
+      node.is_quoted = yaml.Tag() == "!" || yaml.Tag() == "tag:yaml.org,2002:str";
       if (node.text.find('\0') != std::string::npos) node.reject("this holds a NUL character");
     } else if (yaml.IsSequence()) {
       node.kind = Node::Kind::list;

@@ -34,6 +34,8 @@ struct Node {
   std::string path;
   std::shared_ptr<const Source> source;
   int line = 0;
+  // A scalar that was written as a string, so that "1" is not a number.
+  bool is_quoted = false;
 };
 
 Node parse_document(std::string text, Source source);

@@ -147,7 +147,9 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   under_way_.emplace(progress.get(), &result);
   const auto* request = std::get_if<Request>(&action);
   if (request) result.id = request->id;
+  Audit::Entry audited;
   try {
+    audited = runtime_.audit.begin(action, progress->client_name(), result);
     Task<> work =
         std::visit([&](auto& each) { return this->carry_out(each, *progress, result); }, action);
     co_await work;
@@ -162,10 +164,8 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   result.duration = Clock::now() - asked_at;
   result.queued = progress->queued;
   result.client = progress->client;
-  if (std::holds_alternative<Command>(action))
-    runtime_.audit.note_result("command", result, progress->client_name(), {});
+  runtime_.audit.finish(audited, result);
   if (request) {
-    runtime_.audit.note_result("run", result, progress->client_name(), request->labels);
     runtime_.log(LogLevel::debug, "run {}: {} on backend {} after {} attempt(s), in {:.1f} ms",
                  quote(result.id), to_string(result.status), quote(result.backend), result.attempts,
                  result.duration.count());

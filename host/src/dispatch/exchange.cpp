@@ -30,6 +30,8 @@ class Exchange {
         unsent_(job.input),
         input_is_open_(job.takes_input) {}
 
+  uint32_t channel() const { return channel_.id(); }
+
   Task<> run() {
     while (!channel_.is_over()) {
       pass_on_news();
@@ -259,12 +261,13 @@ class Exchange {
 Task<> exchange(Sandbox& sandbox, const Job& job, Progress& progress, Result& result) {
   progress.check_cancelled();
   const bool runs_code = job.type == Type::run || job.type == Type::command;
-  if (sandbox.egress && job.type == Type::run) sandbox.egress->request_id = result.id;
   Exchange under_way(sandbox, job, progress, result);
+  if (sandbox.egress && runs_code)
+    sandbox.egress->attribution.begin_job(under_way.channel(), result, progress.client_name());
   co_await under_way.run();
   if (!runs_code) co_return;
   result.warnings.insert(result.warnings.end(), sandbox.warnings.begin(), sandbox.warnings.end());
-  if (sandbox.egress) result.denials = std::exchange(sandbox.egress->denials, {});
+  if (sandbox.egress) sandbox.egress->attribution.end_job(under_way.channel(), result);
 }
 
 void set_failure(Result& result, Status status, std::string name, std::string message) {

@@ -12,6 +12,7 @@ struct Address {
   static std::optional<Address> parse(const std::string& text);
   bool is_v4() const;
   std::string text() const;
+  bool operator==(const Address&) const = default;
 
   // IPv4 is held as ::ffff:a.b.c.d.
   std::array<uint8_t, 16> bytes{};
@@ -21,6 +22,7 @@ struct Network {
   // An address, or one with a prefix length.
   static std::optional<Network> parse(const std::string& text);
   bool contains(const Address& address) const;
+  bool operator==(const Network&) const = default;
 
   Address first;
   unsigned bits = 0;

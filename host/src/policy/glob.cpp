@@ -6,93 +6,211 @@
 namespace sandhost::detail {
 namespace {
 
-constexpr size_t kMaxAlternatives = 64;
 constexpr size_t kMaxPatternBytes = 4096;
+constexpr int kMaxBraceDepth = 8;
 
-// Where the element that begins at `at` ends.
-size_t end_of_element(std::string_view pattern, size_t at) {
-  if (pattern[at] == '*') return std::min(pattern.find_first_not_of('*', at), pattern.size());
-  if (pattern[at] == '\\' && at + 1 == pattern.size())
-    throw std::invalid_argument("it ends in a backslash");
-  if (pattern[at] != '[') return at + (pattern[at] == '\\' ? 2 : 1);
-  const size_t close = pattern.find(']', at + (pattern.substr(at + 1, 1) == "!" ? 3 : 2));
-  if (close == std::string::npos) throw std::invalid_argument("a [ is not closed");
-  return close + 1;
-}
-
-void multiply_out(const std::string& pattern, std::vector<std::string>& all) {
-  std::vector<size_t> marks;
-  for (size_t at = 0; at < pattern.size(); at = end_of_element(pattern, at)) {
-    const char c = pattern[at];
-    if (c == '{' && !marks.empty()) throw std::invalid_argument("braces cannot be nested");
-    if (c == '{' || (!marks.empty() && (c == ',' || c == '}'))) marks.push_back(at);
-    if (c != '}' || marks.empty()) continue;
-    for (size_t i = 0; i + 1 < marks.size(); ++i) {
-      multiply_out(pattern.substr(0, marks[0])
-                       .append(pattern, marks[i] + 1, marks[i + 1] - marks[i] - 1)
-                       .append(pattern, at + 1),
-                   all);
-    }
-    return;
-  }
-  if (!marks.empty()) throw std::invalid_argument("a { is not closed");
-  if (all.size() == kMaxAlternatives)
-    throw std::invalid_argument("it has more than 64 alternatives");
-  all.push_back(pattern);
-}
-
-bool takes(std::string_view element, char c, char separator) {
-  if (element == "?") return c != separator;
-  if (element[0] != '[') return c == element.back();
-  const bool is_negated = element[1] == '!';
-  const std::string_view set = element.substr(1 + is_negated, element.size() - 2 - is_negated);
-  bool is_in = false;
-  for (size_t i = 0; i < set.size(); ++i) {
-    const auto low = static_cast<unsigned char>(set[i]);
-    if (i + 2 < set.size() && set[i + 1] == '-') i += 2;
-    is_in |= low <= static_cast<unsigned char>(c) &&
-             static_cast<unsigned char>(c) <= static_cast<unsigned char>(set[i]);
-  }
-  return is_in != is_negated && c != separator;
-}
-
-bool matches_one(std::string_view pattern, std::string_view text, char separator) {
-  // Whether the pattern so far matches the text up to each place.
-  std::vector<char> reached(text.size() + 1);
-  reached[0] = 1;
-  for (size_t at = 0; at < pattern.size();) {
-    const std::string_view element = pattern.substr(at, end_of_element(pattern, at) - at);
-    // In a path, "/**/" stands for any number of folders, and none.
-    const bool is_folders = separator == '/' && at > 0 && pattern.substr(at - 1, 4) == "/**/";
-    at += element.size() + (is_folders ? 1 : 0);
-    if (element[0] != '*') {
-      for (size_t i = text.size(); i > 0; --i)
-        reached[i] = reached[i - 1] && takes(element, text[i - 1], separator);
-      reached[0] = 0;
-      continue;
-    }
-    bool is_running = false;
-    for (size_t i = 1; i <= text.size(); ++i) {
-      is_running =
-          (is_running || reached[i - 1]) && (element.size() > 1 || text[i - 1] != separator);
-      reached[i] = reached[i] || (is_running && (!is_folders || text[i - 1] == '/'));
+// A gateway's matcher knows only slashes. For dots it hides each slash, and makes each dot a
+// segment of its own, in both the pattern and the text.
+std::string with_slashes(std::string_view text, char separator) {
+  if (separator == '/') return std::string(text);
+  std::string changed;
+  for (const char c : text) {
+    if (c == separator) {
+      changed += {'/', c, '/'};
+    } else {
+      changed += c == '/' ? '\0' : c;
     }
   }
-  return reached.back();
+  return changed;
+}
+
+bool is_in_ranges(std::string_view ranges, unsigned char byte) {
+  for (size_t at = 0; at < ranges.size(); at += 2) {
+    if (static_cast<unsigned char>(ranges[at]) <= byte &&
+        byte <= static_cast<unsigned char>(ranges[at + 1]))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace
+
+class Glob::Parser {
+ public:
+  Parser(std::string text, char separator, Surprises& surprises)
+      : text_(std::move(text)), separator_(separator), surprises_(surprises) {}
+
+  // Reads to the end, or within braces to the next comma or closing brace.
+  Tokens read_sequence(int depth) {
+    Tokens tokens;
+    while (at_ < text_.size() && !(depth > 0 && (is_next(',') || is_next('}')))) {
+      switch (const char c = text_[at_++]) {
+        case '?': tokens.push_back({Kind::any_byte}); break;
+        case '*': read_stars(tokens, depth); break;
+        case '[': tokens.push_back(read_class()); break;
+        case '{': tokens.push_back(read_alternatives(depth + 1)); break;
+        case '}': throw std::invalid_argument("a } has no {");
+        case '\\': tokens.push_back({Kind::literal, {take("it ends in a backslash")}}); break;
+        default: tokens.push_back({Kind::literal, {c}});
+      }
+    }
+    return tokens;
+  }
+
+ private:
+  using Kind = Token::Kind;
+
+  bool is_next(char c) const { return at_ < text_.size() && text_[at_] == c; }
+  bool skip(char c) {
+    const bool is_there = is_next(c);
+    if (is_there) ++at_;
+    return is_there;
+  }
+  char take(const char* if_at_end) {
+    if (at_ == text_.size()) throw std::invalid_argument(if_at_end);
+    return text_[at_++];
+  }
+
+  void read_stars(Tokens& tokens, int depth) {
+    const bool begins_segment = tokens.empty() || text_[at_ - 2] == '/';
+    if (!skip('*')) {
+      surprises_.has_single_star = true;
+      return tokens.push_back({Kind::star});
+    }
+    const bool ends_branch = depth > 0 && !tokens.empty() && (is_next(',') || is_next('}'));
+    if (!begins_segment || !(at_ == text_.size() || is_next('/') || ends_branch)) {
+      surprises_.has_partial_globstar = true;
+      return tokens.push_back({Kind::star});
+    }
+    const bool is_last = !skip('/');
+    const bool follows_only_folders = tokens.size() == 1 && tokens[0].kind == Kind::folders;
+    if (tokens.empty())
+      tokens.push_back({Kind::folders});
+    else if (!follows_only_folders)
+      tokens.push_back({is_last ? Kind::everything : Kind::folders});
+    // A whole pattern of nothing but `**` segments matches everything.
+    if (depth == 0 && at_ == text_.size() && tokens.size() == 1) tokens[0].kind = Kind::everything;
+  }
+
+  Token read_class() {
+    Token token{.kind = Kind::byte_class, .is_negated = skip('!') || skip('^')};
+    std::string& ranges = token.bytes;
+    bool is_in_range = false;
+    for (char c = 0; (c = take("a [ is not closed")) != ']' || ranges.empty();) {
+      if (static_cast<unsigned char>(c) > 0x7F)
+        throw std::invalid_argument("[...] can hold only ASCII; write the choices as {a,b}");
+      surprises_.has_class_with_dot |= c == separator_ && c == '.';
+      if (is_in_range) {
+        ranges.back() = c;
+        if (c < ranges[ranges.size() - 2]) throw std::invalid_argument("a range runs backwards");
+        is_in_range = false;
+      } else if (c == '-' && !ranges.empty()) {
+        is_in_range = true;
+      } else {
+        ranges.append(2, c);
+      }
+    }
+    if (is_in_range) ranges.append(2, '-');
+    surprises_.has_class_with_slash |=
+        separator_ == '/' && is_in_ranges(ranges, '/') != token.is_negated;
+    return token;
+  }
+
+  Token read_alternatives(int depth) {
+    if (depth > kMaxBraceDepth) throw std::invalid_argument("its braces are nested too deeply");
+    Token token{Kind::alternatives};
+    do {
+      Tokens branch = read_sequence(depth);
+      const bool is_empty = std::ranges::all_of(branch, [](const Token& each) {
+        return each.kind == Kind::alternatives && each.branches.empty();
+      });
+      surprises_.has_empty_alternative |= is_empty;
+      if (!is_empty) token.branches.push_back(std::move(branch));
+    } while (take("a { is not closed") == ',');
+    return token;
+  }
+
+  std::string text_;
+  char separator_;
+  Surprises& surprises_;
+  size_t at_ = 0;
+};
+
+class Glob::Matcher {
+ public:
+  // Says for each place in the text whether the tokens so far match up to there.
+  using Reached = std::vector<char>;
+
+  Matcher(std::string_view text, bool crosses_segments)
+      : text_(text), crosses_segments_(crosses_segments) {}
+
+  void advance(const Tokens& tokens, Reached& reached) const {
+    for (const Token& token : tokens) {
+      switch (token.kind) {
+        case Kind::literal:
+        case Kind::any_byte:
+        case Kind::byte_class: take_one_byte(token, reached); break;
+        case Kind::star:
+        case Kind::folders:
+        case Kind::everything: take_any_bytes(token.kind, reached); break;
+        case Kind::alternatives: take_any_branch(token, reached);
+      }
+    }
+  }
+
+ private:
+  using Kind = Token::Kind;
+
+  bool is_in_segment(char c) const { return crosses_segments_ || c != '/'; }
+
+  void take_one_byte(const Token& token, Reached& reached) const {
+    for (size_t i = text_.size(); i > 0; --i) {
+      const char c = text_[i - 1];
+      reached[i] = reached[i - 1] && (token.kind == Kind::literal ? c == token.bytes[0]
+                                      : token.kind == Kind::any_byte
+                                          ? is_in_segment(c)
+                                          : is_in_ranges(token.bytes, c) != token.is_negated);
+    }
+    reached[0] = 0;
+  }
+
+  void take_any_bytes(Kind kind, Reached& reached) const {
+    bool is_running = false;
+    for (size_t i = 1; i <= text_.size(); ++i) {
+      const char c = text_[i - 1];
+      is_running = (is_running || reached[i - 1]) && (kind != Kind::star || is_in_segment(c));
+      reached[i] = reached[i] || (is_running && (kind != Kind::folders || c == '/'));
+    }
+  }
+
+  void take_any_branch(const Token& token, Reached& reached) const {
+    if (token.branches.empty()) return;
+    Reached by_any(reached.size());
+    for (const Tokens& branch : token.branches) {
+      Reached by_this = reached;
+      advance(branch, by_this);
+      for (size_t i = 0; i < by_any.size(); ++i) by_any[i] = by_any[i] || by_this[i];
+    }
+    reached = std::move(by_any);
+  }
+
+  std::string_view text_;
+  bool crosses_segments_;
+};
 
 Glob::Glob(std::string pattern, char separator)
     : pattern_(std::move(pattern)), separator_(separator) {
   if (pattern_.size() > kMaxPatternBytes)
     throw std::invalid_argument("it is longer than 4096 bytes");
-  multiply_out(pattern_, alternatives_);
+  tokens_ = Parser(with_slashes(pattern_, separator), separator, surprises_).read_sequence(0);
 }
 
-bool Glob::matches(std::string_view text) const {
-  return std::ranges::any_of(
-      alternatives_, [&](const std::string& each) { return matches_one(each, text, separator_); });
+bool Glob::matches(std::string_view text, bool crosses_segments) const {
+  const std::string subject = with_slashes(text, separator_);
+  Matcher::Reached reached(subject.size() + 1);
+  reached[0] = 1;
+  Matcher(subject, crosses_segments).advance(tokens_, reached);
+  return reached.back();
 }
 
 }  // namespace sandhost::detail

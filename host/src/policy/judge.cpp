@@ -7,11 +7,46 @@
 namespace sandhost::detail {
 namespace {
 
+constexpr const char* kControlPortReason =
+    "it is a cluster's control port, which no rule can allow";
 // etcd, the Kubernetes API and the kubelet.
 constexpr std::array<uint16_t, 5> kControlPorts{2379, 2380, 6443, 10250, 10255};
 
 bool any_matches(const std::vector<Glob>& patterns, std::string_view text) {
   return std::ranges::any_of(patterns, [&](const Glob& each) { return each.matches(text); });
+}
+
+// A symlink's name counts only for the entry that gives that very name.
+bool names_program(const std::vector<Glob>& binaries, std::string_view path) {
+  if (!path.starts_with(protocol::kAliasMark)) return any_matches(binaries, path);
+  return std::ranges::count(binaries, path.substr(1), &Glob::pattern) > 0;
+}
+
+bool is_control_port(uint16_t port) {
+  return std::ranges::count(kControlPorts, port) > 0;
+}
+
+// A gateway cannot match such a value, and a server may take the NUL for the value's end.
+bool hides_value_from(const Endpoint& endpoint, const Target& target) {
+  return std::ranges::any_of(target.parameters, [&](const auto& parameter) {
+    const auto reads_it = [&](const Rule& rule) { return rule.query.contains(parameter.first); };
+    return parameter.second.find('\0') != std::string::npos &&
+           (std::ranges::any_of(endpoint.allow, reads_it) ||
+            std::ranges::any_of(endpoint.deny, reads_it));
+  });
+}
+
+// The endpoints whose settings hold for a path. There are several only if they are equally
+// specific.
+std::vector<const Endpoint*> most_specific(const std::vector<const Endpoint*>& endpoints,
+                                           const std::string& path) {
+  std::vector<const Endpoint*> found;
+  for (const Endpoint* each : endpoints) {
+    if (!each->has_rules || !each->is_for(path)) continue;
+    if (!found.empty() && each->specificity() > found[0]->specificity()) found.clear();
+    if (found.empty() || each->specificity() == found[0]->specificity()) found.push_back(each);
+  }
+  return found;
 }
 
 // A key that is repeated is allowed only if every value matches, and denied if any does.
@@ -32,14 +67,29 @@ bool applies(const Rule& rule, const std::string& method, const Target& target, 
 
 }  // namespace
 
+bool Endpoint::is_for(std::string_view request_path) const {
+  if (!path || path->matches_across_segments(request_path)) return true;
+  const std::string_view pattern = path->pattern();
+  return pattern.ends_with("/**") && request_path == pattern.substr(0, pattern.size() - 3);
+}
+
+size_t Endpoint::specificity() const {
+  return path ? path->pattern().size() - std::ranges::count(path->pattern(), '*') : 0;
+}
+
 Grant Policy::grant(const Strings& binaries, const Destination& destination) const {
   Grant found{{.reason = "no rule allows " + destination.text()}};
+  if (destination.was_respelled) {
+    found.verdict.reason = "a host is matched as it is written; ask for " + destination.text();
+    return found;
+  }
   for (const Endpoint& each : endpoints) {
     if (std::ranges::count(each.ports, destination.port) == 0 ||
         (each.host && !each.host->matches(destination.host)))
       continue;
-    if (std::ranges::any_of(
-            binaries, [&](const std::string& path) { return any_matches(each.binaries, path); })) {
+    if (std::ranges::any_of(binaries, [&](const std::string& path) {
+          return names_program(each.binaries, path);
+        })) {
       found.endpoints.push_back(&each);
       continue;
     }
@@ -50,8 +100,13 @@ Grant Policy::grant(const Strings& binaries, const Destination& destination) con
         binaries.empty() ? "an unknown program" : quote(binaries[0]), destination.text(), each.name,
         allowed.empty() ? "no program" : "only " + join(allowed, ", "));
   }
-  if (!found.endpoints.empty())
-    found.verdict = {.is_allowed = true, .rule = found.endpoints[0]->name};
+  if (found.endpoints.empty()) return found;
+  const auto may_be_private = [](const Endpoint* each) {
+    return each->names_one_host || !each->allowed_ips.empty();
+  };
+  if (is_control_port(destination.port) && std::ranges::any_of(found.endpoints, may_be_private))
+    return {{.reason = kControlPortReason}};
+  found.verdict = {.is_allowed = true, .rule = found.endpoints[0]->name};
   return found;
 }
 
@@ -65,15 +120,25 @@ bool Grant::is_opaque() const {
 
 Verdict Grant::judge(const std::string& method, const Target& target) const {
   if (!has_rules()) return verdict;
+  if (target.objection) return {.reason = target.objection};
   const std::string request = method + " " + quote(target.path);
   std::vector<const Endpoint*> ruling;
   std::ranges::copy_if(endpoints, std::back_inserter(ruling), [&](const Endpoint* each) {
     return each->has_rules && (!each->path || each->path->matches(target.path));
   });
-  if (target.has_encoded_slash && !(std::ranges::all_of(ruling, &Endpoint::allows_encoded_slash))) {
+  // A request gets no more than every endpoint with a say in it would give.
+  std::vector<const Endpoint*> settling = most_specific(endpoints, target.path);
+  if (settling.empty())
+    return {.reason = fmt::format("no rule of {} allows {}", endpoints[0]->name, request)};
+  settling.insert(settling.end(), ruling.begin(), ruling.end());
+  if (std::ranges::any_of(ruling,
+                          [&](const Endpoint* each) { return hides_value_from(*each, target); }))
+    return {.reason = "a value in the query has a NUL"};
+  if (target.has_encoded_slash &&
+      !(std::ranges::all_of(settling, &Endpoint::allows_encoded_slash))) {
     return {.reason = "the path has %2F, and the endpoint does not have `allow_encoded_slash`"};
   }
-  const bool only_audits = !ruling.empty() && std::ranges::all_of(ruling, &Endpoint::only_audits);
+  const bool only_audits = !ruling.empty() && std::ranges::all_of(settling, &Endpoint::only_audits);
   for (const bool to_deny : {true, false}) {
     for (const Endpoint* endpoint : ruling) {
       for (const Rule& rule : to_deny ? endpoint->deny : endpoint->allow) {
@@ -96,8 +161,7 @@ Verdict Grant::judge(const Address& address, uint16_t port) const {
   if (reach == Reach::never)
     return {.reason =
                 "it is at a loopback, link-local or metadata address, which no rule can allow"};
-  if (reach != Reach::open && std::ranges::count(kControlPorts, port) > 0)
-    return {.reason = "it is a cluster's control port, which no rule can allow"};
+  if (reach != Reach::open && is_control_port(port)) return {.reason = kControlPortReason};
   bool has_list = false;
   for (const Endpoint* each : endpoints) {
     has_list |= !each->allowed_ips.empty();

@@ -2,6 +2,9 @@
 #include <charconv>
 
 #include "config/schema.hpp"
+#include "policy/native.hpp"
+#include "policy/overlap.hpp"
+#include "policy/patterns.hpp"
 #include "policy/policy.hpp"
 #include "policy_schema.hpp"
 
@@ -14,67 +17,13 @@ const Strings kEnforcedKeys{"host",     "port",       "ports",       "path",
                             "rules",    "deny_rules", "allowed_ips", "allow_encoded_slash",
                             "method",   "query"};
 
-Glob glob_in(const Node& node, std::string pattern, char separator) {
-  try {
-    return {std::move(pattern), separator};
-  } catch (const std::invalid_argument& fault) {
-    node.reject(quote(node.text) + " is not a pattern: " + fault.what());
-  }
-}
-
-Glob path_in(const Node& node) {
-  if (!node.text.starts_with('/') && !node.text.starts_with("**"))
-    node.reject("a path begins with / or **");
-  return glob_in(node, node.text, '/');
-}
-
-std::vector<Glob> query_matchers(const Node& node) {
-  const Node& any = node["any"];
-  const bool is_one = node.kind == Node::Kind::scalar;
-  if (!is_one &&
-      (node.children.size() != 1 || (node["glob"].kind != Node::Kind::scalar &&
-                                     (any.kind != Node::Kind::list || any.children.empty())))) {
-    node.reject("this must be a pattern, or {any: [patterns]}");
-  }
-  if (any.is_null()) return {glob_in(node, is_one ? node.text : node["glob"].text, '.')};
-  std::vector<Glob> all;
-  for (const Node& each : any.children) {
-    if (each.kind != Node::Kind::scalar) each.reject("this must be a pattern");
-    all.push_back(glob_in(each, each.text, '.'));
-  }
-  return all;
-}
-
-Glob host_in(const Node& node) {
-  std::string host = lower_case(node.text);
-  if (host.ends_with('.')) host.pop_back();
-  if (const auto address = Address::parse(host)) {
-    if (reach_of(*address) == Reach::never)
-      node.reject("no rule can allow a loopback, link-local or metadata address");
-    return {address->text(), '.'};
-  }
-  if (host.empty() ||
-      host.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.*") != std::string::npos) {
-    node.reject(quote(node.text) +
-                " is not a host; give a name alone, with no scheme, port or path");
-  }
-  if (host.find('*') == std::string::npos) return {host, '.'};
-  if (std::ranges::count(host, '.') < 2 || host.rfind('*') > host.rfind('.', host.rfind('.') - 1)) {
-    node.reject(quote(node.text) + " is too wide; name the last two labels, as in *.example.com");
-  }
-  for (size_t star = host.find('*', host.starts_with("**.") ? 2 : 0); star != std::string::npos;
-       star = host.find('*', star + 1)) {
-    if (host[star + 1] == '*' || (star > host.find('.') && host.substr(star - 1, 3) != ".*.")) {
-      node.reject("`**` can only be the whole first label, and a later `*` only a whole label");
-    }
-  }
-  return {host, '.'};
-}
+using Use = PatternReader::Use;
 
 class Loader {
  public:
   Policy load(Node& document) {
-    policy_.json = conform(document, kPolicySchema);
+    const std::string checked = conform(document, kPolicySchema);
+    policy_.json = native_policy(document, checked);
     read_confinement(document);
     for (const Node& entry : document["network_policies"].children) read_entry(entry);
     if (!document["network_middlewares"].children.empty())
@@ -127,10 +76,14 @@ class Loader {
   }
 
   void read_entry(const Node& entry) {
+    // A program that the entry misses escapes its deny rules, if another entry lets it through.
+    const bool denies = std::ranges::any_of(entry["endpoints"].children, [](const Node& each) {
+      return !each["deny_rules"].is_null();
+    });
     std::vector<Glob> binaries;
     for (const Node& binary : entry["binaries"].children) {
       const Node& path = binary["path"];
-      binaries.push_back(path_in(path));
+      binaries.push_back(patterns_.binary(path, denies ? Use::restricts : Use::permits));
       if (path.text.find('*') == std::string::npos)
         policy_.confinement.binaries.push_back(path.text);
     }
@@ -142,17 +95,24 @@ class Loader {
       read_destination(node, endpoint);
       read_rules(node, endpoint);
       note_other_keys(node);
+      for (const Endpoint& earlier : policy_.endpoints) {
+        if (const std::string conflict = find_conflict(earlier, endpoint); !conflict.empty())
+          node.reject(conflict);
+      }
     }
   }
 
   static void read_destination(const Node& node, Endpoint& endpoint) {
-    if (!node["host"].is_null()) endpoint.host = host_in(node["host"]);
+    if (!node["host"].is_null()) endpoint.host = PatternReader::host(node["host"]);
     endpoint.names_one_host = endpoint.host && node["host"].text.find('*') == std::string::npos;
     for (const Node& port :
          node["ports"].children.empty() ? std::vector{node["port"]} : node["ports"].children) {
       if (port.is_null()) node.reject("this needs a `port`");
       endpoint.ports.push_back(static_cast<uint16_t>(std::stoi(port.text)));
     }
+    if (!node["port"].is_null() &&
+        std::ranges::count(endpoint.ports, std::stoi(node["port"].text)) == 0)
+      node["port"].reject("this has no effect beside `ports`; add it to that list");
     for (const Node& each : node["allowed_ips"].children) {
       const auto network = Network::parse(each.text);
       if (!network)
@@ -168,8 +128,9 @@ class Loader {
   void read_rules(const Node& node, Endpoint& endpoint) {
     const std::string& protocol = node["protocol"].text;
     endpoint.has_rules = !protocol.empty() && protocol != "tcp";
-    endpoint.is_opaque = protocol == "tcp" || node["tls"].text == "skip";
-    if (protocol == "tcp")
+    endpoint.is_tcp = protocol == "tcp";
+    endpoint.skips_tls = node["tls"].text == "skip";
+    if (endpoint.is_tcp)
       policy_.warnings.push_back(node.path +
                                  " is reached only by a CONNECT to $HTTPS_PROXY, unless the "
                                  "backend enforces policies itself");
@@ -182,20 +143,16 @@ class Loader {
     if (!endpoint.has_rules) return;
     if (!node["access"].is_null() && !node["rules"].is_null())
       node.reject("this has both `access` and `rules`; keep one");
-    if (protocol != "rest")
-      return policy_.unenforceable.push_back(node["protocol"].path + ": " + protocol);
+    read_settings(node, endpoint);
+    if (protocol != "rest") {
+      policy_.unenforceable.push_back(node["protocol"].path + ": " + protocol);
+      for (const Node& each : node["rules"].children)
+        check_gateway_rule(each["allow"], Use::permits);
+      for (const Node& each : node["deny_rules"].children) check_gateway_rule(each, Use::restricts);
+      return;
+    }
     if (node["access"].is_null() && node["rules"].is_null())
       node.reject("this needs `access` or `rules`");
-    if (endpoint.is_opaque)
-      policy_.warnings.push_back(
-          node.path + " has `tls: skip`, which its rules override: its TLS is inspected");
-    endpoint.only_audits = node["enforcement"].text != "enforce";
-    if (endpoint.only_audits)
-      policy_.warnings.push_back(
-          node.path +
-          " only audits: what breaks its rules still passes. Add `enforcement: enforce`");
-    endpoint.allows_encoded_slash = node["allow_encoded_slash"].text == "true";
-    if (!node["path"].is_null()) endpoint.path = path_in(node["path"]);
 
     const std::map<std::string, Strings> presets{
         {"", {}},
@@ -205,21 +162,52 @@ class Loader {
     for (const std::string& method : presets.at(node["access"].text))
       endpoint.allow.push_back({node["access"].path, method, Glob("**", '/')});
     for (const Node& each : node["rules"].children)
-      endpoint.allow.push_back(read_rule(each["allow"], each.path));
+      endpoint.allow.push_back(read_rule(each["allow"], each.path, Use::permits));
     for (const Node& each : node["deny_rules"].children)
-      endpoint.deny.push_back(read_rule(each, each.path));
+      endpoint.deny.push_back(read_rule(each, each.path, Use::restricts));
   }
 
-  Rule read_rule(const Node& node, const std::string& name) {
+  void read_settings(const Node& node, Endpoint& endpoint) {
+    if (endpoint.skips_tls) {
+      node["tls"].reject(
+          "`skip` passes HTTPS unread, so no rule would hold; take it out, or take "
+          "out `protocol` and the rules");
+    }
+    endpoint.only_audits = node["enforcement"].text == "audit";
+    if (endpoint.only_audits) {
+      policy_.warnings.push_back(node.path + " only audits: what breaks its rules still passes");
+    } else if (node["protocol"].text == "sql") {
+      node.reject("a gateway cannot enforce rules for `sql`; write `enforcement: audit`");
+    }
+    endpoint.allows_encoded_slash = node["allow_encoded_slash"].text == "true";
+    if (!node["path"].is_null()) endpoint.path = patterns_.endpoint_path(node["path"]);
+  }
+
+  // Only a gateway applies the rule, but its patterns have the same pitfalls there.
+  void check_gateway_rule(const Node& node, Use use) {
+    if (!node["path"].text.empty()) patterns_.rule_path(node["path"], use);
+    for (const Node& each : node["query"].children) patterns_.matcher(each, use);
+    for (const char* key : {"operation_name", "fields", "tool", "params"})
+      check_values(node[key], use);
+  }
+
+  void check_values(const Node& node, Use use) {
+    if (node.kind == Node::Kind::scalar) patterns_.value(node, use);
+    for (const Node& each : node.children) check_values(each, use);
+  }
+
+  Rule read_rule(const Node& node, const std::string& name, Use use) {
     if (node["method"].text.empty() || node["path"].is_null())
       node.reject("a rule needs a `method` and a `path`");
     note_other_keys(node);
-    Rule rule{name, lower_case(node["method"].text), path_in(node["path"])};
-    for (const Node& each : node["query"].children) rule.query[each.key] = query_matchers(each);
+    Rule rule{name, patterns_.method(node["method"], use), patterns_.rule_path(node["path"], use)};
+    for (const Node& each : node["query"].children)
+      rule.query[each.key] = patterns_.matcher(each, use);
     return rule;
   }
 
   Policy policy_;
+  PatternReader patterns_{policy_.warnings};
 };
 
 }  // namespace

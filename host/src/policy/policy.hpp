@@ -20,6 +20,14 @@ struct Rule {
 };
 
 struct Endpoint {
+  // Whether its `path` makes it a candidate to settle a request's `enforcement` and `%2F`. That
+  // takes in more paths than its rules apply to: here `*` crosses `/`, and /v1/** includes /v1.
+  bool is_for(std::string_view request_path) const;
+  // Of the candidates, the one with the most is chosen.
+  size_t specificity() const;
+  // Whether its bytes pass unread.
+  bool is_opaque() const { return is_tcp || skips_tls; }
+
   std::string name;
   // Unset: any host within `allowed_ips`.
   std::optional<Glob> host;
@@ -30,8 +38,8 @@ struct Endpoint {
   std::vector<Glob> binaries;
   bool has_rules = false;
   bool only_audits = false;
-  // Its bytes pass unread.
-  bool is_opaque = false;
+  bool is_tcp = false;
+  bool skips_tls = false;
   bool allows_encoded_slash = false;
   std::vector<Rule> allow;
   std::vector<Rule> deny;
@@ -59,7 +67,7 @@ struct Grant {
 struct Policy {
   // Throws a config error.
   static Policy load(Node document);
-  // `binaries` are the program and its ancestors.
+  // `binaries` are the program and its ancestors, and after protocol::kAliasMark, their symlinks.
   Grant grant(const Strings& binaries, const Destination& destination) const;
   bool has_network() const { return !endpoints.empty(); }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <boost/locale/utf.hpp>
+
 #include <algorithm>
 #include <charconv>
 
@@ -11,6 +13,7 @@ namespace sandhost::detail {
 namespace {
 
 constexpr size_t kMaxTargetBytes = 16384;
+constexpr size_t kMaxJudgedPathBytes = 4096;
 constexpr size_t kMaxHostBytes = 253;
 
 void require(bool holds, const char* otherwise) {
@@ -43,13 +46,32 @@ std::string segment_of(std::string_view raw, bool& has_encoded_slash) {
   const std::string lower = lower_case(decoded);
   for (const char* twice : {"%2e", "%2f", "%5c", "%25"})
     require(lower.find(twice) == std::string::npos, "the path is encoded twice");
-  std::string segment;
-  for (const char c : decoded) segment += c == '/' ? "%2F" : c == '%' ? "%25" : std::string(1, c);
+  std::string segment = percent_encoded(decoded, kPlainInPath);
   if (decoded.find('/') == std::string::npos) return segment;
   has_encoded_slash = true;
   for (const std::string_view part : pieces(decoded, '/'))
     require(part != "." && part != "..", "the path hides a `..` behind %2F");
   return segment;
+}
+
+bool is_valid_utf8(std::string_view text) {
+  namespace utf = boost::locale::utf;
+  for (const char* at = text.begin(); at != text.end();) {
+    if (!utf::is_valid_codepoint(utf::utf_traits<char>::decode(at, text.end()))) return false;
+  }
+  return true;
+}
+
+// A gateway refuses each of these.
+const char* objection_to(std::string_view text, const Target& target) {
+  if (std::ranges::any_of(text, [](unsigned char c) { return c > 0x7F; }))
+    return "the URL has a character outside ASCII that is not percent-encoded";
+  if (text.size() - target.query.size() > kMaxJudgedPathBytes)
+    return "the path is longer than 4 KiB";
+  for (const auto& [key, value] : target.parameters) {
+    if (!is_valid_utf8(key) || !is_valid_utf8(value)) return "the query is not UTF-8";
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -94,10 +116,12 @@ Destination Destination::parse(std::string_view authority, uint16_t usual_port) 
   if (host.starts_with('[') && host.ends_with(']')) {
     const auto address = Address::parse(host.substr(1, host.size() - 2));
     require(address.has_value(), "the host is not an IPv6 address");
+    parsed.was_respelled = host != "[" + address->text() + "]";
     host = address->text();
     return parsed;
   }
-  if (host.ends_with('.')) host.pop_back();
+  parsed.was_respelled = host.ends_with('.');
+  if (parsed.was_respelled) host.pop_back();
   const auto is_label = [](std::string_view label) {
     return !label.empty() && std::ranges::all_of(label, [](char c) {
       return is_alphanumeric(c) || c == '-' || c == '_';
@@ -140,11 +164,12 @@ Target Target::parse(std::string_view text) {
           percent_decoded(pair.substr(0, equals)),
           percent_decoded(pair.substr(std::min(equals + 1, pair.size()))));
   }
+  target.objection = objection_to(text, target);
   return target;
 }
 
 std::string Target::text() const {
-  return percent_encoded(path, "/%-._~!$&'()*+,=:@") + query;
+  return path + query;
 }
 
 Url Url::parse(std::string_view text) {

@@ -12,15 +12,22 @@ struct BadTarget : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// What a path holds unencoded, beside letters, digits and its slashes.
+inline constexpr std::string_view kPlainInPath = "-._~!$&'()*+,=:@";
+
 struct Destination {
   // HOST or HOST:PORT. A `usual_port` of zero means that one is required.
   static Destination parse(std::string_view authority, uint16_t usual_port);
   std::string text() const;
-  bool operator==(const Destination&) const = default;
+  bool operator==(const Destination& other) const {
+    return host == other.host && port == other.port;
+  }
 
   // In lower case, with no brackets and no dot at its end.
   std::string host;
   uint16_t port = 0;
+  // The host was written in another form, by more than its case. A gateway compares it as written.
+  bool was_respelled = false;
 };
 
 struct Target {
@@ -29,9 +36,11 @@ struct Target {
   // What goes upstream.
   std::string text() const;
 
-  // Decoded, but for %2F and %25; with no `.`, `..` or empty segment.
+  // Encoded wherever it must be and nowhere else, with no `.`, `..` or empty segment.
   std::string path;
   bool has_encoded_slash = false;
+  // Why no endpoint with rules may be sent it, or null.
+  const char* objection = nullptr;
   // As it came, with its `?`.
   std::string query;
   std::vector<std::pair<std::string, std::string>> parameters;

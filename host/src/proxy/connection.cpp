@@ -6,7 +6,6 @@
 namespace sandhost::detail {
 namespace {
 
-constexpr size_t kMaxDenials = 100;
 constexpr size_t kMaxShownBytes = 1024;
 // A program that is silent for this long is waiting for its server to speak first.
 constexpr Duration kFirstBytePatience = 1s;
@@ -61,6 +60,7 @@ class Connection {
     }
     MessageReader reader(MessageReader::Kind::request);
     co_await wire_.read_head(client_, reader);
+    job_ = wire_.guest.job;
     Head& request = reader.head();
     if (request.method == "CONNECT" && !tunnel_) co_return co_await open_tunnel(request);
 
@@ -68,14 +68,34 @@ class Connection {
     Screened screened =
         screen(*config.policy, config.credentials, *wire_.guest.binaries, tunnel_, request);
     is_forwarding_ = true;
-    if (screened.verdict.is_allowed && !server_.can_carry(screened.route)) {
-      Verdict verdict = co_await server_.open(proxy_, wire_, screened.route, screened.grant);
-      if (!verdict.is_allowed) screened.verdict = std::move(verdict);
-    }
-    record(screened.verdict, screened.route.destination, request.method, screened.path);
+    co_await admit(screened, request.method);
     if (screened.verdict.is_allowed) co_return co_await forward(reader, screened.scrubber);
     co_await deny(screened.verdict);
     co_return false;
+  }
+
+  // Vets the server's addresses, records the decision, and only then connects. If the verdict still
+  // allows the request, the server is ready for it.
+  Task<> admit(Screened& screened, std::string_view method) {
+    Verdict& verdict = screened.verdict;
+    const bool must_open = verdict.is_allowed && !server_.can_carry(screened.route);
+    std::exception_ptr failure;
+    try {
+      if (must_open) {
+        Verdict vetted =
+            co_await server_.vet(*egress_.resolver, wire_, screened.route, screened.grant);
+        if (!vetted.is_allowed) verdict = std::move(vetted);
+      }
+    } catch (const std::runtime_error&) {
+      failure = std::current_exception();  // The name has left the machine, so it is recorded too.
+    }
+    if (!record(verdict, screened.route.destination, method, screened.path) && verdict.is_allowed) {
+      verdict = {.reason = proxy_.runtime.audit.describe_failure()};
+      record(verdict, screened.route.destination, method, screened.path);
+    }
+    if (!verdict.is_allowed) co_return;
+    if (failure) std::rethrow_exception(failure);
+    if (must_open) co_await server_.open(proxy_, *egress_.resolver, wire_);
   }
 
   // Returns whether requests follow in it.
@@ -107,8 +127,9 @@ class Connection {
 
   Task<bool> pass_unread(const Tunnel& tunnel, const Grant& grant, bool owes_answer) {
     is_forwarding_ = true;
-    const Verdict verdict = co_await server_.open(proxy_, wire_, tunnel, grant);
-    record(verdict, tunnel.destination, "CONNECT", {});
+    Screened screened{.verdict = grant.verdict, .route = tunnel, .grant = grant};
+    co_await admit(screened, "CONNECT");
+    const Verdict& verdict = screened.verdict;
     if (!verdict.is_allowed) {
       if (owes_answer) co_await deny(verdict);
       co_return false;
@@ -190,24 +211,20 @@ class Connection {
     co_await wire_.write(*client_.stream, text);
   }
 
-  void record(const Verdict& verdict, const Destination& destination, const std::string& method,
+  // Returns false if the audit log could not take it.
+  bool record(const Verdict& verdict, const Destination& destination, std::string_view method,
               const std::string& path) {
     const Strings& binaries = *wire_.guest.binaries;
     const Denial what{binaries.empty() ? "" : binaries[0],
                       destination.host,
                       destination.port,
-                      method.substr(0, 32),
+                      std::string(method.substr(0, 32)),
                       path.substr(0, kMaxShownBytes),
                       verdict.reason};
-    proxy_.runtime.audit.note_decision(egress_.backend, egress_.request_id, what,
-                                       !verdict.is_allowed  ? "deny"
-                                       : verdict.is_audited ? "audit"
-                                                            : "allow",
-                                       verdict.rule);
-    std::vector<Denial>& denials = egress_.denials;
-    if (!verdict.is_allowed && denials.size() < kMaxDenials &&
-        std::ranges::count(denials, what) == 0)
-      denials.push_back(what);
+    if (!verdict.is_allowed) egress_.attribution.add_denial(job_, what);
+    const char* decision = !verdict.is_allowed ? "deny" : verdict.is_audited ? "audit" : "allow";
+    return proxy_.runtime.audit.note_decision(egress_.attribution.origin_of(job_), what, decision,
+                                              verdict.rule);
   }
 
   static constexpr unsigned kSwitching = 101;
@@ -221,6 +238,8 @@ class Connection {
   Side client_{&wire_.guest};
   Upstream server_;
   std::optional<Tunnel> tunnel_;
+  // The channel of the run or command that made the current request.
+  uint32_t job_ = 0;
   bool is_forwarding_ = false;
   bool has_answered_ = false;
 };

@@ -8,6 +8,8 @@
 #include <cstring>
 #include <fstream>
 
+#include "policy/patterns.hpp"
+
 namespace sandhost::detail {
 namespace {
 
@@ -66,7 +68,7 @@ Credential::Scope Credential::Scope::parse(std::string text) {
     if (has_pattern && (std::ranges::count(host, '.') < 2 || host.rfind('*') > host.find('.')))
       throw BadTarget("only its first label can be a pattern, as in *.example.com");
     return {Glob(host, '.'), checked.port, is_secure,
-            Glob(slash + 1 >= text.size() ? "**" : text.substr(slash), '/')};
+            Glob(slash + 1 >= text.size() ? "**" : encode_path_pattern(text.substr(slash)), '/')};
   } catch (const BadTarget& fault) {
     throw std::invalid_argument(fault.what());
   }

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "backend/registry.hpp"
+#include "proxy/resolver.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -28,6 +29,7 @@ Proxy::Proxy(Runtime& host, const Config& settings)
 void Proxy::serve(const std::shared_ptr<Egress>& egress) {
   if (egress->is_accepting || egress->connections >= kMaxConnections || !egress->link->is_open())
     return;
+  if (!egress->resolver) egress->resolver = std::make_shared<Resolver>(runtime.loop);
   egress->is_accepting = true;
   runtime.spawn(serve_connection(*this, egress));
 }

@@ -3,21 +3,22 @@
 
 #include "backend/guest_link.hpp"
 #include "config/config.hpp"
+#include "proxy/attribution.hpp"
 #include "proxy/tls.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/workers.hpp"
 
 namespace sandhost::detail {
 
+class Resolver;
+
 // What the proxy has done for one sandbox.
 struct Egress {
   std::shared_ptr<GuestLink> link;
   std::shared_ptr<void> tether;
-  // For the audit log.
-  std::string backend;
-  std::string request_id;
-  // Since a result last took them.
-  std::vector<Denial> denials;
+  Attribution attribution;
+  // The proxy makes it when it first serves the sandbox.
+  std::shared_ptr<Resolver> resolver;
   unsigned connections = 0;
   bool is_accepting = false;
 };
@@ -34,7 +35,6 @@ class Proxy {
   Runtime& runtime;
   const Config& config;
   std::unique_ptr<Tls> tls;
-  // For looking up names.
   Workers workers;
 };
 

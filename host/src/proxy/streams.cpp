@@ -43,6 +43,8 @@ void GuestStream::take(const protocol::Frame& frame) {
     binaries = protocol::decode<Strings>(frame.payload);
     binaries->resize(std::min(binaries->size(), kMaxBinaries));
     for (std::string& each : *binaries) each.resize(std::min(each.size(), protocol::kMaxPathBytes));
+  } else if (frame.type == Type::owner) {
+    job = protocol::decode<uint32_t>(frame.payload);
   } else if (frame.type == Type::out && binaries &&
              incoming_.size() + frame.payload.size() <= 2 * protocol::kWindowBytes) {
     incoming_.append(frame.payload);

@@ -18,6 +18,9 @@ class GuestStream : public Stream {
 
   // Set once it has come: the program that made it, and its ancestors, on the guest's word.
   std::optional<Strings> binaries;
+  // The channel of the run or command that sent its latest bytes, or zero. This too is the guest's
+  // word.
+  uint32_t job = 0;
   bool is_gone() const { return channel_.is_over(); }
   // Sends what the window allows of what was written, and returns whether that was all.
   bool flush();

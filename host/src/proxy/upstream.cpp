@@ -1,6 +1,5 @@
 #include "proxy/upstream.hpp"
 
-#include <netdb.h>
 #include <sandhost/text.hpp>
 
 #include <algorithm>
@@ -8,34 +7,12 @@
 namespace sandhost::detail {
 namespace {
 
-using Addresses = std::vector<Address>;
-
 constexpr Duration kDialPatience = 10s;
-constexpr size_t kMaxAddresses = 8;
 
-Task<Addresses> look_up(Proxy& proxy, const std::string& host) {
-  Addresses found;
-  Callback job = [&] {
-    const addrinfo hints{.ai_socktype = SOCK_STREAM};
-    addrinfo* first = nullptr;
-    if (::getaddrinfo(host.c_str(), nullptr, &hints, &first) != 0) return;
-    const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owned(first, ::freeaddrinfo);
-    for (const addrinfo* each = first; each && found.size() < kMaxAddresses; each = each->ai_next) {
-      std::array<char, NI_MAXHOST> text{};
-      ::getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0,
-                    NI_NUMERICHOST);
-      // One with a scope is link-local, and stands as `::`, which nothing allows.
-      found.push_back(Address::parse(text.data()).value_or(Address()));
-    }
-  };
-  co_await proxy.workers.run(std::move(job));
-  co_return found;
-}
-
-Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Addresses& addresses,
+Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Resolver::Answer& found,
                                          uint16_t port) {
-  std::string why = "its name is not known";
-  for (const Address& address : addresses) {
+  std::string why = found.failure;
+  for (const Address& address : found.addresses) {
     try {
       auto socket = std::make_unique<SocketStream>(proxy.runtime.loop, wire.waker, address, port);
       for (const auto deadline = Clock::now() + kDialPatience; !socket->is_connected();)
@@ -64,33 +41,38 @@ Task<> ask_for_tunnel(Wire& wire, Side& side, const Destination& destination,
 
 }  // namespace
 
-Task<Verdict> Upstream::open(Proxy& proxy, Wire& wire, const Tunnel& wanted, const Grant& grant) {
+Task<Verdict> Upstream::vet(Resolver& resolver, Wire& wire, const Tunnel& wanted,
+                            const Grant& grant) {
   close();
   route = wanted;
-  const Destination& destination = route.destination;
-  Addresses addresses = co_await look_up(proxy, destination.host);
-  for (const Address& address : addresses) {
-    Verdict verdict = grant.judge(address, destination.port);
+  vetted = co_await resolver.look_up(wire, route.destination.host);
+  for (const Address& address : vetted.addresses) {
+    Verdict verdict = grant.judge(address, route.destination.port);
     if (!verdict.is_allowed) co_return verdict;
   }
+  const auto has_list = [](const Endpoint* each) { return !each->allowed_ips.empty(); };
+  // Behind a proxy, outside names are often unknown. It is trusted with those, but not with a list.
+  if (vetted.addresses.empty() && std::ranges::any_of(grant.endpoints, has_list))
+    throw std::runtime_error(vetted.failure);
+  co_return grant.verdict;
+}
+
+Task<> Upstream::open(Proxy& proxy, Resolver& resolver, Wire& wire) {
+  const Destination& destination = route.destination;
   const auto& egress = proxy.config.egress;
   const bool is_direct =
       !egress.proxy || std::ranges::any_of(egress.no_proxy, [&](const Glob& each) {
         return each.matches(destination.host);
       });
-  const auto has_list = [](const Endpoint* each) { return !each->allowed_ips.empty(); };
-  // Behind a proxy, outside names are often unknown. It is trusted with those, but not with a list.
-  if (addresses.empty() && std::ranges::any_of(grant.endpoints, has_list))
-    throw std::runtime_error("its name is not known");
-  if (!is_direct) addresses = co_await look_up(proxy, egress.proxy->host);
-  socket = co_await dial(proxy, wire, addresses, is_direct ? destination.port : egress.proxy->port);
+  Resolver::Answer next_hop = vetted;
+  if (!is_direct) next_hop = co_await resolver.look_up(wire, egress.proxy->host);
+  socket = co_await dial(proxy, wire, next_hop, is_direct ? destination.port : egress.proxy->port);
   side.stream = socket.get();
   if (!is_direct) co_await ask_for_tunnel(wire, side, destination, egress.proxy_login);
   if (route.is_secure) {
     tls = proxy.tls->connect_to(destination.host, *socket);
     side = {tls.get()};
   }
-  co_return grant.verdict;
 }
 
 bool Upstream::can_carry(const Tunnel& wanted) {

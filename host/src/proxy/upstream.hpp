@@ -1,6 +1,7 @@
 #pragma once
 
 #include "proxy/proxy.hpp"
+#include "proxy/resolver.hpp"
 #include "proxy/screen.hpp"
 #include "proxy/wire.hpp"
 
@@ -8,15 +9,18 @@ namespace sandhost::detail {
 
 // A connection to a server.
 struct Upstream {
-  // Looks the name up, has the grant judge every address, and dials those very addresses. If the
-  // verdict allows it, `side` is then ready. Throws std::runtime_error if the server is out of
-  // reach.
-  Task<Verdict> open(Proxy& proxy, Wire& wire, const Tunnel& wanted, const Grant& grant);
+  // Looks the name up, and has the grant judge every address. It sends the server nothing. Throws
+  // std::runtime_error if the look-up fails.
+  Task<Verdict> vet(Resolver& resolver, Wire& wire, const Tunnel& wanted, const Grant& grant);
+  // Dials the very addresses that were vetted, after which `side` is ready. Throws
+  // std::runtime_error if the server is out of reach.
+  Task<> open(Proxy& proxy, Resolver& resolver, Wire& wire);
   // Whether it is open to this place, and the server has neither closed it nor spoken out of turn.
   bool can_carry(const Tunnel& wanted);
   void close();
 
   Tunnel route;
+  Resolver::Answer vetted;
   std::unique_ptr<SocketStream> socket;
   std::unique_ptr<Stream> tls;
   Side side;

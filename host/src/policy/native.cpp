@@ -1,0 +1,45 @@
+#include "policy/native.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace sandhost::detail {
+namespace {
+
+// A middleware's settings have no schema, so each takes its type from how it was written.
+nlohmann::json as_written(const Node& node) {
+  using nlohmann::json;
+  if (node.is_null()) return nullptr;
+  if (node.kind == Node::Kind::scalar) {
+    if (node.is_quoted) return node.text;
+    if (node.text == "True" || node.text == "TRUE") return true;
+    if (node.text == "False" || node.text == "FALSE") return false;
+    json read = json::parse(node.text, nullptr, false);
+    return read.is_number() || read.is_boolean() ? read : json(node.text);
+  }
+  json all = node.kind == Node::Kind::list ? json::array() : json::object();
+  for (const Node& child : node.children)
+    (all.is_array() ? all[all.size()] : all[child.key]) = as_written(child);
+  return all;
+}
+
+}  // namespace
+
+std::string native_policy(const Node& document, const std::string& checked) {
+  using nlohmann::json;
+  json policy = json::parse(checked);
+  if (policy.contains("network_policies")) {
+    for (json& entry : policy["network_policies"]) {
+      if (!entry.contains("endpoints")) continue;
+      for (json& endpoint : entry["endpoints"]) {
+        if (endpoint.value("protocol", "tcp") != "tcp") endpoint.emplace("enforcement", "enforce");
+      }
+    }
+  }
+  for (const Node& entry : document["network_middlewares"].children) {
+    if (!entry["config"].is_null())
+      policy["network_middlewares"][entry.key]["config"] = as_written(entry["config"]);
+  }
+  return policy.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,91 @@
+#include "proxy/attribution.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "text/words.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+constexpr size_t kMaxDenials = 100;
+constexpr size_t kMaxStrayDenials = 20;
+// A job is remembered after its end, because what it left running can still make requests.
+constexpr size_t kMaxRememberedJobs = 2048;
+
+// Returns false if there was no room for it.
+template <class T>
+bool add_once(std::vector<T>& list, const T& item, size_t most) {
+  if (std::ranges::count(list, item) > 0) return true;
+  if (list.size() == most) return false;
+  list.push_back(item);
+  return true;
+}
+
+}  // namespace
+
+void Attribution::begin_job(uint32_t channel, const Result& result, const std::string& client) {
+  if (jobs_.size() >= kMaxRememberedJobs) forget_an_old_job();
+  unknown_.client = client;
+  unknown_.session = result.session;
+  jobs_[channel].origin = {result.id, client, result.session, unknown_.backend};
+}
+
+void Attribution::end_job(uint32_t channel, Result& result) {
+  Job& job = jobs_.at(channel);
+  job.has_ended = true;
+  result.denials = std::exchange(job.denials, {});
+  if (job.has_more_denials) {
+    result.warnings.push_back(
+        fmt::format("more requests were denied than the {} that `denials` lists", kMaxDenials));
+  }
+  for (std::string& each : std::exchange(strays_, {})) result.warnings.push_back(std::move(each));
+  if (std::exchange(has_more_strays_, false))
+    result.warnings.emplace_back("more requests of the session's background work were denied");
+}
+
+const Audit::Origin& Attribution::origin_of(uint32_t channel) {
+  Job* job = find(channel);
+  if (!job) return unknown_;
+  job->has_made_requests = true;
+  return job->origin;
+}
+
+void Attribution::add_denial(uint32_t channel, const Denial& denial) {
+  Job* job = find(channel);
+  if (job && !job->has_ended) {
+    job->has_more_denials |= !add_once(job->denials, denial, kMaxDenials);
+    return;
+  }
+  std::string source = "a process whose run or command is not known";
+  if (job) {
+    source = "background work of an earlier run or command";
+    if (!job->origin.id.empty()) source += ", " + quote(job->origin.id) + ",";
+  }
+  const std::string warning = fmt::format("{} was denied {} {}:{}{}: {}", source, denial.method,
+                                          denial.host, denial.port, denial.path, denial.reason);
+  has_more_strays_ |= !add_once(strays_, warning, kMaxStrayDenials);
+}
+
+Attribution::Job* Attribution::find(uint32_t channel) {
+  if (channel == 0) {
+    const auto running =
+        std::ranges::find_if(jobs_, [](const auto& each) { return !each.second.has_ended; });
+    if (running != jobs_.end()) return &running->second;
+  }
+  // Where only one job has ever run, even a process that the guest could not trace is that job's.
+  const auto found = jobs_.size() == 1 ? jobs_.begin() : jobs_.find(channel);
+  return found == jobs_.end() ? nullptr : &found->second;
+}
+
+// A job that has made a request is the likelier to make another, so it is kept for longer.
+void Attribution::forget_an_old_job() {
+  auto oldest = std::ranges::find_if(jobs_, [](const auto& each) {
+    return each.second.has_ended && !each.second.has_made_requests;
+  });
+  if (oldest == jobs_.end())
+    oldest = std::ranges::find_if(jobs_, [](const auto& each) { return each.second.has_ended; });
+  if (oldest != jobs_.end()) jobs_.erase(oldest);
+}
+
+}  // namespace sandhost::detail
