@@ -1,6 +1,7 @@
 // The docker backend: a container for each sandbox, on Docker or Podman.
 #include <atomic>
 
+#include "common/change_watcher.hpp"
 #include "common/net/relay.hpp"
 #include "docker/container_spec.hpp"
 #include "docker/garbage.hpp"
@@ -103,12 +104,29 @@ class Container : public plugin::Sandbox {
   std::unique_ptr<Relay> relay_;
 };
 
+// The sources are paths of the engine's machine. If that is another, they never change here.
+std::vector<MappedPath> bound_paths(const Json& options) {
+  std::vector<MappedPath> paths;
+  for (const Json& mount : at(options, "mounts")) {
+    const std::string source = text_at(mount, "source");
+    if (!source.empty()) paths.push_back({source, mount.value("target", source)});
+  }
+  return paths;
+}
+
+Strings bound_sources(const Json& options) {
+  Strings sources;
+  for (MappedPath& each : bound_paths(options)) sources.push_back(std::move(each.source));
+  return sources;
+}
+
 class DockerBackend : public plugin::Backend {
  public:
   DockerBackend(const sandhost_services& services, const sandhost_backend_config& config)
       : services_(services),
         options_(parse_json(plugin::view(config.options_json))),
-        guest_(config.guest_path.data) {}
+        guest_(config.guest_path.data),
+        changes_(bound_sources(options_)) {}
   DockerBackend(const DockerBackend&) = delete;
   DockerBackend& operator=(const DockerBackend&) = delete;
   ~DockerBackend() override {
@@ -139,6 +157,12 @@ class DockerBackend : public plugin::Backend {
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
     collect_garbage(engine()->api, sweep, Patience(call));
+  }
+
+  uint64_t revision() override { return changes_.revision(); }
+  uint64_t quick_revision() override { return changes_.quick_revision(); }
+  void watch_loaded(const sandhost_loaded_files& loaded) override {
+    changes_.add_loaded(loaded, bound_paths(options_));
   }
 
  private:
@@ -183,6 +207,7 @@ class DockerBackend : public plugin::Backend {
   const sandhost_services& services_;
   const Json options_;
   const Guest guest_;
+  ChangeWatcher changes_;
   Relays relays_;
   Leftovers leftovers_;
   std::mutex engine_mutex_;

@@ -285,6 +285,21 @@ def test_mounts_are_read_only(state):
     assert "Read-only file system" in result.error.message
 
 
+def test_a_mounts_source_that_is_replaced_reaches_the_next_run(state, caplog):
+    caplog.set_level("DEBUG", "sandhost")
+    folder = state / f"releases-{os.getpid()}"
+    for name in ("old", "new"):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "f").write_text(name)
+    mounts = [{"source": str(folder / "old"), "target": "/data"}]
+    config = {**config_for("docker", {"mounts": mounts}, pool=1), "log_level": "debug"}
+    with sandhost.Host(config=config) as host:
+        eventually(lambda: "1 of 1 ready" in caplog.text)
+        (folder / "old").rename(folder / "retired")
+        (folder / "new").rename(folder / "old")
+        assert host.run("print(open('/data/f').read())").stdout == "new\n"
+
+
 def test_a_backstop_that_ends_the_whole_container_is_out_of_memory(docker):
     with host_with(runtime="runsc") as host, host.session() as session:
         container = docker("ps", "-q", "--no-trunc").strip()

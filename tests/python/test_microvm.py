@@ -76,6 +76,22 @@ def test_clones_share_no_randomness_and_know_the_time(tmp_path):
     assert [len(set(column)) for column in zip(*rows, strict=True)] == [6] * 9
 
 
+def test_an_image_that_is_built_again_reaches_the_next_run(cache, image, caplog):
+    caplog.set_level("DEBUG", "sandhost")
+    rebuilt = cache / "images/rebuilt"
+    rebuilt.mkdir(parents=True)
+    for name in ("kernel", "initramfs", "root.squashfs"):
+        (rebuilt / name).symlink_to(image / name)
+    manifest = json.loads((image / "image.json").read_text())
+    (rebuilt / "image.json").write_text(json.dumps({**manifest, "environment": ["BUILD=2"]}))
+    settings = {**config({"pool": 1}, cache=str(cache), snapshots=False), "log_level": "debug"}
+    with sandhost.Host(config=settings) as host:
+        eventually(lambda: "1 of 1 ready" in caplog.text)
+        (cache / "names/test").unlink()
+        (cache / "names/test").symlink_to(rebuilt)
+        assert host.run("echo $BUILD", language="bash").stdout == "2\n"
+
+
 def test_qemu_is_confined_and_cannot_change_its_template():
     with sandhost.Host(config=config()) as host, host.session() as session:
         assert session.isolation == "microvm-tcg"
