@@ -11,7 +11,9 @@ add_executable(sandhost-guest
   src/jobs/archive.cpp src/jobs/command.cpp src/jobs/connect.cpp src/jobs/files.cpp
   src/jobs/run.cpp src/jobs/warm.cpp
   src/processes/children.cpp src/processes/environment.cpp src/processes/program.cpp
-  src/processes/table.cpp src/processes/thrashing.cpp src/processes/watchdog.cpp)
+  src/processes/table.cpp src/processes/thrashing.cpp src/processes/watchdog.cpp
+  src/usage/disk_meter.cpp src/usage/hidden_files.cpp src/usage/memory_meter.cpp
+  src/usage/open_files.cpp src/usage/sockets.cpp)
 target_include_directories(sandhost-guest PRIVATE src)
 target_link_libraries(sandhost-guest PRIVATE sandhost_protocol)
 target_compile_options(sandhost-guest PRIVATE -Oz -flto)

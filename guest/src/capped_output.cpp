@@ -7,6 +7,7 @@ namespace {
 
 // Left free for the host's note of what was dropped.
 constexpr size_t kNoteBytes = 64;
+constexpr size_t kLongestCharacter = 4;
 
 // How many bytes at the start of `bytes` finish a UTF-8 character.
 size_t continuation_length(std::string_view bytes) {
@@ -18,7 +19,8 @@ size_t continuation_length(std::string_view bytes) {
 }  // namespace
 
 void CappedOutput::add(std::string_view bytes, Channel& channel) {
-  if (tail_.empty()) {
+  if (!is_capped_) return channel.send_data(stream_, bytes);
+  if (tail_.empty() && dropped_ == 0) {
     size_t live = std::min<uint64_t>(bytes.size(), head_left_);
     head_left_ -= live;
     const size_t straddling = std::min(continuation_length(bytes.substr(live)), tail_limit_ / 2);
@@ -29,6 +31,19 @@ void CappedOutput::add(std::string_view bytes, Channel& channel) {
   }
   tail_.append(bytes);
   if (tail_.size() > tail_limit_) drop(tail_.size() - tail_limit_);
+}
+
+void CappedOutput::add_gap(uint64_t count, Channel& channel) {
+  if (count == 0) return;
+  if (is_capped_) {
+    drop(tail_.size());
+    dropped_ += count;
+    return;
+  }
+  // The host expects no `dropped` frame from a run that has no limit.
+  const std::string amount = std::to_string(count) + " bytes";
+  channel.send_data(stream_, "\n[... " + amount + " dropped ...]\n");
+  channel.warn("the output limit dropped " + amount + " of what was printed before this run");
 }
 
 void CappedOutput::drop(size_t count) {
@@ -58,6 +73,34 @@ void CappedOutput::finish(Channel& channel) {
     channel.send(Type::dropped, protocol::encode(protocol::Dropped{stream_, dropped_}));
   }
   channel.send_data(stream_, tail_.bytes());
+}
+
+bool IdleOutput::is_full() const {
+  return limit_ == 0 && head_.size() >= protocol::kWindowBytes / 2;
+}
+
+void IdleOutput::add(std::string_view bytes) {
+  // The head has a few bytes to spare, so that CappedOutput can end it on a whole character.
+  const uint64_t half = CappedOutput::live_part(limit_);
+  const size_t to_head = limit_ ? half + kLongestCharacter - head_.size() : bytes.size();
+  head_ += bytes.substr(0, to_head);
+  tail_.append(bytes.substr(std::min(to_head, bytes.size())));
+  const size_t excess = tail_.size() - std::min<uint64_t>(tail_.size(), limit_ - half);
+  tail_.consume(excess);
+  dropped_ += excess;
+}
+
+void IdleOutput::move_to(CappedOutput& output, Channel& channel) {
+  output.add(head_, channel);
+  output.add_gap(dropped_, channel);
+  output.add(tail_.bytes(), channel);
+  clear();
+}
+
+void IdleOutput::clear() {
+  std::string().swap(head_);
+  dropped_ = 0;
+  tail_ = {};
 }
 
 }  // namespace sandhost::guest

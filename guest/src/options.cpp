@@ -8,11 +8,12 @@ Runs inside a sandbox and serves the host on standard input and output.
 
   --program NAME=PATH   start PATH where a language asks for NAME
   --system PATH         a policy that lets code read /usr lets it read this too
-  --watch-memory BYTES  kill the largest process when all of them hold more than this
+  --watch-memory BYTES  kill the largest process when the sandbox holds more than this
   --on-gvisor           measure memory and kill processes in the ways that work there
   --watch-disk BYTES    kill the code when the workspace and $TMPDIR hold more than this
   --cgroup FOLDER       learn of the memory limit's kills from the cgroups mounted here
   --cgroup-memory BYTES the memory limit of a cgroup that is out of sight
+  --memory-events FD    learn of that limit's kills from this memory.events or memory.oom_control
   --processes COUNT     set RLIMIT_NPROC
   --seal                deny ptrace, namespaces, mounts, io_uring and the like, by seccomp
   --workspace FOLDER    make the workspace here, in a volume that --watch-disk then measures
@@ -56,6 +57,8 @@ Options Options::parse(const Strings& arguments) {
       options.adopt = static_cast<pid_t>(to_number(value));
     } else if (flag == "--landlock-fd") {
       options.landlock_fd = static_cast<int>(to_number(value));
+    } else if (flag == "--memory-events") {
+      options.memory_events_fd = static_cast<int>(to_number(value));
     } else if (flag == "--pause") {
       options.pause_fd = static_cast<int>(to_number(value));
     } else if (flag == "--cgroup-memory") {

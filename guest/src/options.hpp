@@ -13,6 +13,7 @@ struct Options {
   pid_t adopt = 0;
   int landlock_fd = -1;
   int pause_fd = -1;
+  int memory_events_fd = -1;
   uint64_t watch_memory = 0;
   uint64_t cgroup_memory = 0;
   uint64_t watch_disk = 0;

@@ -113,6 +113,11 @@ uint64_t to_number(std::string_view digits, int base) {
   return value;
 }
 
+uint64_t number_after(std::string_view text, std::string_view key) {
+  const size_t at = text.find(key);
+  return at == std::string_view::npos ? 0 : to_number(text.substr(at + key.size()));
+}
+
 std::string in_quotes(std::string_view text) {
   std::string result = "'";
   return result.append(text) += '\'';

@@ -77,6 +77,8 @@ Strings list_folder(int folder);
 
 Strings split(std::string_view text, char separator);
 uint64_t to_number(std::string_view digits, int base = 10);
+// The number that follows the first `key` in `text`, or zero if there is none.
+uint64_t number_after(std::string_view text, std::string_view key);
 std::string in_quotes(std::string_view text);
 
 }  // namespace sandhost::guest

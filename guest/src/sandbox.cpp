@@ -117,13 +117,27 @@ void Sandbox::discard_rest(Fd pipe) {
   if (pipe) discarded_.push_back(std::move(pipe));
 }
 
-void Sandbox::describe_exit(int status, const Watchdog::Tally& before, protocol::Outcome& outcome) {
+void Sandbox::describe_exit(int status, const Watchdog::Tally& before, protocol::Outcome& outcome,
+                            Channel& channel) {
   outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   outcome.exit_code = outcome.signal ? 128 + outcome.signal : WEXITSTATUS(status);
-  if (outcome.ending != protocol::Ending::finished) return;
-  if (outcome.exit_code != 0 && watchdog.breaches().memory != before.memory) {
+  const Watchdog::Tally after = watchdog.breaches();
+  const bool is_finished = outcome.ending == protocol::Ending::finished;
+  const bool was_killed = after.memory != before.memory;
+  // No job may have been under way when a limit was passed.
+  const Watchdog::Tally reported = std::exchange(reported_, after);
+  if (before.memory > reported.memory) {
+    channel.warn("the memory limit killed one of the session's processes before this began");
+  }
+  if (before.disk > reported.disk) {
+    channel.warn("the disk limit killed the session's processes before this began");
+  }
+  if (is_finished && outcome.exit_code != 0 && was_killed) {
     outcome.ending = protocol::Ending::out_of_memory;
-  } else if (watchdog.breaches().disk != before.disk) {
+    return;
+  }
+  if (was_killed) channel.warn("the memory limit has killed one of the code's processes");
+  if (is_finished && after.disk != before.disk) {
     outcome.exit_code = std::max(outcome.exit_code, 1);
     outcome.error_name = "DiskFull";
     outcome.error_message = "the code wrote more than its disk limit of " +

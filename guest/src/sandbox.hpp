@@ -30,8 +30,10 @@ class Sandbox {
 
   // Goes on reading a pipe that background processes still hold, so that they get no SIGPIPE.
   void discard_rest(Fd pipe);
-  // Fills in how a process ended, and which limit ended it.
-  void describe_exit(int status, const Watchdog::Tally& before, protocol::Outcome& outcome);
+  // Fills in how a process ended, and which limit ended it. Warns of the other processes that a
+  // limit has killed.
+  void describe_exit(int status, const Watchdog::Tally& before, protocol::Outcome& outcome,
+                     Channel& channel);
 
   Options options;
   Workspace workspace;
@@ -51,6 +53,8 @@ class Sandbox {
   std::unique_ptr<Program> adopted_;
   std::map<std::string, std::unique_ptr<Program>> interpreters_;
   std::vector<Fd> discarded_;
+  // The breaches that some result has told of.
+  Watchdog::Tally reported_;
 };
 
 }  // namespace sandhost::guest

@@ -18,7 +18,7 @@ target_include_directories(sandhost_local_confine SYSTEM PRIVATE ${generated})
 target_link_libraries(sandhost_local_confine PUBLIC sandhost_local_common)
 
 add_executable(sandhost-local-helper helper/fallback.cpp helper/main.cpp helper/process_budget.cpp
-               helper/referee.cpp helper/root.cpp helper/warden.cpp)
+               helper/referee.cpp helper/root.cpp helper/task_counter.cpp helper/warden.cpp)
 target_link_libraries(sandhost-local-helper PRIVATE sandhost_local_confine)
 target_link_options(sandhost-local-helper PRIVATE -static -s)
 sandhost_place(sandhost-local-helper ${SANDHOST_PLUGIN_DIR})

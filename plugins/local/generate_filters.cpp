@@ -1,6 +1,7 @@
 // The seccomp filters. This program runs during the build and writes them out as a header, because
 // compiling them takes longer than making a sandbox.
 #include <fcntl.h>
+#include <linux/close_range.h>
 #include <linux/filter.h>
 #include <linux/fs.h>
 #include <linux/netlink.h>
@@ -134,6 +135,32 @@ Filter seal() {
   return filter;
 }
 
+// Where the guest measures memory, this also denies the ways to hold it that the guest cannot see.
+// The guest's own --seal has the same rules.
+Filter measured_seal() {
+  Filter filter = seal();
+  // A memfd can be closed and stay mapped. Libraries fall back to a file in /dev/shm or $TMPDIR.
+  filter.add(SCMP_ACT_ERRNO(ENOSYS), "memfd_create");
+  // The call succeeds and changes nothing, as it does when the kernel clamps a size.
+  for (const int option : {SO_SNDBUF, SO_RCVBUF}) {
+    filter.add(SCMP_ACT_ERRNO(0), "setsockopt", {is(1, SOL_SOCKET), is(2, option)});
+  }
+  // A thread with a file table of its own would hide it from /proc/PID/fd.
+  filter.add(SCMP_ACT_ERRNO(EPERM), "clone", {is(0, CLONE_THREAD, CLONE_THREAD | CLONE_FILES)});
+  filter.add(SCMP_ACT_ERRNO(EPERM), "close_range",
+             {is(2, CLOSE_RANGE_UNSHARE, CLOSE_RANGE_UNSHARE)});
+  return filter;
+}
+
+// Stops each call that makes a task, so that the warden can count it.
+Filter counted() {
+  Filter filter(SCMP_ACT_ALLOW);
+  filter.add(SCMP_ACT_TRACE(0), "fork vfork");
+  filter.add(SCMP_ACT_TRACE(0), "clone", {is(0, 0, CLONE_UNTRACED)});
+  filter.add(SCMP_ACT_ERRNO(EPERM), "clone", {is(0, CLONE_UNTRACED, CLONE_UNTRACED)});
+  return filter;
+}
+
 Filter pinned() {
   Filter filter(SCMP_ACT_ALLOW);
   filter.add(SCMP_ACT_ERRNO(EPERM), "sched_setaffinity");
@@ -154,6 +181,10 @@ Filter fallback() {
              "fgetxattr flistxattr fremovexattr fsetxattr getxattr lgetxattr listxattr llistxattr "
              "lremovexattr lsetxattr removexattr setxattr");
   filter.add(kDeny, "chown fchown fchownat ioprio_set lchown setpgid setsid");
+
+  // The guest finds deleted files in /proc/PID/fd, which a thread's own file table is not in.
+  filter.add(kDeny, "clone", {is(0, CLONE_THREAD, CLONE_THREAD | CLONE_FILES)});
+  filter.add(kDeny, "close_range", {is(2, CLOSE_RANGE_UNSHARE, CLOSE_RANGE_UNSHARE)});
 
   // Other processes' settings.
   filter.add(kDeny, "sched_setaffinity sched_setattr sched_setparam sched_setscheduler",
@@ -197,6 +228,8 @@ int main(int argc, char** argv) {
     out << "#pragma once\n#include <linux/filter.h>\n";
     local::base().write(out, "kBaseFilter");
     local::seal().write(out, "kSealFilter");
+    local::measured_seal().write(out, "kMeasuredSealFilter");
+    local::counted().write(out, "kCountedFilter");
     local::pinned().write(out, "kPinnedFilter");
     local::fallback().write(out, "kFallbackFilter");
     return out.flush() ? 0 : 1;

@@ -85,6 +85,97 @@ TEST_F(Limit, Memory) {
                 run(Request{.code = "print(len(b'x' * 50_000_000))", .limits = limits}));
 }
 
+// Each way holds 384 MiB at most, and then waits to be killed. It may also be denied.
+TEST_F(Limit, MemoryThatNoProcessMaps) {
+  SKIP_UNLESS_ENFORCED("memory");
+  const std::string prelude = R"(
+import ctypes, mmap, os, resource, socket, time
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+libc, kept, total, block = ctypes.CDLL(None), [], 0, bytes(1 << 20)
+def fill(fd):
+    os.set_blocking(fd, False)
+    count = 0
+    try:
+        while True: count += os.write(fd, block)
+    except BlockingIOError: return count
+def tcp_pair():
+    with socket.create_server(('127.0.0.1', 0)) as server:
+        return socket.create_connection(server.getsockname()), server.accept()[0]
+def fill_pair(pair):
+    kept.append(pair)
+    for end in pair: end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 22)
+    return sum(fill(end.fileno()) for end in pair)
+def dropped_mapping():
+    kept.append(mmap.mmap(-1, 1 << 20))
+    kept[-1].write(block)
+    kept[-1].madvise(mmap.MADV_DONTNEED)
+    return 1 << 20
+def system_v_segment():
+    libc.shmat.restype = ctypes.c_void_p
+    segment = libc.shmget(0, 1 << 20, 0o600)
+    assert segment >= 0
+    address = ctypes.c_void_p(libc.shmat(segment, None, 0))
+    ctypes.memset(address, 1, 1 << 20)
+    libc.shmdt(address)
+    return 1 << 20
+for step in range(1500):
+    if total >= 384 << 20: break
+    total += )";
+  for (const char* way : {"os.write(os.memfd_create('held'), block)",
+                          "os.write(os.open(f'/dev/shm/{step}', os.O_CREAT | os.O_WRONLY), block)",
+                          "fill_pair(socket.socketpair())", "fill_pair(tcp_pair())",
+                          "dropped_mapping()", "system_v_segment()"}) {
+    const Result result =
+        run(Request{.code = prelude + way + "\nassert total >= 384 << 20\ntime.sleep(10)",
+                    .timeout = 3min,
+                    .limits = {.memory = 64 << 20}});
+    EXPECT_THAT(result.error.value_or(Failure()).name,
+                ::testing::AnyOf("OutOfMemory", "OSError", "PermissionError", "AssertionError",
+                                 "FileNotFoundError"))
+        << way << to_json(result);
+  }
+}
+
+TEST_F(Limit, MemoryThatIsSharedOrUntouchedIsNotOvercounted) {
+  SKIP_UNLESS_ENFORCED("memory");
+  expect_output("done\n", run(Request{.code = R"(
+import mmap, os, socket, tempfile, time
+file = tempfile.TemporaryFile()
+file.truncate(32 << 20)
+mappings = [mmap.mmap(file.fileno(), 0), mmap.mmap(-1, 32 << 20)]
+pairs = [socket.socketpair() for _ in range(8)]
+untouched = mmap.mmap(-1, 1 << 28, mmap.MAP_PRIVATE)
+child = os.fork()
+for mapping in mappings:
+    for _ in range(32): mapping.write(bytes(1 << 20))
+time.sleep(0.2)
+if child: os.wait(); print('done'))",
+                                      .limits = {.memory = 128 << 20}}));
+}
+
+TEST_F(Limit, MemoryKillsOfAChildAreReported) {
+  SKIP_UNLESS_ENFORCED("memory");
+  const Limits limits{.memory = 128 << 20};
+  const std::string hog = "python3 -c 'bytes([1]) * (1 << 30)'";
+  const auto expect_warning = [](const Result& result) {
+    EXPECT_THAT(expect_status(Status::ok, result).warnings,
+                ::testing::ElementsAre(::testing::HasSubstr("memory limit")));
+  };
+  const Result script = run(Request{.code = hog + "; true", .language = "bash", .limits = limits});
+  // Some engines end the whole sandbox when one of its processes is killed.
+  if (script.status == Status::out_of_memory) return;
+  expect_warning(script);
+  if (!has("sessions")) return;
+
+  const Session session = host().open_session({.language = "bash", .limits = limits});
+  expect_warning(session.run(hog + "; true"));
+  expect_warning(session.run(Command{.arguments = {"sh", "-c", hog + "; true"}}));
+  session.run("(until [ -e go ]; do sleep 0.05; done; " + hog + "; touch over) &");
+  session.write_file("go", "");
+  ASSERT_TRUE(eventually([&] { return session.run(ReadFile{.path = "over"}).ok(); }));
+  expect_warning(session.run("true"));
+}
+
 TEST_F(Limit, Processes) {
   SKIP_UNLESS_ENFORCED("processes");
   const Result counted = expect_status(Status::ok, run(Request{.code = R"(
@@ -103,6 +194,50 @@ except BlockingIOError: print(count))",
       run(Request{.code = "import os\nwhile True:\n  try: os.fork()\n  except OSError: pass",
                   .timeout = 1s,
                   .limits = {.processes = 32}}));
+}
+
+TEST_F(Limit, ProcessesAreCountedForEachSandbox) {
+  SKIP_UNLESS_ENFORCED("processes");
+  SKIP_WITHOUT("sessions");
+  if (has("own_pids")) GTEST_SKIP() << "this is for sandboxes that share the host's pids";
+  const std::string fork_to_the_limit = R"(
+import os, time
+children = []
+try:
+    while len(children) < 100: children.append(os.fork() or time.sleep(60) or os._exit(0))
+except BlockingIOError: print(len(children)))";
+  const Session first = host().open_session({.limits = {.processes = 20}});
+  const Session second = host().open_session({.limits = {.processes = 20}});
+  expect_output("", second.run("pass"));
+  // The interpreter is the twentieth.
+  expect_output("19\n", first.run(fork_to_the_limit));
+  expect_output("19\n", second.run(fork_to_the_limit));
+  expect_output("", first.run("for child in children: os.kill(child, 9); os.waitpid(child, 0)"));
+  expect_output("0\n", second.run(fork_to_the_limit));
+  expect_output("19\n", first.run(fork_to_the_limit));
+}
+
+TEST_F(Limit, DiskCountsDeletedFiles) {
+  SKIP_UNLESS_ENFORCED("disk");
+  const std::string prelude = R"(
+import ctypes, os, socket, tempfile, time
+libc, kept, pair = ctypes.CDLL(None), [], socket.socketpair()
+for _ in range(48):
+    file = tempfile.TemporaryFile(buffering=0)
+    file.write(bytes(1 << 22))
+    time.sleep(0.01)
+    )";
+  for (const char* way :
+       {"kept.append(file)", "libc.mmap(None, 4096, 1, 1, file.fileno(), ctypes.c_long(0))",
+        "socket.send_fds(pair[0], [b'x'], [file.fileno()])",
+        "libc.prctl(4, 0, 0, 0, 0); kept.append(file)"}) {
+    const Result result = expect_status(
+        Status::error,
+        run(Request{.code = prelude + way + "\ntime.sleep(10)", .limits = {.disk = 16 << 20}}));
+    EXPECT_THAT(result.error.value_or(Failure()).name, ::testing::AnyOf("OSError", "DiskFull"))
+        << way;
+  }
+  expect_output("", run(Request{.code = prelude + "file.close()", .limits = {.disk = 16 << 20}}));
 }
 
 TEST_F(Limit, Disk) {
@@ -152,6 +287,30 @@ TEST_F(Limit, TheOutputCapKeepsHeadAndTailAndSparesTheProgram) {
   EXPECT_EQ(result.files.size(), 1U);
   const Result text = run(Request{.code = "print('€' * 9999)", .limits = {.output = 1000}});
   EXPECT_EQ(to_json(text).find("\xEF\xBF\xBD"), std::string::npos) << "a character was cut";
+}
+
+TEST_F(Limit, OutputThatIsOnlyStreamedIsWholeAndLive) {
+  SKIP_WITHOUT("sessions");
+  // The last line comes after a flood, and nothing but the driver flushes it.
+  Operation operation =
+      host().start(Request{.code = "import time\nfor n in range(4000): print('x' * 999)\n"
+                                   "print('end'); time.sleep(999)",
+                           .timeout = 3min},
+                   {.output = true, .output_only = true});
+  EXPECT_EQ(read_until(operation, "end\n").size(), 4000004U);
+  operation.cancel();
+  expect_status(Status::cancelled, operation.wait());
+}
+
+TEST_F(Limit, AStalledReaderDoesNotDelayATimeout) {
+  SKIP_WITHOUT("sessions");
+  const Session session = host().open_session();
+  expect_output("", session.run("n = 1"));
+  Operation unread = session.start(
+      Request{.code = "open('made', 'w').close()\nwhile True: print('x' * 9999)", .timeout = 2s},
+      {.output = true, .output_only = true});
+  EXPECT_EQ(expect_status(Status::timeout, unread.wait()).files.size(), 1U);
+  expect_output("1\n", session.run("print(n)"));
 }
 
 TEST_F(Limit, ARequestMayOnlyLowerThem) {

@@ -181,6 +181,47 @@ TEST_F(Cells, RichValues) {
                   "display was dropped");
 }
 
+TEST_F(Cells, OutputBetweenCellsHasTheUsualLimitAndNote) {
+  // Each prints SIZE bytes once the file `go` exists, and then renames that.
+  const std::map<std::string, std::string> printers{
+      {"python", R"(
+import os, threading, time
+def work():
+    while not os.path.exists('go'): time.sleep(0.01)
+    print('<' + 'x' * (SIZE - 2), end='>', flush=True)
+    os.rename('go', 'over')
+threading.Thread(target=work).start())"},
+      {"bash",
+       "(until [ -e go ]; do sleep 0.01; done; printf '<%*s>' $((SIZE - 2)); mv go over) &"},
+      {"javascript", R"(
+var timer = setInterval(() => {
+  if (!require('fs').existsSync('go')) return;
+  clearInterval(timer);
+  process.stdout.write('<' + 'x'.repeat(SIZE - 2) + '>');
+  require('fs').renameSync('go', 'over');
+}, 10);)"}};
+  const Command wait_for_printer{.arguments = {"sh", "-c", "until rm over; do sleep 0.01; done"}};
+  const Session session = host().open_session({.limits = {.output = 300000}});
+  for (const auto& [language, printer] : printers) {
+    if (language == "javascript" && !is_installed("node")) continue;
+    for (const size_t size : {300000U, 900000U}) {
+      std::string code = printer;
+      code.replace(code.find("SIZE"), 4, std::to_string(size));
+      expect_output("", session.run(Request{.code = code, .language = language}));
+      session.write_file("go", "");
+      expect_status(Status::ok, session.run(wait_for_printer));
+      const Result next = session.run(Request{.language = language});
+      const std::string note =
+          size == 300000 ? ""
+                         : "\n[... " + std::to_string(next.out_dropped) + " bytes dropped ...]\n";
+      EXPECT_TRUE(next.out.starts_with('<') && next.out.ends_with('>')) << language;
+      EXPECT_NE(next.out.find(note), std::string::npos) << language;
+      EXPECT_LE(next.out.size(), 300000U) << language;
+      EXPECT_EQ(next.out.size() - note.size() + next.out_dropped, size) << language;
+    }
+  }
+}
+
 TEST_F(Cells, OutputNeverCrossesBetweenSessions) {
   std::vector<std::jthread> callers(16);
   const Host& shared = host();

@@ -30,7 +30,7 @@ class Notebook:
         sys.argv[:] = [""]
         vars(builtins)["display"] = display.display
         # The guest sends it to end a blocking call that an interrupt has missed.
-        _signal.signal(_signal.SIGURG, lambda *_: None)
+        _signal.signal(_signal.SIGURG, hooks.end_buffering)
         # Tracebacks and inspect.getsource find a cell's text there.
         hooks.after_import("linecache", lambda module: module.cache.update(self.sources))
         # What pandas picks when it sees that it is in a notebook.

@@ -1,6 +1,9 @@
 """Acts when the code imports a module, or has printed a great deal."""
 
+import _signal  # type: ignore[import-not-found]
 import sys
+
+from . import channel
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -8,10 +11,43 @@ if TYPE_CHECKING:
     from typing import Any
 
 waiting: dict[str, Callable[[Any], object]] = {}
+# Where output has no limit: how much of it is flushed line by line at first, and after each burst.
+FIRST_LIVE_BYTES = 1 << 19
+LATER_LIVE_BYTES = 1 << 11
+is_buffering = False
 
 
-def flush_lines_for(live_bytes: int) -> None:
-    """Only the start of the output is live. After it, a system call for each line is a waste."""
+def begin_output(limit: int) -> None:
+    """Keeps output live. A limit of zero is none."""
+    global is_buffering
+    is_buffering = False
+    if not limit:
+        _signal.signal(_signal.SIGURG, end_buffering)
+    flush_lines_for(limit // 2 if limit else FIRST_LIVE_BYTES, resumes=not limit)
+
+
+def end_buffering(*_: object) -> None:
+    """Handles SIGURG, which the guest sends shortly after a `buffering` message."""
+    global is_buffering
+    if not is_buffering:
+        return
+    is_buffering = False
+    try:
+        flush_lines_for(LATER_LIVE_BYTES, resumes=True)
+    except RuntimeError:  # The signal came in the middle of a write.
+        ask_for_flush()
+
+
+def ask_for_flush() -> None:
+    global is_buffering
+    is_buffering = True
+    # A signal handler that prints may have interrupted the lock's holder.
+    if not channel.lock.locked():
+        channel.send("buffering")
+
+
+def flush_lines_for(live_bytes: int, resumes: bool) -> None:
+    """Buffers output after `live_bytes`, since a system call for each line would slow a flood."""
     text: Any = sys.__stdout__
     try:
         text.reconfigure(line_buffering=True)
@@ -26,6 +62,8 @@ def flush_lines_for(live_bytes: int) -> None:
         live_bytes -= count or 0
         if live_bytes < 0 and vars(binary).pop("write", None):
             text.reconfigure(line_buffering=False)
+            if resumes:
+                ask_for_flush()
         return count
 
     binary.write = write

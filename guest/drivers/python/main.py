@@ -11,8 +11,8 @@ if TYPE_CHECKING:
 
 
 def begin_run(body: bytes) -> tuple[str, dict[str, str], bytes]:
-    live_bytes, path, count, rest = body.split(b"\0", 3)
-    hooks.flush_lines_for(int(live_bytes))
+    output_limit, path, count, rest = body.split(b"\0", 3)
+    hooks.begin_output(int(output_limit))
     *entries, code = rest.split(b"\0", int(count))
     return os.fsdecode(path), dict(os.fsdecode(entry).split("=", 1) for entry in entries), code
 

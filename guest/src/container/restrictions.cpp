@@ -1,6 +1,7 @@
 #include "container/restrictions.hpp"
 
 #include <linux/audit.h>
+#include <linux/close_range.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -25,6 +26,9 @@ constexpr uint32_t kArchitecture = AUDIT_ARCH_AARCH64;
 #endif
 // x32 programs number their calls from here.
 constexpr uint32_t kFirstForeignCall = 0x40000000;
+// These cap what the guest cannot measure: descriptors in flight on sockets, and POSIX queues.
+constexpr rlim_t kMostMeasuredFiles = 8192;
+constexpr rlim_t kMostQueueBytes = 819200;
 
 // libseccomp would not fit in the guest.
 class Filter {
@@ -52,6 +56,26 @@ class Filter {
     load(offsetof(seccomp_data, nr));
   }
 
+  struct Condition {
+    uint32_t argument;
+    uint32_t value;
+    uint32_t mask = UINT32_MAX;
+  };
+  // Fails the call if every condition holds. With an `error` of zero, it succeeds and does nothing.
+  void deny_when(uint32_t call, uint32_t error, std::initializer_list<Condition> conditions) {
+    // Each jump that fails goes to the last step.
+    auto steps_left = static_cast<uint8_t>((3 * conditions.size()) + 1);
+    steps_.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ, call, 0, steps_left));
+    for (const Condition& each : conditions) {
+      steps_left -= 3;
+      load(offsetof(seccomp_data, args) + (each.argument * sizeof(uint64_t)));
+      steps_.push_back(BPF_STMT(BPF_ALU | BPF_AND | BPF_K, each.mask));
+      steps_.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ, each.value, 0, steps_left));
+    }
+    answer(SECCOMP_RET_ERRNO | error);
+    load(offsetof(seccomp_data, nr));
+  }
+
   void apply() {
     answer(SECCOMP_RET_ALLOW);
     const sock_fprog program{static_cast<uint16_t>(steps_.size()), steps_.data()};
@@ -66,9 +90,24 @@ class Filter {
   std::vector<sock_filter> steps_;
 };
 
+// Denies the ways to hold memory that --watch-memory cannot see.
+void deny_unmeasured_memory(Filter& filter) {
+  for (const uint32_t call : {SYS_memfd_create, SYS_memfd_secret, SYS_vmsplice}) {
+    filter.deny(call, ENOSYS);
+  }
+  // The call changes nothing, as when the kernel clamps a size.
+  for (const uint32_t option : {SO_SNDBUF, SO_RCVBUF}) {
+    filter.deny_when(SYS_setsockopt, 0, {{1, SOL_SOCKET}, {2, option}});
+  }
+  // A thread with a file table of its own would hide it from /proc/PID/fd.
+  filter.deny_when(SYS_clone, EPERM, {{0, CLONE_THREAD, CLONE_THREAD | CLONE_FILES}});
+  filter.deny_if(SYS_close_range, BPF_JSET, CLOSE_RANGE_UNSHARE, 2);
+}
+
 // Engines' own filters differ. This makes up what some of them allow.
-void seal() {
+void seal(bool is_memory_measured) {
   Filter filter;
+  if (is_memory_measured) deny_unmeasured_memory(filter);
   // ENOSYS, so that libraries fall back as they do on an older kernel.
   for (const uint32_t call :
        {SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_clone3,
@@ -108,7 +147,13 @@ void apply_restrictions(const Options& options) {
   if (options.processes) lower_limit(RLIMIT_NPROC, options.processes);
   if (!options.seal) return;
   lower_limit(RLIMIT_CORE, 0);
-  seal();
+  // gVisor's own figure includes memfds, and a cgroup around it bounds the rest.
+  const bool is_memory_measured = options.watch_memory && !options.on_gvisor;
+  if (is_memory_measured) {
+    lower_limit(RLIMIT_NOFILE, kMostMeasuredFiles);
+    lower_limit(RLIMIT_MSGQUEUE, kMostQueueBytes);
+  }
+  seal(is_memory_measured);
 }
 
 }  // namespace sandhost::guest

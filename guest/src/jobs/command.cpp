@@ -12,9 +12,6 @@
 namespace sandhost::guest {
 namespace {
 
-// The most that a pipe can hold, and so the most that an exited command has left unread.
-constexpr size_t kPipeCapacity = size_t{1} << 20;
-
 struct Source {
   Type stream;
   Fd fd;
@@ -122,7 +119,7 @@ class CommandJob : public Job {
       if (!on_terminal_) sandbox_.discard_rest(std::move(source.fd));
     }
     sandbox_.watchdog.check_disk();
-    sandbox_.describe_exit(status, breaches_before_, outcome_);
+    sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
     channel_.end(outcome_);
   }
 

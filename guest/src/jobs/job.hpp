@@ -47,6 +47,8 @@ class SendingJob : public Job {
 
 // After a program exits, how long its children may go on writing to its pipes, as `tee` does.
 inline constexpr std::chrono::milliseconds kLinger{100};
+// The most that a pipe can hold, and so the most that an exited program has left unread.
+inline constexpr size_t kPipeCapacity = size_t{1} << 20;
 
 using JobPtr = std::unique_ptr<Job>;
 JobPtr start_warm(Sandbox& sandbox, const Channel& channel, protocol::Language language);

@@ -23,6 +23,11 @@ constexpr auto kReminderInterval = 200ms;
 // How long a stopped Python script has to write out a partial line, and the signal that asks it to.
 constexpr auto kFlushGrace = 50ms;
 constexpr int kFlushSignal = SIGPWR;
+// How long Python may buffer heavy output that has no limit.
+constexpr auto kLongestBuffering = 50ms;
+// How much more output with no limit a stopped run may write. The host gives it one more window,
+// even if the reader has stalled, and the rest of that is for returning its files.
+constexpr size_t kOutputAfterStop = protocol::kWindowBytes / 4;
 constexpr auto kNever = Clock::time_point::max();
 
 // Removes a file that was only needed while the code ran.
@@ -59,10 +64,11 @@ class RunJob : public Job {
   void watch(Poller& poller) const override {
     if (phase_ == Phase::returning_files && channel_.has_room()) poller.wake_now();
     if (phase_ != Phase::running && phase_ != Phase::lingering) return;
-    poller.wake_at(std::min(deadline_, interrupt_again_));
+    poller.wake_at(std::min({deadline_, interrupt_again_, flush_due_}));
     feed_.watch(poller, program_->input);
     if (channel_.congested()) return;
     program_->watch_control(poller);
+    if (is_output_paused()) return;
     poller.want_read(program_->output);
     poller.want_read(program_->errors);
   }
@@ -86,6 +92,10 @@ class RunJob : public Job {
 
   void stop() override {
     if (phase_ == Phase::receiving_input) Job::stop();
+    if (phase_ == Phase::lingering && is_output_paused()) {
+      outcome_.ending = Ending::stopped;
+      return finish(program_->child.status().value_or(0), false);
+    }
     if (phase_ != Phase::running || outcome_.ending == Ending::stopped) return;
     outcome_.ending = Ending::stopped;
     if (is_cell_) {
@@ -106,6 +116,13 @@ class RunJob : public Job {
 
  private:
   enum class Phase : uint8_t { receiving_input, running, lingering, returning_files };
+
+  // Output that has no limit is never dropped, so its writer waits instead.
+  bool is_output_paused() const {
+    const bool stopped = outcome_.ending == Ending::stopped;
+    return run_.output_limit == 0 &&
+           (!channel_.has_room() || (stopped && moved_late_ >= kOutputAfterStop));
+  }
 
   // An interpreter outlives its cells, so each cell's standard input is a file that it opens.
   void open_cell_input() {
@@ -147,8 +164,10 @@ class RunJob : public Job {
       program_ = sandbox_.start_interpreter(run_.language, is_cell_ ? Strings() : run_.environment);
       if (!run_.language.preload.empty()) program_->tell("find", run_.language.preload);
     }
-    output_.add(std::exchange(program_->idle_output, {}), channel_);
-    errors_.add(std::exchange(program_->idle_errors, {}), channel_);
+    program_->idle_output.move_to(output_, channel_);
+    program_->idle_errors.move_to(errors_, channel_);
+    program_->idle_output.set_limit(run_.output_limit);
+    program_->idle_errors.set_limit(run_.output_limit);
 
     const bool tell_environment = is_cell_ || was_waiting_;
     fields.push_back(std::to_string(tell_environment ? run_.environment.size() : 0));
@@ -157,7 +176,7 @@ class RunJob : public Job {
     }
     fields.push_back(run_.code);
     if (run_.language.driver == Driver::python) {
-      fields.insert(fields.begin(), std::to_string(CappedOutput::live_part(run_.output_limit)));
+      fields.insert(fields.begin(), std::to_string(run_.output_limit));
     }
     began_ = Moment::now();
     program_->tell(is_cell_ ? "cell" : "script", fields);
@@ -196,9 +215,11 @@ class RunJob : public Job {
     program_.reset();
   }
 
-  void read_pipes(const Poller& poller) {
-    if (poller.ready(program_->output)) output_.read(program_->output, channel_);
-    if (poller.ready(program_->errors)) errors_.read(program_->errors, channel_);
+  size_t read_pipes(const Poller& poller) {
+    size_t moved = 0;
+    if (poller.ready(program_->output)) moved += output_.read(program_->output, channel_);
+    if (poller.ready(program_->errors)) moved += errors_.read(program_->errors, channel_);
+    return moved;
   }
 
   bool exchange() {
@@ -208,7 +229,8 @@ class RunJob : public Job {
   }
 
   void step_running(const Poller& poller) {
-    read_pipes(poller);
+    const size_t moved = read_pipes(poller);
+    if (outcome_.ending == Ending::stopped) moved_late_ += moved;
     const std::optional<int> status = program_->child.status();
     if (status) {
       for (int reads = 0; reads < 1024 && exchange();) ++reads;
@@ -234,6 +256,7 @@ class RunJob : public Job {
     // Input waits for the start, in case the interpreter has to be replaced.
     if (started_ && feed_.flush(program_->input, channel_)) program_->input.close();
     if (Clock::now() >= interrupt_again_) remind_of_interrupt();
+    if (Clock::now() >= flush_due_) ask_to_flush();
     if (Clock::now() >= deadline_) {
       deadline_ = kNever;
       kill_code();
@@ -261,6 +284,8 @@ class RunJob : public Job {
       // The end of a traceback says the most.
       outcome_.traceback =
           fields[2].substr(fields[2].size() - std::min(fields[2].size(), protocol::kMaxErrorBytes));
+    } else if (message.kind == "buffering") {
+      flush_due_ = std::min(flush_due_, Clock::now() + kLongestBuffering);
     } else if (message.kind == "warning") {
       channel_.warn(fields[0].substr(0, protocol::kMaxPathBytes));
     } else if (message.kind == "display") {
@@ -282,14 +307,22 @@ class RunJob : public Job {
     if (!was_heard_ && was_waiting_ && !stopped) return replace_waiting_interpreter();
     if (stopped || is_cell_) return finish(status, false);
     phase_ = Phase::lingering;
+    flush_due_ = kNever;
     deadline_ = Clock::now() + kLinger;
   }
 
   void step_lingering(const Poller& poller) {
-    read_pipes(poller);
+    moved_late_ += read_pipes(poller);
+    // Time spent waiting for the reader does not count, or a child such as `tee` would be cut off.
+    if (is_output_paused() && moved_late_ <= 4 * kPipeCapacity) deadline_ = Clock::now() + kLinger;
     if ((!program_->output && !program_->errors) || Clock::now() >= deadline_) {
       finish(program_->child.status().value_or(0), false);
     }
+  }
+
+  void ask_to_flush() {
+    flush_due_ = kNever;
+    program_->child.signal(SIGURG);
   }
 
   void interrupt_cell() {
@@ -326,10 +359,8 @@ class RunJob : public Job {
     errors_.finish(channel_);
     scratch_.reset();
 
-    const unsigned disk_breaches = sandbox_.watchdog.breaches().disk;
-    sandbox_.watchdog.check_disk();
-    const bool alive = reported && sandbox_.watchdog.breaches().disk == disk_breaches;
-    sandbox_.describe_exit(status, breaches_before_, outcome_);
+    const bool alive = sandbox_.watchdog.check_disk() && reported;
+    sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
     if (is_cell_ && !alive) {
       outcome_.ended_without_state = true;
       sandbox_.lost_state.insert(run_.language.name);
@@ -359,6 +390,9 @@ class RunJob : public Job {
   Moment began_;
   Clock::time_point deadline_ = kNever;
   Clock::time_point interrupt_again_ = kNever;
+  Clock::time_point flush_due_ = kNever;
+  // The output read since the run was stopped, or since its program exited.
+  size_t moved_late_ = 0;
 
   CappedOutput output_;
   CappedOutput errors_;

@@ -28,7 +28,8 @@ class WarmJob : public Job {
       sandbox_.keep_interpreter(language_, std::move(program_));
       channel_.end();
     } else if (program_->child.status()) {
-      throw Failure("IoError", "the interpreter ended as it started: " + program_->idle_errors);
+      throw Failure("IoError",
+                    "the interpreter ended as it started: " + program_->idle_errors.text());
     }
   }
 

@@ -12,18 +12,12 @@ namespace {
 
 using protocol::Driver;
 
-constexpr size_t kIdleOutputBytes = 65536;
 constexpr size_t kMaxMessageHeader = 64;
 constexpr size_t kMaxFields = 256;
 
 Fd adopt_fd(int number) {
   check(::fcntl(number, F_SETFD, FD_CLOEXEC), "--adopt");
   return non_blocking(Fd(number));
-}
-
-void keep_last(std::string& kept, std::string_view more) {
-  kept += more;
-  if (kept.size() > kIdleOutputBytes) kept.erase(0, kept.size() - kIdleOutputBytes);
 }
 
 Strings split_fields(std::string_view body) {
@@ -145,8 +139,8 @@ std::optional<DriverMessage> Program::next_message() {
 }
 
 void Program::watch_while_idle(Poller& poller) const {
-  poller.want_read(output);
-  poller.want_read(errors);
+  if (!idle_output.is_full()) poller.want_read(output);
+  if (!idle_errors.is_full()) poller.want_read(errors);
 }
 
 void Program::forget_output() {
@@ -157,8 +151,8 @@ void Program::forget_output() {
 }
 
 void Program::step_while_idle(const Poller& poller) {
-  if (poller.ready(output)) keep_last(idle_output, read_some(output));
-  if (poller.ready(errors)) keep_last(idle_errors, read_some(errors));
+  if (poller.ready(output)) idle_output.add(read_some(output));
+  if (poller.ready(errors)) idle_errors.add(read_some(errors));
 }
 
 }  // namespace sandhost::guest

@@ -3,11 +3,13 @@
 // Both ways, a driver message is "KIND LENGTH\n" and then LENGTH bytes of NUL-separated fields.
 // The guest sends `preload` or `find` (modules), `reseed`, and `script` or `cell` with: the
 // script's name or the path of the cell's standard input, a count, that many NAME=VALUE, and the
-// code; and for Python, before those, how many bytes of output the host gets live. A driver sends
-// `ready`, `failed` (why), `declined`, `started`, `display` (MIME type, data...), `warning`,
-// `error` (name, message, traceback) and `done` (exit code).
+// code; and for Python, before those, the output limit. A driver sends `ready`, `failed` (why),
+// `declined`, `started`, `display` (MIME type, data...), `warning`, `error` (name, message,
+// traceback) and `done` (exit code). Python sends `buffering` to ask for a SIGURG shortly, on which
+// it flushes its output.
 #pragma once
 
+#include "capped_output.hpp"
 #include "processes/children.hpp"
 #include "protocol/protocol.hpp"
 
@@ -36,7 +38,7 @@ class Program {
   bool exchange();
   std::optional<DriverMessage> next_message();
 
-  // Between a session's runs, keeps the last of what background work prints for the next run.
+  // Between a session's runs, keeps what background work prints for the next run.
   void watch_while_idle(Poller& poller) const;
   void step_while_idle(const Poller& poller);
   // What it printed while it got ready is no part of any run.
@@ -47,8 +49,8 @@ class Program {
   Fd output;
   Fd errors;
   Fd control;
-  std::string idle_output;
-  std::string idle_errors;
+  IdleOutput idle_output;
+  IdleOutput idle_errors;
   // Whether a cell has run in it.
   bool has_state = false;
 

@@ -10,26 +10,46 @@
 namespace sandhost::guest {
 namespace {
 
-std::optional<ProcessInfo> describe(const std::string& pid) {
-  const std::string line = read_whole("/proc/" + pid + "/stat");
-  const size_t name_end = line.rfind(')');
-  if (name_end == std::string::npos) return std::nullopt;
-  // fields[0] is field 3 in proc(5).
-  const Strings fields = split(std::string_view(line).substr(name_end + 1), ' ');
-  if (fields.size() < 22) return std::nullopt;
-  // A process whose first thread has exited shows as a zombie while its other threads run.
-  if (fields[0] == "Z" && to_number(fields[17]) <= 1) return std::nullopt;
-  return ProcessInfo{static_cast<pid_t>(to_number(pid)),
-                     static_cast<pid_t>(to_number(fields[1])),
-                     static_cast<pid_t>(to_number(fields[3])),
-                     to_number(fields[19]),
-                     to_number(fields[21]) * static_cast<uint64_t>(::getpagesize()),
-                     to_number(fields[9])};
-}
-
 Strings names_in(const std::string& path) {
   const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   return list_folder(*folder);
+}
+
+// The first of these is field 3 in proc(5). Empty if the task has gone.
+Strings stat_fields(const std::string& id) {
+  const std::string line = read_whole("/proc/" + id + "/stat");
+  const size_t name_end = line.rfind(')');
+  if (name_end == std::string::npos) return {};
+  Strings fields = split(std::string_view(line).substr(name_end + 1), ' ');
+  if (fields.size() < 22) fields.clear();
+  return fields;
+}
+
+std::optional<ProcessInfo> describe(const std::string& pid) {
+  const Strings fields = stat_fields(pid);
+  if (fields.empty()) return std::nullopt;
+  const auto page_bytes = static_cast<uint64_t>(::getpagesize());
+  ProcessInfo process{.pid = static_cast<pid_t>(to_number(pid)),
+                      .parent = static_cast<pid_t>(to_number(fields[1])),
+                      .session = static_cast<pid_t>(to_number(fields[3])),
+                      .start_tick = to_number(fields[19]),
+                      .resident_bytes = to_number(fields[21]) * page_bytes,
+                      .minor_faults = to_number(fields[7]) + to_number(fields[8]),
+                      .cpu_ticks = to_number(fields[11]) + to_number(fields[12]),
+                      .major_faults = to_number(fields[9]),
+                      .threads = to_number(fields[17])};
+  process.live_thread = process.pid;
+  if (fields[0] != "Z") return process;
+  // A process whose first thread has exited shows as a zombie while its other threads run.
+  if (process.threads <= 1) return std::nullopt;
+  for (const std::string& thread : names_in("/proc/" + pid + "/task")) {
+    const Strings own = stat_fields(thread);
+    if (own.empty() || own[0] == "Z") continue;
+    process.live_thread = static_cast<pid_t>(to_number(thread));
+    process.resident_bytes = to_number(own[21]) * page_bytes;
+    break;
+  }
+  return process;
 }
 
 Strings children_of(pid_t pid) {
@@ -57,15 +77,13 @@ pid_t last_pid() {
 }
 
 // Memory that no file backs, with pages that several processes share divided between them.
-uint64_t share_of_memory(const ProcessInfo& process) {
-  const std::string rollup = read_whole("/proc/" + std::to_string(process.pid) + "/smaps_rollup");
-  uint64_t kibibytes = 0;
-  for (const std::string_view key : {"Pss_Anon:", "Pss_Shmem:", "SwapPss:"}) {
-    const size_t at = rollup.find(key);
-    if (at == std::string::npos) return process.resident_bytes;
-    kibibytes += to_number(std::string_view(rollup).substr(at + key.size()));
-  }
-  return kibibytes << 10;
+void count_share_of_memory(ProcessInfo& process) {
+  const std::string rollup = read_whole(process.proc_folder() + "smaps_rollup");
+  if (rollup.find("Pss_Anon:") == std::string::npos) return;
+  process.shared_bytes = number_after(rollup, "Pss_Shmem:") << 10;
+  process.resident_bytes =
+      process.shared_bytes +
+      ((number_after(rollup, "Pss_Anon:") + number_after(rollup, "SwapPss:")) << 10);
 }
 
 }  // namespace
@@ -77,7 +95,7 @@ uint64_t memory_held(std::vector<ProcessInfo>& processes, uint64_t enough) {
     return sum;
   };
   if (total() > enough) {
-    for (ProcessInfo& process : processes) process.resident_bytes = share_of_memory(process);
+    for (ProcessInfo& process : processes) count_share_of_memory(process);
   }
   return total();
 }

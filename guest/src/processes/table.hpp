@@ -13,7 +13,17 @@ struct ProcessInfo {
   pid_t session = 0;
   uint64_t start_tick = 0;
   uint64_t resident_bytes = 0;
+  // The part of that which is shared memory. It is zero until `memory_held` has made both exact.
+  uint64_t shared_bytes = 0;
+  // With those of the children that it has reaped.
+  uint64_t minor_faults = 0;
+  uint64_t cpu_ticks = 0;
   uint64_t major_faults = 0;
+  uint64_t threads = 0;
+  // Once the first thread has exited, /proc shows memory and files only under another thread's id.
+  pid_t live_thread = 0;
+
+  std::string proc_folder() const { return "/proc/" + std::to_string(live_thread) + "/"; }
 };
 
 // Every live process below the guest, parents before their children.

@@ -17,10 +17,10 @@ class ThrashDetector {
   bool is_due() const { return Clock::now() >= due_; }
   // Returns the process to kill, or zero. `file_bytes` are those in a tmpfs.
   pid_t look(uint64_t file_bytes);
-
- private:
+  // The cgroup's memory limit, or zero.
   uint64_t limit() const;
 
+ private:
   uint64_t given_limit_;
   Fd limit_file_;
   Clock::time_point due_ = Clock::time_point::max();

@@ -1,21 +1,24 @@
 #include "processes/watchdog.hpp"
 
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include <array>
 #include <csignal>
 
 #include "processes/cgroup.hpp"
 #include "processes/table.hpp"
-#include "protocol/protocol.hpp"
 
 namespace sandhost::guest {
 namespace {
 
 using std::chrono::milliseconds;
+
+// How long a killed process has to give its memory back before another is killed.
+constexpr milliseconds kTimeToDie{100};
+// Enough memory for an interpreter or a shell to delete the files that have filled the sandbox.
+constexpr uint64_t kCleanUpBytes = uint64_t{32} << 20;
+// Starting that interpreter or shell may store a little more.
+constexpr uint64_t kStoredSlack = uint64_t{1} << 20;
 
 // When to look again: before the headroom can be used up at 4 GiB a second, but without spending
 // more than a fifth of the time on looking.
@@ -28,90 +31,84 @@ Clock::time_point next_check(uint64_t used, uint64_t limit, Clock::time_point be
 
 // gVisor's figure for a process counts mapped files too. Its total does not, and includes tmpfs.
 uint64_t memory_on_gvisor() {
-  constexpr std::string_view kKey = "AnonPages:";
-  const std::string counts = read_whole("/proc/meminfo");
-  return to_number(std::string_view(counts).substr(counts.find(kKey) + kKey.size())) << 10;
+  return number_after(read_whole("/proc/meminfo"), "AnonPages:") << 10;
 }
 
-// Unlike a Walker it leaves nothing out: it opens a folder that the code has shut, and counts one
-// that is too deep to enter as endless.
-uint64_t bytes_under(int parent, const std::string& name, size_t depth = 0) {
-  constexpr uint64_t kEndless = uint64_t{1} << 54;
-  const Fd place(::openat(parent, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-  struct stat status{};
-  if (::fstat(*place, &status) < 0) return 0;
-  uint64_t total = static_cast<uint64_t>(std::max<blkcnt_t>(status.st_blocks, 1)) * 512;
-  if (!S_ISDIR(status.st_mode)) return total / std::max<nlink_t>(status.st_nlink, 1);
-  if (depth > 2 * protocol::kMaxPathDepth) return kEndless;
-  const std::string self = "/proc/self/fd/" + std::to_string(*place);
-  const bool is_shut = (status.st_mode & 0500) != 0500;
-  if (is_shut) ::chmod(self.c_str(), status.st_mode | 0500);
-  const Fd folder(::openat(*place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for (const std::string& child : list_folder(*folder)) {
-    total = std::min(total + bytes_under(*folder, child, depth + 1), kEndless);
+Fd open_memory_events(const Options& options) {
+  if (options.memory_events_fd < 0) {
+    return open_memory_file(options.cgroup, "memory.events", "memory.oom_control");
   }
-  if (is_shut) ::chmod(self.c_str(), status.st_mode);
-  return total;
+  check(::fcntl(options.memory_events_fd, F_SETFD, FD_CLOEXEC), "--memory-events");
+  return Fd(options.memory_events_fd);
 }
 
-// What is in use, if `folder` has a tmpfs to itself. That is known without a walk.
-std::optional<uint64_t> bytes_on_own_tmpfs(const std::string& folder) {
-  struct statfs space{};
-  struct stat own{};
-  struct stat parent{};
-  if (::statfs(folder.c_str(), &space) < 0 || space.f_type != TMPFS_MAGIC ||
-      ::stat(folder.c_str(), &own) < 0 || ::stat((folder + "/..").c_str(), &parent) < 0 ||
-      own.st_dev == parent.st_dev) {
-    return std::nullopt;
-  }
-  return (space.f_blocks - space.f_bfree) * static_cast<uint64_t>(space.f_bsize);
+bool is_in_memory_cgroup_v1() {
+  static const bool is_v1 = read_whole("/proc/self/cgroup").find(":memory:") != std::string::npos;
+  return is_v1;
 }
 
 }  // namespace
 
-Watchdog::Watchdog(const Options& options, Strings folders)
+Watchdog::Watchdog(const Options& options, const Strings& folders)
     : on_gvisor_(options.on_gvisor),
+      has_network_(options.landlock_fd < 0),
       memory_limit_(options.watch_memory),
       disk_limit_(options.watch_disk),
-      folders_(std::move(folders)),
-      memory_events_(open_memory_file(options.cgroup, "memory.events", "memory.oom_control")),
-      thrashing_(options) {}
+      memory_events_(open_memory_events(options)),
+      thrashing_(options),
+      scanner_(folders),
+      memory_(options, folders),
+      disk_(folders) {}
 
 Watchdog::Tally Watchdog::breaches() const {
-  constexpr std::string_view kKey = "\noom_kill ";
   Tally tally = breaches_;
   std::array<char, 256> text{};
   if (memory_events_ && ::pread(*memory_events_, text.data(), text.size() - 1, 0) > 0) {
-    const std::string_view events = text.data();
-    if (const size_t at = events.find(kKey); at != std::string::npos) {
-      tally.memory += to_number(events.substr(at + kKey.size()));
-    }
+    tally.memory += number_after(text.data(), "\noom_kill ");
   }
   return tally;
 }
 
 void Watchdog::arm() {
   const auto now = Clock::now();
+  if (!std::exchange(is_armed_, true)) {
+    if (memory_limit_ && !on_gvisor_) memory_.start();
+    if (disk_limit_) disk_.start();
+    if (!memory_limit_ && has_network_) network_due_ = next_check(0, thrashing_.limit(), now);
+  }
+  scanner_.forget();
   if (memory_limit_) memory_due_ = std::min(memory_due_, next_check(0, memory_limit_, now));
   if (disk_limit_) disk_due_ = std::min(disk_due_, next_check(0, disk_limit_, now));
 }
 
 void Watchdog::watch(Poller& poller) const {
-  poller.wake_at(std::min(memory_due_, disk_due_));
+  poller.wake_at(std::min({memory_due_, network_due_, disk_due_}));
   thrashing_.watch(poller);
 }
 
 void Watchdog::step() {
   const auto now = Clock::now();
   if (now >= memory_due_) check_memory();
-  if (now >= disk_due_) check_disk();
-  if (thrashing_.is_due()) check_thrashing();
+  if (now >= network_due_) check_network_buffers();
+  if (now >= disk_due_) {
+    const auto began = Clock::now();
+    judge_disk(disk_.measure_with_deleted(scanner_), began);
+  }
+  if (thrashing_.is_due()) kill_for_memory(thrashing_.look(memory_.stored_bytes()));
 }
 
 void Watchdog::kill_for_memory(pid_t victim) {
   if (victim == 0) return;
   ::kill(victim, SIGKILL);
-  if (std::exchange(last_victim_, victim) != victim) ++breaches_.memory;
+  if (std::exchange(last_victim_, victim) == victim) return;
+  last_kill_ = Clock::now();
+  ++breaches_.memory;
+}
+
+void Watchdog::kill_largest(const std::vector<ProcessInfo>& processes) {
+  // A dying process loses its page tables first, and its sockets and shared memory afterwards.
+  const bool is_dying = std::ranges::count(processes, last_victim_, &ProcessInfo::pid) > 0;
+  if (!is_dying || Clock::now() >= last_kill_ + kTimeToDie) kill_for_memory(largest(processes));
 }
 
 void Watchdog::check_memory() {
@@ -124,31 +121,54 @@ void Watchdog::check_memory() {
       processes = descendants();
       // The total is known; this makes each one's figure exact, to choose between them.
       memory_held(processes, 0);
+      kill_for_memory(largest(processes));
     }
   } else {
     processes = descendants();
-    used = memory_held(processes, memory_limit_);
+    used = measure_memory(processes);
   }
-  if (used > memory_limit_) kill_for_memory(largest(processes));
   memory_due_ = next_check(used, memory_limit_, began);
 }
 
-void Watchdog::check_thrashing() {
-  uint64_t file_bytes = 0;
-  for (const std::string& folder : folders_) file_bytes += bytes_on_own_tmpfs(folder).value_or(0);
-  kill_for_memory(thrashing_.look(file_bytes));
-}
+uint64_t Watchdog::measure_memory(std::vector<ProcessInfo>& processes) {
+  const uint64_t stored = memory_.stored_bytes() + disk_.bytes_on_shared_tmpfs();
+  const uint64_t brim = memory_limit_ - std::min(memory_limit_ / 2, kCleanUpBytes);
+  // No kill frees stored memory. While it does not grow, a session gets the room to delete it.
+  stored_at_kill_ = std::min(stored_at_kill_, stored);
+  const bool has_grown = stored > stored_at_kill_ + kStoredSlack;
+  const uint64_t limit = memory_limit_ + (has_grown ? 0 : std::max(stored_at_kill_, brim) - brim);
+  const uint64_t used = memory_.measure(processes, scanner_, stored, limit);
+  if (used <= limit) return used;
 
-uint64_t Watchdog::measure_disk() const {
-  uint64_t used = 0;
-  for (const std::string& folder : folders_) {
-    const std::optional<uint64_t> known = bytes_on_own_tmpfs(folder);
-    used += known ? *known : bytes_under(AT_FDCWD, folder);
+  stored_at_kill_ = stored;
+  kill_largest(processes);
+  if (has_grown && stored > memory_limit_) {
+    // The writer need not be the largest process.
+    for (const ProcessInfo& process : processes) ::kill(process.pid, SIGKILL);
   }
   return used;
 }
 
-Watchdog::DiskRoom Watchdog::disk_room() const {
+// Cgroup v1 does not charge TCP and UDP buffers to its memory limit.
+void Watchdog::check_network_buffers() {
+  const auto began = Clock::now();
+  const uint64_t limit = thrashing_.limit();
+  network_due_ = Clock::time_point::max();
+  if (limit == 0 || !is_in_memory_cgroup_v1()) return;
+  std::vector<ProcessInfo> processes;
+  const uint64_t used = memory_.measure_with_network(processes, limit);
+  if (used > limit) kill_largest(processes);
+  network_due_ = next_check(used, limit, began);
+}
+
+// This is part of every run, so it scans the processes only if the last count could be out of date.
+uint64_t Watchdog::measure_disk() {
+  if (!disk_.has_deleted_files()) return disk_.measure();
+  scanner_.forget();
+  return disk_.measure_with_deleted(scanner_);
+}
+
+Watchdog::DiskRoom Watchdog::disk_room() {
   return {disk_limit_ ? disk_limit_ - std::min(disk_limit_, measure_disk()) : UINT64_MAX};
 }
 
@@ -157,16 +177,25 @@ void Watchdog::DiskRoom::take(uint64_t wanted) {
   bytes -= wanted;
 }
 
-void Watchdog::check_disk() {
-  if (!disk_limit_) return;
+bool Watchdog::check_disk() {
+  if (!disk_limit_) return true;
+  // This check may skip the deleted files, so it must not put off the next one that counts them.
+  const auto due = disk_due_;
   const auto began = Clock::now();
-  const uint64_t before = std::exchange(disk_used_, measure_disk());
+  const bool holds = judge_disk(measure_disk(), began);
+  disk_due_ = std::min(disk_due_, due);
+  return holds;
+}
+
+bool Watchdog::judge_disk(uint64_t used, Clock::time_point began) {
   // Only growth counts, so that a session can still delete what it wrote.
-  if (disk_used_ > disk_limit_ && disk_used_ > before) {
+  const bool is_breach = used > std::max(disk_limit_, std::exchange(disk_used_, used));
+  if (is_breach) {
     for (const ProcessInfo& process : descendants()) ::kill(process.pid, SIGKILL);
     ++breaches_.disk;
   }
-  disk_due_ = next_check(disk_used_, disk_limit_, began);
+  disk_due_ = next_check(used, disk_limit_, began);
+  return !is_breach;
 }
 
 }  // namespace sandhost::guest

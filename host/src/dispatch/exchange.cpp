@@ -47,6 +47,8 @@ class Exchange {
         stopped_because_ = is_due ? Status::timeout : Status::cancelled;
         since_ = Clock::now();
         channel_.send(Type::stop);
+        // A run needs credit to end, which a reader that has stalled would never give it.
+        if (job_.type == Type::run) channel_.acknowledge(collector_.note_consumed(SIZE_MAX));
         // A replay cannot hear that. It keeps to its timeout, but a cancel must end its sandbox.
         if (!is_due && sandbox_.link().is_replay()) sandbox_.link().close("it was cancelled");
         if (channel_.is_over()) break;

@@ -158,6 +158,11 @@ Order Site::order_for(const sandhost_sandbox_spec& spec) {
   if (!use_namespaces_) watch("--watch-disk", spec.disk_bytes);
   watch(by_cgroup & SANDHOST_LIMIT_MEMORY ? "--cgroup-memory" : "--watch-memory",
         spec.memory_bytes);
+  if (spec.memory_bytes) {
+    order.numbers.has_memory_events = (by_cgroup & SANDHOST_LIMIT_MEMORY) != 0;
+    order.numbers.is_memory_measured = !order.numbers.has_memory_events;
+    order.numbers.passed_fds = order.numbers.has_memory_events ? 1 : 0;
+  }
   if (!(by_cgroup & SANDHOST_LIMIT_PROCESSES)) order.numbers.process_rlimit = spec.processes;
   if (!(by_cgroup & SANDHOST_LIMIT_CPUS) && spec.millicpus &&
       spec.millicpus < available_cpus() * 1000) {
@@ -196,6 +201,12 @@ plugin::Started Site::place(const Orders& server, const Order& order, FdPair str
                             std::vector<int> fds, const sandhost_sandbox_spec& spec,
                             const sandhost_call& call) {
   SandboxCgroups cgroups = cgroups_->make(spec);
+  Fd events;
+  if (order.numbers.has_memory_events) {
+    events.reset(
+        check(::open(cgroups.events_file.c_str(), O_RDONLY | O_CLOEXEC), cgroups.events_file));
+    fds.push_back(events.get());
+  }
   for (const Fd& door : cgroups.doors) fds.push_back(door.get());
   Fd process = server.place(call, order, stream.far, fds);
   cgroups.doors.clear();
@@ -249,7 +260,8 @@ void Site::describe(plugin::Report& report) const {
   };
   report.enforces("memory", means(SANDHOST_LIMIT_MEMORY, "measured many times a second"));
   report.enforces("cpus", means(SANDHOST_LIMIT_CPUS, "pinned to whole CPUs"));
-  report.enforces("processes", means(SANDHOST_LIMIT_PROCESSES, "RLIMIT_NPROC"));
+  report.enforces("processes", means(SANDHOST_LIMIT_PROCESSES,
+                                     use_namespaces_ ? "RLIMIT_NPROC" : "counted by the helper"));
   report.enforces("disk", use_namespaces_ ? "the size of a tmpfs" : "RLIMIT_FSIZE, and measured");
   const uint32_t abi = common_.numbers.landlock_abi;
   report.note(abi ? "seccomp, and Landlock ABI " + std::to_string(abi)

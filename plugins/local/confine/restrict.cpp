@@ -18,6 +18,10 @@
 namespace sandhost::bundled::local {
 namespace {
 
+// These cap what the guest cannot measure: descriptors in flight on sockets, and POSIX queues.
+constexpr rlim_t kMostMeasuredFiles = 8192;
+constexpr rlim_t kMostQueueBytes = 819200;
+
 int apply_filter(std::span<const sock_filter> filter, unsigned flags = 0) {
   check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
   const sock_fprog program{static_cast<uint16_t>(filter.size()),
@@ -52,8 +56,13 @@ void apply_base_filter() {
   apply_filter(kBaseFilter);
 }
 
-void apply_seal_filter() {
-  apply_filter(kSealFilter);
+void apply_seal_filter(const Order::Numbers& limits) {
+  using Steps = std::span<const sock_filter>;
+  apply_filter(limits.is_memory_measured ? Steps(kMeasuredSealFilter) : Steps(kSealFilter));
+}
+
+void apply_counted_filter() {
+  apply_filter(kCountedFilter);
 }
 
 Fd apply_fallback_filter() {
@@ -75,6 +84,10 @@ void join_cgroups(const Message& order, size_t passed_fds) {
 void apply_limits(const Order::Numbers& limits) {
   lower_limit(RLIMIT_CORE, 0);
   if (limits.process_rlimit) lower_limit(RLIMIT_NPROC, limits.process_rlimit);
+  if (limits.is_memory_measured) {
+    lower_limit(RLIMIT_NOFILE, kMostMeasuredFiles);
+    lower_limit(RLIMIT_MSGQUEUE, kMostQueueBytes);
+  }
   if (limits.pinned_cpus) pin_to_cpus(limits.first_cpu, limits.pinned_cpus);
 }
 

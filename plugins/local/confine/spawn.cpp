@@ -66,6 +66,10 @@ class FirstProcess {
       : message_(message), order_(Order::decode(message.bytes)), interpreter_(interpreter) {
     // In a new pid namespace, the first fork is always 2.
     if (interpreter) order_.arguments.insert(order_.arguments.end(), {"--adopt", "2"});
+    if (order_.numbers.has_memory_events) {
+      // It follows the standard streams, and the interpreter's four.
+      order_.arguments.insert(order_.arguments.end(), {"--memory-events", interpreter ? "7" : "3"});
+    }
     arguments_ = pointers(order_.arguments);
     environment_ = pointers(order_.environment);
   }
@@ -116,17 +120,19 @@ class FirstProcess {
     apply_limits(order_.numbers);
     drop_capabilities();
     restrict_files(order_);
-    apply_seal_filter();
+    apply_seal_filter(order_.numbers);
+  }
+
+  void arrange_with_passed(std::vector<int> fds) const {
+    for (size_t i = 0; i < order_.numbers.passed_fds; ++i) {
+      fds.push_back(message_.fds.at(Order::first_extra_slot + i).get());
+    }
+    arrange_fds(fds);
   }
 
   void connect() const {
     const int stream = message_.fds[Order::stream_slot].get();
-    if (!interpreter_) {
-      std::vector<int> fds(3, stream);
-      for (size_t i = 0; i < order_.numbers.passed_fds; ++i)
-        fds.push_back(message_.fds.at(Order::first_extra_slot + i).get());
-      return arrange_fds(fds);
-    }
+    if (!interpreter_) return arrange_with_passed({stream, stream, stream});
 
     // Plain numbers: on both paths these are renumbered, and the rest closed, all at once.
     std::array<std::array<int, 2>, 4> ends{};
@@ -134,7 +140,8 @@ class FirstProcess {
     for (auto* pipe : {&input, &output, &errors}) check(::pipe2(pipe->data(), O_CLOEXEC), "pipe");
     check(::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control.data()), "socketpair");
     if (check(::fork(), "cannot fork the interpreter") != 0) {
-      return arrange_fds({stream, stream, stream, input[1], output[0], errors[0], control[0]});
+      return arrange_with_passed(
+          {stream, stream, stream, input[1], output[0], errors[0], control[0]});
     }
     ::setsid();
     arrange_fds({input[0], output[1], errors[1], control[1]});

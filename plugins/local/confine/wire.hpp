@@ -41,6 +41,10 @@ struct Order {
     // How many of the extra fds the program gets, from 3 on.
     uint32_t passed_fds = 0;
     bool is_template = false;
+    // Whether the guest enforces the memory limit, for want of a cgroup.
+    bool is_memory_measured = false;
+    // Whether the one passed fd is the file in which the cgroup counts its kills.
+    bool has_memory_events = false;
   } numbers;
   std::string workspace;
   std::string program = kGuestPath;

@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "helper/process_budget.hpp"
+#include "helper/task_counter.hpp"
 #include "helper/warden.hpp"
 
 namespace sandhost::bundled::local {
@@ -15,9 +16,16 @@ namespace {
 
 constexpr std::chrono::milliseconds kRebalanceInterval{500};
 
+bool is_tracing_allowed() {
+  static const bool is_allowed = can_trace_children();
+  return is_allowed;
+}
+
 void start_warden(const Plan& plan, const Fd& guest, Message& message, ProcessBudget& budget) {
   Order order = Order::decode(message.bytes);
-  const uint32_t allowance = std::exchange(order.numbers.process_rlimit, 0);
+  // The warden counts its sandbox's tasks if it can trace them. Otherwise the budget must do.
+  const bool needs_budget = order.numbers.process_rlimit != 0 && !is_tracing_allowed();
+  const uint32_t allowance = needs_budget ? std::exchange(order.numbers.process_rlimit, 0) : 0;
   const pid_t server = ::getpid();
   const uint64_t ceiling = allowance ? budget.rebalance() + allowance : 0;
   const pid_t warden = check(::fork(), "fork");
@@ -36,6 +44,8 @@ void start_warden(const Plan& plan, const Fd& guest, Message& message, ProcessBu
 
 void serve_without_namespaces(const Plan& plan, const Fd& guest) {
   std::ignore = ::signal(SIGCHLD, SIG_IGN);  // The kernel reaps.
+  // Giving up root cleared this, and a warden could then not trace its guest.
+  ::prctl(PR_SET_DUMPABLE, 1);
   ProcessBudget budget;
   send_answer(kOrdersFd, Answer::done);
   for (;;) {

@@ -1,4 +1,4 @@
-// The process limit, with neither a cgroup nor a user namespace.
+// The process limit, with no cgroup, no user namespace, and no ptrace for a TaskCounter.
 //
 // RLIMIT_NPROC then counts all of the user's tasks, so each sandbox's limit is kept at its own
 // allowance plus however many the user has elsewhere.

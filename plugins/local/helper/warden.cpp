@@ -18,6 +18,7 @@
 #include "confine/landlock.hpp"
 #include "confine/restrict.hpp"
 #include "helper/referee.hpp"
+#include "helper/task_counter.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
@@ -98,7 +99,10 @@ Ruleset rules_for_code(const Plan& plan, const Order& order, const Strings& writ
 void become_guest(const Plan& plan, const Fd& guest, Order order, const Message& message,
                   const std::string& home, int report) {
   check(::setpgid(0, 0), "setpgid");
-  join_cgroups(message);
+  join_cgroups(message, order.numbers.passed_fds);
+  // The warden enforces that limit. It says when it has begun to trace this process.
+  const bool is_counted = std::exchange(order.numbers.process_rlimit, 0) != 0;
+  if (is_counted && !receive_message(report)) return;
   apply_limits(order.numbers);
   if (const rlimit size{order.numbers.disk_bytes, order.numbers.disk_bytes}; size.rlim_max != 0) {
     ::setrlimit(RLIMIT_FSIZE, &size);
@@ -115,7 +119,8 @@ void become_guest(const Plan& plan, const Fd& guest, Order order, const Message&
   for_guest.allow(guest, Access::read);
   drop_capabilities();
   apply_base_filter();
-  apply_seal_filter();
+  apply_seal_filter(order.numbers);
+  if (is_counted) apply_counted_filter();
   for_guest.enforce();
   send_answer(report, Answer::done, {}, apply_fallback_filter().get());
 
@@ -126,7 +131,12 @@ void become_guest(const Plan& plan, const Fd& guest, Order order, const Message&
   order.environment.emplace_back("GIT_CONFIG_NOSYSTEM=1");
   const Fd program(check(::fcntl(guest.get(), F_DUPFD_CLOEXEC, 10), "dup"));
   const int stream = message.fds[Order::stream_slot].get();
-  arrange_fds({stream, stream, stream, for_code.fd()});
+  std::vector fds{stream, stream, stream, for_code.fd()};
+  if (order.numbers.has_memory_events) {
+    order.arguments.insert(order.arguments.end(), {"--memory-events", std::to_string(fds.size())});
+    fds.push_back(message.fds.at(Order::first_extra_slot).get());
+  }
+  arrange_fds(fds);
   ::execveat(program.get(), "", pointers(order.arguments).data(),
              pointers(order.environment).data(), AT_EMPTY_PATH);
   fail("cannot start the guest " + plan.guest + " (it must be executable by everyone)");
@@ -139,8 +149,16 @@ sigset_t warden_signals() {
   return signals;
 }
 
+// The guest is not reaped yet, so that the group's number cannot be reused before it is killed.
+bool has_ended_or_stopped(pid_t guest) {
+  siginfo_t change{};
+  ::waitid(P_PID, static_cast<id_t>(guest), &change, WEXITED | WSTOPPED | WNOHANG | WNOWAIT);
+  return change.si_pid != 0;
+}
+
 // Until the guest ends, or is stopped and so cannot enforce the limits, or the warden is told to.
-void referee_calls(const Fd& listener, pid_t guest, const std::string& home) {
+void referee_calls(const Fd& listener, pid_t guest, const std::string& home,
+                   std::optional<TaskCounter>& counter) {
   const sigset_t signals = warden_signals();
   const Fd signalled(check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd"));
   for (;;) {
@@ -151,11 +169,9 @@ void referee_calls(const Fd& listener, pid_t guest, const std::string& home) {
       if (::read(signalled.get(), &signal, sizeof signal) < 0 || signal.ssi_signo != SIGCHLD) {
         return;
       }
-      // Not reaped yet, so that the group's number cannot be reused before it is killed.
-      siginfo_t change{};
-      ::waitid(P_PID, static_cast<id_t>(guest), &change, WEXITED | WSTOPPED | WNOHANG | WNOWAIT);
-      if (change.si_pid != 0) return;
-    } else if (events[1].revents & POLLIN) {
+      if (counter ? !counter->resume_tasks() : has_ended_or_stopped(guest)) return;
+    }
+    if (events[1].revents & POLLIN) {
       answer_call(listener, guest, home);
     } else if (events[1].revents) {
       return;
@@ -169,8 +185,10 @@ void guard(const Plan& plan, const Fd& guest, Order order, Message& message) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   const PrivateFolder home(plan.workspace);
   FdPair report = make_sockets(SOCK_SEQPACKET);
+  const uint32_t allowance = order.numbers.process_rlimit;
   const pid_t pid = check(::fork(), "fork");
   if (pid == 0) {
+    report.near.reset();
     const int far = ::fcntl(report.far.get(), F_DUPFD_CLOEXEC, 10);
     try {
       become_guest(plan, guest, std::move(order), message, home.path(), far);
@@ -181,6 +199,11 @@ void guard(const Plan& plan, const Fd& guest, Order order, Message& message) {
   }
   const ProcessGroup group(pid);
   report.far.reset();
+  std::optional<TaskCounter> counter;
+  if (allowance) {
+    counter.emplace(pid, allowance);
+    send_answer(report.near.get(), Answer::done);
+  }
   Fd listener;
   while (auto answer = receive_message(report.near.get())) {
     if (answer->fds.empty()) throw std::runtime_error(answer->bytes.substr(1));
@@ -192,7 +215,7 @@ void guard(const Plan& plan, const Fd& guest, Order order, Message& message) {
     return;
   }
   message.fds.clear();
-  referee_calls(listener, pid, home.path());
+  referee_calls(listener, pid, home.path(), counter);
 }
 
 }  // namespace
