@@ -98,7 +98,13 @@ struct Hello {
   std::string workspace;
   // Why no code may run here, if the guest has found a reason.
   std::string refusal;
-  static void fields(auto& self, auto& io) { io(self.version, self.workspace, self.refusal); }
+  // Limits that are not as the plugin claims, each as NAME=HOW. HOW is empty if it does not hold.
+  Strings limits;
+  // For every result of this sandbox's.
+  std::string warning;
+  static void fields(auto& self, auto& io) {
+    io(self.version, self.workspace, self.refusal, self.limits, self.warning);
+  }
 };
 
 struct Setup {

@@ -43,9 +43,10 @@ int run(const Strings& arguments) {
     if (const auto exit_code = fork_and_replay(options.replay)) return *exit_code;
   }
   const Keeper keeper = options.kept ? Keeper::join(refusal) : Keeper();
+  protocol::Hello hello{.refusal = refusal};
   apply_restrictions(options);
   Server server(std::move(options), keeper);
-  server.serve(refusal);
+  server.serve(std::move(hello));
   // Where nothing can leave the guest's process group, this ends the whole sandbox at once.
   if (::getpgrp() == ::getpid()) ::kill(0, SIGKILL);
   return 0;

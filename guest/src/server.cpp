@@ -31,11 +31,11 @@ void pass_to(Job& job, const protocol::Frame& frame) {
 
 }  // namespace
 
-void Server::serve(const std::string& refusal) {
+void Server::serve(protocol::Hello hello) {
   if (sandbox_.options.pause_fd >= 0) sandbox_.pause_to_be_copied();
-  const protocol::Hello hello{.workspace = sandbox_.workspace.path(), .refusal = refusal};
+  hello.workspace = sandbox_.workspace.path();
   link_.outgoing().append_frame(0, Type::hello, protocol::encode(hello));
-  refuses_ = !refusal.empty();
+  refuses_ = !hello.refusal.empty();
   Poller poller;
   for (auto heard = Clock::now(); Clock::now() < heard + lease_;) {
     link_.flush();

@@ -15,8 +15,8 @@ class Server {
   Server& operator=(const Server&) = delete;
   ~Server() { sandbox_.children.kill_all(); }
 
-  // With a `refusal`, it only passes that on.
-  void serve(const std::string& refusal);
+  // If `hello` has a refusal, the server only passes that on.
+  void serve(protocol::Hello hello);
 
  private:
   void dispatch(const protocol::Frame& frame);

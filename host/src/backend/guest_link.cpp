@@ -149,6 +149,11 @@ void GuestLink::dispatch(const protocol::Frame& frame) {
   }
   workspace_ = hello.workspace.substr(0, protocol::kMaxPathBytes);
   refusal_ = hello.refusal.substr(0, protocol::kMaxPathBytes);
+  warning_ = hello.warning.substr(0, protocol::kMaxPathBytes);
+  for (const std::string& limit : hello.limits) {
+    const size_t equals = limit.find('=');
+    found_limits_[limit.substr(0, equals)] = limit.substr(equals + 1, protocol::kMaxPathBytes);
+  }
   has_greeted_ = true;
   if (on_change) on_change();
 }

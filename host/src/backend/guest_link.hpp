@@ -26,6 +26,10 @@ class GuestLink {
   bool is_replay() const { return is_replay_; }
   // Why the guest will run nothing, if it said so.
   const std::string& refusal() const { return refusal_; }
+  // The limits that the guest found to differ from the plugin's claims, with how each holds. The
+  // text is empty for one that does not.
+  const Dictionary& found_limits() const { return found_limits_; }
+  const std::string& warning() const { return warning_; }
   const std::string& why_closed() const { return why_closed_; }
   const std::string& workspace() const { return workspace_; }
   // When a caller last sent anything.
@@ -60,6 +64,8 @@ class GuestLink {
   bool has_greeted_ = false;
   std::string workspace_;
   std::string refusal_;
+  Dictionary found_limits_;
+  std::string warning_;
   std::string why_closed_;
   Clock::time_point last_used_;
 };
