@@ -17,9 +17,14 @@ add_library(sandhost_local_confine STATIC confine/restrict.cpp confine/spawn.cpp
 target_include_directories(sandhost_local_confine SYSTEM PRIVATE ${generated})
 target_link_libraries(sandhost_local_confine PUBLIC sandhost_local_common)
 
+# What the helper and the plugin both need, and a template does not.
+add_library(sandhost_local_files STATIC helper/hiding.cpp helper/private_folder.cpp)
+target_link_libraries(sandhost_local_files PUBLIC sandhost_local_common)
+
 add_executable(sandhost-local-helper helper/fallback.cpp helper/main.cpp helper/process_budget.cpp
                helper/referee.cpp helper/root.cpp helper/task_counter.cpp helper/warden.cpp)
-target_link_libraries(sandhost-local-helper PRIVATE sandhost_local_confine)
+target_link_libraries(sandhost-local-helper PRIVATE sandhost_local_confine sandhost_local_files)
+target_compile_definitions(sandhost-local-helper PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
 target_link_options(sandhost-local-helper PRIVATE -static -s)
 sandhost_place(sandhost-local-helper ${SANDHOST_PLUGIN_DIR})
 
@@ -31,9 +36,11 @@ target_link_options(sandhost-fork PRIVATE -static-libstdc++ -static-libgcc -s
 sandhost_place(sandhost-fork ${SANDHOST_PLUGIN_DIR})
 
 # The microvm plugin confines QEMU with this too.
-add_library(sandhost_local_client STATIC client/cgroups.cpp client/gpus.cpp client/orders.cpp
+add_library(sandhost_local_client STATIC client/cgroup_marks.cpp client/distributions.cpp
+            client/cgroups.cpp client/gpus.cpp client/orders.cpp
             client/programs.cpp client/site.cpp client/view.cpp)
-target_link_libraries(sandhost_local_client PUBLIC sandhost_local_common)
+target_link_libraries(sandhost_local_client PUBLIC sandhost_local_files sandhost_common_changes)
+target_compile_definitions(sandhost_local_client PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
 sandhost_sanitize(sandhost_local_client)
 
 sandhost_add_plugin(local plugin.cpp client/settings.cpp)

@@ -32,6 +32,7 @@ def load(package: Any, preload: list[str]) -> None:
     failure = warmth.load(preload)
     if failure:
         raise SystemExit(failure)
+    warmth.templates_files = warmth.loaded_files()
     inherited_modules.update(sys.modules)
     look_where_pip_installs()
     gc.collect()

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 START_UP_PREFIXES = ("PYTHON", "LD_", "LC_", "MALLOC_", "GLIBC_", "_PYTHON", "__PYVENV", "OPENSSL_")
 START_UP_NAMES = {"LANG", "LANGUAGE", "LOCPATH", "TZ", "TZDIR", "HOME", "TMPDIR"}
 preloaded: set[str] = set()
+# What `loaded_files` gave in the template, which spares each fork from touching every module.
+templates_files = ""
 
 
 def explain(name: str, why: str) -> str:
@@ -39,6 +41,16 @@ def load(names: list[str]) -> str:
     return ""
 
 
+def loaded_files() -> str:
+    """A line for each path whose change would make this interpreter differ from a new one."""
+    paths = list(sys.path)
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), type(sys)):
+            # Plain attribute access would make a lazy module load.
+            paths.append(object.__getattribute__(module, "__dict__").get("__file__"))
+    return "\n".join(path for path in paths if isinstance(path, str)) + "\n"
+
+
 def find(names: list[str]) -> None:
     """Fails as `load` would for a module that is not installed, without the wait."""
     for name in names:
@@ -56,7 +68,7 @@ def prepare(package: Any, forked: bool, names: list[str]) -> None:
     package.script.flush()
     if forked:
         package.template.rehearse(package)
-    channel.send("ready")
+    channel.send("ready", templates_files or loaded_files())
 
 
 def can_honour(environment: dict[str, str]) -> bool:

@@ -24,6 +24,8 @@ class WarmJob : public Job {
     program_->exchange();
     if (const auto message = program_->next_message()) {
       if (message->kind != "ready") throw Failure("PreloadFailed", message->fields[0]);
+      // The host has its backend watch the files that the interpreter has loaded.
+      channel_.send_data(Type::out, message->fields[0]);
       program_->forget_output();
       sandbox_.keep_interpreter(language_, std::move(program_));
       channel_.end();

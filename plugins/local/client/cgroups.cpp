@@ -1,7 +1,6 @@
 #include "client/cgroups.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
@@ -10,15 +9,15 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <ctime>
 #include <system_error>
+
+#include "client/cgroup_marks.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
 
 constexpr std::string_view kPrefix = "sandhost-";
 constexpr uint64_t kPeriodMicroseconds = 100000;
-constexpr time_t kStaleAfterSeconds = 60;
 
 struct Controller {
   std::string_view name;
@@ -67,22 +66,6 @@ std::vector<Hierarchy> own_hierarchies() {
     }
   }
   return found;
-}
-
-// Left behind only if a host and its helper were both killed. Removing a cgroup in use fails.
-void remove_stale_branches(const std::string& parent) {
-  const Fd folder(::open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for (const std::string& name : list_folder(folder.get())) {
-    if (!name.starts_with(kPrefix)) continue;
-    const Fd branch(::openat(folder.get(), name.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    struct stat status{};
-    if (::fstat(branch.get(), &status) < 0 ||
-        ::time(nullptr) - status.st_ctime < kStaleAfterSeconds ||
-        ::flock(branch.get(), LOCK_EX | LOCK_NB) < 0) {
-      continue;
-    }
-    remove_cgroup(std::string(parent).append("/").append(name));
-  }
 }
 
 }  // namespace
@@ -147,14 +130,13 @@ bool Cgroups::claim_v2(const std::string& parent) {
 
 bool Cgroups::claim(const std::string& parent, bool is_v2, uint32_t limits) {
   if (limits == 0 || ::access(parent.c_str(), W_OK) < 0) return false;
-  remove_stale_branches(parent);
   uint32_t unique = 0;
   std::ignore = ::getrandom(&unique, sizeof unique, 0);
   try {
     CgroupFolder folder(parent + "/" + std::string(kPrefix) + std::to_string(::getpid()) + "-" +
                         std::to_string(unique));
     Fd lock(check(::open(folder.path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open"));
-    ::flock(lock.get(), LOCK_SH | LOCK_NB);
+    mark_branch(lock);
     branches_.push_back({std::move(folder), std::move(lock), is_v2, limits});
     return true;
   } catch (const std::system_error&) {

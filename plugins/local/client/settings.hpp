@@ -16,6 +16,11 @@ struct Settings {
   uint32_t max_landlock_abi = UINT32_MAX;
   std::vector<Exposure> mounts;
   Strings python_path;
+  // Python distributions that sandboxes must not read, by name.
+  Strings hide;
+  // Those of the embedding application, as FOLDER/NAME, and the names of any to show all the same.
+  Strings application;
+  Strings show;
   // The device files of the GPUs that it may give.
   Strings gpus;
 

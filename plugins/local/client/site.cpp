@@ -9,17 +9,15 @@
 #include <array>
 #include <csignal>
 
+#include "client/cgroup_marks.hpp"
 #include "client/programs.hpp"
 #include "confine/landlock.hpp"
+#include "helper/private_folder.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Above the ranges that distributions and container engines give out.
-constexpr unsigned kFirstStranger = 2'100'000'000;
-constexpr unsigned kNobody = 65534;
 
 // Who sandboxes run as if the caller is root, and otherwise zero.
 unsigned choose_user() {
@@ -92,7 +90,19 @@ uint32_t available_cpus() {
   return ::sched_getaffinity(0, sizeof set, &set) == 0 ? static_cast<uint32_t>(CPU_COUNT(&set)) : 1;
 }
 
-Site::Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call)
+Strings remove_abandoned_workspaces(bool dry_run) {
+  const std::string own = folder_for_workspaces(false);
+  Strings removed = remove_abandoned_folders(own, dry_run);
+  // Root's sandboxes use another folder if they cannot reach its $TMPDIR.
+  if (const std::string other = folder_for_workspaces(::geteuid() == 0); other != own) {
+    for (std::string& path : remove_abandoned_folders(other, dry_run))
+      removed.push_back(std::move(path));
+  }
+  return removed;
+}
+
+Site::Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call,
+           const std::function<void(const View&)>& on_view)
     : use_namespaces_(use_namespaces), user_(choose_user()) {
   common_.numbers.landlock_abi = std::min(landlock_abi(), settings.max_landlock_abi);
   if (!use_namespaces && common_.numbers.landlock_abi == 0) {
@@ -101,7 +111,8 @@ Site::Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const s
                         "lsm= boot option)");
   }
   const Strings arguments{settings.plugin_folder + "/sandhost-local-helper",
-                          use_namespaces ? "namespaces" : "landlock", std::to_string(user_)};
+                          use_namespaces ? "namespaces" : "landlock", std::to_string(user_),
+                          SANDHOST_VERSION};
   FdPair sockets = make_sockets(SOCK_SEQPACKET);
   std::array<char*, 1> no_environment{};
   helper_.emplace(arguments,
@@ -111,6 +122,7 @@ Site::Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const s
   orders_.emplace(std::move(sockets.near));
 
   view_.emplace(settings, use_namespaces, user_ != 0, gpus);
+  if (on_view) on_view(*view_);
   cgroups_.emplace(settings.cgroup);
   const Plan plan = make_plan(settings);
   orders_->send_plan(plan.encode());
@@ -126,7 +138,9 @@ Plan Site::make_plan(const Settings& settings) const {
             .workspace = use_namespaces_ ? "/workspace" : folder_for_workspaces(user_ != 0),
             .group = settings.group,
             .cgroups = cgroups_->paths(),
-            .view = view_->exposures};
+            .view = view_->exposures,
+            .hidden = view_->hidden.paths,
+            .owner = use_namespaces_ ? "" : describe_owner()};
   for (const Exposure& each : plan.view) {
     // An interpreter cannot be moved, so the workspace gives way.
     if (use_namespaces_ && is_within(each.target, "/workspace")) plan.workspace = "/sandbox";
@@ -200,6 +214,8 @@ plugin::Started Site::start_program(const Strings& arguments, std::vector<int> f
 plugin::Started Site::place(const Orders& server, const Order& order, FdPair stream,
                             std::vector<int> fds, const sandhost_sandbox_spec& spec,
                             const sandhost_call& call) {
+  // Not in the constructor, because a dry run of `sandhost gc` gets that far.
+  std::call_once(has_swept_, [this] { remove_abandoned_cgroups(false); });
   SandboxCgroups cgroups = cgroups_->make(spec);
   Fd events;
   if (order.numbers.has_memory_events) {
@@ -248,6 +264,15 @@ std::unique_ptr<plugin::Template> Site::make_template(const sandhost_template_sp
   return std::make_unique<LocalTemplate>(shared_from_this(), std::move(orders));
 }
 
+Strings Site::remove_abandoned_cgroups(bool dry_run) const {
+  Strings removed;
+  for (const fs::path own : cgroups_->paths()) {
+    for (std::string& path : remove_abandoned_branches(own.parent_path(), dry_run))
+      removed.push_back(std::move(path));
+  }
+  return removed;
+}
+
 void Site::describe(plugin::Report& report) const {
   report.isolation(use_namespaces_ ? "namespaces" : "landlock");
   for (const char* ability : {SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_TERMINAL,
@@ -271,6 +296,8 @@ void Site::describe(plugin::Report& report) const {
                 program.substr(program.find('=') + 1));
   }
   for (const std::string& name : view_->missing_programs) report.note(name + " is not installed");
+  for (const std::string& name : view_->hidden.names)
+    report.note("the Python distribution " + name + " is hidden");
 }
 
 }  // namespace sandhost::bundled::local

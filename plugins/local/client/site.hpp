@@ -1,7 +1,9 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
+#include <mutex>
 
 #include "client/cgroups.hpp"
 #include "client/orders.hpp"
@@ -16,16 +18,23 @@ inline constexpr std::string_view kNamespacesCure =
     "user.max_user_namespaces";
 
 uint32_t available_cpus();
+// Removes the folders that dead hosts have left in $TMPDIR, and returns their paths.
+Strings remove_abandoned_workspaces(bool dry_run);
 
 // A running helper with its root and cgroups: the place where a backend's sandboxes are made.
 // Each of them keeps it alive.
 class Site : public std::enable_shared_from_this<Site> {
  public:
-  // Throws NoNamespaces where they are wanted and denied.
-  Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call);
+  // Throws NoNamespaces where they are wanted and denied. `on_view` is called before any of the
+  // view is mounted.
+  Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call,
+       const std::function<void(const View&)>& on_view = {});
 
   bool is_gone() const { return orders_->server_is_gone(); }
   bool uses_namespaces() const { return use_namespaces_; }
+  const View& view() const { return *view_; }
+  // Removes the cgroups that dead hosts have left beside this one's, and returns their paths.
+  Strings remove_abandoned_cgroups(bool dry_run) const;
   void describe(plugin::Report& report) const;
 
   // Forked from a template if that is given.
@@ -52,6 +61,7 @@ class Site : public std::enable_shared_from_this<Site> {
   std::optional<View> view_;
   Order common_;
   std::atomic<uint32_t> next_cpu_ = 0;
+  std::once_flag has_swept_;
   // Destroyed last to first: the helper ends when its orders do, and cgroups must be empty.
   std::optional<Cgroups> cgroups_;
   std::optional<ChildProcess> helper_;

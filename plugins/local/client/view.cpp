@@ -66,6 +66,35 @@ View::View(const Settings& settings, bool use_namespaces, bool as_stranger, uint
   if (!python_path.empty()) environment.push_back(python_path);
   environment.emplace_back("USER=sandbox");
   environment.push_back("PATH=" + search_path_ + "/usr/local/bin:/usr/bin:/bin");
+  hidden = find_hidden_distributions(settings, installations);
+}
+
+std::vector<ChangeWatcher::Subject> View::sources() const {
+  using Aspect = ChangeWatcher::Aspect;
+  std::vector<ChangeWatcher::Subject> all;
+  all.reserve(anchors_.size());
+  for (const std::string& path : anchors_) all.emplace_back(path, Aspect::anchor);
+  for (const std::string& program : programs)
+    all.emplace_back(program.substr(program.find('=') + 1), Aspect::content);
+  for (const Exposure& each : exposures) {
+    if (each.way == Way::link || std::ranges::count(anchors_, each.source) != 0) continue;
+    const bool is_read_once = each.way == Way::copy || each.source.ends_with("/pyvenv.cfg");
+    all.emplace_back(each.source, is_read_once ? Aspect::content : Aspect::identity);
+  }
+  // These are shown entry by entry. Python makes do without a cache that is out of date.
+  for (const std::string& path : hidden.paths) {
+    const fs::path folder = fs::path(path).parent_path();
+    if (folder.filename() != "__pycache__") all.emplace_back(folder, Aspect::entries);
+  }
+  return all;
+}
+
+std::vector<MappedPath> View::mapped_paths() const {
+  std::vector<MappedPath> all;
+  all.reserve(exposures.size());
+  for (const Exposure& each : exposures)
+    all.push_back({each.way == Way::link ? each.target : each.source, each.target});
+  return all;
 }
 
 bool View::shows(const std::string& path) const {
@@ -122,6 +151,7 @@ void View::add_program(const std::string& name) {
   }
   require_access(program);
   programs.push_back(name + "=" + program.string());
+  if (!shows(program)) anchors_.push_back(program.parent_path());
   if (!shows(program) || is_within(program.string(), "/usr/local")) {
     const std::string folder = program.parent_path().string() + ":";
     if (folder != "/usr/local/bin:") search_path_ += folder;
@@ -174,6 +204,7 @@ void View::add_mount(Exposure mount) {
                   ": it does not exist; mend the path in the config");
   }
   require_access(mount.source);
+  anchors_.push_back(mount.source);
   const std::string asked = std::exchange(mount.target, fs::path(mount.target).lexically_normal());
   if (mount.target.size() > 1 && mount.target.ends_with('/')) mount.target.pop_back();
   const bool moved = mount.source != mount.target;

@@ -4,7 +4,8 @@
 #include <filesystem>
 #include <span>
 
-#include "client/settings.hpp"
+#include "client/distributions.hpp"
+#include "common/change_watcher.hpp"
 
 namespace sandhost::bundled::local {
 
@@ -13,7 +14,12 @@ class View {
   // `as_stranger`: sandboxes run as a user who owns nothing.
   View(const Settings& settings, bool use_namespaces, bool as_stranger, uint32_t gpus);
 
+  // All that would make a new view differ from this one, if it changed.
+  std::vector<ChangeWatcher::Subject> sources() const;
+  std::vector<MappedPath> mapped_paths() const;
+
   std::vector<Exposure> exposures;
+  HiddenDistributions hidden;
   // NAME=PATH for each program that was found.
   Strings programs;
   Strings missing_programs;
@@ -35,6 +41,8 @@ class View {
   bool use_namespaces_;
   bool as_stranger_;
   std::string search_path_;
+  // The paths that the config gives, which are the likeliest to be replaced.
+  Strings anchors_;
 };
 
 }  // namespace sandhost::bundled::local

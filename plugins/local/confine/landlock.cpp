@@ -51,6 +51,7 @@ void Ruleset::allow(const std::string& path, Access access) {
 void Ruleset::allow(const Fd& place, Access access) {
   uint64_t rights = handled_;
   if (access != Access::all) rights &= access == Access::read ? kRead : kDevice;
+  if (access == Access::list) rights = LANDLOCK_ACCESS_FS_READ_DIR;
   struct stat status{};
   check(::fstat(place.get(), &status), "Landlock");
   if (!S_ISDIR(status.st_mode)) rights &= kDevice & ~LANDLOCK_ACCESS_FS_READ_DIR;

@@ -12,7 +12,7 @@ uint32_t landlock_abi();
 // Denies all that an ABI can deny of files, but for what is allowed.
 class Ruleset {
  public:
-  enum class Access : uint8_t { read, device, all };
+  enum class Access : uint8_t { list, read, device, all };
 
   // `isolated` also denies TCP, and signals and abstract sockets that reach outside.
   Ruleset(uint32_t abi, bool isolated);

@@ -170,9 +170,13 @@ void supervise(Mode mode, Strings& cgroups) {
 
 int main(int argc, char** argv) {
   namespace local = sandhost::bundled::local;
-  if (argc != 3) return 2;
+  if (argc != 4) return 2;
   sandhost::bundled::Strings cgroups;
   const int status = local::answering_failures([&] {
+    // A host starts a new helper when its venv is replaced, and sandhost may be in that venv.
+    if (std::string_view(argv[3]) != SANDHOST_VERSION) {
+      throw std::runtime_error("another version of sandhost has been installed; restart this host");
+    }
     const bool use_namespaces = std::string_view(argv[1]) == "namespaces";
     local::supervise({use_namespaces, static_cast<unsigned>(std::stoul(argv[2]))}, cgroups);
   });

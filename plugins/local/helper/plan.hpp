@@ -4,6 +4,11 @@
 
 namespace sandhost::bundled::local {
 
+// Who root's sandboxes run as: this plus the host's pid, which is above the ranges that
+// distributions and container engines give out, or else nobody.
+inline constexpr unsigned kFirstStranger = 2'100'000'000;
+inline constexpr unsigned kNobody = 65534;
+
 // One thing of the host's that sandboxes see.
 struct Exposure {
   enum class Way : char {
@@ -34,12 +39,18 @@ struct Plan {
   // Removed when the helper ends.
   Strings cgroups;
   std::vector<Exposure> view;
+  // What is left out of the view, in the form that HiddenPaths takes.
+  Strings hidden;
+  // For the mark on each PrivateFolder.
+  std::string owner;
 
   // Strings that each begin with a letter that says whose they are.
   std::string encode() const {
     std::string bytes = 'p' + guest + '\0' + 'f' + fork_library + '\0' + 'w' + workspace + '\0';
     bytes += 'G' + std::to_string(group) + '\0';
     for (const std::string& cgroup : cgroups) bytes += 'g' + cgroup + '\0';
+    bytes += 'o' + owner + '\0';
+    for (const std::string& path : hidden) bytes += 'h' + path + '\0';
     for (const Exposure& each : view) {
       bytes += static_cast<char>(each.way) + each.source + '\0' + 't' + each.target + '\0';
     }
@@ -56,6 +67,8 @@ struct Plan {
         case 'w': plan.workspace = text; break;
         case 'G': plan.group = static_cast<unsigned>(std::stoul(text)); break;
         case 'g': plan.cgroups.push_back(text); break;
+        case 'h': plan.hidden.push_back(text); break;
+        case 'o': plan.owner = text; break;
         case 't': plan.view.back().target = text; break;
         default: plan.view.push_back({static_cast<Exposure::Way>(each[0]), text, {}});
       }

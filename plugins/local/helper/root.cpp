@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "confine/wire.hpp"
+#include "helper/hiding.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
@@ -72,6 +73,35 @@ void bind(const std::string& source, const std::string& target) {
   check(::move_mount(tree.get(), "", AT_FDCWD, place.c_str(), MOVE_MOUNT_F_EMPTY_PATH), subject);
 }
 
+// Covers a folder that is already in the root with one that lacks what is hidden.
+void thin_out(const std::string& source, const std::string& target, const HiddenPaths& hidden) {
+  const std::string place = "." + target;
+  const std::string subject = "cannot hide a package in " + source;
+  check(::mount("tmpfs", place.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=0755"), subject);
+  for (const std::string& path : hidden.shown_in(source)) {
+    const std::string within = target + path.substr(source.size());
+    if (const std::string text = read_link(path); !text.empty()) {
+      link(text, within);
+    } else if (::access(path.c_str(), F_OK) == 0) {
+      bind(path, within);
+    }
+  }
+  mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
+  check(::mount_setattr(AT_FDCWD, place.c_str(), 0, &read_only, sizeof read_only), subject);
+}
+
+void bind_all_but_hidden(const Exposure& exposure, const Plan& plan) {
+  bind(exposure.source, exposure.target);
+  if (plan.hidden.empty()) return;
+  const HiddenPaths hidden(plan.hidden);
+  const std::string top = real_path(exposure.source);
+  for (const std::string& folder : hidden.folders_within(top)) {
+    const std::string target = exposure.target + folder.substr(top.size());
+    // It is missing if it lies in something that is itself hidden.
+    if (::access(("." + target).c_str(), F_OK) == 0) thin_out(folder, target, hidden);
+  }
+}
+
 // Mounting is quicker, but keeps permissions that may shut the sandbox's user out.
 void add_program(const std::string& source, const std::string& target) {
   struct stat status{};
@@ -122,7 +152,7 @@ void enter_root(const Plan& plan) {
             "mount /proc");
   for (const Exposure& each : plan.view) {
     switch (each.way) {
-      case Exposure::Way::bind: bind(each.source, each.target); break;
+      case Exposure::Way::bind: bind_all_but_hidden(each, plan); break;
       case Exposure::Way::copy: copy_in(each.source, each.target, 0644); break;
       case Exposure::Way::link: link(each.source, each.target); break;
     }

@@ -17,6 +17,8 @@
 
 #include "confine/landlock.hpp"
 #include "confine/restrict.hpp"
+#include "helper/hiding.hpp"
+#include "helper/private_folder.hpp"
 #include "helper/referee.hpp"
 #include "helper/task_counter.hpp"
 
@@ -24,43 +26,6 @@ namespace sandhost::bundled::local {
 namespace {
 
 using Access = Ruleset::Access;
-
-class PrivateFolder {
- public:
-  explicit PrivateFolder(const std::string& parent) : path_(parent + "/sandhost-XXXXXX") {
-    if (!::mkdtemp(path_.data())) fail("cannot make a folder in " + parent);
-  }
-  PrivateFolder(const PrivateFolder&) = delete;
-  PrivateFolder& operator=(const PrivateFolder&) = delete;
-
-  // Moves folders up rather than descending into them, so that no depth is too great.
-  ~PrivateFolder() {
-    constexpr int kFlags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-    const Fd top(::open(path_.c_str(), kFlags));
-    Strings pending = list_folder(top.get());
-    for (uint64_t moved = 0; !pending.empty();) {
-      const std::string name = std::move(pending.back());
-      pending.pop_back();
-      ::fchmodat(top.get(), name.c_str(), 0700, 0);
-      const Fd folder(::openat(top.get(), name.c_str(), kFlags));
-      for (const std::string& child : list_folder(folder.get())) {
-        if (::unlinkat(folder.get(), child.c_str(), 0) == 0) continue;
-        ::fchmodat(folder.get(), child.c_str(), 0700, 0);
-        const std::string raised = std::to_string(++moved);
-        if (::renameat(folder.get(), child.c_str(), top.get(), raised.c_str()) == 0) {
-          pending.push_back(raised);
-        }
-      }
-      ::unlinkat(top.get(), name.c_str(), AT_REMOVEDIR);
-    }
-    ::rmdir(path_.c_str());
-  }
-
-  const std::string& path() const { return path_; }
-
- private:
-  std::string path_;
-};
 
 // Nothing can leave the guest's process group, so one signal ends the sandbox.
 class ProcessGroup {
@@ -78,11 +43,27 @@ class ProcessGroup {
   pid_t leader_;
 };
 
+// Python must list a folder to import from it, and Landlock passes that right down. So the names
+// of hidden files can be listed, though none can be opened.
+void allow_all_but_hidden(Ruleset& rules, const std::string& path, const HiddenPaths& hidden) {
+  const bool holds_hidden = hidden.has_any_within(path);
+  // A symlink needs no rule: what it leads to has its own.
+  const Fd place(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  if (place) rules.allow(place, holds_hidden ? Access::list : Access::read);
+  if (!holds_hidden) return;
+  for (const std::string& each : hidden.shown_in(path)) allow_all_but_hidden(rules, each, hidden);
+}
+
 Ruleset rules_for_code(const Plan& plan, const Order& order, const Strings& writable,
                        bool isolated) {
   Ruleset rules(order.numbers.landlock_abi, isolated);
   for (const Exposure& each : plan.view) {
-    if (each.way != Exposure::Way::link) rules.allow(each.source, Access::read);
+    if (each.way == Exposure::Way::link) continue;
+    if (plan.hidden.empty()) {
+      rules.allow(each.source, Access::read);
+    } else {
+      allow_all_but_hidden(rules, real_path(each.source), HiddenPaths(plan.hidden));
+    }
   }
   for (const char* path : {"/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/proc/cpuinfo",
                            "/proc/meminfo", "/proc/stat", "/proc/loadavg", "/proc/uptime"}) {
@@ -183,7 +164,7 @@ void guard(const Plan& plan, const Fd& guest, Order order, Message& message) {
   std::ignore = ::signal(SIGCHLD, SIG_DFL);
   check(::setsid(), "setsid");
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const PrivateFolder home(plan.workspace);
+  const PrivateFolder home(plan.workspace, plan.owner);
   FdPair report = make_sockets(SOCK_SEQPACKET);
   const uint32_t allowance = order.numbers.process_rlimit;
   const pid_t pid = check(::fork(), "fork");
