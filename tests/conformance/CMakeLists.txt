@@ -4,7 +4,7 @@ target_include_directories(sandhost_test_support PUBLIC ..)
 target_link_libraries(sandhost_test_support PUBLIC sandhost::sandhost sandhost::plugin GTest::gmock)
 target_compile_options(sandhost_test_support PUBLIC -O0)
 
-add_library(sandhost_cases OBJECT buffers.cpp claims.cpp isolation.cpp lifetime.cpp limits.cpp operations.cpp
+add_library(sandhost_cases OBJECT buffers.cpp claims.cpp denials.cpp isolation.cpp lifetime.cpp limits.cpp operations.cpp
             scripts.cpp sessions.cpp)
 target_link_libraries(sandhost_cases PUBLIC sandhost_test_support)
 

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import sandhost
 from conftest import python
 
@@ -21,7 +22,9 @@ with sandhost.Host(config={"audit_log": log}, warm=False) as host, host.session(
     under_way.read()
     limit(os.path.getsize(log) + 10)
     under_way.write("\\n")
-    cut, refused = under_way.wait(), session.run("open('ran', 'w')")
+    cut = under_way.wait()
+    try: refused = session.run("open('ran', 'w')")
+    except sandhost.UnavailableError as error: refused = error.result
     whole = open(log).read().endswith("\\n")
     limit(resource.RLIM_INFINITY)
     after = session.run("import os; print(os.path.exists('ran'))")
@@ -34,10 +37,11 @@ def lines_of(log):
 
 
 def test_the_first_run_is_refused_if_it_cannot_be_recorded():
-    with sandhost.Host(config={"audit_log": "/dev/full"}) as host:
-        result = host.run("print('ran')")
-    assert (result.status, result.stdout) == ("unavailable", "")
-    assert "the audit log cannot be written: No space left" in result.error.message
+    refusal = pytest.raises(
+        sandhost.UnavailableError, match="audit log cannot be written: No space"
+    )
+    with sandhost.Host(config={"audit_log": "/dev/full"}) as host, refusal:
+        host.run("print('ran')")
 
 
 def test_a_line_that_is_cut_short_is_written_whole_once_there_is_room(tmp_path):

@@ -500,7 +500,10 @@ with sandhost.Host(policy=f"{folder}/policy.json", config={"audit_log": f"{disk}
     under_way.read()
     with open(f"{disk}/filler", "wb", buffering=0) as filler: filler.write(bytes(1 << 20))
     under_way.write("\\n")
-    results = [under_way.wait(), host.run("1"), session.run("1"), session.command(["true"])]
+    results = [under_way.wait()]
+    for start in (host.run, session.run, session.command):
+        try: results.append(start("id"))
+        except sandhost.UnavailableError as error: results.append(error.result)
     os.remove(f"{disk}/filler")
     results.append(host.run("1"))
     print(json.dumps([

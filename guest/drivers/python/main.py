@@ -40,6 +40,8 @@ def serve(package: Any) -> None:
                 channel.send("declined")
             elif kind == b"cell":
                 is_warm = False
+                if "HTTPS_PROXY" in os.environ:
+                    package.threads.begin_cell()
                 package.cell.run(path, environment, code.decode("utf-8", "replace"))
             else:
                 status = package.script.run(path, environment, code)

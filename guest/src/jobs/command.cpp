@@ -36,6 +36,7 @@ class CommandJob : public Job {
       launch.folder =
           command.folder.starts_with('/') ? command.folder : launch.folder + "/" + command.folder;
     }
+    mark_with_job(sandbox, channel, 0);
     if (on_terminal_) {
       start_on_terminal(launch, command.terminal);
     } else {

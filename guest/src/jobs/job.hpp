@@ -60,6 +60,9 @@ JobPtr start_list(Sandbox& sandbox, const Channel& channel, const protocol::Path
 JobPtr start_save(Sandbox& sandbox, const Channel& channel);
 JobPtr start_restore(Sandbox& sandbox, const Channel& channel);
 void confine(Sandbox& sandbox, Channel& channel, const protocol::Confinement& wanted);
+// Makes the proxy count a process's requests, and those of its later children, as this job's. Zero
+// stands for the guest, and so for the next process that it starts.
+void mark_with_job(const Sandbox& sandbox, const Channel& channel, pid_t pid);
 JobPtr start_accept(Sandbox& sandbox, const Channel& channel);
 JobPtr start_connect(Sandbox& sandbox, const Channel& channel, uint32_t port);
 

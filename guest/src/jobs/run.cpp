@@ -157,6 +157,7 @@ class RunJob : public Job {
   }
 
   void hand_over_code() {
+    mark_with_job(sandbox_, channel_, program_ ? program_->child.pid() : 0);
     if (!is_cell_ && run_.language.driver != Driver::python) return start_plain_script();
     Strings fields{script_};
     if (is_cell_) fields[0] = scratch_ ? scratch_->path() : "";

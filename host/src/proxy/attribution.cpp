@@ -39,9 +39,13 @@ void Attribution::end_job(uint32_t channel, Result& result) {
     result.warnings.push_back(
         fmt::format("more requests were denied than the {} that `denials` lists", kMaxDenials));
   }
-  for (std::string& each : std::exchange(strays_, {})) result.warnings.push_back(std::move(each));
+  for (std::string& each : take_strays()) result.warnings.push_back(std::move(each));
+}
+
+std::vector<std::string> Attribution::take_strays() {
   if (std::exchange(has_more_strays_, false))
-    result.warnings.emplace_back("more requests of the session's background work were denied");
+    strays_.emplace_back("more requests of the session's background work were denied");
+  return std::exchange(strays_, {});
 }
 
 const Audit::Origin& Attribution::origin_of(uint32_t channel) {
@@ -62,17 +66,14 @@ void Attribution::add_denial(uint32_t channel, const Denial& denial) {
     source = "background work of an earlier run or command";
     if (!job->origin.id.empty()) source += ", " + quote(job->origin.id) + ",";
   }
-  const std::string warning = fmt::format("{} was denied {} {}:{}{}: {}", source, denial.method,
-                                          denial.host, denial.port, denial.path, denial.reason);
+  std::string warning = fmt::format("{} was denied {} {}:{}{}: {}", source, denial.method,
+                                    denial.host, denial.port, denial.path, denial.reason);
+  // The code chose some of that text, and it may end up on a terminal.
+  std::ranges::replace_if(warning, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
   has_more_strays_ |= !add_once(strays_, warning, kMaxStrayDenials);
 }
 
 Attribution::Job* Attribution::find(uint32_t channel) {
-  if (channel == 0) {
-    const auto running =
-        std::ranges::find_if(jobs_, [](const auto& each) { return !each.second.has_ended; });
-    if (running != jobs_.end()) return &running->second;
-  }
   // Where only one job has ever run, even a process that the guest could not trace is that job's.
   const auto found = jobs_.size() == 1 ? jobs_.begin() : jobs_.find(channel);
   return found == jobs_.end() ? nullptr : &found->second;

@@ -15,6 +15,8 @@ class Attribution {
   void begin_job(uint32_t channel, const Result& result, const std::string& client);
   // Gives the result the job's own denials, and warns of those that no running job could be given.
   void end_job(uint32_t channel, Result& result);
+  // Returns those warnings, each of them once.
+  std::vector<std::string> take_strays();
 
   // Its id is empty if the job cannot be told.
   const Audit::Origin& origin_of(uint32_t channel);

@@ -249,13 +249,18 @@ class Connection {
 Task<> serve_connection(Proxy& proxy, std::shared_ptr<Egress> egress) {
   Connection connection(proxy, *egress);
   const bool has_come = co_await connection.accept();
-  if (!has_come) co_return;
-  egress->is_accepting = false;
-  ++egress->connections;
-  proxy.serve(egress);
-  co_await connection.run();
-  --egress->connections;
-  proxy.serve(egress);
+  if (has_come) {
+    egress->is_accepting = false;
+    ++egress->connections;
+    proxy.serve(egress);
+    co_await connection.run();
+    --egress->connections;
+    proxy.serve(egress);
+  }
+  if (egress->link->is_open()) co_return;
+  // The sandbox has gone, so no later result will carry these.
+  for (const std::string& warning : egress->attribution.take_strays())
+    proxy.runtime.log(LogLevel::warning, "{}", warning);
 }
 
 }  // namespace sandhost::detail
