@@ -115,6 +115,17 @@ TEST_F(Clients, ARemovedClientsCallsAndSessionsEnd) {
   expect_output("1\n", his.run("print(1)"));
 }
 
+TEST_F(Clients, AMemoryBudgetStillCountsSessionsFromBeforeAReload) {
+  configure(
+      "{limits: {memory: 100MiB}, queue: {timeout: 50ms}, backends: {local: {memory_budget: "
+      "150MiB}}}");
+  const Session session = host().open_session();
+  host().reload();
+  expect_failure(Status::rejected, "QueueFull", "memory_budget", run(""));
+  session.close();
+  expect_output("", run(""));
+}
+
 TEST_F(Clients, ReloadsUnderLoadLoseNothing) {
   const Host reloading({.config_file = scratch().write("config.yaml", "env: {V: old}")});
   const Session session = reloading.open_session();

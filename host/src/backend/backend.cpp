@@ -53,8 +53,7 @@ Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& ow
         if (wants_pool_) fill_pool();
       }) {}
 
-Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
-  const Budget budget = Budget::of(own_, needs.limits);
+Task<SandboxPtr> Backend::lease(const Budget& budget, const Needs& needs, Progress& progress) {
   if (!traits_) {
     auto probing = begin_making(budget, {}, false);
     probing->only_probes = true;
@@ -65,6 +64,7 @@ Task<SandboxPtr> Backend::lease(const Needs& needs, Progress& progress) {
   Gate::Pass share = co_await take_memory_share(budget, progress);
   SandboxPtr sandbox = co_await supply(budget, needs, progress);
   sandbox->memory_share = std::move(share);
+  sandbox->budget = budget;
   co_return std::move(sandbox);
 }
 
@@ -79,7 +79,11 @@ Task<Gate::Pass> Backend::take_memory_share(const Budget& budget, Progress& prog
                                       "memory_budget of {}; lower limits.memory, or raise that",
                                       describe_size(wanted), describe_size(total)));
   }
-  if (!memory_) memory_.emplace(total, config_.queue.size, "the backend's memory_budget");
+  if (!memory_) {
+    memory_ = &runtime_.memory_budgets.try_emplace(own_.name, 0, 0, "the backend's memory_budget")
+                   .first->second;
+    memory_->resize(total, config_.queue.size);
+  }
   co_return co_await memory_->enter(progress, config_.queue.timeout, std::min(wanted, total));
 }
 

@@ -26,7 +26,7 @@ class Backend {
   Backend(Runtime& runtime, const Config& config, const BackendConfig& own, bool warm);
 
   // A sandbox whose guest has just answered, and in which nothing has run. Throws Error.
-  Task<SandboxPtr> lease(const Needs& needs, Progress& progress);
+  Task<SandboxPtr> lease(const Budget& budget, const Needs& needs, Progress& progress);
   // Destroys a used sandbox, a moment after its result has gone out.
   void retire(SandboxPtr sandbox);
   void fill_pool();
@@ -102,7 +102,7 @@ class Backend {
   const Budget usual_budget_;
   bool warm_;
   std::optional<Traits> traits_;
-  std::optional<Gate> memory_;
+  Gate* memory_ = nullptr;
   std::unique_ptr<Proxy> proxy_;
   Engine engine_;
   // After the engine, so that it finishes destroying sandboxes before the engine closes.

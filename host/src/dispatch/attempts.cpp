@@ -23,8 +23,7 @@ Task<SandboxPtr> Attempts::next_sandbox(const Needs& needs) {
       backend().check_not_paused();
       ++result_.attempts;
       const Budget limits = budget(needs.limits);
-      SandboxPtr sandbox = co_await backend().lease(needs, progress_);
-      sandbox->budget = limits;
+      SandboxPtr sandbox = co_await backend().lease(limits, needs, progress_);
       backend().note_success();
       result_.isolation = sandbox->isolation;
       co_return std::move(sandbox);

@@ -2,6 +2,7 @@
 
 #include "runtime/audit.hpp"
 #include "runtime/buffer_budget.hpp"
+#include "runtime/gate.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
@@ -25,6 +26,8 @@ class Runtime {
   Log log;
   Audit audit;
   const std::shared_ptr<BufferBudget> buffers;
+  // Each backend's, by its name, so that sandboxes from before a reload still count.
+  std::map<std::string, Gate> memory_budgets;
   Loop loop;
 
  private:
