@@ -43,6 +43,19 @@ std::pair<sandhost_code, std::string> meaning_of(unsigned status, const std::str
 
 Refusal::Refusal(unsigned code, const std::string& body) : Refusal(code, meaning_of(code, body)) {}
 
+bool Label::is_on(const Json& object) const {
+  const Json& labels = at(object, "metadata/labels");
+  return labels.contains(key) && labels[key] == value;
+}
+
+std::string Label::select(const std::string& resource) const {
+  return resource + "?labelSelector=" + escaped(key + "=" + value);
+}
+
+Identity Identity::of(const Json& object) {
+  return {text_at(object, "metadata/name"), text_at(object, "metadata/uid")};
+}
+
 Api::Api(Access access)
     : access_(std::move(access)),
       client_(access_.server,
@@ -150,10 +163,35 @@ Json Api::create(const std::string& resource, const Json& object, const Patience
   return parse_json(send({"POST", path_of(resource), object.dump()}, patience).read_all(patience));
 }
 
-Json Api::remove(const std::string& resource, int grace_seconds, const Patience& patience) {
-  const std::string query =
-      "?propagationPolicy=Background&gracePeriodSeconds=" + std::to_string(grace_seconds);
-  return call_unless_absent({"DELETE", path_of(resource) + query}, patience);
+Listing Api::list_labelled(const std::string& resource, const Label& label,
+                           const Patience& patience) {
+  Listing listing = list(label.select(resource), patience);
+  std::erase_if(listing.items, [&](const Json& object) { return !label.is_on(object); });
+  return listing;
+}
+
+bool Api::remove(const std::string& resource, const Identity& object, int grace_seconds,
+                 const Patience& patience) {
+  // Without a name, the request would delete the whole collection.
+  if (object.name.empty() || object.uid.empty()) {
+    throw Error(SANDHOST_UNAVAILABLE,
+                "the cluster gave no name or uid for one of its " + resource +
+                    ", so it was not deleted; check any proxy in front of the API server");
+  }
+  const Json options{{"apiVersion", "v1"},
+                     {"kind", "DeleteOptions"},
+                     {"propagationPolicy", "Background"},
+                     {"gracePeriodSeconds", grace_seconds},
+                     {"preconditions", {{"uid", object.uid}}}};
+  try {
+    const std::string path = path_of(resource + "/" + escaped(object.name));
+    send({"DELETE", path, options.dump()}, patience).read_all(patience);
+    return true;
+  } catch (const Refusal& refusal) {
+    // A failed precondition is a 409.
+    if (refusal.status != 404 && refusal.status != 409) throw;
+    return false;
+  }
 }
 
 Relayed Api::exec(const std::string& pod, const Strings& command, const Patience& patience) {

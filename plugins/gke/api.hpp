@@ -18,6 +18,22 @@ class Refusal : public Error {
       : Error(meaning.first, meaning.second), status(code) {}
 };
 
+struct Label {
+  std::string key;
+  std::string value;
+
+  bool is_on(const Json& object) const;
+  // A query for the objects that have it, such as "pods?labelSelector=...".
+  std::string select(const std::string& resource) const;
+};
+
+// A name can be used again, but a uid belongs to one object for ever.
+struct Identity {
+  static Identity of(const Json& object);
+  std::string name;
+  std::string uid;
+};
+
 struct Listing {
   std::vector<Json> items;
   std::string version;
@@ -38,8 +54,13 @@ class Api {
   bool exists(const std::string& resource, const Patience& patience);
   Listing list(const std::string& resource_and_query, const Patience& patience);
   Json create(const std::string& resource, const Json& object, const Patience& patience);
-  // Returns what it was at that moment, or null if there was none.
-  Json remove(const std::string& resource, int grace_seconds, const Patience& patience);
+  // The objects that have this label. Each one's own labels are checked, since a proxy in front of
+  // the API server may drop the selector.
+  Listing list_labelled(const std::string& resource, const Label& label, const Patience& patience);
+  // Deletes that very object, and never another that has taken its name. Returns false if it had
+  // already gone.
+  bool remove(const std::string& resource, const Identity& object, int grace_seconds,
+              const Patience& patience);
   Relayed exec(const std::string& pod, const Strings& command, const Patience& patience);
 
   std::string server_version(const Patience& patience);

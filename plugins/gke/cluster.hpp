@@ -13,8 +13,9 @@ class Cluster {
   Cluster& operator=(const Cluster&) = delete;
   ~Cluster() { remove_leftovers(); }
 
-  // A pod that could not be removed, because the API server was away. A Job has a time to live.
-  void note_leftover(std::string pod) noexcept;
+  // The id of a sandbox whose pod could not be removed, because the API server was away. A Job has
+  // a time to live.
+  void note_leftover(std::string id) noexcept;
   void remove_leftovers() noexcept;
 
   const Manifests& manifests;

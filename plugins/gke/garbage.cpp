@@ -1,14 +1,14 @@
 #include <set>
 
 #include "common/encodings.hpp"
-#include "gke/cluster.hpp"
+#include "gke/pods.hpp"
 
 namespace sandhost::bundled::gke {
 
-void Cluster::note_leftover(std::string pod) noexcept {
+void Cluster::note_leftover(std::string id) noexcept {
   constexpr size_t kMostRemembered = 10000;
   const std::scoped_lock lock(mutex_);
-  if (leftovers_.size() < kMostRemembered) leftovers_.push_back(std::move(pod));
+  if (leftovers_.size() < kMostRemembered) leftovers_.push_back(std::move(id));
 }
 
 void Cluster::remove_leftovers() noexcept {
@@ -16,19 +16,19 @@ void Cluster::remove_leftovers() noexcept {
   const Patience briefly(5s);
   try {
     for (; lock && !leftovers_.empty(); leftovers_.pop_back())
-      api.remove("pods/" + leftovers_.back(), 0, briefly);
+      remove_all_of(api, "pods", leftovers_.back(), briefly);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): next time, or `sandhost gc`
   }
 }
 
 void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Patience& patience) {
   const auto list = [&](const std::string& resource, const std::string& kind) {
-    return api.list(resource + "s?labelSelector=" + escaped(kKindLabel + ("=" + kind)), patience);
+    return api.list_labelled(resource + "s", {kKindLabel, kind}, patience);
   };
   const auto remove = [&](const std::string& resource, const Json& object) {
-    const std::string name = text_at(object, "metadata/name");
-    if (!sweep.dry_run()) api.remove(resource + "s/" + name, 0, patience);
-    sweep.removed(resource + " " + name);
+    const Identity identity = Identity::of(object);
+    if (sweep.dry_run() || api.remove(resource + "s", identity, 0, patience))
+      sweep.removed(resource + " " + identity.name);
   };
   // Listed first, so that one which is made meanwhile is not taken for unused.
   const Listing guests = list("configmap", "guest");

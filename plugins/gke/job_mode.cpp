@@ -110,10 +110,12 @@ class JobSandbox : public plugin::Sandbox {
     // Its pod waits for the ConfigMap, so no code can start until that is made.
     const Json job =
         api.create("jobs", cluster_->manifests.job(name_, spec, deadline), Patience::to_finish());
+    job_ = Identity::of(job);
     has_script_ = may_start_ = true;
     try {
-      api.create("configmaps", Manifests::script_config_map(job, plugin::view(script.content)),
-                 Patience::to_finish());
+      script_ = Identity::of(
+          api.create("configmaps", Manifests::script_config_map(job, plugin::view(script.content)),
+                     Patience::to_finish()));
     } catch (const Refusal& refusal) {
       has_script_ = may_start_ = refusal.status >= 500;
       throw;
@@ -180,17 +182,27 @@ class JobSandbox : public plugin::Sandbox {
 
   void remove(const Patience& patience) {
     Api& api = cluster_->api;
-    api.remove("jobs/" + name_, 0, patience);
-    api.remove("configmaps/" + name_, 0, patience);
-    for (const Json& pod : api.list(pods_of(id_), patience).items) {
+    const auto remove_own = [&](const std::string& resource, const Identity& object) {
+      // A request that got no answer may have made its object all the same.
+      if (object.uid.empty()) {
+        remove_all_of(api, resource, id_, patience);
+      } else {
+        api.remove(resource, object, 0, patience);
+      }
+    };
+    remove_own("jobs", job_);
+    remove_own("configmaps", script_);
+    for (const Json& pod : api.list_labelled("pods", id_label(id_), patience).items) {
       may_start_ |= has_started(pod);
-      remove_pod(api, text_at(pod, "metadata/name"), has_ended_, patience);
+      remove_pod(api, Identity::of(pod), has_ended_, patience);
     }
   }
 
   ClusterPtr cluster_;
   std::string id_;
   std::string name_;
+  Identity job_;
+  Identity script_;
   std::string pod_;
   bool has_script_ = false;
   bool may_start_ = false;

@@ -37,7 +37,7 @@ bool may_scale_later(const std::string& why) {
 class PodWatch {
  public:
   PodWatch(Cluster& cluster, std::string_view id, std::string job, const Patience& patience)
-      : cluster_(cluster), query_(pods_of(id)), job_(std::move(job)), patience_(patience) {}
+      : cluster_(cluster), label_(id_label(id)), job_(std::move(job)), patience_(patience) {}
 
   Json await() {
     try {
@@ -55,13 +55,13 @@ class PodWatch {
  private:
   // Returns false if the watch ends or expires first.
   bool list_and_watch() {
-    const Listing pods = cluster_.api.list(query_, patience_);
+    const Listing pods = cluster_.api.list_labelled("pods", label_, patience_);
     if (pods.items.empty() && !pod_.is_null()) was_deleted();
     if (!pods.items.empty() && take(pods.items[0])) return true;
     std::optional<HttpResponse> changes;
     try {
-      changes = cluster_.api.open(query_ + "&watch=1&resourceVersion=" + escaped(pods.version),
-                                  patience_);
+      changes = cluster_.api.open(
+          label_.select("pods") + "&watch=1&resourceVersion=" + escaped(pods.version), patience_);
     } catch (const Refusal& refusal) {
       if (refusal.status != 410) throw;
     }
@@ -75,8 +75,9 @@ class PodWatch {
         if (error.code() != SANDHOST_UNAVAILABLE) throw;
       }
       const std::string type = text_at(change, "type");
+      if (type != "ADDED" && type != "MODIFIED" && type != "DELETED") return false;
+      if (!label_.is_on(at(change, "object"))) continue;
       if (type == "DELETED") was_deleted();
-      if (type != "ADDED" && type != "MODIFIED") return false;
       if (take(change["object"])) return true;
     }
   }
@@ -120,6 +121,8 @@ class PodWatch {
          cluster_.api
              .list("events?fieldSelector=" + escaped("involvedObject.name=" + name), patience_)
              .items) {
+      const std::string subject = text_at(event, "involvedObject/name");
+      if (!subject.empty() && subject != name) continue;
       const std::string reason = text_at(event, "reason");
       const std::string message = text_at(event, "message");
       // The Job's controller was refused what the host would have been. If it only lost a race for
@@ -145,7 +148,7 @@ class PodWatch {
   }
 
   Cluster& cluster_;
-  std::string query_;
+  Label label_;
   std::string job_;
   const Patience& patience_;
   Json pod_;
@@ -164,8 +167,14 @@ void ensure_guest(Cluster& cluster, const Patience& patience) {
   }
 }
 
-std::string pods_of(std::string_view id) {
-  return "pods?labelSelector=" + escaped(kIdLabel + ("=" + std::string(id)));
+Label id_label(std::string_view id) {
+  return {kIdLabel, std::string(id)};
+}
+
+void remove_all_of(Api& api, const std::string& resource, std::string_view id,
+                   const Patience& patience) {
+  for (const Json& object : api.list_labelled(resource, id_label(id), patience).items)
+    api.remove(resource, Identity::of(object), 0, patience);
 }
 
 Json await_pod(Cluster& cluster, std::string_view id, const std::string& job,
@@ -188,11 +197,14 @@ bool ran_out_of_memory(Api& api, const std::string& pod, const Patience& patienc
   return false;
 }
 
-void remove_pod(Api& api, const std::string& pod, bool has_ended, const Patience& patience) {
-  if (api.remove("pods/" + pod, has_ended ? 0 : 1, patience).is_null() || has_ended) return;
-  while (state_of(api.get("pods/" + pod, patience)).contains("running"))
-    patience.sleep(kPollInterval);
-  api.remove("pods/" + pod, 0, patience);
+void remove_pod(Api& api, const Identity& pod, bool has_ended, const Patience& patience) {
+  if (!api.remove("pods", pod, has_ended ? 0 : 1, patience) || has_ended) return;
+  for (;; patience.sleep(kPollInterval)) {
+    const Json now = api.get("pods/" + pod.name, patience);
+    if (Identity::of(now).uid != pod.uid) return;
+    if (!state_of(now).contains("running")) break;
+  }
+  api.remove("pods", pod, 0, patience);
 }
 
 }  // namespace sandhost::bundled::gke

@@ -12,8 +12,12 @@ struct Stuck : Error {
 
 void ensure_guest(Cluster& cluster, const Patience& patience);
 
-// A query for the pods of the sandbox with this id.
-std::string pods_of(std::string_view id);
+// Every object of the sandbox with this id has this label.
+Label id_label(std::string_view id);
+
+// Deletes the sandbox's objects of one kind, such as "pods", where their uids are not known.
+void remove_all_of(Api& api, const std::string& resource, std::string_view id,
+                   const Patience& patience);
 
 // Returns the pod once its container has started. Throws Stuck as soon as it is plain that it will
 // not. `job` is empty for a bare pod.
@@ -26,6 +30,6 @@ bool has_started(const Json& pod);
 bool ran_out_of_memory(Api& api, const std::string& pod, const Patience& patience);
 
 // Unless its code is known to have ended, waits until the kubelet has seen to that.
-void remove_pod(Api& api, const std::string& pod, bool has_ended, const Patience& patience);
+void remove_pod(Api& api, const Identity& pod, bool has_ended, const Patience& patience);
 
 }  // namespace sandhost::bundled::gke

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import signal
 import subprocess
 import time
@@ -393,6 +394,72 @@ def test_a_job_outlives_its_host_only_until_its_timeout_and_gc_pages(cluster, me
     eventually(lambda: exit_codes()[0] == 7)
     assert cli("gc", "--config", config).stdout.count("removed job") == 2
     assert any("continue=ey" in line for line in seen)
+
+
+def without_selectors(line, _):
+    return re.sub(r"(label|field)Selector=[^& ]*", "", line)
+
+
+def users_pod(name, **labels):
+    """It is never scheduled, so it costs the node nothing."""
+    container = {
+        "name": "main",
+        "image": "none",
+        "resources": {"limits": {"cpu": "1m", "memory": "8Mi"}},
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    security = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    spec = {"schedulerName": "none", "securityContext": security, "containers": [container]}
+    return {**described("Pod", name, spec=spec), "metadata": {"name": name, "labels": labels}}
+
+
+@both_modes
+def test_a_server_that_ignores_selectors_costs_the_user_nothing(cluster, meddled, tmp_path, mode):
+    kubeconfig, seen = meddled(mode, without_selectors)
+    config = tmp_path / "config.json"
+    config.write_text(
+        json.dumps(cluster.config(mode, {"start_timeout": 60}, kubeconfig=kubeconfig))
+    )
+    labelled = described("ConfigMap", "sandhost-guest-mine")
+    labelled["metadata"]["labels"] = {"team": "a"}
+    mine = [users_pod("a-pod"), users_pod("sandhost-mine", team="a"), labelled]
+    with cluster.having(*mine, described("ConfigMap", "settings")):
+        ran = cli("run", "--config", config, "-c", "print(6*7)")
+        collected = cli("gc", "--config", config)
+    deleted = [line.split()[1].rpartition("/")[2] for line in seen if line.startswith("DELETE")]
+    assert [name for name in deleted if not re.match("sandhost-(guest-)?[0-9a-f]{16}", name)] == []
+    assert (ran.stdout, collected.returncode) == ("42\n", 0)
+    assert "removed configmap sandhost-guest-" in collected.stdout
+
+
+def test_gc_spares_an_object_that_has_taken_a_listed_name(cluster, meddled, tmp_path):
+    ours = described("ConfigMap", "sandhost-guest-0123456789abcdef")
+    ours["metadata"]["labels"] = {"sandhost/kind": "guest"}
+    name = ours["metadata"]["name"]
+
+    def replace_it_first(line, _):
+        if line.startswith("DELETE") and name in line:
+            cluster.kubectl("delete", "configmap", name)
+            cluster.kubectl("create", "configmap", name, "--from-literal=whose=mine")
+
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(cluster.config(kubeconfig=meddled("pool", replace_it_first)[0])))
+    with cluster.having(ours):
+        collected = cli("gc", "--config", config)
+        assert cluster.kubectl("get", "configmap", name, "-ojsonpath={.data.whose}") == "mine"
+    assert (collected.returncode, name in collected.stdout) == (0, False)
+
+
+def test_a_pod_that_has_taken_a_sandboxes_name_is_spared(cluster):
+    with cluster.host() as host:
+        session = host.session()
+        [pod] = cluster.made("pods")
+        name = pod["metadata"]["name"]
+        cluster.kubectl("delete", "pod", name, "--force")
+        with cluster.having(users_pod(name)):
+            session.close()
+            host.close()
+            assert name in cluster.kubectl("get", "pods", "-oname")
 
 
 def test_a_job_takes_piped_input_and_ignores_an_idle_pipe(cluster, tmp_path):
