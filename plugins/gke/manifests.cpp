@@ -12,6 +12,9 @@ constexpr const char* kGpuResource = "nvidia.com/gpu";
 constexpr const char* kUsualCanary = "$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)";
 constexpr double kUsualCpuRequest = 0.1;
 constexpr uint64_t kUsualMemoryRequest = uint64_t{256} << 20;
+// A pod cannot tell a slow host from a dead one, so this is how long it may outlive its host. It
+// does not grow with start_timeout, which is mostly for the node and the image, before a pod runs.
+constexpr int64_t kUsualAttachTimeoutMs = 20'000;
 constexpr int kJobTtlSeconds = 120;
 constexpr unsigned kNobody = 65534;
 constexpr unsigned kFirstStranger = 1'500'000'000;
@@ -60,6 +63,10 @@ void Manifests::describe(plugin::Report& report) const {
   report.note("the image is " + options_.value("image", kDefaultImage));
   if (options_.value("network", "") == "unenforced")
     report.note("nothing checks that sandboxes have no network");
+}
+
+std::chrono::milliseconds Manifests::attach_timeout() const {
+  return std::chrono::milliseconds(options_.value("attach_timeout", kUsualAttachTimeoutMs));
 }
 
 Strings Manifests::guest_command(const sandhost_sandbox_spec& spec) const {
@@ -170,7 +177,8 @@ Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, Strings command) con
 
 Json Manifests::pod(const std::string& name, const sandhost_sandbox_spec& spec,
                     Clock::duration patience) const {
-  const std::string milliseconds = std::to_string(std::max<int64_t>(patience / 1ms, 1));
+  const std::string milliseconds =
+      std::to_string(std::clamp<int64_t>(patience / 1ms, 1, attach_timeout().count()));
   return {
       {"apiVersion", "v1"},
       {"kind", "Pod"},

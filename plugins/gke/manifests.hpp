@@ -16,13 +16,15 @@ class Manifests {
 
   void describe(plugin::Report& report) const;
   const Json& options() const { return options_; }
+  std::chrono::milliseconds attach_timeout() const;
 
   // The guest that serves, less how it gets its input.
   Strings guest_command(const sandhost_sandbox_spec& spec) const;
   const std::string& guest_name() const { return guest_.name; }
   Json guest_config_map() const;
 
-  // Its first process is a keeper, which waits this long for the guest.
+  // Its first process is a keeper, which waits for the guest for `attach_timeout`. `patience` is
+  // how long the host may still take to start it.
   Json pod(const std::string& name, const sandhost_sandbox_spec& spec,
            Clock::duration patience) const;
   // It mounts a ConfigMap of its own name, and ends at `deadline` whatever happens.

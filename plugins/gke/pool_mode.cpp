@@ -1,9 +1,19 @@
+#include <sys/socket.h>
+
+#include <array>
+
 #include "gke/pods.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
 
 constexpr auto kExitPatience = 2s;
+
+Error attached_too_late(const std::string& why) {
+  return {SANDHOST_UNAVAILABLE,
+          "cannot attach to the pod, which may have stopped waiting for its host: " + why +
+              "; if the cluster is that slow, raise the option `attach_timeout`"};
+}
 
 class PodSandbox : public plugin::Sandbox {
  public:
@@ -26,13 +36,12 @@ class PodSandbox : public plugin::Sandbox {
 
   Fd start(const sandhost_sandbox_spec& spec, const Patience& patience) {
     const Manifests& manifests = cluster_->manifests;
+    const auto keeper_deadline = Clock::now() + manifests.attach_timeout();
     may_exist_ = true;
     pod_ = Identity::of(cluster_->api.create(
         "pods", manifests.pod("sandhost-" + id_, spec, patience.left()), Patience::to_finish()));
     await_pod(*cluster_, id_, "", patience);
-    Strings command = manifests.guest_command(spec);
-    command.emplace_back("--kept");
-    Relayed relayed = cluster_->api.exec(pod_.name, command, patience);
+    Relayed relayed = attach(spec, keeper_deadline, patience);
     relay_ = std::move(relayed.relay);
     return std::move(relayed.stream);
   }
@@ -57,6 +66,29 @@ class PodSandbox : public plugin::Sandbox {
   }
 
  private:
+  // The pod's keeper waits until `keeper_deadline` at least.
+  Relayed attach(const sandhost_sandbox_spec& spec, Clock::time_point keeper_deadline,
+                 const Patience& patience) {
+    Strings command = cluster_->manifests.guest_command(spec);
+    command.emplace_back("--kept");
+    Relayed relayed;
+    try {
+      relayed = cluster_->api.exec(pod_.name, command, patience);
+    } catch (const Refusal& refusal) {
+      if (Clock::now() < keeper_deadline || (refusal.status != 400 && refusal.status != 500)) throw;
+      throw attached_too_late(refusal.what());
+    }
+    if (Clock::now() < keeper_deadline) return relayed;
+    // A newer API server accepts the stream first, and then sends its refusal on it as a Status.
+    std::array<char, 4096> start{};
+    patience.poll(relayed.stream.get(), POLLIN);
+    const ssize_t count = ::recv(relayed.stream.get(), start.data(), start.size(), MSG_PEEK);
+    const Json status =
+        parse_json({start.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))});
+    if (status.is_object()) throw attached_too_late(text_at(status, "message"));
+    return relayed;
+  }
+
   ClusterPtr cluster_;
   std::string id_;
   Identity pod_;

@@ -9,8 +9,14 @@ namespace {
 // For OpenShell's supervisor, and for what code can take between two of the guest's measurements.
 constexpr uint64_t kHeadroomBytes = uint64_t{256} << 20;
 
+// A sandbox cannot tell a slow host from a dead one, so this is how long it may outlive its host.
+// It includes the guest's upload.
+constexpr int64_t kUsualAttachTimeoutMs = 30'000;
+
+// The guest becomes executable once all of it has come, so an upload that stalls has a deadline
+// too.
 constexpr const char* kKeep = R"~(
-until [[ -s .sandhost/pid ]]; do ((SECONDS < $0)) || exit; sleep 0.1; done
+until [[ -x .sandhost/sandhost-guest ]]; do ((SECONDS < $0)) || exit; sleep 0.1; done
 exec tail --pid="$(<.sandhost/pid)" -s 0.2 -f .sandhost/pid)~";
 
 // Everything is in the working folder, the one place that is meant to be written and run from.
@@ -33,7 +39,11 @@ Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbo
   if (limits.memory_bytes)
     resources["limits"]["memory"] =
         std::to_string((limits.memory_bytes + kHeadroomBytes) >> 20) + "Mi";
-  const auto seconds = std::chrono::ceil<std::chrono::seconds>(time_to_come).count();
+  const std::chrono::milliseconds attach_timeout(
+      options.value("attach_timeout", kUsualAttachTimeoutMs));
+  const auto seconds = std::chrono::ceil<std::chrono::seconds>(
+                           std::min<Clock::duration>(time_to_come, attach_timeout))
+                           .count();
   Json spec{{"template",
              {{"image", text_at(options, "image")},
               {"runtime_class_name", text_at(options, "runtime_class")},

@@ -47,7 +47,8 @@ class Lifetime : public HostTest {
           run(i % 10 ? "print(1)"
                      : "import os; os.system('sleep 600 >&- 2>&- &'); open('f', 'w'); print(1)"));
     }
-    EXPECT_TRUE(eventually([&] { return count() <= before; })) << count() << " > " << before;
+    EXPECT_TRUE(eventually([&] { return count() <= before; })) << count() << " > " << before << "\n"
+                                                               << describe_what_is_left();
   }
 };
 
@@ -188,13 +189,15 @@ TEST_F(Lifetime, AKilledHostLeavesNothing) {
     std::ranges::set_difference(belongings(killed), before, std::back_inserter(left));
     return left.empty();
   });
-  EXPECT_THAT(left, ::testing::IsEmpty());
+  EXPECT_THAT(left, ::testing::IsEmpty()) << describe_what_is_left(killed);
   // Code that cannot hear its host runs on until its timeout.
   if (has("live_input")) {
-    EXPECT_TRUE(eventually([&] { return sandbox_processes(killed).empty(); }));
+    EXPECT_TRUE(eventually([&] { return sandbox_processes(killed).empty(); }))
+        << describe_what_is_left(killed);
   }
   EXPECT_EQ(configure({}).collect_garbage(backend_report().name).at(0).problem, "");
-  EXPECT_TRUE(eventually([&] { return engine_objects(killed).empty(); }));
+  EXPECT_TRUE(eventually([&] { return engine_objects(killed).empty(); }))
+      << describe_what_is_left(killed);
   expect_output("1\n", run("print(1)"));
 }
 
@@ -206,7 +209,7 @@ TEST_F(Lifetime, CodeStopsWhenItsHostFallsSilent) {
   ::kill(frozen, SIGSTOP);
   EXPECT_TRUE(eventually([&] {
     return sandbox_processes(frozen).empty() && processes_with("sleep 605", frozen).empty();
-  }));
+  })) << describe_what_is_left(frozen);
   ::kill(frozen, SIGCONT);
   ::waitpid(frozen, nullptr, 0);
 

@@ -330,6 +330,34 @@ def test_an_exec_that_never_answers_leaves_no_pod(cluster, meddled):
     assert any("/exec" in line for line in seen)
 
 
+def test_a_pod_ends_itself_if_its_host_dies_before_attaching(cluster, meddled, tmp_path):
+    kubeconfig, seen = meddled("pool", lambda line, _: b"" if "/exec" in line else None)
+    config = tmp_path / "config.json"
+    config.write_text(
+        json.dumps(cluster.config("pool", {"start_timeout": "1h"}, kubeconfig=kubeconfig))
+    )
+    command = [SANDHOST, "run", "--config", config, "-c", "pass"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as killed:
+        eventually(lambda: any("/exec" in line for line in seen))
+        killed.kill()
+    try:
+        eventually(lambda: cluster.made("pods")[0]["status"]["phase"] == "Succeeded")
+    finally:
+        assert "removed pod" in cli("gc", "--config", config).stdout
+
+
+def test_a_host_that_attaches_too_late_says_what_to_raise(cluster, meddled):
+    def wait_until_it_has_ended(line, _):
+        if "/exec" in line:
+            eventually(lambda: cluster.made("pods")[0]["status"]["phase"] == "Succeeded")
+
+    kubeconfig, _ = meddled("pool", wait_until_it_has_ended)
+    once = {"retry": {"attempts": 1}}
+    result = cluster.outcome("pool", once, kubeconfig=kubeconfig, attach_timeout=1)
+    assert (result.status, result.error.name) == ("unavailable", "Unavailable")
+    assert "raise the option `attach_timeout`" in result.error.message
+
+
 @pytest.mark.parametrize("fault", ["gap", "cut", "denied"])
 def test_a_log_is_followed_again_if_cut_and_lost_at_a_gap(cluster, meddled, fault):
     turns = itertools.count()

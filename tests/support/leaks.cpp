@@ -54,6 +54,22 @@ std::string command_of(pid_t pid) {
   return command;
 }
 
+std::string describe_process(pid_t pid) {
+  // The fields of proc(5), counted from the state, which follows the name.
+  constexpr size_t kStartField = 19;
+  const fs::path folder = "/proc/" + std::to_string(pid);
+  const std::string stat = read_text(folder / "stat");
+  std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
+  const std::vector<std::string> fields(std::istream_iterator<std::string>(after_name), {});
+  if (fields.size() <= kStartField) return "process " + std::to_string(pid) + " has just ended";
+  const long age = std::stol(read_text("/proc/uptime")) -
+                   (std::stol(fields[kStartField]) / ::sysconf(_SC_CLK_TCK));
+  const std::string cgroups = read_text(folder / "cgroup");
+  return "process " + std::to_string(pid) + " (state " + fields[0] + ", parent " + fields[1] +
+         ", " + std::to_string(age) + "s old): " + command_of(pid).substr(0, 300) +
+         "\n    in the cgroup " + cgroups.substr(0, cgroups.find('\n'));
+}
+
 }  // namespace
 
 TestProcess::TestProcess() : folder_(make_folder("conformance-")) {
@@ -191,6 +207,13 @@ std::vector<std::string> belongings(pid_t host) {
   }
   std::ranges::sort(found);
   return found;
+}
+
+std::string describe_what_is_left(pid_t host) {
+  std::string text = "What is left:\n";
+  for (const std::string& id : engine_objects(host)) text += "  the engine's object " + id + "\n";
+  for (const pid_t pid : processes_with("", host)) text += "  " + describe_process(pid) + "\n";
+  return text;
 }
 
 bool eventually(const std::function<bool()>& condition) {

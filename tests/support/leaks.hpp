@@ -63,6 +63,10 @@ std::vector<pid_t> processes_running(const std::string& text, pid_t host = 0);
 // The processes, threads, fds, mounts, cgroups and files that this process has now.
 std::vector<std::string> belongings(pid_t host = 0);
 
+// For a failure's message: the host's objects in the engine, and each of their processes and of
+// this one's descendants, with its state, age, command line and cgroup.
+std::string describe_what_is_left(pid_t host = 0);
+
 // Whether it comes true within a generous while.
 bool eventually(const std::function<bool()>& condition);
 

@@ -78,7 +78,9 @@ Keeper Keeper::join(std::string& refusal) {
 }
 
 void Keeper::renew(Clock::duration lease) const {
-  if (!socket_ || Clock::now() < renew_after_) return;
+  // A `setup` that arrives in pieces changes the lease just after a renewal.
+  if (!socket_ || (lease == lease_ && Clock::now() < renew_after_)) return;
+  lease_ = lease;
   // With slack, so that it need not be told of every frame.
   renew_after_ = Clock::now() + lease / 8;
   const std::string message =

@@ -18,6 +18,7 @@ class Keeper {
 
  private:
   Fd socket_;
+  mutable Clock::duration lease_{};
   mutable Clock::time_point renew_after_;
 };
 
