@@ -2,7 +2,6 @@
 
 import _thread
 import asyncio
-import contextlib
 import ctypes
 import json
 import logging
@@ -10,13 +9,15 @@ import os
 import site
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from . import _native
 from ._actions import Action, PathLike, to_json
 from ._connection import Event, open_connections
-from .errors import CapacityError, ConfigError, RequestError
+from ._watcher import Watcher, watcher_of_running_loop
+from .errors import ConfigError, RequestError
 from .results import BackendReport, Chunk, Denial, Entry, Failure, File, Result
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
@@ -35,36 +36,19 @@ def _own_python() -> dict[str, object]:
     return {"python": sys.executable, "python_path": [user_site] if user_site in sys.path else []}
 
 
-def _wake(waiters: list[asyncio.Event]) -> None:
-    for waiter in waiters:
-        waiter.set()
-
-
 class _NativeWork:
     def __init__(self, pointer: int) -> None:
         self._library = _native.library()
         self._pointer = pointer
-        self._waiters: dict[int, list[asyncio.Event]] = {}
+        # Kept between waits, so that reading a stream does not make a watcher for each chunk.
+        self._watcher: Watcher | None = None
 
     def holds(self, event: Event, milliseconds: int) -> bool:
         return bool(self._library.sandhost_operation_wait_for(self._pointer, event, milliseconds))
 
-    @contextlib.contextmanager
-    def watch(self, event: Event, changed: asyncio.Event) -> Iterator[None]:
-        fd = self._library.sandhost_operation_event_fd(self._pointer, event)
-        if fd < 0:
-            raise CapacityError("the process has too many open files; raise `ulimit -n`")
-        loop = asyncio.get_running_loop()
-        # A loop allows one reader for each fd, and several tasks may wait.
-        waiters = self._waiters.setdefault(event, [])
-        waiters.append(changed)
-        try:
-            loop.add_reader(fd, _wake, waiters)
-            yield
-        finally:
-            waiters.remove(changed)
-            if not waiters:
-                loop.remove_reader(fd)
+    def watch(self, event: Event, changed: asyncio.Event) -> AbstractContextManager[None]:
+        watcher = self._watcher = watcher_of_running_loop()
+        return watcher.watch(self._pointer, changed)
 
     def result(self) -> Result:
         library, pointer = self._library, self._pointer

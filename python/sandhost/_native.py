@@ -3,7 +3,17 @@
 import ctypes
 import functools
 import os
-from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint16, c_uint32, c_void_p
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_uint,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +31,7 @@ class Bytes(ctypes.Structure):
         return ctypes.string_at(self.data, self.length) if self.length else b""
 
 
+Tags = c_uint64 * 256
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -37,10 +48,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "operation_signal": (None, c_void_p, c_int),
     "operation_resize": (None, c_void_p, c_uint16, c_uint16),
     "operation_wait_for": (c_int, c_void_p, c_int, c_uint32),
-    "operation_event_fd": (c_int, c_void_p, c_int),
     "operation_read": (c_int, c_void_p, POINTER(Bytes)),
     "operation_write": (c_int, c_void_p, c_char_p, c_size_t),
     "operation_close_input": (None, c_void_p),
+    "watcher_new": (c_void_p,),
+    "watcher_free": (None, c_void_p),
+    "watcher_add": (c_int, c_void_p, c_void_p, c_uint64),
+    "watcher_fd": (c_int, c_void_p),
+    "watcher_take": (c_size_t, c_void_p, POINTER(c_uint64), c_size_t),
     "result_json": (c_char_p, c_void_p, c_int),
     "result_output": (Bytes, c_void_p, c_int),
     "result_file": (Bytes, c_void_p, c_size_t),

@@ -17,6 +17,7 @@ extern "C" {
 
 typedef struct sandhost_host sandhost_host;
 typedef struct sandhost_operation sandhost_operation;
+typedef struct sandhost_watcher sandhost_watcher;
 
 /* What the library returns is also followed by a NUL. */
 typedef struct sandhost_bytes {
@@ -66,6 +67,22 @@ SANDHOST_API int sandhost_operation_wait_for(sandhost_operation* operation, int 
                                              uint32_t milliseconds);
 /* An fd that polls readable while the event holds, or -1. It belongs to the operation. */
 SANDHOST_API int sandhost_operation_event_fd(sandhost_operation* operation, int event);
+
+/* A watcher has one fd for any number of operations, of any hosts. Null means that memory or fds
+ * ran out. It and its operations may be freed in any order. */
+SANDHOST_API sandhost_watcher* sandhost_watcher_new(void);
+SANDHOST_API void sandhost_watcher_free(sandhost_watcher* watcher);
+/* From now on, `tag` is queued whenever one of the operation's events may have come to hold. Check
+ * the events once after this call, since earlier changes are not queued. Adding an operation again
+ * replaces its tag. Returns 0 if memory ran out. */
+SANDHOST_API int sandhost_watcher_add(sandhost_watcher* watcher, sandhost_operation* operation,
+                                      uint64_t tag);
+/* An fd that polls readable while any tag is queued. It belongs to the watcher. */
+SANDHOST_API int sandhost_watcher_fd(sandhost_watcher* watcher);
+/* Moves up to `capacity` queued tags into `tags` without blocking, and returns their count. A tag
+ * is queued at most once at a time, and stays queued if its operation is freed. */
+SANDHOST_API size_t sandhost_watcher_take(sandhost_watcher* watcher, uint64_t* tags,
+                                          size_t capacity);
 
 enum { SANDHOST_END = 0, SANDHOST_STDOUT = 1, SANDHOST_STDERR = 2 };
 

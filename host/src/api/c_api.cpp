@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "api/change_queue.hpp"
 #include "runtime/progress.hpp"
 #include "text/json.hpp"
 #include "text/words.hpp"
@@ -19,6 +20,14 @@ struct sandhost_operation {
   sandhost::Chunk last_chunk;
   std::mutex json_mutex;
   std::array<std::string, 2> json;
+  std::once_flag is_watched;
+  std::shared_ptr<sandhost::detail::Subscribers> subscribers;
+};
+
+struct sandhost_watcher {
+  std::shared_ptr<sandhost::detail::ChangeQueue> queue =
+      std::make_shared<sandhost::detail::ChangeQueue>();
+  pid_t process = ::getpid();
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -156,6 +165,34 @@ int sandhost_operation_wait_for(sandhost_operation* operation, int event, uint32
 
 int sandhost_operation_event_fd(sandhost_operation* operation, int event) {
   return or_else(-1, [&] { return operation->operation.event_fd(event_of(event)); });
+}
+
+sandhost_watcher* sandhost_watcher_new() {
+  return or_else<sandhost_watcher*>(nullptr, [] { return new sandhost_watcher; });
+}
+
+void sandhost_watcher_free(sandhost_watcher* watcher) {
+  // In a fork, a thread that is not there may have been changing its queue.
+  if (watcher && watcher->process == ::getpid()) delete watcher;
+}
+
+int sandhost_watcher_add(sandhost_watcher* watcher, sandhost_operation* operation, uint64_t tag) {
+  return or_else(0, [&] {
+    std::call_once(operation->is_watched, [&] {
+      operation->subscribers = std::make_shared<sandhost::detail::Subscribers>();
+      operation->operation.on_change([all = operation->subscribers] { all->notify(); });
+    });
+    operation->subscribers->add(watcher->queue, tag);
+    return 1;
+  });
+}
+
+int sandhost_watcher_fd(sandhost_watcher* watcher) {
+  return watcher->queue->fd();
+}
+
+size_t sandhost_watcher_take(sandhost_watcher* watcher, uint64_t* tags, size_t capacity) {
+  return watcher->queue->take({tags, capacity});
 }
 
 int sandhost_operation_read(sandhost_operation* operation, sandhost_bytes* chunk) {
