@@ -20,7 +20,8 @@ add_library(sandhost SHARED
   src/config/config.cpp src/config/limits.cpp src/config/load.cpp src/config/security.cpp
   src/dispatch/admission.cpp
   src/dispatch/attempts.cpp src/dispatch/collector.cpp src/dispatch/dispatcher.cpp
-  src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/runtime/gate.cpp src/dispatch/run.cpp
+  src/dispatch/exchange.cpp src/dispatch/forwarder.cpp src/dispatch/peer_user.cpp
+  src/runtime/gate.cpp src/dispatch/run.cpp
   src/dispatch/repeat_filter.cpp src/dispatch/script.cpp src/dispatch/sessions.cpp src/dispatch/validate.cpp
   src/proxy/connection.cpp src/proxy/proxy.cpp src/proxy/streams.cpp src/proxy/upstream.cpp
   src/proxy/attribution.cpp src/proxy/resolver.cpp src/proxy/wire.cpp

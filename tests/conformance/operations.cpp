@@ -1,5 +1,7 @@
 // A session's files, archives, commands, terminals and ports.
 #include <netinet/in.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include <sandhost/fd.hpp>
@@ -196,6 +198,43 @@ TEST_F(Operations, APortInsideIsReachedFromTheHost) {
   answer.resize(
       static_cast<size_t>(::recv(client.get(), answer.data(), answer.size(), MSG_WAITALL)));
   EXPECT_TRUE(answer.size() > (5 << 20) && answer.ends_with("xend"));
+}
+
+TEST_F(Operations, AForwardedPortServesOnlyTheHostsOwnUser) {
+  SKIP_WITHOUT("loopback");
+  const Session session = host().open_session();
+  Operation server = session.start(Command{.arguments = {"python3", "-uc", R"(
+import socket
+server = socket.create_server(("127.0.0.1", 8000))
+print("listening")
+while True:
+    with server.accept()[0] as client: client.sendall(b"secret"))"},
+                                           .background = true},
+                                   {.output = true});
+  read_until(server, "listening");
+  const sockaddr_in address{
+      AF_INET, htons(session.run(ForwardPort{.port = 8000}).port), {htonl(INADDR_LOOPBACK)}};
+  const auto answer_to = [&](const plugin::Fd& client) {
+    std::string answer(6, '\0');
+    const bool is_connected =
+        ::connect(client.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+    const ssize_t count =
+        is_connected ? ::recv(client.get(), answer.data(), answer.size(), MSG_WAITALL) : 0;
+    return answer.substr(0, std::max<ssize_t>(count, 0));
+  };
+  const plugin::Fd own(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  EXPECT_EQ(answer_to(own), "secret");
+
+  // A socket belongs to the file-system user of the thread that makes it, which root may change.
+  constexpr int kStranger = 65534;
+  const int was_dumpable = ::prctl(PR_GET_DUMPABLE);
+  ::setfsuid(kStranger);
+  const plugin::Fd strangers(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const bool has_changed = ::setfsuid(::geteuid()) == kStranger && ::geteuid() != kStranger;
+  ::prctl(PR_SET_DUMPABLE, was_dumpable);
+  if (has_changed) {
+    EXPECT_EQ(answer_to(strangers), "");
+  }
 }
 
 }  // namespace

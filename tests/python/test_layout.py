@@ -63,9 +63,11 @@ def test_shared_code_names_no_backend(folder):
     assert [path for path in native_sources(folder) if named.search(path.read_text())] == []
 
 
-def test_the_host_makes_no_call_that_only_linux_has():
+def test_the_host_makes_no_call_that_only_linux_has_without_a_portable_branch():
     only_linux = re.compile(r'<linux/|<sys/(epoll|eventfd|prctl|signalfd|syscall|timerfd)|"/proc')
-    assert [path for path in native_sources("host") if only_linux.search(path.read_text())] == []
+    guarded = re.compile(r"^#ifdef __linux__$.*?^#else$", re.M | re.S)
+    texts = {path: guarded.sub("", path.read_text()) for path in native_sources("host")}
+    assert [path for path, text in texts.items() if only_linux.search(text)] == []
 
 
 def test_python_reaches_native_code_only_through_the_c_api():

@@ -3,6 +3,9 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <unistd.h>
+
+#include "dispatch/peer_user.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -108,11 +111,24 @@ Forwarder::Forwarder(Runtime& runtime, std::shared_ptr<Sandbox> sandbox, uint16_
   watch_.want_read();
 }
 
+void Forwarder::refuse(Fd socket) {
+  // A reset cannot be mistaken for an empty answer.
+  const linger reset{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+  // Only the first is a warning, so that another user cannot fill the log.
+  runtime_.log(std::exchange(has_refused_, true) ? LogLevel::debug : LogLevel::warning,
+               "forwarded port {} refused a connection that was another user's, or was closed "
+               "before its user could be known",
+               port_);
+}
+
 void Forwarder::accept() {
   const bool has_room = connection_token_.use_count() <= kMaxForwardedConnections;
   Fd socket(has_room ? ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC) : -1);
   if (!socket && (!has_room || errno != EAGAIN)) return retry_.set(Clock::now() + 50ms);
-  if (socket) {
+  if (socket && peer_user(socket.get()) != ::geteuid()) {
+    refuse(std::move(socket));
+  } else if (socket) {
     const int on = 1;
     ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     runtime_.spawn(

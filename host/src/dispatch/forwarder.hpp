@@ -5,7 +5,8 @@
 
 namespace sandhost::detail {
 
-// Listens on this machine's loopback, and joins each connection to a port in a sandbox.
+// Listens on this machine's loopback, and joins each connection of the host's own user to a port in
+// a sandbox.
 class Forwarder {
  public:
   Forwarder(Runtime& runtime, std::shared_ptr<Sandbox> sandbox, uint16_t inner_port);
@@ -13,11 +14,13 @@ class Forwarder {
 
  private:
   void accept();
+  void refuse(Fd socket);
 
   Runtime& runtime_;
   std::shared_ptr<Sandbox> sandbox_;
   uint16_t inner_port_;
   uint16_t port_ = 0;
+  bool has_refused_ = false;
   Fd listener_;
   Watch watch_;
   Timer retry_;

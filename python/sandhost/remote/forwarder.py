@@ -1,11 +1,13 @@
-"""Listens on this machine's loopback, and joins each connection to a port in a sandbox."""
+"""Listens on this machine's loopback, and joins this user's connections to a port in a sandbox."""
 
 import contextlib
+import logging
 import socket
 import threading
 from collections.abc import Callable
 
 from .._connection import Event, Work
+from .peer import own_user_check
 
 _MOST_CONNECTIONS = 256
 
@@ -25,6 +27,8 @@ def _upstream(peer: socket.socket, work: Work) -> None:
 class Forwarder:
     def __init__(self, connect: Callable[[], Work]) -> None:
         self._connect = connect
+        self._is_own_user = own_user_check()
+        self._has_refused = False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._room = threading.Semaphore(_MOST_CONNECTIONS)
         self._is_closed = False
@@ -37,17 +41,37 @@ class Forwarder:
                 peer, _ = self._listener.accept()
                 if self._is_closed:
                     return peer.close()
-                threading.Thread(target=self._relay, args=(peer,), daemon=True).start()
+                threading.Thread(target=self._serve, args=(peer,), daemon=True).start()
+
+    def _serve(self, peer: socket.socket) -> None:
+        try:
+            with peer:
+                if self._is_own_user(peer):
+                    self._relay(peer)
+                else:
+                    self._note_refusal()
+        finally:
+            self._room.release()
+
+    def _note_refusal(self) -> None:
+        # Only the first is a warning, so that another user cannot fill the log.
+        level = logging.DEBUG if self._has_refused else logging.WARNING
+        self._has_refused = True
+        logging.getLogger("sandhost").log(
+            level,
+            "forwarded port %d refused a connection that was another user's, or was closed "
+            "before its user could be known",
+            self.port,
+        )
 
     def _relay(self, peer: socket.socket) -> None:
         work = self._connect()
-        with peer, contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
             threading.Thread(target=_upstream, args=(peer, work), daemon=True).start()
             while chunk := work.read():
                 peer.sendall(chunk.data)
             peer.shutdown(socket.SHUT_RDWR)
         work.abandon()
-        self._room.release()
 
     def close(self) -> None:
         self._is_closed = True
