@@ -12,7 +12,9 @@ from google.adk.artifacts import FileArtifactService
 from google.adk.code_executors.code_execution_utils import CodeExecutionInput, File
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import InMemoryRunner
+from google.adk.skills import models
 from google.adk.tools.environment import EnvironmentToolset
+from google.adk.tools.skill_toolset import SkillToolset
 from google.genai import types
 from sandhost.adk import SandhostCodeExecutor, SandhostEnvironment
 
@@ -235,3 +237,30 @@ def test_a_copy_of_the_toolset_has_its_settings_and_not_its_files():
         assert await environment.read_file("a") == b"1"
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "status"),
+    [
+        ("big_file.py", "open('made', 'wb').write(bytes(2 << 20))", "error"),
+        ("big_output.sh", "seq 400000; exit 3", "error"),
+        ("small_file.py", "print('x' * (2 << 20)); open('made', 'w').write('1')", "success"),
+    ],
+)
+def test_a_skill_whose_result_was_cut_does_not_succeed(name, source, status):
+    skill = models.Skill(
+        frontmatter=models.Frontmatter(name="maker", description="Makes things."),
+        instructions="Run it.",
+        resources=models.Resources(scripts={name: models.Script(src=source)}),
+    )
+    tools = SkillToolset([skill], code_executor=SandhostCodeExecutor(), save_output_artifacts=True)
+    arguments = {"skill_name": "maker", "file_path": f"scripts/{name}"}
+    call = types.Part.from_function_call(name="run_skill_script", args=arguments)
+    runner = InMemoryRunner(
+        LlmAgent(name="agent", model=ScriptedModel(script=[call]), tools=[tools])
+    )
+    parts = asyncio.run(turn(runner, "ann"))
+    [answer] = [part.function_response.response for part in parts if part.function_response]
+    assert answer["status"] == status
+    assert ("`limits.output`" in answer["stderr"]) == (status == "error")
+    assert ("saved_artifacts" in answer) == (status == "success")

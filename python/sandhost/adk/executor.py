@@ -30,6 +30,9 @@ _REMEMBERED_CONVERSATIONS = 100_000
 _RESTARTED = (
     "the earlier sandbox has ended, so this ran in a new one, without its variables and files"
 )
+# ADK's wrapper for a skill's script prints a shell's result, and then any files, as lines of JSON.
+_SKILL_SHELL_MARK = "__shell_result__"
+_SKILL_FILES_MARK = "__ADK_SKILL_GENERATED_FILES__:"
 
 
 @dataclass
@@ -125,6 +128,13 @@ class SandhostCodeExecutor(BaseCodeExecutor):
                 )
         except (CapacityError, RequestError, SessionError) as error:
             return CodeExecutionResult(stderr=f"The code was not run: {error}")
+        if _has_lost_a_skills_result(given.code, result):
+            return CodeExecutionResult(
+                stderr="The skill's script ran, but its result was lost: its output and files are "
+                f"{result.stdout_dropped} bytes over the limit. Raise `limits.output` in "
+                "sandhost's config",
+                exit_code=1,
+            )
         return _report(result, getattr(invocation_context, "artifact_service", True) is not None)
 
     def close(self) -> None:
@@ -136,6 +146,15 @@ def _conversation_key(context: InvocationContext, execution_id: str | None) -> t
     session = getattr(context, "session", None)
     owner = [getattr(session, name, getattr(context, name, "")) for name in ("app_name", "user_id")]
     return (*map(str, owner), str(execution_id or getattr(session, "id", "")))
+
+
+def _has_lost_a_skills_result(code: str, result: Result) -> bool:
+    """ADK ignores a line of JSON that was cut, and would then report success."""
+    if not result.stdout_dropped:
+        return False
+    tail = result.stdout.rpartition(f"[... {result.stdout_dropped} bytes dropped ...]\n")[2]
+    last_line_is_cut = "\n" not in tail.rstrip("\n")
+    return _SKILL_SHELL_MARK in code or (_SKILL_FILES_MARK in code and last_line_is_cut)
 
 
 def _artifact_name(path: str) -> str:
