@@ -38,6 +38,12 @@ nlohmann::json nested(const Dictionary& keys) {
   return all;
 }
 
+void report_cut_output(const std::string& stream, uint64_t dropped) {
+  if (dropped == 0) return;
+  say("output was cut: " + std::to_string(dropped) + " bytes were dropped from the middle of " +
+      stream + "; raise `limits.output` to keep them");
+}
+
 }  // namespace
 
 std::filesystem::path installed_tree() {
@@ -76,6 +82,8 @@ OpenSession sandbox_options(const Arguments& arguments) {
 }
 
 int conclude(const Result& result, bool quietly) {
+  report_cut_output("standard output", result.out_dropped);
+  report_cut_output("standard error", result.err_dropped);
   if (!quietly) {
     for (const std::string& warning : result.warnings) say(warning);
     for (const Denial& denial : result.denials) say("denied by policy: " + denial.reason);
@@ -87,7 +95,8 @@ int conclude(const Result& result, bool quietly) {
     }
   }
   switch (result.status) {
-    case Status::ok: return 0;
+    // The code may have ended before a signal, or a closed pipe, cut its output short.
+    case Status::ok: return stop_signal() ? 128 + stop_signal() : 0;
     case Status::error:
       return result.exit_code.value_or(0) == 0 ? kOwnFailure : result.exit_code.value_or(0);
     case Status::timeout: return kTimedOut;

@@ -20,6 +20,7 @@ namespace {
 // NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): a handler can reach no others
 std::atomic<int> stopped_by = 0;
 std::atomic<bool> resized = false;
+std::atomic<bool> lost_output = false;
 std::array<int, 2> alarm_pipe{-1, -1};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
@@ -75,18 +76,27 @@ bool write_all(int fd, std::string_view bytes) {
       pollfd room{fd, POLLOUT, 0};
       ::poll(&room, 1, 100);
     } else if (errno != EINTR || stopped_by) {
-      const int number = errno;
-      if (fd == STDOUT_FILENO && !stopped_by) {
-        stopped_by = SIGPIPE;
-        if (number != EPIPE) {
-          say("cannot write to standard output: " + std::generic_category().message(number));
-        }
-      }
-      errno = number;
+      if (fd == STDOUT_FILENO) note_write_failure(fd);
       return false;
     }
   }
   return true;
+}
+
+void note_write_failure(int fd) {
+  if (stopped_by) return;
+  const int number = errno;
+  stopped_by = SIGPIPE;
+  if (number != EPIPE) {
+    lost_output = true;
+    say(std::string("cannot write to standard ") + (fd == STDOUT_FILENO ? "output: " : "error: ") +
+        std::generic_category().message(number));
+  }
+  errno = number;
+}
+
+bool output_was_lost() {
+  return lost_output;
 }
 
 void say(std::string_view message) {

@@ -18,8 +18,13 @@ bool take_resize();
 // Waits for one of `fds` (negative ones are skipped), a signal, or the time to pass.
 void wait_for(std::vector<pollfd>& fds, int milliseconds = -1);
 
-// Returns false if nobody is reading, or the process was asked to stop while it waited.
+// Returns false if the write failed, or the process was asked to stop while it waited. A failure on
+// standard output is also passed to `note_write_failure`.
 bool write_all(int fd, std::string_view bytes);
+// Asks the process to stop, because the standard stream `fd` failed with `errno`.
+void note_write_failure(int fd);
+// Whether some output was lost, for a reason other than that its reader had gone.
+bool output_was_lost();
 // A line on standard error. Control characters, which may be the code's, are replaced.
 void say(std::string_view message);
 // Throws Error if it cannot be read or is longer than `limit`. "-" is standard input.

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <random>
 
 #include "console.hpp"
 
@@ -44,11 +45,17 @@ void save(const std::string& folder, const fs::path& path, std::string_view cont
         Fd(::openat(parent.get(), part.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
     if (!parent) fail_on("save " + shown + " (symlinks are not followed)");
   }
-  const fs::path name = path.filename();
-  ::unlinkat(parent.get(), name.c_str(), 0);
-  const Fd file(
-      ::openat(parent.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file || !write_all(file.get(), content)) fail_on("save " + shown);
+  // The earlier file stays until the new one is whole, in case the disk fills up.
+  const std::string draft = ".sandhost-" + std::to_string(std::random_device()()) + ".part";
+  Fd file(::openat(parent.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file) fail_on("save " + shown);
+  if (!write_all(file.get(), content) || ::close(file.release()) < 0 ||
+      ::renameat(parent.get(), draft.c_str(), parent.get(), path.filename().c_str()) < 0) {
+    const int failure = errno;
+    ::unlinkat(parent.get(), draft.c_str(), 0);
+    errno = failure;
+    fail_on("save " + shown);
+  }
   say("saved " + shown);
 }
 

@@ -4,6 +4,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include <csignal>
+#include <tuple>
+
 #include "commands.hpp"
 #include "console.hpp"
 
@@ -192,6 +195,8 @@ void prepare_process() {
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
   }
+  // A write past `ulimit -f` then fails like any other, and the sandbox is cleaned up.
+  std::ignore = std::signal(SIGXFSZ, [](int) {});
   // Each open session takes two fds.
   rlimit files{};
   ::getrlimit(RLIMIT_NOFILE, &files);
@@ -206,7 +211,8 @@ int main(int argc, char** argv) {
   namespace cli = sandhost::cli;
   try {
     cli::prepare_process();
-    return cli::CommandLine().execute(argc, argv);
+    const int status = cli::CommandLine().execute(argc, argv);
+    return cli::output_was_lost() ? cli::kOwnFailure : status;
   } catch (const std::exception& error) {
     cli::say(error.what());
     return cli::kOwnFailure;

@@ -37,6 +37,8 @@ TerminalSize terminal_size() {
 }
 
 void relay(Operation& operation, bool pass_input) {
+  // Nothing more goes to a stream that has failed, so that what it did get has no gap.
+  std::array<bool, STDERR_FILENO + 1> broken{};
   for (;;) {
     if (stop_signal()) operation.cancel();
     if (take_resize()) operation.resize(terminal_size());
@@ -49,7 +51,12 @@ void relay(Operation& operation, bool pass_input) {
     if (fds[0].revents) {
       const std::optional<Chunk> chunk = operation.read();
       if (!chunk) return;
-      write_all(chunk->stream == Chunk::Stream::out ? STDOUT_FILENO : STDERR_FILENO, chunk->data);
+      const int fd = chunk->stream == Chunk::Stream::out ? STDOUT_FILENO : STDERR_FILENO;
+      bool& is_broken = broken.at(fd);
+      if (!is_broken && !write_all(fd, chunk->data)) {
+        is_broken = true;
+        note_write_failure(fd);
+      }
     }
     if (fds[1].revents && input == STDIN_FILENO) pass_input = pass_some_input(operation);
   }

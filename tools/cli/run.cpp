@@ -48,7 +48,8 @@ int run(const Arguments& arguments) {
   catch_signals();
   const Host host(host_options(arguments, false));
   Operation operation =
-      host.start(std::move(request), {.input = pass_input, .output = !arguments.json});
+      host.start(std::move(request),
+                 {.input = pass_input, .output = !arguments.json, .output_only = !arguments.json});
   relay(operation, pass_input);
   const Result& result = operation.wait();
 
@@ -62,7 +63,7 @@ int run(const Arguments& arguments) {
     say("the code made " + std::to_string(made) +
         " file(s) or picture(s); --output-dir DIR would keep them");
   }
-  return status == 0 && stop_signal() ? 128 + stop_signal() : status;
+  return status;
 }
 
 }  // namespace sandhost::cli
