@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import queue
 import re
 import signal
 import subprocess
@@ -496,8 +497,33 @@ def test_a_job_takes_piped_input_and_ignores_an_idle_pipe(cluster, tmp_path):
     code = "import sys; print(len(sys.stdin.read()))"
     assert cli("run", "--config", config, "-c", code, input="x" * 300_000).stdout == "300000\n"
     command = [SANDHOST, "run", "--config", config, "-c", code]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle:
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(command, **pipes) as idle:
         assert idle.stdout.read() == b"0\n"
+        assert b"the code saw it as empty" in idle.stderr.read()
+
+
+def test_a_job_that_has_missed_its_input_is_not_ok(cluster, meddled):
+    def write_as_the_job_is_made(line, _):
+        if line.startswith("POST /apis/batch"):
+            started.get().write("late")
+
+    started = queue.Queue()
+    with cluster.host("job", kubeconfig=meddled("job", write_as_the_job_is_made)[0]) as host:
+        running = host.start("import sys; print(len(sys.stdin.read()))", stream_input=True)
+        started.put(running)
+        result = running.wait()
+    assert (result.status, result.error.name, result.stdout) == ("error", "InputTooLate", "0\n")
+
+
+@both_modes
+def test_the_command_line_streams_all_output_or_says_that_it_was_cut(cluster, tmp_path, mode):
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps(cluster.config(mode)))
+    done = cli("run", "--config", config, "-c", "print('x' * (3 << 20))")
+    is_whole = done.stdout == "x" * (3 << 20) + "\n"
+    assert (done.returncode, is_whole) == (0, mode == "pool")
+    assert ("output was cut" in done.stderr) == (not is_whole)
 
 
 @both_modes

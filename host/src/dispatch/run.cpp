@@ -22,6 +22,27 @@ Task<> send_file(Sandbox& sandbox, const File& file, Progress& progress) {
   throw Error(sent.error->name, why, Status::rejected);
 }
 
+// A replay's code finds its input empty if none had come by the time that its script was written.
+void report_missed_input(Progress& progress, Result& result) {
+  const std::optional<std::string> late = progress.take_input();
+  if (!late) return;
+  if (late->empty()) {
+    result.warnings.emplace_back(
+        "standard input was still open, but the code saw it as empty: this backend has no live "
+        "input");
+    return;
+  }
+  std::string why =
+      "standard input came after the code had started, and this backend has no live input; "
+      "have the input ready first, as in a file, or use another mode or backend";
+  if (!result.ok()) {
+    result.warnings.push_back(std::move(why));
+    return;
+  }
+  result.status = Status::error;
+  result.error = {"InputTooLate", std::move(why)};
+}
+
 }  // namespace
 
 Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& language,
@@ -39,10 +60,7 @@ Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& langu
   Job job = job_for(request, language, sandbox.backend, budget, streaming);
   job.repeat_filter = repeat_filter;
   co_await exchange(sandbox, job, progress, result);
-  if (sandbox.link().is_replay() && !progress.take_input().value_or("").empty()) {
-    result.warnings.emplace_back(
-        "standard input came after the code had started, and this backend has no live input");
-  }
+  if (sandbox.link().is_replay()) report_missed_input(progress, result);
 }
 
 Task<> run_fresh(Context& context, Request& request, Progress& progress, Result& result) {
