@@ -1,6 +1,8 @@
 // The host's end of a guest's stream. Nothing that arrives on it is trusted.
 #pragma once
 
+#include <sandhost/action.hpp>
+
 #include "protocol/protocol.hpp"
 #include "runtime/flag.hpp"
 #include "runtime/task.hpp"
