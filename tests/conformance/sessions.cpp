@@ -222,6 +222,24 @@ var timer = setInterval(() => {
   }
 }
 
+TEST_F(Cells, StoppingACommandKillsItsOrphans) {
+  const Session session = host().open_session({.language = "bash"});
+  Operation command = session.start(
+      Command{.arguments = {"sh", "-c", "(sleep 605 & echo $! >orphan); echo up; sleep 605"}},
+      {.output = true});
+  read_until(command, "up");
+  command.cancel();
+  expect_status(Status::cancelled, command.wait());
+  EXPECT_TRUE(eventually([&] { return !session.run("kill -0 $(cat orphan)").ok(); }));
+}
+
+TEST_F(Cells, AMagicThatDoesLessThanInIPythonSaysSo) {
+  const Result result = expect_output(
+      "1\n", host().open_session().run("%load_ext autoreload\n%autoreload 2\n%time print(1)"));
+  EXPECT_THAT(result.warnings, ::testing::UnorderedElementsAre(::testing::HasSubstr("%autoreload"),
+                                                               ::testing::HasSubstr("%time")));
+}
+
 TEST_F(Cells, OutputNeverCrossesBetweenSessions) {
   std::vector<std::jthread> callers(16);
   const Host& shared = host();

@@ -4,12 +4,16 @@ import builtins
 import os
 import sys
 
+from . import channel
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 # These set up a notebook's front end, and there is none.
-IGNORED = {"matplotlib", "config", "load_ext", "reload_ext", "autoreload"}
+IGNORED = {"matplotlib", "config", "load_ext", "reload_ext"}
+NOT_RELOADED = "%autoreload does nothing here: call importlib.reload after editing a module"
+NOT_TIMED = "%time ran the code without timing it; use time.perf_counter"
 MAX_MAGIC_LINES = 1000
 
 
@@ -67,6 +71,9 @@ def perform(name: str, argument: str, body: str = "") -> object:
         print(verb if os.path.exists(path) else "Writing", path)
         with open(path, "a" if append else "w", encoding="utf-8") as file:
             file.write(body if body.endswith("\n") else body + "\n")
+    elif name == "%autoreload":
+        if argument not in ("0", "off"):
+            channel.send("warning", NOT_RELOADED)
     elif name[1:] not in IGNORED:
         raise UsageError(f"the magic {name} is not available in a sandhost session")
     return None
@@ -77,6 +84,7 @@ def translate_line(line: str, body: str = "") -> str:
     name, _, argument = ("! " + text[1:] if text[0] == "!" else text).partition(" ")
     indent = line[: len(line) - len(line.lstrip())]
     if name == "%time":
+        channel.send("warning", NOT_TIMED)
         return indent + argument.strip()
     return f"{indent}__sandhost_magic__({name!r}, {argument.strip()!r}, {body!r})"
 
@@ -86,6 +94,7 @@ def translate(source: str, parse: Callable[[str], object]) -> str:
     vars(builtins)["__sandhost_magic__"] = perform
     first, _, body = source.lstrip("\n").partition("\n")
     if first.strip() == "%%time":
+        channel.send("warning", NOT_TIMED)
         source = "\n" + body
     elif first.startswith("%%"):
         return translate_line(first, body)

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -22,6 +23,21 @@ std::vector<char*> pointers(const Strings& strings) {
   for (const std::string& each : strings) result.push_back(const_cast<char*>(each.c_str()));
   result.push_back(nullptr);
   return result;
+}
+
+// Some backends forbid setsid. The session's id then goes in RLIMIT_LOCKS, which children inherit
+// and Linux does not enforce, so that an orphan can still be traced to the job that started it.
+void start_session() {
+  if (::setsid() >= 0) return;
+  const auto id = static_cast<rlim_t>(::getpid());
+  const rlimit mark{id, id};
+  ::setrlimit(RLIMIT_LOCKS, &mark);
+}
+
+pid_t session_of(const ProcessInfo& process) {
+  if (process.session != ::getsid(0)) return process.session;
+  const std::string limits = read_whole(process.proc_folder() + "limits");
+  return static_cast<pid_t>(number_after(limits, "Max file locks"));
 }
 
 // Kills the processes that `is_root` picks, and their descendants. They all get `first_signal`
@@ -79,7 +95,7 @@ void Child::kill_tree() const {
   if (!children_) return;
   const bool alive = !status();
   kill_trees(children_->first_signal_, [&](const ProcessInfo& process) {
-    return (alive && process.pid == pid_) || process.session == pid_;
+    return (alive && process.pid == pid_) || session_of(process) == pid_;
   });
   signal(SIGKILL);
 }
@@ -111,7 +127,7 @@ void Children::become(const Launch& launch, int report_fd) const {
 
   for (const Fd& ruleset : rulesets_)
     require(::syscall(SYS_landlock_restrict_self, *ruleset, 0) == 0);
-  ::setsid();  // Some backends forbid it.
+  start_session();
 
   std::vector<int> lifted = launch.fds;
   for (int& fd : lifted) fd = ::fcntl(fd, F_DUPFD_CLOEXEC, count);
@@ -168,7 +184,8 @@ void Children::kill_started_since(const Moment& moment, pid_t interpreter) {
   kill_trees(first_signal_, [&](const ProcessInfo& process) {
     if (!moment.precedes(process) || statuses_.contains(process.pid)) return false;
     // An orphan is the interpreter's, unless it is in the session of some other command.
-    const bool of_a_command = process.session != interpreter && statuses_.contains(process.session);
+    const pid_t session = session_of(process);
+    const bool of_a_command = session != interpreter && statuses_.contains(session);
     return process.parent == interpreter || (process.parent == guest && !of_a_command);
   });
 }
