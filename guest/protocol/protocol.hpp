@@ -224,9 +224,11 @@ struct Outcome {
   std::string error_name;
   std::string error_message;
   std::string traceback;
+  // How many of the kernel's out-of-memory kills the guest has seen, and told of, so far.
+  uint32_t kernel_kills = 0;
   static void fields(auto& self, auto& io) {
     io(self.ending, self.exit_code, self.signal, self.began_without_state, self.ended_without_state,
-       self.error_name, self.error_message, self.traceback);
+       self.error_name, self.error_message, self.traceback, self.kernel_kills);
   }
 };
 

@@ -122,6 +122,7 @@ void Sandbox::describe_exit(int status, const Watchdog::Tally& before, protocol:
   outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   outcome.exit_code = outcome.signal ? 128 + outcome.signal : WEXITSTATUS(status);
   const Watchdog::Tally after = watchdog.breaches();
+  outcome.kernel_kills = after.by_kernel;
   const bool is_finished = outcome.ending == protocol::Ending::finished;
   const bool was_killed = after.memory != before.memory;
   // No job may have been under way when a limit was passed.

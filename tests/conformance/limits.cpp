@@ -174,6 +174,7 @@ TEST_F(Limit, MemoryKillsOfAChildAreReported) {
   session.write_file("go", "");
   ASSERT_TRUE(eventually([&] { return session.run(ReadFile{.path = "over"}).ok(); }));
   expect_warning(session.run("true"));
+  EXPECT_THAT(session.run("false").warnings, ::testing::IsEmpty());
 }
 
 TEST_F(Limit, Processes) {

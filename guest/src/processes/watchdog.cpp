@@ -64,7 +64,8 @@ Watchdog::Tally Watchdog::breaches() const {
   Tally tally = breaches_;
   std::array<char, 256> text{};
   if (memory_events_ && ::pread(*memory_events_, text.data(), text.size() - 1, 0) > 0) {
-    tally.memory += number_after(text.data(), "\noom_kill ");
+    tally.by_kernel = number_after(text.data(), "\noom_kill ");
+    tally.memory += tally.by_kernel;
   }
   return tally;
 }
@@ -127,7 +128,11 @@ void Watchdog::check_memory() {
     processes = descendants();
     used = measure_memory(processes);
   }
-  memory_due_ = next_check(used, memory_limit_, began);
+  // Code can make a look slow, with huge page tables for one. That must not buy it a long pause,
+  // so slow looks may take half of the time.
+  const auto now = Clock::now();
+  const auto latest = next_check(used, memory_limit_, now) + milliseconds(20) + (now - began);
+  memory_due_ = std::min(next_check(used, memory_limit_, began), latest);
 }
 
 uint64_t Watchdog::measure_memory(std::vector<ProcessInfo>& processes) {

@@ -34,6 +34,8 @@ class Watchdog {
   struct Tally {
     unsigned memory = 0;
     unsigned disk = 0;
+    // The part of `memory` that the kernel counted.
+    unsigned by_kernel = 0;
   };
   // How often each limit has been passed.
   Tally breaches() const;

@@ -132,16 +132,18 @@ uint64_t MemoryMeter::buffer_bytes(const OpenFiles& files, int64_t level) {
 uint64_t MemoryMeter::measure(std::vector<ProcessInfo>& processes, OpenFileScanner& scanner,
                               uint64_t stored, uint64_t limit) {
   uint64_t kernel = 0;
-  for (const ProcessInfo& process : processes) {
-    kernel +=
-        (status_field(process.live_thread, "\nVmPTE:") << 10) + process.threads * kThreadBytes;
+  uint64_t most_private = 0;
+  for (ProcessInfo& process : processes) {
+    const std::string status = read_whole(process.proc_folder() + "status");
+    const auto bytes = [&](std::string_view key) { return number_after(status, key) << 10; };
+    const uint64_t private_bytes = bytes("\nRssAnon:") + bytes("\nVmSwap:");
+    // Leaving out the mapped files often spares the slow, exact count.
+    if (private_bytes > 0) process.resident_bytes = private_bytes + bytes("\nRssShmem:");
+    most_private = std::max(most_private, private_bytes);
+    kernel += bytes("\nVmPTE:") + (process.threads * kThreadBytes);
   }
-  // The scan is the slow part, and must not delay a kill that is already due.
-  std::vector<ProcessInfo> first_pass = processes;
-  if (const uint64_t used = total_with(first_pass, stored, kernel, limit); used > limit) {
-    processes = std::move(first_pass);
-    return used;
-  }
+  // What follows is slow, and must not delay a kill that is already due.
+  if (const uint64_t least = most_private + stored + kernel; least > limit) return least;
   const MachineMemory machine = machine_memory();
   const OpenFiles& files = scanner.scan(processes);
   kernel += buffer_bytes(files, machine.kernel) + files.watch_bytes +

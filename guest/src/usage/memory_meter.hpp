@@ -17,7 +17,7 @@ class MemoryMeter {
   // The memory that outlives the processes: files on a tmpfs, and System V objects.
   uint64_t stored_bytes() const;
   // All of the memory, given the part that is `stored`. The figure may be too high while it is
-  // below `limit`, and too low once it is above. Each process's own figure is then exact.
+  // below `limit`, and too low once it is above.
   uint64_t measure(std::vector<ProcessInfo>& processes, OpenFileScanner& scanner, uint64_t stored,
                    uint64_t limit);
   // Measures only what a cgroup v1 charges, and the TCP and UDP buffers that it does not. Zero

@@ -48,6 +48,8 @@ class Sandbox {
     co_await workers_.run(std::move(job));
   }
 
+  // Records kills that the guest has reported, so that they are not reported again.
+  void note_memory_kills(uint32_t kills) { kills_seen_ = std::max(kills, kills_seen_); }
   // Whether the memory limit has killed anything since this was last asked.
   Task<bool> ran_out_of_memory() {
     if (!can_inspect_) co_return false;

@@ -168,6 +168,7 @@ class Exchange {
                        bounded(outcome.traceback)};
     }
     describe_state(outcome);
+    sandbox_.note_memory_kills(outcome.kernel_kills);
     if (outcome.ending == Ending::stopped && stopped_because_ == Status::ok &&
         sandbox_.link().is_replay()) {
       stopped_because_ = Status::timeout;
