@@ -15,7 +15,7 @@ from .calls import failure, send
 from .forwarder import Forwarder
 from .messages import METHODS, message_class, to_report, to_result, to_start
 from .replicas import Channel, Replicas, address_in
-from .stream import Stream
+from .stream import Stream, UnaryCall
 
 _UNARY_METHODS = {
     "run": "Run",
@@ -24,6 +24,8 @@ _UNARY_METHODS = {
     "command": "Command",
     "list_files": "ListFiles",
 }
+# Unless they stream, nothing is done with these but to wait for them or to cancel them.
+_ONLY_AWAITED = ("run", "command", "list_files")
 _SECONDS_TO_CLOSE = 30
 
 
@@ -96,7 +98,11 @@ class RemoteConnection:
                     lambda channel: to_result(channel.methods[method](request, metadata=headers))
                 )
             )
-        stream = Stream(start, streams, headers)
+        stream = (
+            UnaryCall(start, _UNARY_METHODS[action], headers)
+            if not streams and action in _ONLY_AWAITED
+            else Stream(start, streams, headers)
+        )
         number, streams_by_id = id(stream), self._streams
         streams_by_id[number] = weakref.ref(stream, lambda _: streams_by_id.pop(number, None))
         stream.begin(perform)

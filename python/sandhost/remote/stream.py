@@ -253,3 +253,28 @@ class Stream:
                 self.close_input()
             else:
                 self.cancel()
+
+
+class UnaryCall(Stream):
+    """An action that streams nothing, sent as one request.
+
+    gRPC's threads for a stream wake ten times a second, and a thousand of those starve each other.
+    This call's one thread sleeps until the answer has come.
+    """
+
+    def __init__(self, start: Any, method: str, headers: object) -> None:
+        super().__init__(start, 0, headers)
+        self._method = method
+
+    def _exchange(self, channel: Channel) -> Result:
+        if not self._is_cancelled:
+            request = getattr(self._start, self._start.WhichOneof("action"))
+            self._call = channel.methods[self._method].future(request, metadata=self._headers)
+            if self._is_cancelled:
+                self._call.cancel()
+            is_answered = threading.Event()
+            self._call.add_done_callback(lambda _: is_answered.set())
+            is_answered.wait()
+            if not self._call.cancelled():
+                return to_result(self._call.result())
+        return failure("cancelled", "Cancelled", "the caller cancelled it")
