@@ -99,6 +99,8 @@ def fill(fd):
         while True: count += os.write(fd, block)
     except BlockingIOError: return count
 def tcp_pair():
+    # Known gap: with no such table, the guest cannot count what cgroup v1 does not charge.
+    assert os.path.exists('/proc/net/sockstat')
     with socket.create_server(('127.0.0.1', 0)) as server:
         return socket.create_connection(server.getsockname()), server.accept()[0]
 def fill_pair(pair):
