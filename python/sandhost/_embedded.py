@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from . import _native
+from . import _application, _native
 from ._actions import Action, PathLike, to_json
 from ._connection import Event, open_connections
 from ._watcher import Watcher, watcher_of_running_loop
@@ -118,7 +118,9 @@ class EmbeddedConnection:
                     "config": settings or None,
                     "backend": backend,
                     "options": options or None,
-                    "default_options": {"local": _own_python()},
+                    "default_options": {
+                        "local": {**_own_python(), "application": _application.distributions()}
+                    },
                     "warm": warm,
                 }
             )
