@@ -202,7 +202,8 @@ except BlockingIOError: print(count))",
 TEST_F(Limit, ProcessesAreCountedForEachSandbox) {
   SKIP_UNLESS_ENFORCED("processes");
   SKIP_WITHOUT("sessions");
-  if (has("own_pids")) GTEST_SKIP() << "this is for sandboxes that share the host's pids";
+  // A container may have only RLIMIT_NPROC, which it shares with others of the same user.
+  if (has("own_root")) GTEST_SKIP() << "this is for sandboxes that are plain processes of the host";
   const std::string fork_to_the_limit = R"(
 import os, time
 children = []
