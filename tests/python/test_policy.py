@@ -117,7 +117,8 @@ def test_a_stray_comma_is_an_error(check, text):
 
 
 def rest(more):
-    return f"host: a.test, port: 443, protocol: rest, {more}"
+    enforcement = "" if "enforcement" in more else "enforcement: enforce, "
+    return f"host: a.test, port: 443, protocol: rest, {enforcement}{more}"
 
 
 def allow(path, more=""):
@@ -146,7 +147,7 @@ def allows(check):
 
 
 def test_rules_are_enforced_unless_the_policy_says_audit(allows):
-    assert not allows(rest("access: read-only"), "/a", "DELETE")
+    assert not allows("host: a.test, port: 443, protocol: rest, access: read-only", "/a", "DELETE")
     assert allows(rest("access: read-only, enforcement: audit"), "/a", "DELETE")
 
 
@@ -220,6 +221,7 @@ def test_a_request_is_judged_as_a_gateway_would(allows, endpoint, allowed, denie
         (rest("access: read-only, tls: skip"), "take it out"),
         (rest("access: full, path: '/v*/**'"), "write it out"),
         (rest("access: full, path: '/{a,b}'"), "an endpoint of its own"),
+        (rest("access: full, path: '/a/**/'"), "without its last `/`"),
         (rest("access: full, path: '/a**'"), "not a whole segment"),
         ("host: a.test., port: 443", "as in example.com"),
         ("host: '2001:DB8:0::1', port: 443", "as '2001:db8::1'"),

@@ -419,8 +419,7 @@ void Backend::shut_down() {
 }
 
 bool Backend::is_idle() {
-  return tether_.use_count() == 1 && makings_.empty() && workers_.is_idle() &&
-         (!proxy_ || proxy_->workers.is_idle());
+  return tether_.use_count() == 1 && makings_.empty() && workers_.is_idle();
 }
 
 void Backend::note_failure(const std::string& why) {

@@ -183,6 +183,7 @@ Glob PatternReader::endpoint_path(const Node& node) {
         "an endpoint's path can have `*`, `?` and `**`, but no {...}, [...] or backslash; "
         "give each path an endpoint of its own, or put the pattern in `rules`");
   }
+  if (text.ends_with("**/")) node.reject("write this without its last `/`");
   if (text.ends_with("/**") &&
       has_any_of(std::string_view(text).substr(0, text.size() - 3), "*?")) {
     node.reject(

@@ -34,7 +34,9 @@ void Attribution::begin_job(uint32_t channel, const Result& result, const std::s
 void Attribution::end_job(uint32_t channel, Result& result) {
   Job& job = jobs_.at(channel);
   job.has_ended = true;
-  result.denials = std::exchange(job.denials, {});
+  // The result may hold those of an attempt whose sandbox was lost.
+  for (const Denial& each : std::exchange(job.denials, {}))
+    job.has_more_denials |= !add_once(result.denials, each, kMaxDenials);
   if (job.has_more_denials) {
     result.warnings.push_back(
         fmt::format("more requests were denied than the {} that `denials` lists", kMaxDenials));

@@ -13,8 +13,7 @@ constexpr unsigned kMaxConnections = 64;
 
 }  // namespace
 
-Proxy::Proxy(Runtime& host, const Config& settings)
-    : runtime(host), config(settings), workers(host.loop) {
+Proxy::Proxy(Runtime& host, const Config& settings) : runtime(host), config(settings) {
   for (const Credential& credential : config.credentials) credential.read();
   const std::string library = guest_program().replace_filename("libsandhost-tls.so");
   // It stays loaded.

@@ -6,7 +6,6 @@
 #include "proxy/attribution.hpp"
 #include "proxy/tls.hpp"
 #include "runtime/runtime.hpp"
-#include "runtime/workers.hpp"
 
 namespace sandhost::detail {
 
@@ -35,7 +34,6 @@ class Proxy {
   Runtime& runtime;
   const Config& config;
   std::unique_ptr<Tls> tls;
-  Workers workers;
 };
 
 // Waits for one connection, and sees it through.

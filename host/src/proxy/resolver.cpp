@@ -91,7 +91,7 @@ std::shared_ptr<Resolver::Query> Resolver::join_or_start(const std::string& host
   return under_way[host] = std::make_shared<Query>();
 }
 
-Task<Resolver::Answer> Resolver::look_up(Wire& wire, std::string host) {
+Task<Resolver::Answer> Resolver::look_up(Wire& wire, const std::string& host) {
   Answer answer;
   if (const auto address = Address::parse(host)) {
     answer.addresses.push_back(*address);

@@ -22,7 +22,7 @@ class Resolver {
     const char* failure = "its name is not known";
   };
   // Throws std::runtime_error if the connection ends, or if the look-up cannot begin in time.
-  Task<Answer> look_up(Wire& wire, std::string host);
+  Task<Answer> look_up(Wire& wire, const std::string& host);
 
  private:
   struct Shared;
