@@ -5,7 +5,7 @@ add_executable(sandhost-guest
   src/capped_output.cpp src/libc_stubs.cpp src/link.cpp src/main.cpp src/options.cpp src/os.cpp
   src/sandbox.cpp src/server.cpp
   src/container/canary.cpp src/container/keeper.cpp src/container/replay.cpp
-  src/container/restrictions.cpp
+  src/container/inspection.cpp src/container/restrictions.cpp
   src/files/changes.cpp src/files/tar.cpp src/files/walker.cpp src/files/workspace.cpp
   src/jobs/accept.cpp src/jobs/confine.cpp
   src/jobs/archive.cpp src/jobs/command.cpp src/jobs/connect.cpp src/jobs/files.cpp

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "container/canary.hpp"
+#include "container/inspection.hpp"
 #include "container/keeper.hpp"
 #include "container/replay.hpp"
 #include "container/restrictions.hpp"
@@ -44,6 +45,7 @@ int run(const Strings& arguments) {
   }
   const Keeper keeper = options.kept ? Keeper::join(refusal) : Keeper();
   protocol::Hello hello{.refusal = refusal};
+  inspect_container(options, hello);
   apply_restrictions(options);
   Server server(std::move(options), keeper);
   server.serve(std::move(hello));

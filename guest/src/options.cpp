@@ -1,6 +1,22 @@
 #include "options.hpp"
 
 namespace sandhost::guest {
+namespace {
+
+// Null unless the flag takes a size, a count or a time.
+uint64_t* amount_named(const std::string& flag, Options& options) {
+  if (flag == "--cgroup-memory") return &options.cgroup_memory;
+  if (flag == "--watch-memory") return &options.watch_memory;
+  if (flag == "--watch-disk") return &options.watch_disk;
+  if (flag == "--processes") return &options.processes;
+  if (flag == "--expect-memory") return &options.expected_memory;
+  if (flag == "--expect-millicpus") return &options.expected_millicpus;
+  if (flag == "--expect-processes") return &options.expected_processes;
+  if (flag == "--keep") return &options.keep_ms;
+  return nullptr;
+}
+
+}  // namespace
 
 std::string_view Options::usage() {
   return R"(usage: sandhost-guest [OPTION]...
@@ -16,6 +32,10 @@ Runs inside a sandbox and serves the host on standard input and output.
   --memory-events FD    learn of that limit's kills from this memory.events or memory.oom_control
   --processes COUNT     set RLIMIT_NPROC
   --seal                deny ptrace, namespaces, mounts, io_uring and the like, by seccomp
+  --expect-memory BYTES, --expect-millicpus COUNT, --expect-processes COUNT
+                        with --seal, check that the cgroups at --cgroup have this limit
+  --require LIMIT       refuse to run code if those checks find that this limit does not hold
+  --check-mounts        refuse to run code if a mount below a read-only one is writable
   --workspace FOLDER    make the workspace here, in a volume that --watch-disk then measures
   --canary IP:PORT      refuse to run code if this address can be reached
   --replay FILE         play the host's part from a script (see the replay extension)
@@ -36,10 +56,11 @@ Options Options::parse(const Strings& arguments) {
       options.help = true;
       break;
     }
-    if (bool* const chosen = flag == "--seal"        ? &options.seal
-                             : flag == "--kept"      ? &options.kept
-                             : flag == "--on-gvisor" ? &options.on_gvisor
-                                                     : nullptr) {
+    if (bool* const chosen = flag == "--seal"           ? &options.seal
+                             : flag == "--check-mounts" ? &options.checks_mounts
+                             : flag == "--kept"         ? &options.kept
+                             : flag == "--on-gvisor"    ? &options.on_gvisor
+                                                        : nullptr) {
       *chosen = true;
       continue;
     }
@@ -61,16 +82,10 @@ Options Options::parse(const Strings& arguments) {
       options.memory_events_fd = static_cast<int>(to_number(value));
     } else if (flag == "--pause") {
       options.pause_fd = static_cast<int>(to_number(value));
-    } else if (flag == "--cgroup-memory") {
-      options.cgroup_memory = to_number(value);
-    } else if (flag == "--watch-memory") {
-      options.watch_memory = to_number(value);
-    } else if (flag == "--watch-disk") {
-      options.watch_disk = to_number(value);
-    } else if (flag == "--processes") {
-      options.processes = to_number(value);
-    } else if (flag == "--keep") {
-      options.keep_ms = to_number(value);
+    } else if (uint64_t* const amount = amount_named(flag, options)) {
+      *amount = to_number(value);
+    } else if (flag == "--require") {
+      options.required.push_back(value);
     } else if (flag == "--cgroup") {
       options.cgroup = value;
     } else if (flag == "--workspace") {

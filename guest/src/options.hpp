@@ -18,6 +18,15 @@ struct Options {
   uint64_t cgroup_memory = 0;
   uint64_t watch_disk = 0;
   uint64_t processes = 0;
+  // What the engine was asked to put on the sandbox's cgroup.
+  uint64_t expected_memory = 0;
+  uint64_t expected_millicpus = 0;
+  uint64_t expected_processes = 0;
+  // The names of the limits that the user set.
+  Strings required;
+  // Where code can write, besides the workspace and $TMPDIR. --check-mounts finds these.
+  Strings other_folders;
+  bool checks_mounts = false;
   bool seal = false;
   bool on_gvisor = false;
   std::string cgroup;

@@ -22,14 +22,19 @@ std::string parent_of(const std::string& path) {
   return path.substr(0, path.rfind('/'));
 }
 
+Strings measured_folders(const Options& options, const std::string& workspace) {
+  Strings folders{options.workspace.empty() ? workspace : parent_of(workspace), temporary_folder()};
+  folders.insert(folders.end(), options.other_folders.begin(), options.other_folders.end());
+  return folders;
+}
+
 }  // namespace
 
 Sandbox::Sandbox(Options given)
     : options(std::move(given)),
       workspace(working_folder()),
       children(options),
-      watchdog(options, {options.workspace.empty() ? workspace.path() : parent_of(workspace.path()),
-                         temporary_folder()}),
+      watchdog(options, measured_folders(options, workspace.path())),
       environment(base_environment()) {
   if (options.adopt) adopted_ = std::make_unique<Program>(children, options.adopt);
 }

@@ -38,6 +38,18 @@ ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor)
                     is_gvisor ? "--watch-memory" : "--cgroup",
                     is_gvisor ? std::to_string(spec.memory_bytes) : "/sys/fs/cgroup"} {
   if (is_gvisor) guest_command.emplace_back("--on-gvisor");
+  guest_command.insert(guest_command.end(),
+                       {"--check-mounts", "--expect-memory", std::to_string(memory_bytes)});
+  add_limit_checks(guest_command, spec);
+}
+
+void add_limit_checks(Strings& guest_command, const sandhost_sandbox_spec& spec) {
+  guest_command.insert(guest_command.end(), {"--expect-millicpus", std::to_string(spec.millicpus)});
+  for (const auto& [bit, name] :
+       {std::pair{SANDHOST_LIMIT_MEMORY, "memory"}, std::pair{SANDHOST_LIMIT_CPUS, "cpus"},
+        std::pair{SANDHOST_LIMIT_PROCESSES, "processes"}, std::pair{SANDHOST_LIMIT_DISK, "disk"}}) {
+    if (spec.required_limits & bit) guest_command.insert(guest_command.end(), {"--require", name});
+  }
 }
 
 void claim_usual_abilities(plugin::Report& report) {

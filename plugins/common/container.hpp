@@ -40,6 +40,10 @@ struct ContainerPlan {
   Strings guest_command;
 };
 
+// Has the guest check the CPU quota from inside, and refuse to run code if a limit that the user
+// set does not hold.
+void add_limit_checks(Strings& guest_command, const sandhost_sandbox_spec& spec);
+
 // A sandbox with a root, a network and pids of its own has all of these.
 void claim_usual_abilities(plugin::Report& report);
 

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "common/encodings.hpp"
+#include "common/os.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
@@ -73,6 +74,8 @@ void Api::remove_container(const std::string& id, const Patience& patience) {
     if (answer.status == 404) return;
     if (answer.status == 409) continue;
     if (answer.ok() || call({"GET", "/containers/" + id + "/json"}, patience).status == 404) return;
+    // Podman fails to kill a container that is just stopping by itself.
+    if (contains(answer.message(), "container state improper")) continue;
     answer.require("remove the container " + id);
   }
 }

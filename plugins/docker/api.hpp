@@ -30,6 +30,8 @@ class Api {
   void remove_container(const std::string& id, const Patience& patience);
 
   std::string describe() const { return client_.address().url + ", API " + version_; }
+  // A forwarded socket passes for one of this machine's too.
+  bool is_on_this_machine() const { return client_.address().scheme == "unix"; }
   bool is_podman() const { return is_podman_; }
 
  private:

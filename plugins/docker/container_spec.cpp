@@ -1,6 +1,7 @@
 #include "docker/container_spec.hpp"
 
 #include "docker/guest_volume.hpp"
+#include "docker/mounts.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
@@ -11,36 +12,30 @@ constexpr unsigned kUsualUser = 65534;
 constexpr int64_t kGvisorThreads = 512;
 constexpr int64_t kGvisorThreadsEach = 4;
 
-Json mount_of(const Json& mount) {
-  const bool is_volume = mount.contains("volume");
-  if (is_volume == mount.contains("source")) {
-    throw Error(SANDHOST_MISCONFIGURED, "each of `mounts` needs either a `source` or a `volume`");
-  }
-  const std::string target = mount.value("target", text_at(mount, "source"));
-  check_mount_target(target);
-  Json made{{"Type", is_volume ? "volume" : "bind"},
-            {"Source", mount[is_volume ? "volume" : "source"]},
-            {"Target", target},
-            {"ReadOnly", true}};
-  // A mount below the source would stay writable.
-  if (!is_volume) made["BindOptions"] = {{"NonRecursive", true}};
-  return made;
+// Rootless Podman describes the kernel's controllers, though it can use none of cgroup v1's.
+bool offers(const Json& info, const char* limit) {
+  const bool drops_limits = at(info, "Rootless") == true && text_at(info, "CgroupVersion") == "1";
+  return at(info, limit) == true && !drops_limits;
 }
 
 }  // namespace
 
-ContainerSpec::ContainerSpec(const Json& options, const Json& info, bool is_podman,
+ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Api& api,
                              const std::string& guest_volume)
     : image_(options.value("image", kDefaultImage)),
       runtime_(options.value("runtime", text_at(info, "DefaultRuntime"))),
       user_(std::to_string(options.value("user", kUsualUser))),
       guest_volume_(guest_volume),
-      is_podman_(is_podman),
-      limits_memory_(at(info, "MemoryLimit") == true),
+      is_podman_(api.is_podman()),
+      covers_submounts_(contains(runtime_, "crun") && api.is_on_this_machine()),
+      // Podman would make a missing source, and so show the code an empty folder.
+      checks_sources_(is_podman_ && api.is_on_this_machine() &&
+                      text_at(info, "Name") == trimmed(read_file("/proc/sys/kernel/hostname"))),
+      limits_memory_(offers(info, "MemoryLimit")),
       // Podman looks only for the file of cgroup v1, and would allow as much swap as memory.
-      limits_swap_(is_podman || at(info, "SwapLimit") == true),
-      limits_cpus_(at(info, "CpuCfsQuota") == true),
-      limits_processes_(at(info, "PidsLimit") == true),
+      limits_swap_(is_podman_ || at(info, "SwapLimit") == true),
+      limits_cpus_(offers(info, "CpuCfsQuota")),
+      limits_processes_(offers(info, "PidsLimit")),
       cpus_(info.value("NCPU", 1)) {
   if (text_at(info, "OSType") != "linux") {
     throw Error(SANDHOST_MISCONFIGURED, "the engine runs " + text_at(info, "OSType") +
@@ -95,13 +90,14 @@ Json ContainerSpec::loader(const Labels& labels) const {
 }
 
 Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
+  if (checks_sources_) require_sources(mounts_);
   ContainerPlan plan(spec, is_gvisor_);
   if (!limits_memory_)
     plan.guest_command.insert(plan.guest_command.end(),
                               {"--watch-memory", std::to_string(spec.memory_bytes)});
-  if (is_gvisor_)
-    plan.guest_command.insert(plan.guest_command.end(),
-                              {"--processes", std::to_string(spec.processes)});
+  plan.guest_command.insert(
+      plan.guest_command.end(),
+      {is_gvisor_ ? "--processes" : "--expect-processes", std::to_string(spec.processes)});
   // Podman refuses `uid`. Its `U` means the container's user, and `notmpcopyup` an empty start.
   const std::string tmpfs =
       "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(spec.disk_bytes) +
@@ -119,7 +115,7 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
             {"LogConfig", {{"Type", "none"}}},
             {"Tmpfs", {{"/workspace", tmpfs}, {"/tmp", tmpfs}}},
             {"ShmSize", spec.disk_bytes},
-            {"Mounts", mounts_}};
+            {"Mounts", covers_submounts_ ? with_submounts(mounts_) : mounts_}};
   host["Mounts"].push_back(guest_mount(true));
   if (limits_memory_) host["Memory"] = plan.memory_bytes;
   if (limits_memory_ && limits_swap_) host["MemorySwap"] = plan.memory_bytes;

@@ -2,15 +2,14 @@
 #pragma once
 
 #include "common/container.hpp"
-#include "common/json.hpp"
-#include "common/ownership.hpp"
+#include "docker/api.hpp"
 
 namespace sandhost::bundled::docker {
 
 class ContainerSpec {
  public:
   // `info` is the engine's. Throws Error for options that it cannot honour.
-  ContainerSpec(const Json& options, const Json& info, bool is_podman,
+  ContainerSpec(const Json& options, const Json& info, const Api& api,
                 const std::string& guest_volume);
 
   void describe(plugin::Report& report) const;
@@ -28,6 +27,8 @@ class ContainerSpec {
   Json mounts_ = Json::array();
   bool is_gvisor_;
   bool is_podman_;
+  bool covers_submounts_;
+  bool checks_sources_;
   bool limits_memory_;
   bool limits_swap_;
   bool limits_cpus_;

@@ -17,8 +17,8 @@ namespace {
 struct Engine {
   Engine(const Json& options, const Guest& guest, const Patience& patience)
       : api(find_engine(options), patience),
-        spec(options, api.call({"GET", "/info"}, patience).require("describe itself"),
-             api.is_podman(), guest.name) {}
+        spec(options, api.call({"GET", "/info"}, patience).require("describe itself"), api,
+             guest.name) {}
 
   Api api;
   const ContainerSpec spec;

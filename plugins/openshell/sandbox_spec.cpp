@@ -1,5 +1,6 @@
 #include "openshell/sandbox_spec.hpp"
 
+#include "common/container.hpp"
 #include "openshell/codec.hpp"
 #include "openshell/guest_stream.hpp"
 
@@ -71,6 +72,7 @@ Strings guest_command(size_t guest_bytes, const sandhost_sandbox_spec& limits) {
   // It counts all that the user has on the node, so it is no good as a default.
   if (limits.required_limits & SANDHOST_LIMIT_PROCESSES)
     command.insert(command.end(), {"--processes", std::to_string(limits.processes)});
+  add_limit_checks(command, limits);
   return command;
 }
 

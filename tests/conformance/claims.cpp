@@ -50,6 +50,19 @@ TEST_F(Claims, AnOwnRootHasNoHostPaths) {
   EXPECT_FALSE(std::filesystem::remove(mark)) << "the sandbox wrote to the host's /tmp";
 }
 
+// An engine's own policy binds the guest too, and the guest may measure memory through /proc.
+TEST_F(Claims, MemoryHoldsOrIsRefusedUnderAPolicyThatHidesProc) {
+  SKIP_WITHOUT(SANDHOST_ABILITY_NATIVE_POLICY);
+  configure_policy(
+      "filesystem_policy: {include_workdir: true, read_only: [/usr, /lib, /etc, /dev/urandom], "
+      "read_write: [/tmp, /dev/null]}");
+  const Result result =
+      run(Request{.code = "import time; held = b'x' * (200 << 20); time.sleep(20)",
+                  .limits = {.memory = 100 << 20}});
+  if (result.status != Status::out_of_memory)
+    expect_failure(Status::rejected, "Refused", "memory", result);
+}
+
 TEST_F(Claims, NetworkRulesHoldOrAreRefused) {
   if (has(SANDHOST_ABILITY_NATIVE_POLICY)) GTEST_SKIP() << "its engine enforces policies";
   configure_policy(

@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 
 import sandhost
-from conftest import ROOT, eventually
+from conftest import ROOT, cli, eventually
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sandhost-rigs"
 
@@ -79,6 +79,13 @@ def outcome(host, code="print(6*7)", **options):
         return host.run(code, **options)
     except sandhost.SandhostError as error:
         return error.result
+
+
+def claimed_limits(config, folder):
+    """What `sandhost doctor` says that the config's backend enforces, and how."""
+    (folder / "doctor.json").write_text(json.dumps(config))
+    said = cli("doctor", "--json", "--config", folder / "doctor.json", "--backend", "it").stdout
+    return json.loads(said)["limits"]
 
 
 def in_own_mounts(setup, *command):

@@ -16,7 +16,17 @@ import pytest
 import sandhost
 from conftest import SANDHOST, cli, eventually
 from engine_proxy import EngineProxy
-from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up, write_saved_image
+from rigs import (
+    CACHE,
+    claimed_limits,
+    config_for,
+    in_own_mounts,
+    outcome,
+    output,
+    stopped,
+    up,
+    write_saved_image,
+)
 
 pytestmark = pytest.mark.docker
 
@@ -415,3 +425,84 @@ def test_after_a_lost_answer_only_our_own_container_is_removed(docker, proxy, is
         docker("rm", *left)
     assert names
     assert sorted(left) == ([] if is_ours else sorted(names))
+
+
+def changing_containers(change):
+    """For a proxy: `change` edits the HostConfig of each container that is asked for."""
+
+    def meddle(line, body, send):
+        if "/containers/create" not in line:
+            return None
+        asked = json.loads(body)
+        change(asked["HostConfig"])
+        return send(line, json.dumps(asked).encode())
+
+    return meddle
+
+
+def test_limits_that_the_engine_drops_are_measured_or_refused_and_not_claimed(proxy, tmp_path):
+    def drop_limits(asked):
+        for key in "Memory", "MemorySwap", "NanoCpus", "PidsLimit":
+            asked.pop(key, None)
+
+    assert {"memory", "cpus", "processes"} < {*claimed_limits(config_for("docker", {}), tmp_path)}
+    with proxy(changing_containers(drop_limits)) as engine:
+        claimed = claimed_limits(config_for("docker", {"host": engine.url}), tmp_path)
+        assert {"cpus", "processes"}.isdisjoint(claimed)
+        assert "measured" in claimed["memory"]
+        for name, value in ("cpus", 0.5), ("processes", 50):
+            assert f"the limit `{name}`" in problem_with({name: value}, host=engine.url)
+        limits = {"memory": "100MiB", "processes": 50}
+        config = config_for(
+            "docker", {"host": engine.url}, limits=limits, allow_unenforced=["processes"]
+        )
+        with sandhost.Host(config=config) as host:
+            result = host.run("import time; held = b'x' * (300 << 20); time.sleep(20)")
+        assert result.status == "out_of_memory"
+
+
+def test_rootless_podman_on_cgroup_v1_is_known_to_drop_limits(podman):
+    kernels = dict.fromkeys(["MemoryLimit", "CpuCfsQuota", "PidsLimit"], True)
+    podman.answers["info"][1].update(kernels, Rootless=True, CgroupVersion="1")
+    assert "the limit `cpus`" in problem_with({"cpus": 1})
+    assert "the limit `processes`" in problem_with({"processes": 50})
+
+
+def test_a_writable_mount_below_a_read_only_one_is_refused(state, proxy):
+    (state / "outer/in ner").mkdir(parents=True, exist_ok=True)
+
+    def leave_a_hole(asked):
+        asked["Tmpfs"] = {**asked.get("Tmpfs", {}), "/data/in ner": "rw,mode=1777"}
+
+    mounts = [{"source": str(state / "outer"), "target": "/data"}]
+    with proxy(changing_containers(leave_a_hole)) as engine:
+        assert "left /data/in ner writable" in problem_with(host=engine.url, mounts=mounts)
+
+
+def test_crun_is_asked_to_make_each_mount_below_a_source_read_only(podman, tmp_path):
+    below = tmp_path / "data/be low"
+    below.mkdir(parents=True)
+    config = config_for("docker", {"mounts": [{"source": str(below.parent), "target": "/data/"}]})
+    (tmp_path / "c.json").write_text(json.dumps(config))
+    run = [SANDHOST, "run", "--config", tmp_path / "c.json", "-c", "1"]
+    subprocess.run(in_own_mounts(f"mount -t tmpfs tmpfs '{below}'", *run), capture_output=True)
+    asked = json.loads(podman.asked["create"][2])["HostConfig"]["Mounts"]
+    assert [(each["Source"], each["Target"], each["ReadOnly"]) for each in asked[:-1]] == [
+        (str(below.parent), "/data/", True),
+        (str(below), "/data/be low", True),
+    ]
+
+
+def test_podman_is_not_left_to_make_a_missing_source(podman):
+    podman.answers["info"][1]["Name"] = platform.node()
+    assert "/no/such in `mounts` does not exist" in problem_with(mounts=[{"source": "/no/such"}])
+
+
+def test_an_images_volume_counts_against_the_disk_limit(docker):
+    flags = ["--name=base", "--network=none", "--entrypoint=mkdir"]
+    docker("run", *flags, "python:3.11-slim", "-m777", "/store")
+    docker("commit", "--change=VOLUME /store", "base", "with-volume")
+    docker("rm", "base")
+    with host_with({"disk": "8MiB"}, image="with-volume") as host:
+        result = host.run("open('/store/big', 'wb').write(bytes(32 << 20))")
+    assert (result.status, result.error.name) == ("error", "DiskFull")

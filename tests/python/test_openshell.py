@@ -12,7 +12,7 @@ import openshell
 import pytest
 import sandhost
 from conftest import ROOT, cli, eventually, python
-from rigs import CACHE, config_for, outcome, up
+from rigs import CACHE, claimed_limits, config_for, outcome, up
 
 pytestmark = pytest.mark.openshell
 
@@ -203,6 +203,23 @@ def test_the_gateway_is_given_everything(gateway, tmp_path):
         "order": -1,
         "config": {"mode": "redact", "most": 3, "all": [True, "true", "1"]},
     }
+
+
+@newest
+def test_limits_that_need_proc_are_not_claimed_under_a_policy_that_hides_it(gateway, tmp_path):
+    policy = tmp_path / "policy.yaml"
+    files = {"include_workdir": True, "read_only": ["/usr", "/etc"], "read_write": ["/tmp", "/dev"]}
+    policy.write_text(json.dumps({"version": 1, "filesystem_policy": files}))
+    config = {**config_for("openshell", {"endpoint": gateway.endpoint}), "policy": str(policy)}
+    assert {"memory", "disk"}.isdisjoint(claimed_limits(config, tmp_path))
+    with gateway.host(policy) as host:
+        for limit in "memory", "disk":
+            refusal = outcome(host, limits={limit: "128MiB"}).error.message
+            assert f"the limit `{limit}`" in refusal
+            assert "add /proc" in refusal
+        result = host.run("print(1)")
+    assert result.stdout == "1\n"
+    assert "hides /proc" in result.warnings[0]
 
 
 def test_no_protocol_is_guessed(gateway):

@@ -177,6 +177,11 @@ BackendReport Core::diagnose(const std::string& name, bool with_trial) {
                 [&](Engine& engine, Patience patience) { report = engine.probe(patience); });
     if (with_trial) {
       report.problem = trial_run_problem(backend);
+      const auto open = hold_open();
+      call([&] {
+        Context& context = *dispatcher_->context();
+        if (&context.config == settings.get()) context.backend(backend).correct(report);
+      });
     } else {
       report.notes.emplace_back("no code was tried, because the config does not mention it");
     }

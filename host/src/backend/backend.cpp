@@ -267,6 +267,7 @@ Task<SandboxPtr> Backend::start_sandbox(Making& making) {
   const Channel* job = warming ? &*warming : nullptr;
   co_await await_guest(making, link, job);
   if (!link.refusal().empty()) throw Error(kRefused, link.refusal());
+  if (!link.warning().empty()) sandbox->warnings.push_back(link.warning());
   // Any other trouble with the interpreter is for the run to meet and report, as a cold one would.
   if (job && job->outcome && job->outcome->error_name == "PreloadFailed") {
     throw Error(job->outcome->error_name,
@@ -343,6 +344,18 @@ Task<> Backend::await_guest(Making& making, GuestLink& link, const Channel* job)
   }
   if (!link.is_open() && !(link.is_replay() && link.has_greeted())) {
     throw did_not_start(link.is_replay(), "the sandbox did not start: " + link.why_closed());
+  }
+  found_limits_ = link.found_limits();
+}
+
+void Backend::correct(BackendReport& report) const {
+  for (const auto& [name, how] : found_limits_) {
+    if (report.limits.erase(name) == 0) continue;
+    if (how.empty()) {
+      report.notes.push_back("seen from inside a sandbox, the limit `" + name + "` does not hold");
+    } else {
+      report.limits[name] = how;
+    }
   }
 }
 

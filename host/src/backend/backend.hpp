@@ -45,6 +45,8 @@ class Backend {
   void check_not_paused() const;
 
   Engine& engine() { return engine_; }
+  // Amends the plugin's claims by what the newest sandbox's guest found from inside.
+  void correct(BackendReport& report) const;
 
  private:
   // A sandbox on its way. Whoever wanted it may stop waiting, but the work runs to its end.
@@ -102,6 +104,7 @@ class Backend {
   const Budget usual_budget_;
   bool warm_;
   std::optional<Traits> traits_;
+  Dictionary found_limits_;
   Gate* memory_ = nullptr;
   std::unique_ptr<Proxy> proxy_;
   Engine engine_;

@@ -47,11 +47,12 @@ def _resources(template):
 def _filesystem_rules(spec):
     files = spec.policy.filesystem
     has_workdir = files.include_workdir or not spec.policy.HasField("filesystem")
-    writable = [*files.read_write, "/tmp", "/dev/null", *["/sandbox"] * has_workdir]
-    return "\n".join(
-        [f"ro {path}" for path in (*files.read_only, *USUAL_READ)]
-        + [f"rw {path}" for path in writable]
-    )
+    readable, writable = [*files.read_only], [*files.read_write, *["/sandbox"] * has_workdir]
+    # OpenShell adds its usual paths to a written section only if there are network rules.
+    if spec.policy.network_policies or not spec.policy.HasField("filesystem"):
+        readable += USUAL_READ
+        writable += ["/tmp", "/dev/null"]
+    return "\n".join([f"ro {path}" for path in readable] + [f"rw {path}" for path in writable])
 
 
 class Container:
