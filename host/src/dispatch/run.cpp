@@ -105,7 +105,7 @@ Task<> run_fresh(Context& context, Request& request, Progress& progress, Result&
       break;
     }
     attempts.note_code_may_have_run();
-    result = {.id = result.id, .attempts = result.attempts};
+    result = {.id = result.id, .denials = std::move(result.denials), .attempts = result.attempts};
   }
   if (!attempts.code_may_have_run()) co_return;
   repeat_filter.finish();
