@@ -24,7 +24,7 @@ set_source_files_properties(src/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-l
 set_target_properties(sandhost-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
 
-set(python_parts boot main channel hooks script errors warmth template cell magics display plots pretty threads)
+set(python_parts boot main channel hooks script errors warmth template generators cell magics display plots pretty threads)
 list(TRANSFORM python_parts REPLACE ".+" "drivers/python/\\0.py")
 list(JOIN python_parts "," python_parts)
 sandhost_embed(sandhost-guest driver_sources.hpp kPythonDriver=${python_parts}
