@@ -27,6 +27,7 @@ Runs inside a sandbox and serves the host on standard input and output.
   --watch-memory BYTES  kill the largest process when the sandbox holds more than this
   --on-gvisor           measure memory and kill processes in the ways that work there
   --watch-disk BYTES    kill the code when the workspace and $TMPDIR hold more than this
+  --watch-growth FOLDER with --watch-disk, also count what is added to this folder of the image
   --cgroup FOLDER       learn of the memory limit's kills from the cgroups mounted here
   --cgroup-memory BYTES the memory limit of a cgroup that is out of sight
   --memory-events FD    learn of that limit's kills from this memory.events or memory.oom_control
@@ -74,6 +75,8 @@ Options Options::parse(const Strings& arguments) {
       options.programs.push_back(value);
     } else if (flag == "--system") {
       options.system_paths.push_back(value);
+    } else if (flag == "--watch-growth") {
+      options.image_folders.push_back(value);
     } else if (flag == "--adopt") {
       options.adopt = static_cast<pid_t>(to_number(value));
     } else if (flag == "--landlock-fd") {

@@ -10,6 +10,7 @@ namespace sandhost::guest {
 struct Options {
   Strings programs;  // NAME=PATH
   Strings system_paths;
+  Strings image_folders;
   pid_t adopt = 0;
   int landlock_fd = -1;
   int pause_fd = -1;

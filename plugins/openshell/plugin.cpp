@@ -100,7 +100,7 @@ class OpenShellBackend : public plugin::Backend {
         std::make_unique<OpenShellSandbox>(find_gateway(options_), protocol_, spec.id.data);
     Fd stream =
         sandbox->start(sandbox_spec(options_, policy_message(policy_), spec, patience.left()),
-                       guest_command(guest_.content.size(), spec), guest_, patience);
+                       guest_command(guest_.content.size(), policy_, spec), guest_, patience);
     return {std::move(sandbox), std::move(stream)};
   }
 

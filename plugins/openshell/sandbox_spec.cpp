@@ -21,7 +21,7 @@ until [[ -x .sandhost/sandhost-guest ]]; do ((SECONDS < $0)) || exit; sleep 0.1;
 exec tail --pid="$(<.sandhost/pid)" -s 0.2 -f .sandhost/pid)~";
 
 // Everything is in the working folder, the one place that is meant to be written and run from.
-constexpr const char* kBringGuest = R"(set -e
+constexpr const char* kBringGuest = R"~(set -e
 mkdir .sandhost sandhost
 echo $$ >.sandhost/pid
 head -c "$1" >.sandhost/sandhost-guest
@@ -29,7 +29,8 @@ chmod 500 .sandhost/sandhost-guest
 printf %s "$0"
 shift
 unset SHLVL PWD OLDPWD
-HOME=/tmp TMPDIR=/tmp exec .sandhost/sandhost-guest --workspace sandhost/workspace "$@")";
+HOME=/tmp TMPDIR=/tmp exec .sandhost/sandhost-guest --workspace sandhost/workspace \
+  --watch-growth "$(pwd -P)" "$@")~";
 
 }  // namespace
 
@@ -56,7 +57,7 @@ Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbo
   return spec;
 }
 
-Strings guest_command(size_t guest_bytes, const sandhost_sandbox_spec& limits) {
+Strings guest_command(size_t guest_bytes, const Json& policy, const sandhost_sandbox_spec& limits) {
   Strings command{"/bin/bash",
                   "-c",
                   kBringGuest,
@@ -69,6 +70,11 @@ Strings guest_command(size_t guest_bytes, const sandhost_sandbox_spec& limits) {
                   std::to_string(limits.memory_bytes),
                   "--cgroup",
                   "/sys/fs/cgroup"};
+  for (const std::string folder : at(policy, "filesystem_policy/read_write")) {
+    // The kernel's own file systems take no disk, and the guest counts /dev/shm as memory.
+    if (!is_within(folder, "/dev") && !is_within(folder, "/proc") && !is_within(folder, "/sys"))
+      command.insert(command.end(), {"--watch-growth", folder});
+  }
   // It counts all that the user has on the node, so it is no good as a default.
   if (limits.required_limits & SANDHOST_LIMIT_PROCESSES)
     command.insert(command.end(), {"--processes", std::to_string(limits.processes)});

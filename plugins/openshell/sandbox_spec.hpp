@@ -11,6 +11,6 @@ namespace sandhost::bundled::openshell {
 Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits,
                   Clock::duration time_to_come);
 // It reads the guest from its input, and becomes it.
-Strings guest_command(size_t guest_bytes, const sandhost_sandbox_spec& limits);
+Strings guest_command(size_t guest_bytes, const Json& policy, const sandhost_sandbox_spec& limits);
 
 }  // namespace sandhost::bundled::openshell

@@ -222,6 +222,17 @@ def test_limits_that_need_proc_are_not_claimed_under_a_policy_that_hides_it(gate
     assert "hides /proc" in result.warnings[0]
 
 
+@newest
+def test_the_disk_limit_covers_the_images_working_folder(gateway):
+    write = "for n in range({}): open(f'{}{{n}}', 'wb').write(bytes(1 << 20))"
+    with gateway.host() as host:
+        within = host.run(
+            write.format(12, "") + "\n" + write.format(4, "../../"), limits={"disk": "20MiB"}
+        )
+        past = host.run(write.format(40, "../../"), limits={"disk": "20MiB"})
+    assert (within.status, past.status, past.error.name) == ("ok", "error", "DiskFull")
+
+
 def test_no_protocol_is_guessed(gateway):
     other = ({*WHEELS} - {gateway.protocol}).pop()
     assert "take the option out" in gateway.failure(protocol=other)

@@ -42,6 +42,11 @@ Fd open_memory_events(const Options& options) {
   return Fd(options.memory_events_fd);
 }
 
+Strings with_image_folders(Strings folders, const Options& options) {
+  folders.insert(folders.end(), options.image_folders.begin(), options.image_folders.end());
+  return folders;
+}
+
 bool is_in_memory_cgroup_v1() {
   static const bool is_v1 = read_whole("/proc/self/cgroup").find(":memory:") != std::string::npos;
   return is_v1;
@@ -56,9 +61,9 @@ Watchdog::Watchdog(const Options& options, const Strings& folders)
       disk_limit_(options.watch_disk),
       memory_events_(open_memory_events(options)),
       thrashing_(options),
-      scanner_(folders),
+      scanner_(with_image_folders(folders, options)),
       memory_(options, folders),
-      disk_(folders) {}
+      disk_(folders, options.image_folders) {}
 
 Watchdog::Tally Watchdog::breaches() const {
   Tally tally = breaches_;

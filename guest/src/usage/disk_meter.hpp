@@ -7,7 +7,8 @@ namespace sandhost::guest {
 // Measures the space that the sandbox's files take.
 class DiskMeter {
  public:
-  explicit DiskMeter(Strings folders) : folders_(std::move(folders)) {}
+  // `image_folders` are writable too, but what they hold at first is the image's, and is free.
+  DiskMeter(Strings folders, Strings image_folders);
 
   // Call before any code has run.
   void start();
@@ -20,9 +21,15 @@ class DiskMeter {
   uint64_t bytes_on_shared_tmpfs() const;
 
  private:
-  int64_t file_system_use() const;
+  uint64_t walk_image_folders() const;
+  uint64_t image_growth();
 
   Strings folders_;
+  Strings image_folders_;
+  uint64_t image_bytes_at_start_;
+  uint64_t image_growth_ = 0;
+  // How full the image folders' file systems were when they were last walked.
+  int64_t use_at_image_walk_ = 0;
   // A tmpfs of the sandbox's own needs no walk, and its figure includes deleted files.
   Strings walked_folders_;
   uint64_t walked_bytes_ = 0;
