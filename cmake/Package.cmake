@@ -23,7 +23,7 @@ install(DIRECTORY config/policies DESTINATION share/sandhost)
 
 # The manual, with what it links to.
 set(manual share/doc/sandhost)
-install(FILES README.md LICENSE DESTINATION ${manual})
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${manual})
 install(FILES LICENSE DESTINATION ${manual} RENAME copyright)
 install(DIRECTORY config docs examples proto DESTINATION ${manual})
 install(DIRECTORY plugin-api/example plugin-api/include DESTINATION ${manual}/plugin-api)
