@@ -146,9 +146,10 @@ void inspect_mounts(Options& options, protocol::Hello& hello) {
     if (!can_write && (errno == EROFS || !S_ISDIR(status.st_mode))) continue;
     for (const std::string& above : read_only) {
       if (!hello.refusal.empty() || !is_at_or_below(path, above)) continue;
-      hello.refusal = "the engine left " + path + " writable, below the read-only mount " + above +
-                      "; give it an entry of its own in `mounts`, or mount a folder that has no "
-                      "mount below it";
+      hello.refusal = "the engine left " + path + " writable, below the read-only mount ";
+      hello.refusal += above +
+                       "; give it an entry of its own in `mounts`, or mount a folder that has no "
+                       "mount below it";
     }
     if (can_write) options.other_folders.push_back(path);
   }

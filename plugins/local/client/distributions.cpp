@@ -45,7 +45,11 @@ std::string recorded_path(const std::string& line) {
   if (!line.starts_with('"')) return line.substr(0, line.find(','));
   std::string path;
   for (size_t at = 1; at < line.size(); ++at) {
-    if (line[at] == '"' && line[++at] != '"') break;
+    // A quote ends the field, unless it is doubled.
+    if (line[at] == '"') {
+      ++at;
+      if (line[at] != '"') break;
+    }
     path += line[at];
   }
   return path;
