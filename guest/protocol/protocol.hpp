@@ -9,7 +9,7 @@
 namespace sandhost::protocol {
 
 inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 
 // A side may have this much data unacknowledged on one channel, so a slow reader delays no other.
 inline constexpr int64_t kWindowBytes = int64_t{2} << 20;

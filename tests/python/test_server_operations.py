@@ -155,6 +155,19 @@ def test_a_name_that_is_given_out_again_inherits_no_results():
         assert ann.run(code, id="same").stdout != first
 
 
+def test_repeats_that_are_not_read_are_refused_past_a_limit():
+    request = pb.RunRequest(id="same", code="open('large', 'wb').write(bytes(50 << 20))")
+    options = [("grpc.max_receive_message_length", -1), ("grpc.http2.bdp_probe", 0)]
+    with serving() as served, grpc.insecure_channel(served.address, options) as channel:
+        stub = generated().Stub(channel)
+        assert len(stub.Run(request).files[0].content) == 50 << 20
+        unread = [stub.RunStream(request) for _ in range(5)]
+        eventually(lambda: served.metric("repeats_total") == 5)
+        with refused("RESOURCE_EXHAUSTED", "TooManyCalls", "yet to read"):
+            stub.Run(request)
+        assert len(next(unread[0]).result.files[0].content) == 50 << 20
+
+
 def test_many_large_results_stay_within_the_buffer_budget():
     size, count = 24 << 20, 24
     request = pb.RunRequest(code=f"open('large', 'wb').write(bytes({size}))")

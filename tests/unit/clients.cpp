@@ -55,6 +55,9 @@ TEST_F(Clients, CommandsTakePlacesButABackgroundOneBlocksNoCell) {
   expect_output("1\n", session.run("print(1)"));
   expect_output("", session.run(Command{.arguments = {"true"}}));
 
+  expect_output(
+      "", session.run(Command{.arguments = {"true"}, .background = true, .keeps_session = true}));
+
   Operation next_server = session.start(Command{.arguments = {"true"}, .background = true});
   Operation command = session.start(endless_);
   Operation next_command = session.start(Command{.arguments = {"true"}});
@@ -63,6 +66,47 @@ TEST_F(Clients, CommandsTakePlacesButABackgroundOneBlocksNoCell) {
   server.cancel();
   command.cancel();
   for (Operation* each : {&next_server, &next_command, &fresh}) expect_output("", each->wait());
+}
+
+TEST_F(Clients, ClosingASessionEndsItsQueuedCommands) {
+  configure("queue: {concurrency: 1, timeout: 1h}");
+  const Session busy = host().open_session();
+  const Session closing = host().open_session();
+  const Operation blocker = busy.start(endless_);
+  Operation queued = closing.start(endless_);
+  closing.close();
+  expect_failure(Status::rejected, "SessionClosed", "", queued.wait());
+}
+
+TEST_F(Clients, AnAdoptedSessionGetsItsClientsNewRights) {
+  const Session session = open_for(client({.name = "ann"}));
+  host().update_client(client({.name = "ann", .backends = {"docker"}}));
+  expect_failure(Status::rejected, "Forbidden", "may not use", session.run("1"));
+}
+
+TEST_F(Clients, ABatchThatIsCollectedLateOutlastsTheQueuesTimeout) {
+  configure("{queue: {concurrency: 1, timeout: 50ms}, buffer_budget: 8MiB}");
+  const Session session = host().open_session();
+  session.write_file("large", std::string(9 << 20, 'x'));
+  Operation blocker = session.start(endless_);
+  Operation uncollected = session.start(ReadFile{.path = "large"});
+  ASSERT_TRUE(uncollected.wait_for(Operation::Event::finished, 5min));
+  std::array batch{session.start(Command{.arguments = {"true"}}),
+                   session.start(Command{.arguments = {"true"}})};
+  std::this_thread::sleep_for(300ms);
+  blocker.cancel();
+  for (Operation& each : batch) expect_output("", each.wait());
+}
+
+TEST_F(Clients, UnreadStreamsDelayNoOtherDownload) {
+  const Session session = configure("buffer_budget: 8MiB").open_session();
+  session.write_file("large", std::string(4 << 20, 'x'));
+  std::vector<Operation> unread;
+  for (int i = 0; i < 6; ++i) {
+    unread.push_back(session.start(ReadFile{.path = "large"}, {.output = true}));
+    ASSERT_TRUE(unread.back().wait_for(Operation::Event::readable, 1min));
+  }
+  EXPECT_EQ(session.list_files().size(), 1U);
 }
 
 TEST_F(Clients, OneClientCannotTakeEveryPlace) {

@@ -50,6 +50,10 @@ class Call : public std::enable_shared_from_this<Call> {
   std::shared_ptr<void> quota;
   // Its result's part of the host's buffer budget, until the result has been sent.
   std::shared_ptr<void> buffer_share;
+  // When its result was ready to send.
+  std::optional<std::chrono::steady_clock::time_point> answered_at;
+  // The bytes of repeated results that its client has yet to read, shared by all of its calls.
+  std::shared_ptr<uint64_t> unsent_repeats;
   Tag arrived;
 
  protected:

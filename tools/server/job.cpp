@@ -3,6 +3,8 @@
 namespace sandhost::server {
 namespace {
 
+constexpr uint64_t kMaxUnsentRepeatBytes = uint64_t{256} << 20;
+
 bool holds(const Operation& operation, Operation::Event event) {
   return operation.wait_for(event, Duration::zero());
 }
@@ -12,6 +14,21 @@ bool holds(const Operation& operation, Operation::Event event) {
 void deliver(const Answer& answer, Call& call) {
   if (const auto* error = std::get_if<Error>(&answer)) return call.refuse(*error);
   call.answer(std::get<0>(answer));
+}
+
+void deliver_again(const Answer& answer, Call& call) {
+  const auto* result = std::get_if<0>(&answer);
+  const uint64_t bytes = result ? (*result)->ByteSizeLong() : 0;
+  const std::shared_ptr<uint64_t> unsent = call.unsent_repeats;
+  if (*unsent > 0 && *unsent + bytes > kMaxUnsentRepeatBytes) {
+    return call.refuse(Error("TooManyCalls",
+                             "this request has run, but the client has yet to read the results of "
+                             "its other repeats; read those, and ask again"));
+  }
+  *unsent += bytes;
+  call.buffer_share = {unsent.get(), [unsent, bytes](void* /*count*/) { *unsent -= bytes; }};
+  call.answered_at = std::chrono::steady_clock::now();
+  deliver(answer, call);
 }
 
 void Job::start(EventLoop& loop) {
@@ -63,11 +80,12 @@ void Job::cancel_if_revoked(const Settings& settings) {
 
 void Job::advance() {
   if (!answer_ && holds(operation_, Operation::Event::finished)) {
-    const std::shared_ptr<void> share = operation_.keep_in_budget();
-    if (caller_) caller_->buffer_share = share;
-    for (const CallPtr& call : repeats_) call->buffer_share = share;
+    if (caller_) {
+      caller_->buffer_share = operation_.keep_in_budget();
+      caller_->answered_at = std::chrono::steady_clock::now();
+    }
     const Answer& answer = answer_.emplace(conclude_(*this, std::move(operation_.wait())));
-    for (const CallPtr& call : std::exchange(repeats_, {})) deliver(answer, *call);
+    for (const CallPtr& call : std::exchange(repeats_, {})) deliver_again(answer, *call);
   }
   pass_output();
   if (!caller_) return;

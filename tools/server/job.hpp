@@ -7,6 +7,8 @@ namespace sandhost::server {
 // A result, or why there is none.
 using Answer = std::variant<std::shared_ptr<const v1::Result>, Error>;
 void deliver(const Answer& answer, Call& call);
+// Each repeat sends its own copy of a result, so a client that reads none of them is refused more.
+void deliver_again(const Answer& answer, Call& call);
 
 // Joins one of the host's operations to the call that started it, and to any that repeat that call.
 // It takes output only as fast as the client does, and input only as fast as the sandbox does. It

@@ -27,7 +27,7 @@ bool Ledger::repeat(const std::string& id, const std::string& fingerprint, const
   if (const JobPtr job = first.under_way.lock()) {
     job->add_repeat(call);
   } else if (first.result) {
-    call->answer(first.result);
+    deliver_again(first.result, *call);
   } else {
     throw Error("ResultForgotten", "the request '" + id +
                                        "' has already run, and its result is no longer kept; "

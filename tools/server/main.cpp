@@ -102,7 +102,10 @@ class Server {
 
   // A replica that was killed leaves objects that only another can remove.
   void tidy() {
-    listener_.loop().post([this] { service_->forget_old_ids(); });
+    listener_.loop().post([this] {
+      service_->forget_old_ids();
+      service_->drop_unread_results();
+    });
     if (Clock::now() < swept_at_ + settings_.gc_interval ||
         (sweep_.valid() && sweep_.wait_for(0s) != std::future_status::ready)) {
       return;

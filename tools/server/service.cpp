@@ -12,6 +12,9 @@ template <class Request>
 using ResultCall = UnaryCall<Request, v1::Result>;
 
 constexpr size_t kLongestId = 1024;
+constexpr Duration kTimeToRead = 30min;
+// A client that a reload has removed has only the time to hear that its calls were cancelled.
+constexpr Duration kRemovedClientsTimeToRead = 5s;
 
 Error stopping() {
   return {"Draining", "this server is stopping; try another, or try again later",
@@ -218,6 +221,8 @@ void Service::start(const CallPtr& call, v1::Start& request) {
   }
   call->id = !run_id.empty() ? run_id : request.id().empty() ? random_id() : request.id();
   Account& account = *account_of(*call);
+  call->unsent_repeats = account.unsent_repeats;
+  calls_.push_back(call);
   std::string fingerprint = run_id.empty() ? "" : Ledger::fingerprint(request.run());
   if (!run_id.empty() && account.ledger.repeat(run_id, fingerprint, call)) {
     metrics_.count_repeat();
@@ -328,6 +333,18 @@ void Service::list_backends(
     v1::ListBackendsResponse response;
     for (const std::string& name : names) *response.add_backends() = reports.at(name);
     call->reply(std::move(response));
+  });
+}
+
+void Service::drop_unread_results() {
+  std::erase_if(calls_, [this](const std::weak_ptr<Call>& each) {
+    const CallPtr call = each.lock();
+    if (!call || !call->answered_at) return !call;
+    const bool is_client = settings_.by_name.contains(call->client->name);
+    const auto waited = std::chrono::steady_clock::now() - *call->answered_at;
+    if (waited < (is_client ? kTimeToRead : kRemovedClientsTimeToRead)) return false;
+    call->context.TryCancel();
+    return true;
   });
 }
 

@@ -28,6 +28,8 @@ class Service {
   void enter(Phase phase);
   bool has_work() const { return !jobs_.empty(); }
   void forget_old_ids();
+  // Cuts off the calls whose results have waited too long to be read, which frees their memory.
+  void drop_unread_results();
 
  private:
   // What is kept for each client.
@@ -36,6 +38,7 @@ class Service {
     std::multimap<std::string, Job*> cancellable;
     // Each of its calls holds a copy.
     std::shared_ptr<void> call_token = std::make_shared<char>();
+    std::shared_ptr<uint64_t> unsent_repeats = std::make_shared<uint64_t>();
   };
   // What a job's end must know of its start.
   struct Origin {
@@ -79,6 +82,8 @@ class Service {
   Phase phase_ = Phase::serving;
   std::map<std::string, std::shared_ptr<Account>> accounts_;
   std::set<JobPtr> jobs_;
+  // The calls that have started an action, or repeated one.
+  std::vector<std::weak_ptr<Call>> calls_;
 };
 
 }  // namespace sandhost::server

@@ -156,8 +156,8 @@ class SANDHOST_API Host {
   // Reads the config again, for later actions. Open sessions and actions under way keep the one
   // that they began with. Throws Error for a bad one, and then nothing changes.
   void reload() const;
-  // Gives this client's rights to the actions that are under way for its name. An action on a
-  // backend that the client may no longer use is cancelled.
+  // Gives this client's rights to the sessions and the actions under way for its name. An action on
+  // a backend that the client may no longer use is cancelled.
   void update_client(std::shared_ptr<const Client> client) const;
   // Cancels every action of the client with this name, and starts closing its sessions.
   void remove_client(const std::string& name) const;

@@ -1,37 +1,59 @@
 #include "dispatch/admission.hpp"
 
 namespace sandhost::detail {
+namespace {
+
+// Thousands may wait to start, so they ask less often than a paused transfer does.
+constexpr auto kRoomPollInterval = 5 * BufferBudget::kPollInterval;
+
+Task<> wait_for_room(Progress& progress, Clock::time_point deadline) {
+  if (!progress.share().may_queue()) throw too_many_queued_bytes();
+  const BufferBudget::Queued queued(progress.share());
+  const auto since = Clock::now();
+  while (!progress.share().may_start() && !progress.cancelled() && Clock::now() < deadline) {
+    co_await progress.waker->sleep_until(Clock::now() + kRoomPollInterval);
+  }
+  progress.queued += Clock::now() - since;
+  progress.check_cancelled();
+  if (Clock::now() < deadline) co_return;
+  throw Error("QueueFull",
+              "results that nobody has collected fill buffer_budget; collect them, or raise it");
+}
+
+}  // namespace
 
 void Admission::configure(const Config& config) {
   queue_timeout_ = config.queue.timeout;
-  foreground_.resize(config.queue.concurrency, config.queue.size);
-  background_.resize(config.queue.concurrency, config.queue.size);
+  for (Gate* gate : {&foreground_, &background_, &awaited_}) {
+    gate->resize(config.queue.concurrency, config.queue.size);
+  }
+  most_downloads_ = config.buffer_budget / protocol::kWindowBytes;
   // Each session bounds its own operations, so this queue needs no size.
-  downloads_.resize(config.buffer_budget / protocol::kWindowBytes, SIZE_MAX);
+  downloads_.resize(most_downloads_, SIZE_MAX);
+}
+
+Task<Gate::Pass> Admission::take_place(Kind kind, Progress& progress) {
+  if (kind == Kind::download) return downloads_.enter(progress, BufferBudget::kLongestWait);
+  if (kind == Kind::streamed_download) {
+    return streamed_downloads_.enter(progress, BufferBudget::kLongestWait, 1,
+                                     progress.client ? most_downloads_ : UINT64_MAX);
+  }
+  Gate& gate = kind == Kind::foreground   ? foreground_
+               : kind == Kind::background ? background_
+                                          : awaited_;
+  return gate.enter(progress, queue_timeout_, 1,
+                    progress.client ? progress.client->concurrency : UINT64_MAX);
 }
 
 Task<Gate::Pass> Admission::admit(Kind kind, Progress& progress) {
-  Gate::Pass pass;
-  if (kind == Kind::download) {
-    pass = co_await downloads_.enter(progress, BufferBudget::kLongestWait);
-  } else {
-    Gate& gate = kind == Kind::background ? background_ : foreground_;
-    const uint64_t quota = progress.client ? progress.client->concurrency : UINT64_MAX;
-    pass = co_await gate.enter(progress, queue_timeout_, 1, quota);
+  const auto deadline = Clock::now() + BufferBudget::kLongestWait;
+  for (;;) {
+    Gate::Pass pass = co_await take_place(kind, progress);
+    if (progress.share().may_start()) co_return std::move(pass);
+    // The place goes back, since another action may be able to use it.
+    pass.reset();
+    co_await wait_for_room(progress, deadline);
   }
-  for (auto now = Clock::now(), deadline = now + BufferBudget::kLongestWait;
-       !progress.share().may_start();) {
-    if (now >= deadline) {
-      throw Error(
-          "QueueFull",
-          "results that nobody has collected fill buffer_budget; collect them, or raise it");
-    }
-    co_await progress.waker->sleep_until(now + BufferBudget::kPollInterval);
-    const auto slept_at = std::exchange(now, Clock::now());
-    progress.queued += now - slept_at;
-    progress.check_cancelled();
-  }
-  co_return std::move(pass);
 }
 
 }  // namespace sandhost::detail

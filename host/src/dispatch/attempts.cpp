@@ -20,6 +20,8 @@ Task<SandboxPtr> Attempts::next_sandbox(const Needs& needs) {
     result_.backend = chain_[position_]->name;
     result_.isolation.clear();
     try {
+      // A reload may have taken this backend from the client while it was retrying.
+      context_.config.route(result_.backend, {}, {}, progress_.client.get());
       backend().check_not_paused();
       ++result_.attempts;
       const Budget limits = budget(needs.limits);

@@ -43,14 +43,16 @@ void check_access(const SessionState& session, const Progress& progress) {
 
 // The kind of place that a session's action needs, if it needs one.
 template <class SessionAction>
-std::optional<Admission::Kind> place_for(const SessionAction& action) {
+std::optional<Admission::Kind> place_for(const SessionAction& action, Streaming streaming) {
   using Kind = Admission::Kind;
   if constexpr (std::is_same_v<SessionAction, Command>) {
-    return action.background || action.terminal ? Kind::background : Kind::foreground;
+    if (action.terminal) return Kind::background;
+    if (!action.background) return Kind::foreground;
+    return action.keeps_session ? Kind::awaited_background : Kind::background;
   } else if constexpr (std::is_same_v<SessionAction, ReadFile> ||
                        std::is_same_v<SessionAction, SaveWorkspace> ||
                        std::is_same_v<SessionAction, ListFiles>) {
-    return Kind::download;
+    return streaming.output ? Kind::streamed_download : Kind::download;
   } else {
     return std::nullopt;
   }
@@ -112,6 +114,7 @@ void Dispatcher::drop_unused_contexts() {
 }
 
 void Dispatcher::update_client(const std::shared_ptr<const Client>& client) {
+  sessions_.update_client(client);
   for (const auto& [progress, result] : under_way_) {
     if (!progress->client || progress->client->name != client->name) continue;
     // A backend that has left the config is still used by what began there, so only a client's own
@@ -220,8 +223,7 @@ Task<> Dispatcher::run_in_turn(SessionState& session, const Request& request, Pr
   }
 
   const Activity activity(session, true);
-  const Gate::Pass pass = co_await admission_.admit(Admission::Kind::foreground, progress);
-  session.check_open();
+  const Gate::Pass pass = co_await admit_to(session, Admission::Kind::foreground, progress);
   co_await run_in(sandbox, request, language, progress, result);
   explain_loss(session, result);
 }
@@ -241,10 +243,27 @@ Task<> Dispatcher::carry_out(const CloseSession& close, Progress& progress, Resu
   co_await sessions_.close(key, close.opening);
 }
 
-SessionPtr Dispatcher::find_session(const std::string& id, const Progress& progress) const {
+SessionPtr Dispatcher::find_session(const std::string& id, Progress& progress) const {
   SessionPtr session = sessions_.find({progress.client_name(), id});
+  if (progress.client == session->opened_by) progress.client = session->current_client;
   check_access(*session, progress);
   return session;
+}
+
+Task<Gate::Pass> Dispatcher::admit_to(SessionState& session, Admission::Kind kind,
+                                      Progress& progress) {
+  Gate::Pass pass;
+  std::exception_ptr refusal;
+  session.queued.insert(&progress);
+  try {
+    pass = co_await admission_.admit(kind, progress);
+  } catch (const std::exception&) {
+    refusal = std::current_exception();
+  }
+  session.queued.erase(&progress);
+  session.check_open();
+  if (refusal) std::rethrow_exception(refusal);
+  co_return std::move(pass);
 }
 
 Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& progress,
@@ -275,8 +294,8 @@ Task<> Dispatcher::carry_out(const SessionAction& action, Progress& progress, Re
   const Job job = job_for(action, *session->sandbox, progress.streaming);
   const Activity activity(*session, job.timeout || job.keeps_session);
   Gate::Pass pass;
-  if (const auto kind = place_for(action)) pass = co_await admission_.admit(*kind, progress);
-  session->check_open();
+  const std::optional<Admission::Kind> kind = place_for(action, job.streaming);
+  if (kind) pass = co_await admit_to(*session, *kind, progress);
   co_await exchange(*session->sandbox, job, progress, result);
   explain_loss(*session, result);
 }

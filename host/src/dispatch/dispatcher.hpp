@@ -35,7 +35,8 @@ class Dispatcher {
   Task<> run_cell(const Request& request, Progress& progress, Result& result);
   Task<> run_in_turn(SessionState& session, const Request& request, Progress& progress,
                      Result& result);
-  SessionPtr find_session(const std::string& id, const Progress& progress) const;
+  SessionPtr find_session(const std::string& id, Progress& progress) const;
+  Task<Gate::Pass> admit_to(SessionState& session, Admission::Kind kind, Progress& progress);
   Task<SessionPtr> find_when_open(const std::string& id, Progress& progress, Result& result);
   void drop_unused_contexts();
 

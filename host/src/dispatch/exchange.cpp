@@ -78,14 +78,19 @@ class Exchange {
   }
 
   // Credit is withheld while the buffer budget is full, which pauses the guest. That time is the
-  // host's doing, so it counts against none of the job's deadlines.
+  // host's doing, so it counts against none of the job's deadlines. The exception is a client that
+  // is not reading its results, which must not gain running time by that.
   void give_credit() {
     if (credit_due_ < protocol::kWindowBytes / 4) return;
     const auto now = Clock::now();
     if (stalled_since_) {
       const Clock::duration stall = now - *std::exchange(stalled_since_, std::nullopt);
       stalled_for_ += stall;
-      since_ = runs_code_ && stopped_because_ == Status::ok ? since_ + stall : now;
+      if (!runs_code_ || stopped_because_ != Status::ok) {
+        since_ = now;
+      } else if (!progress_.share().is_client_behind()) {
+        since_ += stall;
+      }
     }
     // Below this the guest has credit left, whatever its channel has yet to acknowledge.
     const bool may_be_paused = credit_due_ >= 3 * protocol::kWindowBytes / 4;

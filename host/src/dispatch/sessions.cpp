@@ -81,6 +81,7 @@ Task<> Sessions::open(ContextPtr context, const OpenSession& options, Progress& 
   session = std::make_shared<SessionState>(context, key, [this, key] { check_clocks(key); });
   session->opening = options.opening.empty() ? random_name(16) : options.opening;
   session->language = needs.language;
+  session->opened_by = session->current_client = progress.client;
   session->asked_backend = first.name;
   if (options.backend.empty()) session->routed_by = options.labels;
   open_[key] = session;
@@ -145,6 +146,7 @@ void Sessions::end(const SessionPtr& session, const char* name, const std::strin
       Error(name, "the session " + quote(session->key.id) + " " + how + "; open a new one");
   session->timer.cancel();
   session->forwarders.clear();
+  for (Progress* action : session->queued) action->cancel();
   if (session->sandbox) session->sandbox->link().on_change = nullptr;
   if (ended_.insert_or_assign(session->key, *session->ending).second) {
     ended_order_.push_back(session->key);
@@ -167,6 +169,13 @@ Task<> Sessions::close(SessionKey key, std::string opening) {
 
 void Sessions::close_all() {
   while (!open_.empty()) runtime_.spawn(close(open_.begin()->first, {}));
+}
+
+void Sessions::update_client(const std::shared_ptr<const Client>& client) {
+  for (auto each = open_.lower_bound({client->name});
+       each != open_.end() && each->first.client == client->name; ++each) {
+    each->second->current_client = client;
+  }
 }
 
 void Sessions::close_all_of(const std::string& client) {

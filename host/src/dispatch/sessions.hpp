@@ -45,6 +45,11 @@ struct SessionState {
   Gate turns;
   std::map<uint16_t, Forwarder> forwarders;
   std::optional<Error> ending;
+  // Its actions that are waiting for a place, which its end must cut short.
+  std::set<Progress*> queued;
+  // A Session handle goes on giving the client that opened it, so later rights are kept here.
+  std::shared_ptr<const Client> opened_by;
+  std::shared_ptr<const Client> current_client;
 
   Timer timer;
   Clock::time_point opened = Clock::now();
@@ -70,6 +75,7 @@ class Sessions {
   // Ends once its sandbox is gone.
   Task<> close(SessionKey key, std::string opening);
   void close_all();
+  void update_client(const std::shared_ptr<const Client>& client);
   void close_all_of(const std::string& client);
   size_t count() const { return open_.size(); }
 

@@ -37,10 +37,9 @@ void BufferBudget::Share::add(uint64_t bytes) {
 }
 
 // An action that nobody awaits may hold the place or the turn that an awaited one is queued for. A
-// client that does not read its results gets no more of them, and so delays only itself.
+// client that does not read its results gets no more of them.
 bool BufferBudget::Share::deserves_exception() const {
-  return (is_awaited_ || budget_->awaited_in_queues_ > 0) &&
-         account_->second.unsent_bytes <= budget_->limit_ / 4;
+  return (is_awaited_ || budget_->awaited_in_queues_ > 0) && !budget_->is_behind(account_->second);
 }
 
 bool BufferBudget::Share::may_start() {
@@ -72,7 +71,9 @@ void BufferBudget::Share::mark_awaited() {
 
 void BufferBudget::Share::mark_finished() {
   const std::scoped_lock lock(budget_->mutex_);
-  if (budget_->overdrawn_ == this) budget_->overdraft_ends_ = Clock::now() + kOverdraftToBeTaken;
+  if (budget_->overdrawn_ != this) return;
+  budget_->overdraft_ends_ = Clock::now();
+  if (is_awaited_) budget_->overdraft_ends_ += kOverdraftToBeTaken;
 }
 
 void BufferBudget::Share::mark_unsent() {
@@ -81,21 +82,29 @@ void BufferBudget::Share::mark_unsent() {
   is_unsent_ = true;
 }
 
-bool BufferBudget::Share::enter_queue() {
+bool BufferBudget::Share::is_client_behind() const {
   const std::scoped_lock lock(budget_->mutex_);
-  uint64_t& queued_bytes = account_->second.queued_bytes;
-  if (queued_bytes > 0 && queued_bytes + request_bytes_ > budget_->limit_) return false;
-  queued_bytes += request_bytes_;
-  if (is_awaited_) ++budget_->awaited_in_queues_;
-  is_queued_ = true;
-  return true;
+  return budget_->is_behind(account_->second);
 }
 
-void BufferBudget::Share::leave_queue() {
+bool BufferBudget::Share::may_queue() const {
   const std::scoped_lock lock(budget_->mutex_);
-  account_->second.queued_bytes -= request_bytes_;
-  if (is_awaited_) --budget_->awaited_in_queues_;
-  is_queued_ = false;
+  const uint64_t queued_bytes = account_->second.queued_bytes;
+  return queued_bytes == 0 || queued_bytes + request_bytes_ <= budget_->limit_;
+}
+
+BufferBudget::Queued::Queued(Share& share) : share_(share) {
+  const std::scoped_lock lock(share.budget_->mutex_);
+  share.account_->second.queued_bytes += share.request_bytes_;
+  if (share.is_awaited_) ++share.budget_->awaited_in_queues_;
+  share.is_queued_ = true;
+}
+
+BufferBudget::Queued::~Queued() {
+  const std::scoped_lock lock(share_.budget_->mutex_);
+  share_.account_->second.queued_bytes -= share_.request_bytes_;
+  if (share_.is_awaited_) --share_.budget_->awaited_in_queues_;
+  share_.is_queued_ = false;
 }
 
 }  // namespace sandhost::detail

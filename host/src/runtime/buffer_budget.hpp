@@ -29,6 +29,8 @@ class BufferBudget {
   // An action gives up after waiting this long for room.
   static constexpr std::chrono::minutes kLongestWait{30};
 
+  class Queued;
+
   // One action's part of the budget. Destroying it gives the bytes back.
   class Share {
    public:
@@ -51,11 +53,13 @@ class BufferBudget {
     // A server has the result, and is sending it at its client's pace.
     void mark_unsent();
 
-    // Returns false if the client already has a whole budget of requests in queues.
-    bool enter_queue();
-    void leave_queue();
+    // Whether its client has left so much unread that it gets no more until it has caught up.
+    bool is_client_behind() const;
+    // Whether its request fits beside those that its client already has in queues.
+    bool may_queue() const;
 
    private:
+    friend class Queued;
     bool deserves_exception() const;
 
     std::shared_ptr<BufferBudget> budget_;
@@ -68,10 +72,24 @@ class BufferBudget {
     bool may_overdraw_ = false;
   };
 
+  // Counts an action as waiting in a queue, for as long as this lives.
+  class Queued {
+   public:
+    explicit Queued(Share& share);
+    Queued(const Queued&) = delete;
+    Queued& operator=(const Queued&) = delete;
+    ~Queued();
+
+   private:
+    Share& share_;
+  };
+
   explicit BufferBudget(uint64_t limit) : limit_(limit) {}
   void resize(uint64_t limit);
 
  private:
+  bool is_behind(const Account& account) const { return account.unsent_bytes > limit_ / 4; }
+
   std::mutex mutex_;
   uint64_t limit_;
   uint64_t used_ = 0;

@@ -22,22 +22,27 @@ Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patienc
   ++waiting_;
   admit_waiters();
   const bool is_queued = waiter.fate == Waiter::Fate::waiting;
-  if (is_queued && !progress.share().enter_queue()) {
+  if (is_queued && !progress.share().may_queue()) {
     lane.queue.erase(in_queue);
     --waiting_;
-    throw Error("QueueFull",
-                "this client's waiting requests already fill buffer_budget; try again later, or "
-                "raise that");
+    throw too_many_queued_bytes();
   }
+  std::optional<BufferBudget::Queued> queued;
+  if (is_queued) queued.emplace(progress.share());
   if (is_queued && waiting_ > queue_size_) displace_one(lane);
 
   waiter.waker = progress.waker;
   const auto since = Clock::now();
-  const auto deadline = patience ? since + *patience : kNever;
+  auto deadline = patience ? since + *patience : kNever;
   while (waiter.fate == Waiter::Fate::waiting && !progress.cancelled() && Clock::now() < deadline) {
     co_await progress.waker->sleep_until(deadline);
+    // While the buffer budget is full, the places may be held by results that wait for room in it.
+    if (Clock::now() >= deadline && deadline < since + BufferBudget::kLongestWait &&
+        !progress.share().may_grow()) {
+      deadline += patience.value_or(Duration());
+    }
   }
-  if (is_queued) progress.share().leave_queue();
+  queued.reset();
   progress.queued += Clock::now() - since;
   if (waiter.fate == Waiter::Fate::admitted) pass.get_deleter().weight = weight;
   if (waiter.fate == Waiter::Fate::waiting) {

@@ -12,6 +12,12 @@ inline uint64_t reserved_part(uint64_t total, uint64_t weight = 1) {
   return std::max(total / 8, weight);
 }
 
+inline Error too_many_queued_bytes() {
+  return {
+      "QueueFull",
+      "this client's waiting requests already fill buffer_budget; try again later, or raise that"};
+}
+
 // Lets a fixed weight through at a time, with a bounded queue. One client's requests go in order
 // of arrival. Between clients, the one that holds least goes first, and equals take turns. Only a
 // client that holds nothing may use the reserved part.
