@@ -262,7 +262,7 @@ class SandhostSandboxSession(BaseSandboxSession):
                 script = 'mkdir -p -- "${1%/*}/" && cat > "$1"'
                 granted = await self._validate_path_access(path, for_write=True)
                 writing = self._sandbox.spawn(
-                    ["sh", "-c", script, "sh", granted], stream_output=False
+                    ["sh", "-c", script, "sh", granted], stream_output=False, keeps_session=True
                 )
             if not (result := await archives.upload(writing, data, path)).ok:
                 raise OSError(result.stderr + result.failure_text)
