@@ -13,6 +13,8 @@ using protocol::decode;
 
 // The most of a file or an archive that a result holds. A stream has no limit.
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
+// The C library maps a block of this size by itself, and gives it back to the system when freed.
+constexpr size_t kMappedBlockBytes = size_t{32} << 20;
 // A guest may finish a character that it has begun.
 constexpr size_t kOutputSlack = 4;
 
@@ -26,6 +28,18 @@ bool is_plain_relative_path(std::string_view path) {
   return path.size() <= protocol::kMaxPathBytes && path.find('\0') == std::string::npos &&
          padded.find("//") == std::string::npos && padded.find("/./") == std::string::npos &&
          padded.find("/../") == std::string::npos;
+}
+
+// Appends to content whose final size is known. Its capacity doubles up to that size, and is not
+// reserved at once: the heap would keep the reservations of all paused files, whatever the budget.
+void append_toward(size_t final_size, std::string& content, std::string_view bytes) {
+  const size_t needed = content.size() + bytes.size();
+  if (needed > content.capacity()) {
+    size_t capacity = final_size;
+    while (final_size < kMappedBlockBytes && capacity / 2 >= needed) capacity /= 2;
+    content.reserve(std::max(capacity, needed));
+  }
+  content += bytes;
 }
 
 }  // namespace
@@ -55,7 +69,7 @@ size_t Collector::take(const protocol::Frame& frame) {
           files_ > 0 && !result_.files.empty() && !frame.payload.empty() &&
               result_.files.back().content.size() + frame.payload.size() <= promised_size_,
           "a file is longer than it said");
-      result_.files.back().content += frame.payload;
+      append_toward(promised_size_, result_.files.back().content, frame.payload);
       last_progress_ = Clock::now();
       break;
     case Type::entry: take_entry(decode<protocol::Entry>(frame.payload)); break;
@@ -89,7 +103,7 @@ void Collector::add_output(Type stream, std::string_view bytes) {
     terms_.repeat_filter ? terms_.repeat_filter->emit(which, bytes) : progress_.emit(which, bytes);
   }
   if (!terms_.streams_output || terms_.output_limit) {
-    (stream == Type::out ? result_.out : result_.err) += bytes;
+    append_toward(size_being_read_, stream == Type::out ? result_.out : result_.err, bytes);
   }
 }
 
@@ -131,7 +145,6 @@ void Collector::take_file(protocol::Entry entry) {
   last_progress_ = Clock::now();
   File& file = result_.files.emplace_back(File{.path = std::move(entry.path)});
   file.mime_type = mime_type_of(file.path);
-  file.content.reserve(entry.size);
 }
 
 void Collector::finish() {
@@ -145,9 +158,8 @@ void Collector::finish() {
 }
 
 void Collector::take_entry(protocol::Entry entry) {
-  // A file that is being read says its size first, so that it need not be moved as it grows.
   if (terms_.job == Type::read_file) {
-    if (!terms_.streams_output && entry.size <= kMaxHeldBytes) result_.out.reserve(entry.size);
+    if (entry.size <= kMaxHeldBytes) size_being_read_ = entry.size;
     return;
   }
   require_of_guest(terms_.job == Type::list_files &&

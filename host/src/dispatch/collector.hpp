@@ -49,6 +49,8 @@ class Collector {
   size_t display_bytes_ = 0;
   uint64_t file_bytes_ = 0;
   uint64_t promised_size_ = 0;
+  // A file that is being read says its size first. For any other output this is zero.
+  uint64_t size_being_read_ = 0;
   size_t files_ = 0;
   bool overflowed_ = false;
   Clock::time_point last_progress_;
