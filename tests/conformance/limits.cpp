@@ -202,8 +202,7 @@ except BlockingIOError: print(count))",
 TEST_F(Limit, ProcessesAreCountedForEachSandbox) {
   SKIP_UNLESS_ENFORCED("processes");
   SKIP_WITHOUT("sessions");
-  // A container may have only RLIMIT_NPROC, which it shares with others of the same user.
-  if (has("own_root")) GTEST_SKIP() << "this is for sandboxes that are plain processes of the host";
+  if (has("native_policy")) GTEST_SKIP() << "its engine may run all sandboxes as one user";
   const std::string fork_to_the_limit = R"(
 import os, time
 children = []
@@ -213,12 +212,13 @@ except BlockingIOError: print(len(children)))";
   const Session first = host().open_session({.limits = {.processes = 20}});
   const Session second = host().open_session({.limits = {.processes = 20}});
   expect_output("", second.run("pass"));
-  // The interpreter is the twentieth.
-  expect_output("19\n", first.run(fork_to_the_limit));
-  expect_output("19\n", second.run(fork_to_the_limit));
+  // The interpreter counts too, and on some backends so do the guest and the engine's init.
+  const std::string most = expect_status(Status::ok, first.run(fork_to_the_limit)).out;
+  EXPECT_THAT(most, ::testing::AnyOf("17\n", "18\n", "19\n"));
+  expect_output(most, second.run(fork_to_the_limit));
   expect_output("", first.run("for child in children: os.kill(child, 9); os.waitpid(child, 0)"));
   expect_output("0\n", second.run(fork_to_the_limit));
-  expect_output("19\n", first.run(fork_to_the_limit));
+  expect_output(most, first.run(fork_to_the_limit));
 }
 
 TEST_F(Limit, DiskCountsDeletedFiles) {

@@ -36,6 +36,7 @@ def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp
     assert "\n42\n" in done.stdout and "warning" not in done.stderr
     assert set(re.findall(r": skipped, as (.*)", done.stdout)) == {
         "the backend does not claim the limit cpus",
+        "the backend declares that it lacks native_policy",
         "it lacks nothing that could be asked for",
     }
     advised = re.findall(r'\{"(\w+\.\w*)"', (ROOT / "tests/conformance/kit/advice.cpp").read_text())

@@ -8,10 +8,15 @@ std::span<const Advice> all_advice() {
   // clang-format off
   constexpr std::string_view kShowModules = "The sandbox must show all that the modules load. On Debian that includes /etc/alternatives and /etc/matplotlibrc.";
   static const std::vector<Advice> kAll{
+      {"Buffers.", "The host pauses a guest by sending it no credit. The stream must carry every byte unchanged, and stay open while it is silent."},
+
       {"Claims.EveryName", "`probe` reported an ability or a limit that <sandhost/plugin.h> does not name. Check its spelling."},
       {"Claims.AnOwnRoot", "The plugin claims own_root, but the code shares paths with the host. Give each sandbox a root and a /tmp of its own, or drop the claim."},
+      {"Claims.MemoryHolds", "The plugin claims the memory limit, but a policy that hides /proc blinds the guest's measuring. Pass the guest --require, so that it refuses to start."},
       {"Claims.NetworkRules", "The guest could not serve the policy's proxy. It listens on 127.0.0.1 and writes under /tmp: bring the loopback up and make /tmp writable, or drop the claim to loopback."},
       {"Claims.", "What a plugin does not claim must be refused. Do not set allow_unenforced in the config under test."},
+
+      {"Denials.", "The guest could not tell which process made a request. It must be able to read the code's processes and their fds in /proc, and /proc/net/tcp."},
 
       {"Isolation.TheCallersFiles", "The code reached a file of the host's. Show a sandbox only the system's folders, and those read-only."},
       {"Isolation.TheSystem", "The code wrote outside its working and temporary folders, or read a secret of the machine. Make / read-only, and show only the files in /etc and /dev that programs need."},
@@ -23,7 +28,7 @@ std::span<const Advice> all_advice() {
       {"Isolation.LogsHold", "The log held code or a variable's value. Log nothing that passes on the stream."},
       {"Isolation.", "The guest confines paths to its working folder. Start it in an empty folder that is apart from $TMPDIR."},
 
-      {"Limit.Memory", "The plugin claims the memory limit. Enforce memory_bytes and count its kills in `inspect`, or pass the guest --watch-memory, or drop the claim."},
+      {"Limit.Memory", "The plugin claims the memory limit. Enforce memory_bytes and count its kills in `inspect`, or pass the guest --watch-memory and --seal in network and IPC namespaces of its own, or drop the claim."},
       {"Limit.Processes", "The plugin claims the processes limit. Enforce it with a cgroup, or give each sandbox its own user or user namespace and pass the guest --processes, or drop the claim."},
       {"Limit.Disk", "The plugin claims the disk limit. Bound the working and temporary folders together, or pass the guest --watch-disk, or drop the claim."},
       {"Limit.Cpus", "The plugin claims the cpus limit. Enforce millicpus in a way that the code cannot undo, such as a cgroup, or drop the claim."},
