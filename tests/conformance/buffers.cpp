@@ -1,4 +1,6 @@
 // What the host holds for its callers, and how it pauses a sandbox when that is too much.
+#include <thread>
+
 #include "support/fixture.hpp"
 
 namespace sandhost::testing {
@@ -21,7 +23,10 @@ TEST_F(Buffers, UncollectedResultsHoldBackNewWorkButNothingThatIsAwaited) {
   const Session session = configure("buffer_budget: 8MiB").open_session();
   Operation uncollected = fill_the_budget(session);
   Operation held_back = session.start(Command{.arguments = {"touch", "ran"}});
-  expect_output("1\n", session.run(Command{.arguments = {"sh", "-c", "sleep 0.3; ls | wc -l"}}));
+  // The second is held back too, until it is awaited. That must not let the first start.
+  Operation awaited = session.start(Command{.arguments = {"sh", "-c", "sleep 0.3; ls | wc -l"}});
+  std::this_thread::sleep_for(50ms);
+  expect_output("1\n", awaited.wait());
   EXPECT_EQ(uncollected.wait().out.size(), kLarge);
   EXPECT_TRUE(eventually([&] { return session.list_files().size() == 2; }));
   expect_output("", held_back.wait());

@@ -8,7 +8,7 @@ constexpr auto kRoomPollInterval = 5 * BufferBudget::kPollInterval;
 
 Task<> wait_for_room(Progress& progress, Clock::time_point deadline) {
   if (!progress.share().may_queue()) throw too_many_queued_bytes();
-  const BufferBudget::Queued queued(progress.share());
+  const BufferBudget::Queued queued(progress.share(), BufferBudget::Queued::For::room);
   const auto since = Clock::now();
   while (!progress.share().may_start() && !progress.cancelled() && Clock::now() < deadline) {
     co_await progress.waker->sleep_until(Clock::now() + kRoomPollInterval);

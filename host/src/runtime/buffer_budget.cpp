@@ -39,7 +39,8 @@ void BufferBudget::Share::add(uint64_t bytes) {
 // An action that nobody awaits may hold the place or the turn that an awaited one is queued for. A
 // client that does not read its results gets no more of them.
 bool BufferBudget::Share::deserves_exception() const {
-  return (is_awaited_ || budget_->awaited_in_queues_ > 0) && !budget_->is_behind(account_->second);
+  return (is_awaited_ || budget_->awaited_without_place_ > 0) &&
+         !budget_->is_behind(account_->second);
 }
 
 bool BufferBudget::Share::may_start() {
@@ -65,7 +66,7 @@ bool BufferBudget::Share::take_overdraft() {
 
 void BufferBudget::Share::mark_awaited() {
   const std::scoped_lock lock(budget_->mutex_);
-  if (is_queued_ && !is_awaited_) ++budget_->awaited_in_queues_;
+  if (waits_for_place_ && !is_awaited_) ++budget_->awaited_without_place_;
   is_awaited_ = true;
 }
 
@@ -93,18 +94,18 @@ bool BufferBudget::Share::may_queue() const {
   return queued_bytes == 0 || queued_bytes + request_bytes_ <= budget_->limit_;
 }
 
-BufferBudget::Queued::Queued(Share& share) : share_(share) {
+BufferBudget::Queued::Queued(Share& share, For what) : share_(share) {
   const std::scoped_lock lock(share.budget_->mutex_);
   share.account_->second.queued_bytes += share.request_bytes_;
-  if (share.is_awaited_) ++share.budget_->awaited_in_queues_;
-  share.is_queued_ = true;
+  share.waits_for_place_ = what == For::place;
+  if (share.waits_for_place_ && share.is_awaited_) ++share.budget_->awaited_without_place_;
 }
 
 BufferBudget::Queued::~Queued() {
   const std::scoped_lock lock(share_.budget_->mutex_);
   share_.account_->second.queued_bytes -= share_.request_bytes_;
-  if (share_.is_awaited_) --share_.budget_->awaited_in_queues_;
-  share_.is_queued_ = false;
+  if (share_.waits_for_place_ && share_.is_awaited_) --share_.budget_->awaited_without_place_;
+  share_.waits_for_place_ = false;
 }
 
 }  // namespace sandhost::detail

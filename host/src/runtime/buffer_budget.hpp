@@ -67,7 +67,7 @@ class BufferBudget {
     uint64_t request_bytes_;
     uint64_t bytes_ = 0;
     bool is_awaited_ = false;
-    bool is_queued_ = false;
+    bool waits_for_place_ = false;
     bool is_unsent_ = false;
     bool may_overdraw_ = false;
   };
@@ -75,7 +75,10 @@ class BufferBudget {
   // Counts an action as waiting in a queue, for as long as this lives.
   class Queued {
    public:
-    explicit Queued(Share& share);
+    // A place is held by another action, which may have to run before this one can. Room is not.
+    enum class For { place, room };
+
+    Queued(Share& share, For what);
     Queued(const Queued&) = delete;
     Queued& operator=(const Queued&) = delete;
     ~Queued();
@@ -94,7 +97,7 @@ class BufferBudget {
   uint64_t limit_;
   uint64_t used_ = 0;
   Accounts accounts_;
-  size_t awaited_in_queues_ = 0;
+  size_t awaited_without_place_ = 0;
   // The share that last took the overdraft, and the time after which another may take it anyway.
   const Share* overdrawn_ = nullptr;
   Clock::time_point overdraft_ends_;

@@ -28,7 +28,7 @@ Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patienc
     throw too_many_queued_bytes();
   }
   std::optional<BufferBudget::Queued> queued;
-  if (is_queued) queued.emplace(progress.share());
+  if (is_queued) queued.emplace(progress.share(), BufferBudget::Queued::For::place);
   if (is_queued && waiting_ > queue_size_) displace_one(lane);
 
   waiter.waker = progress.waker;
