@@ -149,8 +149,10 @@ notebook: Notebook | None = None
 def run(input_path: str, environment: dict[str, str], source: str) -> None:
     global notebook
     notebook = notebook or Notebook()
-    outer = {name: os.environ.get(name) for name in environment}
-    os.environ.update(environment)
+    outer = {}
+    for name, new in environment.items():
+        outer[name] = os.environ.get(name)
+        os.environ[name] = new
     if input_path:
         read_input_from(input_path)
 

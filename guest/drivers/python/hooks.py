@@ -50,7 +50,8 @@ def flush_lines_for(live_bytes: int, resumes: bool) -> None:
     """Buffers output after `live_bytes`, since a system call for each line would slow a flood."""
     text: Any = sys.__stdout__
     try:
-        text.reconfigure(line_buffering=True)
+        if not text.line_buffering:
+            text.reconfigure(line_buffering=True)
         binary = text.buffer
         plain_write = type(binary).write
     except (AttributeError, OSError, ValueError):  # An earlier cell closed or replaced it.

@@ -1,6 +1,7 @@
 """Takes the guest's orders."""
 
 import os
+import posix
 import sys
 
 from . import channel, hooks
@@ -40,7 +41,8 @@ def serve(package: Any) -> None:
                 channel.send("declined")
             elif kind == b"cell":
                 is_warm = False
-                if "HTTPS_PROXY" in os.environ:
+                # This is the dict behind os.environ, where a miss would raise two exceptions.
+                if b"HTTPS_PROXY" in posix.environ:
                     package.threads.begin_cell()
                 package.cell.run(path, environment, code.decode("utf-8", "replace"))
             else:
