@@ -53,6 +53,15 @@ function(sandhost_link_sanitizers target)
   endif()
 endfunction()
 
+# For code that most hosts load and whose time goes on system calls, where size matters more than speed.
+function(sandhost_keep_small)
+  if(NOT SANDHOST_SANITIZE)
+    foreach(target IN LISTS ARGN)
+      target_compile_options(${target} PRIVATE -Os)
+    endforeach()
+  endif()
+endfunction()
+
 # Builds a target into `folder`, and installs it there.
 function(sandhost_place target folder)
   set_target_properties(${target} PROPERTIES

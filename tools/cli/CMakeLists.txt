@@ -13,5 +13,6 @@ sandhost_embed(sandhost_cli plugin_project.hpp kCPlugin=${example}.c kCppPlugin=
   kPluginBuild=plugin/project/CMakeLists.txt.in kPluginReadme=plugin/project/README.md.in
   kPluginConfig=plugin/project/sandhost.yaml.in)
 sandhost_sanitize(sandhost_cli)
+sandhost_keep_small(sandhost_cli)
 sandhost_place(sandhost_cli bin)
 install(FILES completion/sandhost.bash DESTINATION share/bash-completion/completions RENAME sandhost)
