@@ -48,6 +48,8 @@ class Call : public std::enable_shared_from_this<Call> {
   Callback on_done;
   // Its part of its client's quota of calls.
   std::shared_ptr<void> quota;
+  // Its entry in the service's list of calls.
+  std::shared_ptr<void> listing;
   // Its result's part of the host's buffer budget, until the result has been sent.
   std::shared_ptr<void> buffer_share;
   // When its result was ready to send.

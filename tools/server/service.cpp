@@ -222,7 +222,8 @@ void Service::start(const CallPtr& call, v1::Start& request) {
   call->id = !run_id.empty() ? run_id : request.id().empty() ? random_id() : request.id();
   Account& account = *account_of(*call);
   call->unsent_repeats = account.unsent_repeats;
-  calls_.push_back(call);
+  call->listing = {call.get(), [calls = calls_](Call* gone) { calls->erase(gone); }};
+  calls_->insert(call.get());
   std::string fingerprint = run_id.empty() ? "" : Ledger::fingerprint(request.run());
   if (!run_id.empty() && account.ledger.repeat(run_id, fingerprint, call)) {
     metrics_.count_repeat();
@@ -337,9 +338,8 @@ void Service::list_backends(
 }
 
 void Service::drop_unread_results() {
-  std::erase_if(calls_, [this](const std::weak_ptr<Call>& each) {
-    const CallPtr call = each.lock();
-    if (!call || !call->answered_at) return !call;
+  std::erase_if(*calls_, [this](Call* call) {
+    if (!call->answered_at) return false;
     const bool is_client = settings_.by_name.contains(call->client->name);
     const auto waited = std::chrono::steady_clock::now() - *call->answered_at;
     if (waited < (is_client ? kTimeToRead : kRemovedClientsTimeToRead)) return false;

@@ -82,8 +82,8 @@ class Service {
   Phase phase_ = Phase::serving;
   std::map<std::string, std::shared_ptr<Account>> accounts_;
   std::set<JobPtr> jobs_;
-  // The calls that have started an action, or repeated one.
-  std::vector<std::weak_ptr<Call>> calls_;
+  // The calls that have started an action, or repeated one. Each takes itself out as it goes.
+  std::shared_ptr<std::set<Call*>> calls_ = std::make_shared<std::set<Call*>>();
 };
 
 }  // namespace sandhost::server
