@@ -215,6 +215,9 @@ except BlockingIOError: print(len(children)))";
   // The interpreter counts too, and on some backends so do the guest and the engine's init.
   const std::string most = expect_status(Status::ok, first.run(fork_to_the_limit)).out;
   EXPECT_THAT(most, ::testing::AnyOf("17\n", "18\n", "19\n"));
+  if (!has("own_root")) {
+    EXPECT_EQ(most, "19\n");
+  }
   expect_output(most, second.run(fork_to_the_limit));
   expect_output("", first.run("for child in children: os.kill(child, 9); os.waitpid(child, 0)"));
   expect_output("0\n", second.run(fork_to_the_limit));
