@@ -15,8 +15,7 @@ class Admission {
     // never keep a cell from running.
     background,
     // A background command that someone waits for, as an agent framework does. Servers and
-    // terminals
-    // that never end must not keep these from running either.
+    // terminals that never end must not keep these from running either.
     awaited_background,
     // A file, an archive or a listing. Each may bring a whole window before it can be paused.
     download,
