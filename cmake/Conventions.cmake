@@ -38,6 +38,13 @@ endif()
 add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SANDHOST_WERROR})
 
+# Sets `variable` to the C++ files directly in the given folders, so that a new file needs no entry.
+function(sandhost_sources variable)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB files CONFIGURE_DEPENDS ${patterns})
+  set(${variable} ${files} PARENT_SCOPE)
+endfunction()
+
 # For code that runs in the host's process. What runs in a sandbox is static, and cannot have them.
 function(sandhost_sanitize target)
   if(SANDHOST_SANITIZE)

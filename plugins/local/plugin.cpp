@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "client/site.hpp"
+#include "common/confinement/client/site.hpp"
 #include "options_schema.hpp"
 
 namespace sandhost::bundled::local {

@@ -5,8 +5,8 @@
 
 #include <bit>
 
-#include "client/programs.hpp"
 #include "common/archive.hpp"
+#include "common/confinement/client/programs.hpp"
 #include "common/container.hpp"
 #include "common/encodings.hpp"
 #include "microvm/init/control.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/site.hpp"
+#include "common/confinement/client/site.hpp"
 #include "common/json.hpp"
 #include "common/patience.hpp"
 

@@ -28,7 +28,7 @@ BUILD = Path(os.environ.get("SANDHOST_BUILD") or ROOT / "build")
 def generated():
     """Under another name than the proto's package, which is also the Python package's."""
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "stock.proto").symlink_to(ROOT / "proto/sandhost/v1/sandhost.proto")
+        Path(folder, "stock.proto").symlink_to(ROOT / "server/proto/sandhost/v1/sandhost.proto")
         command = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "stock.proto"]
         subprocess.run([*command, "--python_out=.", "--grpc_python_out=."], cwd=folder, check=True)
         modules = []

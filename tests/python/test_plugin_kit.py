@@ -39,7 +39,7 @@ def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp
         "the backend declares that it lacks native_policy",
         "it lacks nothing that could be asked for",
     }
-    advised = re.findall(r'\{"(\w+\.\w*)"', (ROOT / "tests/conformance/kit/advice.cpp").read_text())
+    advised = re.findall(r'\{"(\w+\.\w*)"', (ROOT / "plugin-api/conformance/kit/advice.cpp").read_text())
     cases = [*re.findall(r"^(\w+\.\S+): ", done.stdout, re.M), "Slow."]
     assert [case for case in cases if not case.startswith(tuple(advised))] == []
     assert [start for start in advised if not any(c.startswith(start) for c in cases)] == []

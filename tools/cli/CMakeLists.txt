@@ -8,10 +8,11 @@ set_target_properties(sandhost_cli PROPERTIES OUTPUT_NAME sandhost INSTALL_RPATH
                       UNITY_BUILD_BATCH_SIZE 12)
 sandhost_embed(sandhost_cli mcp_tools.hpp kTools=mcp/tools.json)
 sandhost_embed(sandhost_cli completion_script.hpp kCompletionScript=completion/sandhost.bash)
+set(project ${PROJECT_SOURCE_DIR}/plugin-api/project)
 set(example ${PROJECT_SOURCE_DIR}/plugin-api/example/bubblewrap)
 sandhost_embed(sandhost_cli plugin_project.hpp kCPlugin=${example}.c kCppPlugin=${example}.cpp
-  kPluginBuild=plugin/project/CMakeLists.txt.in kPluginReadme=plugin/project/README.md.in
-  kPluginConfig=plugin/project/sandhost.yaml.in)
+  kPluginBuild=${project}/CMakeLists.txt.in kPluginReadme=${project}/README.md.in
+  kPluginConfig=${project}/sandhost.yaml.in)
 sandhost_sanitize(sandhost_cli)
 sandhost_keep_small(sandhost_cli)
 sandhost_place(sandhost_cli bin)

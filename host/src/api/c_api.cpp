@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "api/change_queue.hpp"
+#include "base/json.hpp"
+#include "base/words.hpp"
 #include "runtime/progress.hpp"
-#include "text/json.hpp"
-#include "text/words.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct sandhost_host {

@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "config/schema.hpp"
-#include "text/json.hpp"
+#include "base/json.hpp"
+#include "document/schema.hpp"
 
 namespace sandhost::detail {
 namespace {

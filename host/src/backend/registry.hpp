@@ -5,7 +5,7 @@
 
 #include <filesystem>
 
-#include "text/words.hpp"
+#include "base/words.hpp"
 
 namespace sandhost::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/engine.hpp"
-#include "backend/guest_link.hpp"
+#include "link/guest_link.hpp"
 #include "proxy/proxy.hpp"
 #include "runtime/gate.hpp"
 #include "runtime/workers.hpp"

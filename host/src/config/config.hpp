@@ -3,7 +3,7 @@
 
 #include <sandhost/host.hpp>
 
-#include "config/document.hpp"
+#include "document/document.hpp"
 #include "policy/policy.hpp"
 #include "protocol/protocol.hpp"
 #include "proxy/credentials.hpp"

@@ -6,9 +6,9 @@
 #include <cstdlib>
 
 #include "backend/registry.hpp"
-#include "config/schema.hpp"
+#include "base/json.hpp"
 #include "config_schema.hpp"
-#include "text/json.hpp"
+#include "document/schema.hpp"
 
 namespace sandhost::detail {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "text/words.hpp"
+#include "base/words.hpp"
 
 namespace sandhost::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "backend/guest_link.hpp"
 #include "dispatch/repeat_filter.hpp"
+#include "link/guest_link.hpp"
 
 namespace sandhost::detail {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "config/schema.hpp"
+#include "document/schema.hpp"
 #include "policy/native.hpp"
 #include "policy/overlap.hpp"
 #include "policy/patterns.hpp"

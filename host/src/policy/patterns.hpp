@@ -1,7 +1,7 @@
 // Reads the patterns of a policy, and refuses those that would not do what they seem to say.
 #pragma once
 
-#include "config/document.hpp"
+#include "document/document.hpp"
 #include "policy/glob.hpp"
 
 namespace sandhost::detail {

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "config/document.hpp"
+#include "document/document.hpp"
 #include "policy/address.hpp"
 #include "policy/glob.hpp"
 #include "policy/target.hpp"

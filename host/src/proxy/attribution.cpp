@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "text/words.hpp"
+#include "base/words.hpp"
 
 namespace sandhost::detail {
 namespace {

@@ -203,7 +203,7 @@ class Connection {
     const std::string body = "sandhost: " + why + "\n";
     const Head head{.status = status,
                     .reason = why.substr(0, kMaxShownBytes),
-                    .fields = {{"Content-Type", "text/plain"}},
+                    .fields = {{"Content-Type", "base/plain"}},
                     .keeps_alive = false,
                     .length = body.size()};
     const std::string text = head.text() + body;

@@ -1,8 +1,8 @@
 // The one way out of a sandbox. Connections come through the guest's stream.
 #pragma once
 
-#include "backend/guest_link.hpp"
 #include "config/config.hpp"
+#include "link/guest_link.hpp"
 #include "proxy/attribution.hpp"
 #include "proxy/tls.hpp"
 #include "runtime/runtime.hpp"

@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 #include <sandhost/action.hpp>
 
-#include "backend/guest_link.hpp"
+#include "base/words.hpp"
+#include "link/guest_link.hpp"
 #include "policy/address.hpp"
 #include "proxy/stream.hpp"
-#include "text/words.hpp"
 
 namespace sandhost::detail {
 

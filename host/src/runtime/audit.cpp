@@ -6,7 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "text/words.hpp"
+#include "base/words.hpp"
 
 namespace sandhost::detail {
 namespace {

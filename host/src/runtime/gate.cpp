@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "text/words.hpp"
+#include "base/words.hpp"
 
 namespace sandhost::detail {
 

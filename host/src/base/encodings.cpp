@@ -1,0 +1,84 @@
+#include <sandhost/text.hpp>
+
+#include <boost/beast/core/detail/base64.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "base/words.hpp"
+
+namespace sandhost {
+namespace {
+
+namespace base64 = boost::beast::detail::base64;
+
+// Our own table, so that a result does not depend on the machine's.
+constexpr auto kMimeTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"css", "base/css"},
+    {"csv", "base/csv"},
+    {"docx", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"},
+    {"gif", "image/gif"},
+    {"gz", "application/gzip"},
+    {"htm", "base/html"},
+    {"html", "base/html"},
+    {"ipynb", "application/x-ipynb+json"},
+    {"jpeg", "image/jpeg"},
+    {"jpg", "image/jpeg"},
+    {"js", "base/javascript"},
+    {"json", "application/json"},
+    {"jsonl", "application/jsonl"},
+    {"log", "base/plain"},
+    {"md", "base/markdown"},
+    {"mp3", "audio/mpeg"},
+    {"mp4", "video/mp4"},
+    {"parquet", "application/vnd.apache.parquet"},
+    {"pdf", "application/pdf"},
+    {"png", "image/png"},
+    {"pptx", "application/vnd.openxmlformats-officedocument.presentationml.presentation"},
+    {"py", "base/x-python"},
+    {"sh", "base/x-shellscript"},
+    {"svg", "image/svg+xml"},
+    {"tar", "application/x-tar"},
+    {"tsv", "base/tab-separated-values"},
+    {"txt", "base/plain"},
+    {"wav", "audio/wav"},
+    {"webp", "image/webp"},
+    {"xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"},
+    {"xml", "application/xml"},
+    {"yaml", "application/yaml"},
+    {"yml", "application/yaml"},
+    {"zip", "application/zip"},
+});
+
+}  // namespace
+
+std::string encode_base64(std::string_view bytes) {
+  std::string text(base64::encoded_size(bytes.size()), '\0');
+  base64::encode(text.data(), bytes.data(), bytes.size());
+  return text;
+}
+
+std::string decode_base64(std::string_view text) {
+  std::string digits(text);
+  std::erase_if(digits, [](char c) { return c == '\n' || c == '\r' || c == ' '; });
+  digits.erase(digits.find_last_not_of('=') + 1);
+  std::string bytes(base64::decoded_size(digits.size() + 3), '\0');
+  const auto [written, read] = base64::decode(bytes.data(), digits.data(), digits.size());
+  if (read != digits.size() || digits.size() % 4 == 1) {
+    throw Error("BadRequest", "this is not valid base64");
+  }
+  bytes.resize(written);
+  return bytes;
+}
+
+std::string_view mime_type_of(std::string_view path) {
+  const size_t dot = path.rfind('.');
+  const std::string extension =
+      dot == std::string::npos ? "" : detail::lower_case(path.substr(dot + 1));
+  for (const auto& [known, type] : kMimeTypes) {
+    if (known == extension) return type;
+  }
+  return "application/octet-stream";
+}
+
+}  // namespace sandhost

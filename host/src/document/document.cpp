@@ -1,0 +1,188 @@
+#include "document/document.hpp"
+
+#include <sandhost/result.hpp>
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/yaml.h>
+
+#include <sandhost/fd.hpp>
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+#include <utility>
+
+namespace sandhost::detail {
+namespace {
+
+constexpr size_t kMaxDocumentBytes = size_t{1} << 20;
+constexpr int kMaxDepth = 32;
+// Aliases let a short file stand for a vast one.
+constexpr size_t kMaxNodes = 100000;
+constexpr size_t kMaxExpandedBytes = size_t{32} << 20;
+
+class Converter {
+ public:
+  void fill(Node& node, const YAML::Node& yaml, int depth) {
+    if (depth > kMaxDepth) node.reject(fmt::format("this is nested more than {} deep", kMaxDepth));
+    if (yaml.IsScalar()) {
+      node.kind = Node::Kind::scalar;
+      node.text = yaml.Scalar();
+      node.is_quoted = yaml.Tag() == "!" || yaml.Tag() == "tag:yaml.org,2002:str";
+      if (node.text.find('\0') != std::string::npos) node.reject("this holds a NUL character");
+    } else if (yaml.IsSequence()) {
+      node.kind = Node::Kind::list;
+      for (const YAML::Node& item : yaml) {
+        fill(add_child(node, item, fmt::format("{}[{}]", node.path, node.children.size())), item,
+             depth + 1);
+      }
+    } else if (yaml.IsMap()) {
+      fill_map(node, yaml, depth);
+    }
+    bytes_ += node.text.size() + node.path.size();
+    if (++nodes_ > kMaxNodes || bytes_ > kMaxExpandedBytes) {
+      node.reject("the config has too many values");
+    }
+  }
+
+ private:
+  static Node& add_child(Node& parent, const YAML::Node& written, std::string path) {
+    return parent.children.emplace_back(
+        Node{.path = std::move(path), .source = parent.source, .line = written.Mark().line + 1});
+  }
+
+  void fill_map(Node& node, const YAML::Node& yaml, int depth) {
+    node.kind = Node::Kind::map;
+    std::set<std::string> seen;
+    Node inherited{.path = node.path, .source = node.source, .line = node.line};
+    for (const auto& entry : yaml) {
+      const std::string& key = entry.first.Scalar();
+      if (key == "<<" && entry.second.IsMap()) {
+        fill(inherited, entry.second, depth + 1);
+        continue;
+      }
+      Node& child = add_child(node, entry.first, node.path.empty() ? key : node.path + "." + key);
+      child.key = key;
+      if (!entry.first.IsScalar()) child.reject("a key must be plain text");
+      if (!seen.insert(key).second) child.reject("this key appears twice; keep one");
+      fill(child, entry.second, depth + 1);
+    }
+    for (Node& child : inherited.children) {
+      if (!seen.contains(child.key)) node.children.push_back(std::move(child));
+    }
+  }
+
+  size_t nodes_ = 0;
+  size_t bytes_ = 0;
+};
+
+// At a stray comma, yaml-cpp finds an empty document and does not move on, for ever.
+class StallDetector : public YAML::EventHandler {
+ public:
+  void check(const std::string& text) {
+    std::istringstream stream(text);
+    for (YAML::Parser parser(stream); parser.HandleNextDocument(*this);) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+  using Style = YAML::EmitterStyle::value;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a comma or another mark is out of place");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, Style) override {}
+  void OnMapEnd() override {}
+
+  int last_start_ = -1;
+};
+
+}  // namespace
+
+const Node& Node::operator[](std::string_view wanted) const {
+  static const Node kAbsent;
+  const auto found = std::ranges::find(children, wanted, &Node::key);
+  return found == children.end() ? kAbsent : *found;
+}
+
+void Node::override_with(const Node& other) {
+  if (other.is_null()) return;
+  if (kind != Kind::map || other.kind != Kind::map) {
+    *this = other;
+    return;
+  }
+  for (const Node& child : other.children) {
+    const auto own = std::ranges::find(children, child.key, &Node::key);
+    if (own == children.end()) {
+      children.push_back(child);
+    } else {
+      own->override_with(child);
+    }
+  }
+}
+
+void Node::reject(const std::string& why) const {
+  std::string place = source ? source->name : "the config";
+  if (source && source->has_lines && line > 0) place += ":" + std::to_string(line);
+  const std::string shown = quote(path);
+  if (!path.empty()) place += ": " + shown.substr(1, shown.size() - 2);
+  throw Error("BadConfig", place + ": " + why);
+}
+
+Node parse_document(std::string text, Source source) {
+  Node root{.source = std::make_shared<const Source>(std::move(source))};
+  if (text.size() > kMaxDocumentBytes) {
+    root.reject("a config may be at most " + describe_size(kMaxDocumentBytes));
+  }
+  // YAML ends a line at a lone CR and yaml-cpp does not, so a comment could swallow the whole file.
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+  }
+  try {
+    StallDetector().check(text);
+    std::vector<YAML::Node> documents = YAML::LoadAll(text);
+    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+    if (documents.empty()) return root;
+    root.line = documents.back().Mark().line + 1;
+    if (documents.size() > 1) root.reject("a second document starts here; a config has only one");
+    Converter().fill(root, documents[0], 0);
+  } catch (const YAML::Exception& error) {
+    root.line = error.mark.line + 1;
+    const bool has_tabs = text.find("\n\t") != std::string::npos;
+    root.reject(error.msg == YAML::ErrorMsg::BAD_FILE
+                    ? fmt::format("this is nested more than {} deep", kMaxDepth)
+                    : "this is not valid YAML or JSON: " + error.msg +
+                          (has_tabs ? " (indent with spaces, not tabs)" : ""));
+  }
+  return root;
+}
+
+Node load_document(const std::filesystem::path& file) {
+  const plugin::Fd opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::string piece(16384, '\0');
+  ssize_t count = opened ? 1 : -1;
+  while (count > 0 && text.size() <= kMaxDocumentBytes) {
+    count = ::read(opened.get(), piece.data(), piece.size());
+    if (count > 0) text.append(piece, 0, static_cast<size_t>(count));
+  }
+  if (count < 0) {
+    throw Error("BadConfig", fmt::format("cannot read the config {}: {}", file.string(),
+                                         std::generic_category().message(errno)));
+  }
+  return parse_document(std::move(text),
+                        {file.string(), std::filesystem::absolute(file).parent_path()});
+}
+
+}  // namespace sandhost::detail

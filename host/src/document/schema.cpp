@@ -1,0 +1,190 @@
+#include "document/schema.hpp"
+
+#include <sandhost/text.hpp>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/json.hpp"
+
+namespace sandhost::detail {
+
+using Json = nlohmann::json;
+
+namespace {
+
+std::string absolute_path(const Node& node) {
+  if (node.text.empty()) node.reject("a path cannot be empty");
+  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe): we never set any
+  const bool in_home = home && (node.text == "~" || node.text.starts_with("~/"));
+  std::string path =
+      (node.source->folder / (in_home ? home + node.text.substr(1) : node.text)).lexically_normal();
+  if (path.size() > 1 && path.ends_with('/')) path.pop_back();
+  return path;
+}
+
+Json boolean(const Node& node) {
+  for (const char* yes : {"true", "True", "TRUE", "yes", "on"}) {
+    if (node.text == yes) return true;
+  }
+  for (const char* no : {"false", "False", "FALSE", "no", "off"}) {
+    if (node.text == no) return false;
+  }
+  node.reject(quote(node.text) + " must be true or false");
+}
+
+Json number(const Node& node, bool whole) {
+  double value = 0;
+  const char* end = node.text.data() + node.text.size();
+  const auto parsed = std::from_chars(node.text.data(), end, value);
+  const bool is_whole = std::abs(value) < 0x1p53 && value == std::floor(value);
+  if (parsed.ec != std::errc() || parsed.ptr != end || !std::isfinite(value) ||
+      (whole && !is_whole)) {
+    node.reject(quote(node.text) + (whole ? " must be a whole number" : " must be a number"));
+  }
+  return is_whole ? Json(static_cast<int64_t>(value)) : Json(value);
+}
+
+Json quantity(const Node& node, bool is_size) {
+  try {
+    return is_size ? Json(parse_size(node.text)) : Json(parse_duration(node.text).count());
+  } catch (const Error& error) {
+    node.reject(error.what());
+  }
+}
+
+void check_range(const Node& node, const Json& value, const Json& rule) {
+  // A bound on a duration is in seconds, as a bare number is.
+  const std::string format = rule.value("format", "");
+  const double scale = format == "duration" ? 1000 : 1;
+  for (const bool is_minimum : {true, false}) {
+    const auto bound = rule.find(is_minimum ? "minimum" : "maximum");
+    if (bound == rule.end() || !value.is_number()) continue;
+    const double limit = bound->get<double>() * scale;
+    if (is_minimum ? value >= limit : value <= limit) continue;
+    const std::string shown = format == "size" ? describe_size(*bound)
+                              : format == "duration"
+                                  ? describe_duration(Duration(std::llround(limit)))
+                                  : bound->dump();
+    node.reject(quote(node.text) + (is_minimum ? " must be at least " : " must be at most ") +
+                shown);
+  }
+}
+
+// A key that is right but for its depth is told where it belongs.
+std::string advise(const std::string& key, const Strings& valid, const Json& properties) {
+  for (const auto& [name, rule] : properties.items()) {
+    if (rule.value("properties", Json::object()).contains(key)) {
+      return "it belongs under " + quote(name);
+    }
+  }
+  return suggest(key, valid);
+}
+
+class Checker {
+ public:
+  explicit Checker(Json schema) : schema_(std::move(schema)) {}
+  Json check_root(Node& node, const Strings& also_valid) const {
+    return check_map(node, schema_, also_valid);
+  }
+
+ private:
+  Json check(Node& node, const Json& rule) const {
+    if (rule.contains("$ref")) {
+      return check(node, schema_.at(Json::json_pointer(rule["$ref"].get<std::string>().substr(1))));
+    }
+    const Json declared = rule.value("type", Json());
+    const Json& type = declared.is_array() ? declared.at(0) : declared;
+    if (type == "object" || (type.is_null() && node.kind == Node::Kind::map)) {
+      return check_map(node, rule, {});
+    }
+    if (type == "array" || (type.is_null() && node.kind == Node::Kind::list)) {
+      return check_list(node, rule);
+    }
+    if (node.kind != Node::Kind::scalar) {
+      node.reject(node.is_null() ? "this needs a value"
+                                 : "this must be one value, not a list or a map");
+    }
+    Json value = check_scalar(node, type, rule.value("format", ""));
+    check_range(node, value, rule);
+    if (const auto choices = rule.find("enum");
+        choices != rule.end() && std::ranges::count(*choices, value) == 0) {
+      Strings names;
+      for (const Json& choice : *choices) {
+        names.push_back(choice.is_string() ? choice.get<std::string>() : choice.dump());
+      }
+      node.reject("unknown value " + quote(node.text) + "; " + suggest(node.text, names));
+    }
+    if (!type.is_null()) node.text = value.is_string() ? value.get<std::string>() : value.dump();
+    return value;
+  }
+
+  static Json check_scalar(const Node& node, const Json& type, const std::string& format) {
+    if (format == "size" || format == "duration") return quantity(node, format == "size");
+    if (format == "path" || (format == "program" && node.text.find('/') != std::string::npos)) {
+      return absolute_path(node);
+    }
+    if (type == "boolean") return boolean(node);
+    if (type == "integer" || type == "number") return number(node, type == "integer");
+    if (!type.is_null() && type != "string")
+      throw Error("BadPlugin", "unknown type " + type.dump());
+    return node.text;
+  }
+
+  Json check_list(Node& node, const Json& rule) const {
+    if (node.kind != Node::Kind::list && !node.is_null()) {
+      node.reject("this must be a list, such as [a, b]");
+    }
+    const Json each = rule.value("items", Json::object());
+    Json list = Json::array();
+    for (Node& item : node.children) list.push_back(check(item, each));
+    return list;
+  }
+
+  Json check_map(Node& node, const Json& rule, const Strings& also_valid) const {
+    if (node.kind != Node::Kind::map && !node.is_null()) {
+      node.reject("this must be a map of `key: value`");
+    }
+    const Json properties = rule.value("properties", Json::object());
+    const Json others = rule.value("additionalProperties", Json(true));
+    Json map = Json::object();
+    for (Node& child : node.children) {
+      if (std::ranges::count(also_valid, child.key) > 0) continue;
+      if (properties.contains(child.key)) {
+        map[child.key] = check(child, properties[child.key]);
+      } else if (others == false) {
+        Strings names = also_valid;
+        for (const auto& [name, ignored] : properties.items()) names.push_back(name);
+        child.reject("unknown key; " + advise(child.key, names, properties));
+      } else if (others.is_object() || !child.is_null()) {
+        map[child.key] = check(child, others.is_object() ? others : Json::object());
+      }
+    }
+    for (const Json& name : rule.value("required", Json::array())) {
+      if (!map.contains(name)) {
+        node.reject("the key " + quote(name.get<std::string>()) + " is required");
+      }
+    }
+    return map;
+  }
+
+  Json schema_;
+};
+
+}  // namespace
+
+std::string conform(Node& document, std::string_view schema, const Strings& also_valid) {
+  try {
+    return Checker(parse_json(schema))
+        .check_root(document, also_valid)
+        .dump(-1, ' ', false, Json::error_handler_t::replace);
+  } catch (const Json::exception& error) {
+    throw Error("BadPlugin", error.what());
+  }
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,17 @@
+# Part of the product, as `sandhost plugin test`.
+add_library(sandhost_test_support STATIC support/backend.cpp support/fixture.cpp support/leaks.cpp)
+target_include_directories(sandhost_test_support PUBLIC .)
+target_link_libraries(sandhost_test_support PUBLIC sandhost::sandhost sandhost::plugin GTest::gmock)
+target_compile_options(sandhost_test_support PUBLIC -O0)
+
+sandhost_sources(cases cases)
+add_library(sandhost_cases OBJECT ${cases})
+target_link_libraries(sandhost_cases PUBLIC sandhost_test_support)
+
+if(NOT SANDHOST_SANITIZE)
+  add_executable(sandhost-plugin-test kit/advice.cpp kit/main.cpp kit/reporter.cpp)
+  target_link_libraries(sandhost-plugin-test PRIVATE sandhost_cases CLI11::CLI11 nlohmann_json::nlohmann_json)
+  set_target_properties(sandhost-plugin-test PROPERTIES INSTALL_RPATH $ORIGIN/..)
+  sandhost_place(sandhost-plugin-test ${SANDHOST_PRIVATE_DIR})
+  add_dependencies(product sandhost-plugin-test)
+endif()

@@ -1,0 +1,32 @@
+set(protos ${CMAKE_CURRENT_SOURCE_DIR}/proto)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+set(messages ${generated}/sandhost/v1/sandhost.pb.cc ${generated}/sandhost/v1/sandhost.grpc.pb.cc
+             ${generated}/grpc/health/v1/health.pb.cc ${generated}/grpc/health/v1/health.grpc.pb.cc)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(OUTPUT ${messages} VERBATIM
+  DEPENDS ${protos}/sandhost/v1/sandhost.proto grpc/health/v1/health.proto
+  COMMAND ${PROTOC} -I ${protos} -I ${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=${generated} --grpc_out=${generated}
+          --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN} sandhost/v1/sandhost.proto
+          grpc/health/v1/health.proto)
+add_library(sandhost_messages OBJECT ${messages})
+set_source_files_properties(${generated}/grpc/health/v1/health.pb.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_include_directories(sandhost_messages SYSTEM PUBLIC ${generated})
+target_link_libraries(sandhost_messages PUBLIC PkgConfig::GRPC)
+# It is not ours to warn about, or to lint.
+target_compile_options(sandhost_messages PRIVATE -w -O1)
+set_target_properties(sandhost_messages PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+add_executable(sandhost_server address.cpp backend_health.cpp call.cpp event_loop.cpp job.cpp journal.cpp
+  ledger.cpp listener.cpp main.cpp messages.cpp metrics.cpp monitor.cpp readiness.cpp replica.cpp service.cpp settings.cpp)
+set_target_properties(sandhost_server PROPERTIES OUTPUT_NAME sandhost-server INSTALL_RPATH $ORIGIN/../lib
+                      UNITY_BUILD_BATCH_SIZE 0)
+# The only one with Beast, and without gRPC.
+set_source_files_properties(monitor.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_link_libraries(sandhost_server PRIVATE sandhost::sandhost sandhost::plugin sandhost_messages
+  Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog)
+target_link_libraries(sandhost_server PRIVATE -Wl,--no-as-needed ${GRPC_REFLECTION_LIBRARY} -Wl,--as-needed)
+sandhost_sanitize(sandhost_server)
+sandhost_place(sandhost_server bin)
+add_dependencies(sandhost_server sandhost_messages)
+install(DIRECTORY ${protos} DESTINATION share/sandhost)
