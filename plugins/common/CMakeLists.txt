@@ -7,7 +7,7 @@ add_library(sandhost_common_changes STATIC change_watcher.cpp)
 target_link_libraries(sandhost_common_changes PUBLIC sandhost_common_os)
 sandhost_sanitize(sandhost_common_changes)
 
-add_library(sandhost_common STATIC archive.cpp container.cpp encodings.cpp ownership.cpp patience.cpp
+add_library(sandhost_common STATIC archive.cpp container.cpp encodings.cpp ownership.cpp deadline.cpp
             run_program.cpp)
 target_link_libraries(sandhost_common PUBLIC sandhost_common_os nlohmann_json::nlohmann_json
                       PRIVATE LibArchive::LibArchive OpenSSL::Crypto)

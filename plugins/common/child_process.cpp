@@ -11,7 +11,7 @@
 namespace sandhost::bundled {
 namespace {
 
-constexpr int kPatienceMs = 30000;
+constexpr int kDeadlineMs = 30000;
 
 class SpawnSettings {
  public:
@@ -68,7 +68,7 @@ int ChildProcess::exit_code() const {
 
 ChildProcess::~ChildProcess() {
   pollfd ended{process_.get(), POLLIN, 0};
-  if (TEMP_FAILURE_RETRY(::poll(&ended, 1, kPatienceMs)) <= 0) signal_process(process_, SIGKILL);
+  if (TEMP_FAILURE_RETRY(::poll(&ended, 1, kDeadlineMs)) <= 0) signal_process(process_, SIGKILL);
   siginfo_t ignored{};
   TEMP_FAILURE_RETRY(::waitid(P_PIDFD, static_cast<id_t>(process_.get()), &ignored, WEXITED));
 }

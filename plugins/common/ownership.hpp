@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "common/patience.hpp"
+#include "common/deadline.hpp"
 
 namespace sandhost::bundled {
 

@@ -20,7 +20,7 @@ std::string content_of(const Fd& file) {
 }  // namespace
 
 Ran run_program(const Strings& arguments, Strings variables, std::string_view input,
-                const Patience& patience) {
+                const Deadline& deadline) {
   for (char** entry = environ; *entry; ++entry) {
     const std::string_view own = *entry;
     const auto has_its_name = [&](const std::string& each) {
@@ -34,7 +34,7 @@ Ran run_program(const Strings& arguments, Strings variables, std::string_view in
   const ChildProcess child(arguments, {files[0].get(), files[1].get(), files[2].get()},
                            pointers(variables).data());
   try {
-    patience.poll(child.process().get(), POLLIN);
+    deadline.poll(child.process().get(), POLLIN);
   } catch (const Error& error) {
     signal_process(child.process(), SIGKILL);
     throw Error(error.code(), arguments[0] + " did not answer: " + error.what());

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "common/deadline.hpp"
 #include "common/os.hpp"
-#include "common/patience.hpp"
 
 namespace sandhost::bundled {
 
@@ -14,6 +14,6 @@ struct Ran {
 // Runs a helper of the user's, such as one that gives credentials, with this process's environment
 // and `variables` (NAME=VALUE) over it. Throws std::system_error if it cannot start.
 Ran run_program(const Strings& arguments, Strings variables, std::string_view input,
-                const Patience& patience);
+                const Deadline& deadline);
 
 }  // namespace sandhost::bundled

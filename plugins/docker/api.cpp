@@ -21,10 +21,10 @@ const Json& Answer::require(const std::string& doing) const {
               "the engine cannot " + doing + ": " + message());
 }
 
-Api::Api(const Whereabouts& engine, const Patience& patience)
+Api::Api(const Whereabouts& engine, const Deadline& deadline)
     : client_(engine.address, engine.tls) {
-  HttpResponse pong = send({"GET", "/_ping"}, patience);
-  read(pong, patience).require("answer a ping");
+  HttpResponse pong = send({"GET", "/_ping"}, deadline);
+  read(pong, deadline).require("answer a ping");
   const std::string offered = pong.header("Api-Version");
   const long minor = offered.starts_with("1.") ? std::strtol(offered.c_str() + 2, nullptr, 10) : 0;
   if (minor < kOldestVersion) {
@@ -36,9 +36,9 @@ Api::Api(const Whereabouts& engine, const Patience& patience)
   is_podman_ = !pong.header("Libpod-Api-Version").empty();
 }
 
-HttpResponse Api::send(const HttpRequest& request, const Patience& patience) {
+HttpResponse Api::send(const HttpRequest& request, const Deadline& deadline) {
   try {
-    return client_.send(request, patience);
+    return client_.send(request, deadline);
   } catch (const Error& error) {
     const std::string why = error.what();
     if (!why.starts_with("cannot connect")) throw;
@@ -48,18 +48,18 @@ HttpResponse Api::send(const HttpRequest& request, const Patience& patience) {
   }
 }
 
-HttpResponse Api::open(HttpRequest request, const Patience& patience) {
+HttpResponse Api::open(HttpRequest request, const Deadline& deadline) {
   request.target.insert(0, "/v" + version_);
-  return send(request, patience);
+  return send(request, deadline);
 }
 
-Answer Api::call(HttpRequest request, const Patience& patience) {
-  HttpResponse response = open(std::move(request), patience);
-  return read(response, patience);
+Answer Api::call(HttpRequest request, const Deadline& deadline) {
+  HttpResponse response = open(std::move(request), deadline);
+  return read(response, deadline);
 }
 
-Answer Api::read(HttpResponse& response, const Patience& patience) {
-  const std::string text = response.read_all(patience);
+Answer Api::read(HttpResponse& response, const Deadline& deadline) {
+  const std::string text = response.read_all(deadline);
   Answer answer{response.status(), parse_json(text), parse_time(response.header("Date"))};
   if (!answer.ok() && answer.message().empty()) {
     answer.body = {{"message", std::to_string(answer.status) + " " + trimmed(text.substr(0, 500))}};
@@ -67,13 +67,13 @@ Answer Api::read(HttpResponse& response, const Patience& patience) {
   return answer;
 }
 
-void Api::remove_container(const std::string& id, const Patience& patience) {
+void Api::remove_container(const std::string& id, const Deadline& deadline) {
   // The engine refuses while it is removing the container itself.
-  for (auto pause = 5ms;; patience.sleep(pause = std::min(pause + 5ms, 200ms))) {
-    const Answer answer = call({"DELETE", "/containers/" + id + "?force=1&v=1"}, patience);
+  for (auto pause = 5ms;; deadline.sleep(pause = std::min(pause + 5ms, 200ms))) {
+    const Answer answer = call({"DELETE", "/containers/" + id + "?force=1&v=1"}, deadline);
     if (answer.status == 404) return;
     if (answer.status == 409) continue;
-    if (answer.ok() || call({"GET", "/containers/" + id + "/json"}, patience).status == 404) return;
+    if (answer.ok() || call({"GET", "/containers/" + id + "/json"}, deadline).status == 404) return;
     // Podman fails to kill a container that is just stopping by itself.
     if (contains(answer.message(), "container state improper")) continue;
     answer.require("remove the container " + id);

@@ -21,13 +21,13 @@ struct Answer {
 // The Engine API, at the newest version that both sides know. Thread-safe.
 class Api {
  public:
-  Api(const Whereabouts& engine, const Patience& patience);
+  Api(const Whereabouts& engine, const Deadline& deadline);
 
-  HttpResponse open(HttpRequest request, const Patience& patience);
-  Answer call(HttpRequest request, const Patience& patience);
-  static Answer read(HttpResponse& response, const Patience& patience);
+  HttpResponse open(HttpRequest request, const Deadline& deadline);
+  Answer call(HttpRequest request, const Deadline& deadline);
+  static Answer read(HttpResponse& response, const Deadline& deadline);
   // Waits until the container is gone. The caller must know that `id` is one of ours.
-  void remove_container(const std::string& id, const Patience& patience);
+  void remove_container(const std::string& id, const Deadline& deadline);
 
   std::string describe() const { return client_.address().url + ", API " + version_; }
   // A forwarded socket passes for one of this machine's too.
@@ -35,7 +35,7 @@ class Api {
   bool is_podman() const { return is_podman_; }
 
  private:
-  HttpResponse send(const HttpRequest& request, const Patience& patience);
+  HttpResponse send(const HttpRequest& request, const Deadline& deadline);
 
   HttpClient client_;
   std::string version_;

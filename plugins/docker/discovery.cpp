@@ -111,11 +111,11 @@ Json login_for(const Json& table, const std::string& registry, const std::string
   return entry_for(table, registry);
 }
 
-Json ask_helper(const std::string& name, const std::string& server, const Patience& patience) {
+Json ask_helper(const std::string& name, const std::string& server, const Deadline& deadline) {
   const std::string program = "docker-credential-" + name;
   Ran ran;
   try {
-    ran = run_program({program, "get"}, {}, server, patience);
+    ran = run_program({program, "get"}, {}, server, deadline);
   } catch (const std::system_error& error) {
     throw Error(SANDHOST_MISCONFIGURED,
                 std::string(error.what()) + "; install it, or take it out of Docker's config.json");
@@ -132,12 +132,12 @@ Json ask_helper(const std::string& name, const std::string& server, const Patien
 }
 
 Json credentials_in(const Json& settings, const std::string& image, const std::string& server,
-                    const Patience& patience) {
+                    const Deadline& deadline) {
   const std::string registry = registry_of(image);
   Json helper = entry_for(at(settings, "credHelpers"), registry);
   if (helper.is_null()) helper = at(settings, "credsStore");
   if (helper.is_string() && !helper.get<std::string>().empty())
-    return ask_helper(helper, server, patience);
+    return ask_helper(helper, server, deadline);
   Json entry = login_for(at(settings, "auths"), registry, image);
   const std::string pair = from_base64(text_at(entry, "auth")).value_or("");
   if (contains(pair, ":")) {
@@ -174,12 +174,12 @@ Whereabouts find_engine(const Json& options) {
   return at_host(podman.empty() ? usual_socket() : podman, std::nullopt);
 }
 
-std::string registry_credentials(const std::string& image, const Patience& patience) {
+std::string registry_credentials(const std::string& image, const Deadline& deadline) {
   const std::string registry = registry_of(image);
   const std::string server = registry == kDefaultRegistry ? kDefaultRegistryKey : registry;
   for (const std::string& path : {variable("REGISTRY_AUTH_FILE"), config_folder() + "/config.json",
                                   variable("XDG_RUNTIME_DIR") + "/containers/auth.json"}) {
-    Json credentials = credentials_in(read_settings(path), image, server, patience);
+    Json credentials = credentials_in(read_settings(path), image, server, deadline);
     if (credentials.empty()) continue;
     credentials["serveraddress"] = server;
     std::string text = to_base64(credentials.dump());

@@ -15,6 +15,6 @@ struct Whereabouts {
 Whereabouts find_engine(const Json& options);
 
 // The value for X-Registry-Auth when `image` is pulled, or nothing.
-std::string registry_credentials(const std::string& image, const Patience& patience);
+std::string registry_credentials(const std::string& image, const Deadline& deadline);
 
 }  // namespace sandhost::bundled::docker

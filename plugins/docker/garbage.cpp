@@ -16,57 +16,57 @@ std::string kind_filter(const std::string& kind) {
 
 // `docker commit` copies a sandbox's labels to the image, and from there they pass to every
 // container that the user makes of it.
-bool has_labels_of_its_image(Api& api, const Json& container, const Patience& patience) {
+bool has_labels_of_its_image(Api& api, const Json& container, const Deadline& deadline) {
   const std::string id = text_at(container, "ImageID");
   if (id.empty()) return false;
-  const Answer image = api.call({"GET", "/images/" + escaped(id, ":") + "/json"}, patience);
+  const Answer image = api.call({"GET", "/images/" + escaped(id, ":") + "/json"}, deadline);
   if (image.status == 404) return false;
   return is_same_sandbox(labels_in(at(image.require("describe an image"), "Config/Labels")),
                          labels_in(at(container, "Labels")));
 }
 
-void collect_containers(Api& api, plugin::Sweep& sweep, const Patience& patience) {
+void collect_containers(Api& api, plugin::Sweep& sweep, const Deadline& deadline) {
   const Answer listed =
-      api.call({"GET", "/containers/json?all=1&" + kind_filter("sandbox")}, patience);
+      api.call({"GET", "/containers/json?all=1&" + kind_filter("sandbox")}, deadline);
   for (const Json& each : listed.require("list containers")) {
     std::string name = text_at(each, "Names/0");
     // After a crash, Docker 20.10 may list one that it has already removed.
     if (name.empty()) continue;
     const std::chrono::seconds age(listed.time - each.value("Created", listed.time));
     if (!is_abandoned(labels_in(at(each, "Labels")), text_at(each, "State") == "running", age) ||
-        has_labels_of_its_image(api, each, patience)) {
+        has_labels_of_its_image(api, each, deadline)) {
       continue;
     }
-    if (!sweep.dry_run()) api.remove_container(text_at(each, "Id"), patience);
+    if (!sweep.dry_run()) api.remove_container(text_at(each, "Id"), deadline);
     sweep.removed("container " + name.erase(0, 1));
   }
 }
 
-bool is_volume_in_use(Api& api, const std::string& name, const Patience& patience) {
+bool is_volume_in_use(Api& api, const std::string& name, const Deadline& deadline) {
   const Answer listed = api.call(
-      {"GET", "/containers/json?all=1&" + filters({{"volume", Json::array({name})}})}, patience);
+      {"GET", "/containers/json?all=1&" + filters({{"volume", Json::array({name})}})}, deadline);
   return std::ranges::any_of(listed.require("list containers"), [&](const Json& container) {
     return std::ranges::any_of(at(container, "Mounts"),
                                [&](const Json& mount) { return text_at(mount, "Name") == name; });
   });
 }
 
-void collect_volumes(Api& api, plugin::Sweep& sweep, const Patience& patience) {
-  const Answer listed = api.call({"GET", "/volumes?" + kind_filter("guest")}, patience);
+void collect_volumes(Api& api, plugin::Sweep& sweep, const Deadline& deadline) {
+  const Answer listed = api.call({"GET", "/volumes?" + kind_filter("guest")}, deadline);
   for (const Json& each : at(listed.require("list volumes"), "Volumes")) {
     const std::string name = text_at(each, "Name");
-    if (!is_guest_volume(each) || is_volume_in_use(api, name, patience)) continue;
+    if (!is_guest_volume(each) || is_volume_in_use(api, name, deadline)) continue;
     // The engine refuses if the volume has come into use meanwhile.
-    if (sweep.dry_run() || api.call({"DELETE", "/volumes/" + escaped(name)}, patience).ok())
+    if (sweep.dry_run() || api.call({"DELETE", "/volumes/" + escaped(name)}, deadline).ok())
       sweep.removed("volume " + name);
   }
 }
 
 }  // namespace
 
-void collect_garbage(Api& api, plugin::Sweep& sweep, const Patience& patience) {
-  collect_containers(api, sweep, patience);
-  collect_volumes(api, sweep, patience);
+void collect_garbage(Api& api, plugin::Sweep& sweep, const Deadline& deadline) {
+  collect_containers(api, sweep, deadline);
+  collect_volumes(api, sweep, deadline);
 }
 
 }  // namespace sandhost::bundled::docker

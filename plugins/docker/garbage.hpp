@@ -8,6 +8,6 @@
 namespace sandhost::bundled::docker {
 
 // Removes the containers of dead hosts, and the copies of the guest that no container uses.
-void collect_garbage(Api& api, plugin::Sweep& sweep, const Patience& patience);
+void collect_garbage(Api& api, plugin::Sweep& sweep, const Deadline& deadline);
 
 }  // namespace sandhost::bundled::docker

@@ -13,22 +13,22 @@ bool is_guest_volume(const Json& volume) {
   return labels.contains(kKindLabel) && labels.at(kKindLabel) == "guest";
 }
 
-void make_guest_volume(Api& api, const Guest& guest, const Patience& patience) {
+void make_guest_volume(Api& api, const Guest& guest, const Deadline& deadline) {
   const Json volume{{"Name", guest.name}, {"Labels", guest_volume_labels()}};
-  const Answer made = api.call({"POST", "/volumes/create", volume.dump()}, patience);
+  const Answer made = api.call({"POST", "/volumes/create", volume.dump()}, deadline);
   // Podman fails the slower of two callers that make the same volume.
-  if (!made.ok() && !api.call({"GET", "/volumes/" + guest.name}, patience).ok())
+  if (!made.ok() && !api.call({"GET", "/volumes/" + guest.name}, deadline).ok())
     made.require("make the volume " + guest.name);
 }
 
-bool has_guest(Api& api, const std::string& container, const Patience& patience) {
+bool has_guest(Api& api, const std::string& container, const Deadline& deadline) {
   return api
-      .call({"HEAD", "/containers/" + container + "/archive?path=" + kGuestInContainer}, patience)
+      .call({"HEAD", "/containers/" + container + "/archive?path=" + kGuestInContainer}, deadline)
       .ok();
 }
 
 void write_guest(Api& api, const std::string& container, const Guest& guest,
-                 const Patience& patience) {
+                 const Deadline& deadline) {
   // The engine unpacks in order. So the link, which comes last, never leads to half a program, even
   // when two hosts write at once or one dies as it writes.
   const std::string archive = make_archive("ustar", {{container, S_IFREG | 0555, guest.content},
@@ -37,7 +37,7 @@ void write_guest(Api& api, const std::string& container, const Guest& guest,
             "/containers/" + container + "/archive?path=" + kGuestFolder,
             archive,
             {{"Content-Type", "application/x-tar"}}},
-           patience)
+           deadline)
       .require("take the guest into the volume " + guest.name);
 }
 

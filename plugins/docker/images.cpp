@@ -33,10 +33,10 @@ std::string with_tag(const std::string& image) {
 }
 
 void follow_pull(HttpResponse& response, const std::string& image, const Say& say,
-                 const Patience& patience) {
+                 const Deadline& deadline) {
   std::map<std::string, uint64_t> downloaded;
   auto due = Clock::now() + kProgressInterval;
-  while (const auto line = response.read_line(patience)) {
+  while (const auto line = response.read_line(deadline)) {
     const Json step = parse_json(*line);
     for (const char* path : {"errorDetail/message", "error"}) {
       if (!text_at(step, path).empty()) fail_to_pull(image, text_at(step, path));
@@ -52,16 +52,16 @@ void follow_pull(HttpResponse& response, const std::string& image, const Say& sa
   }
 }
 
-void pull(Api& api, const std::string& image, const Say& say, const Patience& patience) {
+void pull(Api& api, const std::string& image, const Say& say, const Deadline& deadline) {
   say("pulling " + image);
   HttpRequest request{"POST", "/images/create?fromImage=" + escaped(with_tag(image))};
-  if (std::string credentials = registry_credentials(image, patience); !credentials.empty()) {
+  if (std::string credentials = registry_credentials(image, deadline); !credentials.empty()) {
     request.headers["X-Registry-Auth"] = std::move(credentials);
   }
   try {
-    HttpResponse response = api.open(request, patience);
-    if (!response.ok()) fail_to_pull(image, Api::read(response, patience).message());
-    follow_pull(response, image, say, patience);
+    HttpResponse response = api.open(request, deadline);
+    if (!response.ok()) fail_to_pull(image, Api::read(response, deadline).message());
+    follow_pull(response, image, say, deadline);
   } catch (const Error& error) {
     if (error.code() != SANDHOST_INTERRUPTED) throw;
     throw Error(error.code(), "the image " + image + " was still being pulled when " +
@@ -73,17 +73,17 @@ void pull(Api& api, const std::string& image, const Say& say, const Patience& pa
 }  // namespace
 
 void ensure_image(Api& api, const std::string& image, const std::string& policy, const Say& say,
-                  const Patience& patience) {
+                  const Deadline& deadline) {
   const HttpRequest inspect{"GET", "/images/" + escaped(image, "/:@") + "/json"};
-  Answer found = api.call(inspect, patience);
+  Answer found = api.call(inspect, deadline);
   if (found.status == 404 && policy == "never") {
     throw Error(SANDHOST_MISCONFIGURED,
                 "the engine has no image " + image +
                     ", and `pull` is never; bring it in with `docker load`");
   }
   if (found.status == 404 || policy == "always") {
-    pull(api, image, say, patience);
-    found = api.call(inspect, patience);
+    pull(api, image, say, deadline);
+    found = api.call(inspect, deadline);
   }
   require_architecture(text_at(found.require("find the image " + image), "Architecture"),
                        "the image " + image);

@@ -20,9 +20,9 @@ struct OwnContainer {
 class Leftovers {
  public:
   // Throws if it fails, and keeps the container for `retry`.
-  void remove(Api& api, const OwnContainer& container, const Patience& patience);
+  void remove(Api& api, const OwnContainer& container, const Deadline& deadline);
   // Stops quietly at the first failure.
-  void retry(Api& api, const Patience& patience);
+  void retry(Api& api, const Deadline& deadline);
 
  private:
   std::mutex mutex_;

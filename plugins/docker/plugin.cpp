@@ -15,9 +15,9 @@ namespace {
 
 // The engine, as `probe` found it.
 struct Engine {
-  Engine(const Json& options, const Guest& guest, const Patience& patience)
-      : api(find_engine(options), patience),
-        spec(options, api.call({"GET", "/info"}, patience).require("describe itself"), api,
+  Engine(const Json& options, const Guest& guest, const Deadline& deadline)
+      : api(find_engine(options), deadline),
+        spec(options, api.call({"GET", "/info"}, deadline).require("describe itself"), api,
              guest.name) {}
 
   Api api;
@@ -32,7 +32,7 @@ class Container : public plugin::Sandbox {
   Container& operator=(const Container&) = delete;
   ~Container() override {
     try {
-      if (exists_) leftovers_.remove(engine_->api, own_, Patience::to_finish());
+      if (exists_) leftovers_.remove(engine_->api, own_, Deadline::to_finish());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is tried again later
     }
   }
@@ -41,14 +41,14 @@ class Container : public plugin::Sandbox {
 
   void create(const Json& body) {
     const Answer made = engine_->api.call(
-        {"POST", "/containers/create?name=" + own_.name, body.dump()}, Patience::to_finish());
+        {"POST", "/containers/create?name=" + own_.name, body.dump()}, Deadline::to_finish());
     // A proxy's error does not say whether the engine made the container.
     exists_ = made.ok() || made.status >= 500;
     own_.id = text_at(made.require("make a container"), "Id");
   }
 
   // Attached first, so that nothing which the guest says is missed.
-  Fd start(Relays& relays, const Patience& patience) {
+  Fd start(Relays& relays, const Deadline& deadline) {
     Api& api = engine_->api;
     // Podman looks for its keys to detach even in a stream that is no terminal's.
     HttpResponse attached = api.open(
@@ -56,12 +56,12 @@ class Container : public plugin::Sandbox {
          "/containers/" + own_.name + "/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=",
          {},
          {{"Connection", "Upgrade"}, {"Upgrade", "tcp"}}},
-        patience);
-    if (attached.status() >= 300) Api::read(attached, patience).require("attach to a container");
+        deadline);
+    if (attached.status() >= 300) Api::read(attached, deadline).require("attach to a container");
     Relayed relayed = relays.attach(std::move(attached));
     relay_ = std::move(relayed.relay);
     const Answer started = api.call({"POST", "/containers/" + own_.name + "/start"},
-                                    Patience(std::max<Clock::duration>(patience.left(), 30s)));
+                                    Deadline(std::max<Clock::duration>(deadline.left(), 30s)));
     for (const char* sign : {"could not select device driver", "nvidia-container-cli",
                              "CDI device injection failed", "GPU vendor"}) {
       if (!contains(started.message(), sign)) continue;
@@ -78,22 +78,22 @@ class Container : public plugin::Sandbox {
   // only the engine's events remain.
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
     if (relay_->is_open()) return;
-    const Patience patience(call);
+    const Deadline deadline(call);
     const Json wanted{{"container", {own_.name}}, {"event", {"oom"}}};
     HttpResponse events = engine_->api.open(
         {"GET", "/events?since=" + std::to_string(started_at_ - 1) + "&" + filters(wanted)},
-        patience);
-    if (events.ok() && events.await_line(kEventPatience, patience) && events.read_line(patience))
+        deadline);
+    if (events.ok() && events.await_line(kEventTimeout, deadline) && events.read_line(deadline))
       state.out_of_memory_kills = 1;
   }
 
   void destroy(const sandhost_call& call) override {
     exists_ = false;
-    leftovers_.remove(engine_->api, own_, Patience(call));
+    leftovers_.remove(engine_->api, own_, Deadline(call));
   }
 
  private:
-  static constexpr auto kEventPatience = 200ms;
+  static constexpr auto kEventTimeout = 200ms;
 
   std::shared_ptr<Engine> engine_;
   Leftovers& leftovers_;
@@ -130,11 +130,11 @@ class DockerBackend : public plugin::Backend {
   DockerBackend(const DockerBackend&) = delete;
   DockerBackend& operator=(const DockerBackend&) = delete;
   ~DockerBackend() override {
-    if (engine_) leftovers_.retry(engine_->api, Patience(5s));
+    if (engine_) leftovers_.retry(engine_->api, Deadline(5s));
   }
 
   void probe(const sandhost_call& call, plugin::Report report) override {
-    auto found = std::make_shared<Engine>(options_, guest_, Patience(call));
+    auto found = std::make_shared<Engine>(options_, guest_, Deadline(call));
     found->spec.describe(report);
     report.note("the engine is at " + found->api.describe());
     const std::scoped_lock lock(engine_mutex_);
@@ -142,21 +142,21 @@ class DockerBackend : public plugin::Backend {
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
-    const Patience patience(call);
+    const Deadline deadline(call);
     // An image or a volume can be removed at any time, which shows only as a failure.
     const bool was_prepared = is_prepared_;
     try {
-      return make_sandbox(spec, patience);
+      return make_sandbox(spec, deadline);
     } catch (const Error& error) {
       if (error.code() == SANDHOST_INTERRUPTED || error.code() == SANDHOST_REFUSED) throw;
       is_prepared_ = false;
       if (!was_prepared) throw;
     }
-    return make_sandbox(spec, patience);
+    return make_sandbox(spec, deadline);
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
-    collect_garbage(engine()->api, sweep, Patience(call));
+    collect_garbage(engine()->api, sweep, Deadline(call));
   }
 
   uint64_t revision() override { return changes_.revision(); }
@@ -171,36 +171,36 @@ class DockerBackend : public plugin::Backend {
     return engine_;
   }
 
-  plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const Patience& patience) {
+  plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
     const std::shared_ptr<Engine> held = engine();
-    leftovers_.retry(held->api, patience.at_most(2s));
+    leftovers_.retry(held->api, deadline.at_most(2s));
     const std::string id(plugin::view(spec.id));
-    const Labels labels = sandbox_labels(id, patience.left());
+    const Labels labels = sandbox_labels(id, deadline.left());
     // One call pulls the image and writes the guest, while the others wait.
-    std::unique_lock preparing = patience.lock(prepare_mutex_);
+    std::unique_lock preparing = deadline.lock(prepare_mutex_);
     if (is_prepared_) preparing.unlock();
     if (preparing) {
       const Say say = [this](const std::string& line) {
         services_.log(&services_, SANDHOST_LOG_INFO, plugin::text(line));
       };
       ensure_image(held->api, options_.value("image", kDefaultImage),
-                   options_.value("pull", "missing"), say, patience);
+                   options_.value("pull", "missing"), say, deadline);
     }
     // Podman drops the labels of a volume that it makes for a mount, and `gc` needs them.
-    if (held->api.is_podman()) make_guest_volume(held->api, guest_, patience);
+    if (held->api.is_podman()) make_guest_volume(held->api, guest_, deadline);
     auto container =
         std::make_unique<Container>(held, leftovers_, OwnContainer{"sandhost-" + id, labels});
     container->create(held->spec.sandbox(spec, labels));
     if (preparing) {
-      if (!has_guest(held->api, container->name(), patience)) {
+      if (!has_guest(held->api, container->name(), deadline)) {
         Container loader(held, leftovers_, {"sandhost-loader-" + id, labels});
         loader.create(held->spec.loader(labels));
-        write_guest(held->api, loader.name(), guest_, patience);
+        write_guest(held->api, loader.name(), guest_, deadline);
       }
       is_prepared_ = true;
       preparing.unlock();
     }
-    Fd stream = container->start(relays_, patience);
+    Fd stream = container->start(relays_, deadline);
     return {std::move(container), std::move(stream)};
   }
 

@@ -69,17 +69,17 @@ std::string Api::path_of(const std::string& resource) const {
 }
 
 void Api::insist(HttpRequest& request, const std::function<void()>& attempt,
-                 const Patience& patience) {
+                 const Deadline& deadline) {
   // A POST that failed midway may have made its object all the same.
   const bool is_repeatable = request.method != "POST";
   bool was_renewed = false;
   for (int conflicts = 0, cuts = 0;;) {
-    const unsigned edition = credentials_.add_to(request.headers, patience);
+    const unsigned edition = credentials_.add_to(request.headers, deadline);
     try {
       return attempt();
     } catch (const Declined& answer) {
       if (answer.status == 401 && !std::exchange(was_renewed, true)) {
-        credentials_.note_refused(edition, patience);
+        credentials_.note_refused(edition, deadline);
         continue;
       }
       // Requests that race for a quota are told to try again.
@@ -90,8 +90,8 @@ void Api::insist(HttpRequest& request, const std::function<void()>& attempt,
       const bool may_repeat = answer.status == 503 || (answer.status >= 500 && is_repeatable);
       const bool is_told_to_wait =
           answer.status == 429 || (may_repeat && !answer.retry_after.empty());
-      if (!is_told_to_wait || wait >= patience.left()) throw Refusal(answer.status, answer.what());
-      patience.sleep(wait);
+      if (!is_told_to_wait || wait >= deadline.left()) throw Refusal(answer.status, answer.what());
+      deadline.sleep(wait);
     } catch (const Error& error) {
       // A server or load balancer may close a kept connection just as it is used.
       if (!is_repeatable || !contains(error.what(), "closed the connection") || ++cuts > kMaxCuts)
@@ -100,52 +100,52 @@ void Api::insist(HttpRequest& request, const std::function<void()>& attempt,
   }
 }
 
-HttpResponse Api::send(HttpRequest request, const Patience& patience) {
+HttpResponse Api::send(HttpRequest request, const Deadline& deadline) {
   std::optional<HttpResponse> response;
   insist(
       request,
       [&] {
-        response = client_.send(request, patience);
+        response = client_.send(request, deadline);
         if (!response->ok())
-          throw Declined(response->status(), response->read_all(patience),
+          throw Declined(response->status(), response->read_all(deadline),
                          response->header("Retry-After"));
       },
-      patience);
+      deadline);
   return std::move(*response);
 }
 
-HttpResponse Api::open(const std::string& resource, const Patience& patience) {
-  return send({"GET", path_of(resource)}, patience);
+HttpResponse Api::open(const std::string& resource, const Deadline& deadline) {
+  return send({"GET", path_of(resource)}, deadline);
 }
 
-Json Api::call_unless_absent(const HttpRequest& request, const Patience& patience) {
+Json Api::call_unless_absent(const HttpRequest& request, const Deadline& deadline) {
   try {
-    return parse_json(send(request, patience).read_all(patience));
+    return parse_json(send(request, deadline).read_all(deadline));
   } catch (const Refusal& refusal) {
     if (refusal.status != 404) throw;
     return {};
   }
 }
 
-Json Api::get(const std::string& resource, const Patience& patience) {
-  return call_unless_absent({"GET", path_of(resource)}, patience);
+Json Api::get(const std::string& resource, const Deadline& deadline) {
+  return call_unless_absent({"GET", path_of(resource)}, deadline);
 }
 
-bool Api::exists(const std::string& resource, const Patience& patience) {
+bool Api::exists(const std::string& resource, const Deadline& deadline) {
   const Headers only_metadata{
       {"Accept", "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}};
-  return !call_unless_absent({"GET", path_of(resource), {}, only_metadata}, patience).is_null();
+  return !call_unless_absent({"GET", path_of(resource), {}, only_metadata}, deadline).is_null();
 }
 
-Listing Api::list(const std::string& resource_and_query, const Patience& patience) {
+Listing Api::list(const std::string& resource_and_query, const Deadline& deadline) {
   const std::string pages =
       resource_and_query + "&limit=" + std::to_string(kPageSize) + "&continue=";
   Listing listing;
   std::string next;
   for (int restarts = 0;;) {
     try {
-      HttpResponse response = open(pages + escaped(next), patience);
-      const Json page = parse_json(response.read_all(patience));
+      HttpResponse response = open(pages + escaped(next), deadline);
+      const Json page = parse_json(response.read_all(deadline));
       for (const Json& item : at(page, "items")) listing.items.push_back(item);
       listing.version = text_at(page, "metadata/resourceVersion");
       listing.time = parse_time(response.header("Date"));
@@ -159,19 +159,19 @@ Listing Api::list(const std::string& resource_and_query, const Patience& patienc
   }
 }
 
-Json Api::create(const std::string& resource, const Json& object, const Patience& patience) {
-  return parse_json(send({"POST", path_of(resource), object.dump()}, patience).read_all(patience));
+Json Api::create(const std::string& resource, const Json& object, const Deadline& deadline) {
+  return parse_json(send({"POST", path_of(resource), object.dump()}, deadline).read_all(deadline));
 }
 
 Listing Api::list_labelled(const std::string& resource, const Label& label,
-                           const Patience& patience) {
-  Listing listing = list(label.select(resource), patience);
+                           const Deadline& deadline) {
+  Listing listing = list(label.select(resource), deadline);
   std::erase_if(listing.items, [&](const Json& object) { return !label.is_on(object); });
   return listing;
 }
 
 bool Api::remove(const std::string& resource, const Identity& object, int grace_seconds,
-                 const Patience& patience) {
+                 const Deadline& deadline) {
   // Without a name, the request would delete the whole collection.
   if (object.name.empty() || object.uid.empty()) {
     throw Error(SANDHOST_UNAVAILABLE,
@@ -185,7 +185,7 @@ bool Api::remove(const std::string& resource, const Identity& object, int grace_
                      {"preconditions", {{"uid", object.uid}}}};
   try {
     const std::string path = path_of(resource + "/" + escaped(object.name));
-    send({"DELETE", path, options.dump()}, patience).read_all(patience);
+    send({"DELETE", path, options.dump()}, deadline).read_all(deadline);
     return true;
   } catch (const Refusal& refusal) {
     // A failed precondition is a 409.
@@ -194,17 +194,17 @@ bool Api::remove(const std::string& resource, const Identity& object, int grace_
   }
 }
 
-Relayed Api::exec(const std::string& pod, const Strings& command, const Patience& patience) {
+Relayed Api::exec(const std::string& pod, const Strings& command, const Deadline& deadline) {
   HttpRequest request{"GET",
                       path_of("pods/" + pod + "/exec?container=sandbox&stdin=1&stdout=1&stderr=1")};
   for (const std::string& word : command) request.target.append("&command=").append(escaped(word));
   Relayed relayed;
-  insist(request, [&] { relayed = relays_.exec(client_, request, patience); }, patience);
+  insist(request, [&] { relayed = relays_.exec(client_, request, deadline); }, deadline);
   return relayed;
 }
 
-std::string Api::server_version(const Patience& patience) {
-  return text_at(call_unless_absent({"GET", "/version"}, patience), "gitVersion");
+std::string Api::server_version(const Deadline& deadline) {
+  return text_at(call_unless_absent({"GET", "/version"}, deadline), "gitVersion");
 }
 
 }  // namespace sandhost::bundled::gke

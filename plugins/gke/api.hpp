@@ -48,30 +48,30 @@ class Api {
  public:
   explicit Api(Access access);
 
-  HttpResponse open(const std::string& resource, const Patience& patience);
+  HttpResponse open(const std::string& resource, const Deadline& deadline);
   // Null if there is none.
-  Json get(const std::string& resource, const Patience& patience);
-  bool exists(const std::string& resource, const Patience& patience);
-  Listing list(const std::string& resource_and_query, const Patience& patience);
-  Json create(const std::string& resource, const Json& object, const Patience& patience);
+  Json get(const std::string& resource, const Deadline& deadline);
+  bool exists(const std::string& resource, const Deadline& deadline);
+  Listing list(const std::string& resource_and_query, const Deadline& deadline);
+  Json create(const std::string& resource, const Json& object, const Deadline& deadline);
   // The objects that have this label. Each one's own labels are checked, since a proxy in front of
   // the API server may drop the selector.
-  Listing list_labelled(const std::string& resource, const Label& label, const Patience& patience);
+  Listing list_labelled(const std::string& resource, const Label& label, const Deadline& deadline);
   // Deletes that very object, and never another that has taken its name. Returns false if it had
   // already gone.
   bool remove(const std::string& resource, const Identity& object, int grace_seconds,
-              const Patience& patience);
-  Relayed exec(const std::string& pod, const Strings& command, const Patience& patience);
+              const Deadline& deadline);
+  Relayed exec(const std::string& pod, const Strings& command, const Deadline& deadline);
 
-  std::string server_version(const Patience& patience);
+  std::string server_version(const Deadline& deadline);
   const Access& access() const { return access_; }
 
  private:
   std::string path_of(const std::string& resource) const;
   // `attempt` throws Declined.
-  void insist(HttpRequest& request, const std::function<void()>& attempt, const Patience& patience);
-  HttpResponse send(HttpRequest request, const Patience& patience);
-  Json call_unless_absent(const HttpRequest& request, const Patience& patience);
+  void insist(HttpRequest& request, const std::function<void()>& attempt, const Deadline& deadline);
+  HttpResponse send(HttpRequest request, const Deadline& deadline);
+  Json call_unless_absent(const HttpRequest& request, const Deadline& deadline);
 
   const Access access_;
   HttpClient client_;

@@ -29,11 +29,11 @@ using ClusterPtr = std::shared_ptr<Cluster>;
 
 // `mode: pool`: a pod, with the guest on an exec stream.
 plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
-                          const Patience& patience);
+                          const Deadline& deadline);
 // `mode: job`: a Job, with the guest's output in its log.
 plugin::Started start_job(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
-                          const sandhost_script& script, const Patience& patience);
+                          const sandhost_script& script, const Deadline& deadline);
 
-void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Patience& patience);
+void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Deadline& deadline);
 
 }  // namespace sandhost::bundled::gke

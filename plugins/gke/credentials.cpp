@@ -27,21 +27,21 @@ Json exec_info(const Json& exec, const Access& access) {
 
 }  // namespace
 
-unsigned Credentials::add_to(Headers& headers, const Patience& patience) {
-  const auto lock = patience.lock(mutex_);
-  if (std::time(nullptr) >= renew_at_) renew(patience);
+unsigned Credentials::add_to(Headers& headers, const Deadline& deadline) {
+  const auto lock = deadline.lock(mutex_);
+  if (std::time(nullptr) >= renew_at_) renew(deadline);
   // Over plain HTTP, kubectl too keeps them to itself.
   if (!token_.empty() && access_.server.scheme == "https")
     headers["Authorization"] = "Bearer " + token_;
   return edition_;
 }
 
-void Credentials::note_refused(unsigned edition, const Patience& patience) {
-  const auto lock = patience.lock(mutex_);
+void Credentials::note_refused(unsigned edition, const Deadline& deadline) {
+  const auto lock = deadline.lock(mutex_);
   if (edition == edition_) renew_at_ = 0;
 }
 
-void Credentials::renew(const Patience& patience) {
+void Credentials::renew(const Deadline& deadline) {
   const std::string file = text_at(access_.user, "tokenFile");
   token_ = file.empty() ? text_at(access_.user, "token") : trimmed(read_file(file));
   if (!file.empty() && token_.empty())
@@ -49,14 +49,14 @@ void Credentials::renew(const Patience& patience) {
   const Json& exec = at(access_.user, "exec");
   // As with kubectl, a token or a certificate outranks the plugin.
   if (token_.empty() && access_.tls.certificate.empty() && exec.is_object()) {
-    ask_plugin(exec, patience);
+    ask_plugin(exec, deadline);
   } else {
     renew_at_ = std::time(nullptr) + kFileSeconds;
   }
   ++edition_;
 }
 
-void Credentials::ask_plugin(const Json& exec, const Patience& patience) {
+void Credentials::ask_plugin(const Json& exec, const Deadline& deadline) {
   Strings command{text_at(exec, "command")};
   for (const Json& argument : at(exec, "args"))
     command.push_back(argument.is_string() ? argument : "");
@@ -65,7 +65,7 @@ void Credentials::ask_plugin(const Json& exec, const Patience& patience) {
     variables.push_back(text_at(each, "name") + "=" + text_at(each, "value"));
   Ran ran;
   try {
-    ran = run_program(command, variables, {}, patience);
+    ran = run_program(command, variables, {}, deadline);
   } catch (const std::system_error& error) {
     const std::string hint = text_at(exec, "installHint");
     throw Error(SANDHOST_MISCONFIGURED,

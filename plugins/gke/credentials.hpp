@@ -11,13 +11,13 @@ class Credentials {
   Credentials(const Access& access, HttpClient& client) : access_(access), client_(client) {}
 
   // Returns a number that changes whenever they are renewed.
-  unsigned add_to(Headers& headers, const Patience& patience);
+  unsigned add_to(Headers& headers, const Deadline& deadline);
   // The server has refused those with this number.
-  void note_refused(unsigned edition, const Patience& patience);
+  void note_refused(unsigned edition, const Deadline& deadline);
 
  private:
-  void renew(const Patience& patience);
-  void ask_plugin(const Json& exec, const Patience& patience);
+  void renew(const Deadline& deadline);
+  void ask_plugin(const Json& exec, const Deadline& deadline);
 
   const Access& access_;
   HttpClient& client_;

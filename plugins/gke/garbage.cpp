@@ -13,7 +13,7 @@ void Cluster::note_leftover(std::string id) noexcept {
 
 void Cluster::remove_leftovers() noexcept {
   const std::unique_lock lock(mutex_, std::try_to_lock);
-  const Patience briefly(5s);
+  const Deadline briefly(5s);
   try {
     for (; lock && !leftovers_.empty(); leftovers_.pop_back())
       remove_all_of(api, "pods", leftovers_.back(), briefly);
@@ -21,13 +21,13 @@ void Cluster::remove_leftovers() noexcept {
   }
 }
 
-void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Patience& patience) {
+void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Deadline& deadline) {
   const auto list = [&](const std::string& resource, const std::string& kind) {
-    return api.list_labelled(resource + "s", {kKindLabel, kind}, patience);
+    return api.list_labelled(resource + "s", {kKindLabel, kind}, deadline);
   };
   const auto remove = [&](const std::string& resource, const Json& object) {
     const Identity identity = Identity::of(object);
-    if (sweep.dry_run() || api.remove(resource + "s", identity, 0, patience))
+    if (sweep.dry_run() || api.remove(resource + "s", identity, 0, deadline))
       sweep.removed(resource + " " + identity.name);
   };
   // Listed first, so that one which is made meanwhile is not taken for unused.

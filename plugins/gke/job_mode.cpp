@@ -13,27 +13,27 @@ namespace {
 // After the code's timeout, for its files to reach the log.
 constexpr auto kDeadlineMargin = 1min;
 // How long the log may be out of reach, or end early, before the run is given up.
-constexpr auto kOutagePatience = 30s;
+constexpr auto kOutageTimeout = 30s;
 constexpr auto kRetryInterval = 200ms;
 
 // Turns a pod's log back into the guest's stream.
 class LogReader {
  public:
-  LogReader(Api& api, std::string pod, int stream, const Patience& patience)
-      : api_(api), pod_(std::move(pod)), stream_(stream), patience_(patience) {}
+  LogReader(Api& api, std::string pod, int stream, const Deadline& deadline)
+      : api_(api), pod_(std::move(pod)), stream_(stream), deadline_(deadline) {}
 
   // Returns whether it came to the guest's last line.
   bool follow() {
-    for (auto give_up = Clock::now() + kOutagePatience; Clock::now() < give_up;
-         patience_.sleep(kRetryInterval)) {
+    for (auto give_up = Clock::now() + kOutageTimeout; Clock::now() < give_up;
+         deadline_.sleep(kRetryInterval)) {
       try {
         // Asked first, so that a log which then gives nothing new is known to have no more.
-        const Json pod = api_.get("pods/" + pod_, patience_);
+        const Json pod = api_.get("pods/" + pod_, deadline_);
         if (pod.is_null()) return false;
-        HttpResponse log = api_.open("pods/" + pod_ + "/log?container=sandbox&follow=1", patience_);
+        HttpResponse log = api_.open("pods/" + pod_ + "/log?container=sandbox&follow=1", deadline_);
         give_up = Clock::time_point::max();
         const uint64_t before = next_;
-        while (const auto line = log.read_line(patience_)) {
+        while (const auto line = log.read_line(deadline_)) {
           if (!take(*line)) return is_whole_;
         }
         const bool has_ended = at(pod, "status/containerStatuses/0/state/running").is_null();
@@ -44,7 +44,7 @@ class LogReader {
             (error.code() != SANDHOST_UNAVAILABLE && next_ == 0))
           throw;
       }
-      give_up = std::min(give_up, Clock::now() + kOutagePatience);
+      give_up = std::min(give_up, Clock::now() + kOutageTimeout);
     }
     return false;
   }
@@ -78,7 +78,7 @@ class LogReader {
   }
 
   void pass_on(std::string_view bytes) const {
-    while (!bytes.empty() && patience_.poll(stream_, POLLOUT)) {
+    while (!bytes.empty() && deadline_.poll(stream_, POLLOUT)) {
       const ssize_t count =
           ::send(stream_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
       if (count < 0 && errno != EAGAIN) return;
@@ -89,7 +89,7 @@ class LogReader {
   Api& api_;
   std::string pod_;
   int stream_;
-  const Patience& patience_;
+  const Deadline& deadline_;
   uint64_t next_ = 0;
   bool is_whole_ = false;
 };
@@ -103,25 +103,25 @@ class JobSandbox : public plugin::Sandbox {
   ~JobSandbox() override { stop_reading(); }
 
   Fd start(const sandhost_sandbox_spec& spec, const sandhost_script& script,
-           const Patience& patience) {
+           const Deadline& deadline) {
     Api& api = cluster_->api;
-    const auto deadline =
-        patience.left() + std::chrono::milliseconds(script.timeout_ms) + kDeadlineMargin;
+    const auto lifetime =
+        deadline.left() + std::chrono::milliseconds(script.timeout_ms) + kDeadlineMargin;
     // Its pod waits for the ConfigMap, so no code can start until that is made.
     const Json job =
-        api.create("jobs", cluster_->manifests.job(name_, spec, deadline), Patience::to_finish());
+        api.create("jobs", cluster_->manifests.job(name_, spec, lifetime), Deadline::to_finish());
     job_ = Identity::of(job);
     has_script_ = may_start_ = true;
     try {
       script_ = Identity::of(
           api.create("configmaps", Manifests::script_config_map(job, plugin::view(script.content)),
-                     Patience::to_finish()));
+                     Deadline::to_finish()));
     } catch (const Refusal& refusal) {
       has_script_ = may_start_ = refusal.status >= 500;
       throw;
     }
     try {
-      pod_ = text_at(await_pod(*cluster_, id_, name_, patience), "metadata/name");
+      pod_ = text_at(await_pod(*cluster_, id_, name_, deadline), "metadata/name");
     } catch (const Stuck&) {
       may_start_ = false;
       throw;
@@ -129,8 +129,8 @@ class JobSandbox : public plugin::Sandbox {
 
     FdPair stream = make_sockets(SOCK_STREAM);
     stop_ = make_sockets(SOCK_STREAM);
-    reader_ = std::thread([this, deadline, far = std::move(stream.far)] {
-      const Patience until_stopped(deadline, stop_.far.get());
+    reader_ = std::thread([this, lifetime, far = std::move(stream.far)] {
+      const Deadline until_stopped(lifetime, stop_.far.get());
       read_log(far.get(), until_stopped);
       is_reading_ = false;
       ::shutdown(far.get(), SHUT_RDWR);
@@ -141,7 +141,7 @@ class JobSandbox : public plugin::Sandbox {
   // After `start` has failed. Returns whether it is certain that no code has started, or will.
   bool abandon() noexcept {
     try {
-      remove(Patience::to_finish());
+      remove(Deadline::to_finish());
       return !may_start_;
     } catch (const std::exception&) {
       return !has_script_;
@@ -150,20 +150,20 @@ class JobSandbox : public plugin::Sandbox {
 
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
     if (!is_reading_ && !has_ended_)
-      state.out_of_memory_kills = ran_out_of_memory(cluster_->api, pod_, Patience(call));
+      state.out_of_memory_kills = ran_out_of_memory(cluster_->api, pod_, Deadline(call));
   }
 
   void destroy(const sandhost_call& call) override {
     // The guest's last line is just behind the result.
     for (const auto until = Clock::now() + 200ms; is_reading_ && Clock::now() < until;)
-      Patience(call).sleep(2ms);
+      Deadline(call).sleep(2ms);
     stop_reading();
-    remove(Patience(call).at_most(30s));
+    remove(Deadline(call).at_most(30s));
   }
 
  private:
-  void read_log(int stream, const Patience& patience) noexcept {
-    LogReader reader(cluster_->api, pod_, stream, patience);
+  void read_log(int stream, const Deadline& deadline) noexcept {
+    LogReader reader(cluster_->api, pod_, stream, deadline);
     try {
       try {
         has_ended_ = reader.follow();
@@ -180,21 +180,21 @@ class JobSandbox : public plugin::Sandbox {
     reader_.join();
   }
 
-  void remove(const Patience& patience) {
+  void remove(const Deadline& deadline) {
     Api& api = cluster_->api;
     const auto remove_own = [&](const std::string& resource, const Identity& object) {
       // A request that got no answer may have made its object all the same.
       if (object.uid.empty()) {
-        remove_all_of(api, resource, id_, patience);
+        remove_all_of(api, resource, id_, deadline);
       } else {
-        api.remove(resource, object, 0, patience);
+        api.remove(resource, object, 0, deadline);
       }
     };
     remove_own("jobs", job_);
     remove_own("configmaps", script_);
-    for (const Json& pod : api.list_labelled("pods", id_label(id_), patience).items) {
+    for (const Json& pod : api.list_labelled("pods", id_label(id_), deadline).items) {
       may_start_ |= has_started(pod);
-      remove_pod(api, Identity::of(pod), has_ended_, patience);
+      remove_pod(api, Identity::of(pod), has_ended_, deadline);
     }
   }
 
@@ -215,11 +215,11 @@ class JobSandbox : public plugin::Sandbox {
 }  // namespace
 
 plugin::Started start_job(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
-                          const sandhost_script& script, const Patience& patience) {
-  ensure_guest(*cluster, patience);
+                          const sandhost_script& script, const Deadline& deadline) {
+  ensure_guest(*cluster, deadline);
   auto sandbox = std::make_unique<JobSandbox>(cluster, plugin::view(spec.id));
   try {
-    Fd stream = sandbox->start(spec, script, patience);
+    Fd stream = sandbox->start(spec, script, deadline);
     return {std::move(sandbox), std::move(stream)};
   } catch (const std::exception& error) {
     if (sandbox->abandon()) throw;

@@ -176,30 +176,30 @@ Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, Strings command) con
 }
 
 Json Manifests::pod(const std::string& name, const sandhost_sandbox_spec& spec,
-                    Clock::duration patience) const {
+                    Clock::duration deadline) const {
   const std::string milliseconds =
-      std::to_string(std::clamp<int64_t>(patience / 1ms, 1, attach_timeout().count()));
+      std::to_string(std::clamp<int64_t>(deadline / 1ms, 1, attach_timeout().count()));
   return {
       {"apiVersion", "v1"},
       {"kind", "Pod"},
-      {"metadata", {{"name", name}, {"labels", sandbox_labels(plugin::view(spec.id), patience)}}},
+      {"metadata", {{"name", name}, {"labels", sandbox_labels(plugin::view(spec.id), deadline)}}},
       {"spec", pod_spec(spec, {kGuestInContainer, "--keep", milliseconds})}};
 }
 
 Json Manifests::job(const std::string& name, const sandhost_sandbox_spec& spec,
-                    Clock::duration deadline) const {
+                    Clock::duration lifetime) const {
   Strings command = guest_command(spec);
   command.insert(command.end(), {"--replay", kScriptPath});
   Json pod = pod_spec(spec, std::move(command));
   add_volume(pod, "/.sandhost-request", "configMap", {{"name", name}, {"defaultMode", 0444}});
-  const Labels labels = sandbox_labels(plugin::view(spec.id), deadline);
+  const Labels labels = sandbox_labels(plugin::view(spec.id), lifetime);
   return {{"apiVersion", "batch/v1"},
           {"kind", "Job"},
           {"metadata", {{"name", name}, {"labels", labels}}},
           {"spec",
            {{"backoffLimit", 0},
             {"podReplacementPolicy", "Failed"},
-            {"activeDeadlineSeconds", std::chrono::ceil<std::chrono::seconds>(deadline).count()},
+            {"activeDeadlineSeconds", std::chrono::ceil<std::chrono::seconds>(lifetime).count()},
             {"ttlSecondsAfterFinished", kJobTtlSeconds},
             {"template", {{"metadata", {{"labels", labels}}}, {"spec", pod}}}}}};
 }

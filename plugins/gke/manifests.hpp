@@ -23,13 +23,13 @@ class Manifests {
   const std::string& guest_name() const { return guest_.name; }
   Json guest_config_map() const;
 
-  // Its first process is a keeper, which waits for the guest for `attach_timeout`. `patience` is
+  // Its first process is a keeper, which waits for the guest for `attach_timeout`. `deadline` is
   // how long the host may still take to start it.
   Json pod(const std::string& name, const sandhost_sandbox_spec& spec,
-           Clock::duration patience) const;
-  // It mounts a ConfigMap of its own name, and ends at `deadline` whatever happens.
-  Json job(const std::string& name, const sandhost_sandbox_spec& spec,
            Clock::duration deadline) const;
+  // It mounts a ConfigMap of its own name, and ends at `lifetime` whatever happens.
+  Json job(const std::string& name, const sandhost_sandbox_spec& spec,
+           Clock::duration lifetime) const;
   static Json script_config_map(const Json& job, std::string_view script);
 
  private:

@@ -16,7 +16,7 @@ class GkeBackend : public plugin::Backend {
 
   void probe(const sandhost_call& call, plugin::Report report) override {
     auto found = std::make_shared<Cluster>(manifests_);
-    const std::string version = found->api.server_version(Patience(call));
+    const std::string version = found->api.server_version(Deadline(call));
     manifests_.describe(report);
     const Access& access = found->api.access();
     report.note("Kubernetes " + version + " at " + access.server.url + ", namespace " +
@@ -26,18 +26,18 @@ class GkeBackend : public plugin::Backend {
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
-    return start_pod(cluster(), spec, Patience(call));
+    return start_pod(cluster(), spec, Deadline(call));
   }
 
   uint64_t max_script_bytes() noexcept override { return uses_jobs_ ? kMaxScriptBytes : 0; }
 
   plugin::Started replay(const sandhost_sandbox_spec& spec, const sandhost_script& script,
                          const sandhost_call& call) override {
-    return start_job(cluster(), spec, script, Patience(call));
+    return start_job(cluster(), spec, script, Deadline(call));
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
-    collect_garbage(cluster()->api, uses_jobs_, sweep, Patience(call));
+    collect_garbage(cluster()->api, uses_jobs_, sweep, Deadline(call));
   }
 
  private:

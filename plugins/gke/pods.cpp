@@ -8,7 +8,7 @@ namespace {
 // Most pods start before their events are first looked at.
 constexpr auto kEventInterval = 1500ms;
 // The kubelet looks at its containers once a second.
-constexpr auto kStatusPatience = 4s;
+constexpr auto kStatusTimeout = 4s;
 constexpr auto kPollInterval = 100ms;
 
 const Json& state_of(const Json& pod) {
@@ -36,12 +36,12 @@ bool may_scale_later(const std::string& why) {
 
 class PodWatch {
  public:
-  PodWatch(Cluster& cluster, std::string_view id, std::string job, const Patience& patience)
-      : cluster_(cluster), label_(id_label(id)), job_(std::move(job)), patience_(patience) {}
+  PodWatch(Cluster& cluster, std::string_view id, std::string job, const Deadline& deadline)
+      : cluster_(cluster), label_(id_label(id)), job_(std::move(job)), deadline_(deadline) {}
 
   Json await() {
     try {
-      while (!list_and_watch()) patience_.sleep(kPollInterval);
+      while (!list_and_watch()) deadline_.sleep(kPollInterval);
     } catch (const Error& error) {
       if (error.code() != SANDHOST_INTERRUPTED) throw;
       const std::string why = "the pod had not started when " +
@@ -55,13 +55,13 @@ class PodWatch {
  private:
   // Returns false if the watch ends or expires first.
   bool list_and_watch() {
-    const Listing pods = cluster_.api.list_labelled("pods", label_, patience_);
+    const Listing pods = cluster_.api.list_labelled("pods", label_, deadline_);
     if (pods.items.empty() && !pod_.is_null()) was_deleted();
     if (!pods.items.empty() && take(pods.items[0])) return true;
     std::optional<HttpResponse> changes;
     try {
       changes = cluster_.api.open(
-          label_.select("pods") + "&watch=1&resourceVersion=" + escaped(pods.version), patience_);
+          label_.select("pods") + "&watch=1&resourceVersion=" + escaped(pods.version), deadline_);
     } catch (const Refusal& refusal) {
       if (refusal.status != 410) throw;
     }
@@ -69,8 +69,8 @@ class PodWatch {
       if (Clock::now() >= events_due_) look_for_trouble();
       Json change;
       try {
-        if (changes && !changes->await_line(events_due_ - Clock::now(), patience_)) continue;
-        if (changes) change = parse_json(changes->read_line(patience_).value_or(""));
+        if (changes && !changes->await_line(events_due_ - Clock::now(), deadline_)) continue;
+        if (changes) change = parse_json(changes->read_line(deadline_).value_or(""));
       } catch (const Error& error) {
         if (error.code() != SANDHOST_UNAVAILABLE) throw;
       }
@@ -119,7 +119,7 @@ class PodWatch {
     const std::string name = pod_.is_null() ? job_ : text_at(pod_, "metadata/name");
     for (const Json& event :
          cluster_.api
-             .list("events?fieldSelector=" + escaped("involvedObject.name=" + name), patience_)
+             .list("events?fieldSelector=" + escaped("involvedObject.name=" + name), deadline_)
              .items) {
       const std::string subject = text_at(event, "involvedObject/name");
       if (!subject.empty() && subject != name) continue;
@@ -141,7 +141,7 @@ class PodWatch {
             "the node cannot make the pod: " + message);
       }
       // `sandhost gc` may have taken it just as this pod was made.
-      if (reason == "FailedMount") ensure_guest(cluster_, patience_);
+      if (reason == "FailedMount") ensure_guest(cluster_, deadline_);
       if (reason != "FailedScheduling") last_word_ = message;
     }
     events_due_ = Clock::now() + kEventInterval;
@@ -150,7 +150,7 @@ class PodWatch {
   Cluster& cluster_;
   Label label_;
   std::string job_;
-  const Patience& patience_;
+  const Deadline& deadline_;
   Json pod_;
   std::string last_word_;
   Clock::time_point events_due_ = Clock::now() + kEventInterval;
@@ -158,10 +158,10 @@ class PodWatch {
 
 }  // namespace
 
-void ensure_guest(Cluster& cluster, const Patience& patience) {
-  if (cluster.api.exists("configmaps/" + cluster.manifests.guest_name(), patience)) return;
+void ensure_guest(Cluster& cluster, const Deadline& deadline) {
+  if (cluster.api.exists("configmaps/" + cluster.manifests.guest_name(), deadline)) return;
   try {
-    cluster.api.create("configmaps", cluster.manifests.guest_config_map(), patience);
+    cluster.api.create("configmaps", cluster.manifests.guest_config_map(), deadline);
   } catch (const Refusal& refusal) {
     if (refusal.status != 409) throw;
   }
@@ -172,14 +172,14 @@ Label id_label(std::string_view id) {
 }
 
 void remove_all_of(Api& api, const std::string& resource, std::string_view id,
-                   const Patience& patience) {
-  for (const Json& object : api.list_labelled(resource, id_label(id), patience).items)
-    api.remove(resource, Identity::of(object), 0, patience);
+                   const Deadline& deadline) {
+  for (const Json& object : api.list_labelled(resource, id_label(id), deadline).items)
+    api.remove(resource, Identity::of(object), 0, deadline);
 }
 
 Json await_pod(Cluster& cluster, std::string_view id, const std::string& job,
-               const Patience& patience) {
-  return PodWatch(cluster, id, job, patience).await();
+               const Deadline& deadline) {
+  return PodWatch(cluster, id, job, deadline).await();
 }
 
 bool has_started(const Json& pod) {
@@ -188,23 +188,23 @@ bool has_started(const Json& pod) {
          (state.contains("terminated") && text_at(state, "terminated/reason") != "StartError");
 }
 
-bool ran_out_of_memory(Api& api, const std::string& pod, const Patience& patience) {
-  for (const auto until = Clock::now() + kStatusPatience; Clock::now() < until;
-       patience.sleep(kPollInterval)) {
-    const Json state = state_of(api.get("pods/" + pod, patience));
+bool ran_out_of_memory(Api& api, const std::string& pod, const Deadline& deadline) {
+  for (const auto until = Clock::now() + kStatusTimeout; Clock::now() < until;
+       deadline.sleep(kPollInterval)) {
+    const Json state = state_of(api.get("pods/" + pod, deadline));
     if (!state.contains("running")) return text_at(state, "terminated/reason") == "OOMKilled";
   }
   return false;
 }
 
-void remove_pod(Api& api, const Identity& pod, bool has_ended, const Patience& patience) {
-  if (!api.remove("pods", pod, has_ended ? 0 : 1, patience) || has_ended) return;
-  for (;; patience.sleep(kPollInterval)) {
-    const Json now = api.get("pods/" + pod.name, patience);
+void remove_pod(Api& api, const Identity& pod, bool has_ended, const Deadline& deadline) {
+  if (!api.remove("pods", pod, has_ended ? 0 : 1, deadline) || has_ended) return;
+  for (;; deadline.sleep(kPollInterval)) {
+    const Json now = api.get("pods/" + pod.name, deadline);
     if (Identity::of(now).uid != pod.uid) return;
     if (!state_of(now).contains("running")) break;
   }
-  api.remove("pods", pod, 0, patience);
+  api.remove("pods", pod, 0, deadline);
 }
 
 }  // namespace sandhost::bundled::gke

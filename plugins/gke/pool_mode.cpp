@@ -7,7 +7,7 @@
 namespace sandhost::bundled::gke {
 namespace {
 
-constexpr auto kExitPatience = 2s;
+constexpr auto kExitTimeout = 2s;
 
 Error attached_too_late(const std::string& why) {
   return {SANDHOST_UNAVAILABLE,
@@ -25,23 +25,23 @@ class PodSandbox : public plugin::Sandbox {
       if (!may_exist_) return;
       // A request that got no answer may have made the pod all the same.
       if (pod_.uid.empty()) {
-        remove_all_of(cluster_->api, "pods", id_, Patience::to_finish());
+        remove_all_of(cluster_->api, "pods", id_, Deadline::to_finish());
       } else {
-        remove_pod(cluster_->api, pod_, true, Patience::to_finish());
+        remove_pod(cluster_->api, pod_, true, Deadline::to_finish());
       }
     } catch (const std::exception&) {
       cluster_->note_leftover(id_);
     }
   }
 
-  Fd start(const sandhost_sandbox_spec& spec, const Patience& patience) {
+  Fd start(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
     const Manifests& manifests = cluster_->manifests;
     const auto keeper_deadline = Clock::now() + manifests.attach_timeout();
     may_exist_ = true;
     pod_ = Identity::of(cluster_->api.create(
-        "pods", manifests.pod("sandhost-" + id_, spec, patience.left()), Patience::to_finish()));
-    await_pod(*cluster_, id_, "", patience);
-    Relayed relayed = attach(spec, keeper_deadline, patience);
+        "pods", manifests.pod("sandhost-" + id_, spec, deadline.left()), Deadline::to_finish()));
+    await_pod(*cluster_, id_, "", deadline);
+    Relayed relayed = attach(spec, keeper_deadline, deadline);
     relay_ = std::move(relayed.relay);
     return std::move(relayed.stream);
   }
@@ -49,16 +49,16 @@ class PodSandbox : public plugin::Sandbox {
   // The guest counts the kills that it survives.
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
     if (!relay_->is_open())
-      state.out_of_memory_kills = ran_out_of_memory(cluster_->api, pod_.name, Patience(call));
+      state.out_of_memory_kills = ran_out_of_memory(cluster_->api, pod_.name, Deadline(call));
   }
 
   // Once the guest has exited, so has the keeper, and with it everything else in the container.
   void destroy(const sandhost_call& call) override {
     may_exist_ = false;
-    const bool has_ended = relay_->await_exit(kExitPatience);
+    const bool has_ended = relay_->await_exit(kExitTimeout);
     relay_.reset();
     try {
-      remove_pod(cluster_->api, pod_, has_ended, Patience(call).at_most(30s));
+      remove_pod(cluster_->api, pod_, has_ended, Deadline(call).at_most(30s));
     } catch (const Error&) {
       cluster_->note_leftover(id_);
       throw;
@@ -68,12 +68,12 @@ class PodSandbox : public plugin::Sandbox {
  private:
   // The pod's keeper waits until `keeper_deadline` at least.
   Relayed attach(const sandhost_sandbox_spec& spec, Clock::time_point keeper_deadline,
-                 const Patience& patience) {
+                 const Deadline& deadline) {
     Strings command = cluster_->manifests.guest_command(spec);
     command.emplace_back("--kept");
     Relayed relayed;
     try {
-      relayed = cluster_->api.exec(pod_.name, command, patience);
+      relayed = cluster_->api.exec(pod_.name, command, deadline);
     } catch (const Refusal& refusal) {
       if (Clock::now() < keeper_deadline || (refusal.status != 400 && refusal.status != 500)) throw;
       throw attached_too_late(refusal.what());
@@ -81,7 +81,7 @@ class PodSandbox : public plugin::Sandbox {
     if (Clock::now() < keeper_deadline) return relayed;
     // A newer API server accepts the stream first, and then sends its refusal on it as a Status.
     std::array<char, 4096> start{};
-    patience.poll(relayed.stream.get(), POLLIN);
+    deadline.poll(relayed.stream.get(), POLLIN);
     const ssize_t count = ::recv(relayed.stream.get(), start.data(), start.size(), MSG_PEEK);
     const Json status =
         parse_json({start.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))});
@@ -99,11 +99,11 @@ class PodSandbox : public plugin::Sandbox {
 }  // namespace
 
 plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
-                          const Patience& patience) {
-  ensure_guest(*cluster, patience);
+                          const Deadline& deadline) {
+  ensure_guest(*cluster, deadline);
   cluster->remove_leftovers();
   auto sandbox = std::make_unique<PodSandbox>(cluster, plugin::view(spec.id));
-  Fd stream = sandbox->start(spec, patience);
+  Fd stream = sandbox->start(spec, deadline);
   return {std::move(sandbox), std::move(stream)};
 }
 

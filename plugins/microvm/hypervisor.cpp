@@ -22,7 +22,7 @@ constexpr uint64_t kQemuBytes = 64 * kMiB;
 constexpr uint64_t kMostQemuBytes = 512 * kMiB;
 constexpr uint32_t kMostQemuThreads = 128;
 // Under KVM a boot takes a small part of this.
-constexpr auto kKvmBootPatience = 10s;
+constexpr auto kKvmBootTimeout = 10s;
 constexpr size_t kSnapshotsInMemory = 4;
 constexpr const char* kKvm = "/dev/kvm";
 constexpr const char* kWithoutKvm = ". `accel: tcg` runs without KVM, but is no security boundary";
@@ -97,7 +97,7 @@ Settings::Settings(const sandhost_services& host, const sandhost_backend_config&
   uses_snapshots = options.value("snapshots", true);
 }
 
-Hypervisor::Hypervisor(const Settings& settings, const Patience& patience)
+Hypervisor::Hypervisor(const Settings& settings, const Deadline& deadline)
     : settings_(settings),
       qemu_(find_qemu(settings.qemu)),
       image_(settings.cache, settings.image),
@@ -113,7 +113,7 @@ Hypervisor::Hypervisor(const Settings& settings, const Patience& patience)
     confinement_.group = kvm_group();
   }
   site();
-  if (settings.uses_kvm) prove_kvm(patience);
+  if (settings.uses_kvm) prove_kvm(deadline);
 }
 
 std::shared_ptr<local::Site> Hypervisor::site() {
@@ -129,16 +129,16 @@ std::shared_ptr<local::Site> Hypervisor::site() {
 }
 
 // /dev/kvm can open and still not run a kernel. The proof stands until this machine restarts.
-void Hypervisor::prove_kvm(const Patience& patience) {
+void Hypervisor::prove_kvm(const Deadline& deadline) {
   const std::string path = settings_.cache + "/kvm-works";
   const std::string proof = read_file("/proc/sys/kernel/random/boot_id") + fingerprint_;
   if (read_file(path) == proof) return;
   const sandhost_sandbox_spec spec{
       .id = plugin::text("proof"), .memory_bytes = 128 * kMiB, .millicpus = 1000};
   try {
-    boot({{}, spec, shape_for(spec)}, Fd(), patience.at_most(kKvmBootPatience));
+    boot({{}, spec, shape_for(spec)}, Fd(), deadline.at_most(kKvmBootTimeout));
   } catch (const Error& error) {
-    patience.sleep(0s);  // Throws, if it was the caller who gave up.
+    deadline.sleep(0s);  // Throws, if it was the caller who gave up.
     const bool hung = error.code() == SANDHOST_INTERRUPTED;
     misconfigured("/dev/kvm opens, but does not work: " +
                   std::string(hung ? "a VM did not boot within 10s" : error.what()) + kWithoutKvm);
@@ -209,14 +209,14 @@ std::string Hypervisor::initramfs(const Preparation& preparation) const {
 }
 
 std::unique_ptr<Machine> Hypervisor::boot(const Order& order, const Fd& ram,
-                                          const Patience& patience) {
+                                          const Deadline& deadline) {
   // Copies, because QEMU opens these by name, and may have no right to the image's own.
   const Fd kernel = make_memory_file("kernel", content_of(image_.kernel));
   const Fd archive = make_memory_file("initramfs", initramfs(order.preparation));
   auto machine =
       launch(order, ram ? Start::boot_to_save : Start::boot,
              {image_.root.get(), (ram ? ram : kernel).get(), kernel.get(), archive.get()});
-  machine->await_boot(patience);
+  machine->await_boot(deadline);
   return machine;
 }
 
@@ -240,10 +240,10 @@ std::shared_ptr<Hypervisor::Slot> Hypervisor::slot_for(const std::string& path) 
 }
 
 std::shared_ptr<Snapshot> Hypervisor::make_snapshot(const Order& order, const std::string& path,
-                                                    const Patience& patience) {
+                                                    const Deadline& deadline) {
   settings_.log(SANDHOST_LOG_INFO, "booting a VM to take a snapshot of it");
   const Fd ram = make_ram(order.shape.ram_bytes);
-  const std::string devices = boot(order, ram, patience)->save(patience);
+  const std::string devices = boot(order, ram, deadline)->save(deadline);
   std::shared_ptr<Snapshot> snapshot = Snapshot::take(devices, ram, order.shape.ram_bytes);
   try {
     snapshot->store(path);
@@ -256,23 +256,23 @@ std::shared_ptr<Snapshot> Hypervisor::make_snapshot(const Order& order, const st
   return snapshot;
 }
 
-plugin::Started Hypervisor::clone(const Order& order, const Patience& patience) {
+plugin::Started Hypervisor::clone(const Order& order, const Deadline& deadline) {
   const std::string path = snapshot_path(order);
   const std::shared_ptr<Slot> slot = slot_for(path);
   for (bool may_load = true;; may_load = false) {
-    std::unique_lock lock = patience.lock(slot->mutex);
+    std::unique_lock lock = deadline.lock(slot->mutex);
     if (!slot->snapshot) {
       if (may_load) slot->snapshot = Snapshot::load(path, order.shape.ram_bytes);
       slot->is_unproven = slot->snapshot != nullptr;
-      if (!slot->snapshot) slot->snapshot = make_snapshot(order, path, patience);
+      if (!slot->snapshot) slot->snapshot = make_snapshot(order, path, deadline);
     }
     const std::shared_ptr<Snapshot> snapshot = slot->snapshot;
     const std::shared_ptr<const Fd> ram = snapshot->ram();
     lock.unlock();
     try {
       auto machine = launch(order, Start::restore, {image_.root.get(), ram->get()});
-      machine->restore(snapshot->devices(), patience);
-      Fd stream = machine->wake(order.spec, patience);
+      machine->restore(snapshot->devices(), deadline);
+      Fd stream = machine->wake(order.spec, deadline);
       slot->is_unproven = false;
       return {std::move(machine), std::move(stream)};
     } catch (const Error& error) {
@@ -280,18 +280,18 @@ plugin::Started Hypervisor::clone(const Order& order, const Patience& patience) 
       // It is stale in a way that its key does not show.
       settings_.log(SANDHOST_LOG_INFO,
                     std::string("a stored snapshot does not restore: ") + error.what());
-      lock = patience.lock(slot->mutex);
+      lock = deadline.lock(slot->mutex);
       if (slot->snapshot == snapshot) slot->snapshot.reset();
     }
   }
 }
 
 plugin::Started Hypervisor::start(const Preparation& preparation, const sandhost_sandbox_spec& spec,
-                                  const Patience& patience) {
+                                  const Deadline& deadline) {
   const Order order{preparation, spec, shape_for(spec)};
-  if (settings_.uses_snapshots) return clone(order, patience);
-  std::unique_ptr<Machine> machine = boot(order, Fd(), patience);
-  Fd stream = machine->wake(spec, patience);
+  if (settings_.uses_snapshots) return clone(order, deadline);
+  std::unique_ptr<Machine> machine = boot(order, Fd(), deadline);
+  Fd stream = machine->wake(spec, deadline);
   return {std::move(machine), std::move(stream)};
 }
 

@@ -36,11 +36,11 @@ struct Preparation {
 class Hypervisor {
  public:
   // Throws Error if QEMU, the image or KVM is not usable.
-  Hypervisor(const Settings& settings, const Patience& patience);
+  Hypervisor(const Settings& settings, const Deadline& deadline);
 
   void describe(plugin::Report& report);
   plugin::Started start(const Preparation& preparation, const sandhost_sandbox_spec& spec,
-                        const Patience& patience);
+                        const Deadline& deadline);
 
  private:
   // A snapshot, and the lock that lets one call make it while the others wait.
@@ -58,17 +58,17 @@ class Hypervisor {
   };
 
   std::shared_ptr<local::Site> site();
-  void prove_kvm(const Patience& patience);
+  void prove_kvm(const Deadline& deadline);
   Shape shape_for(const sandhost_sandbox_spec& spec);
   std::unique_ptr<Machine> launch(const Order& order, Start start, const std::vector<int>& files);
   // Without `ram`, it has its own.
-  std::unique_ptr<Machine> boot(const Order& order, const Fd& ram, const Patience& patience);
+  std::unique_ptr<Machine> boot(const Order& order, const Fd& ram, const Deadline& deadline);
   std::string initramfs(const Preparation& preparation) const;
   std::string snapshot_path(const Order& order) const;
   std::shared_ptr<Slot> slot_for(const std::string& path);
   std::shared_ptr<Snapshot> make_snapshot(const Order& order, const std::string& path,
-                                          const Patience& patience);
-  plugin::Started clone(const Order& order, const Patience& patience);
+                                          const Deadline& deadline);
+  plugin::Started clone(const Order& order, const Deadline& deadline);
 
   const Settings& settings_;
   std::string qemu_;

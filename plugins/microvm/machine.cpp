@@ -106,10 +106,10 @@ void Machine::fail_because(const std::string& why) {
               why + (said.empty() ? "" : ": " + said));
 }
 
-std::string Machine::receive(const Fd& from, const Patience& patience) {
+std::string Machine::receive(const Fd& from, const Deadline& deadline) {
   for (;;) {
     std::array<pollfd, 2> waits{{{from.get(), POLLIN, 0}, {console_.get(), POLLIN, 0}}};
-    patience.poll(waits);
+    deadline.poll(waits);
     if (waits[0].revents) break;
     read_console();
   }
@@ -120,14 +120,14 @@ std::string Machine::receive(const Fd& from, const Patience& patience) {
   return bytes;
 }
 
-void Machine::expect(char message, const Patience& patience) {
-  if (receive(control_, patience) != std::string(1, message))
+void Machine::expect(char message, const Deadline& deadline) {
+  if (receive(control_, deadline) != std::string(1, message))
     fail_because("the VM spoke out of turn");
 }
 
-void Machine::await_boot(const Patience& patience) {
+void Machine::await_boot(const Deadline& deadline) {
   try {
-    expect(kReady, patience);
+    expect(kReady, deadline);
   } catch (const Error& error) {
     if (error.code() != SANDHOST_INTERRUPTED) throw;
     throw Error(error.code(), std::string("the VM had not booted when ") + error.what());
@@ -145,7 +145,7 @@ Json Machine::next_answer() {
 // Over a socket, because QEMU 7.2 has no `file:`, newer ones take no file for `fd:`, and the
 // sandbox rules out `exec:`.
 std::string Machine::migrate(const std::string& command, std::string_view input,
-                             const Patience& patience) {
+                             const Deadline& deadline) {
   Json capabilities;
   for (const char* name : {"x-ignore-shared", "events"})
     capabilities.push_back({{"capability", name}, {"state", true}});
@@ -165,8 +165,8 @@ std::string Machine::migrate(const std::string& command, std::string_view input,
       std::array<pollfd, 3> waits{{{monitor_.get(), POLLIN, 0},
                                    {console_.get(), POLLIN, 0},
                                    {state.near.get(), wanted, 0}}};
-      patience.poll(waits);
-      if (waits[0].revents) monitor_text_ += receive(monitor_, patience);
+      deadline.poll(waits);
+      if (waits[0].revents) monitor_text_ += receive(monitor_, deadline);
       if (waits[1].revents) read_console();
       if (waits[2].revents) move_state(state.near, input, output);
     }
@@ -178,24 +178,24 @@ std::string Machine::migrate(const std::string& command, std::string_view input,
   return output;
 }
 
-std::string Machine::save(const Patience& patience) {
-  std::string devices = migrate("migrate", {}, patience);
+std::string Machine::save(const Deadline& deadline) {
+  std::string devices = migrate("migrate", {}, deadline);
   destroy(uninterrupted_call());
   return devices;
 }
 
-void Machine::restore(std::string_view devices, const Patience& patience) {
-  migrate("migrate-incoming", devices, patience);
+void Machine::restore(std::string_view devices, const Deadline& deadline) {
+  migrate("migrate-incoming", devices, deadline);
   local::send_message(monitor_.get(), monitor_command("cont"), {});
 }
 
-Fd Machine::wake(const sandhost_sandbox_spec& spec, const Patience& patience) {
+Fd Machine::wake(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
   Wake wake{.memory_bytes = spec.memory_bytes,
             .disk_bytes = spec.disk_bytes,
             .processes = spec.processes};
   check(::getrandom(wake.seed.data(), wake.seed.size(), 0), "getrandom");
   send(control_, wake);
-  expect(kAwake, patience);
+  expect(kAwake, deadline);
   send(control_, Time{std::chrono::system_clock::now().time_since_epoch() / 1ns});
   monitor_.reset();
   return std::move(stream_);

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/confinement/client/site.hpp"
+#include "common/deadline.hpp"
 #include "common/json.hpp"
-#include "common/patience.hpp"
 
 namespace sandhost::bundled::microvm {
 
@@ -22,23 +22,23 @@ class Machine : public plugin::Sandbox {
   ~Machine() override;
 
   // These throw Error, with the last that QEMU and the console said.
-  void await_boot(const Patience& patience);
+  void await_boot(const Deadline& deadline);
   // The state of its devices. Its RAM is in its file, so it must never run again.
-  std::string save(const Patience& patience);
-  void restore(std::string_view devices, const Patience& patience);
+  std::string save(const Deadline& deadline);
+  void restore(std::string_view devices, const Deadline& deadline);
   // Gives it fresh randomness, its limits and the time, and returns the guest's stream.
-  Fd wake(const sandhost_sandbox_spec& spec, const Patience& patience);
+  Fd wake(const sandhost_sandbox_spec& spec, const Deadline& deadline);
 
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override;
   void destroy(const sandhost_call& call) override;
 
  private:
   // Gives QEMU `input`, or returns the state that it writes.
-  std::string migrate(const std::string& command, std::string_view input, const Patience& patience);
+  std::string migrate(const std::string& command, std::string_view input, const Deadline& deadline);
   // `monitor_text_` must hold a whole line.
   Json next_answer();
-  std::string receive(const Fd& from, const Patience& patience);
-  void expect(char message, const Patience& patience);
+  std::string receive(const Fd& from, const Deadline& deadline);
+  void expect(char message, const Deadline& deadline);
   void read_console();
   [[noreturn]] void fail_because(const std::string& why);
 

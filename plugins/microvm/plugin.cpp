@@ -15,7 +15,7 @@ class PreparedTemplate : public plugin::Template {
                      plugin::strings(spec.environment, spec.environment_count)} {}
 
   plugin::Started fork(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
-    return hypervisor_->start(preparation_, spec, Patience(call));
+    return hypervisor_->start(preparation_, spec, Deadline(call));
   }
 
  private:
@@ -33,7 +33,7 @@ class MicrovmBackend : public plugin::Backend {
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
-    return hypervisor(call)->start({}, spec, Patience(call));
+    return hypervisor(call)->start({}, spec, Deadline(call));
   }
 
   bool can_fork() noexcept override { return settings_.uses_snapshots; }
@@ -52,11 +52,11 @@ class MicrovmBackend : public plugin::Backend {
 
   // Replaces one whose image has been built again. An image that was only removed stays in use.
   std::shared_ptr<Hypervisor> hypervisor(const sandhost_call& call) {
-    const Patience patience(call);
-    const auto lock = patience.lock(mutex_);
+    const Deadline deadline(call);
+    const auto lock = deadline.lock(mutex_);
     const uint64_t revision = changes_.revision();
     if (!hypervisor_ || (revision != made_in_ && ::access(image_link().c_str(), F_OK) == 0)) {
-      hypervisor_ = std::make_shared<Hypervisor>(settings_, patience);
+      hypervisor_ = std::make_shared<Hypervisor>(settings_, deadline);
       made_in_ = revision;
     }
     return hypervisor_;

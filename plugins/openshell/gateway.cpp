@@ -86,17 +86,17 @@ bool is_rate_limited(const Status& status) {
 }
 
 // The limit's window may be a minute long, and the gateway does not say when it ends.
-bool waited_for_turn(const Status& status, const Patience& patience) {
-  if (!is_rate_limited(status) || patience.left() < 2 * kRateLimitPause) return false;
-  patience.sleep(kRateLimitPause);
+bool waited_for_turn(const Status& status, const Deadline& deadline) {
+  if (!is_rate_limited(status) || deadline.left() < 2 * kRateLimitPause) return false;
+  deadline.sleep(kRateLimitPause);
   return true;
 }
 
 }  // namespace
 
-Gateway::Gateway(Endpoint endpoint, const std::string& chosen, const Patience& patience)
+Gateway::Gateway(Endpoint endpoint, const std::string& chosen, const Deadline& deadline)
     : endpoint_(std::move(endpoint)) {
-  const Answer health = ask("Health", Json::object(), "HealthResponse", patience);
+  const Answer health = ask("Health", Json::object(), "HealthResponse", deadline);
   if (health.status.code != Code::ok) fail_to("answer", health.status);
   if (at(health.message, "status") == kUnhealthy)
     fail_to("work", {.message = "it says that it is unhealthy"});
@@ -105,37 +105,37 @@ Gateway::Gateway(Endpoint endpoint, const std::string& chosen, const Patience& p
 }
 
 void Gateway::create(const std::string& name, const Json& spec, const Labels& labels,
-                     bool& may_exist, const Patience& patience) const {
+                     bool& may_exist, const Deadline& deadline) const {
   const std::string request =
       encode(protocol_, "CreateSandboxRequest",
              in_workspace({{"name", name}, {"spec", spec}, {"labels", labels}}));
   Status status;
   do {
-    const Patience to_finish = Patience::to_finish();
+    const Deadline to_finish = Deadline::to_finish();
     const std::unique_ptr<Call> call = open("CreateSandbox", to_finish);
     may_exist = true;
     status = finish(*call, request, "SandboxResponse", to_finish).status;
     may_exist =
         !is_lasting(status.code) && status.code != Code::already_exists && !is_rate_limited(status);
-  } while (waited_for_turn(status, patience));
+  } while (waited_for_turn(status, deadline));
   if (status.code != Code::ok) fail_to("make a sandbox", status);
 }
 
-std::optional<SandboxState> Gateway::find(const std::string& name, const Patience& patience) const {
+std::optional<SandboxState> Gateway::find(const std::string& name, const Deadline& deadline) const {
   const Answer answer =
-      ask("GetSandbox", in_workspace({{"name", name}}), "SandboxResponse", patience);
+      ask("GetSandbox", in_workspace({{"name", name}}), "SandboxResponse", deadline);
   if (answer.status.code == Code::not_found && !lacks_workspace(answer.status)) return std::nullopt;
   if (answer.status.code != Code::ok) fail_to("describe a sandbox", answer.status);
   return state_of(at(answer.message, "sandbox"));
 }
 
-std::vector<SandboxState> Gateway::list(const std::string& label, const Patience& patience) const {
+std::vector<SandboxState> Gateway::list(const std::string& label, const Deadline& deadline) const {
   const bool is_old = protocol_ == Protocol::v0_0;
   Json request =
       in_workspace({{"label_selector", label}, {is_old ? "limit" : "page_size", kPageSize}});
   std::vector<SandboxState> all;
   while (true) {
-    const Answer page = ask("ListSandboxes", request, "ListSandboxesResponse", patience);
+    const Answer page = ask("ListSandboxes", request, "ListSandboxesResponse", deadline);
     if (page.status.code != Code::ok) fail_to("list sandboxes", page.status);
     const Json& sandboxes = at(page.message, "sandboxes");
     for (const Json& each : sandboxes) all.push_back(state_of(each));
@@ -146,26 +146,26 @@ std::vector<SandboxState> Gateway::list(const std::string& label, const Patience
 }
 
 void Gateway::remove(const std::string& name, const Labels& labels,
-                     const Patience& patience) const {
+                     const Deadline& deadline) const {
   const auto is_there = [&] {
-    const std::optional<SandboxState> found = find(name, patience);
+    const std::optional<SandboxState> found = find(name, deadline);
     return found && is_same_sandbox(found->labels, labels);
   };
   if (!is_there()) return;
   const Status status =
-      ask("DeleteSandbox", in_workspace({{"name", name}}), "DeleteSandboxResponse", patience)
+      ask("DeleteSandbox", in_workspace({{"name", name}}), "DeleteSandboxResponse", deadline)
           .status;
   if (status.code == Code::not_found) return;
   if (status.code != Code::ok) fail_to("delete a sandbox", status);
-  for (auto pause = 10ms; is_there(); pause = std::min(pause * 2, 500ms)) patience.sleep(pause);
+  for (auto pause = 10ms; is_there(); pause = std::min(pause * 2, 500ms)) deadline.sleep(pause);
 }
 
 std::unique_ptr<Call> Gateway::exec(const SandboxState& sandbox, const Strings& command,
-                                    const Patience& patience) const {
+                                    const Deadline& deadline) const {
   Json start = protocol_ == Protocol::v0_0 ? Json{{"sandbox_id", sandbox.id}}
                                            : in_workspace({{"sandbox", sandbox.name}});
   start["command"] = command;
-  std::unique_ptr<Call> call = open("ExecSandboxInteractive", patience);
+  std::unique_ptr<Call> call = open("ExecSandboxInteractive", deadline);
   call->send(encode(protocol_, "ExecSandboxInput", {{"start", start}}));
   return call;
 }
@@ -183,18 +183,18 @@ void Gateway::fail_to(const std::string& action, const Status& status) const {
                   status.message + cure);
 }
 
-std::unique_ptr<Call> Gateway::open(const std::string& method, const Patience& patience) const {
+std::unique_ptr<Call> Gateway::open(const std::string& method, const Deadline& deadline) const {
   Headers metadata;
-  if (const std::string token = bearer_token(endpoint_, patience); !token.empty())
+  if (const std::string token = bearer_token(endpoint_, deadline); !token.empty())
     metadata["authorization"] = "Bearer " + token;
-  Socket socket(endpoint_.address, patience);
-  if (endpoint_.tls) socket.start_tls(*endpoint_.tls, endpoint_.address.host, patience);
+  Socket socket(endpoint_.address, deadline);
+  if (endpoint_.tls) socket.start_tls(*endpoint_.tls, endpoint_.address.host, deadline);
   return std::make_unique<Call>(std::move(socket), endpoint_.address,
                                 "/openshell.v1.OpenShell/" + method, metadata);
 }
 
 Gateway::Answer Gateway::finish(Call& call, const std::string& request, const std::string& type,
-                                const Patience& patience) const {
+                                const Deadline& deadline) const {
   call.send(request);
   call.end_sending();
   Json message;
@@ -205,20 +205,20 @@ Gateway::Answer Gateway::finish(Call& call, const std::string& request, const st
     } else if (const auto& status = call.status()) {
       return {*status, message};
     } else {
-      patience.poll({&wanted, 1});
+      deadline.poll({&wanted, 1});
     }
   }
 }
 
 Gateway::Answer Gateway::ask(const std::string& method, const Json& request,
-                             const std::string& type, const Patience& patience) const {
+                             const std::string& type, const Deadline& deadline) const {
   const std::string bytes = encode(protocol_, method + "Request", request);
   for (int tries = 0;;) {
-    Answer answer = finish(*open(method, patience), bytes, type, patience);
-    if (waited_for_turn(answer.status, patience)) continue;
+    Answer answer = finish(*open(method, deadline), bytes, type, deadline);
+    if (waited_for_turn(answer.status, deadline)) continue;
     if (answer.status.code == Code::ok || is_lasting(answer.status.code) || ++tries == kTries)
       return answer;
-    patience.sleep(tries * 100ms);
+    deadline.sleep(tries * 100ms);
   }
 }
 

@@ -24,22 +24,22 @@ struct SandboxState {
 class Gateway {
  public:
   // Asks which protocol it speaks. `chosen` is the option `protocol`, or empty.
-  Gateway(Endpoint endpoint, const std::string& chosen, const Patience& patience);
+  Gateway(Endpoint endpoint, const std::string& chosen, const Deadline& deadline);
 
   Protocol protocol() const { return protocol_; }
   const std::string& version() const { return version_; }
 
   // It sets `may_exist` unless it is certain that nothing of ours was made.
   void create(const std::string& name, const Json& spec, const Labels& labels, bool& may_exist,
-              const Patience& patience) const;
-  std::optional<SandboxState> find(const std::string& name, const Patience& patience) const;
-  std::vector<SandboxState> list(const std::string& label, const Patience& patience) const;
+              const Deadline& deadline) const;
+  std::optional<SandboxState> find(const std::string& name, const Deadline& deadline) const;
+  std::vector<SandboxState> list(const std::string& label, const Deadline& deadline) const;
   // Returns once the sandbox is gone. The gateway deletes by name, so this first checks that the
   // name's present holder has these labels, and leaves any other alone.
-  void remove(const std::string& name, const Labels& labels, const Patience& patience) const;
+  void remove(const std::string& name, const Labels& labels, const Deadline& deadline) const;
   // What is sent on it next is the command's input.
   std::unique_ptr<Call> exec(const SandboxState& sandbox, const Strings& command,
-                             const Patience& patience) const;
+                             const Deadline& deadline) const;
 
   [[noreturn]] void fail_to(const std::string& action, const Status& status) const;
 
@@ -48,12 +48,12 @@ class Gateway {
     Status status;
     Json message;
   };
-  std::unique_ptr<Call> open(const std::string& method, const Patience& patience) const;
+  std::unique_ptr<Call> open(const std::string& method, const Deadline& deadline) const;
   Answer finish(Call& call, const std::string& request, const std::string& type,
-                const Patience& patience) const;
+                const Deadline& deadline) const;
   // For a call that is safe to repeat.
   Answer ask(const std::string& method, const Json& request, const std::string& type,
-             const Patience& patience) const;
+             const Deadline& deadline) const;
   Json in_workspace(Json request) const;
 
   Endpoint endpoint_;

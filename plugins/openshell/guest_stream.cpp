@@ -12,7 +12,7 @@ constexpr size_t kShownBytes = 2000;
 }  // namespace
 
 GuestStream::GuestStream(const Gateway& gateway, std::unique_ptr<Call> call, std::string_view guest,
-                         const Patience& patience)
+                         const Deadline& deadline)
     : protocol_(gateway.protocol()), call_(std::move(call)) {
   size_t mark = 0;
   while ((mark = for_host_.find(kGuestHasCome)) == std::string::npos) {
@@ -34,7 +34,7 @@ GuestStream::GuestStream(const Gateway& gateway, std::unique_ptr<Call> call, std
           "the guest could not be put in the sandbox: " + trimmed(for_host_) +
               "; the image needs bash and coreutils, and the policy `include_workdir: true`");
     }
-    if (guest.empty() || call_->unsent() >= kStreamPieceBytes) patience.poll({&wanted, 1});
+    if (guest.empty() || call_->unsent() >= kStreamPieceBytes) deadline.poll({&wanted, 1});
   }
   // A login shell may have printed something first.
   for_host_.erase(0, mark + kGuestHasCome.size());

@@ -15,7 +15,7 @@ class GuestStream {
  public:
   // Sends `guest` as the command's first input. Throws Error with what it printed, if it ends.
   GuestStream(const Gateway& gateway, std::unique_ptr<Call> call, std::string_view guest,
-              const Patience& patience);
+              const Deadline& deadline);
   GuestStream(const GuestStream&) = delete;
   GuestStream& operator=(const GuestStream&) = delete;
   ~GuestStream();

@@ -9,17 +9,17 @@ namespace sandhost::bundled::openshell {
 namespace {
 
 SandboxState await_ready(const Gateway& gateway, const std::string& name,
-                         const Patience& patience) {
+                         const Deadline& deadline) {
   std::string conditions;
   try {
     for (auto pause = 10ms;; pause = std::min(pause * 3 / 2, 500ms)) {
-      const std::optional<SandboxState> state = gateway.find(name, patience);
+      const std::optional<SandboxState> state = gateway.find(name, deadline);
       if (!state) throw Error(SANDHOST_UNAVAILABLE, "the sandbox was deleted as it started");
       if (state->phase == SandboxState::Phase::ready) return *state;
       conditions = state->conditions;
       if (state->phase == SandboxState::Phase::ended)
         throw Error(SANDHOST_MISCONFIGURED, "the sandbox did not start: " + conditions);
-      patience.sleep(pause);
+      deadline.sleep(pause);
     }
   } catch (const Error& error) {
     if (error.code() != SANDHOST_INTERRUPTED || conditions.empty()) throw;
@@ -35,27 +35,27 @@ class OpenShellSandbox : public plugin::Sandbox {
   OpenShellSandbox& operator=(const OpenShellSandbox&) = delete;
   ~OpenShellSandbox() override {
     try {
-      remove(Patience::to_finish());
+      remove(Deadline::to_finish());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
     }
   }
 
-  Fd start(const Json& spec, const Strings& command, const Guest& guest, const Patience& patience) {
-    const Gateway gateway(endpoint_, protocol_, patience);
-    labels_ = sandbox_labels(name_, patience.left());
-    gateway.create(name_, spec, labels_, may_exist_, patience);
-    const SandboxState ready = await_ready(gateway, name_, patience);
-    return stream_.emplace(gateway, gateway.exec(ready, command, patience), guest.content, patience)
+  Fd start(const Json& spec, const Strings& command, const Guest& guest, const Deadline& deadline) {
+    const Gateway gateway(endpoint_, protocol_, deadline);
+    labels_ = sandbox_labels(name_, deadline.left());
+    gateway.create(name_, spec, labels_, may_exist_, deadline);
+    const SandboxState ready = await_ready(gateway, name_, deadline);
+    return stream_.emplace(gateway, gateway.exec(ready, command, deadline), guest.content, deadline)
         .start();
   }
 
-  void destroy(const sandhost_call& call) override { remove(Patience(call)); }
+  void destroy(const sandhost_call& call) override { remove(Deadline(call)); }
 
  private:
-  void remove(const Patience& patience) {
+  void remove(const Deadline& deadline) {
     stream_.reset();
     if (std::exchange(may_exist_, false))
-      Gateway(endpoint_, protocol_, patience).remove(name_, labels_, patience);
+      Gateway(endpoint_, protocol_, deadline).remove(name_, labels_, deadline);
   }
 
   const Endpoint endpoint_;
@@ -76,9 +76,9 @@ class OpenShellBackend : public plugin::Backend {
 
   void probe(const sandhost_call& call, plugin::Report report) override {
     const Endpoint endpoint = find_gateway(options_);
-    const Gateway gateway(endpoint, protocol_, Patience(call));
+    const Gateway gateway(endpoint, protocol_, Deadline(call));
     // Health needs no credentials, and this does.
-    gateway.find("sandhost-probe", Patience(call));
+    gateway.find("sandhost-probe", Deadline(call));
     report.isolation("openshell");
     for (const char* ability :
          {SANDHOST_ABILITY_NATIVE_POLICY, SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_OWN_ROOT})
@@ -95,21 +95,21 @@ class OpenShellBackend : public plugin::Backend {
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
-    const Patience patience(call);
+    const Deadline deadline(call);
     auto sandbox =
         std::make_unique<OpenShellSandbox>(find_gateway(options_), protocol_, spec.id.data);
     Fd stream =
-        sandbox->start(sandbox_spec(options_, policy_message(policy_), spec, patience.left()),
-                       guest_command(guest_.content.size(), policy_, spec), guest_, patience);
+        sandbox->start(sandbox_spec(options_, policy_message(policy_), spec, deadline.left()),
+                       guest_command(guest_.content.size(), policy_, spec), guest_, deadline);
     return {std::move(sandbox), std::move(stream)};
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
-    const Patience patience(call);
-    const Gateway gateway(find_gateway(options_), protocol_, patience);
-    for (const SandboxState& each : gateway.list(std::string(kKindLabel) + "=sandbox", patience)) {
+    const Deadline deadline(call);
+    const Gateway gateway(find_gateway(options_), protocol_, deadline);
+    for (const SandboxState& each : gateway.list(std::string(kKindLabel) + "=sandbox", deadline)) {
       if (!is_abandoned(each.labels, each.phase == SandboxState::Phase::ready, each.age)) continue;
-      if (!sweep.dry_run()) gateway.remove(each.name, each.labels, patience);
+      if (!sweep.dry_run()) gateway.remove(each.name, each.labels, deadline);
       sweep.removed("sandbox " + each.name);
     }
   }

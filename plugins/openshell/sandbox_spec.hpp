@@ -1,9 +1,9 @@
 // What the gateway is asked to make and to run.
 #pragma once
 
+#include "common/deadline.hpp"
 #include "common/json.hpp"
 #include "common/os.hpp"
-#include "common/patience.hpp"
 
 namespace sandhost::bundled::openshell {
 

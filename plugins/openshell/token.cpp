@@ -25,7 +25,7 @@ bool is_fresh(const Json& login) {
 }
 
 // A GET, or a POST if there is a form.
-Json ask_issuer(const std::string& url, const std::string& form, const Patience& patience) {
+Json ask_issuer(const std::string& url, const std::string& form, const Deadline& deadline) {
   const bool is_secure = url.starts_with("https://");
   Address address = Address::parse(url, is_secure ? "443" : "80");
   require_private(address);
@@ -33,16 +33,16 @@ Json ask_issuer(const std::string& url, const std::string& form, const Patience&
                       std::exchange(address.path, {}) + (url.ends_with('/') ? "/" : ""), form};
   if (!form.empty()) request.headers["Content-Type"] = "application/x-www-form-urlencoded";
   HttpClient client(address, is_secure ? std::optional(Tls()) : std::nullopt);
-  HttpResponse response = client.send(request, patience);
+  HttpResponse response = client.send(request, deadline);
   const std::string answered = url + " answered " + std::to_string(response.status());
   if (response.status() >= 500) throw Error(SANDHOST_UNAVAILABLE, answered);
-  Json body = parse_json(response.read_all(patience));
+  Json body = parse_json(response.read_all(deadline));
   if (!response.ok())
     ask_to_log_in("the login cannot be renewed: " + answered + " " + text_at(body, "error"));
   return body;
 }
 
-void renew(Json& login, const std::string& scopes, const Patience& patience) {
+void renew(Json& login, const std::string& scopes, const Deadline& deadline) {
   const auto issuer_in = [](const Json& object) {
     const std::string url = text_at(object, "issuer");
     return url.substr(0, url.find_last_not_of('/') + 1);
@@ -51,7 +51,7 @@ void renew(Json& login, const std::string& scopes, const Patience& patience) {
   const std::string refresh = text_at(login, "refresh_token");
   if (issuer.empty() || refresh.empty())
     ask_to_log_in("the login to the gateway is missing, or has expired");
-  const Json described = ask_issuer(issuer + "/.well-known/openid-configuration", {}, patience);
+  const Json described = ask_issuer(issuer + "/.well-known/openid-configuration", {}, deadline);
   if (issuer_in(described) != issuer) ask_to_log_in(issuer + " names another issuer than itself");
   // Some issuers choose the token's audience by them.
   const std::string scope = scopes.empty() ? "" : "&scope=" + escaped(scopes);
@@ -60,7 +60,7 @@ void renew(Json& login, const std::string& scopes, const Patience& patience) {
       ask_issuer(text_at(described, "token_endpoint"),
                  "grant_type=refresh_token&refresh_token=" + escaped(refresh) +
                      "&client_id=" + escaped(login.value("client_id", "openshell-cli")) + scope,
-                 Patience::to_finish());
+                 Deadline::to_finish());
   if (text_at(granted, "access_token").empty()) ask_to_log_in(issuer + " gave no token");
   login["access_token"] = granted["access_token"];
   login["refresh_token"] = granted.value("refresh_token", refresh);
@@ -70,17 +70,17 @@ void renew(Json& login, const std::string& scopes, const Patience& patience) {
 }
 
 std::string token_of_login(const std::string& file, const std::string& scopes,
-                           const Patience& patience) {
+                           const Deadline& deadline) {
   Json login = parse_json(read_file(file));
   if (is_fresh(login)) return login["access_token"];
   if (::access(file.c_str(), F_OK) < 0) ask_to_log_in("there is no login to the gateway");
   // One thread or process renews it, and the others then find it fresh.
   const Fd folder(
       check(::open(file.substr(0, file.rfind('/')).c_str(), O_RDONLY | O_CLOEXEC), file));
-  while (::flock(folder.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) patience.sleep(10ms);
+  while (::flock(folder.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) deadline.sleep(10ms);
   login = parse_json(read_file(file));
   if (is_fresh(login)) return login["access_token"];
-  renew(login, scopes, patience);
+  renew(login, scopes, deadline);
   const std::string draft = file + ".sandhost";
   const Fd out(check(
       ::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600), draft));
@@ -91,9 +91,9 @@ std::string token_of_login(const std::string& file, const std::string& scopes,
 
 }  // namespace
 
-std::string bearer_token(const Endpoint& endpoint, const Patience& patience) {
+std::string bearer_token(const Endpoint& endpoint, const Deadline& deadline) {
   if (!endpoint.login_file.empty())
-    return token_of_login(endpoint.login_file, endpoint.scopes, patience);
+    return token_of_login(endpoint.login_file, endpoint.scopes, deadline);
   if (endpoint.token_file.empty()) return {};
   std::string token = trimmed(read_file(endpoint.token_file));
   if (token.empty())

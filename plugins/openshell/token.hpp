@@ -6,7 +6,7 @@
 namespace sandhost::bundled::openshell {
 
 // Empty if it uses none. A login that has expired is renewed, and written back for others to use.
-std::string bearer_token(const Endpoint& endpoint, const Patience& patience);
+std::string bearer_token(const Endpoint& endpoint, const Deadline& deadline);
 // Unless nobody could read a token on its way there.
 void require_private(const Address& address);
 

@@ -39,7 +39,7 @@ void check_headers(const Headers& headers) {
 
 struct HttpResponse::State {
   // Returns false if nothing came within `at_most`.
-  bool read_more(const Patience& patience, Clock::duration at_most = Clock::duration::max()) {
+  bool read_more(const Deadline& deadline, Clock::duration at_most = Clock::duration::max()) {
     boost::system::error_code error;
     const size_t used = unparsed.empty() ? 0 : parser.put(boost::asio::buffer(unparsed), error);
     unparsed.erase(0, used);
@@ -51,7 +51,7 @@ struct HttpResponse::State {
     unparsed.resize(held + kReadBytes);
     const Socket::Moved moved = socket.try_read(std::span(unparsed).subspan(held));
     unparsed.resize(held + moved.count);
-    if (moved.wanted) return patience.poll(socket.fd(), moved.wanted, at_most);
+    if (moved.wanted) return deadline.poll(socket.fd(), moved.wanted, at_most);
     if (moved.count > 0) return true;
     if (!parser.is_header_done() || !parser.need_eof())
       broken("closed the connection" + socket.trouble());
@@ -73,14 +73,14 @@ struct HttpResponse::State {
 };
 
 HttpResponse::HttpResponse(HttpClient& client, Socket socket, bool has_body,
-                           const Patience& patience)
+                           const Deadline& deadline)
     : state_(new State{client, std::move(socket), {}, http::response_parser<http::string_body>()}) {
   auto& parser = state_->parser;
   parser.header_limit(kReadBytes);
   parser.body_limit(UINT64_MAX);
   parser.skip(!has_body);
   try {
-    while (!parser.is_header_done()) state_->read_more(patience);
+    while (!parser.is_header_done()) state_->read_more(deadline);
   } catch (const Error& error) {
     if (error.code() != SANDHOST_INTERRUPTED) throw;
     throw Error(error.code(), client.address().url + " did not answer: " + error.what());
@@ -107,20 +107,20 @@ std::string HttpResponse::header(std::string_view name) const {
   return state_->parser.get()[name];
 }
 
-std::string HttpResponse::read_all(const Patience& patience) {
-  while (!state_->parser.is_done()) state_->read_more(patience);
+std::string HttpResponse::read_all(const Deadline& deadline) {
+  while (!state_->parser.is_done()) state_->read_more(deadline);
   return std::exchange(state_->body(), {});
 }
 
-bool HttpResponse::await_line(Clock::duration at_most, const Patience& patience) {
+bool HttpResponse::await_line(Clock::duration at_most, const Deadline& deadline) {
   while (!state_->parser.is_done() && !contains(state_->body(), "\n")) {
-    if (!state_->read_more(patience, at_most)) return false;
+    if (!state_->read_more(deadline, at_most)) return false;
   }
   return true;
 }
 
-std::optional<std::string> HttpResponse::read_line(const Patience& patience) {
-  await_line(Clock::duration::max(), patience);
+std::optional<std::string> HttpResponse::read_line(const Deadline& deadline) {
+  await_line(Clock::duration::max(), deadline);
   std::string& body = state_->body();
   if (!contains(body, "\n")) return std::nullopt;
   std::string line = body.substr(0, body.find('\n'));
@@ -146,11 +146,11 @@ void HttpClient::replace_tls(const Tls& tls) {
   idle_.clear();
 }
 
-Socket HttpClient::connect(const Patience& patience) {
-  Socket socket(proxy_.value_or(address_), patience);
+Socket HttpClient::connect(const Deadline& deadline) {
+  Socket socket(proxy_.value_or(address_), deadline);
   if (proxy_) {
-    socket.write(head_of({"CONNECT"}, address_, address_.host_and_port()), patience);
-    HttpResponse answer(*this, std::move(socket), false, patience);
+    socket.write(head_of({"CONNECT"}, address_, address_.host_and_port()), deadline);
+    HttpResponse answer(*this, std::move(socket), false, deadline);
     socket = answer.take_connection().first;
     if (!answer.ok()) {
       throw Error(SANDHOST_UNAVAILABLE,
@@ -160,17 +160,17 @@ Socket HttpClient::connect(const Patience& patience) {
   std::unique_lock lock(mutex_);
   const std::optional<TlsContext> tls = tls_;
   lock.unlock();
-  if (tls) socket.start_tls(*tls, address_.host, patience);
+  if (tls) socket.start_tls(*tls, address_.host, deadline);
   return socket;
 }
 
-HttpResponse HttpClient::send(const HttpRequest& request, const Patience& patience) {
+HttpResponse HttpClient::send(const HttpRequest& request, const Deadline& deadline) {
   const std::string prefix = address_.scheme == "unix" ? "" : address_.path;
   const std::string message = head_of(request, address_, prefix + request.target) + request.body;
   std::optional<Socket> socket = take_idle();
-  if (!socket) socket = connect(patience);
-  socket->write(message, patience);
-  return {*this, std::move(*socket), request.method != "HEAD", patience};
+  if (!socket) socket = connect(deadline);
+  socket->write(message, deadline);
+  return {*this, std::move(*socket), request.method != "HEAD", deadline};
 }
 
 std::optional<Socket> HttpClient::take_idle() {

@@ -21,7 +21,7 @@ class HttpClient;
 // Its head has been read. It must not outlive its client.
 class HttpResponse {
  public:
-  HttpResponse(HttpClient& client, Socket socket, bool has_body, const Patience& patience);
+  HttpResponse(HttpClient& client, Socket socket, bool has_body, const Deadline& deadline);
   HttpResponse(HttpResponse&& other) noexcept;
   HttpResponse& operator=(HttpResponse&& other) noexcept;
   ~HttpResponse();
@@ -31,11 +31,11 @@ class HttpResponse {
   std::string header(std::string_view name) const;
 
   // These throw Error if the body is cut short or too long.
-  std::string read_all(const Patience& patience);
+  std::string read_all(const Deadline& deadline);
   // Nothing after the last whole one.
-  std::optional<std::string> read_line(const Patience& patience);
+  std::optional<std::string> read_line(const Deadline& deadline);
   // Whether `read_line` can answer at once, after at most this long.
-  bool await_line(Clock::duration at_most, const Patience& patience);
+  bool await_line(Clock::duration at_most, const Deadline& deadline);
 
   // After an upgrade: the connection, and what has already come on it.
   std::pair<Socket, std::string> take_connection();
@@ -50,8 +50,8 @@ class HttpClient {
  public:
   HttpClient(Address address, const std::optional<Tls>& tls, std::optional<Address> proxy = {});
 
-  HttpResponse send(const HttpRequest& request, const Patience& patience);
-  Socket connect(const Patience& patience);
+  HttpResponse send(const HttpRequest& request, const Deadline& deadline);
+  Socket connect(const Deadline& deadline);
   const Address& address() const { return address_; }
   // For the connections that are made from now on.
   void replace_tls(const Tls& tls);

@@ -306,11 +306,11 @@ Relayed Relays::attach(HttpResponse upgraded) {
   return relayed;
 }
 
-Relayed Relays::exec(HttpClient& client, const HttpRequest& request, const Patience& patience) {
+Relayed Relays::exec(HttpClient& client, const HttpRequest& request, const Deadline& deadline) {
   check_headers(request.headers);
   FdPair stream = make_sockets(SOCK_STREAM);
   auto pump =
-      std::make_shared<ExecPump>(loop_->context, std::move(stream.far), client.connect(patience));
+      std::make_shared<ExecPump>(loop_->context, std::move(stream.far), client.connect(deadline));
   Relayed relayed{std::make_unique<PumpHandle>(loop_->context, pump), std::move(stream.near)};
   FdPair finished = make_sockets(SOCK_STREAM);
   std::future<error_code> failure = pump->failure.get_future();
@@ -318,7 +318,7 @@ Relayed Relays::exec(HttpClient& client, const HttpRequest& request, const Patie
                               far = std::make_shared<Fd>(std::move(finished.far))] {
     pump->shake_hands(address, request, far);
   });
-  patience.poll(finished.near.get(), POLLIN);
+  deadline.poll(finished.near.get(), POLLIN);
   const error_code error = failure.get();
   if (error == beast::websocket::error::upgrade_declined) {
     throw Declined(pump->answer.result_int(), pump->answer.body(), pump->answer["Retry-After"]);

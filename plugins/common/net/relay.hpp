@@ -40,7 +40,7 @@ class Relays {
   // Docker's attach: raw input, and output in frames with 8-byte headers.
   Relayed attach(HttpResponse upgraded);
   // Kubernetes's exec: a WebSocket whose messages each begin with a channel. Throws Declined.
-  Relayed exec(HttpClient& client, const HttpRequest& request, const Patience& patience);
+  Relayed exec(HttpClient& client, const HttpRequest& request, const Deadline& deadline);
 
  private:
   struct Loop;

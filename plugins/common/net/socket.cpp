@@ -14,7 +14,7 @@
 namespace sandhost::bundled {
 namespace {
 
-constexpr auto kConnectPatience = 10s;
+constexpr auto kConnectTimeout = 10s;
 constexpr int kDeadPeerSeconds = 60;
 
 template <class T>
@@ -66,26 +66,26 @@ void use_identity(SSL_CTX* context, const Tls& tls) {
 }
 
 // Returns zero, or the errno.
-int dial(Fd& fd, const sockaddr* address, socklen_t length, const Patience& patience) {
+int dial(Fd& fd, const sockaddr* address, socklen_t length, const Deadline& deadline) {
   fd.reset(::socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!fd) return errno;
   if (::connect(fd.get(), address, length) == 0) return 0;
   if (errno != EINPROGRESS) return errno;
   int error = ETIMEDOUT;
   socklen_t size = sizeof error;
-  if (patience.poll(fd.get(), POLLOUT, kConnectPatience))
+  if (deadline.poll(fd.get(), POLLOUT, kConnectTimeout))
     ::getsockopt(fd.get(), SOL_SOCKET, SO_ERROR, &error, &size);
   return error;
 }
 
-int dial_unix(Fd& fd, const std::string& path, const Patience& patience) {
+int dial_unix(Fd& fd, const std::string& path, const Deadline& deadline) {
   sockaddr_un name{.sun_family = AF_UNIX};
   if (path.size() >= sizeof name.sun_path) return ENAMETOOLONG;
   path.copy(name.sun_path, path.size());
-  return dial(fd, reinterpret_cast<const sockaddr*>(&name), sizeof name, patience);
+  return dial(fd, reinterpret_cast<const sockaddr*>(&name), sizeof name, deadline);
 }
 
-int dial_tcp(Fd& fd, const Address& address, const Patience& patience) {
+int dial_tcp(Fd& fd, const Address& address, const Deadline& deadline) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (const int code = ::getaddrinfo(address.host.c_str(), address.port.c_str(), &hints, &first)) {
@@ -94,7 +94,7 @@ int dial_tcp(Fd& fd, const Address& address, const Patience& patience) {
   const Owned<addrinfo> found(first, ::freeaddrinfo);
   int error = EHOSTUNREACH;
   for (const addrinfo* each = first; each && error != 0; each = each->ai_next) {
-    error = dial(fd, each->ai_addr, each->ai_addrlen, patience);
+    error = dial(fd, each->ai_addr, each->ai_addrlen, deadline);
   }
   const auto set = [&](int level, int name, int value) {
     ::setsockopt(fd.get(), level, name, &value, sizeof value);
@@ -163,9 +163,9 @@ TlsContext::TlsContext(const Tls& tls)
                           list.size());
 }
 
-Socket::Socket(const Address& address, const Patience& patience) {
-  const int error = address.scheme == "unix" ? dial_unix(fd_, address.path, patience)
-                                             : dial_tcp(fd_, address, patience);
+Socket::Socket(const Address& address, const Deadline& deadline) {
+  const int error = address.scheme == "unix" ? dial_unix(fd_, address.path, deadline)
+                                             : dial_tcp(fd_, address, deadline);
   if (error == 0) return;
   throw Error(
       error == EACCES || error == ENAMETOOLONG ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
@@ -173,7 +173,7 @@ Socket::Socket(const Address& address, const Patience& patience) {
 }
 
 void Socket::start_tls(const TlsContext& context, const std::string& host,
-                       const Patience& patience) {
+                       const Deadline& deadline) {
   const std::string& name = context.server_name_.empty() ? host : context.server_name_;
   tls_.reset(SSL_new(context.context_.get()), SSL_free);
   SSL* tls = tls_.get();
@@ -185,7 +185,7 @@ void Socket::start_tls(const TlsContext& context, const std::string& host,
   }
   ERR_clear_error();
   for (Moved step{}; (step = after_tls(SSL_connect(tls))).count == 0;
-       patience.poll(fd(), step.wanted)) {
+       deadline.poll(fd(), step.wanted)) {
     if (step.wanted) continue;
     const long verdict = SSL_get_verify_mode(tls) ? SSL_get_verify_result(tls) : X509_V_OK;
     if (verdict == X509_V_OK)
@@ -224,10 +224,10 @@ Socket::Moved Socket::try_write(std::string_view bytes) {
 }
 
 // If the peer has gone, the next read says why.
-void Socket::write(std::string_view bytes, const Patience& patience) {
+void Socket::write(std::string_view bytes, const Deadline& deadline) {
   while (!bytes.empty()) {
     const Moved moved = try_write(bytes);
-    if (moved.wanted) patience.poll(fd(), moved.wanted);
+    if (moved.wanted) deadline.poll(fd(), moved.wanted);
     if (!moved.wanted && moved.count == 0) return;
     bytes.remove_prefix(moved.count);
   }

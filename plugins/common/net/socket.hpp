@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
+#include "common/deadline.hpp"
 #include "common/os.hpp"
-#include "common/patience.hpp"
 
 struct ssl_st;
 struct ssl_ctx_st;
@@ -48,8 +48,8 @@ class TlsContext {
 
 class Socket {
  public:
-  Socket(const Address& address, const Patience& patience);
-  void start_tls(const TlsContext& context, const std::string& host, const Patience& patience);
+  Socket(const Address& address, const Deadline& deadline);
+  void start_tls(const TlsContext& context, const std::string& host, const Deadline& deadline);
 
   // With a count of zero: the poll events to wait for, or none if the connection has ended.
   struct Moved {
@@ -58,7 +58,7 @@ class Socket {
   };
   Moved try_read(std::span<char> room);
   Moved try_write(std::string_view bytes);
-  void write(std::string_view bytes, const Patience& patience);
+  void write(std::string_view bytes, const Deadline& deadline);
   void end_writing();
 
   int fd() const { return fd_.get(); }

@@ -31,8 +31,8 @@ bool keep_chatter(const Fd& chatter, std::string& said) {
 
 bool await(const sandhost_call& call, int fd, short events, int other) {
   std::array<pollfd, 3> waits{{{fd, events, 0}, {other, events, 0}, {call.cancel_fd, POLLIN, 0}}};
-  const int patience = static_cast<int>(std::min<uint64_t>(call.timeout_ms, INT32_MAX));
-  TEMP_FAILURE_RETRY(::poll(waits.data(), waits.size(), patience));
+  const int deadline = static_cast<int>(std::min<uint64_t>(call.timeout_ms, INT32_MAX));
+  TEMP_FAILURE_RETRY(::poll(waits.data(), waits.size(), deadline));
   if (waits[0].revents) return true;
   if (waits[1].revents && !waits[2].revents) return false;
   throw plugin::Error(SANDHOST_INTERRUPTED, "the sandbox's helper did not answer in time");

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kShimPatienceMs = 20000;
+constexpr int kShimDeadlineMs = 20000;
 
 bool is_executable(const fs::path& path) {
   std::error_code ignored;
@@ -45,7 +45,7 @@ fs::path ask_where_it_lives(const fs::path& shim) {
   output.far.reset();
   pollfd answered{output.near.get(), POLLIN, 0};
   std::array<char, 4096> text{};
-  if (::poll(&answered, 1, kShimPatienceMs) <= 0 ||
+  if (::poll(&answered, 1, kShimDeadlineMs) <= 0 ||
       ::read(output.near.get(), text.data(), text.size() - 1) <= 0) {
     return {};
   }

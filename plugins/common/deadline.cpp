@@ -1,10 +1,10 @@
-#include "common/patience.hpp"
+#include "common/deadline.hpp"
 
 #include <algorithm>
 
 namespace sandhost::bundled {
 
-bool Patience::poll(std::span<pollfd> fds, Clock::duration at_most) const {
+bool Deadline::poll(std::span<pollfd> fds, Clock::duration at_most) const {
   std::vector<pollfd> all(fds.begin(), fds.end());
   all.push_back({cancel_fd_, POLLIN, 0});
   const auto until = Clock::now() + std::min(at_most, left());
@@ -20,12 +20,12 @@ bool Patience::poll(std::span<pollfd> fds, Clock::duration at_most) const {
   return ready > 0;
 }
 
-bool Patience::poll(int fd, short events, Clock::duration at_most) const {
+bool Deadline::poll(int fd, short events, Clock::duration at_most) const {
   pollfd one{fd, events, 0};
   return poll({&one, 1}, at_most);
 }
 
-std::unique_lock<std::mutex> Patience::lock(std::mutex& mutex) const {
+std::unique_lock<std::mutex> Deadline::lock(std::mutex& mutex) const {
   std::unique_lock held(mutex, std::defer_lock);
   while (!held.try_lock()) sleep(2ms);
   return held;
