@@ -17,6 +17,7 @@ include(cmake/Conventions.cmake)
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(plugin-api)
+add_subdirectory(libs)
 add_subdirectory(guest)
 add_subdirectory(plugins/common)
 add_subdirectory(plugins/common/confinement)

@@ -1,0 +1,1 @@
+# Libraries that several parts of the product share. Each is included as "NAME/header.hpp".
