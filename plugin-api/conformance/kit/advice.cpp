@@ -1,4 +1,4 @@
-#include "conformance/kit/advice.hpp"
+#include "kit/advice.hpp"
 
 #include <vector>
 

@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "conformance/kit/reporter.hpp"
+#include "kit/reporter.hpp"
 #include "support/fixture.hpp"
 
 namespace sandhost::testing {

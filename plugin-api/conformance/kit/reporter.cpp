@@ -1,10 +1,10 @@
-#include "conformance/kit/reporter.hpp"
+#include "kit/reporter.hpp"
 
 #include <algorithm>
 #include <iostream>
 #include <sstream>
 
-#include "conformance/kit/advice.hpp"
+#include "kit/advice.hpp"
 #include "support/fixture.hpp"
 
 namespace sandhost::testing {
