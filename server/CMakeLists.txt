@@ -17,12 +17,13 @@ target_link_libraries(sandhost_messages PUBLIC PkgConfig::GRPC)
 target_compile_options(sandhost_messages PRIVATE -w -O1)
 set_target_properties(sandhost_messages PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-add_executable(sandhost_server address.cpp backend_health.cpp call.cpp event_loop.cpp job.cpp journal.cpp
-  ledger.cpp listener.cpp main.cpp messages.cpp metrics.cpp monitor.cpp readiness.cpp replica.cpp service.cpp settings.cpp)
+sandhost_sources(sources . core grpc http)
+add_executable(sandhost_server ${sources})
+target_include_directories(sandhost_server PRIVATE .)
 set_target_properties(sandhost_server PROPERTIES OUTPUT_NAME sandhost-server INSTALL_RPATH $ORIGIN/../lib
                       UNITY_BUILD_BATCH_SIZE 0)
 # The only one with Beast, and without gRPC.
-set_source_files_properties(monitor.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(http/metrics_server.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(sandhost_server PRIVATE sandhost::sandhost sandhost::plugin sandhost_messages
   Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog)
 target_link_libraries(sandhost_server PRIVATE -Wl,--no-as-needed ${GRPC_REFLECTION_LIBRARY} -Wl,--as-needed)

@@ -5,9 +5,9 @@
 
 #include <csignal>
 
-#include "journal.hpp"
-#include "monitor.hpp"
-#include "service.hpp"
+#include "core/log.hpp"
+#include "http/metrics_server.hpp"
+#include "grpc/service.hpp"
 
 namespace sandhost::server {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <sandhost/host.hpp>
 
-#include "address.hpp"
+#include "core/address.hpp"
 
 namespace sandhost::server {
 

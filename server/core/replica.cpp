@@ -1,4 +1,4 @@
-#include "replica.hpp"
+#include "core/replica.hpp"
 
 #include <fmt/core.h>
 

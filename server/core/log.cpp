@@ -1,4 +1,4 @@
-#include "journal.hpp"
+#include "core/log.hpp"
 
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>

@@ -1,4 +1,4 @@
-#include "address.hpp"
+#include "core/address.hpp"
 
 #include <arpa/inet.h>
 #include <sys/un.h>

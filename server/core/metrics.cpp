@@ -1,4 +1,4 @@
-#include "metrics.hpp"
+#include "core/metrics.hpp"
 
 #include <fmt/core.h>
 

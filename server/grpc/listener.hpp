@@ -5,7 +5,7 @@
 #include "event_loop.hpp"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "sandhost/v1/sandhost.grpc.pb.h"
-#include "settings.hpp"
+#include "core/settings.hpp"
 
 namespace sandhost::server {
 

@@ -1,4 +1,4 @@
-#include "monitor.hpp"
+#include "http/metrics_server.hpp"
 
 #include <sandhost/result.hpp>
 

@@ -1,8 +1,8 @@
-#include "service.hpp"
+#include "grpc/service.hpp"
 
 #include <fmt/core.h>
 
-#include "journal.hpp"
+#include "core/log.hpp"
 
 namespace sandhost::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "address.hpp"
+#include "core/address.hpp"
 
 namespace sandhost::server {
 

@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "address.hpp"
+#include "core/address.hpp"
 
 namespace sandhost::server {
 

@@ -7,7 +7,7 @@
 
 #include "event_loop.hpp"
 #include "messages.hpp"
-#include "settings.hpp"
+#include "core/settings.hpp"
 
 namespace sandhost::server {
 

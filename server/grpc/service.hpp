@@ -5,9 +5,9 @@
 #include "backend_health.hpp"
 #include "ledger.hpp"
 #include "listener.hpp"
-#include "metrics.hpp"
+#include "core/metrics.hpp"
 #include "readiness.hpp"
-#include "replica.hpp"
+#include "core/replica.hpp"
 
 namespace sandhost::server {
 
