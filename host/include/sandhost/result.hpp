@@ -2,6 +2,7 @@
 
 #include <sandhost/export.h>
 #include <sandhost/action.hpp>
+#include <sandhost/error_code.hpp>
 
 #include <memory>
 #include <stdexcept>
@@ -11,23 +12,21 @@ namespace sandhost {
 
 struct Client;
 
-enum class Status : uint8_t {
-  ok,
-  error,  // The code, the command or the file operation failed.
-  timeout,
-  out_of_memory,
-  cancelled,
-  rejected,     // A bad request, an unknown session or a full queue.
-  unavailable,  // The code never started.
-  lost,         // The code may have started.
-};
-
 SANDHOST_API std::string_view to_string(Status status);
 
+// Says why an action failed: one of sandhost's own errors, or an exception in the sandboxed code.
 struct Failure {
   std::string name{};
   std::string message{};
   std::string traceback{};
+  // Decide by this, and not by `name`, which sandboxed code can choose.
+  ErrorCode code = ErrorCode::other;
+
+  // Returns one of sandhost's own failures, with the name that kErrorTable gives it.
+  static Failure of(ErrorCode code, std::string message) {
+    return {
+        .name = std::string(error_info(code).name), .message = std::move(message), .code = code};
+  }
 };
 
 // MIME type to data. As in a notebook, binary types such as image/png are in base64.
@@ -96,17 +95,39 @@ struct Result {
   bool ok() const { return status == Status::ok; }
 };
 
-// Thrown by calls that have no Result to put a failure in. `name` is as in Failure.
+// The exception thrown by calls that have no Result to put a failure in.
 class SANDHOST_API Error : public std::runtime_error {
  public:
+  // Makes one of sandhost's own errors, with its usual status or with the one given.
+  Error(ErrorCode code, const std::string& message)
+      : Error(code, message, error_info(code).status) {}
+  Error(ErrorCode code, const std::string& message, Status status)
+      : std::runtime_error(message), name_(error_info(code).name), status_(status), code_(code) {}
+  // Makes an error from a result's failure, and keeps both its name and its code.
+  Error(const Failure& failure, Status status)
+      : std::runtime_error(failure.message),
+        name_(failure.name),
+        status_(status),
+        code_(failure.code) {}
+  // Makes an error with any name. The code is the one that kErrorTable has for that name, if any.
   Error(std::string name, const std::string& message, Status status = Status::rejected)
-      : std::runtime_error(message), name_(std::move(name)), status_(status) {}
+      : std::runtime_error(message),
+        name_(std::move(name)),
+        status_(status),
+        code_(error_code_named(name_)) {}
+
+  // The name and the code mean what they do in Failure.
   const std::string& name() const { return name_; }
+  ErrorCode code() const { return code_; }
+  // Returns the status of a result that reports this error.
   Status status() const { return status_; }
+  // Returns this error in the form that a result holds.
+  Failure failure() const { return {.name = name_, .message = what(), .code = code_}; }
 
  private:
   std::string name_;
   Status status_;
+  ErrorCode code_;
 };
 
 // Returns `result` if it is ok, and throws its Error if not.
