@@ -11,8 +11,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-# Most of a file's compile time goes on the libraries' templates, so neighbours are compiled as one.
-option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
+# A unity build is quicker from nothing and slower after an edit, so only CI and packages use one.
+option(CMAKE_UNITY_BUILD "Compile a target's files in batches" "${SKBUILD}")
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 14)
 
 set(SANDHOST_PRIVATE_DIR lib/sandhost)

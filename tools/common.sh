@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# Shared by the scripts. Everything here reports on standard error.
+# Functions that the scripts share. They report on standard error.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/build/venv
-# So that checkouts share what has been compiled.
+# With these settings, ccache shares compiled files between checkouts.
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
 
 say() {
@@ -44,7 +44,7 @@ install_build_packages() {
     libgtest-dev libgmock-dev pkg-config libgrpc++-dev libprotobuf-dev protobuf-compiler-grpc "${more[@]}" "$@"
 }
 
-# install_requirements VENV FILE
+# install_requirements VENV FILE makes a virtual environment with the packages that FILE lists.
 install_requirements() {
   if cmp -s "$2" "$1/requirements.txt"; then return; fi
   say "installing the packages in ${2#"$root/"} into ${1#"$root/"}"
@@ -56,20 +56,32 @@ install_requirements() {
 install_test_packages() {
   local more=()
   command -v node >/dev/null || more+=(nodejs)
-  # The fuzzers' runtime comes now, since it may upgrade libc's headers and so void ccache.
+  # Installing the fuzzers' runtime may upgrade libc's headers, which would void ccache after a build.
   install_build_packages libclang-rt-19-dev abigail-tools bubblewrap git make perl zsh \
     python3-venv python3-pip python3-numpy python3-pandas python3-matplotlib python3-pil "${more[@]}"
   install_requirements "$venv" "$root/tests/requirements.txt"
 }
 
-# build PRESET FOLDER [TARGET]
-build() {
+# build_folder PRESET prints the folder that a preset of CMakePresets.json builds in.
+build_folder() {
+  case $1 in
+    default | package | test) echo "$root/build" ;;
+    *) echo "$root/build/$1" ;;
+  esac
+}
+
+# configure PRESET runs CMake, and shows its output only if it fails.
+configure() {
   local output
   output=$(cd "$root" && cmake --preset "$1" 2>&1) || {
     printf '%s\n' "$output" >&2
     return 1
   }
-  ninja -C "$root/$2" -j "$(nproc)" "${3:-all}" >&2 </dev/null
+}
+
+# build PRESET [TARGET...] builds the targets, or everything.
+build() {
+  configure "$1" && ninja -C "$(build_folder "$1")" -j "$(nproc)" "${@:2}" >&2 </dev/null
 }
 
 # Starts the named rigs, and stops them when the script ends.

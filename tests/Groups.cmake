@@ -1,0 +1,156 @@
+# The groups of tests that CTest runs. A group's first label says which runs of tools/test include it:
+#
+#   quick     every run, --quick too
+#   standard  every run but --quick
+#   sample    the run with no option; the group samples cases that a `full` group runs whole
+#   full      --full alone
+
+# These GoogleTest filters choose among the conformance cases.
+set(not_slow "-*Slow*")
+# A variant of the local backend differs from the others in how it confines and limits.
+set(confinement "Claims.*:Isolation.*:Limit.*:Lifetime.*:*Ordinary*:*Interrupt*:*Workspace*-*Slow*")
+# A sandbox on an engine takes up to seconds to make, so its sample is a case of each kind.
+set(sample "Isolation.Code*:Limit.Memory:Limit.ACancel*:Limit.ATimeout*:Lifetime.CodeThat*")
+string(APPEND sample ":Lifetime.AKilled*:Script.LargeCo*Cold:Script.OnlyChanged*Cold"
+                     ":Script.What*Cold:Cells.Lost*:Cells.*Thread*")
+# Each script runs with a pool and, as its Cold case, without one.
+set(pooled "${not_slow}:*/Cold")
+set(cold_and_slow "Slow.*:*/Cold")
+set(all_but_longest "-Cells.Slow*:Lifetime.Slow*")
+
+set(config ${CMAKE_CURRENT_SOURCE_DIR}/rigs/local/config.yaml)
+
+# Adds a group that runs the conformance suite on a backend in `config`. The user is `caller`, or
+# `ordinary` for one with no privileges.
+function(sandhost_conform backend user filter label)
+  set(command sandhost-conformance --config ${config})
+  if(user STREQUAL ordinary)
+    set(command ${CMAKE_CURRENT_SOURCE_DIR}/support/as-ordinary-user ${PROJECT_BINARY_DIR} ${config}
+                sandhost-conformance)
+  endif()
+  set(name conformance.${backend}.${user}.${label})
+  add_test(NAME ${name} COMMAND ${command} --backend ${backend} --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 900)
+endfunction()
+
+# Lets one group at a time use a rig, since each looks there for what it has leaked.
+function(sandhost_reserve_rig test rig)
+  set_tests_properties(${test} PROPERTIES RESOURCE_LOCK ${rig})
+  set_property(TEST ${test} APPEND PROPERTY LABELS engines ${rig})
+  # Emulation with a share of a CPU is too slow for the cases' deadlines.
+  if(rig STREQUAL microvm)
+    set_tests_properties(${test} PROPERTIES RUN_SERIAL ON)
+  endif()
+endfunction()
+
+# Adds a group that runs the conformance suite on an engine that tests/rigs/up has started.
+# `process` is part of the command line of each sandbox's process. Any further arguments replace
+# the suite's program.
+function(sandhost_conform_on rig backend process filter label)
+  set(name engine.${backend}.${label})
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/rigs/${rig}/witness)
+    set(witness --witness ${CMAKE_CURRENT_SOURCE_DIR}/rigs/${rig}/witness)
+  endif()
+  set(program ${ARGN})
+  if(NOT program)
+    set(program sandhost-conformance)
+  endif()
+  add_test(NAME ${name} COMMAND ${program} --config ${PROJECT_SOURCE_DIR}/build/rigs/${rig}.yaml
+           --backend ${backend} ${witness} --sandbox-process ${process} --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 3600 COST 100)
+  sandhost_reserve_rig(${name} ${rig})
+endfunction()
+
+# Adds a group that runs the Python tests with the given marks. Further arguments go to pytest.
+function(sandhost_pytest name marks label)
+  add_test(NAME python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND ${PROJECT_SOURCE_DIR}/build/venv/bin/python -m pytest -q --durations=15
+                   -m ${marks} ${ARGN})
+  set_tests_properties(python.${name} PROPERTIES LABELS ${label} TIMEOUT 2400 COST 150)
+endfunction()
+
+add_test(NAME unit COMMAND sandhost-unit --gtest_filter=${not_slow})
+add_test(NAME unit.host COMMAND sandhost-host-unit)
+set_tests_properties(unit unit.host PROPERTIES LABELS quick)
+add_test(NAME unit.slow COMMAND sandhost-unit --gtest_filter=*Slow*)
+set_tests_properties(unit.slow PROPERTIES LABELS full)
+sandhost_conform(local caller ${not_slow} quick)
+
+set(runc "sandhost-guest --")
+set(gvisor runsc-sandbox)
+
+if(SANDHOST_SANITIZE)
+  sandhost_conform_on(docker docker-tls ${runc} ${sample} standard)
+  sandhost_conform_on(openshell openshell-old ${runc} ${sample} standard)
+  sandhost_conform_on(gke gke-runc ${runc} ${sample} full)
+  sandhost_conform_on(gke gke-job-runc ${runc} ${sample} full)
+  sandhost_conform_on(microvm microvm qemu-system ${sample} full)
+  if(SANDHOST_SERVER)
+    sandhost_pytest(server "not slow and not gke" standard -k test_server)
+    set_tests_properties(python.server PROPERTIES ENVIRONMENT SANDHOST_BUILD=${PROJECT_BINARY_DIR})
+  endif()
+  return()
+endif()
+
+# The variants of the local backend.
+sandhost_conform(local caller *Slow* full)
+sandhost_conform(local ordinary ${confinement} sample)
+sandhost_conform(local ordinary -Slow.* full)
+sandhost_conform(unforked caller ${not_slow} full)
+sandhost_conform(fallback ordinary ${not_slow} standard)
+sandhost_conform(fallback ordinary *Slow*-Slow.* full)
+sandhost_conform(fallback caller ${not_slow} full)
+sandhost_conform(fallback-abi2 ordinary ${confinement} sample)
+sandhost_conform(fallback-abi2 ordinary ${not_slow} full)
+sandhost_conform(fallback-abi4 caller ${confinement} full)
+sandhost_conform(fallback-abi4 ordinary ${not_slow} full)
+
+# The example plugins.
+block()
+  set(config ${PROJECT_BINARY_DIR}/example-plugins.yaml)
+  file(WRITE ${config} "plugin_paths: [lib/test-plugins]\ndefault_backend: frozen\n"
+                       "backends: {frozen: {}, bubblewrap_cpp: {}}\n")
+  sandhost_conform(frozen caller ${confinement} sample)
+  sandhost_conform(frozen caller ${not_slow} full)
+  sandhost_conform(bubblewrap_cpp caller ${not_slow} full)
+endblock()
+
+# The engines.
+sandhost_conform_on(docker docker ${runc} ${pooled} standard)
+sandhost_conform_on(docker docker ${runc} ${cold_and_slow} full)
+sandhost_conform_on(docker docker-tls ${runc} ${sample} full)
+sandhost_conform_on(docker docker-gvisor ${gvisor} ${sample} sample)
+sandhost_conform_on(docker docker-gvisor ${gvisor} ${all_but_longest} full)
+
+sandhost_conform_on(gke gke ${gvisor} ${sample} sample)
+sandhost_conform_on(gke gke ${gvisor} ${all_but_longest} full)
+sandhost_conform_on(gke gke-job ${gvisor} ${sample} sample)
+sandhost_conform_on(gke gke-job ${gvisor} ${all_but_longest} full)
+sandhost_conform_on(gke gke-runc ${runc} ${not_slow} full)
+sandhost_conform_on(gke gke-job-runc ${runc} ${not_slow} full)
+
+sandhost_conform_on(microvm microvm qemu-system ${sample} sample)
+sandhost_conform_on(microvm microvm qemu-system -Cells.Slow*:Lifetime.Slow* full)
+
+# The suite runs inside a Python that has imported gRPC, which must not clash with the plugin.
+sandhost_conform_on(openshell openshell ${runc} ${pooled} standard
+  ${PROJECT_BINARY_DIR}/venv/bin/python ${CMAKE_CURRENT_SOURCE_DIR}/rigs/openshell/in_python.py
+  $<TARGET_FILE:sandhost_conformance>)
+sandhost_conform_on(openshell openshell ${runc} */Cold full)
+sandhost_conform_on(openshell openshell-old ${runc} ${all_but_longest} full)
+
+# The Python tests.
+set(rigs docker gke internet microvm openshell)
+list(JOIN rigs " or " any_rig)
+set(plain "not slow and not (${any_rig})")
+set(quick_files "test_layout or test_description or test_formats")
+sandhost_pytest(quick ${plain} quick -k ${quick_files})
+sandhost_pytest(server ${plain} standard -k test_server)
+sandhost_pytest(plain ${plain} standard -k "not (${quick_files} or test_server)")
+sandhost_pytest(slow "slow and not (${any_rig})" full)
+foreach(rig IN LISTS rigs)
+  sandhost_pytest(${rig} "${rig} and not slow" standard)
+  sandhost_reserve_rig(python.${rig} ${rig})
+endforeach()
+sandhost_pytest(gke.slow "gke and slow" full)
+sandhost_reserve_rig(python.gke.slow gke)
