@@ -1,1 +1,2 @@
 # Libraries that several parts of the product share. Each is included as "NAME/header.hpp".
+add_subdirectory(posix)

@@ -1,7 +1,7 @@
 # Without sanitizers, because static programs link it too.
 add_library(sandhost_common_os STATIC os.cpp child_process.cpp)
 target_include_directories(sandhost_common_os PUBLIC ..)
-target_link_libraries(sandhost_common_os PUBLIC sandhost::plugin)
+target_link_libraries(sandhost_common_os PUBLIC sandhost_posix_linux)
 
 add_library(sandhost_common_changes STATIC change_watcher.cpp)
 target_link_libraries(sandhost_common_changes PUBLIC sandhost_common_os)

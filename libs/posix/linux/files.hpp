@@ -1,0 +1,30 @@
+// The operations on files and folders that need Linux.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
+
+namespace sandhost::inline posix {
+
+// Returns the sorted names in a folder that is open for reading, without "." and "..". The result
+// is empty on failure. The call moves the fd's offset, so two threads must not list one fd at once.
+Strings list_folder(int folder);
+// As above, for the folder at `path`.
+Strings list_folder(const std::string& path);
+
+// Writes `value` with one call to a file of the kernel's, such as one in /proc or a cgroup. `name`
+// is relative to `folder`, which may be AT_FDCWD. Returns false, with errno set, on failure.
+bool write_kernel_file(int folder, const std::string& name, std::string_view value);
+
+// Makes a memfd that holds `content`, is positioned at its start and can be sealed. Throws
+// std::system_error.
+Fd make_memory_file(const char* name, std::string_view content = {});
+
+// Returns whether `path` is on a file system that another machine can change without this kernel's
+// knowledge.
+bool is_on_network(const std::string& path);
+
+}  // namespace sandhost::inline posix
