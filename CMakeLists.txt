@@ -10,7 +10,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
-# The backend of a config that names none.
+# A config that names no backend gets this one.
 set(SANDHOST_DEFAULT_BACKEND local)
 
 include(cmake/Conventions.cmake)

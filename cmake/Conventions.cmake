@@ -1,4 +1,4 @@
-# Compiler settings, and the layout that the build tree shares with an installed one:
+# Sets the compiler's flags, and lays the build tree out as an installed one is:
 # bin/sandhost, lib/libsandhost.so, lib/sandhost/sandhost-guest and lib/sandhost/plugins/.
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -27,12 +27,14 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     -fstack-protector-strong -ffunction-sections -fdata-sections
                     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  # GCC 12 sees faults in libstdc++'s own string and optional code.
+  # GCC 12 gives false warnings about libstdc++'s own string and optional code.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
-elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU) # It takes a lookup's result for a part of its key.
+elseif(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Later versions wrongly take a reference that a look-up returns to point into its temporary key.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-dangling-reference>)
 endif()
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_UNITY_BUILD) # It takes a batch's files for headers.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_UNITY_BUILD)
+  # GCC treats the files of a unity batch as headers, and then warns of their private types.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 add_link_options(LINKER:--gc-sections LINKER:--as-needed LINKER:-z,relro)
@@ -45,7 +47,8 @@ function(sandhost_sources variable)
   set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
-# For code that runs in the host's process. What runs in a sandbox is static, and cannot have them.
+# Applies the chosen sanitizers to a target that runs in the host's process. Programs that run in a
+# sandbox are static, and so cannot have sanitizers.
 function(sandhost_sanitize target)
   if(SANDHOST_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE}
@@ -54,13 +57,14 @@ function(sandhost_sanitize target)
   sandhost_link_sanitizers(${target})
 endfunction()
 
+# Links the sanitizers' runtime into a target whose own code is not instrumented.
 function(sandhost_link_sanitizers target)
   if(SANDHOST_SANITIZE)
     target_link_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE})
   endif()
 endfunction()
 
-# For code that most hosts load and whose time goes on system calls, where size matters more than speed.
+# Optimises targets for size. That suits code that most hosts load and that mostly makes system calls.
 function(sandhost_keep_small)
   if(NOT SANDHOST_SANITIZE)
     foreach(target IN LISTS ARGN)
@@ -77,7 +81,7 @@ function(sandhost_place target folder)
   install(TARGETS ${target} ${ARGN} DESTINATION ${folder})
 endfunction()
 
-# A plugin: libsandhost_NAME.so, with one exported symbol.
+# Adds the plugin libsandhost_NAME.so, which exports only its entry point.
 function(sandhost_add_plugin name)
   set(target sandhost_${name})
   add_library(${target} MODULE ${ARGN})

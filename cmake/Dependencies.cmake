@@ -37,7 +37,7 @@ sandhost_require(SECCOMP_INCLUDE_DIR libseccomp-dev)
 sandhost_require(NGHTTP2_LIBRARY libnghttp2-dev)
 sandhost_require(PROTOZERO_INCLUDE_DIR libprotozero-dev)
 if(SANDHOST_SERVER)
-  # gRPC's own CMake package wants every language's generator.
+  # gRPC is found by pkg-config, because its CMake package requires every language's generator.
   find_package(PkgConfig QUIET)
   if(PKG_CONFIG_FOUND)
     pkg_check_modules(GRPC QUIET IMPORTED_TARGET grpc++ protobuf)

@@ -1,4 +1,5 @@
-# Run by sandhost_embed. Several files in one constant become "stem\0content\0stem\0content\0".
+# sandhost_embed runs this script to write a header of string constants.
+# Several files in one constant become "stem\0content\0stem\0content\0".
 set(text "#pragma once\n#include <string_view>\n")
 foreach(constant IN LISTS CONSTANTS)
   string(REGEX REPLACE "[=,]" ";" files "${constant}")

@@ -1,7 +1,8 @@
-# find_package(sandhost) and pkg-config. Neither file holds an absolute path.
+# Installs the files for find_package(sandhost) and pkg-config, the manual and the Debian package's
+# settings. No installed file holds an absolute path, so the tree can be moved.
 include(CMakePackageConfigHelpers)
 install(EXPORT sandhost NAMESPACE sandhost:: FILE sandhostConfig.cmake DESTINATION lib/cmake/sandhost)
-# So that a plugin builds against a checkout too.
+# The build tree gets the same file, so that a plugin can be built against a checkout.
 export(EXPORT sandhost NAMESPACE sandhost:: FILE lib/cmake/sandhost/sandhostConfig.cmake)
 write_basic_package_version_file(sandhostConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/sandhostConfigVersion.cmake DESTINATION lib/cmake/sandhost)
@@ -21,7 +22,7 @@ install(FILES ${PROJECT_BINARY_DIR}/sandhost.pc DESTINATION lib/pkgconfig)
 install(FILES config/sandhost.schema.json config/policy.schema.json LICENSE DESTINATION share/sandhost)
 install(DIRECTORY config/policies DESTINATION share/sandhost)
 
-# The manual, with what it links to.
+# The manual is installed with every file that it links to.
 set(manual share/doc/sandhost)
 install(FILES README.md CHANGELOG.md LICENSE DESTINATION ${manual})
 install(FILES LICENSE DESTINATION ${manual} RENAME copyright)
@@ -30,7 +31,7 @@ install(DIRECTORY server/proto DESTINATION ${manual}/server)
 install(DIRECTORY plugin-api/example plugin-api/include DESTINATION ${manual}/plugin-api)
 install(DIRECTORY host/include DESTINATION ${manual}/host)
 
-# The Debian package, which tools/package makes.
+# tools/package makes the Debian package from these settings.
 if(SANDHOST_SERVER)
   install(FILES config/systemd/sandhost.service DESTINATION lib/systemd/system)
 endif()

@@ -31,7 +31,7 @@ sandhost_add_plugin(faulty plugins/faulty.cpp)
 target_link_libraries(sandhost_faulty PRIVATE sandhost_protocol)
 sandhost_add_plugin(bubblewrap ../plugin-api/example/bubblewrap.c)
 sandhost_add_plugin(bubblewrap_cpp ../plugin-api/example/bubblewrap.cpp)
-# As it was when ABI 1.0 was released, header and all.
+# This plugin and its header are frozen as they were when ABI 1.0 was released.
 add_library(sandhost_frozen MODULE abi/1.0/plugin.c)
 target_include_directories(sandhost_frozen PRIVATE abi/1.0)
 foreach(fault no_entry null_table next_major short_table)

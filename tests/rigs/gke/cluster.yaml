@@ -1,4 +1,5 @@
-# What GKE Sandbox provides, and an account for each mode that has that mode's Role and no more.
+# These objects stand in for what GKE Sandbox provides. Each mode also gets a service account that
+# has that mode's Role and no more.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata: {name: gvisor}

@@ -4,7 +4,7 @@ containerRuntimeEndpoint: unix://@STATE@/containerd.sock
 cgroupDriver: cgroupfs
 cgroupRoot: /@INSTANCE@
 failSwapOn: false
-# Otherwise cgroup v2 ends a whole container for one process's excess.
+# Without this setting, cgroup v2 kills a whole container when one process runs out of memory.
 singleProcessOOMKill: true
 podPidsLimit: 2000
 makeIPTablesUtilChains: false

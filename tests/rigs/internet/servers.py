@@ -119,7 +119,7 @@ class Web(BaseHTTPRequestHandler):
             for _ in range(int(path[5:])):
                 self.wfile.write(MIB)
         elif path.endswith("/echo"):
-            # A byte to a chunk, so that whatever it holds is cut everywhere.
+            # Each chunk holds one byte, so a secret in the body is split at every position.
             self.begin(
                 "text/plain",
                 ("Transfer-Encoding", "chunked"),

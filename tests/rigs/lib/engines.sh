@@ -48,7 +48,7 @@ fetch_engines() {
   cached container write_container_image
 }
 
-# It stands in for python:3.11-slim.
+# The test image is tagged as python:3.11-slim, the backends' default, so nothing is pulled.
 write_container_image() {
   build_test_image --oci image.tar --tag python:3.11-slim
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034
-# What every rig shares. Source it with the rig's name.
+# Functions that every rig shares. Source this file with the rig's name as its argument.
 
 # shellcheck source=tools/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../../../tools/common.sh"
@@ -14,13 +14,13 @@ rig=$root/tests/rigs/$name
 [[ -f $rig/config.yaml ]] ||
   die "name a rig: $(cd "$root/tests/rigs" && dirname -- */config.yaml | xargs)"
 
-# Outside the checkout, because a socket's path must be short.
+# A rig's state is kept outside the checkout, because a socket's path must be short.
 instance=rig-$name-$(cksum <<<"$root" | cut -d ' ' -f 1)
 state=/var/tmp/sandhost-$instance
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/sandhost-rigs
 PATH=$cache/engines/usr/bin:$cache/engines/usr/sbin:$cache/kubernetes/bin:$PATH:/usr/sbin:/sbin
 
-# The first process of the rig's pid namespace, if it is running.
+# Prints the pid of the first process in the rig's pid namespace, or fails if it is not running.
 first_process() {
   local pid
   pid=$(cat "$state/pid" 2>/dev/null) && grep -qsaF "$rig/inside" "/proc/$pid/cmdline" && echo "$pid"
@@ -35,7 +35,7 @@ fill_in() {
     -e "s|@PORT@|$(cat "$state/port" 2>/dev/null)|g"
 }
 
-# wait_for WHAT COMMAND...
+# wait_for WHAT COMMAND... repeats the command until it succeeds, for up to two minutes.
 wait_for() {
   local what=$1 deadline=$((SECONDS + 120))
   shift
@@ -46,7 +46,7 @@ wait_for() {
 }
 
 # Runs the rig's `inside` in pid, mount, network and UTS namespaces of its own, with no route out.
-# A port on this machine's loopback, named in $state/port, leads to port $1 in there.
+# A port on this machine's loopback, named in $state/port, is forwarded to port $1 inside.
 start_inside() {
   python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])' \
     >"$state/port"
@@ -77,7 +77,7 @@ take_down() {
   rm -rf "$state" "$root/build/rigs/$name" "$root/build/rigs/$name.yaml"
 }
 
-# One for every backend, with what the tests import and start.
+# Builds the image that all backends are tested with. The image has the packages that the tests use.
 build_test_image() {
   install_packages mmdebstrap squashfs-tools-ng
   command -v npm >/dev/null || install_packages npm
@@ -86,7 +86,8 @@ build_test_image() {
     --pip numpy pandas matplotlib requests httpx "$@" >&2
 }
 
-# make_certificate NAME SUBJECT [ALTERNATIVE_NAMES], signed by a CA that the first call makes.
+# make_certificate NAME SUBJECT [ALTERNATIVE_NAMES] writes a key and a certificate. The first call
+# also makes the CA that signs them.
 make_certificate() {
   local key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365)
   [[ -f $state/ca.pem ]] ||
