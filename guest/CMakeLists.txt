@@ -1,26 +1,20 @@
 add_library(sandhost_protocol INTERFACE)
 target_include_directories(sandhost_protocol INTERFACE .)
 
-add_executable(sandhost-guest
-  src/capped_output.cpp src/libc_stubs.cpp src/link.cpp src/main.cpp src/options.cpp src/os.cpp
-  src/sandbox.cpp src/server.cpp
-  src/container/canary.cpp src/container/keeper.cpp src/container/replay.cpp
-  src/container/inspection.cpp src/container/restrictions.cpp
-  src/files/changes.cpp src/files/tar.cpp src/files/walker.cpp src/files/workspace.cpp
-  src/jobs/accept.cpp src/jobs/confine.cpp
-  src/jobs/archive.cpp src/jobs/command.cpp src/jobs/connect.cpp src/jobs/files.cpp
-  src/jobs/run.cpp src/jobs/warm.cpp
-  src/processes/children.cpp src/processes/environment.cpp src/processes/program.cpp
-  src/processes/table.cpp src/processes/thrashing.cpp src/processes/watchdog.cpp
-  src/usage/disk_meter.cpp src/usage/hidden_files.cpp src/usage/memory_meter.cpp
-  src/usage/open_files.cpp src/usage/sockets.cpp)
+# The guest's layers, from the lowest up. Each is a folder of src/, and includes only from itself
+# and the layers before it.
+set(layers base stream procfs files limits processes container jobs server)
+
+list(TRANSFORM layers PREPEND src/ OUTPUT_VARIABLE folders)
+sandhost_sources(sources ${folders})
+add_executable(sandhost-guest ${sources})
 target_include_directories(sandhost-guest PRIVATE src)
-target_link_libraries(sandhost-guest PRIVATE sandhost_protocol)
+target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin)
 target_compile_options(sandhost-guest PRIVATE -Oz -flto)
 target_link_options(sandhost-guest PRIVATE -Oz -flto=auto -static -s LINKER:-z,noseparate-code)
-# See src/libc_stubs.cpp.
+# See src/base/libc_stubs.cpp.
 target_link_options(sandhost-guest PRIVATE LINKER:--wrap=__dcgettext,--wrap=__vfwprintf_internal)
-set_source_files_properties(src/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
+set_source_files_properties(src/base/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 set_target_properties(sandhost-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
 

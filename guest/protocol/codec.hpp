@@ -22,7 +22,7 @@ inline constexpr size_t kHeaderBytes = 9;
 inline constexpr size_t kMaxPayloadBytes = size_t{40} << 20;
 inline constexpr size_t kMaxListItems = 65536;
 
-struct Malformed : std::runtime_error {
+struct ProtocolError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
@@ -88,7 +88,7 @@ class Decoder {
 
  private:
   std::string_view take(size_t count) {
-    if (count > rest_.size()) throw Malformed("a message ends early");
+    if (count > rest_.size()) throw ProtocolError("a message ends early");
     const std::string_view taken = rest_.substr(0, count);
     rest_.remove_prefix(count);
     return taken;
@@ -106,7 +106,7 @@ class Decoder {
       value = take(number(4));
     } else if constexpr (requires { value.size(); }) {
       const uint64_t count = number(4);
-      if (count > kMaxListItems) throw Malformed("a list is too long");
+      if (count > kMaxListItems) throw ProtocolError("a list is too long");
       for (uint64_t i = 0; i < count; ++i) get(value.emplace_back());
     } else {
       T::fields(value, *this);
@@ -188,7 +188,7 @@ class Buffer {
   size_t missing() const {
     if (size() < kHeaderBytes) return 0;
     const size_t length = load(data_.get() + begin_, 4);
-    if (length > kMaxPayloadBytes) throw Malformed("a frame is too long");
+    if (length > kMaxPayloadBytes) throw ProtocolError("a frame is too long");
     return kHeaderBytes + length - std::min(size(), kHeaderBytes + length);
   }
 

@@ -46,9 +46,9 @@ enum class Type : uint8_t {
   warm,        // Language
   run,         // Run
   command,     // Command
-  read_file,   // Path
-  write_file,  // Path
-  list_files,  // Path
+  read_file,   // FileRequest
+  write_file,  // FileRequest
+  list_files,  // FileRequest
   save_workspace,
   restore_workspace,
   confine,  // Confinement
@@ -71,9 +71,9 @@ enum class Type : uint8_t {
   dropped,       // Dropped
   display_part,  // bytes that the next `display` continues
   display,       // a list of strings: MIME type, data, MIME type, data...
-  file,          // Entry; its `file_data` follows
+  file,          // FileEntry; its `file_data` follows
   file_data,     // bytes
-  entry,         // Entry
+  entry,         // FileEntry
   peer,          // a list of strings: the programs behind an accepted connection
   owner,         // a uint32_t: the channel of the run or command that now uses that connection
   warning,       // text
@@ -182,7 +182,7 @@ struct Command {
   }
 };
 
-struct Path {
+struct FileRequest {
   std::string path;
   uint32_t mode = 0;  // write_file. Zero keeps an existing file's.
   bool recursive = false;
@@ -195,11 +195,11 @@ struct Dropped {
   static void fields(auto& self, auto& io) { io(self.stream, self.bytes); }
 };
 
-enum class Kind : uint8_t { file, directory, symlink, other };
+enum class FileType : uint8_t { file, directory, symlink, other };
 
-struct Entry {
+struct FileEntry {
   std::string path;
-  Kind kind = Kind::file;
+  FileType kind = FileType::file;
   uint64_t size = 0;
   uint32_t mode = 0;
   int64_t modified = 0;
@@ -208,7 +208,7 @@ struct Entry {
   }
 };
 
-enum class Ending : uint8_t {
+enum class EndReason : uint8_t {
   finished,  // The code ran to its end, or the job was done.
   stopped,   // The host's `stop` cut it short.
   out_of_memory,
@@ -216,7 +216,7 @@ enum class Ending : uint8_t {
 };
 
 struct Outcome {
-  Ending ending = Ending::finished;
+  EndReason ending = EndReason::finished;
   int32_t exit_code = 0;
   int32_t signal = 0;
   bool began_without_state = false;
@@ -231,5 +231,12 @@ struct Outcome {
        self.error_name, self.error_message, self.traceback, self.kernel_kills);
   }
 };
+
+// The earlier names, until the host has moved to the ones above.
+using Malformed = ProtocolError;
+using Ending = EndReason;
+using Kind = FileType;
+using Entry = FileEntry;
+using Path = FileRequest;
 
 }  // namespace sandhost::protocol

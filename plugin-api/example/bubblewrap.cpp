@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <sandhost/guest.hpp>
 #include <sandhost/plugin.hpp>
 
 #include <array>
@@ -94,10 +95,12 @@ class Backend : public plugin::Backend {
     command.push_back(bwrap_);
     std::istringstream confinement(kConfinement);
     command.insert(command.end(), std::istream_iterator<std::string>(confinement), {});
-    command.insert(command.end(), {"/sandhost-guest", "--seal", "--watch-memory",
-                                   std::to_string(spec.memory_bytes), "--watch-disk",
-                                   std::to_string(spec.disk_bytes), "--processes",
-                                   std::to_string(spec.processes)});
+    plugin::GuestCommand guest("/sandhost-guest");
+    guest.seal()
+        .watch_memory(spec.memory_bytes)
+        .watch_disk(spec.disk_bytes)
+        .processes(spec.processes);
+    command.insert(command.end(), guest.arguments().begin(), guest.arguments().end());
 
     std::array<int, 2> ends{};
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "os.hpp"
+#include "base/os.hpp"
 
 namespace sandhost::guest {
 namespace {

@@ -2,7 +2,7 @@
 // then drop it, or leave a mount below a read-only one writable.
 #pragma once
 
-#include "options.hpp"
+#include "base/options.hpp"
 #include "protocol/protocol.hpp"
 
 namespace sandhost::guest {

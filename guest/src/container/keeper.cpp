@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "poller.hpp"
+#include "base/poller.hpp"
 #include "protocol/codec.hpp"
 
 namespace sandhost::guest {

@@ -2,7 +2,7 @@
 // ends the sandbox when that guest ends, falls silent or never comes.
 #pragma once
 
-#include "os.hpp"
+#include "base/os.hpp"
 
 namespace sandhost::guest {
 

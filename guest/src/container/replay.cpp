@@ -3,7 +3,7 @@
 #include <csignal>
 #include <tuple>
 
-#include "poller.hpp"
+#include "base/poller.hpp"
 #include "protocol/protocol.hpp"
 
 namespace sandhost::guest {
@@ -87,8 +87,8 @@ class Player {
     }
     if (frame.type != Type::end) return;
     const auto outcome = protocol::decode<protocol::Outcome>(frame.payload);
-    if (outcome.ending != protocol::Ending::finished || !next_) {
-      exit_code_ = outcome.ending == protocol::Ending::failed ? kOwnFailure : outcome.exit_code;
+    if (outcome.ending != protocol::EndReason::finished || !next_) {
+      exit_code_ = outcome.ending == protocol::EndReason::failed ? kOwnFailure : outcome.exit_code;
     } else {
       send_next_job();
     }

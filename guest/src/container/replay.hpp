@@ -1,6 +1,6 @@
 #pragma once
 
-#include "os.hpp"
+#include "base/os.hpp"
 
 namespace sandhost::guest {
 

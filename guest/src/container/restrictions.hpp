@@ -1,6 +1,6 @@
 #pragma once
 
-#include "options.hpp"
+#include "base/options.hpp"
 
 namespace sandhost::guest {
 

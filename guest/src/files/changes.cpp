@@ -94,7 +94,8 @@ void Changes::consider(const Walker::Entry& entry, Channel& channel) {
     bytes_ += size;
     unsent_bytes_ = size;
     sending_ = std::move(file);
-    channel.send(Type::file, protocol::encode(protocol::Entry{.path = entry.path, .size = size}));
+    channel.send(Type::file,
+                 protocol::encode(protocol::FileEntry{.path = entry.path, .size = size}));
   } else {
     leave_out("it cannot be read");
   }

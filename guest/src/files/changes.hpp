@@ -5,7 +5,7 @@
 
 #include "files/walker.hpp"
 #include "files/workspace.hpp"
-#include "link.hpp"
+#include "stream/link.hpp"
 
 namespace sandhost::guest {
 

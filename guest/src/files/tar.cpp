@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "os.hpp"
+#include "base/os.hpp"
 
 namespace sandhost::guest::tar {
 namespace {

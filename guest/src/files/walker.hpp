@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "os.hpp"
+#include "base/os.hpp"
 
 namespace sandhost::guest {
 

@@ -2,7 +2,7 @@
 
 #include <sys/types.h>
 
-#include "os.hpp"
+#include "base/os.hpp"
 
 namespace sandhost::guest {
 

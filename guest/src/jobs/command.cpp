@@ -5,9 +5,9 @@
 
 #include <cstdlib>
 
-#include "capped_output.hpp"
 #include "jobs/job.hpp"
 #include "processes/environment.hpp"
+#include "stream/capped_output.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -74,7 +74,7 @@ class CommandJob : public Job {
     if (Clock::now() >= *linger_until_) moved_late_ += moved;
     const bool all_closed = std::ranges::none_of(sources_, [](const Source& s) { return !!s.fd; });
     const bool drained = (moved == 0 && channel_.has_room()) || moved_late_ > 2 * kPipeCapacity;
-    const bool stopped = outcome_.ending == protocol::Ending::stopped;
+    const bool stopped = outcome_.ending == protocol::EndReason::stopped;
     if (all_closed || (drained && Clock::now() >= *linger_until_) || (stopped && moved == 0)) {
       finish(*status);
     }
@@ -88,7 +88,7 @@ class CommandJob : public Job {
   }
 
   void stop() override {
-    outcome_.ending = protocol::Ending::stopped;
+    outcome_.ending = protocol::EndReason::stopped;
     child_.kill_tree();
   }
 

@@ -7,14 +7,15 @@ namespace {
 
 class ReadJob : public SendingJob {
  public:
-  ReadJob(Sandbox& sandbox, const Channel& channel, const protocol::Path& path)
+  ReadJob(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path)
       : SendingJob(sandbox, channel),
         subject_(in_quotes(path.path)),
         file_(sandbox.workspace.open_file(path.path)) {
     struct stat status{};
     check(::fstat(*file_, &status), subject_);
-    channel_.send(Type::entry,
-                  protocol::encode(protocol::Entry{.size = static_cast<uint64_t>(status.st_size)}));
+    channel_.send(
+        Type::entry,
+        protocol::encode(protocol::FileEntry{.size = static_cast<uint64_t>(status.st_size)}));
   }
 
  private:
@@ -28,7 +29,7 @@ class ReadJob : public SendingJob {
 
 class WriteJob : public Job {
  public:
-  WriteJob(Sandbox& sandbox, const Channel& channel, const protocol::Path& path)
+  WriteJob(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path)
       : Job(sandbox, channel),
         file_(sandbox.workspace.resolve(path.path, {.make_parents = true}), path.path, path.mode),
         room_(sandbox.watchdog.disk_room()) {}
@@ -49,15 +50,15 @@ class WriteJob : public Job {
   Watchdog::DiskRoom room_;
 };
 
-protocol::Kind kind_of(mode_t mode) {
-  if (S_ISREG(mode)) return protocol::Kind::file;
-  if (S_ISDIR(mode)) return protocol::Kind::directory;
-  return S_ISLNK(mode) ? protocol::Kind::symlink : protocol::Kind::other;
+protocol::FileType kind_of(mode_t mode) {
+  if (S_ISREG(mode)) return protocol::FileType::file;
+  if (S_ISDIR(mode)) return protocol::FileType::directory;
+  return S_ISLNK(mode) ? protocol::FileType::symlink : protocol::FileType::other;
 }
 
 class ListJob : public SendingJob {
  public:
-  ListJob(Sandbox& sandbox, const Channel& channel, const protocol::Path& path)
+  ListJob(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path)
       : SendingJob(sandbox, channel),
         recursive_(path.recursive),
         walker_(sandbox.workspace.open_folder(path.path)) {}
@@ -73,8 +74,8 @@ class ListJob : public SendingJob {
     const struct stat& status = entry->status;
     const uint64_t size = S_ISDIR(status.st_mode) ? 0 : static_cast<uint64_t>(status.st_size);
     channel_.send(Type::entry,
-                  protocol::encode(protocol::Entry{entry->path, kind_of(status.st_mode), size,
-                                                   status.st_mode & 0777, status.st_mtime}));
+                  protocol::encode(protocol::FileEntry{entry->path, kind_of(status.st_mode), size,
+                                                       status.st_mode & 0777, status.st_mtime}));
     if (!recursive_) walker_.skip_contents();
   }
 
@@ -85,15 +86,15 @@ class ListJob : public SendingJob {
 
 }  // namespace
 
-JobPtr start_read(Sandbox& sandbox, const Channel& channel, const protocol::Path& path) {
+JobPtr start_read(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path) {
   return std::make_unique<ReadJob>(sandbox, channel, path);
 }
 
-JobPtr start_write(Sandbox& sandbox, const Channel& channel, const protocol::Path& path) {
+JobPtr start_write(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path) {
   return std::make_unique<WriteJob>(sandbox, channel, path);
 }
 
-JobPtr start_list(Sandbox& sandbox, const Channel& channel, const protocol::Path& path) {
+JobPtr start_list(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path) {
   return std::make_unique<ListJob>(sandbox, channel, path);
 }
 

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "link.hpp"
-#include "sandbox.hpp"
+#include "jobs/sandbox.hpp"
+#include "stream/link.hpp"
 
 namespace sandhost::guest {
 
@@ -19,7 +19,7 @@ class Job {
 
   virtual void input(std::string_view bytes) { channel_.acknowledge(bytes.size()); }
   virtual void input_end() {}
-  virtual void stop() { channel_.end({.ending = protocol::Ending::stopped}); }
+  virtual void stop() { channel_.end({.ending = protocol::EndReason::stopped}); }
   virtual void signal(int /*number*/) {}
   virtual void resize(protocol::TerminalSize /*size*/) {}
 
@@ -54,9 +54,9 @@ using JobPtr = std::unique_ptr<Job>;
 JobPtr start_warm(Sandbox& sandbox, const Channel& channel, protocol::Language language);
 JobPtr start_run(Sandbox& sandbox, const Channel& channel, protocol::Run run);
 JobPtr start_command(Sandbox& sandbox, const Channel& channel, const protocol::Command& command);
-JobPtr start_read(Sandbox& sandbox, const Channel& channel, const protocol::Path& path);
-JobPtr start_write(Sandbox& sandbox, const Channel& channel, const protocol::Path& path);
-JobPtr start_list(Sandbox& sandbox, const Channel& channel, const protocol::Path& path);
+JobPtr start_read(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path);
+JobPtr start_write(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path);
+JobPtr start_list(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path);
 JobPtr start_save(Sandbox& sandbox, const Channel& channel);
 JobPtr start_restore(Sandbox& sandbox, const Channel& channel);
 void confine(Sandbox& sandbox, Channel& channel, const protocol::Confinement& wanted);

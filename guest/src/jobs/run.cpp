@@ -5,17 +5,17 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "capped_output.hpp"
 #include "files/changes.hpp"
 #include "jobs/job.hpp"
 #include "processes/environment.hpp"
+#include "stream/capped_output.hpp"
 
 namespace sandhost::guest {
 namespace {
 
 using namespace std::chrono_literals;
 using protocol::Driver;
-using protocol::Ending;
+using protocol::EndReason;
 
 // How long an interrupted cell has to answer before its interpreter is killed.
 constexpr auto kInterruptGrace = 2s;
@@ -93,11 +93,11 @@ class RunJob : public Job {
   void stop() override {
     if (phase_ == Phase::receiving_input) Job::stop();
     if (phase_ == Phase::lingering && is_output_paused()) {
-      outcome_.ending = Ending::stopped;
+      outcome_.ending = EndReason::stopped;
       return finish(program_->child.status().value_or(0), false);
     }
-    if (phase_ != Phase::running || outcome_.ending == Ending::stopped) return;
-    outcome_.ending = Ending::stopped;
+    if (phase_ != Phase::running || outcome_.ending == EndReason::stopped) return;
+    outcome_.ending = EndReason::stopped;
     if (is_cell_) {
       deadline_ = Clock::now() + kInterruptGrace;
       if (started_) interrupt_cell();
@@ -119,7 +119,7 @@ class RunJob : public Job {
 
   // Output that has no limit is never dropped, so its writer waits instead.
   bool is_output_paused() const {
-    const bool stopped = outcome_.ending == Ending::stopped;
+    const bool stopped = outcome_.ending == EndReason::stopped;
     return run_.output_limit == 0 &&
            (!channel_.has_room() || (stopped && moved_late_ >= kOutputAfterStop));
   }
@@ -231,7 +231,7 @@ class RunJob : public Job {
 
   void step_running(const Poller& poller) {
     const size_t moved = read_pipes(poller);
-    if (outcome_.ending == Ending::stopped) moved_late_ += moved;
+    if (outcome_.ending == EndReason::stopped) moved_late_ += moved;
     const std::optional<int> status = program_->child.status();
     if (status) {
       for (int reads = 0; reads < 1024 && exchange();) ++reads;
@@ -274,7 +274,7 @@ class RunJob : public Job {
       if (is_cell_) {
         program_->has_state = true;
         outcome_.began_without_state = sandbox_.lost_state.erase(run_.language.name) > 0;
-        if (outcome_.ending == Ending::stopped) interrupt_cell();
+        if (outcome_.ending == EndReason::stopped) interrupt_cell();
       }
     } else if (message.kind == "failed" && !started_) {
       program_->child.signal(SIGKILL);
@@ -303,7 +303,7 @@ class RunJob : public Job {
   }
 
   void handle_exit(int status) {
-    const bool stopped = outcome_.ending == Ending::stopped;
+    const bool stopped = outcome_.ending == EndReason::stopped;
     // Code can garble `started`, so only silence proves that nothing ran.
     if (!was_heard_ && was_waiting_ && !stopped) return replace_waiting_interpreter();
     if (stopped || is_cell_) return finish(status, false);
@@ -350,7 +350,7 @@ class RunJob : public Job {
 
   // With `reported`, the driver sent `done` and is still alive.
   void finish(int status, bool reported) {
-    if (outcome_.ending == Ending::stopped ||
+    if (outcome_.ending == EndReason::stopped ||
         (!run_.in_session && began_.anything_started_since())) {
       kill_code();
     }

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "options.hpp"
-#include "poller.hpp"
-#include "processes/table.hpp"
+#include "base/options.hpp"
+#include "base/poller.hpp"
+#include "procfs/process_table.hpp"
 
 namespace sandhost::guest {
 

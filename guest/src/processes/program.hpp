@@ -9,9 +9,9 @@
 // it flushes its output.
 #pragma once
 
-#include "capped_output.hpp"
 #include "processes/children.hpp"
 #include "protocol/protocol.hpp"
+#include "stream/capped_output.hpp"
 
 namespace sandhost::guest {
 

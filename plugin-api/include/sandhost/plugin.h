@@ -203,7 +203,7 @@ typedef struct sandhost_plugin {
   /* [concurrent] Makes a sandbox with no network, and starts the guest in it. On failure nothing is
    * left. The guest's working folder becomes the workspace: it must be empty and writable, as must
    * $TMPDIR (or /tmp). Code inherits the guest's environment. The guest exits when its stream
-   * closes, and the sandbox must then end too. `sandhost-guest --help` lists optional arguments. */
+   * closes, and the sandbox must then end too. <sandhost/guest.h> lists the guest's flags. */
   sandhost_code (*create)(sandhost_backend* backend, const sandhost_sandbox_spec* spec,
                           sandhost_call* call, sandhost_started* started);
   /* [exclusive on the sandbox] Optional. Asked after code fails or the stream breaks. */

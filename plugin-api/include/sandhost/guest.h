@@ -1,0 +1,154 @@
+/* The command line of the guest, the program that a plugin starts in each sandbox. C11.
+ *
+ * Every flag is optional. With none, the guest serves the host on its standard input and output,
+ * and the plugin's engine must enforce every limit. The flags let the guest supply what an engine
+ * lacks. C++ plugins can build a command line with <sandhost/guest.hpp>.
+ *
+ * These flags are part of the plugin ABI: within ABI 1.x, none is removed, respelled or given a
+ * different meaning. A flag's value is the next argument. Numbers are decimal, and a limit of zero
+ * means no limit. The guest exits with status 1 if it does not know a flag.
+ */
+#ifndef SANDHOST_GUEST_H
+#define SANDHOST_GUEST_H
+
+/* The guest's executable is always smaller than this, so that it fits in a Kubernetes ConfigMap. */
+#define SANDHOST_GUEST_MAX_BYTES 921600
+
+/* ---- Describing the sandbox ---- */
+
+/* --program NAME=PATH
+ * Starts PATH whenever a language's command is NAME. May be repeated. */
+#define SANDHOST_GUEST_PROGRAM "--program"
+
+/* --system PATH
+ * Treats PATH as part of the system: a policy that lets code read /usr lets it read PATH too. May
+ * be repeated. */
+#define SANDHOST_GUEST_SYSTEM "--system"
+
+/* --workspace FOLDER
+ * Creates FOLDER and uses it as the workspace, instead of the working folder. --watch-disk then
+ * measures the folder's parent, which should be a volume of the sandbox's own. */
+#define SANDHOST_GUEST_WORKSPACE "--workspace"
+
+/* --on-gvisor
+ * Says that the sandbox runs on gVisor, where memory is measured and processes are killed in
+ * different ways. */
+#define SANDHOST_GUEST_ON_GVISOR "--on-gvisor"
+
+/* ---- Limits that the guest enforces ---- */
+
+/* --watch-memory BYTES
+ * Measures the sandbox's memory many times a second, and kills the largest process when the total
+ * is above BYTES. */
+#define SANDHOST_GUEST_WATCH_MEMORY "--watch-memory"
+
+/* --watch-disk BYTES
+ * Kills the code when the workspace and $TMPDIR together hold more than BYTES. */
+#define SANDHOST_GUEST_WATCH_DISK "--watch-disk"
+
+/* --watch-growth FOLDER
+ * Makes --watch-disk also count what is added to FOLDER, a writable folder of the image. May be
+ * repeated. */
+#define SANDHOST_GUEST_WATCH_GROWTH "--watch-growth"
+
+/* --processes COUNT
+ * Sets RLIMIT_NPROC for the guest and everything that it starts. */
+#define SANDHOST_GUEST_PROCESSES "--processes"
+
+/* --seal
+ * Installs a seccomp filter that denies ptrace, namespaces, mounts, io_uring and similar calls to
+ * the guest and everything that it starts. */
+#define SANDHOST_GUEST_SEAL "--seal"
+
+/* --landlock-fd FD
+ * Applies the Landlock ruleset on the inherited FD to every process that the guest starts. */
+#define SANDHOST_GUEST_LANDLOCK_FD "--landlock-fd"
+
+/* ---- Limits that a cgroup enforces ---- */
+
+/* --cgroup FOLDER
+ * Says where the sandbox's cgroups are mounted. The guest reads the memory limit and the count of
+ * out-of-memory kills there. */
+#define SANDHOST_GUEST_CGROUP "--cgroup"
+
+/* --cgroup-memory BYTES
+ * Gives the memory limit of a cgroup that the sandbox cannot see. The guest uses it to detect code
+ * that thrashes just below the limit. */
+#define SANDHOST_GUEST_CGROUP_MEMORY "--cgroup-memory"
+
+/* --memory-events FD
+ * Gives that cgroup's memory.events (v2) or memory.oom_control (v1) as an inherited FD. The guest
+ * reads the count of out-of-memory kills from it. */
+#define SANDHOST_GUEST_MEMORY_EVENTS "--memory-events"
+
+/* ---- Checks that the engine did what it was asked ----
+ *
+ * The three --expect flags take effect only with --seal, and never on gVisor. They read the cgroups
+ * at --cgroup. The host stops claiming a limit that a check finds missing. */
+
+/* --expect-memory BYTES
+ * Checks that the memory limit is at most BYTES. If it is not, acts as --watch-memory BYTES. */
+#define SANDHOST_GUEST_EXPECT_MEMORY "--expect-memory"
+
+/* --expect-millicpus COUNT
+ * Checks that the CPU quota is at most COUNT thousandths of a CPU. */
+#define SANDHOST_GUEST_EXPECT_MILLICPUS "--expect-millicpus"
+
+/* --expect-processes COUNT
+ * Checks that the process limit is at most COUNT. */
+#define SANDHOST_GUEST_EXPECT_PROCESSES "--expect-processes"
+
+/* --require LIMIT
+ * Refuses to run code if the checks find that LIMIT does not hold. LIMIT is memory, cpus, processes
+ * or disk. Pass it once for each of these in sandhost_sandbox_spec.required_limits. */
+#define SANDHOST_GUEST_REQUIRE "--require"
+
+/* --check-mounts
+ * Refuses to run code if a mount below a read-only mount is writable. Any other writable mount is
+ * counted by --watch-disk. */
+#define SANDHOST_GUEST_CHECK_MOUNTS "--check-mounts"
+
+/* --canary IP:PORT
+ * Refuses to run code if a TCP connection to this address succeeds, which shows that the sandbox's
+ * network is open. */
+#define SANDHOST_GUEST_CANARY "--canary"
+
+/* ---- Engines that attach the stream to a second process ---- */
+
+/* --keep MILLISECONDS
+ * Runs as the sandbox's first process and serves no host. Waits this long for a guest with --kept,
+ * and exits when that guest exits or its host falls silent. */
+#define SANDHOST_GUEST_KEEP "--keep"
+
+/* --kept
+ * Connects to the guest that has --keep, and then serves the host as usual. */
+#define SANDHOST_GUEST_KEPT "--kept"
+
+/* ---- For the extensions in <sandhost/plugin.h> ---- */
+
+/* --replay FILE
+ * Takes the host's messages from the script in FILE, and prints the replies as lines of text. See
+ * SANDHOST_EXTENSION_REPLAY. */
+#define SANDHOST_GUEST_REPLAY "--replay"
+
+/* --adopt PID
+ * Takes over PID, a forked interpreter whose pipes and socket are on fds 3 to 6. See
+ * SANDHOST_EXTENSION_FORK. */
+#define SANDHOST_GUEST_ADOPT "--adopt"
+
+/* --pause FD
+ * Writes a byte to the socket FD when the sandbox can be copied, and serves the host once it has
+ * read a byte back. See SANDHOST_EXTENSION_FORK. */
+#define SANDHOST_GUEST_PAUSE "--pause"
+
+/* --template ARGUMENT...
+ * Starts a template interpreter. The host writes this flag and its arguments, in
+ * sandhost_template_spec.arguments. A plugin puts them last, because the flag takes all the rest.
+ */
+#define SANDHOST_GUEST_TEMPLATE "--template"
+
+/* --help
+ * Prints a summary of these flags and exits. */
+#define SANDHOST_GUEST_HELP "--help"
+
+#endif /* SANDHOST_GUEST_H */
