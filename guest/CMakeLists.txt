@@ -1,5 +1,5 @@
 add_library(sandhost_protocol INTERFACE)
-target_include_directories(sandhost_protocol INTERFACE .)
+target_include_directories(sandhost_protocol INTERFACE . ${PROJECT_SOURCE_DIR}/host/include)
 
 # The guest's layers, from the lowest up. Each is a folder of src/, and includes only from itself
 # and the layers before it.

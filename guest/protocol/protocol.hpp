@@ -4,6 +4,8 @@
 // channel number, and the guest closes it with `end`. Channel 0 belongs to the stream itself.
 #pragma once
 
+#include <sandhost/error_code.hpp>
+
 #include "protocol/codec.hpp"
 
 namespace sandhost::protocol {
@@ -226,9 +228,16 @@ struct Outcome {
   std::string traceback;
   // How many of the kernel's out-of-memory kills the guest has seen, and told of, so far.
   uint32_t kernel_kills = 0;
+  // Whether the error is an exception that the sandboxed code raised, which can have any name.
+  bool raised_by_code = false;
+
+  // Returns which of sandhost's own errors this is, or ErrorCode::other.
+  ErrorCode error_code() const {
+    return raised_by_code ? ErrorCode::other : error_code_named(error_name);
+  }
   static void fields(auto& self, auto& io) {
     io(self.ending, self.exit_code, self.signal, self.began_without_state, self.ended_without_state,
-       self.error_name, self.error_message, self.traceback, self.kernel_kills);
+       self.error_name, self.error_message, self.traceback, self.kernel_kills, self.raised_by_code);
   }
 };
 

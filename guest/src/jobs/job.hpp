@@ -51,7 +51,7 @@ inline constexpr std::chrono::milliseconds kLinger{100};
 inline constexpr size_t kPipeCapacity = size_t{1} << 20;
 
 using JobPtr = std::unique_ptr<Job>;
-JobPtr start_warm(Sandbox& sandbox, const Channel& channel, protocol::Language language);
+JobPtr start_warm(Sandbox& sandbox, Channel& channel, protocol::Language language);
 JobPtr start_run(Sandbox& sandbox, const Channel& channel, protocol::Run run);
 JobPtr start_command(Sandbox& sandbox, const Channel& channel, const protocol::Command& command);
 JobPtr start_read(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path);

@@ -136,7 +136,9 @@ class RunJob : public Job {
     if (!is_cell_) write_script();
     changes_.remember();
     sandbox_.watchdog.arm();
-    program_ = sandbox_.take_interpreter(run_.language);
+    if (is_cell_ || run_.language.driver == Driver::python) {
+      program_ = sandbox_.take_interpreter(run_.language);
+    }
     was_waiting_ = program_ != nullptr;
     if (!was_waiting_ && !run_.in_session) sandbox_.dismiss_interpreters();
     hand_over_code();
@@ -280,6 +282,7 @@ class RunJob : public Job {
       program_->child.signal(SIGKILL);
       throw Failure("PreloadFailed", fields[0]);
     } else if (message.kind == "error" && fields.size() >= 3) {
+      outcome_.raised_by_code = true;
       outcome_.error_name = fields[0].substr(0, protocol::kMaxErrorBytes);
       outcome_.error_message = fields[1].substr(0, protocol::kMaxErrorBytes);
       // The end of a traceback says the most.

@@ -145,6 +145,7 @@ void Sandbox::describe_exit(int status, const Watchdog::Tally& before, protocol:
   if (was_killed) channel.warn("the memory limit has killed one of the code's processes");
   if (is_finished && after.disk != before.disk) {
     outcome.exit_code = std::max(outcome.exit_code, 1);
+    outcome.raised_by_code = false;
     outcome.error_name = "DiskFull";
     outcome.error_message = "the code wrote more than its disk limit of " +
                             std::to_string(options.watch_disk) + " bytes";

@@ -42,8 +42,18 @@ class WarmJob : public Job {
 
 }  // namespace
 
-JobPtr start_warm(Sandbox& sandbox, const Channel& channel, protocol::Language language) {
-  return std::make_unique<WarmJob>(sandbox, channel, std::move(language));
+JobPtr start_warm(Sandbox& sandbox, Channel& channel, protocol::Language language) {
+  if (language.driver == protocol::Driver::python) {
+    return std::make_unique<WarmJob>(sandbox, channel, std::move(language));
+  }
+  // The other drivers preload nothing, so their interpreters can finish starting in the background.
+  if (language.driver != protocol::Driver::none) {
+    auto program = sandbox.take_interpreter(language);
+    if (!program) program = sandbox.start_interpreter(language, {});
+    sandbox.keep_interpreter(language, std::move(program));
+  }
+  channel.end();
+  return nullptr;
 }
 
 }  // namespace sandhost::guest
