@@ -17,11 +17,12 @@ void try_input(std::string_view input) {
   for (const char* host : {"pypi.org", "a.example.test"}) {
     const Grant grant = policy->grant({"/usr/bin/curl", "/usr/bin/python3"}, {host, 443});
     if (!grant.verdict.is_allowed) continue;
-    const Verdict verdict = grant.judge("GET", Target::parse("/v1/b?a=b&c=d"));
+    const Verdict verdict = grant.check_request("GET", Target::parse("/v1/b?a=b&c=d"));
     insist(!(verdict.is_allowed ? verdict.rule + verdict.reason : verdict.reason).empty(),
            "a verdict says why");
     for (const char* address : {"127.0.0.1", "::1", "169.254.169.254"})
-      insist(!grant.judge(*Address::parse(address), 443).is_allowed, "no policy opens these");
+      insist(!grant.check_address(*IpAddress::parse(address), 443).is_allowed,
+             "no policy opens these");
   }
 }
 

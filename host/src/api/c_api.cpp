@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "api/change_queue.hpp"
-#include "base/json.hpp"
-#include "base/words.hpp"
+#include "base/error_text.hpp"
+#include "description/host_options.hpp"
 #include "runtime/progress.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)

@@ -2,6 +2,7 @@
 #include <sandhost/plugins.hpp>
 
 #include "backend/engine.hpp"
+#include "config/plugin_search.hpp"
 #include "runtime/workers.hpp"
 
 namespace sandhost {

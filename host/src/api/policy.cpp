@@ -25,11 +25,11 @@ PolicyAnswer ask_policy(const std::string& file, const PolicyQuestion& question)
   }
   const detail::Grant grant = policy.grant({question.binary}, url.destination);
   detail::Verdict verdict = grant.verdict;
-  const auto address = detail::Address::parse(url.destination.host);
-  if (verdict.is_allowed && address) verdict = grant.judge(*address, url.destination.port);
+  const auto address = detail::IpAddress::parse(url.destination.host);
+  if (verdict.is_allowed && address) verdict = grant.check_address(*address, url.destination.port);
   try {
     if (verdict.is_allowed && grant.has_rules())
-      verdict = grant.judge(question.method, detail::Target::parse(url.target));
+      verdict = grant.check_request(question.method, detail::Target::parse(url.target));
   } catch (const detail::BadTarget& fault) {
     verdict = {.reason = fault.what()};
   }

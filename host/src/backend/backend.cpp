@@ -43,7 +43,7 @@ Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& ow
     : runtime_(runtime),
       config_(config),
       own_(own),
-      usual_budget_(Budget::of(own, {})),
+      usual_budget_(ResolvedLimits::resolve(own, {})),
       warm_(warm && own.languages.at("python").driver == protocol::Driver::python),
       engine_(own, config, runtime.log),
       workers_(runtime.loop),
@@ -53,7 +53,8 @@ Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& ow
         if (wants_pool_) fill_pool();
       }) {}
 
-Task<SandboxPtr> Backend::lease(const Budget& budget, const Needs& needs, Progress& progress) {
+Task<SandboxPtr> Backend::lease(const ResolvedLimits& budget, const Needs& needs,
+                                Progress& progress) {
   if (!traits_) {
     auto probing = begin_making(budget, {}, false);
     probing->only_probes = true;
@@ -70,7 +71,7 @@ Task<SandboxPtr> Backend::lease(const Budget& budget, const Needs& needs, Progre
 
 // Those in the pool take none: they are idle and small, and would starve a request that they cannot
 // serve.
-Task<Gate::Pass> Backend::take_memory_share(const Budget& budget, Progress& progress) {
+Task<Gate::Pass> Backend::take_memory_share(const ResolvedLimits& budget, Progress& progress) {
   const uint64_t total = traits_->memory_budget;
   if (total == 0) co_return Gate::Pass();
   const uint64_t wanted = budget.memory + traits_->memory_overhead;
@@ -87,7 +88,8 @@ Task<Gate::Pass> Backend::take_memory_share(const Budget& budget, Progress& prog
   co_return co_await memory_->enter(progress, config_.queue.timeout, std::min(wanted, total));
 }
 
-Task<SandboxPtr> Backend::supply(const Budget& budget, const Needs& needs, Progress& progress) {
+Task<SandboxPtr> Backend::supply(const ResolvedLimits& budget, const Needs& needs,
+                                 Progress& progress) {
   if (traits_->max_script_bytes) co_return co_await lease_replay(budget, needs, progress);
   const bool is_usual = warm_ && needs.env.empty() && budget.same_sandbox(usual_budget_);
   if (is_usual) {
@@ -106,7 +108,7 @@ Task<SandboxPtr> Backend::supply(const Budget& budget, const Needs& needs, Progr
   co_return co_await make_for(std::move(making), progress);
 }
 
-Task<SandboxPtr> Backend::lease_replay(const Budget& budget, const Needs& needs,
+Task<SandboxPtr> Backend::lease_replay(const ResolvedLimits& budget, const Needs& needs,
                                        Progress& progress) {
   if (!needs.script) {
     throw Error(kRefused,
@@ -183,8 +185,8 @@ void Backend::note_revision(uint64_t revision) {
   do_chores_within(0ms);
 }
 
-std::shared_ptr<Backend::Making> Backend::begin_making(const Budget& budget, const Dictionary& env,
-                                                       bool is_warm) {
+std::shared_ptr<Backend::Making> Backend::begin_making(const ResolvedLimits& budget,
+                                                       const Dictionary& env, bool is_warm) {
   auto making = std::make_shared<Making>(runtime_.loop);
   making->budget = budget;
   making->env = env;

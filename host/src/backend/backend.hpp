@@ -26,7 +26,7 @@ class Backend {
   Backend(Runtime& runtime, const Config& config, const BackendConfig& own, bool warm);
 
   // A sandbox whose guest has just answered, and in which nothing has run. Throws Error.
-  Task<SandboxPtr> lease(const Budget& budget, const Needs& needs, Progress& progress);
+  Task<SandboxPtr> lease(const ResolvedLimits& budget, const Needs& needs, Progress& progress);
   // Destroys a used sandbox, a moment after its result has gone out.
   void retire(SandboxPtr sandbox);
   void fill_pool();
@@ -58,7 +58,7 @@ class Backend {
     }
     Waker waker;
     Flag interrupted;
-    Budget budget;
+    ResolvedLimits budget;
     Dictionary env;
     // It is over once the backend's traits are known, and gives no sandbox.
     bool only_probes = false;
@@ -79,11 +79,13 @@ class Backend {
     uint64_t revision;
   };
 
-  std::shared_ptr<Making> begin_making(const Budget& budget, const Dictionary& env, bool is_warm);
-  Task<Gate::Pass> take_memory_share(const Budget& budget, Progress& progress);
-  Task<SandboxPtr> supply(const Budget& budget, const Needs& needs, Progress& progress);
+  std::shared_ptr<Making> begin_making(const ResolvedLimits& budget, const Dictionary& env,
+                                       bool is_warm);
+  Task<Gate::Pass> take_memory_share(const ResolvedLimits& budget, Progress& progress);
+  Task<SandboxPtr> supply(const ResolvedLimits& budget, const Needs& needs, Progress& progress);
   Task<SandboxPtr> make_for(std::shared_ptr<Making> making, Progress& progress);
-  Task<SandboxPtr> lease_replay(const Budget& budget, const Needs& needs, Progress& progress);
+  Task<SandboxPtr> lease_replay(const ResolvedLimits& budget, const Needs& needs,
+                                Progress& progress);
   Task<> make_and_deliver(std::shared_ptr<Making> making);
   Task<SandboxPtr> make(Making& making);
   Task<SandboxPtr> start_sandbox(Making& making);
@@ -101,7 +103,7 @@ class Backend {
   Runtime& runtime_;
   const Config& config_;
   const BackendConfig& own_;
-  const Budget usual_budget_;
+  const ResolvedLimits usual_budget_;
   bool warm_;
   std::optional<Traits> traits_;
   Dictionary found_limits_;

@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/install_paths.hpp"
 #include "base/json.hpp"
+#include "base/random.hpp"
 #include "document/schema.hpp"
 
 namespace sandhost::detail {
@@ -121,7 +123,7 @@ std::string check_options(const BackendConfig& backend, const Plugin& plugin) {
   Node options = backend.options;
   const std::string_view schema = view(plugin.table.options_schema);
   try {
-    return conform(options, schema.empty() ? kNoOptions : schema, kHostsOptions);
+    return apply_schema(options, schema.empty() ? kNoOptions : schema, kHostHandledOptions);
   } catch (const Error& error) {
     if (error.name() == "BadConfig") throw;
     throw Error("BadPlugin", fmt::format("the options_schema of {} is not valid: {}",
@@ -264,7 +266,7 @@ void Engine::watch(const Strings& loaded_files, const Vintage& vintage) const {
   changes->watch(instance(), &loaded);
 }
 
-Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
+Engine::Started Engine::start(const ResolvedLimits& budget, bool prefer_fork,
                               const std::optional<Script>& script, Patience patience) {
   std::unique_lock lock(mutex_);
   const BackendReport& report = ensure_probed(patience);
@@ -284,7 +286,7 @@ Engine::Started Engine::start(const Budget& budget, bool prefer_fork,
   prefer_fork &= traits_.enforcement.allows_templates;
   lock.unlock();
 
-  const std::string id = random_name(16);
+  const std::string id = random_hex(16);
   sandhost_sandbox_spec spec = budget.spec();
   spec.id = text(id);
   const Vintage now{revision(), std::chrono::system_clock::now()};

@@ -87,7 +87,7 @@ class Engine {
   // Asks the plugin afresh.
   BackendReport probe(Patience patience);
   // With `prefer_fork`, forks it from a template if the plugin can.
-  Started start(const Budget& budget, bool prefer_fork, const std::optional<Script>& script,
+  Started start(const ResolvedLimits& budget, bool prefer_fork, const std::optional<Script>& script,
                 Patience patience);
   Traits traits(Patience patience);
   // Those that the plugin has and this host knows. Ask after a probe.

@@ -5,26 +5,17 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
-#include <boost/dll/runtime_symbol_info.hpp>
 #include <boost/dll/shared_library.hpp>
 
 #include <algorithm>
 #include <cstring>
-#include <set>
+
+#include "config/plugin_search.hpp"
 
 namespace sandhost::detail {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kPrefix = "libsandhost_";
-constexpr std::string_view kSuffix = ".so";
-
-// Worked out as the library loads: the loader's path may be relative to that moment's folder.
-const fs::path kPrivateFolder = []() noexcept {  // NOLINT(cert-err58-cpp)
-  std::error_code ignored;
-  return fs::canonical(boost::dll::this_line_location(ignored), ignored).parent_path() / "sandhost";
-}();
 
 [[noreturn]] void refuse(const std::string& why) {
   throw Error("BadPlugin", why, Status::unavailable);
@@ -54,41 +45,6 @@ const sandhost_plugin* enter(const fs::path& file) {
 }
 
 }  // namespace
-
-fs::path bundled_plugin_folder() {
-  return kPrivateFolder / "plugins";
-}
-
-fs::path guest_program() {
-  return kPrivateFolder / "sandhost-guest";
-}
-
-Strings plugin_names(Strings folders) {
-  folders.push_back(bundled_plugin_folder());
-  std::set<std::string> names;
-  for (const std::string& folder : folders) {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(folder, ignored)) {
-      const std::string name = entry.path().filename();
-      if (name.starts_with(kPrefix) && name.ends_with(kSuffix)) {
-        names.insert(name.substr(kPrefix.size(), name.size() - kPrefix.size() - kSuffix.size()));
-      }
-    }
-  }
-  return {names.begin(), names.end()};
-}
-
-fs::path find_plugin(const std::string& name, Strings folders) {
-  if (name.starts_with('/')) return name;
-  folders.push_back(bundled_plugin_folder());
-  const std::string file = fmt::format("{}{}{}", kPrefix, name, kSuffix);
-  for (const fs::path folder : folders) {
-    if (std::error_code ignored; fs::exists(folder / file, ignored)) return folder / file;
-  }
-  refuse(fmt::format("there is no plugin {} ({} is not in {}; add its folder to plugin_paths); {}",
-                     quote(name), file, join(folders, " or "),
-                     suggest(name, plugin_names(folders))));
-}
 
 Plugin load_plugin(const std::string& name, const Strings& folders) {
   Plugin plugin{{}, find_plugin(name, folders)};

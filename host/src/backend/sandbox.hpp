@@ -12,7 +12,7 @@ namespace sandhost::detail {
 class Sandbox {
  public:
   Sandbox(Loop& loop, Workers& workers, Engine::Started started, const protocol::Setup& setup,
-          const BackendConfig& config, const Budget& limits)
+          const BackendConfig& config, const ResolvedLimits& limits)
       : backend(config),
         budget(limits),
         isolation(std::move(started.isolation)),
@@ -37,7 +37,8 @@ class Sandbox {
   GuestLink& link() { return *link_; }
 
   void use_proxy(Proxy& proxy) {
-    egress = std::make_shared<Egress>(Egress{link_, tether, Attribution(backend.name)});
+    egress =
+        std::make_shared<SandboxEgress>(SandboxEgress{link_, tether, Attribution(backend.name)});
     proxy.serve(egress);
   }
 
@@ -61,10 +62,10 @@ class Sandbox {
 
   const BackendConfig& backend;
   // Its user replaces the parts that a pooled sandbox does not depend on, such as the timeout.
-  Budget budget;
+  ResolvedLimits budget;
   const std::string isolation;
   // Null unless it has the proxy.
-  std::shared_ptr<Egress> egress;
+  std::shared_ptr<SandboxEgress> egress;
   // For each result: what of the policy does not hold here.
   Strings warnings;
   // Its part of the backend's memory budget, from when it is leased.

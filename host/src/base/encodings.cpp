@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/words.hpp"
+#include "base/strings.hpp"
 
 namespace sandhost {
 namespace {
@@ -14,33 +14,33 @@ namespace base64 = boost::beast::detail::base64;
 
 // Our own table, so that a result does not depend on the machine's.
 constexpr auto kMimeTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"css", "base/css"},
-    {"csv", "base/csv"},
+    {"css", "text/css"},
+    {"csv", "text/csv"},
     {"docx", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"},
     {"gif", "image/gif"},
     {"gz", "application/gzip"},
-    {"htm", "base/html"},
-    {"html", "base/html"},
+    {"htm", "text/html"},
+    {"html", "text/html"},
     {"ipynb", "application/x-ipynb+json"},
     {"jpeg", "image/jpeg"},
     {"jpg", "image/jpeg"},
-    {"js", "base/javascript"},
+    {"js", "text/javascript"},
     {"json", "application/json"},
     {"jsonl", "application/jsonl"},
-    {"log", "base/plain"},
-    {"md", "base/markdown"},
+    {"log", "text/plain"},
+    {"md", "text/markdown"},
     {"mp3", "audio/mpeg"},
     {"mp4", "video/mp4"},
     {"parquet", "application/vnd.apache.parquet"},
     {"pdf", "application/pdf"},
     {"png", "image/png"},
     {"pptx", "application/vnd.openxmlformats-officedocument.presentationml.presentation"},
-    {"py", "base/x-python"},
-    {"sh", "base/x-shellscript"},
+    {"py", "text/x-python"},
+    {"sh", "text/x-shellscript"},
     {"svg", "image/svg+xml"},
     {"tar", "application/x-tar"},
-    {"tsv", "base/tab-separated-values"},
-    {"txt", "base/plain"},
+    {"tsv", "text/tab-separated-values"},
+    {"txt", "text/plain"},
     {"wav", "audio/wav"},
     {"webp", "image/webp"},
     {"xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"},

@@ -1,15 +1,19 @@
+// Parses JSON text that may come from an untrusted source.
 #pragma once
-
-#include <sandhost/host.hpp>
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <string>
+#include <string_view>
+
 namespace sandhost::detail {
 
-// Throws Error for text that is not JSON, or is too long or too deeply nested.
+// Parses `text`. Throws Error if it is not JSON, is too long or is nested too deeply. The message
+// never quotes the text, which may hold a user's code.
 nlohmann::json parse_json(std::string_view text);
-// Objects merge key by key.
+
+// Applies `overrides` to `base` as a JSON merge patch, in which objects merge key by key, and
+// returns the result as text. Throws as parse_json does.
 std::string merge_json(std::string_view base, std::string_view overrides);
-HostOptions parse_host_options(std::string_view json);
 
 }  // namespace sandhost::detail

@@ -6,7 +6,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "base/words.hpp"
+#include "base/error_text.hpp"
 
 namespace sandhost {
 namespace {

@@ -59,7 +59,12 @@ const BackendConfig& Config::route(const std::string& named, const std::string& 
   std::string name = named.empty() && matching ? matching->backend : named;
   if (name.empty())
     name = allows(client, default_backend) ? default_backend : client->backends.at(0);
-  if (allows(client, name)) return backend(name);
+  require_access(client, name);
+  return backend(name);
+}
+
+void Config::require_access(const Client* client, const std::string& name) const {
+  if (allows(client, name)) return;
   Strings allowed = keys_of(backends);
   std::erase_if(allowed, [&](const std::string& each) { return !allows(client, each); });
   if (!backends.contains(name)) {
@@ -69,7 +74,7 @@ const BackendConfig& Config::route(const std::string& named, const std::string& 
                                quote(name) + "; it may use " + join(allowed, ", "));
 }
 
-std::string fault_in_variable(const std::string& name, const std::string& value) {
+std::string variable_error(const std::string& name, const std::string& value) {
   if (name.empty() || name.find_first_of(std::string_view("=\0", 2)) != std::string::npos) {
     return quote(name) + " is not a name that a variable can have";
   }

@@ -4,17 +4,17 @@
 #include <sandhost/host.hpp>
 
 #include "document/document.hpp"
+#include "policy/credential.hpp"
 #include "policy/policy.hpp"
 #include "protocol/protocol.hpp"
-#include "proxy/credentials.hpp"
 
 namespace sandhost::detail {
 
 using namespace std::chrono_literals;
 
-inline const Strings kHostsOptions{"python", "preload"};
+inline const Strings kHostHandledOptions{"python", "preload"};
 
-struct Retry {
+struct RetryPolicy {
   unsigned attempts = 3;
   Duration backoff = 200ms;
   Duration max_backoff = 10s;
@@ -28,7 +28,7 @@ struct BackendConfig {
   std::optional<uint64_t> memory_budget;
   Duration timeout = 30s;
   Duration start_timeout = 2min;
-  Retry retry;
+  RetryPolicy retry;
   // Only those that the user set.
   Limits limits;
   Strings allow_unenforced;
@@ -56,6 +56,8 @@ struct Config {
   // Whether anything in the config leads to this backend, which a bundled one need not.
   bool mentions(const std::string& backend) const;
   bool allows(const Client* client, const std::string& backend) const;
+  // Throws Error unless `client` may use `backend`. A null client may use every backend.
+  void require_access(const Client* client, const std::string& backend) const;
   // The first route that matches, or null.
   const Route* find_route(const std::string& language, const Dictionary& labels) const;
   // The backend that is named, or else the first route's that matches, or else the default, or for
@@ -103,7 +105,7 @@ struct Config {
 void read_security(const Node& root, Config& config);
 
 // Why this cannot be in an environment, or nothing.
-std::string fault_in_variable(const std::string& name, const std::string& value);
+std::string variable_error(const std::string& name, const std::string& value);
 Strings to_environment(const Dictionary& variables);
 
 }  // namespace sandhost::detail

@@ -12,7 +12,7 @@ template <class T>
 struct Limit {
   std::string_view name;
   std::optional<T> Limits::* given;
-  T Budget::* held;
+  T ResolvedLimits::* held;
   T least;
   uint32_t bit;
 
@@ -25,21 +25,22 @@ struct Limit {
 };
 
 void for_each_limit(const auto& visit) {
-  visit(
-      Limit<uint64_t>{"memory", &Limits::memory, &Budget::memory, 8 << 20, SANDHOST_LIMIT_MEMORY});
-  visit(Limit<double>{"cpus", &Limits::cpus, &Budget::cpus, 0.01, SANDHOST_LIMIT_CPUS});
-  visit(Limit<uint64_t>{"processes", &Limits::processes, &Budget::processes, 1,
+  visit(Limit<uint64_t>{"memory", &Limits::memory, &ResolvedLimits::memory, 8 << 20,
+                        SANDHOST_LIMIT_MEMORY});
+  visit(Limit<double>{"cpus", &Limits::cpus, &ResolvedLimits::cpus, 0.01, SANDHOST_LIMIT_CPUS});
+  visit(Limit<uint64_t>{"processes", &Limits::processes, &ResolvedLimits::processes, 1,
                         SANDHOST_LIMIT_PROCESSES});
-  visit(Limit<uint64_t>{"disk", &Limits::disk, &Budget::disk, 64 << 10, SANDHOST_LIMIT_DISK});
-  visit(Limit<uint64_t>{"output", &Limits::output, &Budget::output, 1, 0});
-  visit(Limit<uint64_t>{"gpus", &Limits::gpus, &Budget::gpus, 0, SANDHOST_LIMIT_GPUS});
+  visit(
+      Limit<uint64_t>{"disk", &Limits::disk, &ResolvedLimits::disk, 64 << 10, SANDHOST_LIMIT_DISK});
+  visit(Limit<uint64_t>{"output", &Limits::output, &ResolvedLimits::output, 1, 0});
+  visit(Limit<uint64_t>{"gpus", &Limits::gpus, &ResolvedLimits::gpus, 0, SANDHOST_LIMIT_GPUS});
 }
 
 }  // namespace
 
-Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
-  Budget budget{.timeout = backend.timeout,
-                .has_own_output_limit = backend.limits.output || asked.output};
+ResolvedLimits ResolvedLimits::resolve(const BackendConfig& backend, const Limits& asked) {
+  ResolvedLimits budget{.timeout = backend.timeout,
+                        .has_own_output_limit = backend.limits.output || asked.output};
   for_each_limit([&](const auto& limit) {
     auto& held = budget.*limit.held;
     const auto& configured = backend.limits.*limit.given;
@@ -66,8 +67,8 @@ Budget Budget::of(const BackendConfig& backend, const Limits& asked) {
   return budget;
 }
 
-Budget Budget::stricter_of(const Budget& other) const {
-  Budget budget = *this;
+ResolvedLimits ResolvedLimits::stricter_of(const ResolvedLimits& other) const {
+  ResolvedLimits budget = *this;
   budget.required |= other.required;
   for_each_limit([&](const auto& limit) {
     budget.*limit.held = std::min(this->*limit.held, other.*limit.held);
@@ -78,12 +79,12 @@ Budget Budget::stricter_of(const Budget& other) const {
   return budget;
 }
 
-bool Budget::same_sandbox(const Budget& other) const {
+bool ResolvedLimits::same_sandbox(const ResolvedLimits& other) const {
   return memory == other.memory && cpus == other.cpus && processes == other.processes &&
          disk == other.disk && gpus == other.gpus && required == other.required;
 }
 
-void Budget::require_same(const Limits& asked) const {
+void ResolvedLimits::require_same(const Limits& asked) const {
   for_each_limit([&](const auto& limit) {
     const auto& wanted = asked.*limit.given;
     if (limit.bit == 0 || !wanted || *wanted == this->*limit.held) return;
@@ -93,7 +94,7 @@ void Budget::require_same(const Limits& asked) const {
   });
 }
 
-Strings Budget::required_names() const {
+Strings ResolvedLimits::required_names() const {
   Strings names;
   for_each_limit([&](const auto& limit) {
     if (required & limit.bit) names.emplace_back(limit.name);
@@ -101,7 +102,7 @@ Strings Budget::required_names() const {
   return names;
 }
 
-sandhost_sandbox_spec Budget::spec() const {
+sandhost_sandbox_spec ResolvedLimits::spec() const {
   return {.size = sizeof(sandhost_sandbox_spec),
           .required_limits = required,
           .memory_bytes = memory,

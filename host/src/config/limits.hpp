@@ -7,14 +7,14 @@
 namespace sandhost::detail {
 
 // The limits that hold for one sandbox.
-struct Budget {
+struct ResolvedLimits {
   // Throws Error if `asked` would raise one of the backend's.
-  static Budget of(const BackendConfig& backend, const Limits& asked);
+  static ResolvedLimits resolve(const BackendConfig& backend, const Limits& asked);
 
   // The lower of each limit. A limit must be enforced if either budget requires that.
-  Budget stricter_of(const Budget& other) const;
+  ResolvedLimits stricter_of(const ResolvedLimits& other) const;
   // Whether a sandbox made for one would serve the other.
-  bool same_sandbox(const Budget& other) const;
+  bool same_sandbox(const ResolvedLimits& other) const;
   // Throws Error if one of `asked` is not what holds here.
   void require_same(const Limits& asked) const;
   // The names of those that must be enforced.

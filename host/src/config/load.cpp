@@ -5,8 +5,9 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "backend/registry.hpp"
+#include "base/install_paths.hpp"
 #include "base/json.hpp"
+#include "config/plugin_search.hpp"
 #include "config_schema.hpp"
 #include "document/schema.hpp"
 
@@ -40,7 +41,7 @@ Node parse_inline(const std::string& text, const char* name) {
                                               text.find('\n') != std::string::npos});
 }
 
-// These read what `conform` has already checked and made plain. An absent key changes nothing.
+// These read what `apply_schema` has already checked and made plain. An absent key changes nothing.
 template <class Number>
   requires std::is_arithmetic_v<Number>
 void read(const Node& node, Number& target) {
@@ -86,7 +87,7 @@ void read_shared(const Node& node, BackendConfig& backend, Duration max_timeout)
   read(node["allow_unenforced"], backend.allow_unenforced);
   read(node["env"], backend.env);
   for (const Node& entry : node["env"].children) {
-    if (const std::string fault = fault_in_variable(entry.key, entry.text); !fault.empty()) {
+    if (const std::string fault = variable_error(entry.key, entry.text); !fault.empty()) {
       entry.reject(fault);
     }
   }
@@ -209,7 +210,7 @@ Node under(const std::string& key, Node node) {
 }
 
 void add_layer(Node& root, Node layer, std::string& json) {
-  if (!layer.is_null()) json = merge_json(json, conform(layer, kConfigSchema));
+  if (!layer.is_null()) json = merge_json(json, apply_schema(layer, kConfigSchema));
   root.override_with(layer);
 }
 

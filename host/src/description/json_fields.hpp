@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "base/words.hpp"
+#include "base/error_text.hpp"
 
 namespace sandhost::detail {
 

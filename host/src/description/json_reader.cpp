@@ -2,31 +2,12 @@
 #include <sandhost/text.hpp>
 
 #include "base/json.hpp"
+#include "description/host_options.hpp"
 #include "description/json_fields.hpp"
 
 namespace sandhost {
 namespace detail {
 namespace {
-
-constexpr int kMaxNesting = 64;
-
-void check_nesting(std::string_view text) {
-  int depth = 0;
-  bool in_string = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (in_string) {
-      i += c == '\\' ? 1 : 0;
-      in_string = c != '"';
-    } else if (c == '"') {
-      in_string = true;
-    } else if (c == ']' || c == '}') {
-      --depth;
-    } else if ((c == '[' || c == '{') && ++depth > kMaxNesting) {
-      reject(fmt::format("the JSON is nested more than {} deep", kMaxNesting));
-    }
-  }
-}
 
 void read_sandbox(Fields& fields, auto& action) {
   fields.optional("session", action.session);
@@ -103,30 +84,6 @@ Action blank_action(const std::string& name) {
 }
 
 }  // namespace
-
-Json parse_json(std::string_view text) {
-  if (text.size() > kMaxJsonBytes) {
-    reject("the JSON is longer than " + describe_size(kMaxJsonBytes));
-  }
-  check_nesting(text);
-  try {
-    return Json::parse(text);
-  } catch (const Json::parse_error& error) {
-    // The library's message goes on to quote the text, which may be code.
-    std::string_view why = error.what();
-    why = why.substr(0, why.find("; last read"));
-    why.remove_prefix(std::min(why.find(" - "), why.size() - 3) + 3);
-    reject(fmt::format("invalid JSON at byte {}: {}", error.byte, why));
-  } catch (const Json::exception&) {
-    reject("invalid JSON: a number is out of range");
-  }
-}
-
-std::string merge_json(std::string_view base, std::string_view overrides) {
-  Json merged = parse_json(base);
-  merged.merge_patch(parse_json(overrides));
-  return merged.dump();
-}
 
 HostOptions parse_host_options(std::string_view json) {
   Json object = parse_json(json);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include "base/random.hpp"
 
 namespace sandhost::detail {
 
@@ -21,10 +22,10 @@ Task<SandboxPtr> Attempts::next_sandbox(const Needs& needs) {
     result_.isolation.clear();
     try {
       // A reload may have taken this backend from the client while it was retrying.
-      context_.config.route(result_.backend, {}, {}, progress_.client.get());
+      context_.config.require_access(progress_.client.get(), result_.backend);
       backend().check_not_paused();
       ++result_.attempts;
-      const Budget limits = budget(needs.limits);
+      const ResolvedLimits limits = budget(needs.limits);
       SandboxPtr sandbox = co_await backend().lease(limits, needs, progress_);
       backend().note_success();
       result_.isolation = sandbox->isolation;
@@ -44,8 +45,9 @@ Task<SandboxPtr> Attempts::next_sandbox(const Needs& needs) {
   throw all_failed();
 }
 
-Budget Attempts::budget(const Limits& asked) const {
-  return Budget::of(*chain_.at(position_), asked).stricter_of(Budget::of(*chain_.front(), asked));
+ResolvedLimits Attempts::budget(const Limits& asked) const {
+  return ResolvedLimits::resolve(*chain_.at(position_), asked)
+      .stricter_of(ResolvedLimits::resolve(*chain_.front(), asked));
 }
 
 bool Attempts::note_failure(const Error& error) {
@@ -64,8 +66,8 @@ bool Attempts::note_failure(const Error& error) {
 
 // Doubles each time. The jitter keeps requests that failed together from returning together.
 Task<> Attempts::back_off() {
-  const Retry& retry = chain_[position_]->retry;
-  const double jitter = 0.5 + (std::stoi(random_name(4), nullptr, 16) / 131072.0);
+  const RetryPolicy& retry = chain_[position_]->retry;
+  const double jitter = 0.5 + (std::stoi(random_hex(4), nullptr, 16) / 131072.0);
   const std::chrono::duration<double, std::milli> longest =
       std::max(retry.max_backoff, retry.backoff);
   const auto delay = std::min(longest, retry.backoff * std::pow(2.0, failures_here_ - 1)) * jitter;

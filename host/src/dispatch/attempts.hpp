@@ -12,7 +12,7 @@ class Attempts {
   // A sandbox from the first backend that gives one. Throws Error once none is left to try.
   Task<SandboxPtr> next_sandbox(const Needs& needs);
   // The limits on the current backend. A fallback gives no more than the first backend would have.
-  Budget budget(const Limits& asked) const;
+  ResolvedLimits budget(const Limits& asked) const;
   // The last sandbox failed. Returns whether anything is left to try.
   bool note_failure(const Error& error);
   // From now on, giving up means `lost` and not `unavailable`.

@@ -38,7 +38,7 @@ class Activity {
 void check_access(const SessionState& session, const Progress& progress) {
   const std::string& backend =
       session.sandbox ? session.sandbox->backend.name : session.asked_backend;
-  session.context->config.route(backend, {}, {}, progress.client.get());
+  session.context->config.require_access(progress.client.get(), backend);
 }
 
 // The kind of place that a session's action needs, if it needs one.
@@ -219,7 +219,8 @@ Task<> Dispatcher::run_in_turn(SessionState& session, const Request& request, Pr
   sandbox.budget.require_same(request.limits);
   // A session that fell back keeps to the limits of the backend that it asked for.
   if (request.limits.output) {
-    Budget::of(config.backend(session.asked_backend), {.output = request.limits.output});
+    ResolvedLimits::resolve(config.backend(session.asked_backend),
+                            {.output = request.limits.output});
   }
 
   const Activity activity(session, true);

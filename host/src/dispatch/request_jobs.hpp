@@ -14,7 +14,8 @@ inline Job job_for(const File& file, const BackendConfig& backend) {
 }
 
 inline Job job_for(const Request& request, const std::string& language,
-                   const BackendConfig& backend, const Budget& budget, Streaming streaming) {
+                   const BackendConfig& backend, const ResolvedLimits& budget,
+                   Streaming streaming) {
   const bool is_unlimited = streaming.output && streaming.output_only &&
                             !budget.has_own_output_limit && !request.limits.output;
   const uint64_t output_limit = is_unlimited ? 0 : budget.output;

@@ -47,8 +47,9 @@ void report_missed_input(Progress& progress, Result& result) {
 
 Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& language,
               Progress& progress, Result& result, RepeatFilter* repeat_filter) {
-  Budget budget = sandbox.budget;
-  if (request.limits.output) budget.output = Budget::of(sandbox.backend, request.limits).output;
+  ResolvedLimits budget = sandbox.budget;
+  if (request.limits.output)
+    budget.output = ResolvedLimits::resolve(sandbox.backend, request.limits).output;
   for (const File& file : request.files) co_await send_file(sandbox, file, progress);
   if (!sandbox.link().is_open() && !sandbox.link().is_replay()) {
     throw Error(kUnavailable, "the sandbox was lost: " + sandbox.link().why_closed(),

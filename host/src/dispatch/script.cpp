@@ -46,7 +46,7 @@ void append(protocol::Buffer& script, uint32_t channel, const Job& job, uint64_t
 }  // namespace
 
 Task<Script> write_script(Request& request, const std::string& language,
-                          const BackendConfig& backend, Budget budget, const Traits& traits,
+                          const BackendConfig& backend, ResolvedLimits budget, const Traits& traits,
                           const Config& config, Progress& progress) {
   // The host goes through the same jobs, and no credit reaches it sooner than the guest's output.
   const uint64_t max_bytes = std::min<uint64_t>(traits.max_script_bytes, protocol::kWindowBytes);

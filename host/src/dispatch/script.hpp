@@ -8,7 +8,7 @@ namespace sandhost::detail {
 // All that `run_in` would send for this request, for a backend that takes it whole. Streamed input
 // is first moved into the request. Throws Error if it is too long.
 Task<Script> write_script(Request& request, const std::string& language,
-                          const BackendConfig& backend, Budget budget, const Traits& traits,
+                          const BackendConfig& backend, ResolvedLimits budget, const Traits& traits,
                           const Config& config, Progress& progress);
 
 }  // namespace sandhost::detail

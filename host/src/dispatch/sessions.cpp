@@ -70,7 +70,7 @@ Task<> Sessions::open(ContextPtr context, const OpenSession& options, Progress& 
   const Config& config = context->config;
   const Client* client = progress.client.get();
   const SessionKey key{progress.client_name(),
-                       options.session.empty() ? random_name(32) : options.session};
+                       options.session.empty() ? random_hex(32) : options.session};
   if (open_.contains(key)) {
     throw Error("SessionExists", "the session " + quote(key.id) + " is already open");
   }
@@ -79,7 +79,7 @@ Task<> Sessions::open(ContextPtr context, const OpenSession& options, Progress& 
   const BackendConfig& first =
       config.route(options.backend, needs.language, options.labels, client);
   session = std::make_shared<SessionState>(context, key, [this, key] { check_clocks(key); });
-  session->opening = options.opening.empty() ? random_name(16) : options.opening;
+  session->opening = options.opening.empty() ? random_hex(16) : options.opening;
   session->language = needs.language;
   session->opened_by = session->current_client = progress.client;
   session->asked_backend = first.name;

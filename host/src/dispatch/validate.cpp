@@ -48,7 +48,7 @@ void check_mode(uint32_t mode) {
 void check_environment(const Dictionary& env) {
   size_t total = 0;
   for (const auto& [name, value] : env) {
-    const std::string fault = fault_in_variable(name, value);
+    const std::string fault = variable_error(name, value);
     require(fault.empty(), fault);
     total += name.size() + value.size() + 16;
   }
@@ -103,7 +103,7 @@ void check_sandbox(const auto& action, const Config& config, const Client* clien
   const std::string language = config.language(action.language);
   if (is_routed || !action.backend.empty()) {
     const BackendConfig& backend = config.route(action.backend, language, action.labels, client);
-    if (is_routed) Budget::of(backend, action.limits);
+    if (is_routed) ResolvedLimits::resolve(backend, action.limits);
   }
   check_environment(action.env);
 }

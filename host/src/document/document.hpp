@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "base/words.hpp"
+#include "base/error_text.hpp"
 
 namespace sandhost::detail {
 

@@ -177,7 +177,7 @@ class Checker {
 
 }  // namespace
 
-std::string conform(Node& document, std::string_view schema, const Strings& also_valid) {
+std::string apply_schema(Node& document, std::string_view schema, const Strings& also_valid) {
   try {
     return Checker(parse_json(schema))
         .check_root(document, also_valid)

@@ -11,32 +11,32 @@ namespace {
 
 constexpr size_t kV4Offset = 12;
 
-bool is_in(const Address& address, std::initializer_list<const char*> networks) {
+bool is_in(const IpAddress& address, std::initializer_list<const char*> networks) {
   return std::ranges::any_of(
       networks, [&](const char* each) { return Network::parse(each)->contains(address); });
 }
 
-Address v4_at(const Address& address, size_t offset) {
-  Address inner{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF}};
+IpAddress v4_at(const IpAddress& address, size_t offset) {
+  IpAddress inner{{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xFF, 0xFF}};
   std::copy_n(address.bytes.begin() + offset, 4, inner.bytes.begin() + kV4Offset);
   return inner;
 }
 
 }  // namespace
 
-std::optional<Address> Address::parse(const std::string& text) {
-  Address address;
+std::optional<IpAddress> IpAddress::parse(const std::string& text) {
+  IpAddress address;
   if (text.find('\0') != std::string::npos) return std::nullopt;
   if (::inet_pton(AF_INET, text.c_str(), address.bytes.data()) == 1) return v4_at(address, 0);
   if (::inet_pton(AF_INET6, text.c_str(), address.bytes.data()) == 1) return address;
   return std::nullopt;
 }
 
-bool Address::is_v4() const {
+bool IpAddress::is_v4() const {
   return bytes == v4_at(*this, kV4Offset).bytes;
 }
 
-std::string Address::text() const {
+std::string IpAddress::text() const {
   std::array<char, INET6_ADDRSTRLEN> text{};
   ::inet_ntop(is_v4() ? AF_INET : AF_INET6, bytes.data() + (is_v4() ? kV4Offset : 0), text.data(),
               text.size());
@@ -45,7 +45,7 @@ std::string Address::text() const {
 
 std::optional<Network> Network::parse(const std::string& text) {
   const size_t slash = text.find('/');
-  const auto address = Address::parse(text.substr(0, slash));
+  const auto address = IpAddress::parse(text.substr(0, slash));
   if (!address) return std::nullopt;
   if (slash == std::string::npos) return Network{*address, 128};
   const unsigned implied = text.find(':') == std::string::npos ? 96 : 0;
@@ -56,14 +56,14 @@ std::optional<Network> Network::parse(const std::string& text) {
   return Network{*address, bits + implied};
 }
 
-bool Network::contains(const Address& address) const {
+bool Network::contains(const IpAddress& address) const {
   for (unsigned bit = 0; bit < bits; ++bit) {
     if ((first.bytes.at(bit / 8) ^ address.bytes.at(bit / 8)) & (0x80 >> (bit % 8))) return false;
   }
   return true;
 }
 
-Reach reach_of(const Address& address) {
+Reach reach_of(const IpAddress& address) {
   // A translator or a tunnel would carry these to the IPv4 address within them.
   if (is_in(address, {"64:ff9b::/96"})) return reach_of(v4_at(address, kV4Offset));
   if (is_in(address, {"2002::/16"})) return reach_of(v4_at(address, 2));

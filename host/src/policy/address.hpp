@@ -8,11 +8,11 @@
 
 namespace sandhost::detail {
 
-struct Address {
-  static std::optional<Address> parse(const std::string& text);
+struct IpAddress {
+  static std::optional<IpAddress> parse(const std::string& text);
   bool is_v4() const;
   std::string text() const;
-  bool operator==(const Address&) const = default;
+  bool operator==(const IpAddress&) const = default;
 
   // IPv4 is held as ::ffff:a.b.c.d.
   std::array<uint8_t, 16> bytes{};
@@ -21,15 +21,15 @@ struct Address {
 struct Network {
   // An address, or one with a prefix length.
   static std::optional<Network> parse(const std::string& text);
-  bool contains(const Address& address) const;
+  bool contains(const IpAddress& address) const;
   bool operator==(const Network&) const = default;
 
-  Address first;
+  IpAddress first;
   unsigned bits = 0;
 };
 
 enum class Reach : uint8_t { open, only_if_named, never };
 
-Reach reach_of(const Address& address);
+Reach reach_of(const IpAddress& address);
 
 }  // namespace sandhost::detail

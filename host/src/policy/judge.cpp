@@ -118,7 +118,7 @@ bool Grant::is_opaque() const {
   return !has_rules() && std::ranges::any_of(endpoints, &Endpoint::is_opaque);
 }
 
-Verdict Grant::judge(const std::string& method, const Target& target) const {
+Verdict Grant::check_request(const std::string& method, const Target& target) const {
   if (!has_rules()) return verdict;
   if (target.objection) return {.reason = target.objection};
   const std::string request = method + " " + quote(target.path);
@@ -156,7 +156,7 @@ Verdict Grant::judge(const std::string& method, const Target& target) const {
                       request)};
 }
 
-Verdict Grant::judge(const Address& address, uint16_t port) const {
+Verdict Grant::check_address(const IpAddress& address, uint16_t port) const {
   const Reach reach = reach_of(address);
   if (reach == Reach::never)
     return {.reason =

@@ -22,7 +22,7 @@ using Use = PatternReader::Use;
 class Loader {
  public:
   Policy load(Node& document) {
-    const std::string checked = conform(document, kPolicySchema);
+    const std::string checked = apply_schema(document, kPolicySchema);
     policy_.json = native_policy(document, checked);
     read_confinement(document);
     for (const Node& entry : document["network_policies"].children) read_entry(entry);

@@ -112,7 +112,7 @@ void PatternReader::report_surprises(const Node& node, const Glob& glob, char se
 
 Glob PatternReader::host(const Node& node) {
   const std::string host = lower_case(node.text);
-  if (const auto address = Address::parse(host)) {
+  if (const auto address = IpAddress::parse(host)) {
     if (reach_of(*address) == Reach::never)
       node.reject("no rule can allow a loopback, link-local or metadata address");
     if (address->text() != host) node.reject("write this address as " + quote(address->text()));

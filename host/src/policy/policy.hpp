@@ -60,8 +60,8 @@ struct Grant {
 
   bool has_rules() const;
   bool is_opaque() const;
-  Verdict judge(const std::string& method, const Target& target) const;
-  Verdict judge(const Address& address, uint16_t port) const;
+  Verdict check_request(const std::string& method, const Target& target) const;
+  Verdict check_address(const IpAddress& address, uint16_t port) const;
 };
 
 struct Policy {

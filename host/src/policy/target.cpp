@@ -114,7 +114,7 @@ Destination Destination::parse(std::string_view authority, uint16_t usual_port) 
   }
   require(parsed.port != 0, "it needs a port");
   if (host.starts_with('[') && host.ends_with(']')) {
-    const auto address = Address::parse(host.substr(1, host.size() - 2));
+    const auto address = IpAddress::parse(host.substr(1, host.size() - 2));
     require(address.has_value(), "the host is not an IPv6 address");
     parsed.was_respelled = host != "[" + address->text() + "]";
     host = address->text();

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/words.hpp"
+#include "base/error_text.hpp"
 
 namespace sandhost::detail {
 namespace {

@@ -19,7 +19,7 @@ bool looks_like_http(std::string_view bytes) {
 
 class Connection {
  public:
-  Connection(Proxy& proxy, Egress& egress)
+  Connection(Proxy& proxy, SandboxEgress& egress)
       : proxy_(proxy), egress_(egress), wire_(proxy.runtime.loop, *egress.link) {}
 
   Task<bool> accept() {
@@ -203,7 +203,7 @@ class Connection {
     const std::string body = "sandhost: " + why + "\n";
     const Head head{.status = status,
                     .reason = why.substr(0, kMaxShownBytes),
-                    .fields = {{"Content-Type", "base/plain"}},
+                    .fields = {{"Content-Type", "text/plain"}},
                     .keeps_alive = false,
                     .length = body.size()};
     const std::string text = head.text() + body;
@@ -232,7 +232,7 @@ class Connection {
   static constexpr std::string_view kEstablished = "HTTP/1.1 200 Connection established\r\n\r\n";
 
   Proxy& proxy_;
-  Egress& egress_;
+  SandboxEgress& egress_;
   Wire wire_;
   std::unique_ptr<Stream> client_tls_;
   Side client_{&wire_.guest};
@@ -246,7 +246,7 @@ class Connection {
 
 }  // namespace
 
-Task<> serve_connection(Proxy& proxy, std::shared_ptr<Egress> egress) {
+Task<> serve_connection(Proxy& proxy, std::shared_ptr<SandboxEgress> egress) {
   Connection connection(proxy, *egress);
   const bool has_come = co_await connection.accept();
   if (has_come) {

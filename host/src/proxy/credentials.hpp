@@ -1,31 +1,11 @@
 // Secrets that the code knows only by a placeholder.
 #pragma once
 
-#include "policy/glob.hpp"
+#include "policy/credential.hpp"
 #include "policy/target.hpp"
 #include "proxy/message.hpp"
 
 namespace sandhost::detail {
-
-struct Credential {
-  struct Scope {
-    // [http://]HOST[:PORT][/PATH], with patterns. Throws std::invalid_argument.
-    static Scope parse(std::string text);
-    Glob host;
-    uint16_t port;
-    bool is_secure;
-    Glob path;
-  };
-
-  std::string placeholder() const { return "sandhost-secret-" + name + "-"; }
-  // From the variable or the file. Throws std::runtime_error.
-  std::string read() const;
-
-  std::string name;
-  std::string variable;
-  std::string file;
-  std::vector<Scope> scopes;
-};
 
 // Overwrites secrets in what a server sends back, keeping its length.
 class Scrubber {

@@ -2,7 +2,7 @@
 
 #include <dlfcn.h>
 
-#include "backend/registry.hpp"
+#include "base/install_paths.hpp"
 #include "proxy/resolver.hpp"
 
 namespace sandhost::detail {
@@ -15,7 +15,7 @@ constexpr unsigned kMaxConnections = 64;
 
 Proxy::Proxy(Runtime& host, const Config& settings) : runtime(host), config(settings) {
   for (const Credential& credential : config.credentials) credential.read();
-  const std::string library = guest_program().replace_filename("libsandhost-tls.so");
+  const std::string library = tls_module();
   // It stays loaded.
   void* handle = ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* entry = handle ? ::dlsym(handle, "sandhost_make_tls") : nullptr;
@@ -25,7 +25,7 @@ Proxy::Proxy(Runtime& host, const Config& settings) : runtime(host), config(sett
   reinterpret_cast<decltype(&sandhost_make_tls)>(entry)(config.egress.ca_file, tls);
 }
 
-void Proxy::serve(const std::shared_ptr<Egress>& egress) {
+void Proxy::serve(const std::shared_ptr<SandboxEgress>& egress) {
   if (egress->is_accepting || egress->connections >= kMaxConnections || !egress->link->is_open())
     return;
   if (!egress->resolver) egress->resolver = std::make_shared<Resolver>(runtime.loop);

@@ -12,7 +12,7 @@ namespace sandhost::detail {
 class Resolver;
 
 // What the proxy has done for one sandbox.
-struct Egress {
+struct SandboxEgress {
   std::shared_ptr<GuestLink> link;
   std::shared_ptr<void> tether;
   Attribution attribution;
@@ -27,7 +27,7 @@ class Proxy {
   // It reads files, so make it off the loop. Throws std::runtime_error.
   Proxy(Runtime& host, const Config& settings);
   // Serves the sandbox until its link closes.
-  void serve(const std::shared_ptr<Egress>& egress);
+  void serve(const std::shared_ptr<SandboxEgress>& egress);
   // What code needs in order to use it.
   static Dictionary environment(const Config& config);
 
@@ -37,6 +37,6 @@ class Proxy {
 };
 
 // Waits for one connection, and sees it through.
-Task<> serve_connection(Proxy& proxy, std::shared_ptr<Egress> egress);
+Task<> serve_connection(Proxy& proxy, std::shared_ptr<SandboxEgress> egress);
 
 }  // namespace sandhost::detail

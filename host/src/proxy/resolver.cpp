@@ -17,8 +17,8 @@ constexpr size_t kMaxAddresses = 8;
 
 std::atomic<unsigned> look_ups_in_process;
 
-std::vector<Address> addresses_of(const std::string& host) {
-  std::vector<Address> found;
+std::vector<IpAddress> addresses_of(const std::string& host) {
+  std::vector<IpAddress> found;
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
   if (::getaddrinfo(host.c_str(), nullptr, &hints, &first) != 0) return found;
@@ -28,7 +28,7 @@ std::vector<Address> addresses_of(const std::string& host) {
     ::getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0,
                   NI_NUMERICHOST);
     // An address with a scope is link-local, and stands as `::`, which nothing allows.
-    found.push_back(Address::parse(text.data()).value_or(Address()));
+    found.push_back(IpAddress::parse(text.data()).value_or(IpAddress()));
   }
   return found;
 }
@@ -51,7 +51,7 @@ class Enrolment {
 }  // namespace
 
 struct Resolver::Query {
-  std::optional<std::vector<Address>> addresses;
+  std::optional<std::vector<IpAddress>> addresses;
 };
 
 struct Resolver::Shared {
@@ -93,7 +93,7 @@ std::shared_ptr<Resolver::Query> Resolver::join_or_start(const std::string& host
 
 Task<Resolver::Answer> Resolver::look_up(Wire& wire, const std::string& host) {
   Answer answer;
-  if (const auto address = Address::parse(host)) {
+  if (const auto address = IpAddress::parse(host)) {
     answer.addresses.push_back(*address);
     co_return answer;
   }

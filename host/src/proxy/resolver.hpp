@@ -17,7 +17,7 @@ class Resolver {
   ~Resolver();
 
   struct Answer {
-    std::vector<Address> addresses;
+    std::vector<IpAddress> addresses;
     // Why there are no addresses.
     const char* failure = "its name is not known";
   };

@@ -28,7 +28,7 @@ Verdict judge(const std::vector<Credential>& credentials, Head& request, Screene
     try {
       const Target target = Target::parse(request.target);
       screened.path = target.path;
-      verdict = screened.grant.judge(request.method, target);
+      verdict = screened.grant.check_request(request.method, target);
       request.target = target.text();
     } catch (const BadTarget& fault) {
       if (screened.grant.has_rules()) return {.reason = fault.what()};

@@ -13,7 +13,7 @@ constexpr size_t kMaxBinaries = 64;
   throw std::runtime_error(std::generic_category().message(number));
 }
 
-Fd begin_connecting(const Address& address, uint16_t port) {
+Fd begin_connecting(const IpAddress& address, uint16_t port) {
   sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(port)};
   sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(port)};
   std::memcpy(&four.sin_addr, &address.bytes.at(sizeof six.sin6_addr - sizeof four.sin_addr),
@@ -86,7 +86,7 @@ bool GuestStream::flush() {
   return outgoing_.empty();
 }
 
-SocketStream::SocketStream(Loop& loop, Waker& waker, const Address& address, uint16_t port)
+SocketStream::SocketStream(Loop& loop, Waker& waker, const IpAddress& address, uint16_t port)
     : socket_(begin_connecting(address, port)),
       watch_(loop, socket_.get(), [&waker] { waker.wake(); }, [&waker] { waker.wake(); }) {}
 

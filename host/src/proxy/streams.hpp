@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <sandhost/action.hpp>
 
-#include "base/words.hpp"
+#include "base/error_text.hpp"
 #include "link/guest_link.hpp"
 #include "policy/address.hpp"
 #include "proxy/stream.hpp"
@@ -47,7 +47,7 @@ class GuestStream : public Stream {
 class SocketStream : public Stream {
  public:
   // Begins to connect.
-  SocketStream(Loop& loop, Waker& waker, const Address& address, uint16_t port);
+  SocketStream(Loop& loop, Waker& waker, const IpAddress& address, uint16_t port);
   // Throws if it has failed.
   bool is_connected();
 

@@ -12,7 +12,7 @@ constexpr Duration kDialPatience = 10s;
 Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Resolver::Answer& found,
                                          uint16_t port) {
   std::string why = found.failure;
-  for (const Address& address : found.addresses) {
+  for (const IpAddress& address : found.addresses) {
     try {
       auto socket = std::make_unique<SocketStream>(proxy.runtime.loop, wire.waker, address, port);
       for (const auto deadline = Clock::now() + kDialPatience; !socket->is_connected();)
@@ -46,8 +46,8 @@ Task<Verdict> Upstream::vet(Resolver& resolver, Wire& wire, const Tunnel& wanted
   close();
   route = wanted;
   vetted = co_await resolver.look_up(wire, route.destination.host);
-  for (const Address& address : vetted.addresses) {
-    Verdict verdict = grant.judge(address, route.destination.port);
+  for (const IpAddress& address : vetted.addresses) {
+    Verdict verdict = grant.check_address(address, route.destination.port);
     if (!verdict.is_allowed) co_return verdict;
   }
   const auto has_list = [](const Endpoint* each) { return !each->allowed_ips.empty(); };

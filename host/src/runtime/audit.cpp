@@ -6,7 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/words.hpp"
+#include "base/error_text.hpp"
+#include "base/random.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -72,7 +73,7 @@ Audit::Entry Audit::begin(const Action& action, const std::string& client, Resul
   const auto* command = std::get_if<Command>(&action);
   if (!file_ || (!request && !command)) return {};
   Entry entry{request ? "run" : "command", client, request ? request->labels : Dictionary()};
-  if (result.id.empty()) result.id = random_name(16);
+  if (result.id.empty()) result.id = random_hex(16);
   const std::string line =
       line_of("start", {{"id", result.id},
                         {"kind", entry.kind},

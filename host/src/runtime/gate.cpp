@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/words.hpp"
+#include "base/error_text.hpp"
 
 namespace sandhost::detail {
 

@@ -38,7 +38,9 @@ std::string rest(const std::string& more) {
 }
 
 bool allows(const Policy& policy, const std::string& method, const std::string& target) {
-  return policy.grant({"/bin/it"}, {"a.test", 443}).judge(method, Target::parse(target)).is_allowed;
+  return policy.grant({"/bin/it"}, {"a.test", 443})
+      .check_request(method, Target::parse(target))
+      .is_allowed;
 }
 
 TEST_F(Matchers, AGlobAgreesWithFnmatch) {
@@ -104,11 +106,11 @@ TEST_F(Matchers, ANetworkHoldsWhatItsMaskSays) {
     const uint32_t other = first ^ (1U << below(32));
     const size_t bits = below(33);
     ASSERT_EQ(Network::parse(text_of(first) + "/" + std::to_string(bits))
-                  ->contains(*Address::parse(text_of(other))),
+                  ->contains(*IpAddress::parse(text_of(other))),
               uint64_t{first ^ other} >> (32 - bits) == 0);
     for (const uint32_t shut : {0x7F000000 | first >> 8, 0xA9FE0000 | first >> 16}) {
       const std::string spelt = one_of({"", "::ffff:", "64:ff9b::", "::"}) + text_of(shut);
-      ASSERT_EQ(reach_of(*Address::parse(spelt)), Reach::never) << spelt;
+      ASSERT_EQ(reach_of(*IpAddress::parse(spelt)), Reach::never) << spelt;
     }
   }
 }

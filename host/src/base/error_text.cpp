@@ -1,20 +1,20 @@
-#include "base/words.hpp"
+#include "base/error_text.hpp"
 
-#include <fmt/ranges.h>
-#include <unistd.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <numeric>
-#include <system_error>
 #include <utility>
+#include <vector>
 
 namespace sandhost::detail {
 namespace {
 
 constexpr size_t kMaxQuotedBytes = 200;
 
+// Returns the Levenshtein distance, ignoring the case of `from`.
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> row(to.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -37,16 +37,6 @@ std::string quote(std::string_view text) {
         c < ' ' || c == 0x7F ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
   }
   return result + (text.size() > kMaxQuotedBytes ? "...'" : "'");
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c | 0x20) : c;
-  return lower;
-}
-
-std::string join(const Strings& parts, std::string_view separator) {
-  return fmt::format("{}", fmt::join(parts, separator));
 }
 
 std::string suggest(std::string_view wrong, const Strings& valid) {
@@ -77,15 +67,6 @@ std::string describe_duration(Duration duration) {
   if (count % 60'000 == 0 && count != 0) return fmt::format("{}m", count / 60'000);
   return count < 1000 ? fmt::format("{}ms", count)
                       : fmt::format("{}s", static_cast<double>(count) / 1000);
-}
-
-std::string random_name(size_t length) {
-  std::string name(length, '\0');
-  if (::getentropy(name.data(), length) < 0) {
-    throw std::system_error(errno, std::generic_category(), "getentropy");
-  }
-  for (char& c : name) c = "0123456789abcdef"[c & 0xF];
-  return name;
 }
 
 }  // namespace sandhost::detail
