@@ -9,7 +9,8 @@ list(TRANSFORM layers PREPEND src/ OUTPUT_VARIABLE folders)
 sandhost_sources(sources ${folders})
 add_executable(sandhost-guest ${sources})
 target_include_directories(sandhost-guest PRIVATE src)
-target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin)
+target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin sandhost_landlock
+                      sandhost_seccomp)
 target_compile_options(sandhost-guest PRIVATE -Oz -flto)
 target_link_options(sandhost-guest PRIVATE -Oz -flto=auto -static -s LINKER:-z,noseparate-code)
 # See src/base/libc_stubs.cpp.

@@ -1,2 +1,4 @@
 # Libraries that several parts of the product share. Each is included as "NAME/header.hpp".
 add_subdirectory(posix)
+add_subdirectory(landlock)
+add_subdirectory(seccomp)

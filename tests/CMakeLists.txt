@@ -24,6 +24,14 @@ target_link_libraries(sandhost-host-unit PRIVATE sandhost_host_api GTest::gmock_
 target_compile_options(sandhost-host-unit PRIVATE -O0)
 set_target_properties(sandhost-host-unit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 sandhost_link_sanitizers(sandhost-host-unit)
+# These tests are of the libraries in libs/, and need none of the product.
+sandhost_sources(sources unit/libs)
+add_executable(sandhost-libs-unit ${sources})
+target_link_libraries(sandhost-libs-unit PRIVATE sandhost_landlock sandhost_posix_linux
+                      sandhost_seccomp GTest::gmock_main)
+target_compile_options(sandhost-libs-unit PRIVATE -O0)
+set_target_properties(sandhost-libs-unit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+sandhost_link_sanitizers(sandhost-libs-unit)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/test-plugins)

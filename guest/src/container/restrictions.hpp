@@ -1,10 +1,12 @@
+// Restricts the guest itself as its flags ask, before it serves any job.
 #pragma once
 
 #include "base/options.hpp"
 
 namespace sandhost::guest {
 
-// Applies --workspace, --processes and --seal, to the guest and so to all that it starts.
+// Applies --workspace, --processes and --seal to the guest, and so to every process that it starts.
+// Throws if one of them cannot be applied.
 void apply_restrictions(const Options& options);
 
 }  // namespace sandhost::guest

@@ -1,25 +1,19 @@
-// Applies a policy's filesystem and process sections, and opens the way to the proxy.
+// The `confine` job: applies a policy's filesystem and process sections, and opens the proxy's
+// port.
 #include <fcntl.h>
-#include <linux/landlock.h>
 #include <netinet/in.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include "jobs/job.hpp"
+#include "landlock/ruleset.hpp"
 #include "processes/environment.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-// Newer than the headers of the oldest supported distribution.
-constexpr uint64_t kRefer = 1U << 13;
-constexpr uint64_t kTruncate = 1U << 14;
-constexpr uint64_t kRead =
-    LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
-constexpr uint64_t kForFiles = LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE |
-                               LANDLOCK_ACCESS_FS_WRITE_FILE | kTruncate;
+using landlock::Access;
 
 [[noreturn]] void refuse(const std::string& why) {
   throw Failure("Refused", why);
@@ -31,6 +25,7 @@ void require_id(const char* key, uint32_t wanted, uint32_t own) {
          std::to_string(own) + " here; use `sandbox`, or the backend's option `user`");
 }
 
+// Maps the policy's /sandbox and /tmp to where those folders are in this sandbox.
 std::string as_seen_here(const std::string& path, const Sandbox& sandbox) {
   for (const auto& [name, place] :
        {std::pair<std::string, std::string>{"/sandbox", sandbox.workspace.path()},
@@ -41,8 +36,7 @@ std::string as_seen_here(const std::string& path, const Sandbox& sandbox) {
 }
 
 void restrict_files(Sandbox& sandbox, Channel& channel, const protocol::Confinement& wanted) {
-  const long abi =
-      ::syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION);
+  const uint32_t abi = landlock::abi_version();
   if (abi < 1 && wanted.needs_landlock)
     refuse(
         "the policy's landlock.compatibility is hard_requirement, and there is no Landlock here; "
@@ -51,39 +45,32 @@ void restrict_files(Sandbox& sandbox, Channel& channel, const protocol::Confinem
     return channel.warn(
         "the policy's filesystem_policy was not applied: there is no Landlock here");
 
-  const landlock_ruleset_attr handled{(kRefer - 1) | (abi >= 2 ? kRefer : 0) |
-                                      (abi >= 3 ? kTruncate : 0)};
-  Fd ruleset(static_cast<int>(
-      check(::syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0), "Landlock")));
-  const auto allow = [&](const std::string& path, uint64_t rights, bool must_exist) {
-    const Fd place(::open(path.c_str(), O_PATH | O_CLOEXEC));
-    struct stat status{};
-    if (::fstat(*place, &status) < 0 && must_exist)
+  landlock::Ruleset rules(abi, landlock::Scope::files);
+  // A policy's read_only restricts only reading and writing, so a device there keeps its ioctls.
+  constexpr Access kReadOnly = Access::read_and_ioctl;
+  const auto allow_listed = [&](const std::string& listed, Access access) {
+    const std::string path = as_seen_here(listed, sandbox);
+    if (!rules.allow(path, access) && wanted.needs_landlock) {
       refuse("the policy's path " + in_quotes(path) +
              " does not exist here, and landlock.compatibility is hard_requirement");
-    const landlock_path_beneath_attr rule{
-        rights & handled.handled_access_fs & (S_ISDIR(status.st_mode) ? UINT64_MAX : kForFiles),
-        *place};
-    if (place)
-      check(::syscall(SYS_landlock_add_rule, *ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0), path);
+    }
   };
-  for (const std::string& path : wanted.read_only)
-    allow(as_seen_here(path, sandbox), kRead, wanted.needs_landlock);
-  for (const std::string& path : wanted.read_write)
-    allow(as_seen_here(path, sandbox), UINT64_MAX, wanted.needs_landlock);
-  // The script is there.
-  allow(sandbox.workspace.path(), kRead, false);
+  for (const std::string& path : wanted.read_only) allow_listed(path, kReadOnly);
+  for (const std::string& path : wanted.read_write) allow_listed(path, Access::all);
+  // The interpreter must read the script, which is in the workspace.
+  rules.allow(sandbox.workspace.path(), kReadOnly);
   const bool has_proxy = !wanted.authority.empty();
-  if (has_proxy) {  // As OpenShell does.
+  if (has_proxy) {
+    // OpenShell adds these paths to a policy that has network rules.
     for (const char* path : {"/usr", "/lib", "/etc", "/proc", "/app", "/var/log", "/dev/urandom"})
-      allow(path, kRead, false);
-    allow(temporary_folder(), UINT64_MAX, false);
+      rules.allow(path, kReadOnly);
+    rules.allow(temporary_folder(), Access::all);
   }
   if (has_proxy || std::ranges::count(wanted.read_only, "/usr") > 0) {
-    for (const std::string& path : sandbox.options.system_paths) allow(path, kRead, false);
+    for (const std::string& path : sandbox.options.system_paths) rules.allow(path, kReadOnly);
   }
   check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
-  sandbox.children.restrict_to(std::move(ruleset));
+  sandbox.children.restrict_to(Fd(std::move(rules).release().release()));
 }
 
 void write_new(const std::string& path, std::string_view content) {
@@ -91,6 +78,7 @@ void write_new(const std::string& path, std::string_view content) {
             content, path);
 }
 
+// Puts `folder` first in a search path. `name` ends with "=".
 void add_to_list(Strings& environment, const std::string& name, const std::string& folder) {
   const auto found = std::ranges::find_if(
       environment, [&](const std::string& each) { return each.starts_with(name); });
@@ -109,7 +97,7 @@ void open_proxy(Sandbox& sandbox, const protocol::Confinement& wanted) {
   add_to_list(sandbox.environment, "PYTHONPATH=", folder + "/python");
   add_to_list(sandbox.environment, "PATH=", folder + "/python/bin");
 
-  // Now, before any code can make a symlink of its own.
+  // The policy's binaries are resolved here, before any code can make a symlink of its own.
   for (const std::string& name : wanted.binaries) {
     const Fd program(::open(name.c_str(), O_PATH | O_CLOEXEC));
     const std::string real = read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(*program));

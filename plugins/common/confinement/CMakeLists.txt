@@ -1,20 +1,10 @@
 # client/ runs in the host's process, helper/ in a process of its own, and confine/ there and in
 # template interpreters.
-add_library(sandhost_local_common STATIC confine/wire.cpp confine/landlock.cpp)
-target_link_libraries(sandhost_local_common PUBLIC sandhost_common_os)
+add_library(sandhost_local_common STATIC confine/wire.cpp)
+target_link_libraries(sandhost_local_common PUBLIC sandhost_common_os sandhost_landlock)
 
-add_executable(sandhost_generate_filters generate_filters.cpp)
-target_include_directories(sandhost_generate_filters SYSTEM PRIVATE ${SECCOMP_INCLUDE_DIR})
-target_link_libraries(sandhost_generate_filters PRIVATE sandhost_local_common ${SECCOMP_LIBRARY})
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
-file(MAKE_DIRECTORY ${generated})
-add_custom_command(OUTPUT ${generated}/filters.hpp
-  COMMAND sandhost_generate_filters ${generated}/filters.hpp DEPENDS sandhost_generate_filters)
-
-add_library(sandhost_local_confine STATIC confine/restrict.cpp confine/spawn.cpp
-            ${generated}/filters.hpp)
-target_include_directories(sandhost_local_confine SYSTEM PRIVATE ${generated})
-target_link_libraries(sandhost_local_confine PUBLIC sandhost_local_common)
+add_library(sandhost_local_confine STATIC confine/restrict.cpp confine/spawn.cpp)
+target_link_libraries(sandhost_local_confine PUBLIC sandhost_local_common sandhost_seccomp)
 
 # What the helper and the plugin both need, and a template does not.
 add_library(sandhost_local_files STATIC helper/hiding.cpp helper/private_folder.cpp)

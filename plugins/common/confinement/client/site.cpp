@@ -11,8 +11,8 @@
 
 #include "common/confinement/client/cgroup_marks.hpp"
 #include "common/confinement/client/programs.hpp"
-#include "common/confinement/confine/landlock.hpp"
 #include "common/confinement/helper/private_folder.hpp"
+#include "landlock/ruleset.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
@@ -104,7 +104,7 @@ Strings remove_abandoned_workspaces(bool dry_run) {
 Site::Site(const Settings& settings, bool use_namespaces, uint32_t gpus, const sandhost_call& call,
            const std::function<void(const View&)>& on_view)
     : use_namespaces_(use_namespaces), user_(choose_user()) {
-  common_.numbers.landlock_abi = std::min(landlock_abi(), settings.max_landlock_abi);
+  common_.numbers.landlock_abi = std::min(landlock::abi_version(), settings.max_landlock_abi);
   if (!use_namespaces && common_.numbers.landlock_abi == 0) {
     throw plugin::Error(SANDHOST_MISCONFIGURED,
                         "this kernel has no Landlock (it needs Linux 5.13, with landlock in the "

@@ -11,8 +11,8 @@
 #include <csignal>
 #include <stdexcept>
 
-#include "common/confinement/confine/landlock.hpp"
 #include "common/confinement/confine/restrict.hpp"
+#include "landlock/ruleset.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
@@ -51,10 +51,10 @@ void mount_writable_folders(const Order& order) {
 
 void restrict_files(const Order& order) {
   if (order.numbers.landlock_abi < 2) return;  // ABI 1 would forbid moving a file between folders.
-  Ruleset rules(order.numbers.landlock_abi, false);
-  rules.allow("/", Ruleset::Access::read);
-  for (const char* path : {"/dev", "/proc"}) rules.allow(path, Ruleset::Access::device);
-  for (const char* path : {".", "/tmp", "/dev/shm"}) rules.allow(path, Ruleset::Access::all);
+  landlock::Ruleset rules(order.numbers.landlock_abi, landlock::Scope::files);
+  rules.allow("/", landlock::Access::read);
+  for (const char* path : {"/dev", "/proc"}) rules.allow(path, landlock::Access::device);
+  for (const char* path : {".", "/tmp", "/dev/shm"}) rules.allow(path, landlock::Access::all);
   rules.enforce();
 }
 
@@ -120,7 +120,7 @@ class FirstProcess {
     apply_limits(order_.numbers);
     drop_capabilities();
     restrict_files(order_);
-    apply_seal_filter(order_.numbers);
+    seccomp::install_seal_filter(order_.numbers.is_memory_measured);
   }
 
   void arrange_with_passed(std::vector<int> fds) const {

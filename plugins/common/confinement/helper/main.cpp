@@ -103,7 +103,7 @@ void serve_with_namespaces(Mode mode, const Plan& plan, const Fd& helper, unsign
   pollfd gone{helper.get(), POLLIN, 0};
   if (::poll(&gone, 1, 0) != 0) return;
   const pid_t trial = start_nested_trial();
-  apply_base_filter();
+  seccomp::install_allowlist_filter();
   int status = 0;
   ::waitpid(trial, &status, 0);
   if (status != 0) throw NamespacesDenied("a user namespace gives no capabilities here");

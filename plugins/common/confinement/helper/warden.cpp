@@ -15,17 +15,17 @@
 #include <cstdlib>
 #include <stdexcept>
 
-#include "common/confinement/confine/landlock.hpp"
 #include "common/confinement/confine/restrict.hpp"
 #include "common/confinement/helper/hiding.hpp"
 #include "common/confinement/helper/private_folder.hpp"
 #include "common/confinement/helper/referee.hpp"
 #include "common/confinement/helper/task_counter.hpp"
+#include "landlock/ruleset.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
 
-using Access = Ruleset::Access;
+using Access = landlock::Access;
 
 // Nothing can leave the guest's process group, so one signal ends the sandbox.
 class ProcessGroup {
@@ -45,7 +45,8 @@ class ProcessGroup {
 
 // Python must list a folder to import from it, and Landlock passes that right down. So the names
 // of hidden files can be listed, though none can be opened.
-void allow_all_but_hidden(Ruleset& rules, const std::string& path, const HiddenPaths& hidden) {
+void allow_all_but_hidden(landlock::Ruleset& rules, const std::string& path,
+                          const HiddenPaths& hidden) {
   const bool holds_hidden = hidden.has_any_within(path);
   // A symlink needs no rule: what it leads to has its own.
   const Fd place(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
@@ -54,9 +55,9 @@ void allow_all_but_hidden(Ruleset& rules, const std::string& path, const HiddenP
   for (const std::string& each : hidden.shown_in(path)) allow_all_but_hidden(rules, each, hidden);
 }
 
-Ruleset rules_for_code(const Plan& plan, const Order& order, const Strings& writable,
-                       bool isolated) {
-  Ruleset rules(order.numbers.landlock_abi, isolated);
+landlock::Ruleset rules_for_code(const Plan& plan, const Order& order, const Strings& writable,
+                                 landlock::Scope scope) {
+  landlock::Ruleset rules(order.numbers.landlock_abi, scope);
   for (const Exposure& each : plan.view) {
     if (each.way == Exposure::Way::link) continue;
     if (plan.hidden.empty()) {
@@ -94,16 +95,17 @@ void become_guest(const Plan& plan, const Fd& guest, Order order, const Message&
 
   // The guest needs /proc to find its processes. It shuts each of them out of it, but must not
   // isolate them from each other.
-  const Ruleset for_code = rules_for_code(plan, order, writable, false);
-  Ruleset for_guest = rules_for_code(plan, order, writable, true);
+  const landlock::Ruleset for_code = rules_for_code(plan, order, writable, landlock::Scope::files);
+  landlock::Ruleset for_guest =
+      rules_for_code(plan, order, writable, landlock::Scope::files_and_ipc);
   for_guest.allow("/proc", Access::read);
   for_guest.allow(guest, Access::read);
   drop_capabilities();
-  apply_base_filter();
-  apply_seal_filter(order.numbers);
-  if (is_counted) apply_counted_filter();
+  seccomp::install_allowlist_filter();
+  seccomp::install_seal_filter(order.numbers.is_memory_measured);
+  if (is_counted) seccomp::install_fork_tracing_filter();
   for_guest.enforce();
-  send_answer(report, Answer::done, {}, apply_fallback_filter().get());
+  send_answer(report, Answer::done, {}, seccomp::install_fallback_filter().get());
 
   order.arguments.insert(order.arguments.end(), {"--landlock-fd", "3"});
   order.environment.insert(order.environment.end(),

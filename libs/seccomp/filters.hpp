@@ -1,0 +1,40 @@
+// Installs sandhost's seccomp filters. Their rules are in generator/, which compiles them during
+// the build.
+//
+// Each install function sets no_new_privs and adds one filter to the calling thread and its future
+// children, for good. Every function throws std::system_error.
+#pragma once
+
+#include "posix/fd.hpp"
+
+namespace sandhost::seccomp {
+
+// Installs the filter of the guest's --seal, which denies ptrace, namespaces, mounts, io_uring and
+// the like, and protects the resource limits of pid 1 and of the calling process. With
+// `is_memory_measured`, it also denies the ways to hold memory that the guest cannot see.
+void install_guest_filter(bool is_memory_measured);
+
+// Lowers the resource limits that bound what the guest cannot measure and a filter cannot deny:
+// descriptors in flight on sockets, and POSIX message queues.
+void limit_unmeasured_memory();
+
+// The remaining filters are for the local confinement, which stacks them in this order.
+
+// Allows only the system calls that programs use, and those that make a sandbox.
+void install_allowlist_filter();
+
+// Denies changes to the CPU affinity.
+void install_cpu_pinning_filter();
+
+// Denies the calls that make a sandbox, and those that would starve the guest. With
+// `is_memory_measured`, it also denies the ways to hold memory that the guest cannot see.
+void install_seal_filter(bool is_memory_measured);
+
+// Makes each fork stop for this process's tracer, which must be attached already.
+void install_fork_tracing_filter();
+
+// Denies what namespaces would have denied and Landlock does not. Returns the listener, on which a
+// supervisor must answer for signals and for changes to a file's mode, times and length.
+Fd install_fallback_filter();
+
+}  // namespace sandhost::seccomp
