@@ -2,3 +2,6 @@
 add_subdirectory(posix)
 add_subdirectory(landlock)
 add_subdirectory(seccomp)
+add_subdirectory(text)
+add_subdirectory(tls)
+add_subdirectory(url)

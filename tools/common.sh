@@ -36,12 +36,13 @@ install_packages() {
 }
 
 install_build_packages() {
-  local boost=libboost-dev more=()
-  if grep -qs bookworm /etc/os-release; then boost=libboost1.81-dev; fi
+  local boost=(libboost-dev libboost-url-dev) more=()
+  if grep -qs bookworm /etc/os-release; then boost=(libboost1.81-dev libboost-url1.81-dev); fi
   command -v python3 >/dev/null || more+=(python3)
-  install_packages g++ cmake ninja-build ccache "$boost" nlohmann-json3-dev libyaml-cpp-dev \
-    libspdlog-dev libcli11-dev libseccomp-dev libssl-dev libarchive-dev libnghttp2-dev libprotozero-dev \
-    libgtest-dev libgmock-dev pkg-config libgrpc++-dev libprotobuf-dev protobuf-compiler-grpc "${more[@]}" "$@"
+  install_packages g++ cmake ninja-build ccache "${boost[@]}" nlohmann-json3-dev libyaml-cpp-dev \
+    libspdlog-dev libcli11-dev libseccomp-dev libssl-dev libcurl4-openssl-dev libarchive-dev \
+    libnghttp2-dev libprotozero-dev libgtest-dev libgmock-dev pkg-config libgrpc++-dev \
+    libprotobuf-dev protobuf-compiler-grpc "${more[@]}" "$@"
 }
 
 # install_requirements VENV FILE makes a virtual environment with the packages that FILE lists.

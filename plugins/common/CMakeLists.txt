@@ -7,10 +7,10 @@ add_library(sandhost_common_changes STATIC change_watcher.cpp)
 target_link_libraries(sandhost_common_changes PUBLIC sandhost_common_os)
 sandhost_sanitize(sandhost_common_changes)
 
-add_library(sandhost_common STATIC archive.cpp container.cpp encodings.cpp ownership.cpp deadline.cpp
+add_library(sandhost_common STATIC archive.cpp container.cpp timestamp.cpp ownership.cpp deadline.cpp
             run_program.cpp)
-target_link_libraries(sandhost_common PUBLIC sandhost_common_os nlohmann_json::nlohmann_json
-                      PRIVATE LibArchive::LibArchive OpenSSL::Crypto)
+target_link_libraries(sandhost_common PUBLIC sandhost_common_os sandhost_digest nlohmann_json::nlohmann_json
+                      PRIVATE LibArchive::LibArchive)
 sandhost_sanitize(sandhost_common)
 # So that only a plugin that uses libarchive loads it.
 set_source_files_properties(archive.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -8,7 +8,7 @@
 
 namespace sandhost::bundled {
 
-std::string make_archive(const char* format, const std::vector<Member>& members) {
+std::string make_archive(const char* format, const std::vector<ArchiveMember>& members) {
   std::string bytes;
   const std::unique_ptr<archive, int (*)(archive*)> writer(archive_write_new(), archive_write_free);
   const auto require = [&](la_ssize_t result) {
@@ -22,7 +22,7 @@ std::string make_archive(const char* format, const std::vector<Member>& members)
   };
   require(archive_write_set_format_by_name(writer.get(), format));
   require(archive_write_open(writer.get(), &bytes, nullptr, append, nullptr));
-  for (const Member& member : members) {
+  for (const ArchiveMember& member : members) {
     const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(),
                                                                          archive_entry_free);
     const bool is_link = S_ISLNK(member.mode);

@@ -7,7 +7,7 @@
 
 namespace sandhost::bundled {
 
-struct Member {
+struct ArchiveMember {
   std::string name;
   // With the bits for its type.
   mode_t mode;
@@ -16,6 +16,6 @@ struct Member {
 };
 
 // `format` is as libarchive names it, such as "ustar" or "newc".
-std::string make_archive(const char* format, const std::vector<Member>& members);
+std::string make_archive(const char* format, const std::vector<ArchiveMember>& members);
 
 }  // namespace sandhost::bundled

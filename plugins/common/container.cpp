@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "common/encodings.hpp"
+#include "text/digest.hpp"
 
 namespace sandhost::bundled {
 namespace {
@@ -22,8 +22,8 @@ void require_architecture(std::string_view architecture, const std::string& what
                           ", and this sandhost's guest is for " + own + "; use one for " + own);
 }
 
-Guest::Guest(const std::string& path)
-    : content(read_file(path)), name("sandhost-guest-" + digest(content).substr(0, 16)) {
+GuestBinary::GuestBinary(const std::string& path)
+    : content(read_file(path)), name("sandhost-guest-" + text::digest(content).substr(0, 16)) {
   if (content.empty()) {
     throw plugin::Error(SANDHOST_MISCONFIGURED, "cannot read " + path + "; install sandhost again");
   }
@@ -52,7 +52,7 @@ void add_limit_checks(Strings& guest_command, const sandhost_sandbox_spec& spec)
   }
 }
 
-void claim_usual_abilities(plugin::Report& report) {
+void claim_container_abilities(plugin::Report& report) {
   for (const char* ability : {SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_TERMINAL,
                               SANDHOST_ABILITY_OWN_ROOT, SANDHOST_ABILITY_OWN_PIDS}) {
     report.ability(ability);
@@ -65,7 +65,7 @@ bool names_gvisor(std::string_view runtime) {
 
 void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor) {
   report.isolation(is_gvisor ? "gvisor" : runtime.empty() ? "container" : runtime);
-  claim_usual_abilities(report);
+  claim_container_abilities(report);
   if (!is_gvisor) report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
   report.enforces("disk", "the size of a tmpfs, and measured");
 }

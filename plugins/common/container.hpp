@@ -24,8 +24,8 @@ inline constexpr std::string_view kArchitecture = "arm64";
 // Throws unless the guest can run on `architecture`, which `what` has.
 void require_architecture(std::string_view architecture, const std::string& what);
 
-struct Guest {
-  explicit Guest(const std::string& path);
+struct GuestBinary {
+  explicit GuestBinary(const std::string& path);
   std::string content;
   // For the volume or ConfigMap that holds it. It changes with the content.
   std::string name;
@@ -45,7 +45,7 @@ struct ContainerPlan {
 void add_limit_checks(Strings& guest_command, const sandhost_sandbox_spec& spec);
 
 // A sandbox with a root, a network and pids of its own has all of these.
-void claim_usual_abilities(plugin::Report& report);
+void claim_container_abilities(plugin::Report& report);
 
 bool names_gvisor(std::string_view runtime);
 // Reports all but the limits that differ by engine. An empty `runtime` is the ordinary one.

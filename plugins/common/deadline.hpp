@@ -22,7 +22,7 @@ class Deadline {
       : time_(Clock::now() + length), cancel_fd_(cancel_fd) {}
 
   // For a request that makes or removes something. Cut short, it would leave that unknown.
-  static Deadline to_finish() { return Deadline(30s); }
+  static Deadline uncancellable() { return Deadline(30s); }
 
   Deadline at_most(Clock::duration length) const {
     return Deadline(std::min(length, left()), cancel_fd_);

@@ -5,8 +5,8 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "common/encodings.hpp"
 #include "common/os.hpp"
+#include "text/digest.hpp"
 
 namespace sandhost::bundled {
 namespace {
@@ -24,7 +24,7 @@ std::string this_machine() {
     return std::string(kUnknown);
   const std::string place = boot + read_file("/proc/sys/kernel/hostname") +
                             read_link("/proc/self/ns/pid") + read_link("/proc/self/ns/time");
-  return digest(place).substr(0, 16);
+  return text::digest(place).substr(0, 16);
 }
 
 // From field 3 of proc(5) on, or nothing.

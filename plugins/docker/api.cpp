@@ -2,8 +2,9 @@
 
 #include <cstdlib>
 
-#include "common/encodings.hpp"
 #include "common/os.hpp"
+#include "common/timestamp.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
@@ -60,7 +61,7 @@ Answer Api::call(HttpRequest request, const Deadline& deadline) {
 
 Answer Api::read(HttpResponse& response, const Deadline& deadline) {
   const std::string text = response.read_all(deadline);
-  Answer answer{response.status(), parse_json(text), parse_time(response.header("Date"))};
+  Answer answer{response.status(), parse_json(text), parse_timestamp(response.header("Date"))};
   if (!answer.ok() && answer.message().empty()) {
     answer.body = {{"message", std::to_string(answer.status) + " " + trimmed(text.substr(0, 500))}};
   }
@@ -81,7 +82,7 @@ void Api::remove_container(const std::string& id, const Deadline& deadline) {
 }
 
 std::string filters(const Json& wanted) {
-  return "filters=" + escaped(wanted.dump());
+  return "filters=" + text::percent_encode(wanted.dump());
 }
 
 Labels labels_in(const Json& labels) {

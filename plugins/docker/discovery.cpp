@@ -2,8 +2,9 @@
 
 #include <filesystem>
 
-#include "common/encodings.hpp"
 #include "common/run_program.hpp"
+#include "text/base64.hpp"
+#include "text/digest.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
@@ -49,13 +50,13 @@ Whereabouts at_host(std::string host, std::optional<Tls> tls) {
 Whereabouts in_context(const std::string& name) {
   const std::string store = config_folder() + "/contexts/";
   const Json endpoint =
-      at(read_settings(store + "meta/" + digest(name) + "/meta.json"), "Endpoints/docker");
+      at(read_settings(store + "meta/" + text::digest(name) + "/meta.json"), "Endpoints/docker");
   if (endpoint.is_null()) {
     throw Error(SANDHOST_MISCONFIGURED,
                 "there is no Docker context '" + name + "'; see `docker context ls`");
   }
-  const Tls tls =
-      tls_in(store + "tls/" + digest(name) + "/docker", at(endpoint, "SkipTLSVerify") != true);
+  const Tls tls = tls_in(store + "tls/" + text::digest(name) + "/docker",
+                         at(endpoint, "SkipTLSVerify") != true);
   const bool uses_tls = !tls.verify || !tls.authority.empty() || !tls.certificate.empty();
   return at_host(text_at(endpoint, "Host"), uses_tls ? std::optional(tls) : std::nullopt);
 }
@@ -139,7 +140,7 @@ Json credentials_in(const Json& settings, const std::string& image, const std::s
   if (helper.is_string() && !helper.get<std::string>().empty())
     return ask_helper(helper, server, deadline);
   Json entry = login_for(at(settings, "auths"), registry, image);
-  const std::string pair = from_base64(text_at(entry, "auth")).value_or("");
+  const std::string pair = text::decode_base64(text_at(entry, "auth")).value_or("");
   if (contains(pair, ":")) {
     entry["username"] = pair.substr(0, pair.find(':'));
     entry["password"] = pair.substr(pair.find(':') + 1);
@@ -182,7 +183,7 @@ std::string registry_credentials(const std::string& image, const Deadline& deadl
     Json credentials = credentials_in(read_settings(path), image, server, deadline);
     if (credentials.empty()) continue;
     credentials["serveraddress"] = server;
-    std::string text = to_base64(credentials.dump());
+    std::string text = text::encode_base64(credentials.dump());
     std::ranges::replace(text, '+', '-');
     std::ranges::replace(text, '/', '_');
     return text;

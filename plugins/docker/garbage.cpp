@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/encodings.hpp"
 #include "docker/guest_volume.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
@@ -19,7 +19,8 @@ std::string kind_filter(const std::string& kind) {
 bool has_labels_of_its_image(Api& api, const Json& container, const Deadline& deadline) {
   const std::string id = text_at(container, "ImageID");
   if (id.empty()) return false;
-  const Answer image = api.call({"GET", "/images/" + escaped(id, ":") + "/json"}, deadline);
+  const Answer image =
+      api.call({"GET", "/images/" + text::percent_encode(id, "-._~:") + "/json"}, deadline);
   if (image.status == 404) return false;
   return is_same_sandbox(labels_in(at(image.require("describe an image"), "Config/Labels")),
                          labels_in(at(container, "Labels")));
@@ -57,7 +58,8 @@ void collect_volumes(Api& api, plugin::Sweep& sweep, const Deadline& deadline) {
     const std::string name = text_at(each, "Name");
     if (!is_guest_volume(each) || is_volume_in_use(api, name, deadline)) continue;
     // The engine refuses if the volume has come into use meanwhile.
-    if (sweep.dry_run() || api.call({"DELETE", "/volumes/" + escaped(name)}, deadline).ok())
+    if (sweep.dry_run() ||
+        api.call({"DELETE", "/volumes/" + text::percent_encode(name)}, deadline).ok())
       sweep.removed("volume " + name);
   }
 }

@@ -13,7 +13,7 @@ bool is_guest_volume(const Json& volume) {
   return labels.contains(kKindLabel) && labels.at(kKindLabel) == "guest";
 }
 
-void make_guest_volume(Api& api, const Guest& guest, const Deadline& deadline) {
+void make_guest_volume(Api& api, const GuestBinary& guest, const Deadline& deadline) {
   const Json volume{{"Name", guest.name}, {"Labels", guest_volume_labels()}};
   const Answer made = api.call({"POST", "/volumes/create", volume.dump()}, deadline);
   // Podman fails the slower of two callers that make the same volume.
@@ -27,7 +27,7 @@ bool has_guest(Api& api, const std::string& container, const Deadline& deadline)
       .ok();
 }
 
-void write_guest(Api& api, const std::string& container, const Guest& guest,
+void write_guest(Api& api, const std::string& container, const GuestBinary& guest,
                  const Deadline& deadline) {
   // The engine unpacks in order. So the link, which comes last, never leads to half a program, even
   // when two hosts write at once or one dies as it writes.

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "common/container.hpp"
-#include "common/encodings.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
@@ -54,7 +54,7 @@ void follow_pull(HttpResponse& response, const std::string& image, const Say& sa
 
 void pull(Api& api, const std::string& image, const Say& say, const Deadline& deadline) {
   say("pulling " + image);
-  HttpRequest request{"POST", "/images/create?fromImage=" + escaped(with_tag(image))};
+  HttpRequest request{"POST", "/images/create?fromImage=" + text::percent_encode(with_tag(image))};
   if (std::string credentials = registry_credentials(image, deadline); !credentials.empty()) {
     request.headers["X-Registry-Auth"] = std::move(credentials);
   }
@@ -74,7 +74,7 @@ void pull(Api& api, const std::string& image, const Say& say, const Deadline& de
 
 void ensure_image(Api& api, const std::string& image, const std::string& policy, const Say& say,
                   const Deadline& deadline) {
-  const HttpRequest inspect{"GET", "/images/" + escaped(image, "/:@") + "/json"};
+  const HttpRequest inspect{"GET", "/images/" + text::percent_encode(image, "-._~/:@") + "/json"};
   Answer found = api.call(inspect, deadline);
   if (found.status == 404 && policy == "never") {
     throw Error(SANDHOST_MISCONFIGURED,

@@ -15,7 +15,7 @@ namespace {
 
 // The engine, as `probe` found it.
 struct Engine {
-  Engine(const Json& options, const Guest& guest, const Deadline& deadline)
+  Engine(const Json& options, const GuestBinary& guest, const Deadline& deadline)
       : api(find_engine(options), deadline),
         spec(options, api.call({"GET", "/info"}, deadline).require("describe itself"), api,
              guest.name) {}
@@ -32,7 +32,7 @@ class Container : public plugin::Sandbox {
   Container& operator=(const Container&) = delete;
   ~Container() override {
     try {
-      if (exists_) leftovers_.remove(engine_->api, own_, Deadline::to_finish());
+      if (exists_) leftovers_.remove(engine_->api, own_, Deadline::uncancellable());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is tried again later
     }
   }
@@ -41,7 +41,7 @@ class Container : public plugin::Sandbox {
 
   void create(const Json& body) {
     const Answer made = engine_->api.call(
-        {"POST", "/containers/create?name=" + own_.name, body.dump()}, Deadline::to_finish());
+        {"POST", "/containers/create?name=" + own_.name, body.dump()}, Deadline::uncancellable());
     // A proxy's error does not say whether the engine made the container.
     exists_ = made.ok() || made.status >= 500;
     own_.id = text_at(made.require("make a container"), "Id");
@@ -206,7 +206,7 @@ class DockerBackend : public plugin::Backend {
 
   const sandhost_services& services_;
   const Json options_;
-  const Guest guest_;
+  const GuestBinary guest_;
   ChangeWatcher changes_;
   Relays relays_;
   Leftovers leftovers_;

@@ -2,7 +2,8 @@
 
 #include <cstdlib>
 
-#include "common/encodings.hpp"
+#include "common/timestamp.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -49,7 +50,7 @@ bool Label::is_on(const Json& object) const {
 }
 
 std::string Label::select(const std::string& resource) const {
-  return resource + "?labelSelector=" + escaped(key + "=" + value);
+  return resource + "?labelSelector=" + text::percent_encode(key + "=" + value);
 }
 
 Identity Identity::of(const Json& object) {
@@ -65,7 +66,7 @@ Api::Api(Access access)
 
 std::string Api::path_of(const std::string& resource) const {
   const std::string group = resource.starts_with("jobs") ? "/apis/batch/v1" : "/api/v1";
-  return group + "/namespaces/" + escaped(access_.name_space) + "/" + resource;
+  return group + "/namespaces/" + text::percent_encode(access_.name_space) + "/" + resource;
 }
 
 void Api::insist(HttpRequest& request, const std::function<void()>& attempt,
@@ -144,11 +145,11 @@ Listing Api::list(const std::string& resource_and_query, const Deadline& deadlin
   std::string next;
   for (int restarts = 0;;) {
     try {
-      HttpResponse response = open(pages + escaped(next), deadline);
+      HttpResponse response = open(pages + text::percent_encode(next), deadline);
       const Json page = parse_json(response.read_all(deadline));
       for (const Json& item : at(page, "items")) listing.items.push_back(item);
       listing.version = text_at(page, "metadata/resourceVersion");
-      listing.time = parse_time(response.header("Date"));
+      listing.time = parse_timestamp(response.header("Date"));
       next = text_at(page, "metadata/continue");
       if (next.empty()) return listing;
     } catch (const Refusal& refusal) {
@@ -184,7 +185,7 @@ bool Api::remove(const std::string& resource, const Identity& object, int grace_
                      {"gracePeriodSeconds", grace_seconds},
                      {"preconditions", {{"uid", object.uid}}}};
   try {
-    const std::string path = path_of(resource + "/" + escaped(object.name));
+    const std::string path = path_of(resource + "/" + text::percent_encode(object.name));
     send({"DELETE", path, options.dump()}, deadline).read_all(deadline);
     return true;
   } catch (const Refusal& refusal) {
@@ -197,7 +198,8 @@ bool Api::remove(const std::string& resource, const Identity& object, int grace_
 Relayed Api::exec(const std::string& pod, const Strings& command, const Deadline& deadline) {
   HttpRequest request{"GET",
                       path_of("pods/" + pod + "/exec?container=sandbox&stdin=1&stdout=1&stderr=1")};
-  for (const std::string& word : command) request.target.append("&command=").append(escaped(word));
+  for (const std::string& word : command)
+    request.target.append("&command=").append(text::percent_encode(word));
   Relayed relayed;
   insist(request, [&] { relayed = relays_.exec(client_, request, deadline); }, deadline);
   return relayed;

@@ -2,8 +2,9 @@
 
 #include <ctime>
 
-#include "common/encodings.hpp"
 #include "common/run_program.hpp"
+#include "common/timestamp.hpp"
+#include "text/base64.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -17,10 +18,11 @@ Json exec_info(const Json& exec, const Access& access) {
             {"kind", "ExecCredential"},
             {"spec", {{"interactive", false}}}};
   if (text_at(exec, "provideClusterInfo") == "true") {
-    info["spec"]["cluster"] = {{"server", access.server.url},
-                               {"certificate-authority-data", to_base64(access.tls.authority)},
-                               {"tls-server-name", access.tls.server_name},
-                               {"insecure-skip-tls-verify", !access.tls.verify}};
+    info["spec"]["cluster"] = {
+        {"server", access.server.url},
+        {"certificate-authority-data", text::encode_base64(access.tls.authority)},
+        {"tls-server-name", access.tls.server_name},
+        {"insecure-skip-tls-verify", !access.tls.verify}};
   }
   return info;
 }
@@ -82,7 +84,7 @@ void Credentials::ask_plugin(const Json& exec, const Deadline& deadline) {
   }
   if (!tls.certificate.empty()) client_.replace_tls(tls);
   token_ = text_at(status, "token");
-  const int64_t expiry = parse_time(text_at(status, "expirationTimestamp"));
+  const int64_t expiry = parse_timestamp(text_at(status, "expirationTimestamp"));
   renew_at_ = expiry ? expiry - kExpiryMarginSeconds : INT64_MAX;
 }
 

@@ -1,6 +1,6 @@
 #include <set>
 
-#include "common/encodings.hpp"
+#include "common/timestamp.hpp"
 #include "gke/pods.hpp"
 
 namespace sandhost::bundled::gke {
@@ -37,8 +37,8 @@ void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Deadl
     if (resource == "job" && !with_jobs) continue;
     const Listing found = list(resource, "sandbox");
     for (const Json& object : found.items) {
-      const std::chrono::seconds age(found.time -
-                                     parse_time(text_at(object, "metadata/creationTimestamp")));
+      const std::chrono::seconds age(
+          found.time - parse_timestamp(text_at(object, "metadata/creationTimestamp")));
       if (is_abandoned(at(object, "metadata/labels"), text_at(object, "status/phase") == "Running",
                        age)) {
         remove(resource, object);

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <thread>
 
-#include "common/encodings.hpp"
 #include "gke/pods.hpp"
+#include "text/base64.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -71,7 +71,7 @@ class LogReader {
       return false;
     }
     is_whole_ = words[2] == "end";
-    const auto bytes = is_whole_ ? std::nullopt : from_base64(words[2]);
+    const auto bytes = is_whole_ ? std::nullopt : text::decode_base64(words[2]);
     ++next_;
     if (bytes) pass_on(*bytes);
     return bytes.has_value();
@@ -108,14 +108,14 @@ class JobSandbox : public plugin::Sandbox {
     const auto lifetime =
         deadline.left() + std::chrono::milliseconds(script.timeout_ms) + kDeadlineMargin;
     // Its pod waits for the ConfigMap, so no code can start until that is made.
-    const Json job =
-        api.create("jobs", cluster_->manifests.job(name_, spec, lifetime), Deadline::to_finish());
+    const Json job = api.create("jobs", cluster_->manifests.job(name_, spec, lifetime),
+                                Deadline::uncancellable());
     job_ = Identity::of(job);
     has_script_ = may_start_ = true;
     try {
       script_ = Identity::of(
           api.create("configmaps", Manifests::script_config_map(job, plugin::view(script.content)),
-                     Deadline::to_finish()));
+                     Deadline::uncancellable()));
     } catch (const Refusal& refusal) {
       has_script_ = may_start_ = refusal.status >= 500;
       throw;
@@ -141,7 +141,7 @@ class JobSandbox : public plugin::Sandbox {
   // After `start` has failed. Returns whether it is certain that no code has started, or will.
   bool abandon() noexcept {
     try {
-      remove(Deadline::to_finish());
+      remove(Deadline::uncancellable());
       return !may_start_;
     } catch (const std::exception&) {
       return !has_script_;

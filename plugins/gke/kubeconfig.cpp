@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "common/encodings.hpp"
+#include "text/base64.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -94,7 +94,7 @@ class Kubeconfig {
 // From KEY-data, or the file that KEY names.
 std::string pem_in(const Json& entry, const std::string& key) {
   if (const std::string data = text_at(entry, key + "-data"); !data.empty()) {
-    const auto pem = from_base64(data);
+    const auto pem = text::decode_base64(data);
     if (!pem) misconfigured("the kubeconfig's " + key + "-data is not base64");
     return *pem;
   }

@@ -1,6 +1,7 @@
 #include "gke/manifests.hpp"
 
-#include "common/encodings.hpp"
+#include "text/base64.hpp"
+#include "text/digest.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -21,7 +22,7 @@ constexpr unsigned kFirstStranger = 1'500'000'000;
 
 // One of 2^28.
 unsigned user_of_its_own(const sandhost_sandbox_spec& spec) {
-  return kFirstStranger + std::stoul(digest(plugin::view(spec.id)).substr(0, 7), nullptr, 16);
+  return kFirstStranger + std::stoul(text::digest(plugin::view(spec.id)).substr(0, 7), nullptr, 16);
 }
 
 void add_volume(Json& pod, const std::string& target, const char* kind, const Json& source) {
@@ -36,7 +37,7 @@ Json config_map(const Json& metadata, const char* key, std::string_view content)
           {"kind", "ConfigMap"},
           {"metadata", metadata},
           {"immutable", true},
-          {"binaryData", {{key, to_base64(content)}}}};
+          {"binaryData", {{key, text::encode_base64(content)}}}};
 }
 
 }  // namespace

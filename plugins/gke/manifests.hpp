@@ -39,7 +39,7 @@ class Manifests {
   void add_placement(Json& pod, bool has_gpus) const;
 
   Json options_;
-  Guest guest_;
+  GuestBinary guest_;
   std::string runtime_class_;
   bool is_gvisor_;
   // RLIMIT_NPROC counts a user's processes on the whole kernel.

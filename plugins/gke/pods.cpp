@@ -1,6 +1,6 @@
 #include "gke/pods.hpp"
 
-#include "common/encodings.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -61,7 +61,8 @@ class PodWatch {
     std::optional<HttpResponse> changes;
     try {
       changes = cluster_.api.open(
-          label_.select("pods") + "&watch=1&resourceVersion=" + escaped(pods.version), deadline_);
+          label_.select("pods") + "&watch=1&resourceVersion=" + text::percent_encode(pods.version),
+          deadline_);
     } catch (const Refusal& refusal) {
       if (refusal.status != 410) throw;
     }
@@ -119,7 +120,8 @@ class PodWatch {
     const std::string name = pod_.is_null() ? job_ : text_at(pod_, "metadata/name");
     for (const Json& event :
          cluster_.api
-             .list("events?fieldSelector=" + escaped("involvedObject.name=" + name), deadline_)
+             .list("events?fieldSelector=" + text::percent_encode("involvedObject.name=" + name),
+                   deadline_)
              .items) {
       const std::string subject = text_at(event, "involvedObject/name");
       if (!subject.empty() && subject != name) continue;

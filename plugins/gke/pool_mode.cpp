@@ -25,9 +25,9 @@ class PodSandbox : public plugin::Sandbox {
       if (!may_exist_) return;
       // A request that got no answer may have made the pod all the same.
       if (pod_.uid.empty()) {
-        remove_all_of(cluster_->api, "pods", id_, Deadline::to_finish());
+        remove_all_of(cluster_->api, "pods", id_, Deadline::uncancellable());
       } else {
-        remove_pod(cluster_->api, pod_, true, Deadline::to_finish());
+        remove_pod(cluster_->api, pod_, true, Deadline::uncancellable());
       }
     } catch (const std::exception&) {
       cluster_->note_leftover(id_);
@@ -38,8 +38,9 @@ class PodSandbox : public plugin::Sandbox {
     const Manifests& manifests = cluster_->manifests;
     const auto keeper_deadline = Clock::now() + manifests.attach_timeout();
     may_exist_ = true;
-    pod_ = Identity::of(cluster_->api.create(
-        "pods", manifests.pod("sandhost-" + id_, spec, deadline.left()), Deadline::to_finish()));
+    pod_ = Identity::of(
+        cluster_->api.create("pods", manifests.pod("sandhost-" + id_, spec, deadline.left()),
+                             Deadline::uncancellable()));
     await_pod(*cluster_, id_, "", deadline);
     Relayed relayed = attach(spec, keeper_deadline, deadline);
     relay_ = std::move(relayed.relay);

@@ -8,8 +8,8 @@
 #include "common/archive.hpp"
 #include "common/confinement/client/programs.hpp"
 #include "common/container.hpp"
-#include "common/encodings.hpp"
 #include "microvm/init/control.hpp"
+#include "text/digest.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
@@ -101,11 +101,11 @@ Hypervisor::Hypervisor(const Settings& settings, const Deadline& deadline)
     : settings_(settings),
       qemu_(find_qemu(settings.qemu)),
       image_(settings.cache, settings.image),
-      init_(Guest(settings.plugin_folder + "/sandhost-vm-init").content),
-      guest_(Guest(settings.guest).content),
-      fingerprint_(digest(init_ + guest_ + image_.stamp +
-                          stamp_of(Fd(::open(qemu_.c_str(), O_PATH | O_CLOEXEC))) +
-                          describe_host())),
+      init_(GuestBinary(settings.plugin_folder + "/sandhost-vm-init").content),
+      guest_(GuestBinary(settings.guest).content),
+      fingerprint_(text::digest(init_ + guest_ + image_.stamp +
+                                stamp_of(Fd(::open(qemu_.c_str(), O_PATH | O_CLOEXEC))) +
+                                describe_host())),
       confinement_{
           .programs = {qemu_}, .guest = settings.guest, .plugin_folder = settings.plugin_folder} {
   if (settings.uses_kvm) {
@@ -149,7 +149,7 @@ void Hypervisor::prove_kvm(const Deadline& deadline) {
 
 void Hypervisor::describe(plugin::Report& report) {
   report.isolation(settings_.uses_kvm ? "microvm" : "microvm-tcg");
-  claim_usual_abilities(report);
+  claim_container_abilities(report);
   report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
   report.enforces("memory", "a cgroup in the VM, within the VM's own RAM");
   report.enforces("cpus", site()->limits_cpus() ? "the VM's CPUs, and QEMU's cgroup for a fraction"
@@ -225,7 +225,7 @@ std::string Hypervisor::snapshot_path(const Order& order) const {
       fingerprint_ +
       joined(qemu_command(qemu_, order.shape, Start::boot_to_save, settings_.kernel_arguments)) +
       '\0' + joined(order.preparation.arguments) + '\0' + joined(order.preparation.environment);
-  return settings_.cache + "/snapshots/" + image_.id + "-" + digest(key).substr(0, 32);
+  return settings_.cache + "/snapshots/" + image_.id + "-" + text::digest(key).substr(0, 32);
 }
 
 std::shared_ptr<Hypervisor::Slot> Hypervisor::slot_for(const std::string& path) {

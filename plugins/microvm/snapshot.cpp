@@ -11,7 +11,7 @@
 #include <cstring>
 #include <filesystem>
 
-#include "common/encodings.hpp"
+#include "text/digest.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
@@ -146,7 +146,8 @@ void Snapshot::store(const std::string& path) const {
   const Mapping ram(*ram_, ram_bytes_);
   for (const Extent& each : extents_)
     write_all(file.get(), ram.bytes().substr(each.offset, each.length), subject);
-  write_all(file.get(), digest(Mapping(file, ::lseek(file.get(), 0, SEEK_CUR)).bytes()), subject);
+  write_all(file.get(), text::digest(Mapping(file, ::lseek(file.get(), 0, SEEK_CUR)).bytes()),
+            subject);
   ::unlink(path.c_str());
   const std::string unnamed = "/proc/self/fd/" + std::to_string(file.get());
   if (::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) < 0 &&
@@ -160,7 +161,7 @@ std::shared_ptr<Snapshot> Snapshot::load(const std::string& path, uint64_t ram_b
   if (size < static_cast<off_t>(sizeof(Header) + kDigestBytes)) return nullptr;
   const Mapping mapped(file, size);
   std::string_view rest = mapped.bytes().substr(0, size - kDigestBytes);
-  if (digest(rest) != mapped.bytes().substr(rest.size())) return nullptr;
+  if (text::digest(rest) != mapped.bytes().substr(rest.size())) return nullptr;
   const auto take = [&](uint64_t count) {
     const std::string_view taken = rest.substr(0, count);
     rest.remove_prefix(taken.size());

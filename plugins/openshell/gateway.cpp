@@ -111,7 +111,7 @@ void Gateway::create(const std::string& name, const Json& spec, const Labels& la
              in_workspace({{"name", name}, {"spec", spec}, {"labels", labels}}));
   Status status;
   do {
-    const Deadline to_finish = Deadline::to_finish();
+    const Deadline to_finish = Deadline::uncancellable();
     const std::unique_ptr<Call> call = open("CreateSandbox", to_finish);
     may_exist = true;
     status = finish(*call, request, "SandboxResponse", to_finish).status;

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "common/encodings.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::bundled::openshell {
 namespace {
@@ -190,7 +190,8 @@ void Call::close_stream(uint32_t error) {
   if (status_) return;
   if (const std::string& code = headers_["grpc-status"]; !code.empty()) {
     const auto number = static_cast<uint8_t>(std::strtol(code.c_str(), nullptr, 10));
-    status_ = {static_cast<Code>(number), unescaped(headers_["grpc-message"])};
+    status_ = {static_cast<Code>(number),
+               text::percent_decode(headers_["grpc-message"]).value_or(headers_["grpc-message"])};
   } else if (error != 0) {
     fail(std::string("the stream was reset: ") + nghttp2_http2_strerror(error));
   } else {

@@ -35,12 +35,13 @@ class OpenShellSandbox : public plugin::Sandbox {
   OpenShellSandbox& operator=(const OpenShellSandbox&) = delete;
   ~OpenShellSandbox() override {
     try {
-      remove(Deadline::to_finish());
+      remove(Deadline::uncancellable());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
     }
   }
 
-  Fd start(const Json& spec, const Strings& command, const Guest& guest, const Deadline& deadline) {
+  Fd start(const Json& spec, const Strings& command, const GuestBinary& guest,
+           const Deadline& deadline) {
     const Gateway gateway(endpoint_, protocol_, deadline);
     labels_ = sandbox_labels(name_, deadline.left());
     gateway.create(name_, spec, labels_, may_exist_, deadline);
@@ -118,7 +119,7 @@ class OpenShellBackend : public plugin::Backend {
   const Json options_;
   const std::string protocol_;
   const Json policy_;
-  const Guest guest_;
+  const GuestBinary guest_;
 };
 
 constexpr sandhost_plugin kPlugin =

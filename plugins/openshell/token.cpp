@@ -6,8 +6,8 @@
 
 #include <ctime>
 
-#include "common/encodings.hpp"
 #include "common/net/http.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::bundled::openshell {
 namespace {
@@ -54,13 +54,13 @@ void renew(Json& login, const std::string& scopes, const Deadline& deadline) {
   const Json described = ask_issuer(issuer + "/.well-known/openid-configuration", {}, deadline);
   if (issuer_in(described) != issuer) ask_to_log_in(issuer + " names another issuer than itself");
   // Some issuers choose the token's audience by them.
-  const std::string scope = scopes.empty() ? "" : "&scope=" + escaped(scopes);
+  const std::string scope = scopes.empty() ? "" : "&scope=" + text::percent_encode(scopes);
   // A refresh token may work only once, so the answer must not be lost.
-  const Json granted =
-      ask_issuer(text_at(described, "token_endpoint"),
-                 "grant_type=refresh_token&refresh_token=" + escaped(refresh) +
-                     "&client_id=" + escaped(login.value("client_id", "openshell-cli")) + scope,
-                 Deadline::to_finish());
+  const Json granted = ask_issuer(
+      text_at(described, "token_endpoint"),
+      "grant_type=refresh_token&refresh_token=" + text::percent_encode(refresh) +
+          "&client_id=" + text::percent_encode(login.value("client_id", "openshell-cli")) + scope,
+      Deadline::uncancellable());
   if (text_at(granted, "access_token").empty()) ask_to_log_in(issuer + " gave no token");
   login["access_token"] = granted["access_token"];
   login["refresh_token"] = granted.value("refresh_token", refresh);
