@@ -1,7 +1,7 @@
 # They need clang: tools/fuzz builds and runs them.
 set(host ${PROJECT_SOURCE_DIR}/host/src)
 add_executable(fuzz-frames frames.cpp ${host}/link/guest_link.cpp ${host}/dispatch/collector.cpp
-               ${host}/api/operation.cpp ${host}/runtime/loop.cpp ${host}/runtime/progress.cpp
+               ${host}/api/operation.cpp ${host}/runtime/loop.cpp ${host}/runtime/operation_state.cpp
                ${host}/runtime/buffer_budget.cpp ${host}/dispatch/repeat_filter.cpp)
 add_executable(fuzz-policy policy.cpp)
 add_executable(fuzz-request request.cpp)

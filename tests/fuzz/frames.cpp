@@ -53,7 +53,7 @@ class Job {
 
   Fd guest_;
   Result result_;
-  Progress progress_;
+  OperationState progress_;
   Collector collector_;
   Waker waker_;
   GuestLink link_;

@@ -7,7 +7,7 @@
 namespace sandhost {
 
 namespace detail {
-class Core;
+class HostImpl;
 }
 
 SANDHOST_API std::string_view version();
@@ -112,9 +112,9 @@ class SANDHOST_API Session {
 
  private:
   friend class Host;
-  Session(std::shared_ptr<detail::Core> core, const Result& opened);
+  Session(std::shared_ptr<detail::HostImpl> impl, const Result& opened);
 
-  std::shared_ptr<detail::Core> core_;
+  std::shared_ptr<detail::HostImpl> impl_;
   std::shared_ptr<const Client> client_;
   std::string id_;
   std::string opening_;
@@ -166,7 +166,7 @@ class SANDHOST_API Host {
   void close() const;
 
  private:
-  std::shared_ptr<detail::Core> core_;
+  std::shared_ptr<detail::HostImpl> impl_;
 };
 
 // Loads a config and every plugin that it names, and starts nothing. Throws Error. Returns its

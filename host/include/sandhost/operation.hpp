@@ -8,7 +8,7 @@
 namespace sandhost {
 
 namespace detail {
-class Progress;
+class OperationState;
 }
 
 struct Chunk {
@@ -27,7 +27,7 @@ class SANDHOST_API Operation {
     writable,  // write
   };
 
-  explicit Operation(std::shared_ptr<detail::Progress> progress);
+  explicit Operation(std::shared_ptr<detail::OperationState> state);
   Operation(Operation&& other) noexcept;
   Operation& operator=(Operation&& other) noexcept;
   // Cancels it, unless it was detached.
@@ -65,7 +65,7 @@ class SANDHOST_API Operation {
   [[nodiscard]] std::shared_ptr<void> keep_in_budget() const;
 
  private:
-  std::shared_ptr<detail::Progress> progress_;
+  std::shared_ptr<detail::OperationState> state_;
 };
 
 }  // namespace sandhost

@@ -7,7 +7,7 @@
 #include "api/change_queue.hpp"
 #include "base/error_text.hpp"
 #include "description/host_options.hpp"
-#include "runtime/progress.hpp"
+#include "runtime/operation_state.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct sandhost_host {
@@ -71,7 +71,7 @@ Operation start(const sandhost::Host& host, std::string_view json,
                       {.input = (streams & SANDHOST_STREAM_INPUT) != 0,
                        .output = (streams & SANDHOST_STREAM_OUTPUT) != 0});
   } catch (const sandhost::Error& error) {
-    return sandhost::detail::Progress::already({.id = sandhost::find_request_id(json),
+    return sandhost::detail::finished_operation({.id = sandhost::find_request_id(json),
                                                 .status = error.status(),
                                                 .error = {{error.name(), error.what()}}});
   }

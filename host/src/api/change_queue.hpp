@@ -8,7 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
-#include "runtime/flag.hpp"
+#include "runtime/pollable_flag.hpp"
 
 namespace sandhost::detail {
 
@@ -36,7 +36,7 @@ class ChangeQueue {
  private:
   std::mutex mutex_;
   std::unordered_set<uint64_t> tags_;
-  Flag has_tags_;
+  PollableFlag has_tags_;
 };
 
 // The queues that one operation reports its changes to. It keeps none of them alive. Thread-safe.

@@ -1,6 +1,6 @@
 #include <sandhost/host.hpp>
 
-#include "api/core.hpp"
+#include "api/host_impl.hpp"
 
 namespace sandhost {
 
@@ -8,21 +8,21 @@ std::string_view version() {
   return SANDHOST_VERSION;
 }
 
-Host::Host(const HostOptions& options) : core_(detail::Core::make(options)) {}
+Host::Host(const HostOptions& options) : impl_(detail::HostImpl::make(options)) {}
 
 Host& Host::operator=(Host&& other) noexcept {
   const Host old(std::move(*this));
-  core_ = std::move(other.core_);
+  impl_ = std::move(other.impl_);
   return *this;
 }
 
 Host::~Host() {
-  if (core_) close();
+  if (impl_) close();
 }
 
 Operation Host::start(Action action, Streaming streaming,
                       std::shared_ptr<const Client> client) const {
-  return core_->start(std::move(action), streaming, std::move(client));
+  return impl_->start(std::move(action), streaming, std::move(client));
 }
 
 Session Host::open_session(OpenSession options) const {
@@ -30,63 +30,63 @@ Session Host::open_session(OpenSession options) const {
 }
 
 Session Host::adopt_session(const Result& opened) const {
-  return {core_, require_ok(opened)};
+  return {impl_, require_ok(opened)};
 }
 
 std::vector<std::string> Host::backends(const Client* client) const {
-  const auto config = core_->config();
+  const auto config = impl_->config();
   std::vector<std::string> names = detail::keys_of(config->backends);
   std::erase_if(names, [&](const std::string& name) { return !config->allows(client, name); });
   return names;
 }
 
 Load Host::load() const {
-  return core_->load();
+  return impl_->load();
 }
 
 void Host::reload() const {
-  core_->reload();
+  impl_->reload();
 }
 
 void Host::update_client(std::shared_ptr<const Client> client) const {
-  core_->update_client(client);
+  impl_->update_client(client);
 }
 
 void Host::remove_client(const std::string& name) const {
-  core_->remove_client(name);
+  impl_->remove_client(name);
 }
 
 BackendReport Host::diagnose(const std::string& backend) const {
-  return core_->diagnose(backend, true);
+  return impl_->diagnose(backend, true);
 }
 
 std::vector<BackendReport> Host::diagnose_all() const {
   std::vector<BackendReport> reports;
   for (const std::string& name : backends()) {
-    reports.push_back(core_->diagnose(name, core_->config()->mentions(name)));
+    reports.push_back(impl_->diagnose(name, impl_->config()->mentions(name)));
   }
   return reports;
 }
 
 std::vector<Sweep> Host::collect_garbage(const std::string& backend, bool dry_run) const {
-  if (!backend.empty()) return {core_->collect_garbage(backend, dry_run)};
+  if (!backend.empty()) return {impl_->collect_garbage(backend, dry_run)};
   std::vector<Sweep> sweeps;
   for (const std::string& name : backends()) {
-    if (core_->config()->mentions(name)) sweeps.push_back(core_->collect_garbage(name, dry_run));
+    if (impl_->config()->mentions(name)) sweeps.push_back(impl_->collect_garbage(name, dry_run));
   }
   return sweeps;
 }
 
 void Host::close() const {
-  core_->close();
+  impl_->close();
 }
 
 std::string check_config(const HostOptions& options) {
   return detail::load_checked_config(options).json;
 }
 
-Session::Session(std::shared_ptr<detail::Core> core, const Result& opened)
-    : core_(std::move(core)),
+Session::Session(std::shared_ptr<detail::HostImpl> impl, const Result& opened)
+    : impl_(std::move(impl)),
       client_(opened.client),
       id_(opened.session),
       opening_(opened.opening),
@@ -94,7 +94,7 @@ Session::Session(std::shared_ptr<detail::Core> core, const Result& opened)
 
 Session& Session::operator=(Session&& other) noexcept {
   const Session old(std::move(*this));
-  core_ = std::move(other.core_);
+  impl_ = std::move(other.impl_);
   client_ = std::move(other.client_);
   id_ = std::move(other.id_);
   opening_ = std::move(other.opening_);
@@ -105,14 +105,14 @@ Session& Session::operator=(Session&& other) noexcept {
 
 Session::~Session() {
   try {
-    if (core_ && owned_) start(CloseSession{.opening = opening_}).detach();
+    if (impl_ && owned_) start(CloseSession{.opening = opening_}).detach();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the idle timeout will end it
   }
 }
 
 Operation Session::start(Action action, Streaming streaming) const {
   std::visit([this](auto& each) { each.session = id_; }, action);
-  return core_->start(std::move(action), streaming, client_);
+  return impl_->start(std::move(action), streaming, client_);
 }
 
 std::string Session::read_file(std::string path) const {

@@ -1,6 +1,6 @@
 #include <sandhost/operation.hpp>
 
-#include "runtime/progress.hpp"
+#include "runtime/operation_state.hpp"
 
 namespace sandhost {
 
@@ -17,73 +17,73 @@ Result require_ok(Result result) {
               result.status);
 }
 
-Operation::Operation(std::shared_ptr<detail::Progress> progress) : progress_(std::move(progress)) {}
+Operation::Operation(std::shared_ptr<detail::OperationState> state) : state_(std::move(state)) {}
 
 Operation::Operation(Operation&& other) noexcept = default;
 
 Operation& Operation::operator=(Operation&& other) noexcept {
-  const Operation old(std::exchange(progress_, std::move(other.progress_)));
+  const Operation old(std::exchange(state_, std::move(other.state_)));
   return *this;
 }
 
 Operation::~Operation() {
-  if (progress_) progress_->abandon();
+  if (state_) state_->abandon();
 }
 
 Result& Operation::wait() & {
-  return progress_->wait();
+  return state_->wait();
 }
 
 Result Operation::wait() && {
-  return std::move(progress_->wait());
+  return std::move(state_->wait());
 }
 
 std::optional<Chunk> Operation::read() {
-  return progress_->read();
+  return state_->read();
 }
 
 bool Operation::write(std::string_view bytes) {
-  return progress_->write(bytes);
+  return state_->write(bytes);
 }
 
 void Operation::close_input() {
-  progress_->close_input();
+  state_->close_input();
 }
 
 void Operation::cancel() {
-  progress_->cancel();
+  state_->cancel();
 }
 
 void Operation::signal(int number) {
-  progress_->control(number);
+  state_->control(number);
 }
 
 void Operation::resize(TerminalSize size) {
-  progress_->control(size);
+  state_->control(size);
 }
 
 void Operation::detach() {
-  progress_->detach();
+  state_->detach();
 }
 
-bool Operation::wait_for(Event event, Duration patience) const {
-  return progress_->wait_for(event, patience);
+bool Operation::wait_for(Event event, Duration timeout) const {
+  return state_->wait_for(event, timeout);
 }
 
 void Operation::on_change(std::function<void()> wake) {
-  progress_->on_change(std::move(wake));
+  state_->on_change(std::move(wake));
 }
 
 std::shared_ptr<void> Operation::when(Event event, std::function<void()> wake) const {
-  return progress_->when(event, std::move(wake));
+  return state_->when(event, std::move(wake));
 }
 
 std::shared_ptr<void> Operation::keep_in_budget() const {
-  return progress_->keep_in_budget();
+  return state_->keep_in_budget();
 }
 
 int Operation::event_fd(Event event) const {
-  return progress_->event_fd(event);
+  return state_->event_fd(event);
 }
 
 }  // namespace sandhost

@@ -30,7 +30,7 @@ PluginReport examine(const std::string& name, const Config& config, const Log& l
     report.options_schema = plugin::view(table.options_schema);
 
     const BackendConfig backend = backend_using(name, config);
-    const Flag never;
+    const PollableFlag never;
     Engine engine(backend, config, log);
     const BackendReport probed = engine.probe({Clock::now() + backend.start_timeout, never.fd()});
     report.isolation = probed.isolation;
@@ -54,7 +54,7 @@ std::vector<PluginReport> list_plugins(const HostOptions& options, const std::st
   }
   if (!name.empty()) names = {name};
   std::vector<PluginReport> reports;
-  detail::start_quiet_thread([&] {
+  detail::start_thread_without_signals([&] {
     for (const std::string& each : names) reports.push_back(detail::examine(each, config, log));
   }).join();
   return reports;

@@ -54,7 +54,7 @@ Backend::Backend(Runtime& runtime, const Config& config, const BackendConfig& ow
       }) {}
 
 Task<SandboxPtr> Backend::lease(const ResolvedLimits& budget, const Needs& needs,
-                                Progress& progress) {
+                                OperationState& progress) {
   if (!traits_) {
     auto probing = begin_making(budget, {}, false);
     probing->only_probes = true;
@@ -71,7 +71,8 @@ Task<SandboxPtr> Backend::lease(const ResolvedLimits& budget, const Needs& needs
 
 // Those in the pool take none: they are idle and small, and would starve a request that they cannot
 // serve.
-Task<Gate::Pass> Backend::take_memory_share(const ResolvedLimits& budget, Progress& progress) {
+Task<Gate::Pass> Backend::take_memory_share(const ResolvedLimits& budget,
+                                            OperationState& progress) {
   const uint64_t total = traits_->memory_budget;
   if (total == 0) co_return Gate::Pass();
   const uint64_t wanted = budget.memory + traits_->memory_overhead;
@@ -89,7 +90,7 @@ Task<Gate::Pass> Backend::take_memory_share(const ResolvedLimits& budget, Progre
 }
 
 Task<SandboxPtr> Backend::supply(const ResolvedLimits& budget, const Needs& needs,
-                                 Progress& progress) {
+                                 OperationState& progress) {
   if (traits_->max_script_bytes) co_return co_await lease_replay(budget, needs, progress);
   const bool is_usual = warm_ && needs.env.empty() && budget.same_sandbox(usual_budget_);
   if (is_usual) {
@@ -109,7 +110,7 @@ Task<SandboxPtr> Backend::supply(const ResolvedLimits& budget, const Needs& need
 }
 
 Task<SandboxPtr> Backend::lease_replay(const ResolvedLimits& budget, const Needs& needs,
-                                       Progress& progress) {
+                                       OperationState& progress) {
   if (!needs.script) {
     throw Error(kRefused,
                 "it takes each request whole, so it has no sessions; use another mode or backend");
@@ -120,7 +121,7 @@ Task<SandboxPtr> Backend::lease_replay(const ResolvedLimits& budget, const Needs
   co_return co_await make_for(std::move(making), progress);
 }
 
-Task<SandboxPtr> Backend::make_for(std::shared_ptr<Making> making, Progress& progress) {
+Task<SandboxPtr> Backend::make_for(std::shared_ptr<Making> making, OperationState& progress) {
   SandboxPtr sandbox;
   std::exception_ptr failure;
   bool is_over = false;
@@ -147,7 +148,7 @@ Task<SandboxPtr> Backend::make_for(std::shared_ptr<Making> making, Progress& pro
 
 // The ping is what lets a sandbox that died in the pool be replaced: after the code is sent, nobody
 // can know whether it ran.
-Task<SandboxPtr> Backend::take_from_pool(Progress& progress) {
+Task<SandboxPtr> Backend::take_from_pool(OperationState& progress) {
   while (!ready_.empty()) {
     SandboxPtr sandbox = std::move(ready_.front().sandbox);
     const uint64_t made_in = ready_.front().revision;
@@ -169,7 +170,7 @@ Task<SandboxPtr> Backend::take_from_pool(Progress& progress) {
   co_return nullptr;
 }
 
-Task<> Backend::learn_revision(Progress& progress) {
+Task<> Backend::learn_revision(OperationState& progress) {
   if (const uint64_t revision = engine_.quick_revision()) co_return note_revision(revision);
   auto checking = begin_making(usual_budget_, {}, false);
   checking->only_checks = true;

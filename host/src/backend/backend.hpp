@@ -4,7 +4,7 @@
 #include <set>
 
 #include "backend/sandbox.hpp"
-#include "runtime/progress.hpp"
+#include "runtime/operation_state.hpp"
 #include "runtime/runtime.hpp"
 
 namespace sandhost::detail {
@@ -26,7 +26,8 @@ class Backend {
   Backend(Runtime& runtime, const Config& config, const BackendConfig& own, bool warm);
 
   // A sandbox whose guest has just answered, and in which nothing has run. Throws Error.
-  Task<SandboxPtr> lease(const ResolvedLimits& budget, const Needs& needs, Progress& progress);
+  Task<SandboxPtr> lease(const ResolvedLimits& budget, const Needs& needs,
+                         OperationState& progress);
   // Destroys a used sandbox, a moment after its result has gone out.
   void retire(SandboxPtr sandbox);
   void fill_pool();
@@ -57,7 +58,7 @@ class Backend {
       waker.wake();
     }
     Waker waker;
-    Flag interrupted;
+    PollableFlag interrupted;
     ResolvedLimits budget;
     Dictionary env;
     // It is over once the backend's traits are known, and gives no sandbox.
@@ -81,21 +82,22 @@ class Backend {
 
   std::shared_ptr<Making> begin_making(const ResolvedLimits& budget, const Dictionary& env,
                                        bool is_warm);
-  Task<Gate::Pass> take_memory_share(const ResolvedLimits& budget, Progress& progress);
-  Task<SandboxPtr> supply(const ResolvedLimits& budget, const Needs& needs, Progress& progress);
-  Task<SandboxPtr> make_for(std::shared_ptr<Making> making, Progress& progress);
+  Task<Gate::Pass> take_memory_share(const ResolvedLimits& budget, OperationState& progress);
+  Task<SandboxPtr> supply(const ResolvedLimits& budget, const Needs& needs,
+                          OperationState& progress);
+  Task<SandboxPtr> make_for(std::shared_ptr<Making> making, OperationState& progress);
   Task<SandboxPtr> lease_replay(const ResolvedLimits& budget, const Needs& needs,
-                                Progress& progress);
+                                OperationState& progress);
   Task<> make_and_deliver(std::shared_ptr<Making> making);
   Task<SandboxPtr> make(Making& making);
   Task<SandboxPtr> start_sandbox(Making& making);
   Task<> watch_loaded_files(std::string files, Vintage vintage);
-  Task<> learn_revision(Progress& progress);
+  Task<> learn_revision(OperationState& progress);
   void note_revision(uint64_t revision);
   Task<> learn_traits(Patience patience);
   Task<> confine(Making& making, Sandbox& sandbox);
   Task<> await_guest(Making& making, GuestLink& link, const Channel* job);
-  Task<SandboxPtr> take_from_pool(Progress& progress);
+  Task<SandboxPtr> take_from_pool(OperationState& progress);
   void add_to_pool(Pooled made, const std::exception_ptr& failure);
   void do_chores_within(Clock::duration delay);
   Error too_slow(const Making& making) const;

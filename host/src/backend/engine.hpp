@@ -7,9 +7,9 @@
 #include "backend/enforcement.hpp"
 #include "backend/registry.hpp"
 #include "config/limits.hpp"
-#include "runtime/flag.hpp"
 #include "runtime/log.hpp"
 #include "runtime/loop.hpp"
+#include "runtime/pollable_flag.hpp"
 
 namespace sandhost::detail {
 
@@ -124,7 +124,7 @@ class Engine {
   const Config& config_;
   const Log& log_;
   Services services_;
-  Flag never_;
+  PollableFlag never_;
 
   std::mutex mutex_;
   sandhost_plugin plugin_{};

@@ -6,7 +6,7 @@ namespace {
 // Thousands may wait to start, so they ask less often than a paused transfer does.
 constexpr auto kRoomPollInterval = 5 * BufferBudget::kPollInterval;
 
-Task<> wait_for_room(Progress& progress, Clock::time_point deadline) {
+Task<> wait_for_room(OperationState& progress, Clock::time_point deadline) {
   if (!progress.share().may_queue()) throw too_many_queued_bytes();
   const BufferBudget::Queued queued(progress.share(), BufferBudget::Queued::For::room);
   const auto since = Clock::now();
@@ -32,7 +32,7 @@ void Admission::configure(const Config& config) {
   downloads_.resize(most_downloads_, SIZE_MAX);
 }
 
-Task<Gate::Pass> Admission::take_place(Kind kind, Progress& progress) {
+Task<Gate::Pass> Admission::take_place(Kind kind, OperationState& progress) {
   if (kind == Kind::download) return downloads_.enter(progress, BufferBudget::kLongestWait);
   if (kind == Kind::streamed_download) {
     return streamed_downloads_.enter(progress, BufferBudget::kLongestWait, 1,
@@ -45,7 +45,7 @@ Task<Gate::Pass> Admission::take_place(Kind kind, Progress& progress) {
                     progress.client ? progress.client->concurrency : UINT64_MAX);
 }
 
-Task<Gate::Pass> Admission::admit(Kind kind, Progress& progress) {
+Task<Gate::Pass> Admission::admit(Kind kind, OperationState& progress) {
   const auto deadline = Clock::now() + BufferBudget::kLongestWait;
   for (;;) {
     Gate::Pass pass = co_await take_place(kind, progress);

@@ -27,7 +27,7 @@ class Admission {
   void configure(const Config& config);
 
   // Waits until there is both a place and room in the buffer budget. Throws Error.
-  Task<Gate::Pass> admit(Kind kind, Progress& progress);
+  Task<Gate::Pass> admit(Kind kind, OperationState& progress);
 
   size_t running() const { return foreground_.held() + background_.held() + awaited_.held(); }
   size_t queued() const {
@@ -35,7 +35,7 @@ class Admission {
   }
 
  private:
-  Task<Gate::Pass> take_place(Kind kind, Progress& progress);
+  Task<Gate::Pass> take_place(Kind kind, OperationState& progress);
 
   Gate foreground_{0, 0};
   Gate background_{0, 0};

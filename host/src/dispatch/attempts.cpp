@@ -6,7 +6,8 @@
 
 namespace sandhost::detail {
 
-Attempts::Attempts(Context& context, const BackendConfig& first, Progress& progress, Result& result)
+Attempts::Attempts(Context& context, const BackendConfig& first, OperationState& progress,
+                   Result& result)
     : context_(context), progress_(progress), result_(result), chain_{&first} {
   for (const std::string& name : first.fallback) {
     if (context.config.allows(progress.client.get(), name))

@@ -7,7 +7,7 @@ namespace sandhost::detail {
 // One request's way through retries and fallbacks.
 class Attempts {
  public:
-  Attempts(Context& context, const BackendConfig& first, Progress& progress, Result& result);
+  Attempts(Context& context, const BackendConfig& first, OperationState& progress, Result& result);
 
   // A sandbox from the first backend that gives one. Throws Error once none is left to try.
   Task<SandboxPtr> next_sandbox(const Needs& needs);
@@ -25,7 +25,7 @@ class Attempts {
   Error all_failed() const;
 
   Context& context_;
-  Progress& progress_;
+  OperationState& progress_;
   Result& result_;
   std::vector<const BackendConfig*> chain_;
   size_t position_ = 0;

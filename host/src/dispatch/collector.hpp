@@ -17,7 +17,7 @@ class Collector {
     bool streams_output;
     RepeatFilter* repeat_filter;
   };
-  Collector(Terms terms, Progress& progress, Result& result)
+  Collector(Terms terms, OperationState& progress, Result& result)
       : terms_(terms), progress_(progress), result_(result) {}
 
   // Returns how many bytes of the guest's credit went into the result. Throws protocol::Malformed.
@@ -41,7 +41,7 @@ class Collector {
   void take_entry(protocol::Entry entry);
 
   Terms terms_;
-  Progress& progress_;
+  OperationState& progress_;
   Result& result_;
   std::array<uint64_t, 2> received_{};
   size_t unread_ = 0;

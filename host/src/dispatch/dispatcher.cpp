@@ -35,7 +35,7 @@ class Activity {
 };
 
 // A reload may have taken the session's backend from the client since it opened.
-void check_access(const SessionState& session, const Progress& progress) {
+void check_access(const SessionState& session, const OperationState& progress) {
   const std::string& backend =
       session.sandbox ? session.sandbox->backend.name : session.asked_backend;
   session.context->config.require_access(progress.client.get(), backend);
@@ -96,7 +96,6 @@ void Dispatcher::fill_default_pool() {
 }
 
 void Dispatcher::reload(std::shared_ptr<const Config> config) {
-  runtime_.audit.reopen(config->audit_log);
   runtime_.log.set_level(config->log_level);
   runtime_.buffers->resize(config->buffer_budget);
   admission_.configure(*config);
@@ -124,7 +123,7 @@ void Dispatcher::update_client(const std::shared_ptr<const Client>& client) {
                                context_->config.allows(client.get(), result->backend);
     progress->client = client;
     if (keeps_backend) continue;
-    progress->why_cancelled = "its client may no longer use this backend";
+    progress->cancel_reason = "its client may no longer use this backend";
     progress->cancel();
   }
 }
@@ -132,7 +131,7 @@ void Dispatcher::update_client(const std::shared_ptr<const Client>& client) {
 void Dispatcher::remove_client(const std::string& name) {
   for (const auto& [progress, result] : under_way_) {
     if (!progress->client || progress->client->name != name) continue;
-    progress->why_cancelled = "its client was removed";
+    progress->cancel_reason = "its client was removed";
     progress->cancel();
   }
   sessions_.close_all_of(name);
@@ -142,7 +141,7 @@ Load Dispatcher::load() const {
   return {admission_.running(), admission_.queued(), sessions_.count(), context_->pool_levels()};
 }
 
-Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
+Task<> Dispatcher::perform(Action action, std::shared_ptr<OperationState> progress,
                            Clock::time_point asked_at) {
   Waker waker(runtime_.loop);
   progress->waker = &waker;
@@ -150,9 +149,10 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   under_way_.emplace(progress.get(), &result);
   const auto* request = std::get_if<Request>(&action);
   if (request) result.id = request->id;
-  Audit::Entry audited;
+  AuditLog::Record audited;
   try {
-    audited = runtime_.audit.begin(action, progress->client_name(), result);
+    runtime_.audit.begin(audited, action, progress->client_name(), result);
+    co_await runtime_.audit.wait_for_opening(audited);
     Task<> work =
         std::visit([&](auto& each) { return this->carry_out(each, *progress, result); }, action);
     co_await work;
@@ -167,7 +167,7 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   result.duration = Clock::now() - asked_at;
   result.queued = progress->queued;
   result.client = progress->client;
-  runtime_.audit.finish(audited, result);
+  co_await runtime_.audit.finish(audited, result);
   if (request) {
     runtime_.log(LogLevel::debug, "run {}: {} on backend {} after {} attempt(s), in {:.1f} ms",
                  quote(result.id), to_string(result.status), quote(result.backend), result.attempts,
@@ -176,14 +176,14 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<Progress> progress,
   progress->finish(std::move(result));
 }
 
-Task<> Dispatcher::carry_out(Request& request, Progress& progress, Result& result) {
+Task<> Dispatcher::carry_out(Request& request, OperationState& progress, Result& result) {
   if (!request.session.empty()) co_return co_await run_cell(request, progress, result);
   const Gate::Pass pass = co_await admission_.admit(Admission::Kind::foreground, progress);
   const ContextPtr context = context_;
   co_await run_fresh(*context, request, progress, result);
 }
 
-Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& result) {
+Task<> Dispatcher::run_cell(const Request& request, OperationState& progress, Result& result) {
   result.session = request.session;
   SessionPtr session;
   Gate::Pass turn;
@@ -207,8 +207,8 @@ Task<> Dispatcher::run_cell(const Request& request, Progress& progress, Result& 
   if (refusal) std::rethrow_exception(refusal);
 }
 
-Task<> Dispatcher::run_in_turn(SessionState& session, const Request& request, Progress& progress,
-                               Result& result) {
+Task<> Dispatcher::run_in_turn(SessionState& session, const Request& request,
+                               OperationState& progress, Result& result) {
   describe_place(session, result);
   check_access(session, progress);
   Sandbox& sandbox = *session.sandbox;
@@ -229,7 +229,7 @@ Task<> Dispatcher::run_in_turn(SessionState& session, const Request& request, Pr
   explain_loss(session, result);
 }
 
-Task<> Dispatcher::carry_out(const OpenSession& open, Progress& progress, Result& result) {
+Task<> Dispatcher::carry_out(const OpenSession& open, OperationState& progress, Result& result) {
   SessionPtr session;
   Gate::Pass turn;
   co_await sessions_.open(context_, open, progress, result, session, turn);
@@ -238,13 +238,13 @@ Task<> Dispatcher::carry_out(const OpenSession& open, Progress& progress, Result
   result.workspace = session->sandbox->link().workspace();
 }
 
-Task<> Dispatcher::carry_out(const CloseSession& close, Progress& progress, Result& result) {
+Task<> Dispatcher::carry_out(const CloseSession& close, OperationState& progress, Result& result) {
   result.session = close.session;
   const SessionKey key{progress.client_name(), close.session};
   co_await sessions_.close(key, close.opening);
 }
 
-SessionPtr Dispatcher::find_session(const std::string& id, Progress& progress) const {
+SessionPtr Dispatcher::find_session(const std::string& id, OperationState& progress) const {
   SessionPtr session = sessions_.find({progress.client_name(), id});
   if (progress.client == session->opened_by) progress.client = session->current_client;
   check_access(*session, progress);
@@ -252,7 +252,7 @@ SessionPtr Dispatcher::find_session(const std::string& id, Progress& progress) c
 }
 
 Task<Gate::Pass> Dispatcher::admit_to(SessionState& session, Admission::Kind kind,
-                                      Progress& progress) {
+                                      OperationState& progress) {
   Gate::Pass pass;
   std::exception_ptr refusal;
   session.queued.insert(&progress);
@@ -267,7 +267,7 @@ Task<Gate::Pass> Dispatcher::admit_to(SessionState& session, Admission::Kind kin
   co_return std::move(pass);
 }
 
-Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& progress,
+Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, OperationState& progress,
                                             Result& result) {
   result.session = id;
   SessionPtr session = find_session(id, progress);
@@ -278,7 +278,7 @@ Task<SessionPtr> Dispatcher::find_when_open(const std::string& id, Progress& pro
   co_return std::move(session);
 }
 
-Task<> Dispatcher::carry_out(const ForwardPort& forward, Progress& progress, Result& result) {
+Task<> Dispatcher::carry_out(const ForwardPort& forward, OperationState& progress, Result& result) {
   const SessionPtr session = co_await find_when_open(forward.session, progress, result);
   auto& forwarders = session->forwarders;
   if (forwarders.size() >= kMaxForwardedPorts && !forwarders.contains(forward.port)) {
@@ -290,7 +290,8 @@ Task<> Dispatcher::carry_out(const ForwardPort& forward, Progress& progress, Res
 }
 
 template <class SessionAction>
-Task<> Dispatcher::carry_out(const SessionAction& action, Progress& progress, Result& result) {
+Task<> Dispatcher::carry_out(const SessionAction& action, OperationState& progress,
+                             Result& result) {
   const SessionPtr session = co_await find_when_open(action.session, progress, result);
   const Job job = job_for(action, *session->sandbox, progress.streaming);
   const Activity activity(*session, job.timeout || job.keeps_session);

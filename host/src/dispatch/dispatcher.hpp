@@ -14,7 +14,8 @@ class Dispatcher {
   Dispatcher(Runtime& runtime, std::shared_ptr<const Config> config, bool warm);
 
   // Always finishes `progress`.
-  Task<> perform(Action action, std::shared_ptr<Progress> progress, Clock::time_point asked_at);
+  Task<> perform(Action action, std::shared_ptr<OperationState> progress,
+                 Clock::time_point asked_at);
   const ContextPtr& context() const { return context_; }
   void fill_default_pool();
   void reload(std::shared_ptr<const Config> config);
@@ -25,19 +26,19 @@ class Dispatcher {
   void shut_down();
 
  private:
-  Task<> carry_out(Request& request, Progress& progress, Result& result);
-  Task<> carry_out(const OpenSession& open, Progress& progress, Result& result);
-  Task<> carry_out(const CloseSession& close, Progress& progress, Result& result);
-  Task<> carry_out(const ForwardPort& forward, Progress& progress, Result& result);
+  Task<> carry_out(Request& request, OperationState& progress, Result& result);
+  Task<> carry_out(const OpenSession& open, OperationState& progress, Result& result);
+  Task<> carry_out(const CloseSession& close, OperationState& progress, Result& result);
+  Task<> carry_out(const ForwardPort& forward, OperationState& progress, Result& result);
   template <class SessionAction>
-  Task<> carry_out(const SessionAction& action, Progress& progress, Result& result);
+  Task<> carry_out(const SessionAction& action, OperationState& progress, Result& result);
 
-  Task<> run_cell(const Request& request, Progress& progress, Result& result);
-  Task<> run_in_turn(SessionState& session, const Request& request, Progress& progress,
+  Task<> run_cell(const Request& request, OperationState& progress, Result& result);
+  Task<> run_in_turn(SessionState& session, const Request& request, OperationState& progress,
                      Result& result);
-  SessionPtr find_session(const std::string& id, Progress& progress) const;
-  Task<Gate::Pass> admit_to(SessionState& session, Admission::Kind kind, Progress& progress);
-  Task<SessionPtr> find_when_open(const std::string& id, Progress& progress, Result& result);
+  SessionPtr find_session(const std::string& id, OperationState& progress) const;
+  Task<Gate::Pass> admit_to(SessionState& session, Admission::Kind kind, OperationState& progress);
+  Task<SessionPtr> find_when_open(const std::string& id, OperationState& progress, Result& result);
   void drop_unused_contexts();
 
   Runtime& runtime_;
@@ -48,7 +49,7 @@ class Dispatcher {
   Admission admission_;
   Sessions sessions_;
   // Each action, with the result that it is filling in.
-  std::unordered_map<Progress*, const Result*> under_way_;
+  std::unordered_map<OperationState*, const Result*> under_way_;
 };
 
 }  // namespace sandhost::detail

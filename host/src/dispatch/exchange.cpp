@@ -17,7 +17,7 @@ constexpr Duration kLongestGrace = 5min;
 
 class Exchange {
  public:
-  Exchange(Sandbox& sandbox, const Job& job, Progress& progress, Result& result)
+  Exchange(Sandbox& sandbox, const Job& job, OperationState& progress, Result& result)
       : sandbox_(sandbox),
         job_(job),
         progress_(progress),
@@ -114,9 +114,9 @@ class Exchange {
   }
 
   void pass_on_news() {
-    const Progress::News news = progress_.take_news(runs_code_);
+    const OperationState::CallerUpdates news = progress_.take_updates(runs_code_);
     channel_.acknowledge(collector_.note_consumed(news.output_consumed));
-    for (const Progress::Control& control : news.controls) {
+    for (const OperationState::Control& control : news.controls) {
       if (const auto* size = std::get_if<TerminalSize>(&control)) {
         channel_.send(Type::resize,
                       protocol::encode(protocol::TerminalSize{size->columns, size->rows}));
@@ -149,7 +149,7 @@ class Exchange {
       set_failure(result_, Status::error, "TooLarge",
                   "a result holds at most 1GiB; stream anything larger");
     } else if (stopped_because_ == Status::cancelled) {
-      set_failure(result_, Status::cancelled, "Cancelled", progress_.why_cancelled);
+      set_failure(result_, Status::cancelled, "Cancelled", progress_.cancel_reason);
     } else {
       set_failure(
           result_, Status::timeout, "Timeout",
@@ -249,7 +249,7 @@ class Exchange {
 
   Sandbox& sandbox_;
   const Job& job_;
-  Progress& progress_;
+  OperationState& progress_;
   Result& result_;
   bool runs_code_;
   Collector collector_;
@@ -266,7 +266,7 @@ class Exchange {
 
 }  // namespace
 
-Task<> exchange(Sandbox& sandbox, const Job& job, Progress& progress, Result& result) {
+Task<> exchange(Sandbox& sandbox, const Job& job, OperationState& progress, Result& result) {
   progress.check_cancelled();
   const bool runs_code = job.type == Type::run || job.type == Type::command;
   Exchange under_way(sandbox, job, progress, result);

@@ -22,7 +22,7 @@ struct Job {
 };
 
 // Fills in the result's status and products. A guest that will not stop is cut off.
-Task<> exchange(Sandbox& sandbox, const Job& job, Progress& progress, Result& result);
+Task<> exchange(Sandbox& sandbox, const Job& job, OperationState& progress, Result& result);
 
 void set_failure(Result& result, Status status, std::string name, std::string message);
 

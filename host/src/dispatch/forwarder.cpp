@@ -82,7 +82,7 @@ class ForwardedConnection {
   GuestLink& link_;
   Fd socket_;
   Waker waker_;
-  Watch watch_;
+  FdWatcher watch_;
   protocol::Buffer to_client_;
   protocol::Buffer to_guest_;
   bool client_is_sending_ = true;

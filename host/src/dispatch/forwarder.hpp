@@ -22,7 +22,7 @@ class Forwarder {
   uint16_t port_ = 0;
   bool has_refused_ = false;
   Fd listener_;
-  Watch watch_;
+  FdWatcher watch_;
   Timer retry_;
   // Each connection holds a copy.
   std::shared_ptr<void> connection_token_ = std::make_shared<char>();

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "runtime/progress.hpp"
+#include "runtime/operation_state.hpp"
 
 namespace sandhost::detail {
 
@@ -11,7 +11,7 @@ namespace sandhost::detail {
 // then all of that attempt's output. So what follows the last marker is the result's output.
 class RepeatFilter {
  public:
-  explicit RepeatFilter(Progress& progress) : progress_(progress) {}
+  explicit RepeatFilter(OperationState& progress) : progress_(progress) {}
 
   void begin_attempt();
   void emit(Chunk::Stream stream, std::string_view bytes);
@@ -28,7 +28,7 @@ class RepeatFilter {
   };
   void start_again(Record& record);
 
-  Progress& progress_;
+  OperationState& progress_;
   std::array<Record, 2> records_{{{Chunk::Stream::out}, {Chunk::Stream::err}}};
 };
 

@@ -6,7 +6,7 @@
 namespace sandhost::detail {
 namespace {
 
-Task<> send_file(Sandbox& sandbox, const File& file, Progress& progress) {
+Task<> send_file(Sandbox& sandbox, const File& file, OperationState& progress) {
   const Job job = job_for(file, sandbox.backend);
   Result sent;
   co_await exchange(sandbox, job, progress, sent);
@@ -23,7 +23,7 @@ Task<> send_file(Sandbox& sandbox, const File& file, Progress& progress) {
 }
 
 // A replay's code finds its input empty if none had come by the time that its script was written.
-void report_missed_input(Progress& progress, Result& result) {
+void report_missed_input(OperationState& progress, Result& result) {
   const std::optional<std::string> late = progress.take_input();
   if (!late) return;
   if (late->empty()) {
@@ -46,7 +46,7 @@ void report_missed_input(Progress& progress, Result& result) {
 }  // namespace
 
 Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& language,
-              Progress& progress, Result& result, RepeatFilter* repeat_filter) {
+              OperationState& progress, Result& result, RepeatFilter* repeat_filter) {
   ResolvedLimits budget = sandbox.budget;
   if (request.limits.output)
     budget.output = ResolvedLimits::resolve(sandbox.backend, request.limits).output;
@@ -64,7 +64,7 @@ Task<> run_in(Sandbox& sandbox, const Request& request, const std::string& langu
   if (sandbox.link().is_replay()) report_missed_input(progress, result);
 }
 
-Task<> run_fresh(Context& context, Request& request, Progress& progress, Result& result) {
+Task<> run_fresh(Context& context, Request& request, OperationState& progress, Result& result) {
   Needs needs{.language = context.config.language(request.language),
               .limits = request.limits,
               .is_idempotent = request.idempotent};

@@ -18,7 +18,8 @@ void check_script_size(size_t size, uint64_t max_bytes) {
                   describe_size(max_bytes) + "; use another mode or backend for more");
 }
 
-Task<> gather_input(std::string& input, Duration patience, uint64_t max_bytes, Progress& progress) {
+Task<> gather_input(std::string& input, Duration patience, uint64_t max_bytes,
+                    OperationState& progress) {
   const auto began = Clock::now();
   while (const auto piece = progress.take_input()) {
     progress.check_cancelled();
@@ -47,7 +48,7 @@ void append(protocol::Buffer& script, uint32_t channel, const Job& job, uint64_t
 
 Task<Script> write_script(Request& request, const std::string& language,
                           const BackendConfig& backend, ResolvedLimits budget, const Traits& traits,
-                          const Config& config, Progress& progress) {
+                          const Config& config, OperationState& progress) {
   // The host goes through the same jobs, and no credit reaches it sooner than the guest's output.
   const uint64_t max_bytes = std::min<uint64_t>(traits.max_script_bytes, protocol::kWindowBytes);
   co_await gather_input(request.input, backend.start_timeout, max_bytes, progress);

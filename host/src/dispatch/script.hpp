@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/engine.hpp"
-#include "runtime/progress.hpp"
+#include "runtime/operation_state.hpp"
 
 namespace sandhost::detail {
 
@@ -9,6 +9,6 @@ namespace sandhost::detail {
 // is first moved into the request. Throws Error if it is too long.
 Task<Script> write_script(Request& request, const std::string& language,
                           const BackendConfig& backend, ResolvedLimits budget, const Traits& traits,
-                          const Config& config, Progress& progress);
+                          const Config& config, OperationState& progress);
 
 }  // namespace sandhost::detail

@@ -65,7 +65,7 @@ void Sessions::forget(const SessionKey& key) {
   open_.erase(key);
 }
 
-Task<> Sessions::open(ContextPtr context, const OpenSession& options, Progress& progress,
+Task<> Sessions::open(ContextPtr context, const OpenSession& options, OperationState& progress,
                       Result& result, SessionPtr& session, Gate::Pass& turn) {
   const Config& config = context->config;
   const Client* client = progress.client.get();
@@ -146,7 +146,7 @@ void Sessions::end(const SessionPtr& session, const char* name, const std::strin
       Error(name, "the session " + quote(session->key.id) + " " + how + "; open a new one");
   session->timer.cancel();
   session->forwarders.clear();
-  for (Progress* action : session->queued) action->cancel();
+  for (OperationState* action : session->queued) action->cancel();
   if (session->sandbox) session->sandbox->link().on_change = nullptr;
   if (ended_.insert_or_assign(session->key, *session->ending).second) {
     ended_order_.push_back(session->key);

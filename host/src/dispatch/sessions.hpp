@@ -46,7 +46,7 @@ struct SessionState {
   std::map<uint16_t, Forwarder> forwarders;
   std::optional<Error> ending;
   // Its actions that are waiting for a place, which its end must cut short.
-  std::set<Progress*> queued;
+  std::set<OperationState*> queued;
   // A Session handle goes on giving the client that opened it, so later rights are kept here.
   std::shared_ptr<const Client> opened_by;
   std::shared_ptr<const Client> current_client;
@@ -66,8 +66,8 @@ class Sessions {
 
   // Takes the name at once, so that later requests line up behind the opening. Fills in `session`
   // and its first `turn`, which must be let go of first.
-  Task<> open(ContextPtr context, const OpenSession& options, Progress& progress, Result& result,
-              SessionPtr& session, Gate::Pass& turn);
+  Task<> open(ContextPtr context, const OpenSession& options, OperationState& progress,
+              Result& result, SessionPtr& session, Gate::Pass& turn);
   // Whether there is or lately was one of this name.
   bool knows(const SessionKey& key) const { return open_.contains(key) || ended_.contains(key); }
   // Throws an Error that says whether it is unknown or has ended, and how.

@@ -4,7 +4,7 @@
 #include <sandhost/action.hpp>
 
 #include "protocol/protocol.hpp"
-#include "runtime/flag.hpp"
+#include "runtime/pollable_flag.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
@@ -53,7 +53,7 @@ class GuestLink {
   void beat();
 
   Fd stream_;
-  std::optional<Watch> watch_;
+  std::optional<FdWatcher> watch_;
   bool is_replay_;
   Timer catch_up_;
   Timer heartbeat_;

@@ -50,7 +50,7 @@ std::vector<std::string> Attribution::take_strays() {
   return std::exchange(strays_, {});
 }
 
-const Audit::Origin& Attribution::origin_of(uint32_t channel) {
+const AuditLog::Origin& Attribution::origin_of(uint32_t channel) {
   Job* job = find(channel);
   if (!job) return unknown_;
   job->has_made_requests = true;

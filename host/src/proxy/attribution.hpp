@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "runtime/audit.hpp"
+#include "runtime/audit_log.hpp"
 
 namespace sandhost::detail {
 
@@ -19,12 +19,12 @@ class Attribution {
   std::vector<std::string> take_strays();
 
   // Its id is empty if the job cannot be told.
-  const Audit::Origin& origin_of(uint32_t channel);
+  const AuditLog::Origin& origin_of(uint32_t channel);
   void add_denial(uint32_t channel, const Denial& denial);
 
  private:
   struct Job {
-    Audit::Origin origin;
+    AuditLog::Origin origin;
     std::vector<Denial> denials;
     bool has_more_denials = false;
     bool has_made_requests = false;
@@ -34,7 +34,7 @@ class Attribution {
   void forget_an_old_job();
 
   std::map<uint32_t, Job> jobs_;
-  Audit::Origin unknown_;
+  AuditLog::Origin unknown_;
   // Warnings for the next result, about the denials of work that has outlived its job.
   std::vector<std::string> strays_;
   bool has_more_strays_ = false;

@@ -78,7 +78,7 @@ std::shared_ptr<Resolver::Query> Resolver::join_or_start(const std::string& host
   if (under_way.size() >= kMaxLookUpsPerSandbox) return nullptr;
   if (look_ups_in_process >= kMaxLookUpsPerProcess)
     throw std::runtime_error("too many name look-ups are waiting for a DNS server");
-  start_quiet_thread([shared = shared_, host] {
+  start_thread_without_signals([shared = shared_, host] {
     ++look_ups_in_process;
     Callback deliver = [shared, host, addresses = addresses_of(host)] {
       shared->under_way.extract(host).mapped()->addresses = addresses;

@@ -58,7 +58,7 @@ class SocketStream : public Stream {
 
  private:
   Fd socket_;
-  Watch watch_;
+  FdWatcher watch_;
   bool has_ended_ = false;
 };
 

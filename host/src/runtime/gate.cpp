@@ -6,8 +6,8 @@
 
 namespace sandhost::detail {
 
-Task<Gate::Pass> Gate::enter(Progress& progress, std::optional<Duration> patience, uint64_t weight,
-                             uint64_t quota) {
+Task<Gate::Pass> Gate::enter(OperationState& progress, std::optional<Duration> patience,
+                             uint64_t weight, uint64_t quota) {
   progress.check_cancelled();
   const auto [place, is_new] = lanes_.try_emplace(progress.client_name());
   Lane& lane = place->second;

@@ -3,7 +3,7 @@
 #include <list>
 #include <map>
 
-#include "runtime/progress.hpp"
+#include "runtime/operation_state.hpp"
 
 namespace sandhost::detail {
 
@@ -57,7 +57,7 @@ class Gate {
       : width_(width), queue_size_(queue_size), setting_(setting) {}
   // Throws Error if the queue is full, the wait is too long, or the caller cancels. `quota` is the
   // most that this client may hold.
-  Task<Pass> enter(Progress& progress, std::optional<Duration> patience, uint64_t weight = 1,
+  Task<Pass> enter(OperationState& progress, std::optional<Duration> patience, uint64_t weight = 1,
                    uint64_t quota = UINT64_MAX);
   void resize(uint64_t width, size_t queue_size);
 

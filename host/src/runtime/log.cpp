@@ -1,6 +1,7 @@
 #include "runtime/log.hpp"
 
-// The little of spdlog that is used is compiled in: loading all of it slows every start.
+// The few parts of spdlog that are used are compiled in, because loading its shared library would
+// slow every start.
 #undef SPDLOG_COMPILED_LIB
 #undef SPDLOG_SHARED_LIB
 #include <spdlog/logger.h>
@@ -10,31 +11,37 @@
 #include <mutex>
 
 namespace sandhost::detail {
-namespace {
 
 class CallbackSink : public spdlog::sinks::base_sink<std::mutex> {
  public:
-  explicit CallbackSink(std::function<void(LogLevel, std::string_view)> callback)
-      : callback_(std::move(callback)) {}
+  explicit CallbackSink(Log::Sink callback) : callback_(std::move(callback)) {}
+
+  void close() {
+    const std::scoped_lock lock(mutex_);
+    callback_ = nullptr;
+  }
 
  private:
   void sink_it_(const spdlog::details::log_msg& message) override {
+    if (!callback_) return;
     callback_(static_cast<LogLevel>(message.level - spdlog::level::debug),
               {message.payload.data(), message.payload.size()});
   }
   void flush_() override {}
 
-  std::function<void(LogLevel, std::string_view)> callback_;
+  Log::Sink callback_;
 };
 
-}  // namespace
-
-Log::Log(std::function<void(LogLevel, std::string_view)> sink, LogLevel least) : least_(least) {
+Log::Log(Sink sink, LogLevel least) : least_(std::make_shared<std::atomic<LogLevel>>(least)) {
   if (!sink) return;
-  logger_ =
-      std::make_shared<spdlog::logger>("sandhost", std::make_shared<CallbackSink>(std::move(sink)));
+  sink_ = std::make_shared<CallbackSink>(std::move(sink));
+  logger_ = std::make_shared<spdlog::logger>("sandhost", sink_);
   logger_->set_level(spdlog::level::debug);
   logger_->set_error_handler([](const std::string& /*sink's exception*/) {});
+}
+
+void Log::close() const {
+  if (sink_) sink_->close();
 }
 
 void Log::write(LogLevel level, std::string message) const {

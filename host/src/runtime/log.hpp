@@ -1,3 +1,4 @@
+// The host's log, which goes to the callback in HostOptions.
 #pragma once
 
 #include <sandhost/host.hpp>
@@ -5,6 +6,9 @@
 #include <fmt/core.h>
 
 #include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
 
 namespace spdlog {
 class logger;  // NOLINT(readability-identifier-naming)
@@ -12,16 +16,28 @@ class logger;  // NOLINT(readability-identifier-naming)
 
 namespace sandhost::detail {
 
-// One host's own logger: spdlog's global one belongs to the embedder. Thread-safe.
+class CallbackSink;
+
+// One host's logger. It does not use spdlog's global logger, which belongs to the embedder. Every
+// method is thread-safe, and copies share one sink and one level.
 class Log {
  public:
-  Log(std::function<void(LogLevel, std::string_view)> sink, LogLevel least);
-  void set_level(LogLevel least) { least_ = least; }
+  using Sink = std::function<void(LogLevel, std::string_view)>;
 
+  // With an empty `sink`, nothing is logged.
+  Log(Sink sink, LogLevel least);
+
+  // Messages below `least` are dropped.
+  void set_level(LogLevel least) const { *least_ = least; }
+  // Destroys the sink once any call to it has returned. A copy of the log that an abandoned thread
+  // still holds then writes nothing.
+  void close() const;
+
+  // Formats and logs one message.
   template <class... Arguments>
   void operator()(LogLevel level, fmt::format_string<Arguments...> format,
                   Arguments&&... arguments) const {
-    if (logger_ && level >= least_) {
+    if (logger_ && level >= *least_) {
       write(level, fmt::format(format, std::forward<Arguments>(arguments)...));
     }
   }
@@ -29,8 +45,9 @@ class Log {
  private:
   void write(LogLevel level, std::string message) const;
 
+  std::shared_ptr<CallbackSink> sink_;
   std::shared_ptr<spdlog::logger> logger_;
-  std::atomic<LogLevel> least_;
+  std::shared_ptr<std::atomic<LogLevel>> least_;
 };
 
 }  // namespace sandhost::detail

@@ -1,5 +1,6 @@
 #include "runtime/loop.hpp"
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <utility>
@@ -34,24 +35,49 @@ class BlockedSignals {
 
 }  // namespace
 
-std::thread start_quiet_thread(Callback body) {
+std::thread start_thread_without_signals(Callback body) {
   const BlockedSignals blocked;
   return std::thread(std::move(body));
 }
 
-struct Loop::Asio {
+struct Loop::AsioObjects {
   asio::io_context context{1};
   asio::executor_work_guard<Executor> work{context.get_executor()};
   asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer{context};
 };
 
-Loop::Loop()
-    : asio_(std::make_unique<Asio>()),
-      thread_(start_quiet_thread([this] { asio_->context.run(); })) {}
+Loop::Loop(Mode mode) : asio_(std::make_unique<AsioObjects>()) {
+  if (mode == Mode::manual) {
+    fake_now_ = Clock::now();
+    is_loop_thread = true;
+    return;
+  }
+  thread_ = start_thread_without_signals([this] {
+    is_loop_thread = true;
+    asio_->context.run();
+  });
+}
 
 Loop::~Loop() {
   asio_->context.stop();
-  thread_.join();
+  if (fake_now_) {
+    is_loop_thread = false;
+  } else {
+    thread_.join();
+  }
+}
+
+void Loop::run_ready() {
+  do {
+    fire_timers();
+  } while (asio_->context.poll() > 0);
+}
+
+void Loop::advance(Clock::duration length) {
+  const auto target = now() + length;
+  for (run_ready(); now() < target; run_ready()) {
+    fake_now_ = schedule_.empty() ? target : std::min(target, schedule_.begin()->first);
+  }
 }
 
 void Loop::post(Callback callback) {
@@ -59,7 +85,7 @@ void Loop::post(Callback callback) {
 }
 
 void Loop::arm() {
-  if (schedule_.empty() || schedule_.begin()->first >= armed_for_) return;
+  if (fake_now_ || schedule_.empty() || schedule_.begin()->first >= armed_for_) return;
   armed_for_ = schedule_.begin()->first;
   asio_->timer.expires_at(armed_for_);
   asio_->timer.async_wait([this](const boost::system::error_code& cancelled) {
@@ -68,11 +94,12 @@ void Loop::arm() {
 }
 
 void Loop::fire_timers() {
-  const auto now = Clock::now();
-  while (!schedule_.empty() && schedule_.begin()->first <= now) {
+  const auto time = now();
+  while (!schedule_.empty() && schedule_.begin()->first <= time) {
     Timer& due = *schedule_.begin()->second;
     due.cancel();
-    const Callback callback = due.callback_;  // It may destroy its timer.
+    // The callback is copied because it may destroy its timer.
+    const Callback callback = due.callback_;
     callback();
   }
   armed_for_ = kNever;
@@ -80,6 +107,7 @@ void Loop::fire_timers() {
 }
 
 void Timer::set(Clock::time_point time) {
+  assert_on_loop();
   cancel();
   if (time == kNever) return;
   entry_ = loop_.schedule_.emplace(time, this);
@@ -91,27 +119,28 @@ void Timer::cancel() {
   entry_.reset();
 }
 
-struct Watch::State {
+struct FdWatcher::Registration {
   Descriptor descriptor;
   std::array<Callback, 2> callbacks;
   std::array<bool, 2> wanted{};
 };
 
-Watch::Watch(Loop& loop, int fd, Callback on_readable, Callback on_writable)
-    : state_(new State{Descriptor(loop.asio_->context, fd),
-                       {std::move(on_readable), std::move(on_writable)}}) {}
+FdWatcher::FdWatcher(Loop& loop, int fd, Callback on_readable, Callback on_writable)
+    : registration_(new Registration{Descriptor(loop.asio_->context, fd),
+                                     {std::move(on_readable), std::move(on_writable)}}) {}
 
-Watch::~Watch() {
-  state_->descriptor.release();
+FdWatcher::~FdWatcher() {
+  registration_->descriptor.release();
 }
 
-void Watch::want(size_t direction) {
-  if (std::exchange(state_->wanted.at(direction), true)) return;
-  state_->descriptor.async_wait(direction == 0 ? Descriptor::wait_read : Descriptor::wait_write,
-                                [state = state_, direction](const boost::system::error_code&) {
-                                  state->wanted.at(direction) = false;
-                                  if (state->descriptor.is_open()) state->callbacks.at(direction)();
-                                });
+void FdWatcher::want(size_t direction) {
+  if (std::exchange(registration_->wanted.at(direction), true)) return;
+  registration_->descriptor.async_wait(
+      direction == 0 ? Descriptor::wait_read : Descriptor::wait_write,
+      [shared = registration_, direction](const boost::system::error_code&) {
+        shared->wanted.at(direction) = false;
+        if (shared->descriptor.is_open()) shared->callbacks.at(direction)();
+      });
 }
 
 }  // namespace sandhost::detail

@@ -1,56 +1,58 @@
+// The services that every part of one host shares.
 #pragma once
 
-#include "runtime/audit.hpp"
+#include <coroutine>
+#include <memory>
+#include <string>
+
+#include "runtime/audit_log.hpp"
+#include "runtime/blocking_pool.hpp"
 #include "runtime/buffer_budget.hpp"
 #include "runtime/gate.hpp"
+#include "runtime/log.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
 
-// What every part of one host shares.
+// Owns the event loop, the blocking pool, the logs and the buffer budget, and keeps count of the
+// background tasks. Make and destroy it off the loop, and destroy it only when no task remains.
 class Runtime {
  public:
-  Runtime(std::function<void(LogLevel, std::string_view)> sink, LogLevel least,
-          const std::string& audit_file, uint64_t buffer_bytes)
-      : log(std::move(sink), least),
-        audit(audit_file, log),
-        buffers(std::make_shared<BufferBudget>(buffer_bytes)) {}
+  // An empty `audit_path` means no audit log. Throws Error if that file cannot be opened.
+  Runtime(Log::Sink sink, LogLevel least, const std::string& audit_path, uint64_t buffer_bytes,
+          Loop::Mode mode = Loop::Mode::threaded);
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  ~Runtime();
 
-  // Runs a task in the background. Call these on the loop.
-  void spawn(Task<> task) { run_to_end(std::move(task)); }
-  void when_no_tasks_remain(Callback callback) {
-    on_idle_ = std::move(callback);
-    if (tasks_ == 0) std::exchange(on_idle_, {})();
-  }
+  // Starts `task` at once and lets it run in the background. An exception from it is logged. Call
+  // this on the loop.
+  void spawn(Task<> task);
+  // Calls `callback` as soon as no spawned task is running. Call this on the loop.
+  void when_no_tasks_remain(Callback callback);
 
-  Log log;
-  Audit audit;
+  const Log log;
+  // Results hold their shares of the budget after the runtime has gone.
   const std::shared_ptr<BufferBudget> buffers;
-  // Each backend's, by its name, so that sandboxes from before a reload still count.
-  std::map<std::string, Gate> memory_budgets;
   Loop loop;
+  BlockingPool blocking;
+  // The lane for short reads of files. Anything that may stall should have a lane of its own.
+  const BlockingLane io_lane;
+  AuditLog audit;
+  std::map<std::string, Gate> memory_budgets;
 
  private:
-  struct Detached {
+  // A coroutine that starts at once and frees itself when it ends.
+  struct DetachedTask {
     struct promise_type {  // NOLINT(readability-identifier-naming)
-      Detached get_return_object() { return {}; }
+      DetachedTask get_return_object() { return {}; }
       std::suspend_never initial_suspend() { return {}; }
       std::suspend_never final_suspend() noexcept { return {}; }
       void return_void() {}
       void unhandled_exception() {}
     };
   };
-
-  Detached run_to_end(Task<> task) {
-    ++tasks_;
-    try {
-      Task<> owned = std::move(task);
-      co_await owned;
-    } catch (const std::exception& error) {
-      log(LogLevel::error, "a background task failed: {}", error.what());
-    }
-    if (--tasks_ == 0 && on_idle_) std::exchange(on_idle_, {})();
-  }
+  DetachedTask run_to_end(Task<> task);
 
   size_t tasks_ = 0;
   Callback on_idle_;

@@ -1,35 +1,38 @@
-// Coroutines for the loop's thread.
+// Coroutines that run on the event loop: Task, and the Waker on which a task sleeps.
 //
-// GCC 12 destroys some temporaries twice when they share a statement with co_await. So name any
-// aggregate or lambda first, and await it in a statement of its own.
+// GCC 12 destroys some temporaries twice when they share a statement with co_await. To avoid that,
+// store any aggregate or lambda in a named variable, and await in a separate statement.
 #pragma once
 
 #include <coroutine>
 #include <exception>
+#include <optional>
 #include <utility>
 
 #include "runtime/loop.hpp"
 
 namespace sandhost::detail {
 
+// Holds the value that a Task returns.
 template <class T>
-struct Returned {
+struct TaskResult {
   void return_value(T given) { value.emplace(std::move(given)); }
   T take() { return std::move(*value); }  // NOLINT(bugprone-unchecked-optional-access)
   std::optional<T> value;
 };
 
 template <>
-struct Returned<void> {
+struct TaskResult<void> {
   void return_void() {}
   void take() {}
 };
 
-// Starts when it is awaited.
+// A coroutine that starts when it is awaited, and gives its awaiter a T or an exception. The Task
+// owns the coroutine's frame. Arguments that are references must live until the await ends.
 template <class T = void>
 class [[nodiscard]] Task {
  public:
-  struct promise_type : Returned<T> {  // NOLINT(readability-identifier-naming)
+  struct promise_type : TaskResult<T> {  // NOLINT(readability-identifier-naming)
     struct ResumeCaller : std::suspend_always {
       std::coroutine_handle<> await_suspend(std::coroutine_handle<promise_type> self) noexcept {
         return self.promise().caller;
@@ -68,11 +71,13 @@ class [[nodiscard]] Task {
   std::coroutine_handle<promise_type> handle_;
 };
 
-// Where one coroutine sleeps. A wake says only that something may have changed, so sleep in a loop.
+// Lets one coroutine at a time sleep until it is woken or a deadline passes. A wake means only that
+// something may have changed, so the sleeper must check its condition in a loop.
 class Waker {
  public:
   explicit Waker(Loop& loop) : loop_(loop), timer_(loop, [this] { wake(); }) {}
 
+  // Resumes the sleeper on a later turn of the loop. Does nothing if no coroutine is asleep.
   void wake() {
     if (!sleeper_) return;
     timer_.cancel();
@@ -87,6 +92,7 @@ class Waker {
     Waker* waker;
     Clock::time_point deadline;
   };
+  // Await the result to sleep until `wake` is called or `deadline` passes.
   Sleep sleep_until(Clock::time_point deadline) { return {{}, this, deadline}; }
 
  private:

@@ -42,7 +42,7 @@ void Workers::submit(Callback job) {
     const std::scoped_lock lock(mutex_);
     try {
       if (jobs_.size() >= idle_ && threads_.size() < kMaxThreads) {
-        threads_.push_back(start_quiet_thread([this] { work(); }));
+        threads_.push_back(start_thread_without_signals([this] { work(); }));
       }
     } catch (const std::system_error&) {
       if (threads_.empty()) throw;

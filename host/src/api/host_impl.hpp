@@ -10,15 +10,15 @@ namespace sandhost::detail {
 Config load_checked_config(const HostOptions& options);
 
 // A host: the bridge between callers' threads and the loop.
-class Core {
+class HostImpl {
  public:
-  explicit Core(const HostOptions& options);
-  Core(const Core&) = delete;
-  Core& operator=(const Core&) = delete;
-  ~Core() { close(); }
+  explicit HostImpl(const HostOptions& options);
+  HostImpl(const HostImpl&) = delete;
+  HostImpl& operator=(const HostImpl&) = delete;
+  ~HostImpl() { close(); }
 
   // The deleter leaves a core alone in a fork, where its threads do not exist.
-  static std::shared_ptr<Core> make(const HostOptions& options);
+  static std::shared_ptr<HostImpl> make(const HostOptions& options);
 
   Operation start(Action action, Streaming streaming,
                   std::shared_ptr<const Client> client = nullptr);

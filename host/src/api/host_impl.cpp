@@ -1,4 +1,4 @@
-#include "api/core.hpp"
+#include "api/host_impl.hpp"
 
 #include <future>
 
@@ -35,7 +35,7 @@ Config load_checked_config(const HostOptions& options) {
   return config;
 }
 
-Core::Core(const HostOptions& options)
+HostImpl::HostImpl(const HostOptions& options)
     : options_(options), config_(std::make_shared<Config>(Config::load(options))) {
   check_default_options(*config_);
   Runtime& runtime =
@@ -44,54 +44,57 @@ Core::Core(const HostOptions& options)
   if (options.warm) runtime.loop.post([&dispatcher] { dispatcher.fill_default_pool(); });
 }
 
-std::shared_ptr<const Config> Core::config() const {
+std::shared_ptr<const Config> HostImpl::config() const {
   // In a fork the lock may be held for ever, and nothing else runs.
   if (is_in_a_fork()) return config_;
   const std::scoped_lock lock(config_mutex_);
   return config_;
 }
 
-std::shared_lock<std::shared_mutex> Core::hold_open() {
+std::shared_lock<std::shared_mutex> HostImpl::hold_open() {
   if (is_in_a_fork()) throw closed();
   std::shared_lock lock(use_);
   if (is_closed_) throw closed();
   return lock;
 }
 
-void Core::reload() {
+void HostImpl::reload() {
   const auto fresh = std::make_shared<const Config>(load_checked_config(options_));
   const auto open = hold_open();
+  Fd audit_file = AuditFile::open(fresh->audit_log);
   call([&] {
+    runtime_->audit.replace_file(std::move(audit_file), fresh->audit_log);
     dispatcher_->reload(fresh);
     const std::scoped_lock lock(config_mutex_);
     config_ = fresh;
   });
 }
 
-void Core::update_client(const std::shared_ptr<const Client>& client) {
+void HostImpl::update_client(const std::shared_ptr<const Client>& client) {
   const auto open = hold_open();
   call([&] { dispatcher_->update_client(client); });
 }
 
-void Core::remove_client(const std::string& name) {
+void HostImpl::remove_client(const std::string& name) {
   const auto open = hold_open();
   call([&] { dispatcher_->remove_client(name); });
 }
 
-Load Core::load() {
+Load HostImpl::load() {
   const auto open = hold_open();
   Load found;
   call([&] { found = dispatcher_->load(); });
   return found;
 }
 
-std::shared_ptr<Core> Core::make(const HostOptions& options) {
-  return {new Core(options), [](Core* core) {
+std::shared_ptr<HostImpl> HostImpl::make(const HostOptions& options) {
+  return {new HostImpl(options), [](HostImpl* core) {
             if (!core->is_in_a_fork()) delete core;
           }};
 }
 
-Operation Core::start(Action action, Streaming streaming, std::shared_ptr<const Client> client) {
+Operation HostImpl::start(Action action, Streaming streaming,
+                          std::shared_ptr<const Client> client) {
   const auto asked_at = Clock::now();
   try {
     if (is_in_a_fork()) {
@@ -106,8 +109,8 @@ Operation Core::start(Action action, Streaming streaming, std::shared_ptr<const 
     // The owner's requests were in this process's memory already, so only clients' are counted.
     auto share = std::make_shared<BufferBudget::Share>(
         runtime_->buffers, client ? client->name : "", client ? bulk_bytes(action) : 0);
-    auto progress =
-        std::make_shared<Progress>(&runtime_->loop, streaming, std::move(client), std::move(share));
+    auto progress = std::make_shared<OperationState>(&runtime_->loop, streaming, std::move(client),
+                                                     std::move(share));
     runtime_->loop.post([this, progress, asked_at, action = std::move(action)]() mutable {
       runtime_->spawn(dispatcher_->perform(std::move(action), std::move(progress), asked_at));
     });
@@ -118,19 +121,19 @@ Operation Core::start(Action action, Streaming streaming, std::shared_ptr<const 
       result.id = request->id.substr(0, 1024);
     }
     set_failure(result, error.status(), error.name(), error.what());
-    return Progress::already(std::move(result));
+    return finished_operation(std::move(result));
   }
 }
 
-void Core::call(const Callback& work) {
+void HostImpl::call(const Callback& work) {
   auto task = std::make_shared<std::packaged_task<void()>>(work);
   std::future<void> done = task->get_future();
   runtime_->loop.post([task] { (*task)(); });
   done.get();
 }
 
-void Core::with_engine(const std::string& name,
-                       const std::function<void(Engine&, Patience)>& work) {
+void HostImpl::with_engine(const std::string& name,
+                           const std::function<void(Engine&, Patience)>& work) {
   const auto open = hold_open();
   ContextPtr context;
   Engine* engine = nullptr;
@@ -139,14 +142,14 @@ void Core::with_engine(const std::string& name,
     engine = &context->backend(context->config.backend(name)).engine();
   });
   const BackendConfig& backend = context->config.backend(name);
-  const Flag never;
+  const PollableFlag never;
   std::packaged_task<void()> task(
       [&] { work(*engine, {Clock::now() + backend.start_timeout, never.fd()}); });
-  start_quiet_thread([&] { task(); }).join();
+  start_thread_without_signals([&] { task(); }).join();
   task.get_future().get();
 }
 
-Sweep Core::collect_garbage(const std::string& name, bool dry_run) {
+Sweep HostImpl::collect_garbage(const std::string& name, bool dry_run) {
   Sweep sweep{.backend = config()->backend(name).name};
   try {
     with_engine(sweep.backend, [&](Engine& engine, Patience patience) {
@@ -158,7 +161,7 @@ Sweep Core::collect_garbage(const std::string& name, bool dry_run) {
   return sweep;
 }
 
-std::string Core::trial_run_problem(const BackendConfig& backend) {
+std::string HostImpl::trial_run_problem(const BackendConfig& backend) {
   // It imports the modules itself, because a cold start only looks for them.
   const Strings& preload = backend.languages.at("python").preload;
   const std::string code = preload.empty() ? "" : "import " + join(preload, ", ");
@@ -168,7 +171,7 @@ std::string Core::trial_run_problem(const BackendConfig& backend) {
   return trial.backend == backend.name ? "" : "a trial run fell back to " + quote(trial.backend);
 }
 
-BackendReport Core::diagnose(const std::string& name, bool with_trial) {
+BackendReport HostImpl::diagnose(const std::string& name, bool with_trial) {
   const auto settings = config();
   const BackendConfig& backend = settings->backend(name);
   BackendReport report;
@@ -195,7 +198,7 @@ BackendReport Core::diagnose(const std::string& name, bool with_trial) {
   return report;
 }
 
-void Core::close() {
+void HostImpl::close() {
   if (is_in_a_fork()) return;
   std::call_once(closing_, [this] {
     {
