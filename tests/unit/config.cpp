@@ -1,3 +1,4 @@
+// Tests how a config is found and read, and what its errors say.
 #include <random>
 
 #include "support/fixture.hpp"
@@ -52,6 +53,21 @@ TEST_F(Config, AnErrorGivesFileLineKeyAndTheNearestName) {
                   "No such file");
   expect_contains(error_from([] { const Host slip({.options = "{frok: false}"}); }),
                   "did you mean 'fork'?");
+}
+
+TEST_F(Config, EveryKeyThatNamesABackendOrALanguageIsChecked) {
+  const Dictionary errors{
+      {"routes: [{backend: locl}]", ":1: routes[0].backend: there is no backend 'locl'"},
+      {"backends: {local: {fallback: [locl]}}",
+       ":1: backends.local.fallback[0]: there is no backend 'locl'"},
+      {"server: {clients: {a: {token_env: T, backends: [local, locl]}}}",
+       ":1: server.clients.a.backends[1]: there is no backend 'locl'; did you mean 'local'?"},
+      {"warm_language: pyton", ":1: warm_language: unknown language 'pyton'"},
+      {"backends: {local: {warm_language: ruby}}",
+       ":1: backends.local.warm_language: unknown language 'ruby'"}};
+  for (const auto& [text, message] : errors) expect_contains(check(text), message);
+  EXPECT_EQ(check("warm_language: NodeJS"), "");
+  EXPECT_EQ(check("{warm_language: ruby, languages: {ruby: {command: [ruby]}}}"), "");
 }
 
 TEST_F(Config, TakesWhatPeopleType) {

@@ -14,6 +14,10 @@ inline constexpr size_t kMaxJsonBytes = size_t{256} << 20;
 SANDHOST_API Duration parse_duration(std::string_view text);
 // "512MiB", "512mb", "512Mi" (all the same), or a bare number of bytes.
 SANDHOST_API uint64_t parse_size(std::string_view text);
+// Returns `name` in lower case, or the built-in language that it is an alias for: "py" and
+// "python3" give "python", "sh" and "shell" give "bash", and "js", "node" and "nodejs" give
+// "javascript".
+SANDHOST_API std::string canonical_language(std::string_view name);
 
 SANDHOST_API Request parse_request(std::string_view json);
 // The "id" of a request that may be otherwise bad, or nothing.

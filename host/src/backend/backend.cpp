@@ -310,7 +310,9 @@ Task<> Backend::learn_traits(Patience patience) {
   Callback probe = [&] {
     found = engine_.traits(patience);
     try {
-      if (found.enforcement.uses_proxy) proxy = std::make_unique<Proxy>(runtime_, config_);
+      if (found.enforcement.uses_proxy)
+        proxy = std::make_unique<Proxy>(
+            runtime_, std::shared_ptr<const Config>(std::shared_ptr<void>(), &config_));
     } catch (const std::runtime_error& error) {
       throw Error(kMisconfigured, error.what(), Status::unavailable);
     }
@@ -328,7 +330,7 @@ Task<> Backend::confine(Making& making, Sandbox& sandbox) {
     sandbox.warnings.emplace_back(frame.payload.substr(0, protocol::kMaxPathBytes));
   };
   const std::string payload =
-      Enforcement::confinement(*config_.policy, proxy_ ? proxy_->tls->authority_pem() : "");
+      Enforcement::confinement(*config_.policy, proxy_ ? proxy_->authority_pem() : "");
   const Channel job(sandbox.link(), making.waker, Type::confine, payload, take_warning);
   co_await await_guest(making, sandbox.link(), &job);
   if (job.outcome && job.outcome->ending != protocol::Ending::finished) {

@@ -36,11 +36,7 @@ class Sandbox {
 
   GuestLink& link() { return *link_; }
 
-  void use_proxy(Proxy& proxy) {
-    egress =
-        std::make_shared<SandboxEgress>(SandboxEgress{link_, tether, Attribution(backend.name)});
-    proxy.serve(egress);
-  }
+  void use_proxy(Proxy& proxy) { egress = serve_sandbox({tether, &proxy}, link_, backend.name); }
 
   // Ends once it is gone.
   Task<> destroy(std::string why) {

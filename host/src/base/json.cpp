@@ -16,7 +16,7 @@ namespace {
 constexpr int kMaxNesting = 64;
 
 [[noreturn]] void reject_json(const std::string& why) {
-  throw Error("BadRequest", why);
+  throw Error(ErrorCode::bad_request, why);
 }
 
 // Copying and printing a JSON value recurse, so deep nesting could overflow the stack.

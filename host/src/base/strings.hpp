@@ -3,11 +3,12 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "posix/strings.hpp"
 
 namespace sandhost::detail {
 
-using Strings = std::vector<std::string>;
+using posix::Strings;
 
 // Returns `text` with its ASCII letters in lower case, whatever the locale.
 std::string lower_case(std::string_view text);

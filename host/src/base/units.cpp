@@ -1,3 +1,4 @@
+// Parses durations and sizes as people write them.
 #include <sandhost/text.hpp>
 
 #include <algorithm>
@@ -5,6 +6,8 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <optional>
+#include <span>
 
 #include "base/error_text.hpp"
 
@@ -12,6 +15,7 @@ namespace sandhost {
 namespace {
 
 struct Unit {
+  // The unit's spellings, each between spaces. Two spaces in a row stand for a bare number.
   std::string_view names;
   double factor;
 };
@@ -26,7 +30,7 @@ constexpr std::array<Unit, 5> kSizeUnits{{{"  b byte bytes ", 1},
                                           {" m mb mi mib ", 0x1p20},
                                           {" g gb gi gib ", 0x1p30},
                                           {" t tb ti tib ", 0x1p40}}};
-// Far past any use, and short of overflowing a clock or a counter.
+// These bounds are far beyond any real use, and too small to overflow a clock or a counter.
 constexpr double kLongestMilliseconds = 3650 * 86400e3;
 constexpr double kLargestBytes = 0x1p53;
 
@@ -34,7 +38,8 @@ void skip_spaces(std::string_view& text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
 }
 
-// Takes a number and its unit from the front of `text`.
+// Removes a number and its unit from the front of `text`, and returns their product. Returns
+// nothing if either is not valid.
 std::optional<double> take_term(std::string_view& text, std::span<const Unit> units,
                                 bool needs_unit) {
   skip_spaces(text);
@@ -67,13 +72,13 @@ Duration parse_duration(std::string_view text) {
   for (bool first = true; first || !rest.empty(); first = false) {
     const auto term = take_term(rest, kTimeUnits, !first);
     if (!term) {
-      throw Error("BadRequest",
+      throw Error(ErrorCode::bad_request,
                   detail::quote(text) + " is not a duration; write one like 30s, 500ms or 5m");
     }
     total += *term;
   }
   if (total > kLongestMilliseconds) {
-    throw Error("BadRequest", detail::quote(text) + " is longer than ten years");
+    throw Error(ErrorCode::bad_request, detail::quote(text) + " is longer than ten years");
   }
   return Duration(total > 0 ? std::max(1LL, std::llround(total)) : 0);
 }
@@ -82,11 +87,11 @@ uint64_t parse_size(std::string_view text) {
   std::string_view rest = text;
   const auto bytes = take_term(rest, kSizeUnits, false);
   if (!bytes || !rest.empty()) {
-    throw Error("BadRequest",
+    throw Error(ErrorCode::bad_request,
                 detail::quote(text) + " is not a size; write one like 512MiB or 2GiB");
   }
   if (*bytes > kLargestBytes) {
-    throw Error("BadRequest", detail::quote(text) + " is too large a size");
+    throw Error(ErrorCode::bad_request, detail::quote(text) + " is too large a size");
   }
   return static_cast<uint64_t>(std::llround(*bytes));
 }

@@ -1,11 +1,15 @@
 #include "config/config.hpp"
 
+#include <sandhost/text.hpp>
+
 #include <algorithm>
+
+#include "base/error_text.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-// Linux's limit on one argument or variable.
+// Linux refuses to start a program that has an argument or a variable longer than this.
 constexpr size_t kMaxVariableBytes = 131071;
 
 }  // namespace
@@ -13,20 +17,20 @@ constexpr size_t kMaxVariableBytes = 131071;
 std::string Config::language(const std::string& asked) const {
   const auto& known = backends.begin()->second.languages;
   if (known.contains(asked)) return asked;
-  std::string name = lower_case(asked);
-  if (known.contains(name)) return name;
-  if (name.empty() || name == "py" || name == "python3") return "python";
-  if (name == "sh" || name == "shell") return "bash";
-  if (name == "js" || name == "node" || name == "nodejs") return "javascript";
-  throw Error("BadRequest", "unknown language " + quote(asked) + "; " +
-                                suggest(asked, keys_of(known)) +
-                                " (add others under `languages` in the config)");
+  // A language that the config defines takes precedence over an alias of the same name.
+  for (const std::string& name :
+       {lower_case(asked), canonical_language(asked.empty() ? "python" : asked)}) {
+    if (known.contains(name)) return name;
+  }
+  throw Error(ErrorCode::bad_request, "unknown language " + quote(asked) + "; " +
+                                          suggest(asked, keys_of(known)) +
+                                          " (add others under `languages` in the config)");
 }
 
 const BackendConfig& Config::backend(const std::string& asked) const {
   const auto found = backends.find(asked.empty() ? default_backend : asked);
   if (found != backends.end()) return found->second;
-  throw Error("BadRequest",
+  throw Error(ErrorCode::bad_request,
               "there is no backend " + quote(asked) + "; " + suggest(asked, keys_of(backends)));
 }
 
@@ -68,10 +72,12 @@ void Config::require_access(const Client* client, const std::string& name) const
   Strings allowed = keys_of(backends);
   std::erase_if(allowed, [&](const std::string& each) { return !allows(client, each); });
   if (!backends.contains(name)) {
-    throw Error("BadRequest", "there is no backend " + quote(name) + "; " + suggest(name, allowed));
+    throw Error(ErrorCode::bad_request,
+                "there is no backend " + quote(name) + "; " + suggest(name, allowed));
   }
-  throw Error("Forbidden", "the client " + quote(client->name) + " may not use the backend " +
-                               quote(name) + "; it may use " + join(allowed, ", "));
+  throw Error(ErrorCode::forbidden, "the client " + quote(client->name) +
+                                        " may not use the backend " + quote(name) +
+                                        "; it may use " + join(allowed, ", "));
 }
 
 std::string variable_error(const std::string& name, const std::string& value) {

@@ -1,8 +1,17 @@
-// The config, checked and with its defaults filled in. docs/configuration.md describes each key.
+// The host's config, checked and with its defaults filled in. docs/configuration.md describes each
+// key, and the members here have the keys' names.
 #pragma once
 
 #include <sandhost/host.hpp>
 
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/strings.hpp"
 #include "document/document.hpp"
 #include "policy/credential.hpp"
 #include "policy/policy.hpp"
@@ -12,60 +21,87 @@ namespace sandhost::detail {
 
 using namespace std::chrono_literals;
 
+// The keys of a backend's `options` that the host reads itself. A plugin's schema need not list
+// them, and the plugin is not given them.
 inline const Strings kHostHandledOptions{"python", "preload"};
 
+// Says how often a backend is tried, and how long the host waits between tries.
 struct RetryPolicy {
   unsigned attempts = 3;
   Duration backoff = 200ms;
   Duration max_backoff = 10s;
 };
 
+// One entry of `backends`, together with the keys that it inherits from the top level.
 struct BackendConfig {
   std::string name;
-  // A name or an absolute path.
+  // The plugin's name, or the absolute path of its file.
   std::string plugin;
   unsigned pool = 4;
+  // The language whose interpreter pooled sandboxes start in advance. It is a key of `languages`.
+  std::string warm_language = "python";
   std::optional<uint64_t> memory_budget;
   Duration timeout = 30s;
   Duration start_timeout = 2min;
   RetryPolicy retry;
-  // Only those that the user set.
+  // The limits that the user set. ResolvedLimits has the defaults for the rest.
   Limits limits;
   Strings allow_unenforced;
   Dictionary env;
   Strings fallback;
+  // The built-in and the configured languages. Every backend has the same keys here.
   std::map<std::string, protocol::Language> languages;
-  // Checked against the plugin's schema when that is loaded.
+  // The plugin's options. They are checked against the plugin's schema when it is loaded.
   Node options;
-  // Where `plugin` was written.
+  // The node that an error about the plugin points to: the `plugin` key, or else the backend's own
+  // entry. Its source is null for a bundled backend that the config does not list.
   Node origin;
 };
 
+// One entry of `routes`. A request matches if it has the language and all of the labels.
 struct Route {
+  // An empty language matches every request.
   std::string language;
   Dictionary labels;
   std::string backend;
 };
 
+// A Config does not change once it is loaded, so any thread may read it. A reload makes a new one.
+// Wherever a method takes a Client, null stands for the embedder, who may use every backend.
 struct Config {
+  // Reads the config that `options` names, and the policy that the config names. This blocks, so it
+  // must not run on the loop. Throws Error.
   static Config load(const HostOptions& options);
 
-  // The name that `asked` is or stands for. Throws Error.
+  // Returns the key in `languages` that `asked` stands for, allowing for aliases and case. An empty
+  // name means Python. Throws Error if there is no such language.
   std::string language(const std::string& asked) const;
+
+  // Returns the backend called `asked`, or the default backend if `asked` is empty. Throws Error if
+  // there is no such backend.
   const BackendConfig& backend(const std::string& asked) const;
-  // Whether anything in the config leads to this backend, which a bundled one need not.
+
+  // Returns whether the config lists `backend`, or has it as the default, a route or a fallback.
+  // Every bundled plugin is a backend even if the config does not mention it.
   bool mentions(const std::string& backend) const;
+
+  // Returns whether `client` may use `backend`. A client with no list of its own may use the
+  // backends that the config mentions.
   bool allows(const Client* client, const std::string& backend) const;
-  // Throws Error unless `client` may use `backend`. A null client may use every backend.
+
+  // Throws Error, naming the backends that `client` may use, unless allows(client, backend).
   void require_access(const Client* client, const std::string& backend) const;
-  // The first route that matches, or null.
+
+  // Returns the first route that matches, or null.
   const Route* find_route(const std::string& language, const Dictionary& labels) const;
-  // The backend that is named, or else the first route's that matches, or else the default, or for
-  // a client that may not use that, its own first. Throws Error if the client may not use it.
+
+  // Chooses the backend for a request: the one that is `named`, or else that of the first matching
+  // route, or else the default. A client that may not use the default gets the first backend in its
+  // own list instead. Throws Error if the backend does not exist or the client may not use it.
   const BackendConfig& route(const std::string& named, const std::string& language,
                              const Dictionary& labels, const Client* client) const;
 
-  // As check_config returns it.
+  // Everything that the user wrote, normalised and merged, as check_config returns it.
   std::string json = "{}";
   std::string default_backend;
   Duration max_timeout = 1h;
@@ -91,21 +127,21 @@ struct Config {
   struct {
     std::string ca_file;
     std::optional<Destination> proxy;
-    // USER:PASSWORD
+    // The "USER:PASSWORD" of the upstream proxy's URL, decoded, or empty.
     std::string proxy_login;
     std::vector<Glob> no_proxy;
   } egress;
   std::string audit_log;
   Strings plugin_paths;
+  // The listed and the bundled backends. There is always at least one.
   std::map<std::string, BackendConfig> backends;
   std::vector<Route> routes;
 };
 
-// Reads `policy`, `credentials`, `egress` and `audit_log`.
-void read_security(const Node& root, Config& config);
-
-// Why this cannot be in an environment, or nothing.
+// Returns why an environment cannot hold this variable, or an empty string if it can.
 std::string variable_error(const std::string& name, const std::string& value);
+
+// Returns each variable as "NAME=VALUE".
 Strings to_environment(const Dictionary& variables);
 
 }  // namespace sandhost::detail

@@ -4,79 +4,85 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
+
+#include "base/error_text.hpp"
 
 namespace sandhost::detail {
 namespace {
 
+// Describes one limit, so that the code below can treat them all alike.
 template <class T>
-struct Limit {
+struct LimitField {
   std::string_view name;
-  std::optional<T> Limits::* given;
-  T ResolvedLimits::* held;
-  T least;
+  std::optional<T> Limits::* optional_value;
+  T ResolvedLimits::* value;
+  T minimum;
+  // The limit's SANDHOST_LIMIT_* bit, or zero if the host enforces the limit itself.
   uint32_t bit;
 
-  std::string show(T value) const {
+  std::string show(T amount) const {
     if constexpr (std::is_integral_v<T>) {
-      if (!(bit & (SANDHOST_LIMIT_PROCESSES | SANDHOST_LIMIT_GPUS))) return describe_size(value);
+      if (!(bit & (SANDHOST_LIMIT_PROCESSES | SANDHOST_LIMIT_GPUS))) return describe_size(amount);
     }
-    return fmt::format("{}", value);
+    return fmt::format("{}", amount);
   }
 };
 
 void for_each_limit(const auto& visit) {
-  visit(Limit<uint64_t>{"memory", &Limits::memory, &ResolvedLimits::memory, 8 << 20,
-                        SANDHOST_LIMIT_MEMORY});
-  visit(Limit<double>{"cpus", &Limits::cpus, &ResolvedLimits::cpus, 0.01, SANDHOST_LIMIT_CPUS});
-  visit(Limit<uint64_t>{"processes", &Limits::processes, &ResolvedLimits::processes, 1,
-                        SANDHOST_LIMIT_PROCESSES});
+  visit(LimitField<uint64_t>{"memory", &Limits::memory, &ResolvedLimits::memory, 8 << 20,
+                             SANDHOST_LIMIT_MEMORY});
   visit(
-      Limit<uint64_t>{"disk", &Limits::disk, &ResolvedLimits::disk, 64 << 10, SANDHOST_LIMIT_DISK});
-  visit(Limit<uint64_t>{"output", &Limits::output, &ResolvedLimits::output, 1, 0});
-  visit(Limit<uint64_t>{"gpus", &Limits::gpus, &ResolvedLimits::gpus, 0, SANDHOST_LIMIT_GPUS});
+      LimitField<double>{"cpus", &Limits::cpus, &ResolvedLimits::cpus, 0.01, SANDHOST_LIMIT_CPUS});
+  visit(LimitField<uint64_t>{"processes", &Limits::processes, &ResolvedLimits::processes, 1,
+                             SANDHOST_LIMIT_PROCESSES});
+  visit(LimitField<uint64_t>{"disk", &Limits::disk, &ResolvedLimits::disk, 64 << 10,
+                             SANDHOST_LIMIT_DISK});
+  visit(LimitField<uint64_t>{"output", &Limits::output, &ResolvedLimits::output, 1, 0});
+  visit(LimitField<uint64_t>{"gpus", &Limits::gpus, &ResolvedLimits::gpus, 0, SANDHOST_LIMIT_GPUS});
 }
 
 }  // namespace
 
 ResolvedLimits ResolvedLimits::resolve(const BackendConfig& backend, const Limits& asked) {
-  ResolvedLimits budget{.timeout = backend.timeout,
-                        .has_own_output_limit = backend.limits.output || asked.output};
+  ResolvedLimits resolved{.timeout = backend.timeout,
+                          .has_own_output_limit = backend.limits.output || asked.output};
   for_each_limit([&](const auto& limit) {
-    auto& held = budget.*limit.held;
-    const auto& configured = backend.limits.*limit.given;
-    const auto& wanted = asked.*limit.given;
-    held = configured.value_or(held);
-    if (wanted && !(*wanted >= limit.least)) {
-      throw Error("BadRequest",
+    auto& value = resolved.*limit.value;
+    const auto& configured = backend.limits.*limit.optional_value;
+    const auto& wanted = asked.*limit.optional_value;
+    value = configured.value_or(value);
+    if (wanted && !(*wanted >= limit.minimum)) {
+      throw Error(ErrorCode::bad_request,
                   fmt::format("the limit `{}` is {}, and must be at least {}", limit.name,
-                              limit.show(*wanted), limit.show(limit.least)));
+                              limit.show(*wanted), limit.show(limit.minimum)));
     }
-    if (wanted && *wanted > held) {
+    if (wanted && *wanted > value) {
       throw Error(
-          "BadRequest",
+          ErrorCode::bad_request,
           fmt::format("the limit `{0}` is {1}, but a request may only lower backend {2}'s {3}; "
                       "raise limits.{0} in the config",
-                      limit.name, limit.show(*wanted), quote(backend.name), limit.show(held)));
+                      limit.name, limit.show(*wanted), quote(backend.name), limit.show(value)));
     }
-    held = wanted.value_or(held);
-    if ((configured || wanted) && held > 0 &&
+    value = wanted.value_or(value);
+    if ((configured || wanted) && value > 0 &&
         std::ranges::count(backend.allow_unenforced, limit.name) == 0) {
-      budget.required |= limit.bit;
+      resolved.required |= limit.bit;
     }
   });
-  return budget;
+  return resolved;
 }
 
 ResolvedLimits ResolvedLimits::stricter_of(const ResolvedLimits& other) const {
-  ResolvedLimits budget = *this;
-  budget.required |= other.required;
+  ResolvedLimits resolved = *this;
+  resolved.required |= other.required;
   for_each_limit([&](const auto& limit) {
-    budget.*limit.held = std::min(this->*limit.held, other.*limit.held);
-    if (budget.*limit.held == 0) budget.required &= ~limit.bit;
+    resolved.*limit.value = std::min(this->*limit.value, other.*limit.value);
+    if (resolved.*limit.value == 0) resolved.required &= ~limit.bit;
   });
-  budget.timeout = std::min(timeout, other.timeout);
-  budget.has_own_output_limit |= other.has_own_output_limit;
-  return budget;
+  resolved.timeout = std::min(timeout, other.timeout);
+  resolved.has_own_output_limit |= other.has_own_output_limit;
+  return resolved;
 }
 
 bool ResolvedLimits::same_sandbox(const ResolvedLimits& other) const {
@@ -86,11 +92,11 @@ bool ResolvedLimits::same_sandbox(const ResolvedLimits& other) const {
 
 void ResolvedLimits::require_same(const Limits& asked) const {
   for_each_limit([&](const auto& limit) {
-    const auto& wanted = asked.*limit.given;
-    if (limit.bit == 0 || !wanted || *wanted == this->*limit.held) return;
-    throw Error("BadRequest",
+    const auto& wanted = asked.*limit.optional_value;
+    if (limit.bit == 0 || !wanted || *wanted == this->*limit.value) return;
+    throw Error(ErrorCode::bad_request,
                 fmt::format("this session's limit `{}` is {}, and was fixed when it opened",
-                            limit.name, limit.show(this->*limit.held)));
+                            limit.name, limit.show(this->*limit.value)));
   });
 }
 
@@ -108,7 +114,7 @@ sandhost_sandbox_spec ResolvedLimits::spec() const {
           .memory_bytes = memory,
           .disk_bytes = disk,
           .millicpus = static_cast<uint32_t>(std::lround(cpus * 1000)),
-          .processes = static_cast<uint32_t>(processes + 1),  // The guest is one.
+          .processes = static_cast<uint32_t>(processes + 1),  // The guest counts too.
           .gpus = static_cast<uint32_t>(gpus)};
 }
 

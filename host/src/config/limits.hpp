@@ -1,24 +1,34 @@
+// Works out a sandbox's resource limits from the defaults, the config and the request.
 #pragma once
 
 #include <sandhost/plugin.h>
+
+#include <cstdint>
 
 #include "config/config.hpp"
 
 namespace sandhost::detail {
 
-// The limits that hold for one sandbox.
+// The limits that hold for one sandbox. Unlike in Limits, every limit has a value.
 struct ResolvedLimits {
-  // Throws Error if `asked` would raise one of the backend's.
+  // Returns the backend's limits, lowered to those in `asked`. Throws Error if `asked` would raise
+  // a limit, or would set one below its minimum.
   static ResolvedLimits resolve(const BackendConfig& backend, const Limits& asked);
 
-  // The lower of each limit. A limit must be enforced if either budget requires that.
+  // Returns the lower of each limit. A limit must be enforced if either side requires that.
   ResolvedLimits stricter_of(const ResolvedLimits& other) const;
-  // Whether a sandbox made for one would serve the other.
+
+  // Returns whether a sandbox that was made with these limits would also serve `other`. The timeout
+  // and the output limit may differ, because they apply to a job and not to its sandbox.
   bool same_sandbox(const ResolvedLimits& other) const;
-  // Throws Error if one of `asked` is not what holds here.
+
+  // Throws Error if `asked` would change a limit that was fixed when the sandbox was made.
   void require_same(const Limits& asked) const;
-  // The names of those that must be enforced.
+
+  // Returns the config's names for the limits in `required`.
   Strings required_names() const;
+
+  // Returns the limits in the form that a plugin takes. The spec's other fields are zero.
   sandhost_sandbox_spec spec() const;
 
   uint64_t memory = uint64_t{2} << 30;
@@ -29,9 +39,10 @@ struct ResolvedLimits {
   uint64_t gpus = 0;
   // The timeout of a request or a command that sets none.
   Duration timeout{};
-  // Whether the user set the output limit.
+  // Whether the config or the request set the output limit.
   bool has_own_output_limit = false;
-  // SANDHOST_LIMIT_* bits for those that the user set.
+  // The SANDHOST_LIMIT_* bits of the limits that the backend must enforce, or else refuse. A limit
+  // is required if the user set it and `allow_unenforced` does not list it.
   uint32_t required = 0;
 };
 

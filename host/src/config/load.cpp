@@ -1,15 +1,21 @@
-// Finds the config, and fills a Config from it.
+// Implements Config::load: finds the config's file, lays the caller's settings over it, and fills a
+// Config from the result.
 #include "config/config.hpp"
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
+#include <filesystem>
+#include <type_traits>
+#include <utility>
 
+#include "base/error_text.hpp"
 #include "base/install_paths.hpp"
 #include "base/json.hpp"
 #include "config/plugin_search.hpp"
+#include "config/security.hpp"
 #include "config_schema.hpp"
 #include "document/schema.hpp"
+#include "posix/process.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -18,22 +24,19 @@ namespace fs = std::filesystem;
 using protocol::Driver;
 using Languages = std::map<std::string, protocol::Language>;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set any
-  return value ? value : "";
-}
-
+// Returns the file to use if the caller names none, or an empty string if there is no such file.
 std::string default_config_file() {
-  if (std::string named = variable("SANDHOST_CONFIG"); !named.empty()) return named;
-  const std::string xdg = variable("XDG_CONFIG_HOME");
+  if (std::string named = get_env("SANDHOST_CONFIG"); !named.empty()) return named;
+  const std::string xdg = get_env("XDG_CONFIG_HOME");
   const fs::path folder =
-      fs::path(xdg.starts_with('/') ? xdg : variable("HOME") + "/.config") / "sandhost";
+      fs::path(xdg.starts_with('/') ? xdg : get_env("HOME") + "/.config") / "sandhost";
   for (const char* name : {"config.yaml", "config.yml", "config.json"}) {
     if (std::error_code ignored; fs::exists(folder / name, ignored)) return folder / name;
   }
   return {};
 }
 
+// Parses settings that the caller gave as text. `name` is what errors call them.
 Node parse_inline(const std::string& text, const char* name) {
   std::error_code ignored;
   return text.empty() ? Node()
@@ -41,7 +44,8 @@ Node parse_inline(const std::string& text, const char* name) {
                                               text.find('\n') != std::string::npos});
 }
 
-// These read what `apply_schema` has already checked and made plain. An absent key changes nothing.
+// Each `read` copies a value that apply_schema has checked and normalised. If the key is absent,
+// `target` keeps its value.
 template <class Number>
   requires std::is_arithmetic_v<Number>
 void read(const Node& node, Number& target) {
@@ -65,8 +69,8 @@ void read(const Node& node, Dictionary& target) {
   for (const Node& item : node.children) target[item.key] = item.text;
 }
 
-// The keys that a backend inherits from the top level.
-void read_shared(const Node& node, BackendConfig& backend, Duration max_timeout) {
+// Reads the keys that can be written both at the top level and in a backend.
+void read_inheritable(const Node& node, BackendConfig& backend, Duration max_timeout) {
   read(node["timeout"], backend.timeout);
   if (!node["timeout"].is_null() && backend.timeout > max_timeout) {
     node["timeout"].reject("this is longer than max_timeout, " + describe_duration(max_timeout) +
@@ -93,6 +97,7 @@ void read_shared(const Node& node, BackendConfig& backend, Duration max_timeout)
   }
 }
 
+// Returns the built-in languages, changed and extended by the config.
 Languages read_languages(const Node& configured) {
   Languages languages{{"python", {"python", {"python3", "{file}"}, "main.py", Driver::python}},
                       {"bash", {"bash", {"bash", "{file}"}, "main.sh", Driver::bash}},
@@ -114,12 +119,13 @@ Languages read_languages(const Node& configured) {
       return word.find("{file}") != std::string::npos;
     };
     if (std::ranges::none_of(command, names_file)) command.emplace_back("{file}");
-    // A driver starts the interpreter its own way, and would drop any other argument.
+    // A driver builds the interpreter's command line itself, so it would drop extra arguments.
     if (command.size() != 2) language.driver = Driver::none;
   }
   return languages;
 }
 
+// Reads one backend. `backend` comes in holding the values that it inherits from the top level.
 BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& default_options,
                            Duration max_timeout) {
   backend.name = backend.plugin = node.key;
@@ -127,7 +133,7 @@ BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& 
   read(node["pool"], backend.pool);
   read(node["memory_budget"], backend.memory_budget);
   read(node["fallback"], backend.fallback);
-  read_shared(node, backend, max_timeout);
+  read_inheritable(node, backend, max_timeout);
   backend.origin = node["plugin"].is_null() ? node : node["plugin"];
   backend.options = Node{.kind = Node::Kind::map,
                          .path = node.path + ".options",
@@ -137,7 +143,8 @@ BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& 
   backend.options.override_with(node["options"]);
 
   protocol::Language& python = backend.languages.at("python");
-  // A default gives way to an interpreter that the config names under `languages`.
+  // An interpreter under `languages` wins over the caller's default for the `python` option, but
+  // not over the backend's own `python` option.
   if (!node["options"]["python"].is_null() || python.command[0] == "python3") {
     read(backend.options["python"], python.command[0]);
   }
@@ -150,20 +157,18 @@ BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& 
   return backend;
 }
 
-void check_names(const Config& config, const Node& root) {
-  const auto check = [&](const Node& node) {
-    if (node.is_null() || config.backends.contains(node.text)) return;
+// Rejects any value under `node` that the schema marks as a backend's name, and that names none.
+void check_backend_names(const Node& node, const Config& config) {
+  if (node.format == "backend" && !config.backends.contains(node.text)) {
     node.reject("there is no backend " + quote(node.text) + "; " +
                 suggest(node.text, keys_of(config.backends)));
-  };
-  check(root["default_backend"]);
-  for (const Node& route : root["routes"].children) check(route["backend"]);
-  for (const Node& client : root["server"]["clients"].children) {
-    for (const Node& allowed : client["backends"].children) check(allowed);
   }
-  for (const Node& backend : root["backends"].children) {
+  for (const Node& child : node.children) check_backend_names(child, config);
+}
+
+void check_fallbacks(const Node& backends) {
+  for (const Node& backend : backends.children) {
     for (const Node& fallback : backend["fallback"].children) {
-      check(fallback);
       if (fallback.text == backend.key) fallback.reject("a backend cannot fall back to itself");
     }
   }
@@ -201,17 +206,35 @@ std::string choose_default_backend(const Node& root, const std::string& asked) {
   return SANDHOST_DEFAULT_BACKEND;
 }
 
-// `node` as the value of `key` in a map of its own.
-Node under(const std::string& key, Node node) {
+// Returns a map whose only entry is `key`, with `node` as its value.
+Node wrap_in_map(const std::string& key, Node node) {
   Node parent{.kind = Node::Kind::map, .source = node.source};
   node.key = key;
   parent.children.push_back(std::move(node));
   return parent;
 }
 
+// Checks `layer`, and lays it over both forms of the config so far.
 void add_layer(Node& root, Node layer, std::string& json) {
   if (!layer.is_null()) json = merge_json(json, apply_schema(layer, kConfigSchema));
   root.override_with(layer);
+}
+
+// Returns the language that `node` names, allowing for aliases.
+std::string read_language_name(const Node& node, const Config& config) {
+  try {
+    return config.language(node.text);
+  } catch (const Error& error) {
+    node.reject(error.what());
+  }
+}
+
+void read_warm_languages(const Node& root, Config& config) {
+  for (auto& [name, backend] : config.backends) {
+    for (const Node* node : {&root["warm_language"], &root["backends"][name]["warm_language"]}) {
+      if (!node->is_null()) backend.warm_language = read_language_name(*node, config);
+    }
+  }
 }
 
 std::vector<Route> read_routes(const Node& routes, const Config& config) {
@@ -220,11 +243,7 @@ std::vector<Route> read_routes(const Node& routes, const Config& config) {
     Route& route = all.emplace_back(Route{.backend = node["backend"].text});
     read(node["when"]["labels"], route.labels);
     const Node& language = node["when"]["language"];
-    try {
-      if (!language.is_null()) route.language = config.language(language.text);
-    } catch (const Error& error) {
-      language.reject(error.what());
-    }
+    if (!language.is_null()) route.language = read_language_name(language, config);
   }
   return all;
 }
@@ -242,14 +261,15 @@ Config Config::load(const HostOptions& options) {
   if (!options.options.empty()) {
     Node given = parse_inline(options.options, "the options given");
     add_layer(root,
-              under("backends", under(config.default_backend, under("options", std::move(given)))),
+              wrap_in_map("backends", wrap_in_map(config.default_backend,
+                                                  wrap_in_map("options", std::move(given)))),
               config.json);
   }
 
   read_host_settings(root, config);
-  BackendConfig shared;
-  read_shared(root, shared, config.max_timeout);
-  shared.languages = read_languages(root["languages"]);
+  BackendConfig inherited;
+  read_inheritable(root, inherited, config.max_timeout);
+  inherited.languages = read_languages(root["languages"]);
   const Node default_options = parse_inline(options.default_options, "the default options");
   std::vector<Node> backends = root["backends"].children;
   for (const std::string& name : plugin_names()) {
@@ -257,15 +277,19 @@ Config Config::load(const HostOptions& options) {
   }
   for (const Node& node : backends) {
     config.backends.try_emplace(node.key,
-                                read_backend(node, shared, default_options, config.max_timeout));
+                                read_backend(node, inherited, default_options, config.max_timeout));
   }
   if (config.backends.empty()) {
-    throw Error("BadConfig", "there are no plugins in " + bundled_plugin_folder().string() +
-                                 "; install sandhost again");
+    throw Error(
+        ErrorCode::bad_config,
+        "there are no plugins in " + bundled_plugin_folder().string() + "; install sandhost again");
   }
-  check_names(config, root);
-  config.backend(config.default_backend);
+  check_backend_names(root, config);
+  check_fallbacks(root["backends"]);
+  config.backend(config.default_backend);  // This throws if the caller named no real backend.
+  read_warm_languages(root, config);
   config.routes = read_routes(root["routes"], config);
+  // A backend that the caller chose for the whole host takes precedence over the routes.
   if (!options.backend.empty()) config.routes.clear();
   return config;
 }

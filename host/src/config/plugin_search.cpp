@@ -45,10 +45,9 @@ fs::path find_plugin(const std::string& name, Strings folders) {
     if (std::error_code ignored; fs::exists(folder / file, ignored)) return folder / file;
   }
   throw Error(
-      "BadPlugin",
+      ErrorCode::bad_plugin,
       fmt::format("there is no plugin {} ({} is not in {}; add its folder to plugin_paths); {}",
-                  quote(name), file, join(folders, " or "), suggest(name, plugin_names(folders))),
-      Status::unavailable);
+                  quote(name), file, join(folders, " or "), suggest(name, plugin_names(folders))));
 }
 
 }  // namespace sandhost::detail

@@ -1,4 +1,9 @@
-#include "config/config.hpp"
+#include "config/security.hpp"
+
+#include <stdexcept>
+#include <string>
+
+#include "base/error_text.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -25,8 +30,8 @@ Credential read_credential(const Node& node) {
   return credential;
 }
 
-// No message shows it, because it may hold a password.
-void read_proxy(const Node& node, Config& config) {
+// Reads the upstream proxy's URL. No error quotes the URL, because it may hold a password.
+void read_upstream_proxy(const Node& node, Config& config) {
   std::string url = node.text;
   if (!url.starts_with("http://")) node.reject("this must begin with http://");
   try {
@@ -49,7 +54,7 @@ void read_security(const Node& root, Config& config) {
     config.credentials.push_back(read_credential(node));
   const Node& egress = root["egress"];
   config.egress.ca_file = egress["ca_file"].text;
-  if (!egress["proxy"].is_null()) read_proxy(egress["proxy"], config);
+  if (!egress["proxy"].is_null()) read_upstream_proxy(egress["proxy"], config);
   for (const Node& each : egress["no_proxy"].children) {
     try {
       config.egress.no_proxy.emplace_back(

@@ -7,23 +7,26 @@
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
-#include <sandhost/fd.hpp>
-
 #include <algorithm>
 #include <set>
 #include <sstream>
+#include <system_error>
 #include <utility>
+
+#include "posix/error.hpp"
+#include "posix/fd.hpp"
 
 namespace sandhost::detail {
 namespace {
 
 constexpr size_t kMaxDocumentBytes = size_t{1} << 20;
 constexpr int kMaxDepth = 32;
-// Aliases let a short file stand for a vast one.
+// YAML aliases let a short file expand to a huge tree, so the expanded size has limits too.
 constexpr size_t kMaxNodes = 100000;
 constexpr size_t kMaxExpandedBytes = size_t{32} << 20;
 
-class Converter {
+// Copies yaml-cpp's tree into Nodes, expanding aliases and `<<` merge keys.
+class YamlConverter {
  public:
   void fill(Node& node, const YAML::Node& yaml, int depth) {
     if (depth > kMaxDepth) node.reject(fmt::format("this is nested more than {} deep", kMaxDepth));
@@ -78,7 +81,8 @@ class Converter {
   size_t bytes_ = 0;
 };
 
-// At a stray comma, yaml-cpp finds an empty document and does not move on, for ever.
+// Guards against a bug in yaml-cpp. At a stray comma the parser reports an empty document and does
+// not advance, so YAML::LoadAll would never return.
 class StallDetector : public YAML::EventHandler {
  public:
   void check(const std::string& text) {
@@ -137,15 +141,15 @@ void Node::reject(const std::string& why) const {
   if (source && source->has_lines && line > 0) place += ":" + std::to_string(line);
   const std::string shown = quote(path);
   if (!path.empty()) place += ": " + shown.substr(1, shown.size() - 2);
-  throw Error("BadConfig", place + ": " + why);
+  throw Error(ErrorCode::bad_config, place + ": " + why);
 }
 
-Node parse_document(std::string text, Source source) {
-  Node root{.source = std::make_shared<const Source>(std::move(source))};
+Node parse_document(std::string text, DocumentSource source) {
+  Node root{.source = std::make_shared<const DocumentSource>(std::move(source))};
   if (text.size() > kMaxDocumentBytes) {
     root.reject("a config may be at most " + describe_size(kMaxDocumentBytes));
   }
-  // YAML ends a line at a lone CR and yaml-cpp does not, so a comment could swallow the whole file.
+  // In YAML a lone CR ends a line. yaml-cpp misses that, so a comment could swallow the whole file.
   for (size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
   }
@@ -156,7 +160,7 @@ Node parse_document(std::string text, Source source) {
     if (documents.empty()) return root;
     root.line = documents.back().Mark().line + 1;
     if (documents.size() > 1) root.reject("a second document starts here; a config has only one");
-    Converter().fill(root, documents[0], 0);
+    YamlConverter().fill(root, documents[0], 0);
   } catch (const YAML::Exception& error) {
     root.line = error.mark.line + 1;
     const bool has_tabs = text.find("\n\t") != std::string::npos;
@@ -169,17 +173,13 @@ Node parse_document(std::string text, Source source) {
 }
 
 Node load_document(const std::filesystem::path& file) {
-  const plugin::Fd opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
   std::string text;
-  std::string piece(16384, '\0');
-  ssize_t count = opened ? 1 : -1;
-  while (count > 0 && text.size() <= kMaxDocumentBytes) {
-    count = ::read(opened.get(), piece.data(), piece.size());
-    if (count > 0) text.append(piece, 0, static_cast<size_t>(count));
-  }
-  if (count < 0) {
-    throw Error("BadConfig", fmt::format("cannot read the config {}: {}", file.string(),
-                                         std::generic_category().message(errno)));
+  try {
+    const Fd opened(posix::check(::open(file.c_str(), O_RDONLY | O_CLOEXEC), "open"));
+    text = read_up_to(opened.get(), kMaxDocumentBytes + 1, "read");
+  } catch (const std::system_error& error) {
+    throw Error(ErrorCode::bad_config, fmt::format("cannot read the config {}: {}", file.string(),
+                                                   error.code().message()));
   }
   return parse_document(std::move(text),
                         {file.string(), std::filesystem::absolute(file).parent_path()});

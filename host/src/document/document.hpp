@@ -1,44 +1,65 @@
-// A YAML or JSON document that remembers where each value was written.
+// Parses YAML and JSON into a tree that remembers where each value was written, so that an error
+// can give the file, the line and the key.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "base/error_text.hpp"
 
 namespace sandhost::detail {
 
-struct Source {
+// Says where a document came from. All of the document's nodes share one DocumentSource.
+struct DocumentSource {
+  // The name that errors show: a file's path, or a phrase such as "the options given".
   std::string name;
-  // What its relative paths are relative to.
+  // The folder that relative paths in the document are resolved against.
   std::filesystem::path folder;
+  // Whether errors show a line number. A number is no help for a one-line text.
   bool has_lines = true;
 };
 
+// One value of a document. A Node owns its children, so copying it copies the whole subtree.
 struct Node {
   enum class Kind : uint8_t { null, scalar, list, map };
 
-  // A null node if there is no such key.
+  // Returns the child whose key is `wanted`, or a null node if there is none, so that look-ups can
+  // be chained.
   const Node& operator[](std::string_view wanted) const;
   bool is_null() const { return kind == Kind::null; }
-  // Maps merge key by key. Anything else replaces.
+  // Lays `other` over this node. Two maps merge key by key, a null node changes nothing, and any
+  // other node replaces this one.
   void override_with(const Node& other);
-  // Throws a config error: "file:line: path: why".
+  // Throws a BadConfig Error with the message "FILE:LINE: PATH: why".
   [[noreturn]] void reject(const std::string& why) const;
 
   Kind kind = Kind::null;
+  // A scalar's value.
   std::string text;
+  // A list's items or a map's entries, in the order in which they were written.
   std::vector<Node> children;
-  // Its name in its parent, and its whole name, such as "backends.local.pool".
+  // The node's key in its parent, if the parent is a map.
   std::string key;
+  // The node's whole name, such as "backends.local.pool".
   std::string path;
-  std::shared_ptr<const Source> source;
+  std::shared_ptr<const DocumentSource> source;
+  // The line on which the node was written, counted from 1, or zero if that is not known.
   int line = 0;
-  // A scalar that was written as a string, so that "1" is not a number.
+  // Whether a scalar was written as a string, which tells "1" from the number 1.
   bool is_quoted = false;
+  // The `format` that the schema gives a scalar. apply_schema sets this.
+  std::string format;
 };
 
-Node parse_document(std::string text, Source source);
+// Parses `text` as one YAML or JSON document. An empty text gives a null node. Throws a BadConfig
+// Error if the text is not valid, is larger than 1 MiB, or is nested or aliased beyond all reason.
+Node parse_document(std::string text, DocumentSource source);
+
+// Reads and parses `file`. This blocks, so it must not run on the loop. Throws a BadConfig Error.
 Node load_document(const std::filesystem::path& file);
 
 }  // namespace sandhost::detail

@@ -17,9 +17,10 @@ using Json = nlohmann::json;
 
 namespace {
 
+// Expands a leading `~`, and resolves a relative path against the document's folder.
 std::string absolute_path(const Node& node) {
   if (node.text.empty()) node.reject("a path cannot be empty");
-  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe): we never set any
+  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe): sandhost sets none
   const bool in_home = home && (node.text == "~" || node.text.starts_with("~/"));
   std::string path =
       (node.source->folder / (in_home ? home + node.text.substr(1) : node.text)).lexically_normal();
@@ -27,7 +28,7 @@ std::string absolute_path(const Node& node) {
   return path;
 }
 
-Json boolean(const Node& node) {
+Json read_boolean(const Node& node) {
   for (const char* yes : {"true", "True", "TRUE", "yes", "on"}) {
     if (node.text == yes) return true;
   }
@@ -37,7 +38,7 @@ Json boolean(const Node& node) {
   node.reject(quote(node.text) + " must be true or false");
 }
 
-Json number(const Node& node, bool whole) {
+Json read_number(const Node& node, bool whole) {
   double value = 0;
   const char* end = node.text.data() + node.text.size();
   const auto parsed = std::from_chars(node.text.data(), end, value);
@@ -49,7 +50,7 @@ Json number(const Node& node, bool whole) {
   return is_whole ? Json(static_cast<int64_t>(value)) : Json(value);
 }
 
-Json quantity(const Node& node, bool is_size) {
+Json read_quantity(const Node& node, bool is_size) {
   try {
     return is_size ? Json(parse_size(node.text)) : Json(parse_duration(node.text).count());
   } catch (const Error& error) {
@@ -58,7 +59,7 @@ Json quantity(const Node& node, bool is_size) {
 }
 
 void check_range(const Node& node, const Json& value, const Json& rule) {
-  // A bound on a duration is in seconds, as a bare number is.
+  // A schema gives a duration's bounds in seconds, but the value is in milliseconds.
   const std::string format = rule.value("format", "");
   const double scale = format == "duration" ? 1000 : 1;
   for (const bool is_minimum : {true, false}) {
@@ -75,8 +76,9 @@ void check_range(const Node& node, const Json& value, const Json& rule) {
   }
 }
 
-// A key that is right but for its depth is told where it belongs.
-std::string advise(const std::string& key, const Strings& valid, const Json& properties) {
+// Returns where `key` belongs if it is valid one level down, and otherwise suggests a valid key.
+std::string unknown_key_advice(const std::string& key, const Strings& valid,
+                               const Json& properties) {
   for (const auto& [name, rule] : properties.items()) {
     if (rule.value("properties", Json::object()).contains(key)) {
       return "it belongs under " + quote(name);
@@ -85,11 +87,12 @@ std::string advise(const std::string& key, const Strings& valid, const Json& pro
   return suggest(key, valid);
 }
 
-class Checker {
+// Walks a document and its schema together.
+class SchemaChecker {
  public:
-  explicit Checker(Json schema) : schema_(std::move(schema)) {}
-  Json check_root(Node& node, const Strings& also_valid) const {
-    return check_map(node, schema_, also_valid);
+  explicit SchemaChecker(Json schema) : schema_(std::move(schema)) {}
+  Json check_root(Node& node, const Strings& skipped_keys) const {
+    return check_map(node, schema_, skipped_keys);
   }
 
  private:
@@ -98,6 +101,7 @@ class Checker {
       return check(node, schema_.at(Json::json_pointer(rule["$ref"].get<std::string>().substr(1))));
     }
     const Json declared = rule.value("type", Json());
+    // Only the first of several types is used. Editors need the others, such as a size's number.
     const Json& type = declared.is_array() ? declared.at(0) : declared;
     if (type == "object" || (type.is_null() && node.kind == Node::Kind::map)) {
       return check_map(node, rule, {});
@@ -109,7 +113,8 @@ class Checker {
       node.reject(node.is_null() ? "this needs a value"
                                  : "this must be one value, not a list or a map");
     }
-    Json value = check_scalar(node, type, rule.value("format", ""));
+    node.format = rule.value("format", "");
+    Json value = check_scalar(node, type, node.format);
     check_range(node, value, rule);
     if (const auto choices = rule.find("enum");
         choices != rule.end() && std::ranges::count(*choices, value) == 0) {
@@ -124,14 +129,14 @@ class Checker {
   }
 
   static Json check_scalar(const Node& node, const Json& type, const std::string& format) {
-    if (format == "size" || format == "duration") return quantity(node, format == "size");
+    if (format == "size" || format == "duration") return read_quantity(node, format == "size");
     if (format == "path" || (format == "program" && node.text.find('/') != std::string::npos)) {
       return absolute_path(node);
     }
-    if (type == "boolean") return boolean(node);
-    if (type == "integer" || type == "number") return number(node, type == "integer");
+    if (type == "boolean") return read_boolean(node);
+    if (type == "integer" || type == "number") return read_number(node, type == "integer");
     if (!type.is_null() && type != "string")
-      throw Error("BadPlugin", "unknown type " + type.dump());
+      throw Error(ErrorCode::bad_plugin, "unknown type " + type.dump());
     return node.text;
   }
 
@@ -145,7 +150,7 @@ class Checker {
     return list;
   }
 
-  Json check_map(Node& node, const Json& rule, const Strings& also_valid) const {
+  Json check_map(Node& node, const Json& rule, const Strings& skipped_keys) const {
     if (node.kind != Node::Kind::map && !node.is_null()) {
       node.reject("this must be a map of `key: value`");
     }
@@ -153,13 +158,13 @@ class Checker {
     const Json others = rule.value("additionalProperties", Json(true));
     Json map = Json::object();
     for (Node& child : node.children) {
-      if (std::ranges::count(also_valid, child.key) > 0) continue;
+      if (std::ranges::count(skipped_keys, child.key) > 0) continue;
       if (properties.contains(child.key)) {
         map[child.key] = check(child, properties[child.key]);
       } else if (others == false) {
-        Strings names = also_valid;
+        Strings names = skipped_keys;
         for (const auto& [name, ignored] : properties.items()) names.push_back(name);
-        child.reject("unknown key; " + advise(child.key, names, properties));
+        child.reject("unknown key; " + unknown_key_advice(child.key, names, properties));
       } else if (others.is_object() || !child.is_null()) {
         map[child.key] = check(child, others.is_object() ? others : Json::object());
       }
@@ -177,13 +182,13 @@ class Checker {
 
 }  // namespace
 
-std::string apply_schema(Node& document, std::string_view schema, const Strings& also_valid) {
+std::string apply_schema(Node& document, std::string_view schema, const Strings& skipped_keys) {
   try {
-    return Checker(parse_json(schema))
-        .check_root(document, also_valid)
+    return SchemaChecker(parse_json(schema))
+        .check_root(document, skipped_keys)
         .dump(-1, ' ', false, Json::error_handler_t::replace);
   } catch (const Json::exception& error) {
-    throw Error("BadPlugin", error.what());
+    throw Error(ErrorCode::bad_plugin, error.what());
   }
 }
 

@@ -1,4 +1,5 @@
-// One connection from a sandbox: its tunnel, if it asks for one, and each of its requests.
+#include "proxy/connection.hpp"
+
 #include <algorithm>
 
 #include "proxy/upstream.hpp"
@@ -6,6 +7,8 @@
 namespace sandhost::detail {
 namespace {
 
+// A sandbox's further connections wait in the backlog of the guest's listening socket.
+constexpr unsigned kMaxConnections = 64;
 constexpr size_t kMaxShownBytes = 1024;
 // A program that is silent for this long is waiting for its server to speak first.
 constexpr Duration kFirstBytePatience = 1s;
@@ -19,8 +22,8 @@ bool looks_like_http(std::string_view bytes) {
 
 class Connection {
  public:
-  Connection(Proxy& proxy, SandboxEgress& egress)
-      : proxy_(proxy), egress_(egress), wire_(proxy.runtime.loop, *egress.link) {}
+  explicit Connection(SandboxEgress& egress)
+      : proxy_(*egress.proxy), egress_(egress), wire_(proxy_.runtime().loop, *egress.link) {}
 
   Task<bool> accept() {
     while (!wire_.guest.binaries && !wire_.guest.is_gone())
@@ -64,7 +67,7 @@ class Connection {
     Head& request = reader.head();
     if (request.method == "CONNECT" && !tunnel_) co_return co_await open_tunnel(request);
 
-    const Config& config = proxy_.config;
+    const Config& config = proxy_.config();
     Screened screened =
         screen(*config.policy, config.credentials, *wire_.guest.binaries, tunnel_, request);
     is_forwarding_ = true;
@@ -90,7 +93,7 @@ class Connection {
       failure = std::current_exception();  // The name has left the machine, so it is recorded too.
     }
     if (!record(verdict, screened.route.destination, method, screened.path) && verdict.is_allowed) {
-      verdict = {.reason = proxy_.runtime.audit.describe_failure()};
+      verdict = {.reason = proxy_.runtime().audit.describe_failure()};
       record(verdict, screened.route.destination, method, screened.path);
     }
     if (!verdict.is_allowed) co_return;
@@ -101,7 +104,7 @@ class Connection {
   // Returns whether requests follow in it.
   Task<bool> open_tunnel(const Head& request) {
     Tunnel tunnel{Destination::parse(request.target, 0)};
-    const Grant grant = proxy_.config.policy->grant(*wire_.guest.binaries, tunnel.destination);
+    const Grant grant = proxy_.config().policy->grant(*wire_.guest.binaries, tunnel.destination);
     if (!grant.verdict.is_allowed) {
       record(grant.verdict, tunnel.destination, request.method, {});
       co_await deny(grant.verdict);
@@ -114,7 +117,7 @@ class Connection {
     if (client_.unused.empty()) co_await wire_.read_more(client_, patience);
     if (client_.unused.bytes().starts_with(kTlsHandshake)) {
       wire_.guest.unread(client_.unused.bytes());
-      client_tls_ = proxy_.tls->pose_as(tunnel.destination.host, wire_.guest);
+      client_tls_ = proxy_.tls().pose_as(tunnel.destination.host, wire_.guest);
       client_ = {client_tls_.get()};
       tunnel.is_secure = true;
       co_await wire_.read_more(client_, patience);
@@ -223,8 +226,8 @@ class Connection {
                       verdict.reason};
     if (!verdict.is_allowed) egress_.attribution.add_denial(job_, what);
     const char* decision = !verdict.is_allowed ? "deny" : verdict.is_audited ? "audit" : "allow";
-    return proxy_.runtime.audit.note_decision(egress_.attribution.origin_of(job_), what, decision,
-                                              verdict.rule);
+    return proxy_.runtime().audit.note_decision(egress_.attribution.origin_of(job_), what, decision,
+                                                verdict.rule);
   }
 
   static constexpr unsigned kSwitching = 101;
@@ -244,23 +247,31 @@ class Connection {
   bool has_answered_ = false;
 };
 
-}  // namespace
-
-Task<> serve_connection(Proxy& proxy, std::shared_ptr<SandboxEgress> egress) {
-  Connection connection(proxy, *egress);
-  const bool has_come = co_await connection.accept();
-  if (has_come) {
+Task<> serve_connection(std::shared_ptr<SandboxEgress> egress) {
+  Connection connection(*egress);
+  const bool is_accepted = co_await connection.accept();
+  if (is_accepted) {
     egress->is_accepting = false;
-    ++egress->connections;
-    proxy.serve(egress);
+    ++egress->connection_count;
+    accept_next_connection(egress);
     co_await connection.run();
-    --egress->connections;
-    proxy.serve(egress);
+    --egress->connection_count;
+    accept_next_connection(egress);
   }
   if (egress->link->is_open()) co_return;
-  // The sandbox has gone, so no later result will carry these.
+  // The sandbox has gone, so no later result will carry these warnings.
   for (const std::string& warning : egress->attribution.take_strays())
-    proxy.runtime.log(LogLevel::warning, "{}", warning);
+    egress->proxy->runtime().log(LogLevel::warning, "{}", warning);
+}
+
+}  // namespace
+
+void accept_next_connection(const std::shared_ptr<SandboxEgress>& egress) {
+  if (egress->is_accepting || egress->connection_count >= kMaxConnections ||
+      !egress->link->is_open())
+    return;
+  egress->is_accepting = true;
+  egress->proxy->runtime().spawn(serve_connection(egress));
 }
 
 }  // namespace sandhost::detail

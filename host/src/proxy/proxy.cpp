@@ -1,43 +1,46 @@
 #include "proxy/proxy.hpp"
 
 #include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <utility>
 
 #include "base/install_paths.hpp"
+#include "proxy/connection.hpp"
 #include "proxy/resolver.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-// More wait in the guest's backlog.
-constexpr unsigned kMaxConnections = 64;
+// The module is never unloaded, because OpenSSL registers handlers that run at exit.
+std::unique_ptr<Tls> load_tls_module(const std::string& extra_ca_file) {
+  void* handle = ::dlopen(tls_module().c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  void* entry = handle ? ::dlsym(handle, "sandhost_make_tls") : nullptr;
+  if (!entry) {
+    const char* reason = ::dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own
+    throw std::runtime_error(fmt::format("cannot load {}; install sandhost again", reason));
+  }
+  std::unique_ptr<Tls> tls;
+  reinterpret_cast<decltype(&sandhost_make_tls)>(entry)(extra_ca_file, tls);
+  return tls;
+}
 
 }  // namespace
 
-Proxy::Proxy(Runtime& host, const Config& settings) : runtime(host), config(settings) {
-  for (const Credential& credential : config.credentials) credential.read();
-  const std::string library = tls_module();
-  // It stays loaded.
-  void* handle = ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  void* entry = handle ? ::dlsym(handle, "sandhost_make_tls") : nullptr;
-  if (!entry)
-    throw std::runtime_error(fmt::format("cannot load {}; install sandhost again",
-                                         ::dlerror()));  // NOLINT(concurrency-mt-unsafe)
-  reinterpret_cast<decltype(&sandhost_make_tls)>(entry)(config.egress.ca_file, tls);
-}
-
-void Proxy::serve(const std::shared_ptr<SandboxEgress>& egress) {
-  if (egress->is_accepting || egress->connections >= kMaxConnections || !egress->link->is_open())
-    return;
-  if (!egress->resolver) egress->resolver = std::make_shared<Resolver>(runtime.loop);
-  egress->is_accepting = true;
-  runtime.spawn(serve_connection(*this, egress));
+Proxy::Proxy(Runtime& runtime, std::shared_ptr<const Config> config)
+    : runtime_(runtime), config_(std::move(config)) {
+  // A missing secret is reported as a misconfigured backend, and not as a failure of each request.
+  for (const Credential& credential : config_->credentials) credential.read();
+  tls_ = load_tls_module(config_->egress.ca_file);
 }
 
 Dictionary Proxy::environment(const Config& config) {
   const std::string folder(protocol::kEgressFolder);
   Dictionary variables{{"NODE_USE_ENV_PROXY", "1"},
                        {"NODE_OPTIONS", "--require=" + folder + "/proxy.js"},
-                       // The root is read-only, and what is in the workspace comes back as files.
+                       // pip installs here, because the root is read-only and files in the
+                       // workspace would be returned in the result.
                        {"PIP_TARGET", folder + "/python"},
                        {"PIP_UPGRADE", "1"},
                        {"PIP_DISABLE_PIP_VERSION_CHECK", "1"}};
@@ -52,6 +55,15 @@ Dictionary Proxy::environment(const Config& config) {
   for (const Credential& credential : config.credentials)
     variables[credential.name] = credential.placeholder();
   return variables;
+}
+
+std::shared_ptr<SandboxEgress> serve_sandbox(std::shared_ptr<Proxy> proxy,
+                                             std::shared_ptr<GuestLink> link, std::string backend) {
+  auto resolver = std::make_shared<Resolver>(proxy->runtime().loop);
+  auto egress = std::make_shared<SandboxEgress>(SandboxEgress{
+      std::move(proxy), std::move(link), Attribution(std::move(backend)), std::move(resolver)});
+  accept_next_connection(egress);
+  return egress;
 }
 
 }  // namespace sandhost::detail

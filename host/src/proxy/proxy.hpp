@@ -1,5 +1,9 @@
-// The one way out of a sandbox. Connections come through the guest's stream.
+// The egress proxy, which is the only way out of a sandbox. A sandbox's connections reach the host
+// as channels of its guest's stream, so the same policy holds on every backend.
 #pragma once
+
+#include <memory>
+#include <string>
 
 #include "config/config.hpp"
 #include "link/guest_link.hpp"
@@ -11,32 +15,47 @@ namespace sandhost::detail {
 
 class Resolver;
 
-// What the proxy has done for one sandbox.
+// Holds what the sandboxes of one backend share: the config, and the TLS keys and certificates.
+class Proxy {
+ public:
+  // Loads the TLS module, generates keys, and checks that every secret can be read. This blocks, so
+  // it must not run on the loop. Neither the constructor nor the destructor uses `runtime`, so both
+  // may run on a thread that outlives the host. Throws std::runtime_error.
+  Proxy(Runtime& runtime, std::shared_ptr<const Config> config);
+
+  // Returns the environment variables that make programs use the proxy and trust its certificates,
+  // together with the credentials' placeholders.
+  static Dictionary environment(const Config& config);
+
+  // Returns the certificate that a sandbox must trust for the proxy to read its HTTPS requests.
+  std::string authority_pem() const { return tls_->authority_pem(); }
+
+  // The proxy's connections use these accessors, on the loop.
+  Runtime& runtime() const { return runtime_; }
+  const Config& config() const { return *config_; }
+  Tls& tls() const { return *tls_; }
+
+ private:
+  Runtime& runtime_;
+  std::shared_ptr<const Config> config_;
+  std::unique_ptr<Tls> tls_;
+};
+
+// The proxy's state for one sandbox. The sandbox and its connections share it, on the loop.
 struct SandboxEgress {
+  std::shared_ptr<Proxy> proxy;
   std::shared_ptr<GuestLink> link;
-  std::shared_ptr<void> tether;
+  // The sandbox's user reports the start and the end of each job here.
   Attribution attribution;
-  // The proxy makes it when it first serves the sandbox.
   std::shared_ptr<Resolver> resolver;
-  unsigned connections = 0;
+  unsigned connection_count = 0;
+  // Whether a coroutine is waiting for the sandbox's next connection.
   bool is_accepting = false;
 };
 
-class Proxy {
- public:
-  // It reads files, so make it off the loop. Throws std::runtime_error.
-  Proxy(Runtime& host, const Config& settings);
-  // Serves the sandbox until its link closes.
-  void serve(const std::shared_ptr<SandboxEgress>& egress);
-  // What code needs in order to use it.
-  static Dictionary environment(const Config& config);
-
-  Runtime& runtime;
-  const Config& config;
-  std::unique_ptr<Tls> tls;
-};
-
-// Waits for one connection, and sees it through.
-Task<> serve_connection(Proxy& proxy, std::shared_ptr<SandboxEgress> egress);
+// Serves the connections of the sandbox behind `link` in the background, until the link closes.
+// `backend` is the name that the audit log shows. Call this on the loop.
+std::shared_ptr<SandboxEgress> serve_sandbox(std::shared_ptr<Proxy> proxy,
+                                             std::shared_ptr<GuestLink> link, std::string backend);
 
 }  // namespace sandhost::detail

@@ -14,7 +14,7 @@ Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Resolve
   std::string why = found.failure;
   for (const IpAddress& address : found.addresses) {
     try {
-      auto socket = std::make_unique<SocketStream>(proxy.runtime.loop, wire.waker, address, port);
+      auto socket = std::make_unique<SocketStream>(proxy.runtime().loop, wire.waker, address, port);
       for (const auto deadline = Clock::now() + kDialPatience; !socket->is_connected();)
         co_await wire.wait(deadline);
       co_return std::move(socket);
@@ -59,7 +59,7 @@ Task<Verdict> Upstream::vet(Resolver& resolver, Wire& wire, const Tunnel& wanted
 
 Task<> Upstream::open(Proxy& proxy, Resolver& resolver, Wire& wire) {
   const Destination& destination = route.destination;
-  const auto& egress = proxy.config.egress;
+  const auto& egress = proxy.config().egress;
   const bool is_direct =
       !egress.proxy || std::ranges::any_of(egress.no_proxy, [&](const Glob& each) {
         return each.matches(destination.host);
@@ -70,7 +70,7 @@ Task<> Upstream::open(Proxy& proxy, Resolver& resolver, Wire& wire) {
   side.stream = socket.get();
   if (!is_direct) co_await ask_for_tunnel(wire, side, destination, egress.proxy_login);
   if (route.is_secure) {
-    tls = proxy.tls->connect_to(destination.host, *socket);
+    tls = proxy.tls().connect_to(destination.host, *socket);
     side = {tls.get()};
   }
 }

@@ -1,18 +1,15 @@
+// Guesses a file's MIME type from its name.
 #include <sandhost/text.hpp>
 
-#include <boost/beast/core/detail/base64.hpp>
-
-#include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/strings.hpp"
 
 namespace sandhost {
 namespace {
 
-namespace base64 = boost::beast::detail::base64;
-
-// Our own table, so that a result does not depend on the machine's.
+// The table is built in, so that a result does not depend on the machine's /etc/mime.types.
 constexpr auto kMimeTypes = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"css", "text/css"},
     {"csv", "text/csv"},
@@ -51,25 +48,6 @@ constexpr auto kMimeTypes = std::to_array<std::pair<std::string_view, std::strin
 });
 
 }  // namespace
-
-std::string encode_base64(std::string_view bytes) {
-  std::string text(base64::encoded_size(bytes.size()), '\0');
-  base64::encode(text.data(), bytes.data(), bytes.size());
-  return text;
-}
-
-std::string decode_base64(std::string_view text) {
-  std::string digits(text);
-  std::erase_if(digits, [](char c) { return c == '\n' || c == '\r' || c == ' '; });
-  digits.erase(digits.find_last_not_of('=') + 1);
-  std::string bytes(base64::decoded_size(digits.size() + 3), '\0');
-  const auto [written, read] = base64::decode(bytes.data(), digits.data(), digits.size());
-  if (read != digits.size() || digits.size() % 4 == 1) {
-    throw Error("BadRequest", "this is not valid base64");
-  }
-  bytes.resize(written);
-  return bytes;
-}
 
 std::string_view mime_type_of(std::string_view path) {
   const size_t dot = path.rfind('.');
