@@ -10,6 +10,7 @@
 
 #include "base/error_text.hpp"
 #include "base/install_paths.hpp"
+#include "base/thread_check.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -22,6 +23,7 @@ constexpr std::string_view kPluginSuffix = ".so";
 }  // namespace
 
 Strings plugin_names(Strings folders) {
+  assert_not_on_loop();
   folders.push_back(bundled_plugin_folder());
   std::set<std::string> names;
   for (const std::string& folder : folders) {
@@ -38,6 +40,7 @@ Strings plugin_names(Strings folders) {
 }
 
 fs::path find_plugin(const std::string& name, Strings folders) {
+  assert_not_on_loop();
   if (name.starts_with('/')) return name;
   folders.push_back(bundled_plugin_folder());
   const std::string file = fmt::format("{}{}{}", kPluginPrefix, name, kPluginSuffix);

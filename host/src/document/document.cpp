@@ -13,6 +13,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/thread_check.hpp"
 #include "posix/error.hpp"
 #include "posix/fd.hpp"
 
@@ -173,6 +174,7 @@ Node parse_document(std::string text, DocumentSource source) {
 }
 
 Node load_document(const std::filesystem::path& file) {
+  assert_not_on_loop();
   std::string text;
   try {
     const Fd opened(posix::check(::open(file.c_str(), O_RDONLY | O_CLOEXEC), "open"));

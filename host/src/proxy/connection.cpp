@@ -92,9 +92,11 @@ class Connection {
     } catch (const std::runtime_error&) {
       failure = std::current_exception();  // The name has left the machine, so it is recorded too.
     }
-    if (!record(verdict, screened.route.destination, method, screened.path) && verdict.is_allowed) {
-      verdict = {.reason = proxy_.runtime().audit.describe_failure()};
-      record(verdict, screened.route.destination, method, screened.path);
+    const Destination& destination = screened.route.destination;
+    std::string audit_failure = co_await record(verdict, destination, method, screened.path);
+    if (!audit_failure.empty() && verdict.is_allowed) {
+      verdict = {.reason = std::move(audit_failure)};
+      co_await record(verdict, destination, method, screened.path);
     }
     if (!verdict.is_allowed) co_return;
     if (failure) std::rethrow_exception(failure);
@@ -106,7 +108,7 @@ class Connection {
     Tunnel tunnel{Destination::parse(request.target, 0)};
     const Grant grant = proxy_.config().policy->grant(*wire_.guest.binaries, tunnel.destination);
     if (!grant.verdict.is_allowed) {
-      record(grant.verdict, tunnel.destination, request.method, {});
+      co_await record(grant.verdict, tunnel.destination, request.method, "");
       co_await deny(grant.verdict);
       co_return false;
     }
@@ -214,20 +216,21 @@ class Connection {
     co_await wire_.write(*client_.stream, text);
   }
 
-  // Returns false if the audit log could not take it.
-  bool record(const Verdict& verdict, const Destination& destination, std::string_view method,
-              const std::string& path) {
+  // Reports a decision to the job that made the request and to the audit log. Returns why the log
+  // could not take the line, or an empty string.
+  Task<std::string> record(const Verdict& verdict, const Destination& destination,
+                           std::string_view method, std::string_view path) {
     const Strings& binaries = *wire_.guest.binaries;
     const Denial what{binaries.empty() ? "" : binaries[0],
                       destination.host,
                       destination.port,
                       std::string(method.substr(0, 32)),
-                      path.substr(0, kMaxShownBytes),
+                      std::string(path.substr(0, kMaxShownBytes)),
                       verdict.reason};
     if (!verdict.is_allowed) egress_.attribution.add_denial(job_, what);
     const char* decision = !verdict.is_allowed ? "deny" : verdict.is_audited ? "audit" : "allow";
-    return proxy_.runtime().audit.note_decision(egress_.attribution.origin_of(job_), what, decision,
-                                                verdict.rule);
+    co_return co_await proxy_.runtime().audit.record_request(egress_.attribution.origin_of(job_),
+                                                             what, decision, verdict.rule);
   }
 
   static constexpr unsigned kSwitching = 101;

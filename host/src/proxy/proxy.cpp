@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/install_paths.hpp"
+#include "base/thread_check.hpp"
 #include "proxy/connection.hpp"
 #include "proxy/resolver.hpp"
 
@@ -30,6 +31,7 @@ std::unique_ptr<Tls> load_tls_module(const std::string& extra_ca_file) {
 
 Proxy::Proxy(Runtime& runtime, std::shared_ptr<const Config> config)
     : runtime_(runtime), config_(std::move(config)) {
+  assert_not_on_loop();
   // A missing secret is reported as a misconfigured backend, and not as a failure of each request.
   for (const Credential& credential : config_->credentials) credential.read();
   tls_ = load_tls_module(config_->egress.ca_file);

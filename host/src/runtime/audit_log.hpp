@@ -63,11 +63,6 @@ class AuditLog {
   Task<std::string> record_request(const Origin& origin, const Denial& request,
                                    std::string_view decision, const std::string& rule);
 
-  bool note_decision(const Origin&, const Denial&, std::string_view, const std::string&) {
-    return true;
-  }
-  std::string describe_failure() const { return {}; }
-
  private:
   class QueuedLine;
   bool is_full() const;
