@@ -1,7 +1,8 @@
-# Part of the product, as `sandhost plugin test`.
-add_library(sandhost_test_support STATIC support/backend.cpp support/fixture.cpp support/leaks.cpp)
+# The conformance suite. It is part of the product, because `sandhost plugin test` runs it.
+add_library(sandhost_test_support STATIC support/backend.cpp support/environment.cpp support/fixture.cpp support/leaks.cpp)
 target_include_directories(sandhost_test_support PUBLIC .)
 target_link_libraries(sandhost_test_support PUBLIC sandhost::sandhost sandhost::plugin GTest::gmock)
+# The tests spend their time waiting for sandboxes, so optimising them would only slow the build.
 target_compile_options(sandhost_test_support PUBLIC -O0)
 
 sandhost_sources(cases cases)

@@ -9,8 +9,8 @@ extern "C" [[gnu::visibility("default")]] int run_tests(int argc, char** argv) {
   const std::map<std::string, std::string*> flags{
       {"--config", &own::chosen_backend().config_file},
       {"--backend", &own::chosen_backend().backend},
-      {"--witness", &own::outside().witness},
-      {"--sandbox-process", &own::outside().sandbox_process}};
+      {"--witness", &own::sandbox_lookup().witness},
+      {"--sandbox-process", &own::sandbox_lookup().sandbox_process}};
   for (int i = 1; i < argc; i += 2) {
     if (i + 1 == argc || !flags.contains(argv[i])) return 2;
     *flags.at(argv[i]) = argv[i + 1];

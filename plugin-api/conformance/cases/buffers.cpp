@@ -1,4 +1,5 @@
-// What the host holds for its callers, and how it pauses a sandbox when that is too much.
+// Tests the buffer budget, which pauses sandboxes while the host holds too many bytes of results
+// that no caller has collected.
 #include <thread>
 
 #include "support/fixture.hpp"
@@ -23,7 +24,8 @@ TEST_F(Buffers, UncollectedResultsHoldBackNewWorkButNothingThatIsAwaited) {
   const Session session = configure("buffer_budget: 8MiB").open_session();
   Operation uncollected = fill_the_budget(session);
   Operation held_back = session.start(Command{.arguments = {"touch", "ran"}});
-  // The second is held back too, until it is awaited. That must not let the first start.
+  // The second command is also held back until the test waits for it. Waiting for the second must
+  // not let the first start.
   Operation awaited = session.start(Command{.arguments = {"sh", "-c", "sleep 0.3; ls | wc -l"}});
   std::this_thread::sleep_for(50ms);
   expect_output("1\n", awaited.wait());

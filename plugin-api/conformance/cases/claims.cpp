@@ -1,4 +1,5 @@
-// Promise 4: a backend does what it claims, and what it does not claim is refused by name.
+// Tests that a backend does what it claims, and that a request for anything it does not claim is
+// refused with an error that names the missing feature.
 #include <sandhost/plugin.h>
 
 #include "support/fixture.hpp"
@@ -50,7 +51,8 @@ TEST_F(Claims, AnOwnRootHasNoHostPaths) {
   EXPECT_FALSE(std::filesystem::remove(mark)) << "the sandbox wrote to the host's /tmp";
 }
 
-// An engine's own policy binds the guest too, and the guest may measure memory through /proc.
+// A policy that the engine enforces also restricts the guest, which may need /proc to measure
+// memory.
 TEST_F(Claims, MemoryHoldsOrIsRefusedUnderAPolicyThatHidesProc) {
   SKIP_WITHOUT(SANDHOST_ABILITY_NATIVE_POLICY);
   configure_policy(

@@ -1,4 +1,4 @@
-// A denial goes to the run or command that made the request, and to no other.
+// Tests that a denied network request is reported only to the run or command that made it.
 #include <sandhost/plugin.h>
 
 #include "support/fixture.hpp"
@@ -10,7 +10,8 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-// Each request is denied in the host, so none needs a network.
+// Python helpers that precede every cell and command. The host's proxy denies each request that
+// they make, so these tests need no network.
 constexpr const char* kHelpers = R"(
 import os, socket, time
 def connect():
@@ -60,7 +61,7 @@ class Denials : public HostTest {
 };
 
 TEST_F(Denials, GoToTheJobThatAskedWhicheverEndsFirst) {
-  // The daemon has left its parent and its session by the time that it asks.
+  // The daemon makes its request only after it has been orphaned and has called setsid().
   Operation slow = command(R"(
 if os.fork() == 0:
     os.setsid()

@@ -1,4 +1,5 @@
-// What code cannot reach. Every target is one that the test itself sets up.
+// Tests that sandboxed code cannot reach the host's files, sockets, processes or privileges. The
+// tests create the files and listeners that the code tries to reach.
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -14,7 +15,8 @@ namespace fs = std::filesystem;
 
 class Isolation : public HostTest {
  protected:
-  // Each statement must raise OSError.
+  // Expects each Python statement to raise OSError in a sandbox. The statements can use the
+  // variable `target`, which is set to the value of that Python expression.
   void expect_denied(const std::string& target, const std::vector<std::string>& statements) {
     std::string code = R"(
 import ctypes, fcntl, os, resource, socket, sys
@@ -63,7 +65,7 @@ for path in glob.glob("/proc/*/environ"):
     try: seen += open(path).read()
     except OSError: pass
 def is_foreign(fd):
-    try: return not stat.S_ISSOCK(os.fstat(fd).st_mode) or fd != 255  # The driver's own.
+    try: return not stat.S_ISSOCK(os.fstat(fd).st_mode) or fd != 255  # The driver holds fd 255.
     except OSError: return False
 print("hunter2" in seen, list(filter(is_foreign, range(3, 1024)))))"));
   ::unsetenv("CALLERS_SECRET");
@@ -104,7 +106,8 @@ TEST_F(Isolation, OtherProcessesCannotBeSeenOrSignalled) {
 TEST_F(Isolation, NorCanASiblingOrATemplate) {
   SKIP_WITHOUT("sessions");
   const Session sibling = host().open_session();
-  // Uses up pids, so that the one below is not also one of the other sandbox's own.
+  // Starting many threads uses up the sibling's low pids. The pid of its `sleep` then cannot also
+  // be a valid pid in the sandbox that tries to kill it.
   expect_output(
       "",
       sibling.run(

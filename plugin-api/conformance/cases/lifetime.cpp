@@ -1,4 +1,5 @@
-// Promises 2, 3 and 5: every sandbox is fresh, code runs at most once, and nothing is left.
+// Tests that every sandbox is fresh, that code runs at most once, and that nothing outlives a
+// sandbox or its host.
 #include <sys/wait.h>
 
 #include <csignal>
@@ -16,7 +17,8 @@ class Lifetime : public HostTest {
     ASSERT_TRUE(eventually([&] { return count_in_log("ready in the pool") >= 4; })) << log();
   }
 
-  // The command line, once its code is running. It has a pool too, where the backend can.
+  // Starts the `sandhost` command as a second host, and returns its pid once its code is running.
+  // If the backend has sessions, that host also has an open session and a pool.
   pid_t start_busy_host(const std::string& lease) {
     const std::string requests = scratch().write(
         "requests", R"~({"session": "s", "code": "sleep 60$((5)) & echo up", "language": "bash"}
@@ -35,12 +37,12 @@ class Lifetime : public HostTest {
     SKIP_WITHOUT("sessions");
     fill_pool();
     const auto count = [] {
-      const auto all = belongings();
+      const auto all = list_resources();
       return std::ranges::count_if(all, [](const std::string& each) { return each != "thread"; }) +
              std::ssize(engine_objects());
     };
     // A plugin may keep a few connections to its engine alive.
-    const auto before = count() + (outside().witness.empty() ? 0 : 8);
+    const auto before = count() + (sandbox_lookup().witness.empty() ? 0 : 8);
     for (int i = 0; i < runs; ++i) {
       expect_output(
           "1\n",
@@ -53,7 +55,7 @@ class Lifetime : public HostTest {
 };
 
 std::vector<pid_t> sandbox_processes(pid_t host = 0) {
-  return processes_running(outside().sandbox_process, host);
+  return processes_running(sandbox_lookup().sandbox_process, host);
 }
 
 void kill_all(const std::vector<pid_t>& pids) {
@@ -111,9 +113,11 @@ TEST_F(Lifetime, DeadPooledSandboxesAndTemplatesAreReplacedUnnoticed) {
   SKIP_WITHOUT("sessions");
   SKIP_UNLESS_SEEN();
   fill_pool();
-  // The second is in an interpreter's command line.
-  for (const std::string& victims : {outside().sandbox_process, std::string("PARTS")}) {
-    if (victims == "PARTS" && outside().sandbox_process != Outside().sandbox_process) break;
+  // The first round kills the sandboxes. The second kills the waiting interpreters and the
+  // template, which have "PARTS" in their command lines.
+  for (const std::string& victims : {sandbox_lookup().sandbox_process, std::string("PARTS")}) {
+    if (victims == "PARTS" && sandbox_lookup().sandbox_process != SandboxLookup().sandbox_process)
+      break;
     expect_output("1\n", run("print(1)"));
     std::vector<pid_t> pids;
     ASSERT_TRUE(eventually([&] {
@@ -175,7 +179,7 @@ TEST_F(Lifetime, ClosingTheHostEndsEverything) {
 TEST_F(Lifetime, AKilledHostLeavesNothing) {
   SKIP_UNLESS_SEEN();
   scratch();
-  const auto before = belongings();
+  const auto before = list_resources();
   const pid_t killed = start_busy_host("60s");
   host().collect_garbage(backend_report().name);
   EXPECT_FALSE(sandbox_processes(killed).empty()) << "a live host's sandbox was collected";
@@ -186,11 +190,12 @@ TEST_F(Lifetime, AKilledHostLeavesNothing) {
     while (::waitpid(-1, nullptr, WNOHANG) > 0) {
     }
     left.clear();
-    std::ranges::set_difference(belongings(killed), before, std::back_inserter(left));
+    std::ranges::set_difference(list_resources(killed), before, std::back_inserter(left));
     return left.empty();
   });
   EXPECT_THAT(left, ::testing::IsEmpty()) << describe_what_is_left(killed);
-  // Code that cannot hear its host runs on until its timeout.
+  // Without live input the guest cannot tell that its host has died, so code runs until its
+  // timeout.
   if (has("live_input")) {
     EXPECT_TRUE(eventually([&] { return sandbox_processes(killed).empty(); }))
         << describe_what_is_left(killed);

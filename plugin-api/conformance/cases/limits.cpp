@@ -1,4 +1,5 @@
-// Promises 4 and 6: limits hold, each breach has its status, and the next run works.
+// Tests that each limit is enforced, that exceeding it gives the right status, and that the next
+// run still works.
 #include <thread>
 
 #include "support/fixture.hpp"
@@ -85,7 +86,8 @@ TEST_F(Limit, Memory) {
                 run(Request{.code = "print(len(b'x' * 50_000_000))", .limits = limits}));
 }
 
-// Each way holds 384 MiB at most, and then waits to be killed. It may also be denied.
+// Each method allocates at most 384 MiB and then waits to be killed. A backend may instead make the
+// allocation fail.
 TEST_F(Limit, MemoryThatNoProcessMaps) {
   SKIP_UNLESS_ENFORCED("memory");
   const std::string prelude = R"(
@@ -99,7 +101,7 @@ def fill(fd):
         while True: count += os.write(fd, block)
     except BlockingIOError: return count
 def tcp_pair():
-    # Known gap: with no such table, the guest cannot count what cgroup v1 does not charge.
+    # Cgroup v1 does not charge TCP buffers, and without this file the guest cannot count them.
     assert os.path.exists('/proc/net/sockstat')
     with socket.create_server(('127.0.0.1', 0)) as server:
         return socket.create_connection(server.getsockname()), server.accept()[0]
@@ -190,7 +192,7 @@ try:
         count += 1
 except BlockingIOError: print(count))",
                                                                .limits = {.processes = 100}}));
-  // With only RLIMIT_NPROC, the user's other processes blur it as they come and go.
+  // The margin is wide because RLIMIT_NPROC also counts the user's other processes, which vary.
   EXPECT_NEAR(std::stoi("0" + counted.out), 100, 50);
   expect_status(
       Status::timeout,
@@ -265,7 +267,7 @@ TEST_F(Limit, Disk) {
 
 TEST_F(Limit, Cpus) {
   SKIP_UNLESS_ENFORCED("cpus");
-  // A ceiling, which a slow or busy machine can only stay further under.
+  // The test checks only an upper bound on CPU time, so a slow or busy machine cannot fail it.
   const Result result = expect_status(Status::ok, run(Request{.code = R"(
 import os, time
 start = time.monotonic()
@@ -273,7 +275,7 @@ for _ in range(3):
     if os.fork() == 0:
         try: os.sched_setaffinity(0, range(os.cpu_count()))
         except OSError: pass
-        ran, last = 0, time.monotonic()  # Not every kernel counts CPU time truly.
+        ran, last = 0, time.monotonic()  # Some kernels report CPU time inaccurately.
         while (now := time.monotonic()) < start + 1:
             ran, last = ran + (now - last if now < last + 0.00005 else 0), now
         os._exit(int(ran * 100))
@@ -298,7 +300,7 @@ TEST_F(Limit, TheOutputCapKeepsHeadAndTailAndSparesTheProgram) {
 
 TEST_F(Limit, OutputThatIsOnlyStreamedIsWholeAndLive) {
   SKIP_WITHOUT("sessions");
-  // The last line comes after a flood, and nothing but the driver flushes it.
+  // The last line follows megabytes of output, and arrives only if the driver still flushes lines.
   Operation operation =
       host().start(Request{.code = "import time\nfor n in range(4000): print('x' * 999)\n"
                                    "print('end'); time.sleep(999)",

@@ -1,4 +1,4 @@
-// A session's files, archives, commands, terminals and ports.
+// Tests a session's operations: files, archives, commands, terminals and ports.
 #include <netinet/in.h>
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
@@ -19,7 +19,8 @@ Command shell(std::string script) {
   return {.arguments = {"sh", "-c", std::move(script)}};
 }
 
-// A tar that Python's tarfile makes, by `add(name, type, link, size)` calls.
+// Returns a tar archive built by Python's tarfile. `additions` is Python code that adds the members
+// by calling `add(name, kind, link, size)`.
 std::string make_archive(const Host& host, const std::string& additions) {
   const Session maker = host.open_session();
   expect_output("", maker.run(R"(
@@ -225,15 +226,16 @@ while True:
   const plugin::Fd own(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
   EXPECT_EQ(answer_to(own), "secret");
 
-  // A socket belongs to the file-system user of the thread that makes it, which root may change.
-  constexpr int kStranger = 65534;
+  // A socket belongs to the fsuid of the thread that creates it. Only root can change its fsuid, so
+  // the last check is made only when the tests run as root.
+  constexpr int kOtherUid = 65534;
   const int was_dumpable = ::prctl(PR_GET_DUMPABLE);
-  ::setfsuid(kStranger);
-  const plugin::Fd strangers(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const bool has_changed = ::setfsuid(::geteuid()) == kStranger && ::geteuid() != kStranger;
+  ::setfsuid(kOtherUid);
+  const plugin::Fd other_user(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const bool has_changed = ::setfsuid(::geteuid()) == kOtherUid && ::geteuid() != kOtherUid;
   ::prctl(PR_SET_DUMPABLE, was_dumpable);
   if (has_changed) {
-    EXPECT_EQ(answer_to(strangers), "");
+    EXPECT_EQ(answer_to(other_user), "");
   }
 }
 

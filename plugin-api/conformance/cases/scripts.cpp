@@ -1,10 +1,10 @@
-// Promise 1: a run behaves as `python3 main.py`, `bash main.sh` or `node main.js` does.
+// Tests that a run behaves as `python3 main.py`, `bash main.sh` or `node main.js` does.
 #include "support/fixture.hpp"
 
 namespace sandhost::testing {
 namespace {
 
-// Each case runs from the pool and from cold, and must come out the same.
+// Runs each case twice, with a pooled sandbox and with a cold start. The results must be the same.
 class Script : public HostTest, public ::testing::WithParamInterface<bool> {
  protected:
   void SetUp() override {

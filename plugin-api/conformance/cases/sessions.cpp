@@ -1,4 +1,4 @@
-// Sessions: state, interruption, displays and expiry.
+// Tests a session's cells: their state, interruption, displays and expiry.
 #include <thread>
 
 #include "support/fixture.hpp"
@@ -8,6 +8,8 @@ namespace {
 
 using Cells = SessionTest;
 
+// Returns the result's only display in this MIME type. If there is none, returns the whole result
+// as JSON, so that the failed comparison shows it.
 std::string value_of(const Result& result, const std::string& mime_type = "text/plain") {
   if (result.displays.size() != 1 || !result.displays[0].contains(mime_type)) {
     return to_json(result);
@@ -15,6 +17,7 @@ std::string value_of(const Result& result, const std::string& mime_type = "text/
   return result.displays[0].at(mime_type);
 }
 
+// Runs a cell, cancels it once it has printed "up", and returns its result.
 Result interrupt(const Session& session, const std::string& code,
                  const std::string& language = {}) {
   Operation operation =
@@ -101,7 +104,8 @@ print('up'); time.sleep(600))");
   EXPECT_FALSE(result.state_lost);
 }
 
-// As when the signal comes just before the sleep: Python notes it, but nothing is woken.
+// Blocking SIGINT in the main thread imitates a signal that arrives just before a sleep begins.
+// Python records such a signal, but the sleep is not woken.
 TEST_F(Cells, AnInterruptThatAnotherThreadTakesStillEndsASleepAndComesOnce) {
   const Session session = host().open_session();
   const Result result = interrupt(session, R"(import signal, threading, time, traceback
@@ -182,7 +186,8 @@ TEST_F(Cells, RichValues) {
 }
 
 TEST_F(Cells, OutputBetweenCellsHasTheUsualLimitAndNote) {
-  // Each prints SIZE bytes once the file `go` exists, and then renames that.
+  // Each program waits in the background for the file `go`, prints SIZE bytes, and then renames
+  // `go` to `over`.
   const std::map<std::string, std::string> printers{
       {"python", R"(
 import os, threading, time
@@ -266,7 +271,7 @@ TEST_F(Cells, RunsKeepTheirOrderAndABusySessionDelaysNoOther) {
 }
 
 TEST_F(Cells, AMissingSessionSaysWhy) {
-  // A session must live long enough for it and another to open, however slow the engine is today.
+  // max_lifetime must leave time for two sessions to open, so it is scaled to the engine's speed.
   const auto began = std::chrono::steady_clock::now();
   configure({}, {}, false).open_session().close();
   const auto lifetime = (2s + 4 * (std::chrono::steady_clock::now() - began)) / 1s + 1;

@@ -6,73 +6,74 @@ namespace sandhost::testing {
 
 std::span<const Advice> all_advice() {
   // clang-format off
-  constexpr std::string_view kShowModules = "The sandbox must show all that the modules load. On Debian that includes /etc/alternatives and /etc/matplotlibrc.";
+  constexpr std::string_view kModuleFiles = "The sandbox must contain every file that these Python modules load. On Debian that includes /etc/alternatives and /etc/matplotlibrc.";
   static const std::vector<Advice> kAll{
-      {"Buffers.", "The host pauses a guest by sending it no credit. The stream must carry every byte unchanged, and stay open while it is silent."},
+      {"Buffers.", "The host pauses a guest by sending it nothing, so the stream can be idle for a long time. The stream must stay open while it is idle, and carry every byte unchanged."},
 
       {"Claims.EveryName", "`probe` reported an ability or a limit that <sandhost/plugin.h> does not name. Check its spelling."},
-      {"Claims.AnOwnRoot", "The plugin claims own_root, but the code shares paths with the host. Give each sandbox a root and a /tmp of its own, or drop the claim."},
-      {"Claims.MemoryHolds", "The plugin claims the memory limit, but a policy that hides /proc blinds the guest's measuring. Pass the guest --require, so that it refuses to start."},
-      {"Claims.NetworkRules", "The guest could not serve the policy's proxy. It listens on 127.0.0.1 and writes under /tmp: bring the loopback up and make /tmp writable, or drop the claim to loopback."},
-      {"Claims.", "What a plugin does not claim must be refused. Do not set allow_unenforced in the config under test."},
+      {"Claims.AnOwnRoot", "The plugin claims own_root, but the code shares paths with the host. Give each sandbox its own root file system and its own /tmp, or drop the claim."},
+      {"Claims.MemoryHolds", "The plugin claims the memory limit, but the guest cannot measure memory when a policy hides /proc. Pass the guest `--require memory`, so that it refuses to run code."},
+      {"Claims.NetworkRules", "The guest could not set up the policy's proxy, for which it listens on 127.0.0.1 and writes under /tmp. Bring the loopback interface up and make /tmp writable, or drop the loopback claim."},
+      {"Claims.", "The host must refuse a limit that the plugin does not claim. Do not set allow_unenforced in the config under test."},
 
-      {"Denials.", "The guest could not tell which process made a request. It must be able to read the code's processes and their fds in /proc, and /proc/net/tcp."},
+      {"Denials.", "The guest could not tell which process made a network request. The guest must be able to read /proc/net/tcp, and the entries and fds of the code's processes in /proc."},
 
-      {"Isolation.TheCallersFiles", "The code reached a file of the host's. Show a sandbox only the system's folders, and those read-only."},
-      {"Isolation.TheSystem", "The code wrote outside its working and temporary folders, or read a secret of the machine. Make / read-only, and show only the files in /etc and /dev that programs need."},
-      {"Isolation.TheCallersEnv", "The host's variables or fds reached the code. Start the guest with an environment of your own, and close every fd above 2 for it."},
-      {"Isolation.TheHostsListeners", "The code reached a socket of the host's. A sandbox must have no network: give it a namespace of its own, or no device. The guest's --seal closes vsock."},
-      {"Isolation.OtherProcesses", "The code could see or signal a process outside, or tamper with the guest. Give it its own pids, and pass the guest --seal. Claim hidden_guest only if /proc/GUEST/fd is closed to it."},
-      {"Isolation.NorCanASibling", "One sandbox reached another's process or files, or own_pids is claimed and /proc lists more than the code and a guest named sandhost-guest. Share no pids and no writable folder."},
-      {"Isolation.CodeHasNoPrivilege", "The code is root, inside or outside, or can gain privilege. Start the guest as an ordinary user with no capabilities, not even in its bounding set (setpriv --bounding-set=-all), even when the host is root, and pass it --seal."},
-      {"Isolation.LogsHold", "The log held code or a variable's value. Log nothing that passes on the stream."},
-      {"Isolation.", "The guest confines paths to its working folder. Start it in an empty folder that is apart from $TMPDIR."},
+      {"Isolation.TheCallersFiles", "The code reached one of the host's files. Mount only the system's folders in a sandbox, and mount them read-only."},
+      {"Isolation.TheSystem", "The code wrote outside its working and temporary folders, or read one of the machine's secrets. Make / read-only, and expose only the files in /etc and /dev that programs need."},
+      {"Isolation.TheCallersEnv", "The code could see the host's environment variables or fds. Start the guest with a fresh environment, and with every fd above 2 closed."},
+      {"Isolation.TheHostsListeners", "The code connected to one of the host's sockets. A sandbox must have no network: give it its own network namespace, or no network device. Pass the guest --seal to block vsock."},
+      {"Isolation.OtherProcesses", "The code could see or signal a process outside the sandbox, or tamper with the guest. Give the sandbox its own pid namespace, and pass the guest --seal. Claim hidden_guest only if the code cannot list /proc/GUEST/fd."},
+      {"Isolation.NorCanASibling", "One sandbox reached another's processes or files; or the plugin claims own_pids, but /proc lists more than the code and a guest named sandhost-guest. Sandboxes must not share a pid namespace or a writable folder."},
+      {"Isolation.CodeHasNoPrivilege", "The code runs as root, inside the sandbox or outside it, or can gain privileges. Even when the host is root, start the guest as an ordinary user with no capabilities and an empty bounding set (setpriv --bounding-set=-all). Also pass the guest --seal."},
+      {"Isolation.LogsHold", "The log contained code or the value of an environment variable. Do not log anything that passes over the stream."},
+      {"Isolation.", "The guest keeps file operations inside its working folder. Start the guest in an empty folder that is separate from $TMPDIR."},
 
-      {"Limit.Memory", "The plugin claims the memory limit. Enforce memory_bytes and count its kills in `inspect`, or pass the guest --watch-memory and --seal in network and IPC namespaces of its own, or drop the claim."},
-      {"Limit.Processes", "The plugin claims the processes limit. Enforce it with a cgroup, or give each sandbox its own user or user namespace and pass the guest --processes, or drop the claim."},
-      {"Limit.Disk", "The plugin claims the disk limit. Bound the working and temporary folders together, or pass the guest --watch-disk, or drop the claim."},
-      {"Limit.Cpus", "The plugin claims the cpus limit. Enforce millicpus in a way that the code cannot undo, such as a cgroup, or drop the claim."},
-      {"Limit.TheOutputCap", "Output was lost or late. The stream must carry every byte unchanged, with no terminal between."},
+      {"Limit.Memory", "The plugin claims the memory limit, but the limit did not hold. Either enforce memory_bytes and report the kills from `inspect`, or give the sandbox its own network and IPC namespaces and pass the guest --watch-memory and --seal. Otherwise drop the claim."},
+      {"Limit.Processes", "The plugin claims the processes limit, but the limit did not hold. Either enforce it with a cgroup, or give each sandbox its own user or user namespace and pass the guest --processes. Otherwise drop the claim."},
+      {"Limit.Disk", "The plugin claims the disk limit, but the limit did not hold. Either limit the combined size of the working and temporary folders, or pass the guest --watch-disk. Otherwise drop the claim."},
+      {"Limit.Cpus", "The plugin claims the cpus limit, but the limit did not hold. Enforce millicpus in a way that the code cannot undo, such as a cgroup, or drop the claim."},
+      {"Limit.TheOutputCap", "Output was lost or late. The stream must carry every byte unchanged, so do not pass it through a terminal."},
       {"Limit.ReturnedFiles", "The working folder must be able to hold a sparse file of 300 MiB."},
-      {"Limit.", "Code went on after it was stopped. Every process in a sandbox must end when the guest does, and `destroy` must wait for that. A pid namespace with the guest as its first process does both."},
+      {"Limit.", "Code kept running after it was stopped. Every process in a sandbox must end when the guest does, and `destroy` must wait until they have. A pid namespace with the guest as its first process does both."},
 
-      {"Lifetime.NothingFromOneRun", "A run saw what an earlier one left. Each sandbox needs a new, empty working folder and temporary folder."},
+      {"Lifetime.NothingFromOneRun", "A run saw something that an earlier run left. Each sandbox needs a new, empty working folder and temporary folder."},
       {"Lifetime.SandboxesShare", "Sandboxes began with the same random state. Give each copy of a template fresh entropy."},
-      {"Lifetime.APreload", "A template that fails must be explained with its standard error, and Python must be on the guest's PATH."},
-      {"Lifetime.Preloading", "A template must get the arguments and the environment that the host gives."},
-      {"Lifetime.DeadPooled", "The test killed sandboxes, and the host did not learn of it. The stream must close when its sandbox dies, so keep no copy of the guest's end."},
-      {"Lifetime.CodeThatMay", "The test killed a sandbox, and the host did not learn of it. The stream must close when its sandbox dies, so keep no copy of the guest's end."},
-      {"Lifetime.AKilledHost", "Something outlived a host that was killed, when `destroy` cannot run. Use only what the kernel removes with the guest, such as a tmpfs in its namespace, or remove the rest in the gc extension."},
-      {"Lifetime.CodeStops", "The guest exits when its host falls silent, and the whole sandbox must end with it."},
+      {"Lifetime.APreload", "When a template fails to start, the plugin must pass the template's standard error to `explain`. Python must also be on the guest's PATH."},
+      {"Lifetime.Preloading", "The plugin must start a template with the arguments and the environment that the host gives."},
+      {"Lifetime.DeadPooled", "The test killed sandboxes, and the host did not notice. The stream must close when its sandbox dies, so close the plugin's copy of the guest's end."},
+      {"Lifetime.CodeThatMay", "The test killed a sandbox, and the host did not notice. The stream must close when its sandbox dies, so close the plugin's copy of the guest's end."},
+      {"Lifetime.AKilledHost", "Something outlived a host that was killed. `destroy` cannot run in that case, so use resources that the kernel removes along with the guest, such as a tmpfs in its mount namespace, and remove any others in the gc extension."},
+      {"Lifetime.CodeStops", "The guest exits when its host stops sending heartbeats. The whole sandbox must end when the guest does."},
       {"Lifetime.Closing", "When `destroy` returns, every process of the sandbox must have ended and been reaped."},
-      {"Lifetime.", "`destroy` must remove all that `create` made, even folders that are deep or unreadable, and wait until it is gone."},
+      {"Lifetime.", "`destroy` must remove everything that `create` made, even deeply nested or unreadable folders, and must not return until it is gone."},
 
-      {"Operations.ATerminal", "The plugin claims terminal. Give the sandbox /dev/ptmx and a /dev/pts of its own, or drop the claim."},
-      {"Operations.APort", "The plugin claims loopback. Bring up a loopback of the sandbox's own, or drop the claim."},
-      {"Operations.", "The working folder must be an ordinary file system that the code owns, with links, modes and fifos. $HOME must be writable, and the image needs sh and coreutils."},
+      {"Operations.ATerminal", "The plugin claims terminal, but a terminal did not work. Give the sandbox /dev/ptmx and its own /dev/pts, or drop the claim."},
+      {"Operations.APort", "The plugin claims loopback, but a port could not be reached. Give the sandbox its own loopback interface and bring it up, or drop the claim."},
+      {"Operations.", "The working folder must belong to the code's user, on a file system that supports links, permissions and FIFOs. $HOME must be writable, and the image needs sh and coreutils."},
 
-      {"Script.Sockets", "The plugin claims loopback. Bring up a loopback of the sandbox's own, with localhost in /etc/hosts, or drop the claim."},
-      {"Script.Multiprocessing", "The plugin claims own_root, so Python needs a writable /dev/shm."},
-      {"Script.Numpy", kShowModules},
-      {"Script.APlot", kShowModules},
+      {"Script.Sockets", "The plugin claims loopback, but a connection to localhost failed. Give the sandbox its own loopback interface, bring it up, and put localhost in /etc/hosts. Otherwise drop the claim."},
+      {"Script.Multiprocessing", "The plugin claims own_root, so multiprocessing must work. Give the sandbox a writable /dev/shm."},
+      {"Script.Numpy", kModuleFiles},
+      {"Script.APlot", kModuleFiles},
       {"Script.IsTheMain", "The working folder must start empty, and belong to the code's user."},
-      {"Script.Large", "The stream must carry any amount both ways at once, unchanged."},
-      {"Script.", "A run must behave as it does outside. Give the guest python3 and bash on its PATH, /dev with null, urandom and stderr, /proc, and a writable $TMPDIR."},
+      {"Script.Large", "The stream must carry any amount of data unchanged, in both directions at once."},
+      {"Script.", "A run must behave as it does outside a sandbox. The sandbox needs python3 and bash on the guest's PATH, /proc, a writable $TMPDIR, and /dev with null, urandom and stderr."},
 
-      {"Cells.APlot", kShowModules},
-      {"Cells.RichValues", kShowModules},
-      {"Cells.OutputNever", "`create` and `destroy` are called from many threads at once. Guard what they share, and open every fd close-on-exec."},
-      {"Cells.", "A session's interpreter must outlive each run. The guest needs to signal the code's processes and find them in /proc, and the sandbox must last until its stream closes."},
-      {"Slow.", "The stream must stay open through minutes of silence. Keep the engine's connection alive."},
+      {"Cells.APlot", kModuleFiles},
+      {"Cells.RichValues", kModuleFiles},
+      {"Cells.OutputNever", "The host calls `create` and `destroy` from many threads at once. Protect the state that they share with a lock, and open every fd close-on-exec."},
+      {"Cells.", "A session's interpreter must outlive each run. The guest must be able to find the code's processes in /proc and signal them, and the sandbox must last until its stream closes."},
+      {"Slow.", "The stream must stay open while the code is silent for minutes. Keep the connection to the engine alive."},
   };
   // clang-format on
   return kAll;
 }
 
 std::string_view advice_on_leaks() {
-  return "Something was left after the host closed. `destroy` must end and reap every process, and "
+  return "A resource was still there after the host closed. `destroy` must end and reap every "
+         "process, and "
          "remove every file and mount. `create` must close its copy of the guest's end of the "
-         "stream, and `close` must join its threads.";
+         "stream, and `close` must join the plugin's threads.";
 }
 
 }  // namespace sandhost::testing

@@ -1,3 +1,4 @@
+// The advice that `sandhost plugin test` gives a plugin's author when a case fails.
 #pragma once
 
 #include <span>
@@ -5,15 +6,17 @@
 
 namespace sandhost::testing {
 
-// What a plugin's author should look at, when a case whose name starts with `cases` fails.
+// Explains the likely cause of a failure in any case whose name starts with `case_prefix`.
 struct Advice {
-  std::string_view cases;
+  std::string_view case_prefix;
   std::string_view text;
 };
 
-// The first that matches applies.
+// Returns the table of advice, which lives until the process ends. Specific entries come before
+// general ones, so use the first entry that matches.
 std::span<const Advice> all_advice();
-// For whichever case left something behind.
+
+// Returns the advice for a case that leaked a resource, whatever the case's name.
 std::string_view advice_on_leaks();
 
 }  // namespace sandhost::testing

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iostream>
 #include <sstream>
+#include <utility>
 
 #include "kit/advice.hpp"
 #include "support/fixture.hpp"
@@ -10,7 +11,7 @@
 namespace sandhost::testing {
 namespace {
 
-constexpr int kMaxFaultsShown = 3;
+constexpr int kMaxFailuresShown = 3;
 
 std::string name_of(const ::testing::TestInfo& test) {
   return std::string(test.test_suite_name()) + "." + test.name();
@@ -28,28 +29,29 @@ void print_indented(std::string label, std::string_view text) {
 void explain(const ::testing::TestInfo& test) {
   const ::testing::TestResult& result = *test.result();
   bool leaked = false;
-  bool misbehaved = false;
+  bool failed_otherwise = false;
   for (int i = 0, shown = 0; i < result.total_part_count(); ++i) {
     const ::testing::TestPartResult& part = result.GetTestPartResult(i);
     if (!part.failed()) continue;
     const std::string_view message = part.message();
     const size_t leak = message.find(kLeftBehind);
-    (leak == std::string::npos ? misbehaved : leaked) = true;
+    (leak == std::string::npos ? failed_otherwise : leaked) = true;
     if (leak != std::string::npos) {
       print_indented("saw", message.substr(leak));
-    } else if (shown++ < kMaxFaultsShown) {
+    } else if (shown++ < kMaxFailuresShown) {
       print_indented("saw", message);
     }
   }
-  const auto advice = std::ranges::find_if(
-      all_advice(), [&](const Advice& each) { return name_of(test).starts_with(each.cases); });
-  if (misbehaved && advice != all_advice().end()) print_indented("why", advice->text);
+  const auto advice = std::ranges::find_if(all_advice(), [&](const Advice& each) {
+    return name_of(test).starts_with(each.case_prefix);
+  });
+  if (failed_otherwise && advice != all_advice().end()) print_indented("why", advice->text);
   if (leaked) print_indented("why", advice_on_leaks());
 }
 
 }  // namespace
 
-// Now, so that a hang or a crash shows where it was.
+// The name is printed before the case runs, so that a hang or a crash shows which case caused it.
 void Reporter::OnTestStart(const ::testing::TestInfo& test) {
   std::cout << name_of(test) << ": " << std::flush;
 }

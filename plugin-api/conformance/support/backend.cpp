@@ -1,17 +1,19 @@
 #include "support/backend.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "support/leaks.hpp"
 
 namespace sandhost::testing {
 namespace {
 
-bool& excuses_missing_tools() {
-  static bool excuses = false;
-  return excuses;
+bool& are_missing_tools_allowed() {
+  static bool allowed = false;
+  return allowed;
 }
 
+// Returns a host that keeps no pool, and so makes only the sandboxes that it is asked for.
 Host cold_host() {
   HostOptions options = chosen_backend();
   options.warm = false;
@@ -45,13 +47,13 @@ Limits where_enforced(Limits limits) {
   return limits;
 }
 
-void excuse_missing_tools() {
-  excuses_missing_tools() = true;
+void allow_missing_tools() {
+  are_missing_tools_allowed() = true;
 }
 
 bool is_installed(const std::string& name) {
   static std::map<std::string, bool> known;
-  if (!excuses_missing_tools()) return true;
+  if (!are_missing_tools_allowed()) return true;
   if (!known.contains(name)) {
     const std::string code = "import importlib.util, shutil; print(bool(shutil.which(name := '" +
                              name + "') or importlib.util.find_spec(name)))";
@@ -61,14 +63,14 @@ bool is_installed(const std::string& name) {
 }
 
 bool can_see_sandboxes() {
-  static const bool kCan = !excuses_missing_tools() || [] {
+  static const bool kCanSee = !are_missing_tools_allowed() || [] {
     const Host host = cold_host();
     Operation waiting =
         host.start(Request{.code = "print(1); import time; time.sleep(60)"}, {.output = true});
     waiting.read();
-    return !processes_running(outside().sandbox_process).empty();
+    return !processes_running(sandbox_lookup().sandbox_process).empty();
   }();
-  return kCan;
+  return kCanSee;
 }
 
 }  // namespace sandhost::testing

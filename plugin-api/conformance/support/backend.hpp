@@ -1,29 +1,47 @@
-// The backend under test: what it claims, and what its sandboxes hold.
+// Describes the backend under test: what it claims, and which programs its sandboxes have. Call
+// these functions only from the thread that runs the tests.
 #pragma once
 
 #include <gtest/gtest.h>
 
 #include <sandhost/sandhost.hpp>
 
+#include <string>
+
 namespace sandhost::testing {
 
-// --config and --backend.
+// Returns the options that every host in the suite starts from. main() fills them in from --config
+// and --backend before the first test.
 HostOptions& chosen_backend();
+
+// Returns the backend's diagnosis, which is made on the first call and then cached. Fails the
+// current test if the backend is not usable.
 const BackendReport& backend_report();
+
+// Returns true if the backend claims `ability`, such as "sessions".
 bool has(const std::string& ability);
+
+// Returns true if the backend claims to enforce `limit`, such as "memory".
 bool enforces(const std::string& limit);
-// These, less the ones that it would refuse.
+
+// Returns `limits` without the memory or disk limit if the backend would refuse that limit.
 Limits where_enforced(Limits limits);
 
-// Set for a user's plugin, whose image and engine may lack what the project's rigs provide. Until
-// then the two questions after it are answered yes, so that such a lack is a failure.
-void excuse_missing_tools();
-// A program, or a Python module.
+// Makes is_installed() and can_see_sandboxes() examine the backend, so that a case is skipped when
+// a third-party image or engine lacks what it needs. Without this call both return true, because a
+// missing tool on one of the project's own rigs should fail the case.
+void allow_missing_tools();
+
+// Returns true if a sandbox has the program or the Python module called `name`.
 bool is_installed(const std::string& name);
+
+// Returns true if this process can find a sandbox's processes, which it needs in order to kill one.
 bool can_see_sandboxes();
 
 }  // namespace sandhost::testing
 
+// Each of these macros skips the current test, with the reason, unless the backend has what the
+// test needs.
 #define SKIP_WITHOUT(ability) \
   if (!has(ability)) GTEST_SKIP() << "the backend declares that it lacks " << (ability)
 #define SKIP_UNLESS_ENFORCED(limit) \

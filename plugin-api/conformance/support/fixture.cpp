@@ -62,24 +62,24 @@ std::string read_until(Operation& operation, const std::string& wanted) {
 }
 
 void HostTest::SetUp() {
-  before_ = belongings();
+  before_ = list_resources();
 }
 
 void HostTest::TearDown() {
   host_.reset();
   scratch_.reset();
-  // The kernel shows a joined thread for a moment longer.
+  // A thread stays in /proc for a moment after it has been joined, so wait for the count to fall.
   const auto threads = [](const std::vector<std::string>& all) {
     return std::ranges::count(all, "thread");
   };
-  std::vector<std::string> after = belongings();
+  std::vector<std::string> after = list_resources();
   if (threads(after) > threads(before_)) {
-    eventually([&] { return threads(after = belongings()) <= threads(before_); });
+    eventually([&] { return threads(after = list_resources()) <= threads(before_); });
   }
   std::vector<std::string> leaked;
   std::ranges::set_difference(after, before_, std::back_inserter(leaked));
   EXPECT_TRUE(leaked.empty()) << kLeftBehind << ::testing::PrintToString(leaked);
-  // An engine's controllers may let go of an object a moment after it is deleted.
+  // An engine's controllers may remove an object a moment after the request to delete it.
   EXPECT_TRUE(eventually([] { return engine_objects().empty(); }))
       << kLeftBehind << ::testing::PrintToString(engine_objects());
 }

@@ -1,34 +1,22 @@
 #include "support/leaks.hpp"
 
-#include <dlfcn.h>
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <fstream>
+#include <filesystem>
 #include <iterator>
 #include <sstream>
-#include <thread>
+#include <stdexcept>
+
+#include "support/environment.hpp"
 
 namespace sandhost::testing {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr rlim_t kOuterProcessCap = 6000;
-
-fs::path make_folder(const std::string& prefix) {
-  std::string path = fs::temp_directory_path() / (prefix + "XXXXXX");
-  if (!::mkdtemp(path.data())) throw std::runtime_error("cannot make " + path);
-  fs::permissions(path, fs::perms::all | fs::perms::sticky_bit);
-  return path;
-}
-
+// Returns what could be read of a folder, since entries in /proc and /sys vanish at any time.
 std::vector<fs::path> list(const fs::path& folder) {
   std::vector<fs::path> entries;
   std::error_code gone;
@@ -55,7 +43,7 @@ std::string command_of(pid_t pid) {
 }
 
 std::string describe_process(pid_t pid) {
-  // The fields of proc(5), counted from the state, which follows the name.
+  // The index of `starttime` in /proc/PID/stat, counting from the state, which follows the name.
   constexpr size_t kStartField = 19;
   const fs::path folder = "/proc/" + std::to_string(pid);
   const std::string stat = read_text(folder / "stat");
@@ -72,69 +60,6 @@ std::string describe_process(pid_t pid) {
 
 }  // namespace
 
-TestProcess::TestProcess() : folder_(make_folder("conformance-")) {
-  ::setenv("TMPDIR", folder_.c_str(), 1);
-  ::setenv("XDG_CONFIG_HOME", folder_.c_str(), 1);
-  ::unsetenv("SANDHOST_CONFIG");
-  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  rlimit limit{};
-  ::getrlimit(RLIMIT_NPROC, &limit);
-  limit.rlim_cur = limit.rlim_max = std::min(limit.rlim_max, kOuterProcessCap);
-  ::setrlimit(RLIMIT_NPROC, &limit);
-  ::getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  ::setrlimit(RLIMIT_NOFILE, &limit);
-  std::thread([] {}).join();  // ThreadSanitizer starts a thread of its own with the first.
-}
-
-TestProcess::~TestProcess() {
-  std::error_code ignored;
-  fs::remove_all(folder_, ignored);
-}
-
-ScratchFolder::ScratchFolder() : path_(make_folder("scratch-")) {}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
-std::string ScratchFolder::write(const std::string& name, const std::string& content) const {
-  fs::create_directories((path_ / name).parent_path());
-  std::ofstream(path_ / name, std::ios::binary) << content;
-  fs::permissions(path_ / name, fs::perms::others_read, fs::perm_options::add);
-  return path_ / name;
-}
-
-std::string read_text(const fs::path& path) {
-  std::ostringstream text;
-  text << std::ifstream(path, std::ios::binary).rdbuf();
-  return text.str();
-}
-
-fs::path build_tree() {
-  // Not the program's own path, because that may be Python's.
-  Dl_info library{};
-  ::dladdr(::dlsym(RTLD_DEFAULT, "sandhost_version"), &library);
-  return fs::canonical(library.dli_fname).parent_path().parent_path();
-}
-
-pid_t start_program(std::vector<std::string> arguments, const std::string& output_file) {
-  std::vector<char*> pointers(arguments.size() + 1);
-  std::ranges::transform(arguments, pointers.begin(),
-                         [](std::string& each) { return each.data(); });
-  posix_spawn_file_actions_t actions{};
-  ::posix_spawn_file_actions_init(&actions);
-  ::posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  ::posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, output_file.c_str(),
-                                     O_WRONLY | O_CREAT, 0644);
-  pid_t pid = 0;
-  const int error = ::posix_spawn(&pid, pointers[0], &actions, nullptr, pointers.data(), environ);
-  ::posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw std::runtime_error("cannot start " + arguments[0]);
-  return pid;
-}
-
 std::vector<pid_t> descendants() {
   std::vector<pid_t> family{::getpid()};
   for (size_t i = 0; i < family.size(); ++i) {
@@ -146,17 +71,17 @@ std::vector<pid_t> descendants() {
   return {family.begin() + 1, family.end()};
 }
 
-Outside& outside() {
-  static Outside given;
-  return given;
+SandboxLookup& sandbox_lookup() {
+  static SandboxLookup lookup;
+  return lookup;
 }
 
 std::vector<std::string> engine_objects(pid_t host) {
-  if (outside().witness.empty()) return {};
+  if (sandbox_lookup().witness.empty()) return {};
   const ScratchFolder folder;
   const std::string listing = folder.path() / "listing";
   const pid_t witness =
-      start_program({outside().witness, std::to_string(host ? host : ::getpid())}, listing);
+      start_program({sandbox_lookup().witness, std::to_string(host ? host : ::getpid())}, listing);
   int status = 0;
   if (::waitpid(witness, &status, 0) < 0 || status != 0)
     throw std::runtime_error("the witness failed");
@@ -185,7 +110,7 @@ std::vector<pid_t> processes_running(const std::string& text, pid_t host) {
   return found;
 }
 
-std::vector<std::string> belongings(pid_t host) {
+std::vector<std::string> list_resources(pid_t host) {
   std::vector<std::string> found;
   for (const pid_t pid : descendants()) {
     const std::string command = command_of(pid);
@@ -214,15 +139,6 @@ std::string describe_what_is_left(pid_t host) {
   for (const std::string& id : engine_objects(host)) text += "  the engine's object " + id + "\n";
   for (const pid_t pid : processes_with("", host)) text += "  " + describe_process(pid) + "\n";
   return text;
-}
-
-bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(90);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  return true;
 }
 
 }  // namespace sandhost::testing

@@ -1,73 +1,52 @@
+// Finds the processes and other resources that a host has, so that a test can kill a sandbox or
+// check that nothing was leaked.
+//
+// Wherever a function takes `host`, that is the pid of the process that owns the sandboxes. Zero
+// means the calling process.
 #pragma once
 
 #include <sys/types.h>
 
-#include <filesystem>
-#include <functional>
 #include <string>
 #include <vector>
 
 namespace sandhost::testing {
 
-// Call once, first. Orphans then stay this process's descendants, temporary files go to a folder of
-// its own, and a fork loop that got loose would meet an outer cap.
-class TestProcess {
- public:
-  TestProcess();
-  TestProcess(const TestProcess&) = delete;
-  TestProcess& operator=(const TestProcess&) = delete;
-  ~TestProcess();
-
- private:
-  std::filesystem::path folder_;
-};
-
-// A folder that any user may read, and that goes when this does.
-class ScratchFolder {
- public:
-  ScratchFolder();
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-  ~ScratchFolder();
-
-  const std::filesystem::path& path() const { return path_; }
-  std::string write(const std::string& name, const std::string& content) const;
-
- private:
-  std::filesystem::path path_;
-};
-
-std::string read_text(const std::filesystem::path& path);
-// The folder with bin/ and lib/.
-std::filesystem::path build_tree();
-pid_t start_program(std::vector<std::string> arguments, const std::string& output_file);
-
-// How to see a backend's sandboxes from outside.
-struct Outside {
-  // --witness: a program that takes a host's pid, and prints the id of each thing that this host
-  // has in the backend's engine. A sandbox's processes have one of those in their cgroup's path.
+// Tells the suite how to find a backend's sandboxes from outside them.
+struct SandboxLookup {
+  // The program given by --witness, or empty. It takes a host's pid, and prints the id of each
+  // object that the host has in the backend's engine. Every process of a sandbox has one of these
+  // ids in the path of its cgroup.
   std::string witness;
-  // --sandbox-process: for `processes_running`, the process whose death is a sandbox's.
+  // The text given by --sandbox-process. It selects, as for processes_running(), the process that a
+  // test kills in order to kill a sandbox.
   std::string sandbox_process = "sandhost-guest --";
 };
-Outside& outside();
 
-// In these, `host` is the process that the sandboxes belong to, and zero is this one.
+// Returns the process-wide settings. main() fills them in before the first test.
+SandboxLookup& sandbox_lookup();
+
+// Returns the ids of the host's objects in the engine, or nothing if there is no witness program.
+// Throws std::runtime_error if the witness fails.
 std::vector<std::string> engine_objects(pid_t host = 0);
+
+// Returns all descendants of the calling process.
 std::vector<pid_t> descendants();
-// Descendants and processes in the engine whose command line holds `text`. The code's own processes
-// do not show where a sandbox has a kernel of its own.
+
+// Returns the processes whose command line contains `text`, from among this process's descendants
+// and the host's processes in the engine. A sandbox with its own kernel hides its processes.
 std::vector<pid_t> processes_with(const std::string& text, pid_t host = 0);
-// Those whose command line has `text` from within its first word, and so are not wrappers of it.
+
+// Like processes_with(), but `text` must begin within the first word of the command line. This
+// leaves out wrappers, which have the program's name only among their arguments.
 std::vector<pid_t> processes_running(const std::string& text, pid_t host = 0);
-// The processes, threads, fds, mounts, cgroups and files that this process has now.
-std::vector<std::string> belongings(pid_t host = 0);
 
-// For a failure's message: the host's objects in the engine, and each of their processes and of
-// this one's descendants, with its state, age, command line and cgroup.
+// Returns a sorted list that describes this process's descendants, threads, fds, mounts and
+// temporary files, and the host's cgroups. The difference between two lists shows what leaked.
+std::vector<std::string> list_resources(pid_t host = 0);
+
+// Returns text for a failure message. It lists the host's objects in the engine, their processes
+// and this process's descendants, with each process's state, age, command line and cgroup.
 std::string describe_what_is_left(pid_t host = 0);
-
-// Whether it comes true within a generous while.
-bool eventually(const std::function<bool()>& condition);
 
 }  // namespace sandhost::testing
