@@ -1,4 +1,5 @@
 # yaml-language-server: $schema=sandhost.schema.json
+# An example config with two backends. docs/configuration.md describes each key.
 default_backend: local
 timeout: 30s
 retry: {attempts: 3, backoff: 200ms}

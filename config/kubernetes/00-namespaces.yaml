@@ -1,4 +1,5 @@
-# Agent servers run in the first. The second has no network, and holds only sandboxes.
+# Agents and the server run in the namespace `sandhost`. The namespace `sandboxes` holds only
+# sandboxes, and has no network.
 apiVersion: v1
 kind: Namespace
 metadata:

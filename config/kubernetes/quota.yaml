@@ -1,4 +1,4 @@
-# Room for 100 sandboxes with the default requests and limits.
+# This quota has room for 100 sandboxes with the default requests and limits.
 apiVersion: v1
 kind: ResourceQuota
 metadata: {name: sandboxes, namespace: sandboxes}

@@ -1,4 +1,5 @@
-# One Role for each mode. Take out the binding of the mode that you do not use.
+# The gke backend's modes, `pool` and `job`, each have a Role. Remove the RoleBinding of the mode
+# that you do not use.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: sandhost, namespace: sandhost}
@@ -8,10 +9,10 @@ kind: Role
 metadata: {name: sandhost-pool, namespace: sandboxes}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
-  # A WebSocket begins with a GET. Newer API servers ask for `create` as well.
+  # Exec over a WebSocket begins with a GET request. Newer API servers also require `create`.
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create, get, list, delete]}
-  # Events alone say why a pod cannot start.
+  # Some of the reasons why a pod cannot start appear only in events.
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,4 @@
 # yaml-language-server: $schema=../policy.schema.json
-# Nothing is reachable, as with no policy.
+# This policy allows no network access, which is the same as having no policy.
 version: 1
 network_policies: {}

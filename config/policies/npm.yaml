@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../policy.schema.json
-# npm may download. A scoped package has %2F in its path.
+# This policy lets npm download packages. It allows encoded slashes, because the URL of a scoped
+# package contains %2F.
 version: 1
 network_policies:
   npm:

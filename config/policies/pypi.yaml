@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../policy.schema.json
-# pip may download. For a company's own mirror, see docs/policy.md.
+# This policy lets pip and uv download from PyPI. For a company's own mirror, see docs/proxy.md.
 version: 1
 network_policies:
   pypi:

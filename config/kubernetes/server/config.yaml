@@ -1,3 +1,4 @@
+# The server's config. docs/server.md describes the keys under `server`.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: sandhost, namespace: sandhost}

@@ -1,3 +1,4 @@
+# Runs the server's replicas. docs/operations.md shows how to create the image and the Secrets.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: sandhost, namespace: sandhost}
@@ -12,7 +13,7 @@ spec:
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9090"}
     spec:
       serviceAccountName: sandhost
-      # More than drain_timeout, by the time it takes to delete the sandboxes.
+      # The grace period must cover drain_timeout plus the time it takes to delete the sandboxes.
       terminationGracePeriodSeconds: 360
       securityContext:
         runAsNonRoot: true
@@ -36,7 +37,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 7070}
             - {name: metrics, containerPort: 9090}
-          # The kubelet's own gRPC probe cannot speak TLS.
+          # The probes use HTTP, because the kubelet's gRPC probe does not support TLS.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2

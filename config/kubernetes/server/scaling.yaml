@@ -1,3 +1,4 @@
+# Keeps between 2 and 20 replicas of the server, and lets only one be evicted at a time.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: sandhost, namespace: sandhost}
@@ -18,13 +19,13 @@ spec:
       resource:
         name: cpu
         target: {type: Utilization, averageUtilization: 70}
-    # Idle sessions use no CPU. This one needs an adapter that serves Prometheus's metrics; while it
-    # is missing, Kubernetes still scales up on CPU, and never scales down.
+    # Idle sessions use no CPU, so the autoscaler also counts sessions. This metric needs a Prometheus
+    # adapter. Without one, Kubernetes still scales up on CPU, but never scales down.
     - type: Pods
       pods:
         metric: {name: sandhost_sessions}
         target: {type: AverageValue, averageValue: "700"}
-  # A replica that goes takes the sessions that outlast its drain.
+  # Scaling down is slow, because removing a replica ends any session that outlasts its drain.
   behavior:
     scaleDown:
       stabilizationWindowSeconds: 1800

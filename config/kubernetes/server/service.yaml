@@ -1,4 +1,4 @@
-# Headless: its name gives every ready replica's address, and the client chooses.
+# The Service is headless: its name resolves to every ready replica, and the client chooses one.
 apiVersion: v1
 kind: Service
 metadata: {name: sandhost, namespace: sandhost}
