@@ -1,4 +1,4 @@
-"""The docs' examples run, and the docs keep up with the schema."""
+"""Checks that the docs' examples run, their links resolve, and they mention every config key."""
 
 import contextlib
 import json
@@ -16,6 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
+    """Returns a test parameter for each fenced code block in this language, on every page."""
     return [
         pytest.param(code, id=f"{page.name}:{number}")
         for page in PAGES
@@ -49,7 +50,8 @@ COMMANDS = [
 @pytest.mark.parametrize("line", COMMANDS)
 def test_a_command_runs_or_at_least_has_those_flags(line, tmp_path):
     words = shlex.split(line, comments=True)[1:]
-    # These need an engine or the internet, never end, or are run by test_plugin_kit.py.
+    # Only the flags of these commands are checked. Each one needs an engine or the internet, never
+    # exits, or is run by test_plugin_kit.py.
     if re.search(r"--backend|pip install| (image|serve|mcp|gc|plugin) ", line):
         subcommand = words[: 2 if words[0] in ("image", "plugin") else 1]
         usage = cli(*subcommand, "--help").stdout
@@ -65,7 +67,7 @@ def test_a_command_runs_or_at_least_has_those_flags(line, tmp_path):
 
 
 def test_the_readmes_figures_are_the_benchmarks():
-    rows = re.findall(r"\| ([\d.]+ ms) \| ([\d.]+x quicker)", PAGES[0].read_text())
+    rows = re.findall(r"\| ([\d.]+ ms) \| ([\d.]+x (?:quicker|slower))", PAGES[0].read_text())
     measured = (ROOT / "docs/performance.md").read_text()
     assert rows
     for time, ratio in rows:
@@ -89,6 +91,16 @@ def test_a_config_example_is_valid(text, tmp_path):
     )
     (tmp_path / "c.yaml").write_text(text)
     assert cli("config", "check", tmp_path / "c.yaml").stderr == ""
+
+
+@pytest.mark.parametrize("text", blocks("yml"))
+def test_a_policy_example_is_valid(text, tmp_path):
+    jsonschema.validate(
+        yaml.safe_load(text), json.loads((ROOT / "config/policy.schema.json").read_text())
+    )
+    (tmp_path / "p.yaml").write_text(text)
+    done = cli("policy", "check", tmp_path / "p.yaml")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(
@@ -120,3 +132,21 @@ def test_every_key_is_documented(schema, pages):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def anchors(page):
+    """Returns the anchors that GitHub generates for a page's headings."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_to_headings_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]*)#([^)]+)\)", page.read_text())
+    broken = [
+        f"{target}#{anchor}"
+        for target, anchor in links
+        if anchor not in anchors(page.parent / target if target else page)
+    ]
+    assert broken == []

@@ -1,4 +1,4 @@
-"""`sandhost plugin`, from an installed tree, as a plugin's author would use it."""
+"""Tests `sandhost plugin` as a plugin's author would use it, including from an installed tree."""
 
 import json
 import os
@@ -39,7 +39,9 @@ def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp
         "the backend declares that it lacks native_policy",
         "it lacks nothing that could be asked for",
     }
-    advised = re.findall(r'\{"(\w+\.\w*)"', (ROOT / "plugin-api/conformance/kit/advice.cpp").read_text())
+    advised = re.findall(
+        r'\{"(\w+\.\w*)"', (ROOT / "plugin-api/conformance/kit/advice.cpp").read_text()
+    )
     cases = [*re.findall(r"^(\w+\.\S+): ", done.stdout, re.M), "Slow."]
     assert [case for case in cases if not case.startswith(tuple(advised))] == []
     assert [start for start in advised if not any(c.startswith(start) for c in cases)] == []
@@ -86,7 +88,8 @@ def test_new_refuses_a_bad_name_and_loses_nothing(name, tmp_path):
     ],
 )
 def test_a_fault_is_caught_and_explained(right, wrong, case, advice, tmp_path, monkeypatch):
-    # The suite's files go where a fault can show them: the host's /tmp would count as disk used.
+    # One fault exposes /var, so the suite's files must be there for the code to find them. Exposing
+    # the host's /tmp instead would count its files against the sandbox's disk limit.
     monkeypatch.setenv("TMPDIR", "/var/tmp")
     assert EXAMPLE.count(right) == 1
     library = tmp_path / "it's faulty.so"
