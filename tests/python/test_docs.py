@@ -128,6 +128,15 @@ def test_every_key_is_documented(schema, pages):
     assert keys - words == set()
 
 
+def test_every_error_is_documented():
+    names = re.findall(
+        r'\{E::\w+, +"(\w+)"', (ROOT / "host/include/sandhost/error_code.hpp").read_text()
+    )
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("requests.md", "server.md"))
+    assert names
+    assert [name for name in names if f"`{name}`" not in pages] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
