@@ -43,7 +43,10 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${SANDHOST_WERROR})
 # Sets `variable` to the C++ files directly in the given folders, so that a new file needs no entry.
 function(sandhost_sources variable)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
-  file(GLOB files CONFIGURE_DEPENDS ${patterns})
+  file(GLOB files ${patterns})
+  # A folder's time changes when a file is added or removed. CONFIGURE_DEPENDS would notice that too,
+  # but with it `ninja -n` always finds work, and tools/sandhost asks that whether to build.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ARGN})
   set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
