@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <sandhost/plugin.hpp>
 
@@ -12,6 +13,11 @@
 #include <cerrno>
 #include <chrono>
 #include <filesystem>
+#include <memory>
+#include <string_view>
+
+#include "posix/files.hpp"
+#include "posix/linux/files.hpp"
 
 namespace sandhost::bundled {
 namespace {
@@ -21,7 +27,7 @@ using Aspect = ChangeWatcher::Aspect;
 constexpr uint32_t kListingEvents = IN_CREATE | IN_DELETE | IN_MOVE;
 constexpr uint32_t kWatchedEvents = kListingEvents | IN_MODIFY | IN_ATTRIB | IN_ONLYDIR;
 
-// All zeros if the path leads nowhere.
+// Returns all zeros if the path does not exist.
 struct statx extended_status(const std::string& path) {
   struct statx status{};
   if (::statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &status) < 0) return {};
@@ -38,7 +44,7 @@ bool could_be_imported(std::string_view name, bool may_be_folder) {
                              [&](const char* suffix) { return name.ends_with(suffix); });
 }
 
-// The inode number of each entry that the aspect covers.
+// Returns the name and inode number of each entry that the aspect covers.
 std::map<std::string, ino_t> entries_of(const std::string& folder, Aspect aspect) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(folder.c_str()), ::closedir);
   std::map<std::string, ino_t> found;
@@ -56,7 +62,7 @@ bool is_listing(Aspect aspect) {
 std::string take_stamp(const ChangeWatcher::Subject& subject) {
   const auto& [path, aspect] = subject;
   const struct statx status = extended_status(path);
-  // The time of birth tells a new file from a deleted one whose number it has taken.
+  // The time of birth tells a new file from a deleted one whose inode number it has taken.
   std::array<uint64_t, 6> numbers{status.stx_dev_major, status.stx_dev_minor, status.stx_ino,
                                   nanoseconds_of(status.stx_btime)};
   if (aspect == Aspect::content) {
@@ -82,7 +88,7 @@ bool was_changed_since(const std::string& path, uint64_t since_ns) {
 bool has_changed_since(const ChangeWatcher::Subject& subject, uint64_t since_ns) {
   const std::string& path = subject.first;
   if (!was_changed_since(path, since_ns)) return false;
-  // Any file changes its folder's time, even a log or a bytecode cache.
+  // Any new file changes its folder's time, even a log, so the entries that matter are checked too.
   return subject.second == Aspect::content ||
          std::ranges::any_of(entries_of(path, subject.second), [&](const auto& entry) {
            return was_changed_since(path + "/" + entry.first, since_ns);
@@ -119,21 +125,21 @@ ChangeWatcher::ChangeWatcher(Strings anchors) : permanent_anchors_(std::move(anc
 
 uint64_t ChangeWatcher::revision() {
   const std::scoped_lock lock(mutex_);
-  check();
+  look_for_changes();
   return revision_;
 }
 
 uint64_t ChangeWatcher::quick_revision() {
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock || has_network_anchor_) return 0;
-  take_events();
-  return !needs_check_ && anchors_hold() ? revision_ : 0;
+  read_events();
+  return !needs_check_ && anchors_are_unchanged() ? revision_ : 0;
 }
 
 void ChangeWatcher::add(uint64_t revision, const std::vector<Subject>& subjects) {
   const std::scoped_lock lock(mutex_);
   if (revision != revision_) return;
-  for (const Subject& subject : subjects) remember(subject);
+  for (const Subject& subject : subjects) add_stamp(subject);
 }
 
 void ChangeWatcher::add_loaded(const sandhost_loaded_files& loaded,
@@ -143,12 +149,13 @@ void ChangeWatcher::add_loaded(const sandhost_loaded_files& loaded,
   if (loaded.revision != revision_ || subjects.empty()) return;
   if (!inotify_) {
     inotify_.reset(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
-    for (const auto& [subject, stamp] : stamps_) subscribe(subject);
+    for (const auto& [subject, stamp] : stamps_) add_watches(subject);
     needs_check_ = true;
   }
   for (const Subject& subject : subjects) {
-    // The stamp is taken after the file was read, so it cannot show a change in between.
-    if (remember(subject) && has_changed_since(subject, loaded.since_ns)) return begin_revision();
+    // The interpreter read the file before this stamp was taken, so only the file's time can show a
+    // change in between.
+    if (add_stamp(subject) && has_changed_since(subject, loaded.since_ns)) return begin_revision();
   }
 }
 
@@ -161,78 +168,79 @@ void ChangeWatcher::begin_revision() {
   names_.clear();
   listed_folders_.clear();
   has_network_anchor_ = needs_check_ = false;
-  hears_everything_ = true;
-  for (const std::string& path : permanent_anchors_) remember({path, Aspect::anchor});
+  is_inotify_reliable_ = true;
+  for (const std::string& path : permanent_anchors_) add_stamp({path, Aspect::anchor});
 }
 
-void ChangeWatcher::check() {
-  take_events();
+void ChangeWatcher::look_for_changes() {
+  read_events();
   // A folder that was missing may have appeared, and needs a watch before it is looked into.
   for (auto& [path, descriptor] : folders_) {
     if (needs_check_ && descriptor < 0)
       descriptor = ::inotify_add_watch(inotify_.get(), path.c_str(), kWatchedEvents);
   }
   const auto differs = [](const auto& each) { return take_stamp(each.first) != each.second; };
-  if (!anchors_hold() || (needs_check_ && std::ranges::any_of(stamps_, differs))) begin_revision();
+  if (!anchors_are_unchanged() || (needs_check_ && std::ranges::any_of(stamps_, differs)))
+    begin_revision();
   needs_check_ = false;
 }
 
-bool ChangeWatcher::anchors_hold() const {
+bool ChangeWatcher::anchors_are_unchanged() const {
   return std::ranges::all_of(
       anchors_, [](const auto& each) { return take_stamp(each.first) == each.second; });
 }
 
 // Returns whether the subject is new.
-bool ChangeWatcher::remember(const Subject& subject) {
+bool ChangeWatcher::add_stamp(const Subject& subject) {
   const bool is_anchor = subject.second == Aspect::anchor;
   auto& stamps = is_anchor ? anchors_ : stamps_;
   if (stamps.contains(subject)) return false;
   if (is_anchor) {
     has_network_anchor_ |= is_on_network(subject.first);
   } else {
-    subscribe(subject);
+    add_watches(subject);
   }
   stamps.emplace(subject, take_stamp(subject));
   return true;
 }
 
-void ChangeWatcher::subscribe(const Subject& subject) {
+void ChangeWatcher::add_watches(const Subject& subject) {
   if (!inotify_) return;
   const auto& [path, aspect] = subject;
-  if (is_listing(aspect)) listed_folders_.insert(subscribe_to_folder(path));
-  subscribe_to_folders_above(path);
+  if (is_listing(aspect)) listed_folders_.insert(watch_folder(path));
+  watch_folders_above(path);
   std::error_code missing;
   const std::string real = std::filesystem::canonical(path, missing);
-  if (!missing && real != path) subscribe_to_folders_above(real);
+  if (!missing && real != path) watch_folders_above(real);
 }
 
-void ChangeWatcher::subscribe_to_folders_above(const std::string& path) {
+void ChangeWatcher::watch_folders_above(const std::string& path) {
   for (std::filesystem::path each = path; each.has_relative_path(); each = each.parent_path()) {
     names_.insert(each.filename());
-    subscribe_to_folder(each.parent_path());
+    watch_folder(each.parent_path());
   }
 }
 
-int ChangeWatcher::subscribe_to_folder(const std::string& path) {
+int ChangeWatcher::watch_folder(const std::string& path) {
   const auto [found, is_new] = folders_.try_emplace(path);
   if (!is_new) return found->second;
   found->second = ::inotify_add_watch(inotify_.get(), path.c_str(), kWatchedEvents);
-  // If a missing folder appears, the one above it says so.
+  // If a missing folder appears, the watch on its parent reports it.
   const bool has_failed = found->second < 0 && errno != ENOENT && errno != ENOTDIR;
-  if (has_failed || is_on_network(path)) hears_everything_ = false;
+  if (has_failed || is_on_network(path)) is_inotify_reliable_ = false;
   return found->second;
 }
 
-void ChangeWatcher::take_events() {
+void ChangeWatcher::read_events() {
   if (stamps_.empty()) return;
-  needs_check_ |= !inotify_ || !hears_everything_;
+  needs_check_ |= !inotify_ || !is_inotify_reliable_;
   alignas(inotify_event) std::array<char, 8192> events;
   ssize_t length = 0;
   while (inotify_ && (length = ::read(inotify_.get(), events.data(), events.size())) > 0) {
     for (ssize_t at = 0; at < length;) {
       const auto* event = reinterpret_cast<const inotify_event*>(events.data() + at);
       at += static_cast<ssize_t>(sizeof *event + event->len);
-      // One with no name is an overflow, an unmount, or news of the folder itself.
+      // An event with no name is an overflow, an unmount or a change to the watched folder itself.
       needs_check_ |= event->len == 0 || names_.contains(std::string_view(event->name)) ||
                       ((event->mask & kListingEvents) && listed_folders_.contains(event->wd));
     }

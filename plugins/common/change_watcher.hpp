@@ -3,64 +3,75 @@
 
 #include <sandhost/plugin.h>
 
+#include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
-#include "common/os.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled {
 
-// A path of this machine, and where sandboxes see it.
+// A path on the host, and the path at which sandboxes see it.
 struct MappedPath {
   std::string source;
   std::string target;
 };
 
-// Implements SANDHOST_EXTENSION_CHANGES. Thread-safe.
+// Implements SANDHOST_EXTENSION_CHANGES for a backend. It is thread-safe.
 //
-// It keeps a stamp of each path, and a change is a stamp that differs. Taking hundreds of stamps
-// would double the time of a pooled run, so inotify says when that is worth doing. Where inotify
-// cannot be had or trusted, they are all taken every time.
+// The watcher keeps a stamp of each path, made from its metadata, and a change is a stamp that
+// differs. Taking hundreds of stamps would double the time of a pooled run, so inotify says when
+// that is worth doing. Where inotify is unavailable or unreliable, every stamp is taken every time.
 class ChangeWatcher {
  public:
+  // Says what about a path counts as a change.
   enum class Aspect : uint8_t {
-    // Which file or folder the path leads to. It is checked directly every time, which also sees a
-    // new mount and any chain of symlinks, so keep these few.
+    // As `identity`, but checked every time without inotify, which also sees a new mount or a
+    // change
+    // in a chain of symlinks. Keep anchors few, because each costs a system call.
     anchor,
-    // Which file or folder the path leads to.
+    // The path leads to another file or folder.
     identity,
-    // A file's identity and content.
+    // The path leads to another file, or the file's content changes.
     content,
-    // The names in a folder that Python could import.
+    // A name that Python could import is added to the folder or removed from it.
     modules,
-    // The names in a folder, and which file or folder each is.
+    // Any entry of the folder is added, removed or replaced.
     entries,
   };
+  // A path to watch, and what about it to watch.
   using Subject = std::pair<std::string, Aspect>;
 
-  // `anchors` are watched in every revision.
+  // The paths in `anchors` are watched in every revision.
   explicit ChangeWatcher(Strings anchors = {});
 
-  // Starts at 1 and rises with each change. A change forgets all that was added.
+  // Returns a number that starts at 1 and rises with each change. After a change, the watcher
+  // forgets every subject that was added. The call may block on the file system.
   uint64_t revision();
-  // Zero if finding out might block.
+  // Returns the same number as revision(), or zero if finding it out might block.
   uint64_t quick_revision();
 
-  // These two do nothing once `revision` has passed.
+  // Watches `subjects` too, unless `revision` has passed.
   void add(uint64_t revision, const std::vector<Subject>& subjects);
-  // Passes over a path that lies in none of `mappings`. Of several, the last holds.
+  // Watches the files that an interpreter has loaded, unless their revision has passed. Each path
+  // is translated by the last of `mappings` that holds it, and is skipped if none does.
   void add_loaded(const sandhost_loaded_files& loaded, const std::vector<MappedPath>& mappings);
 
  private:
   void begin_revision();
-  void check();
-  bool anchors_hold() const;
-  bool remember(const Subject& subject);
-  void subscribe(const Subject& subject);
-  void subscribe_to_folders_above(const std::string& path);
-  int subscribe_to_folder(const std::string& path);
-  void take_events();
+  void look_for_changes();
+  bool anchors_are_unchanged() const;
+  bool add_stamp(const Subject& subject);
+  void add_watches(const Subject& subject);
+  void watch_folders_above(const std::string& path);
+  int watch_folder(const std::string& path);
+  void read_events();
 
   const Strings permanent_anchors_;
   std::mutex mutex_;
@@ -69,15 +80,16 @@ class ChangeWatcher {
   std::map<Subject, std::string> stamps_;
   bool has_network_anchor_ = false;
 
-  // Opened only once a pool exists, because a user may have few of these and closing one is slow.
+  // The inotify instance is opened only once a pool exists, because a user may have only a few and
+  // closing one is slow.
   Fd inotify_;
-  // Each folder's watch descriptor, which is negative if it has none.
+  // This map gives each folder's watch descriptor, which is negative if it has none.
   std::map<std::string, int> folders_;
-  // An event matters if it concerns one of these names, or adds to or takes from one of these
-  // folders.
+  // An event matters only if it concerns one of `names_`, or changes the entries of one of
+  // `listed_folders_`.
   std::set<std::string, std::less<>> names_;
   std::set<int> listed_folders_;
-  bool hears_everything_ = true;
+  bool is_inotify_reliable_ = true;
   bool needs_check_ = false;
 };
 

@@ -4,18 +4,23 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
 
+#include "posix/error.hpp"
+#include "posix/linux/process.hpp"
+#include "posix/process.hpp"
+
 namespace sandhost::bundled {
 namespace {
 
-constexpr int kDeadlineMs = 30000;
+constexpr int kExitTimeoutMs = 30000;
 
-class SpawnSettings {
+class PosixSpawnSettings {
  public:
-  SpawnSettings() {
+  PosixSpawnSettings() {
     ::posix_spawn_file_actions_init(&actions);
     ::posix_spawnattr_init(&attributes);
     sigset_t signals;
@@ -23,13 +28,13 @@ class SpawnSettings {
     ::posix_spawnattr_setsigdefault(&attributes, &signals);
     sigemptyset(&signals);
     ::posix_spawnattr_setsigmask(&attributes, &signals);
-    // Its own session, so that Ctrl-C reaches the host alone.
+    // The child gets its own session, so that Ctrl-C reaches only the host.
     ::posix_spawnattr_setflags(&attributes,
                                POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
   }
-  SpawnSettings(const SpawnSettings&) = delete;
-  SpawnSettings& operator=(const SpawnSettings&) = delete;
-  ~SpawnSettings() {
+  PosixSpawnSettings(const PosixSpawnSettings&) = delete;
+  PosixSpawnSettings& operator=(const PosixSpawnSettings&) = delete;
+  ~PosixSpawnSettings() {
     ::posix_spawn_file_actions_destroy(&actions);
     ::posix_spawnattr_destroy(&attributes);
   }
@@ -42,35 +47,36 @@ class SpawnSettings {
 
 ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds,
                            char** environment) {
-  SpawnSettings settings;
-  std::vector<Fd> lifted;
+  PosixSpawnSettings settings;
+  // Each fd is first copied above the targets, so that placing one cannot overwrite another.
+  std::vector<Fd> copies;
   for (int target = 0; const int fd : fds) {
     if (fd < 0) {
       ::posix_spawn_file_actions_addopen(&settings.actions, target++, "/dev/null", O_RDWR, 0);
     } else {
-      lifted.emplace_back(check(::fcntl(fd, F_DUPFD_CLOEXEC, static_cast<int>(fds.size())), "dup"));
-      ::posix_spawn_file_actions_adddup2(&settings.actions, lifted.back().get(), target++);
+      copies.emplace_back(check(::fcntl(fd, F_DUPFD_CLOEXEC, static_cast<int>(fds.size())), "dup"));
+      ::posix_spawn_file_actions_adddup2(&settings.actions, copies.back().get(), target++);
     }
   }
   pid_t pid = 0;
   errno = ::posix_spawnp(&pid, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
-                         pointers(arguments).data(), environment);
+                         c_str_array(arguments).data(), environment);
   if (errno != 0) fail("cannot start " + arguments[0]);
-  process_ = open_process(pid);
+  pidfd_ = open_pidfd(pid);
 }
 
 int ChildProcess::exit_code() const {
   siginfo_t ended{};
-  const auto id = static_cast<id_t>(process_.get());
+  const auto id = static_cast<id_t>(pidfd_.get());
   if (TEMP_FAILURE_RETRY(::waitid(P_PIDFD, id, &ended, WEXITED | WNOWAIT)) < 0) return -1;
   return ended.si_status + (ended.si_code == CLD_EXITED ? 0 : 128);
 }
 
 ChildProcess::~ChildProcess() {
-  pollfd ended{process_.get(), POLLIN, 0};
-  if (TEMP_FAILURE_RETRY(::poll(&ended, 1, kDeadlineMs)) <= 0) signal_process(process_, SIGKILL);
+  pollfd ended{pidfd_.get(), POLLIN, 0};
+  if (TEMP_FAILURE_RETRY(::poll(&ended, 1, kExitTimeoutMs)) <= 0) send_signal(pidfd_, SIGKILL);
   siginfo_t ignored{};
-  TEMP_FAILURE_RETRY(::waitid(P_PIDFD, static_cast<id_t>(process_.get()), &ignored, WEXITED));
+  TEMP_FAILURE_RETRY(::waitid(P_PIDFD, static_cast<id_t>(pidfd_.get()), &ignored, WEXITED));
 }
 
 }  // namespace sandhost::bundled

@@ -1,28 +1,33 @@
+// Starts a program from a plugin, which lives in a process that it does not own.
 #pragma once
 
-#include <sys/types.h>
+#include <vector>
 
-#include "common/os.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled {
 
-// A child of the embedder's process, started with no code of ours between fork and exec.
+// Owns a child of the embedder's process. It is started with posix_spawn, so none of sandhost's
+// code runs between fork and exec, and it gets its own session and default signal handling.
 class ChildProcess {
  public:
-  // The child's fd N is fds[N], or /dev/null where that is negative.
+  // Starts `arguments[0]`, which is looked up in $PATH. The child's fd N is a copy of fds[N], or
+  // /dev/null where that is negative. Throws std::system_error.
   ChildProcess(const Strings& arguments, const std::vector<int>& fds, char** environment);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
-  // Gives it a while to end by itself, then kills it, and reaps it.
+  // Blocks for up to 30 seconds while the child ends by itself, then kills it, and reaps it.
   ~ChildProcess();
 
-  // Readable once it has ended.
-  const Fd& process() const { return process_; }
-  // Waits until it has ended. 128 + N means signal N, and -1 that the embedder has reaped it.
+  // Returns the child's pidfd, which becomes readable once the child has ended.
+  const Fd& pidfd() const { return pidfd_; }
+  // Waits until the child has ended, and returns its exit code. The result is 128 + N if signal N
+  // ended it, and -1 if the embedder has reaped it.
   int exit_code() const;
 
  private:
-  Fd process_;
+  Fd pidfd_;
 };
 
 }  // namespace sandhost::bundled

@@ -1,23 +1,27 @@
 #include "common/ownership.hpp"
 
-#include <array>
+#include <unistd.h>
+
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
 
-#include "common/os.hpp"
+#include "posix/files.hpp"
+#include "posix/linux/procfs.hpp"
+#include "posix/strings.hpp"
 #include "text/digest.hpp"
 
 namespace sandhost::bundled {
 namespace {
 
-// MACHINE.PID.START
+// The value of this label is MACHINE.PID.START, where START is the process's start time.
 constexpr const char* kOwnerLabel = "sandhost/owner";
 constexpr const char* kNeededLabel = "sandhost/needed-for";
 constexpr std::chrono::seconds kMargin = 1min;
 constexpr std::string_view kUnknown = "unknown";
 
-// Names the place in which a pid means one process.
+// Returns an id of this boot and these namespaces, within which a pid and a start time name one
+// process.
 std::string this_machine() {
   const std::string boot = read_file("/proc/sys/kernel/random/boot_id");
   if (boot.empty() || read_link("/proc/self") != std::to_string(::getpid()))
@@ -27,22 +31,13 @@ std::string this_machine() {
   return text::digest(place).substr(0, 16);
 }
 
-// From field 3 of proc(5) on, or nothing.
-Strings status_of(const std::string& pid) {
-  const std::string line = read_file("/proc/" + pid + "/stat");
-  return split(std::string_view(line).substr(line.rfind(')') + 1), ' ');
-}
-
-constexpr size_t kThreadsField = 17;
-constexpr size_t kStartField = 19;
-
-bool is_alive(const std::string& pid, const std::string& start) {
-  const Strings status = status_of(pid);
-  if (status.size() <= kStartField) {  // It may be hidden from this user.
-    const auto number = static_cast<pid_t>(std::strtol(pid.c_str(), nullptr, 10));
-    return number <= 0 || ::kill(number, 0) == 0 || errno != ESRCH;
+bool is_alive(const std::string& pid, const std::string& start_tick) {
+  if (const auto status = read_process_stat(pid)) {
+    return std::to_string(status->start_tick) == start_tick && !status->has_exited();
   }
-  return status[kStartField] == start && !(status[0] == "Z" && status[kThreadsField] == "1");
+  // /proc may hide the process from this user.
+  const auto number = static_cast<pid_t>(to_number(pid));
+  return number <= 0 || ::kill(number, 0) == 0 || errno != ESRCH;
 }
 
 std::string label_value(const Labels& labels, const char* key) {
@@ -53,12 +48,11 @@ std::string label_value(const Labels& labels, const char* key) {
 
 Labels sandbox_labels(std::string_view id, Clock::duration needed_for) {
   const std::string pid = std::to_string(::getpid());
-  const Strings status = status_of("self");
+  const uint64_t start_tick = read_process_stat("self").value_or(ProcessStat()).start_tick;
   return {
       {kKindLabel, "sandbox"},
       {kIdLabel, std::string(id)},
-      {kOwnerLabel, this_machine() + "." + pid + "." +
-                        (status.size() > kStartField ? status[kStartField] : "0")},
+      {kOwnerLabel, this_machine() + "." + pid + "." + std::to_string(start_tick)},
       {kNeededLabel, std::to_string(std::chrono::ceil<std::chrono::seconds>(needed_for).count())}};
 }
 

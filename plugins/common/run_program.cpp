@@ -1,17 +1,23 @@
 #include "common/run_program.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <csignal>
 
 #include "common/child_process.hpp"
+#include "posix/error.hpp"
+#include "posix/linux/files.hpp"
+#include "posix/linux/process.hpp"
+#include "posix/process.hpp"
 
 namespace sandhost::bundled {
 namespace {
 
 constexpr size_t kMaxOutputBytes = size_t{1} << 20;
 
-std::string content_of(const Fd& file) {
+std::string read_output_file(const Fd& file) {
   std::string content(kMaxOutputBytes, '\0');
   content.resize(check(::pread(file.get(), content.data(), content.size(), 0), "read"));
   return trimmed(content);
@@ -19,8 +25,8 @@ std::string content_of(const Fd& file) {
 
 }  // namespace
 
-Ran run_program(const Strings& arguments, Strings variables, std::string_view input,
-                const Deadline& deadline) {
+ProgramOutput run_program(const Strings& arguments, Strings variables, std::string_view input,
+                          const Deadline& deadline) {
   for (char** entry = environ; *entry; ++entry) {
     const std::string_view own = *entry;
     const auto has_its_name = [&](const std::string& each) {
@@ -28,18 +34,19 @@ Ran run_program(const Strings& arguments, Strings variables, std::string_view in
     };
     if (std::ranges::none_of(variables, has_its_name)) variables.emplace_back(own);
   }
-  // Files, not pipes, so that a daemon which the helper starts cannot hold its output open.
+  // The streams are files and not pipes, so that a daemon which the program starts cannot hold its
+  // output open.
   const std::array files{make_memory_file("in", input), make_memory_file("out"),
                          make_memory_file("err")};
   const ChildProcess child(arguments, {files[0].get(), files[1].get(), files[2].get()},
-                           pointers(variables).data());
+                           c_str_array(variables).data());
   try {
-    deadline.poll(child.process().get(), POLLIN);
+    deadline.poll(child.pidfd().get(), POLLIN);
   } catch (const Error& error) {
-    signal_process(child.process(), SIGKILL);
+    send_signal(child.pidfd(), SIGKILL);
     throw Error(error.code(), arguments[0] + " did not answer: " + error.what());
   }
-  return {child.exit_code() > 0, content_of(files[1]), content_of(files[2])};
+  return {child.exit_code() > 0, read_output_file(files[1]), read_output_file(files[2])};
 }
 
 }  // namespace sandhost::bundled

@@ -1,19 +1,25 @@
+// Runs a program of the user's, such as a credential helper, and collects its output.
 #pragma once
 
+#include <string>
+#include <string_view>
+
 #include "common/deadline.hpp"
-#include "common/os.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled {
 
-struct Ran {
+// How a program ended, and the first MiB of each of its outputs, trimmed.
+struct ProgramOutput {
   bool failed = false;
   std::string out;
   std::string err;
 };
 
-// Runs a helper of the user's, such as one that gives credentials, with this process's environment
-// and `variables` (NAME=VALUE) over it. Throws std::system_error if it cannot start.
-Ran run_program(const Strings& arguments, Strings variables, std::string_view input,
-                const Deadline& deadline);
+// Runs a program to its end, with `input` as its standard input. Its environment is this process's,
+// with `variables` (each NAME=VALUE) set over it. Throws std::system_error if it cannot start. If
+// `deadline` passes or is cancelled, the program is killed and plugin::Error is thrown.
+ProgramOutput run_program(const Strings& arguments, Strings variables, std::string_view input,
+                          const Deadline& deadline);
 
 }  // namespace sandhost::bundled

@@ -114,7 +114,7 @@ Json login_for(const Json& table, const std::string& registry, const std::string
 
 Json ask_helper(const std::string& name, const std::string& server, const Deadline& deadline) {
   const std::string program = "docker-credential-" + name;
-  Ran ran;
+  ProgramOutput ran;
   try {
     ran = run_program({program, "get"}, {}, server, deadline);
   } catch (const std::system_error& error) {

@@ -65,7 +65,7 @@ void Credentials::ask_plugin(const Json& exec, const Deadline& deadline) {
   Strings variables{"KUBERNETES_EXEC_INFO=" + exec_info(exec, access_).dump()};
   for (const Json& each : at(exec, "env"))
     variables.push_back(text_at(each, "name") + "=" + text_at(each, "value"));
-  Ran ran;
+  ProgramOutput ran;
   try {
     ran = run_program(command, variables, {}, deadline);
   } catch (const std::system_error& error) {

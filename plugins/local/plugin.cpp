@@ -1,9 +1,19 @@
-// The local backend: sandboxes made from this machine's kernel and programs.
+// The local backend, which makes sandboxes from this machine's own kernel and programs.
+#include <sandhost/plugin.hpp>
+
+#include <cstdint>
 #include <future>
 #include <map>
+#include <memory>
 #include <mutex>
+#include <string>
+#include <vector>
 
-#include "common/confinement/client/site.hpp"
+#include "common/change_watcher.hpp"
+#include "common/confinement/client/host_environment.hpp"
+#include "local/guest_launcher.hpp"
+#include "local/options.hpp"
+#include "local/visible_files.hpp"
 #include "options_schema.hpp"
 
 namespace sandhost::bundled::local {
@@ -12,44 +22,46 @@ namespace {
 class LocalBackend : public plugin::Backend {
  public:
   LocalBackend(const sandhost_services& /*services*/, const sandhost_backend_config& config)
-      : settings_(Settings::of(config)) {}
+      : options_(LocalOptions::parse(config)) {}
 
   void probe(const sandhost_call& call, plugin::Report report) override {
-    site(call)->describe(report);
+    get_launcher(call)->describe(report);
     const std::scoped_lock lock(mutex_);
-    if (use_namespaces_ && !settings_.gpus.empty()) {
-      report.enforces(
-          "gpus", std::to_string(settings_.gpus.size()) + " of NVIDIA's, which sandboxes share");
+    if (use_namespaces_ && !options_.gpus.empty()) {
+      report.enforces("gpus",
+                      std::to_string(options_.gpus.size()) + " of NVIDIA's, which sandboxes share");
     }
     if (!denial_.empty()) {
-      report.note(denial_ + ", so this is the weaker fallback. " + std::string(kNamespacesCure));
+      report.note(denial_ + ", so this is the weaker fallback. " +
+                  std::string(confinement::kNamespacesAdvice));
     }
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
-    if (spec.gpus > settings_.gpus.size()) {
-      throw plugin::Error(SANDHOST_REFUSED, "it has only " + std::to_string(settings_.gpus.size()) +
+    if (spec.gpus > options_.gpus.size()) {
+      throw plugin::Error(SANDHOST_REFUSED, "it has only " + std::to_string(options_.gpus.size()) +
                                                 " GPU(s); lower `limits.gpus`");
     }
     sweep_once();
-    return site(call, spec.gpus)->make_sandbox(spec, call);
+    return get_launcher(call, spec.gpus)->make_sandbox(spec, call);
   }
 
   bool can_fork() noexcept override {
     const std::scoped_lock lock(mutex_);
-    return settings_.fork && use_namespaces_;
+    return options_.fork && use_namespaces_;
   }
 
   std::unique_ptr<plugin::Template> create_template(const sandhost_template_spec& spec,
                                                     const sandhost_call& call) override {
     sweep_once();
-    return site(call)->make_template(spec, call);
+    return get_launcher(call)->make_template(spec, call);
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
-    for (const std::string& path : remove_abandoned_workspaces(sweep.dry_run()))
+    for (const std::string& path : confinement::remove_abandoned_workspaces(sweep.dry_run()))
       sweep.removed("folder " + path);
-    for (const std::string& path : site(call)->remove_abandoned_cgroups(sweep.dry_run()))
+    for (const std::string& path :
+         get_launcher(call)->sandbox_launcher().cgroups().remove_abandoned(sweep.dry_run()))
       sweep.removed("cgroup " + path);
   }
 
@@ -58,62 +70,70 @@ class LocalBackend : public plugin::Backend {
 
   void watch_loaded(const sandhost_loaded_files& loaded) override {
     std::unique_lock lock(mutex_);
-    const std::vector<MappedPath> mapped = sites_.at(0).site->view().mapped_paths();
+    const std::vector<MappedPath> mapped =
+        mapped_paths(launchers_.at(0).launcher->sandbox_launcher().mount_plan());
     lock.unlock();
     changes_.add_loaded(loaded, mapped);
   }
 
  private:
-  struct SiteOfRevision {
-    std::shared_ptr<Site> site;
+  struct CachedLauncher {
+    std::shared_ptr<GuestLauncher> launcher;
     uint64_t revision = 0;
   };
 
-  // On a thread of its own, so that the first run does not wait while a large $TMPDIR is listed.
+  // The sweep has a thread of its own, so that the first run does not wait while a large $TMPDIR is
+  // listed.
   void sweep_once() {
     std::call_once(has_swept_, [this] {
-      sweeping_ = std::async(std::launch::async | std::launch::deferred,
-                             [] { remove_abandoned_workspaces(false); });
+      sweep_ = std::async(std::launch::async | std::launch::deferred,
+                          [] { confinement::remove_abandoned_workspaces(false); });
     });
   }
 
-  // Replaces one whose helper has died or whose files have changed, but never with weaker isolation
-  // than was reported. The old one lasts as long as its sandboxes.
-  std::shared_ptr<Site> site(const sandhost_call& call, uint32_t gpus = 0) {
+  // Returns the launcher whose root shows `gpus` GPUs. A launcher is replaced if its helper has
+  // died or its files have changed, but never by one with weaker isolation than was reported. The
+  // old helper lasts as long as its sandboxes.
+  std::shared_ptr<GuestLauncher> get_launcher(const sandhost_call& call, uint32_t gpus = 0) {
     const std::scoped_lock lock(mutex_);
-    auto& [site, made_in] = sites_[gpus];
+    auto& [launcher, cached_revision] = launchers_[gpus];
     const uint64_t revision = changes_.revision();
-    if (site && made_in == revision && !site->is_gone()) return site;
-    const auto watch = [&](const View& view) { changes_.add(revision, view.sources()); };
+    if (launcher && cached_revision == revision && !launcher->sandbox_launcher().is_gone())
+      return launcher;
+    const auto watch = [&](const confinement::MountPlan& plan) {
+      changes_.add(revision, subjects_to_watch(plan));
+    };
     try {
-      site = std::make_shared<Site>(settings_, use_namespaces_, gpus, call, watch);
-    } catch (const NoNamespaces& why) {
+      launcher = std::make_shared<GuestLauncher>(options_, use_namespaces_, gpus, call, watch);
+    } catch (const confinement::NamespacesDenied& why) {
       const std::string denial = std::string("user namespaces are denied (") + why.what() + ")";
-      if (sites_[0].site || settings_.isolation != "auto") {
-        throw plugin::Error(SANDHOST_MISCONFIGURED, denial + ". " + std::string(kNamespacesCure));
+      if (launchers_[0].launcher || options_.isolation != "auto") {
+        throw plugin::Error(SANDHOST_MISCONFIGURED,
+                            denial + ". " + std::string(confinement::kNamespacesAdvice));
       }
       try {
-        site = std::make_shared<Site>(settings_, false, 0, call, watch);
+        launcher = std::make_shared<GuestLauncher>(options_, false, 0, call, watch);
       } catch (const plugin::Error& error) {
         throw plugin::Error(error.code(), denial + ", and " + error.what());
       }
       use_namespaces_ = false;
       denial_ = denial;
     }
-    made_in = revision;
-    return site;
+    cached_revision = revision;
+    return launcher;
   }
 
-  const Settings settings_;
+  const LocalOptions options_;
   std::mutex mutex_;
-  bool use_namespaces_ = settings_.isolation != "landlock";
+  bool use_namespaces_ = options_.isolation != "landlock";
+  // The reason why the backend fell back from namespaces, or an empty string if it did not.
   std::string denial_;
-  // By how many GPUs their root shows.
-  std::map<uint32_t, SiteOfRevision> sites_;
+  // The key is the number of GPUs that the launcher's root shows.
+  std::map<uint32_t, CachedLauncher> launchers_;
   ChangeWatcher changes_;
   std::once_flag has_swept_;
-  // Its destructor waits for the sweep.
-  std::future<void> sweeping_;
+  // The future's destructor waits for the sweep.
+  std::future<void> sweep_;
 };
 
 constexpr sandhost_plugin kPlugin =

@@ -1,26 +1,36 @@
 #include "microvm/hypervisor.hpp"
 
 #include <fcntl.h>
-#include <sched.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include <sandhost/guest.hpp>
+
+#include <algorithm>
 #include <bit>
+#include <system_error>
+#include <tuple>
+#include <utility>
 
 #include "common/archive.hpp"
+#include "common/confinement/client/host_environment.hpp"
 #include "common/confinement/client/programs.hpp"
 #include "common/container.hpp"
 #include "microvm/init/control.hpp"
+#include "posix/files.hpp"
+#include "posix/linux/files.hpp"
 #include "text/digest.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
 
 constexpr uint64_t kMiB = uint64_t{1} << 20;
-// For the VM's kernel, which also takes a 64th for its table of pages.
+// The VM's kernel needs this much memory, and also a 64th of the RAM for its table of pages.
 constexpr uint64_t kKernelBytes = 96 * kMiB;
 constexpr uint64_t kQemuBytes = 64 * kMiB;
-// With room for an emulator's translated code.
-constexpr uint64_t kMostQemuBytes = 512 * kMiB;
-constexpr uint32_t kMostQemuThreads = 128;
+// This limit leaves room for an emulator's translated code.
+constexpr uint64_t kMaxQemuBytes = 512 * kMiB;
+constexpr uint32_t kMaxQemuThreads = 128;
 // Under KVM a boot takes a small part of this.
 constexpr auto kKvmBootTimeout = 10s;
 constexpr size_t kSnapshotsInMemory = 4;
@@ -35,7 +45,7 @@ std::string find_qemu(const std::string& name) {
   if (kArchitecture != "amd64")
     misconfigured("microVMs are for x86-64 alone, and this machine is " +
                   std::string(kArchitecture));
-  std::string path = local::find_program(name, false);
+  std::string path = confinement::find_program(name, false);
   if (path.empty())
     misconfigured("there is no " + name +
                   "; install QEMU (on Debian or Ubuntu: sudo apt-get install qemu-system-x86), or "
@@ -43,7 +53,8 @@ std::string find_qemu(const std::string& name) {
   return path;
 }
 
-// The group that lets QEMU open the device, which it needs when it runs as a stranger.
+// Returns the group that QEMU must keep to open /dev/kvm once it has dropped root, or zero if it
+// needs none. Throws Error if QEMU could not open the device.
 unsigned kvm_group() {
   struct stat status{};
   if (::stat(kKvm, &status) < 0)
@@ -61,24 +72,24 @@ unsigned kvm_group() {
       std::string(kWithoutKvm));
 }
 
-// Four steps to each doubling, so that few limits need a snapshot of their own.
+// Returns the RAM of a VM for a memory limit. The limit is rounded up to one of four steps in each
+// doubling, so that few limits need a snapshot of their own.
 uint64_t ram_for(uint64_t limit) {
   const uint64_t step = std::max(std::bit_floor(limit) / 4, 128 * kMiB);
   const uint64_t rounded = (limit + step - 1) / step * step;
   return rounded + (rounded / 32) + kKernelBytes;
 }
 
-uint64_t memory_of_this_machine() {
+uint64_t host_memory_bytes() {
   uint64_t bytes = static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::getpagesize();
   for (const char* path :
        {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (const uint64_t limit = std::strtoull(read_file(path).c_str(), nullptr, 10))
-      bytes = std::min(bytes, limit);
+    if (const uint64_t limit = to_number(read_file(path))) bytes = std::min(bytes, limit);
   }
   return bytes;
 }
 
-std::string joined(const Strings& words) {
+std::string join_with_nuls(const Strings& words) {
   std::string bytes;
   for (const std::string& word : words) bytes.append(word) += '\0';
   return bytes;
@@ -86,51 +97,53 @@ std::string joined(const Strings& words) {
 
 }  // namespace
 
-Settings::Settings(const sandhost_services& host, const sandhost_backend_config& config)
-    : services(host), guest(config.guest_path.data), plugin_folder(config.plugin_folder.data) {
-  const Json options = parse_json(plugin::view(config.options_json));
-  image = options.value("image", "default");
-  cache = options.value("cache", Image::usual_cache());
-  qemu = options.value("qemu", "qemu-system-x86_64");
-  kernel_arguments = options.value("kernel_arguments", "");
-  uses_kvm = options.value("accel", "kvm") == "kvm";
-  uses_snapshots = options.value("snapshots", true);
-}
-
-Hypervisor::Hypervisor(const Settings& settings, const Deadline& deadline)
-    : settings_(settings),
-      qemu_(find_qemu(settings.qemu)),
-      image_(settings.cache, settings.image),
-      init_(GuestBinary(settings.plugin_folder + "/sandhost-vm-init").content),
-      guest_(GuestBinary(settings.guest).content),
+Hypervisor::Hypervisor(const MicrovmOptions& options, const sandhost_services& services,
+                       const Deadline& deadline)
+    : options_(options),
+      services_(services),
+      qemu_(find_qemu(options.qemu)),
+      image_(options.cache, options.image),
+      init_(GuestBinary(options.plugin_folder + "/sandhost-vm-init").content),
+      guest_(GuestBinary(options.guest).content),
       fingerprint_(text::digest(init_ + guest_ + image_.stamp +
                                 stamp_of(Fd(::open(qemu_.c_str(), O_PATH | O_CLOEXEC))) +
                                 describe_host())),
-      confinement_{
-          .programs = {qemu_}, .guest = settings.guest, .plugin_folder = settings.plugin_folder} {
-  if (settings.uses_kvm) {
-    confinement_.devices = {kKvm};
-    confinement_.group = kvm_group();
-  }
-  site();
-  if (settings.uses_kvm) prove_kvm(deadline);
+      launcher_options_{.plugin_folder = options.plugin_folder,
+                        .guest = options.guest,
+                        .group = options.uses_kvm ? kvm_group() : 0} {
+  launcher();
+  if (options.uses_kvm) verify_kvm(deadline);
 }
 
-std::shared_ptr<local::Site> Hypervisor::site() {
+void Hypervisor::log(int32_t level, const std::string& message) const {
+  services_.log(&services_, level, plugin::text(message));
+}
+
+std::shared_ptr<confinement::SandboxLauncher> Hypervisor::launcher() {
   const std::scoped_lock lock(mutex_);
+  if (launcher_ && !launcher_->is_gone()) return launcher_;
+  const auto plan_mounts = [this](confinement::MountPlan& plan) {
+    plan.add_program(qemu_);
+    if (options_.uses_kvm) plan.add_if_present(kKvm);
+  };
   try {
-    if (!site_ || site_->is_gone())
-      site_ = std::make_shared<local::Site>(confinement_, true, 0, uninterrupted_call());
-  } catch (const local::NoNamespaces& why) {
+    launcher_ = std::make_shared<confinement::SandboxLauncher>(launcher_options_,
+                                                               uncancellable_call(), plan_mounts);
+  } catch (const confinement::NamespacesDenied& why) {
     misconfigured("QEMU is confined by user namespaces, which are denied (" +
-                  std::string(why.what()) + "). " + std::string(local::kNamespacesCure));
+                  std::string(why.what()) + "). " + std::string(confinement::kNamespacesAdvice));
   }
-  return site_;
+  return launcher_;
 }
 
-// /dev/kvm can open and still not run a kernel. The proof stands until this machine restarts.
-void Hypervisor::prove_kvm(const Deadline& deadline) {
-  const std::string path = settings_.cache + "/kvm-works";
+bool Hypervisor::has_cpu_cgroup() {
+  return launcher()->cgroups().limits() & SANDHOST_LIMIT_CPUS;
+}
+
+// Boots a VM, because /dev/kvm can open and still fail to run a kernel. A file in the cache records
+// a success until this machine restarts.
+void Hypervisor::verify_kvm(const Deadline& deadline) {
+  const std::string path = options_.cache + "/kvm-works";
   const std::string proof = read_file("/proc/sys/kernel/random/boot_id") + fingerprint_;
   if (read_file(path) == proof) return;
   const sandhost_sandbox_spec spec{
@@ -138,7 +151,8 @@ void Hypervisor::prove_kvm(const Deadline& deadline) {
   try {
     boot({{}, spec, shape_for(spec)}, Fd(), deadline.at_most(kKvmBootTimeout));
   } catch (const Error& error) {
-    deadline.sleep(0s);  // Throws, if it was the caller who gave up.
+    // This wait throws if it was the caller's own deadline that passed.
+    deadline.sleep(0s);
     const bool hung = error.code() == SANDHOST_INTERRUPTED;
     misconfigured("/dev/kvm opens, but does not work: " +
                   std::string(hung ? "a VM did not boot within 10s" : error.what()) + kWithoutKvm);
@@ -148,89 +162,93 @@ void Hypervisor::prove_kvm(const Deadline& deadline) {
 }
 
 void Hypervisor::describe(plugin::Report& report) {
-  report.isolation(settings_.uses_kvm ? "microvm" : "microvm-tcg");
+  report.isolation(options_.uses_kvm ? "microvm" : "microvm-tcg");
   claim_container_abilities(report);
   report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
   report.enforces("memory", "a cgroup in the VM, within the VM's own RAM");
-  report.enforces("cpus", site()->limits_cpus() ? "the VM's CPUs, and QEMU's cgroup for a fraction"
-                                                : "the VM's CPUs");
+  report.enforces("cpus", has_cpu_cgroup() ? "the VM's CPUs, and QEMU's cgroup for a fraction"
+                                           : "the VM's CPUs");
   report.enforces("processes", "a cgroup in the VM");
   report.enforces("disk", "the size of a tmpfs in the VM");
-  report.memory_budget(memory_of_this_machine() * 4 / 5 / kMiB * kMiB, kKernelBytes + kQemuBytes);
+  report.memory_budget(host_memory_bytes() * 4 / 5 / kMiB * kMiB, kKernelBytes + kQemuBytes);
   report.note("QEMU is " + qemu_);
-  report.note("the image is " + settings_.image + " (" + image_.summary + ")");
-  if (!settings_.uses_kvm)
+  report.note("the image is " + options_.image + " (" + image_.summary + ")");
+  if (!options_.uses_kvm)
     report.note("software emulation is no security boundary; only QEMU's own confinement holds");
 }
 
-Shape Hypervisor::shape_for(const sandhost_sandbox_spec& spec) {
+VmShape Hypervisor::shape_for(const sandhost_sandbox_spec& spec) {
   const bool is_required = spec.required_limits & SANDHOST_LIMIT_CPUS;
-  if (is_required && spec.millicpus % 1000 != 0 && !site()->limits_cpus()) {
+  if (is_required && spec.millicpus % 1000 != 0 && !has_cpu_cgroup()) {
     throw Error(SANDHOST_REFUSED,
                 "the limit `cpus` can be a fraction only with a cpu cgroup, and this user has "
                 "none; give a whole number");
   }
-  // Emulating several makes each slower, so that is done only when asked for.
-  const unsigned wanted = settings_.uses_kvm || is_required ? (spec.millicpus + 999) / 1000 : 1;
-  return {settings_.uses_kvm, ram_for(spec.memory_bytes),
-          std::clamp(wanted, 1U, local::available_cpus())};
+  // Emulating several CPUs makes each one slower, so an emulated VM gets them only on request.
+  const unsigned wanted = options_.uses_kvm || is_required ? (spec.millicpus + 999) / 1000 : 1;
+  return {options_.uses_kvm, ram_for(spec.memory_bytes),
+          std::clamp(wanted, 1U, confinement::available_cpus())};
 }
 
-std::unique_ptr<Machine> Hypervisor::launch(const Order& order, Start start,
-                                            const std::vector<int>& files) {
+std::unique_ptr<VirtualMachine> Hypervisor::launch(const VmRequest& request, StartMode mode,
+                                                   const std::vector<int>& files) {
   // A page that a clone is the first to write is charged twice: in the template, and as its copy.
-  const sandhost_sandbox_spec outer{
-      .id = order.spec.id,
-      .memory_bytes = (2 * order.shape.ram_bytes) + kMostQemuBytes,
+  const sandhost_sandbox_spec qemu_limits{
+      .id = request.spec.id,
+      .memory_bytes = (2 * request.shape.ram_bytes) + kMaxQemuBytes,
       .disk_bytes = kMiB,
-      .millicpus =
-          order.spec.millicpus % 1000 && start != Start::boot_to_save ? order.spec.millicpus : 0,
-      .processes = kMostQemuThreads + order.shape.cpus};
-  return std::make_unique<Machine>(
-      *site(), qemu_command(qemu_, order.shape, start, settings_.kernel_arguments), files, outer,
-      settings_.services);
+      .millicpus = request.spec.millicpus % 1000 && mode != StartMode::boot_to_save
+                       ? request.spec.millicpus
+                       : 0,
+      .processes = kMaxQemuThreads + request.shape.cpus};
+  return std::make_unique<VirtualMachine>(
+      *launcher(), qemu_command(qemu_, request.shape, mode, options_.kernel_arguments), files,
+      qemu_limits, services_);
 }
 
-// The kernel unpacks one archive after another, so the image holds nothing of this version's.
-std::string Hypervisor::initramfs(const Preparation& preparation) const {
-  Strings arguments{kGuestInContainer, "--seal",  "--cgroup",
-                    kSandboxCgroup,    "--pause", std::to_string(kPauseFd)};
-  arguments.insert(arguments.end(), preparation.arguments.begin(), preparation.arguments.end());
-  // The guest lets later ones override earlier ones.
-  const std::string environment = joined(image_.environment) +
-                                  joined({"HOME=/tmp", "TMPDIR=/tmp", "USER=sandbox"}) +
-                                  joined(preparation.environment);
+// The kernel unpacks one archive after another, so sandhost's own files are appended here and the
+// image does not depend on sandhost's version.
+std::string Hypervisor::initramfs(const TemplateCommand& command) const {
+  plugin::GuestCommand guest(kGuestInContainer);
+  guest.seal().cgroup(kSandboxCgroup).pause(kPauseFd).template_arguments(command.arguments);
+  // A later variable overrides an earlier one of the same name in the guest.
+  const std::string environment = join_with_nuls(image_.environment) +
+                                  join_with_nuls({"HOME=/tmp", "TMPDIR=/tmp", "USER=sandbox"}) +
+                                  join_with_nuls(command.environment);
   return content_of(image_.initramfs) +
          make_archive("newc", {{"init", S_IFREG | 0555, init_},
                                {"sandhost", S_IFDIR | 0555, {}},
                                {"sandhost/" + std::string(kGuestName), S_IFREG | 0555, guest_},
-                               {kArgumentsFile, S_IFREG | 0400, joined(arguments)},
+                               {kArgumentsFile, S_IFREG | 0400, join_with_nuls(guest.arguments())},
                                {kEnvironmentFile, S_IFREG | 0400, environment}});
 }
 
-std::unique_ptr<Machine> Hypervisor::boot(const Order& order, const Fd& ram,
-                                          const Deadline& deadline) {
-  // Copies, because QEMU opens these by name, and may have no right to the image's own.
+std::unique_ptr<VirtualMachine> Hypervisor::boot(const VmRequest& request, const Fd& ram,
+                                                 const Deadline& deadline) {
+  // QEMU gets copies, because it reopens these files by name and may have no right to the
+  // originals.
   const Fd kernel = make_memory_file("kernel", content_of(image_.kernel));
-  const Fd archive = make_memory_file("initramfs", initramfs(order.preparation));
+  const Fd archive = make_memory_file("initramfs", initramfs(request.command));
   auto machine =
-      launch(order, ram ? Start::boot_to_save : Start::boot,
+      launch(request, ram ? StartMode::boot_to_save : StartMode::boot,
              {image_.root.get(), (ram ? ram : kernel).get(), kernel.get(), archive.get()});
   machine->await_boot(deadline);
   return machine;
 }
 
-std::string Hypervisor::snapshot_path(const Order& order) const {
-  const std::string key =
-      fingerprint_ +
-      joined(qemu_command(qemu_, order.shape, Start::boot_to_save, settings_.kernel_arguments)) +
-      '\0' + joined(order.preparation.arguments) + '\0' + joined(order.preparation.environment);
-  return settings_.cache + "/snapshots/" + image_.id + "-" + text::digest(key).substr(0, 32);
+std::string Hypervisor::snapshot_path(const VmRequest& request) const {
+  const std::string key = fingerprint_ +
+                          join_with_nuls(qemu_command(qemu_, request.shape, StartMode::boot_to_save,
+                                                      options_.kernel_arguments)) +
+                          '\0' + join_with_nuls(request.command.arguments) + '\0' +
+                          join_with_nuls(request.command.environment);
+  return options_.cache + "/snapshots/" + image_.id + "-" + text::digest(key).substr(0, 32);
 }
 
-std::shared_ptr<Hypervisor::Slot> Hypervisor::slot_for(const std::string& path) {
+std::shared_ptr<Hypervisor::SnapshotSlot> Hypervisor::slot_for(const std::string& path) {
   const std::scoped_lock lock(mutex_);
-  std::shared_ptr<Slot> slot = slots_.try_emplace(path, std::make_shared<Slot>()).first->second;
+  std::shared_ptr<SnapshotSlot> slot =
+      slots_.try_emplace(path, std::make_shared<SnapshotSlot>()).first->second;
   slot->last_used = Clock::now();
   if (slots_.size() > kSnapshotsInMemory) {
     slots_.erase(std::ranges::min_element(slots_, {},
@@ -239,59 +257,58 @@ std::shared_ptr<Hypervisor::Slot> Hypervisor::slot_for(const std::string& path) 
   return slot;
 }
 
-std::shared_ptr<Snapshot> Hypervisor::make_snapshot(const Order& order, const std::string& path,
-                                                    const Deadline& deadline) {
-  settings_.log(SANDHOST_LOG_INFO, "booting a VM to take a snapshot of it");
-  const Fd ram = make_ram(order.shape.ram_bytes);
-  const std::string devices = boot(order, ram, deadline)->save(deadline);
-  std::shared_ptr<Snapshot> snapshot = Snapshot::take(devices, ram, order.shape.ram_bytes);
+std::shared_ptr<VmSnapshot> Hypervisor::make_snapshot(const VmRequest& request,
+                                                      const std::string& path,
+                                                      const Deadline& deadline) {
+  log(SANDHOST_LOG_INFO, "booting a VM to take a snapshot of it");
+  const Fd ram = make_ram(request.shape.ram_bytes);
+  const std::string devices = boot(request, ram, deadline)->save(deadline);
+  std::shared_ptr<VmSnapshot> snapshot = VmSnapshot::take(devices, ram, request.shape.ram_bytes);
   try {
     snapshot->store(path);
-    remove_old_snapshots(settings_.cache + "/snapshots");
+    remove_old_snapshots(options_.cache + "/snapshots");
   } catch (const std::system_error& error) {
-    settings_.log(
-        SANDHOST_LOG_WARNING,
+    log(SANDHOST_LOG_WARNING,
         error.what() + std::string("; the snapshot will last only as long as this process"));
   }
   return snapshot;
 }
 
-plugin::Started Hypervisor::clone(const Order& order, const Deadline& deadline) {
-  const std::string path = snapshot_path(order);
-  const std::shared_ptr<Slot> slot = slot_for(path);
+plugin::Started Hypervisor::clone(const VmRequest& request, const Deadline& deadline) {
+  const std::string path = snapshot_path(request);
+  const std::shared_ptr<SnapshotSlot> slot = slot_for(path);
   for (bool may_load = true;; may_load = false) {
     std::unique_lock lock = deadline.lock(slot->mutex);
     if (!slot->snapshot) {
-      if (may_load) slot->snapshot = Snapshot::load(path, order.shape.ram_bytes);
-      slot->is_unproven = slot->snapshot != nullptr;
-      if (!slot->snapshot) slot->snapshot = make_snapshot(order, path, deadline);
+      if (may_load) slot->snapshot = VmSnapshot::load(path, request.shape.ram_bytes);
+      slot->is_unverified = slot->snapshot != nullptr;
+      if (!slot->snapshot) slot->snapshot = make_snapshot(request, path, deadline);
     }
-    const std::shared_ptr<Snapshot> snapshot = slot->snapshot;
+    const std::shared_ptr<VmSnapshot> snapshot = slot->snapshot;
     const std::shared_ptr<const Fd> ram = snapshot->ram();
     lock.unlock();
     try {
-      auto machine = launch(order, Start::restore, {image_.root.get(), ram->get()});
+      auto machine = launch(request, StartMode::restore, {image_.root.get(), ram->get()});
       machine->restore(snapshot->devices(), deadline);
-      Fd stream = machine->wake(order.spec, deadline);
-      slot->is_unproven = false;
+      Fd stream = machine->resume(request.spec, deadline);
+      slot->is_unverified = false;
       return {std::move(machine), std::move(stream)};
     } catch (const Error& error) {
-      if (error.code() != SANDHOST_UNAVAILABLE || !slot->is_unproven || !may_load) throw;
-      // It is stale in a way that its key does not show.
-      settings_.log(SANDHOST_LOG_INFO,
-                    std::string("a stored snapshot does not restore: ") + error.what());
+      if (error.code() != SANDHOST_UNAVAILABLE || !slot->is_unverified || !may_load) throw;
+      // The stored snapshot is stale in a way that its key does not show, so a new one is made.
+      log(SANDHOST_LOG_INFO, std::string("a stored snapshot does not restore: ") + error.what());
       lock = deadline.lock(slot->mutex);
       if (slot->snapshot == snapshot) slot->snapshot.reset();
     }
   }
 }
 
-plugin::Started Hypervisor::start(const Preparation& preparation, const sandhost_sandbox_spec& spec,
+plugin::Started Hypervisor::start(const TemplateCommand& command, const sandhost_sandbox_spec& spec,
                                   const Deadline& deadline) {
-  const Order order{preparation, spec, shape_for(spec)};
-  if (settings_.uses_snapshots) return clone(order, deadline);
-  std::unique_ptr<Machine> machine = boot(order, Fd(), deadline);
-  Fd stream = machine->wake(spec, deadline);
+  const VmRequest request{command, spec, shape_for(spec)};
+  if (options_.uses_snapshots) return clone(request, deadline);
+  std::unique_ptr<VirtualMachine> machine = boot(request, Fd(), deadline);
+  Fd stream = machine->resume(spec, deadline);
   return {std::move(machine), std::move(stream)};
 }
 

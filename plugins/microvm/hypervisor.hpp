@@ -1,86 +1,96 @@
+// Starts VMs, by booting them or by cloning a snapshot, and keeps the snapshots.
 #pragma once
 
-#include <map>
+#include <sandhost/plugin.hpp>
 
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "common/confinement/client/sandbox_launcher.hpp"
+#include "common/deadline.hpp"
 #include "microvm/image.hpp"
-#include "microvm/machine.hpp"
+#include "microvm/options.hpp"
 #include "microvm/qemu.hpp"
 #include "microvm/snapshot.hpp"
+#include "microvm/virtual_machine.hpp"
 
 namespace sandhost::bundled::microvm {
 
-struct Settings {
-  Settings(const sandhost_services& host, const sandhost_backend_config& config);
-  void log(int32_t level, const std::string& message) const {
-    services.log(&services, level, plugin::text(message));
-  }
-
-  const sandhost_services& services;
-  std::string image;
-  std::string cache;
-  std::string qemu;
-  std::string kernel_arguments;
-  bool uses_kvm;
-  bool uses_snapshots;
-  std::string guest;
-  std::string plugin_folder;
-};
-
-// What the guest does before a snapshot is taken. Empty: nothing.
-struct Preparation {
+// The arguments and environment with which the guest loads a template's modules, before the
+// snapshot is taken. Both are empty for a sandbox that has no template.
+struct TemplateCommand {
   Strings arguments;
   Strings environment;
 };
 
-// Starts VMs of one image. Thread-safe.
+// Starts the VMs of one image. It is thread-safe.
 class Hypervisor {
  public:
+  // `options` and `services` must outlive the hypervisor, and `services` must outlive its VMs too.
   // Throws Error if QEMU, the image or KVM is not usable.
-  Hypervisor(const Settings& settings, const Deadline& deadline);
+  Hypervisor(const MicrovmOptions& options, const sandhost_services& services,
+             const Deadline& deadline);
 
+  // Reports the isolation, how each limit is enforced, and the memory budget.
   void describe(plugin::Report& report);
-  plugin::Started start(const Preparation& preparation, const sandhost_sandbox_spec& spec,
+
+  // Starts a VM, and returns it with its guest's stream. The first call for each command and size
+  // of VM makes a snapshot, unless one is stored or snapshots are off. Throws on failure.
+  plugin::Started start(const TemplateCommand& command, const sandhost_sandbox_spec& spec,
                         const Deadline& deadline);
 
  private:
-  // A snapshot, and the lock that lets one call make it while the others wait.
-  struct Slot {
+  // Holds a snapshot, and the lock that lets one call make it while the others wait.
+  struct SnapshotSlot {
     std::mutex mutex;
-    std::shared_ptr<Snapshot> snapshot;
-    // It came from disk, and has yet to give a clone.
-    std::atomic<bool> is_unproven = false;
+    std::shared_ptr<VmSnapshot> snapshot;
+    // True while a snapshot that was loaded from disk has yet to restore successfully.
+    std::atomic<bool> is_unverified = false;
     Clock::time_point last_used;
   };
-  struct Order {
-    const Preparation& preparation;
+  struct VmRequest {
+    const TemplateCommand& command;
     const sandhost_sandbox_spec& spec;
-    Shape shape;
+    VmShape shape;
   };
 
-  std::shared_ptr<local::Site> site();
-  void prove_kvm(const Deadline& deadline);
-  Shape shape_for(const sandhost_sandbox_spec& spec);
-  std::unique_ptr<Machine> launch(const Order& order, Start start, const std::vector<int>& files);
-  // Without `ram`, it has its own.
-  std::unique_ptr<Machine> boot(const Order& order, const Fd& ram, const Deadline& deadline);
-  std::string initramfs(const Preparation& preparation) const;
-  std::string snapshot_path(const Order& order) const;
-  std::shared_ptr<Slot> slot_for(const std::string& path);
-  std::shared_ptr<Snapshot> make_snapshot(const Order& order, const std::string& path,
-                                          const Deadline& deadline);
-  plugin::Started clone(const Order& order, const Deadline& deadline);
+  void log(int32_t level, const std::string& message) const;
+  // Returns the launcher that confines QEMU, and replaces it first if its helper has died.
+  std::shared_ptr<confinement::SandboxLauncher> launcher();
+  bool has_cpu_cgroup();
+  void verify_kvm(const Deadline& deadline);
+  VmShape shape_for(const sandhost_sandbox_spec& spec);
+  std::unique_ptr<VirtualMachine> launch(const VmRequest& request, StartMode mode,
+                                         const std::vector<int>& files);
+  // Boots a VM whose memory is the file `ram`, or anonymous memory if `ram` is empty.
+  std::unique_ptr<VirtualMachine> boot(const VmRequest& request, const Fd& ram,
+                                       const Deadline& deadline);
+  std::string initramfs(const TemplateCommand& command) const;
+  std::string snapshot_path(const VmRequest& request) const;
+  std::shared_ptr<SnapshotSlot> slot_for(const std::string& path);
+  std::shared_ptr<VmSnapshot> make_snapshot(const VmRequest& request, const std::string& path,
+                                            const Deadline& deadline);
+  plugin::Started clone(const VmRequest& request, const Deadline& deadline);
 
-  const Settings& settings_;
+  const MicrovmOptions& options_;
+  const sandhost_services& services_;
   std::string qemu_;
-  Image image_;
+  VmImage image_;
+  // These members hold the content of the two executables that go into each initramfs.
   std::string init_;
   std::string guest_;
-  // All that every snapshot depends on.
+  // A digest of everything that all snapshots depend on.
   std::string fingerprint_;
-  local::Settings confinement_;
+  confinement::LauncherOptions launcher_options_;
+  // The mutex guards the two members below it.
   std::mutex mutex_;
-  std::shared_ptr<local::Site> site_;
-  std::map<std::string, std::shared_ptr<Slot>> slots_;
+  std::shared_ptr<confinement::SandboxLauncher> launcher_;
+  std::map<std::string, std::shared_ptr<SnapshotSlot>> slots_;
 };
 
 }  // namespace sandhost::bundled::microvm

@@ -2,16 +2,22 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
 #include <sandhost/plugin.hpp>
 
 #include <filesystem>
+#include <utility>
 
 #include "common/json.hpp"
+#include "posix/error.hpp"
+#include "posix/files.hpp"
+#include "posix/process.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
 
-constexpr int kFormat = 1;
+constexpr int kImageFormat = 1;
 
 struct stat status_of(const Fd& file) {
   struct stat status{};
@@ -33,15 +39,15 @@ std::string stamp_of(const Fd& file) {
          std::to_string(status.st_mtim.tv_nsec) + " ";
 }
 
-std::string Image::usual_cache() {
-  const std::string named = variable("XDG_CACHE_HOME");
-  return (named.starts_with('/') ? named : variable("HOME") + "/.cache") + "/sandhost";
+std::string VmImage::default_cache() {
+  const std::string named = get_env("XDG_CACHE_HOME");
+  return (named.starts_with('/') ? named : get_env("HOME") + "/.cache") + "/sandhost";
 }
 
-Image::Image(const std::string& cache, const std::string& name) {
+VmImage::VmImage(const std::string& cache, const std::string& name) {
   const std::string command = "`sandhost image build" +
                               (name == "default" ? "" : " --name " + name) +
-                              (cache == usual_cache() ? "" : " --cache " + cache) + "`";
+                              (cache == default_cache() ? "" : " --cache " + cache) + "`";
   const auto refuse = [](const std::string& why) {
     throw plugin::Error(SANDHOST_MISCONFIGURED, why);
   };
@@ -54,7 +60,7 @@ Image::Image(const std::string& cache, const std::string& name) {
   if (missing) refuse("there is no image '" + name + "' in " + cache + "; make it with " + command);
 
   const Json manifest = parse_json(read_file(folder + "/image.json"));
-  if (at(manifest, "format") > kFormat)
+  if (at(manifest, "format") > kImageFormat)
     refuse("the image '" + name + "' is from a newer sandhost; upgrade this one");
   for (const auto& [file, opened] :
        {std::pair{"kernel", &kernel}, {"initramfs", &initramfs}, {"root.squashfs", &root}}) {

@@ -1,18 +1,25 @@
+// Opens a VM image that `sandhost image build` has made.
 #pragma once
 
-#include "common/os.hpp"
+#include <string>
+
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::microvm {
 
-// One that `sandhost image` has made. Its files stay open, so it may be removed meanwhile.
-struct Image {
-  // Throws Error, with the command that would make it.
-  Image(const std::string& cache, const std::string& name);
-  static std::string usual_cache();
+// An image's manifest and files. The files stay open, so the image may be removed while it is used.
+struct VmImage {
+  // Opens the image `name` in the folder `cache`. If it is missing or damaged, the plugin::Error
+  // that is thrown gives the command that would make it.
+  VmImage(const std::string& cache, const std::string& name);
 
-  // Of its content.
+  // Returns the cache folder of a config that names none.
+  static std::string default_cache();
+
+  // The id is a digest of the image's content when it was built.
   std::string id;
-  // Changes if a file is changed in place.
+  // The stamp changes if one of the files is changed in place.
   std::string stamp;
   std::string summary;
   Strings environment;
@@ -21,7 +28,10 @@ struct Image {
   Fd root;
 };
 
+// Returns the whole content of an open file, without moving its offset. Throws std::system_error.
 std::string content_of(const Fd& file);
+
+// Returns text that holds an open file's size and modification time.
 std::string stamp_of(const Fd& file);
 
 }  // namespace sandhost::bundled::microvm

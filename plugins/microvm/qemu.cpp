@@ -1,12 +1,16 @@
 #include "microvm/qemu.hpp"
 
 #include <cmath>
+#include <locale>
 #include <sstream>
+
+#include "posix/files.hpp"
+#include "posix/linux/procfs.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
 
-std::string cpu_fact(const std::string& name) {
+std::string cpuinfo_field(const std::string& name) {
   static const Strings kLines = split(read_file("/proc/cpuinfo"), '\n');
   for (const std::string& line : kLines) {
     if (line.starts_with(name + "\t")) return trimmed(line.substr(line.find(':') + 1));
@@ -19,18 +23,14 @@ std::string kernel_command_line(bool uses_kvm) {
       "console=ttyS0 quiet loglevel=1 reboot=t panic=-1 oops=panic cryptomgr.notests "
       "transparent_hugepage=never";
   if (uses_kvm) return line;
-  // An emulated CPU reads the host's TSC, and can hang as it tries to time it. BogoMIPS is twice
-  // the rate in MHz.
+  // An emulated CPU reads the host's TSC, and the kernel can hang as it calibrates it, so the
+  // kernel is told the rate. BogoMIPS is twice the rate in MHz.
   double bogomips = 0;
-  std::istringstream digits(cpu_fact("bogomips"));
+  std::istringstream digits(cpuinfo_field("bogomips"));
   digits.imbue(std::locale::classic());
   digits >> bogomips;
   return line + " tsc=reliable no_timer_check tsc_early_khz=" +
          std::to_string(std::lround(bogomips * 500));
-}
-
-std::string path_of(QemuFd fd) {
-  return "/proc/self/fd/" + std::to_string(fd);
 }
 
 std::string socket_on(const std::string& id, QemuFd fd) {
@@ -39,19 +39,19 @@ std::string socket_on(const std::string& id, QemuFd fd) {
 
 }  // namespace
 
-Strings qemu_command(const std::string& program, const Shape& shape, Start start,
+Strings qemu_command(const std::string& program, const VmShape& shape, StartMode mode,
                      const std::string& kernel_arguments) {
   const std::string size = std::to_string(shape.ram_bytes >> 20) + "M";
-  const std::string ram = start == Start::boot
+  const std::string ram = mode == StartMode::boot
                               ? "memory-backend-ram"
-                              : "memory-backend-file,mem-path=" + path_of(ram_fd) +
-                                    (start == Start::restore ? ",share=off" : ",share=on");
+                              : "memory-backend-file,mem-path=" + fd_path(kRamFd) +
+                                    (mode == StartMode::restore ? ",share=off" : ",share=on");
   Strings command{program, "-nodefaults", "-no-user-config", "-no-reboot"};
   const auto add = [&](const char* option, const std::string& value) {
     command.insert(command.end(), {option, value});
   };
   add("-accel", shape.uses_kvm ? "kvm" : "tcg,tb-size=128");
-  // A guest that could run guests of its own would reach much more of KVM. `host` leaves out
+  // A VM that could run VMs of its own would reach much more of KVM. `host` leaves out
   // the invariant TSC, which would forbid a snapshot.
   add("-cpu", shape.uses_kvm ? "host,-vmx,-svm" : "max");
   add("-smp", std::to_string(shape.cpus));
@@ -63,28 +63,28 @@ Strings qemu_command(const std::string& program, const Shape& shape, Start start
   add("-display", "none");
   add("-nic", "none");
   add("-serial", "stdio");
-  add("-chardev", socket_on("monitor", monitor_fd));
+  add("-chardev", socket_on("monitor", kMonitorFd));
   add("-mon", "monitor,mode=control");
-  add("-add-fd", "fd=" + std::to_string(root_fd) + ",set=1");
+  add("-add-fd", "fd=" + std::to_string(kRootFd) + ",set=1");
   add("-drive", "file=/dev/fdset/1,format=raw,if=none,id=root,readonly=on,file.locking=off");
   add("-device", "virtio-blk-device,drive=root");
   add("-device", "virtio-serial-device,max_ports=3");
-  add("-chardev", socket_on("stream", stream_fd));
+  add("-chardev", socket_on("stream", kStreamFd));
   add("-device", "virtserialport,chardev=stream,nr=1");
-  add("-chardev", socket_on("control", control_fd));
+  add("-chardev", socket_on("control", kControlFd));
   add("-device", "virtserialport,chardev=control,nr=2");
-  if (start == Start::restore) {
+  if (mode == StartMode::restore) {
     add("-incoming", "defer");
   } else {
-    add("-kernel", path_of(kernel_fd));
-    add("-initrd", path_of(initramfs_fd));
+    add("-kernel", fd_path(kKernelFd));
+    add("-initrd", fd_path(kInitramfsFd));
     add("-append", kernel_command_line(shape.uses_kvm) + " " + kernel_arguments);
   }
   return command;
 }
 
 std::string describe_host() {
-  return cpu_fact("model name") + cpu_fact("microcode") + cpu_fact("flags") +
+  return cpuinfo_field("model name") + cpuinfo_field("microcode") + cpuinfo_field("flags") +
          read_file("/proc/sys/kernel/osrelease");
 }
 

@@ -1,38 +1,45 @@
-// QEMU's command line.
+// Builds QEMU's command line.
 #pragma once
 
-#include "common/os.hpp"
+#include <cstdint>
+#include <string>
+
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::microvm {
 
-// What a snapshot and its clones must have alike.
-struct Shape {
+// The virtual hardware, which must be the same for a snapshot and its clones.
+struct VmShape {
   bool uses_kvm;
   uint64_t ram_bytes;
   unsigned cpus;
 };
 
-enum class Start : uint8_t {
-  boot,
-  boot_to_save,  // The RAM file is written to.
-  restore,       // The RAM file is copied on write.
+// How a VM starts, and where its memory is.
+enum class StartMode : uint8_t {
+  boot,          // The VM has anonymous memory.
+  boot_to_save,  // The VM writes to the RAM file.
+  restore,       // The VM has a copy-on-write mapping of the RAM file.
 };
 
-// What QEMU is given, from 3 on. The console is its standard input and output.
+// The fds that QEMU is started with. Its standard input and output are the VM's console.
 enum QemuFd : uint8_t {
-  monitor_fd = 3,
-  stream_fd,
-  control_fd,
-  root_fd,
-  ram_fd,
-  kernel_fd,
-  initramfs_fd
+  kMonitorFd = 3,
+  kStreamFd,
+  kControlFd,
+  kRootFd,
+  kRamFd,
+  kKernelFd,
+  kInitramfsFd
 };
 
-Strings qemu_command(const std::string& program, const Shape& shape, Start start,
+// Returns the command that runs `program` for such a VM. `kernel_arguments` are added to the
+// kernel's command line.
+Strings qemu_command(const std::string& program, const VmShape& shape, StartMode mode,
                      const std::string& kernel_arguments);
 
-// All about this machine's CPU and kernel that a running VM has come to rely on.
+// Returns text that changes when this machine's CPU or kernel does, after which a snapshot is
+// stale.
 std::string describe_host();
 
 }  // namespace sandhost::bundled::microvm

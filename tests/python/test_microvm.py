@@ -1,4 +1,4 @@
-"""The microvm backend, in real VMs under software emulation."""
+"""Tests the microvm backend, in real VMs under software emulation."""
 
 import hashlib
 import json
@@ -33,7 +33,7 @@ def image():
 
 @pytest.fixture
 def cache(image, tmp_path):
-    """With the image and no snapshots."""
+    """Returns a cache folder that has the image and no snapshots."""
     (tmp_path / "cache/names").mkdir(parents=True)
     (tmp_path / "cache/names/test").symlink_to(image)
     return tmp_path / "cache"
@@ -45,7 +45,7 @@ def config(backend=None, **options):
 
 
 def run_with(tmp_path, settings, *prefix):
-    """Its output, and its log."""
+    """Runs the command line with these settings, and returns its output and log together."""
     (tmp_path / "c.json").write_text(json.dumps(settings))
     command = [*prefix, SANDHOST, "run", "--config", tmp_path / "c.json", "-c", "print(6*7)"]
     return output("sh", "-c", '"$@" </dev/null 2>&1; true', "sh", *command)
@@ -64,7 +64,7 @@ def test_clones_share_no_randomness_and_know_the_time(tmp_path):
     preload = ["random", "numpy.random", "ssl", "uuid", "tempfile"]
     with sandhost.Host(config=config(preload=preload)) as host:
         host.run("1")
-        time.sleep(0.5)  # So that the snapshot's own clock is wrong.
+        time.sleep(0.5)  # The wait makes the snapshot's own clock wrong.
         rows = []
         for _ in range(6):
             with host.session() as clone:
@@ -239,7 +239,7 @@ def test_what_is_missing_is_named_with_its_cure(cache, image, tmp_path):
     ],
 )
 def test_kvm_must_prove_itself_and_emulation_is_never_implied(cache, tmp_path, device, cause):
-    """The device is a stand-in, in a mount namespace."""
+    """The device is a stand-in for /dev/kvm, made in a mount namespace."""
     settings = config(cache=str(cache))
     del settings["backends"]["it"]["options"]["accel"]
     setup = f"mount -t tmpfs -o mode=755 tmpfs /dev; mknod -m 666 /dev/null c 1 3; mknod -m 666 /dev/urandom c 1 9; {device}"

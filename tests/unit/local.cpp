@@ -1,4 +1,4 @@
-// The local backend's own options.
+// Tests what is particular to the local backend: its options, its templates and its helper.
 #include <sys/wait.h>
 
 #include <csignal>
@@ -83,7 +83,7 @@ TEST_F(Local, ATemplateThatHoldsAFileMemoryOrAThreadIsNotForked) {
   }
 }
 
-TEST_F(Local, WithoutNamespacesCodeEndsEvenIfItsWardenIsKilled) {
+TEST_F(Local, WithoutNamespacesCodeEndsEvenIfItsSupervisorIsKilled) {
   configure({}, "{isolation: landlock, python: /usr/bin/python3}", false);
   Operation running =
       host().start(Request{.code = "pwd; exec sleep 618", .language = "bash"}, {.output = true});

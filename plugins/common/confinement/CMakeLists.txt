@@ -1,33 +1,35 @@
-# client/ runs in the host's process, helper/ in a process of its own, and confine/ there and in
-# template interpreters.
-add_library(sandhost_local_common STATIC confine/wire.cpp)
-target_link_libraries(sandhost_local_common PUBLIC sandhost_common_os sandhost_landlock)
+# Confines a program with Linux namespaces, cgroups, Landlock and seccomp. The local plugin confines
+# the guest with this library, and the microvm plugin confines QEMU.
+#
+#   client/    runs in the host's process. Start reading at client/sandbox_launcher.hpp.
+#   protocol/  holds the messages between the client and a fork server.
+#   helper/    is sandhost-local-helper, which builds the root and then runs a fork server.
+#   spawn/     is the fork server that makes sandboxes from namespaces, in the helper or a template.
+#   fallback/  is the helper's fork server for a machine that denies namespaces.
+#   cleanup/   marks and removes the folders and cgroups that could outlive a killed host.
+#
+# Only client/ is built with sanitizers, because the static helper links the rest.
+foreach(part protocol cleanup spawn)
+  sandhost_sources(sources ${part})
+  add_library(sandhost_confinement_${part} STATIC ${sources})
+  target_include_directories(sandhost_confinement_${part} PUBLIC ${PROJECT_SOURCE_DIR}/plugins)
+  target_link_libraries(sandhost_confinement_${part} PUBLIC sandhost_posix_linux)
+endforeach()
+target_link_libraries(sandhost_confinement_spawn PUBLIC sandhost_confinement_protocol
+                      sandhost_landlock sandhost_seccomp)
 
-add_library(sandhost_local_confine STATIC confine/restrict.cpp confine/spawn.cpp)
-target_link_libraries(sandhost_local_confine PUBLIC sandhost_local_common sandhost_seccomp)
-
-# What the helper and the plugin both need, and a template does not.
-add_library(sandhost_local_files STATIC helper/hiding.cpp helper/private_folder.cpp)
-target_link_libraries(sandhost_local_files PUBLIC sandhost_local_common)
-
-add_executable(sandhost-local-helper helper/fallback.cpp helper/main.cpp helper/process_budget.cpp
-               helper/referee.cpp helper/root.cpp helper/task_counter.cpp helper/warden.cpp)
-target_link_libraries(sandhost-local-helper PRIVATE sandhost_local_confine sandhost_local_files)
+sandhost_sources(sources helper fallback)
+add_executable(sandhost-local-helper ${sources})
+target_link_libraries(sandhost-local-helper PRIVATE sandhost_confinement_cleanup
+                      sandhost_confinement_spawn)
 target_compile_definitions(sandhost-local-helper PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
 target_link_options(sandhost-local-helper PRIVATE -static -s)
 sandhost_place(sandhost-local-helper ${SANDHOST_PLUGIN_DIR})
 
-# With its own hidden C++ runtime, so that an interpreter's extensions can bring theirs.
-add_library(sandhost-fork MODULE fork_library.cpp)
-target_link_libraries(sandhost-fork PRIVATE sandhost_local_confine)
-target_link_options(sandhost-fork PRIVATE -static-libstdc++ -static-libgcc -s
-                    LINKER:--exclude-libs,ALL LINKER:-z,defs LINKER:-z,now)
-sandhost_place(sandhost-fork ${SANDHOST_PLUGIN_DIR})
-
-# The microvm plugin confines QEMU with this too.
-add_library(sandhost_local_client STATIC client/cgroup_marks.cpp client/distributions.cpp
-            client/cgroups.cpp client/gpus.cpp client/orders.cpp
-            client/programs.cpp client/site.cpp client/view.cpp)
-target_link_libraries(sandhost_local_client PUBLIC sandhost_local_files sandhost_common_changes)
-target_compile_definitions(sandhost_local_client PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
-sandhost_sanitize(sandhost_local_client)
+sandhost_sources(sources client)
+add_library(sandhost_confinement STATIC ${sources})
+target_link_libraries(sandhost_confinement PUBLIC sandhost_confinement_cleanup
+                      sandhost_confinement_protocol sandhost_common_os sandhost_landlock)
+target_compile_definitions(sandhost_confinement PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
+sandhost_sanitize(sandhost_confinement)
+sandhost_keep_small(sandhost_confinement sandhost_confinement_cleanup)

@@ -1,5 +1,5 @@
-// What the plugin and the VM's first process say on the control port, in this order. They ship
-// together, and both are x86-64.
+// The interface between the plugin and a VM's first process. The two ship together and are both
+// x86-64, so messages are sent as they lie in memory.
 #pragma once
 
 #include <array>
@@ -7,33 +7,41 @@
 
 namespace sandhost::bundled::microvm {
 
-// In the initramfs: the guest's arguments and its environment, each followed by a NUL.
+// These files in the initramfs hold the guest's arguments and its environment. Each entry is
+// followed by a NUL.
 inline constexpr const char* kArgumentsFile = "arguments";
 inline constexpr const char* kEnvironmentFile = "environment";
-// The guest's end of its --pause socket.
+// The guest gets its end of the --pause socket as this fd.
 inline constexpr int kPauseFd = 3;
+// The guest and the code run in this cgroup of the VM's.
 inline constexpr const char* kSandboxCgroup = "/sys/fs/cgroup/sandbox";
 
-// From the VM: the guest has paused, and a snapshot may be taken.
+// The first process writes this byte to the console if it cannot set the VM up, which means that
+// the same image would fail again. The control port may not be open by then.
+inline constexpr char kSetupFailed = '\x15';
+
+// The control port carries the following messages, in this order.
+
+// The VM sends this byte when the guest has paused, and a snapshot may be taken.
 inline constexpr char kReady = 'r';
 
-// To the VM. Zero means no limit.
-struct Wake {
+// The plugin sends each copy of the VM a random seed and its limits. A limit of zero means none.
+struct ResumeMessage {
   std::array<unsigned char, 64> seed;
   uint64_t memory_bytes;
   uint64_t disk_bytes;
   uint64_t processes;
 };
 
-// From the VM: it has been reseeded, and has its limits.
-inline constexpr char kAwake = 'a';
+// The VM sends this byte when it has reseeded its kernel and applied its limits.
+inline constexpr char kResumed = 'a';
 
-// To the VM, last, so that no work delays it. The guest then serves.
-struct Time {
+// The plugin sends the time last, so that no work delays it. The guest then begins to serve.
+struct ClockMessage {
   int64_t nanoseconds;
 };
 
-// From the VM, if the guest itself was killed for want of memory.
+// The VM sends this byte as it stops, if the guest itself was killed for lack of memory.
 inline constexpr char kOutOfMemory = 'm';
 
 }  // namespace sandhost::bundled::microvm

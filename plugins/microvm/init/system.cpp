@@ -5,16 +5,22 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
-#include <algorithm>
+#include <cerrno>
+#include <cstring>
 #include <functional>
+#include <stdexcept>
 
 #include "microvm/init/control.hpp"
+#include "posix/error.hpp"
+#include "posix/files.hpp"
+#include "posix/linux/files.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
 
-constexpr unsigned long kData = MS_NOSUID | MS_NODEV;
+constexpr unsigned long kDataMountFlags = MS_NOSUID | MS_NODEV;
 
 void mount_at(const std::string& target, const char* type, unsigned long flags,
               const char* options = nullptr) {
@@ -28,20 +34,14 @@ void bind_mount(const std::string& source, const std::string& target) {
         "cannot mount " + target);
 }
 
-Strings names_in(const char* folder) {
-  Strings names = list_folder(Fd(::open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
-  std::ranges::sort(names);
-  return names;
-}
-
-// The plugin's deadline bounds this.
-void await(const std::function<bool()>& condition) {
+// The wait has no limit of its own, because the plugin kills the VM at its deadline.
+void wait_until(const std::function<bool()>& condition) {
   while (!condition()) ::poll(nullptr, 0, 2);
 }
 
-// One tmpfs holds all three, so that the disk limit covers them together.
+// One tmpfs holds all three writable folders, so that the disk limit covers them together.
 void mount_writable_folders() {
-  mount_at("/writable", "tmpfs", kData, "size=50%,nr_inodes=1m");
+  mount_at("/writable", "tmpfs", kDataMountFlags, "size=50%,nr_inodes=1m");
   for (const std::string name : {"workspace", "tmp", "dev/shm"}) {
     make_folders("/writable/" + name);
     check(::chown(("/writable/" + name).c_str(), kUser, kUser), name);
@@ -51,13 +51,13 @@ void mount_writable_folders() {
 
 }  // namespace
 
-void set(const std::string& path, const std::string& value) {
-  if (!write_setting(AT_FDCWD, path, value)) fail("cannot set " + path);
+void set_kernel_value(const std::string& path, const std::string& value) {
+  if (!write_kernel_file(AT_FDCWD, path, value)) fail("cannot set " + path);
 }
 
 void load_drivers() {
   mount_at("/dev", "devtmpfs", MS_NOSUID);
-  for (const std::string& name : names_in("/")) {
+  for (const std::string& name : list_folder("/")) {
     if (!name.ends_with(".ko")) continue;
     const Fd module(check(::open(name.c_str(), O_RDONLY | O_CLOEXEC), name));
     check(::syscall(SYS_finit_module, module.get(), "", 0), "cannot load " + name);
@@ -67,8 +67,8 @@ void load_drivers() {
 
 Fd open_port(int number) {
   Fd port;
-  await([&] {
-    for (const std::string& name : names_in("/dev")) {
+  wait_until([&] {
+    for (const std::string& name : list_folder("/dev")) {
       if (port || !name.starts_with("vport") || !name.ends_with("p" + std::to_string(number)))
         continue;
       port.reset(::open(("/dev/" + name).c_str(), O_RDWR | O_CLOEXEC));
@@ -80,9 +80,9 @@ Fd open_port(int number) {
 }
 
 void enter_image() {
-  await([] { return ::access("/dev/vda", F_OK) == 0; });
+  wait_until([] { return ::access("/dev/vda", F_OK) == 0; });
   make_folders("/image");
-  check(::mount("/dev/vda", "/image", "squashfs", MS_RDONLY | kData, nullptr),
+  check(::mount("/dev/vda", "/image", "squashfs", MS_RDONLY | kDataMountFlags, nullptr),
         "cannot mount the image's root");
   bind_mount("/dev", "/image/dev");
   bind_mount("/sandhost", "/image/.sandhost");
@@ -91,27 +91,31 @@ void enter_image() {
   check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "cannot move the root");
   check(::chroot("."), "chroot");
 
-  mount_at("/proc", "proc", kData);
-  mount_at("/sys", "sysfs", kData);
-  mount_at("/sys/fs/cgroup", "cgroup2", kData);
+  mount_at("/proc", "proc", kDataMountFlags);
+  mount_at("/sys", "sysfs", kDataMountFlags);
+  mount_at("/sys/fs/cgroup", "cgroup2", kDataMountFlags);
   mount_at("/dev/pts", "devpts", MS_NOSUID, "ptmxmode=0666,max=128");
   check(::symlink("/proc/self/fd", "/dev/fd"), "/dev/fd");
   for (int fd = 0; const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
     check(::symlink(("/proc/self/fd/" + std::to_string(fd++)).c_str(), name), name);
   }
   check(::chmod("/dev/kmsg", 0600), "/dev/kmsg");
-  set("/proc/sys/kernel/hostname", "sandbox");
-  set("/proc/sys/kernel/modules_disabled", "1");
+  set_kernel_value("/proc/sys/kernel/hostname", "sandbox");
+  set_kernel_value("/proc/sys/kernel/modules_disabled", "1");
   // As on a larger machine, memory runs out when it is used and not when it is asked for.
-  set("/proc/sys/vm/overcommit_memory", "1");
-  set("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids");
+  set_kernel_value("/proc/sys/vm/overcommit_memory", "1");
+  set_kernel_value("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids");
   make_folders(kSandboxCgroup);
 }
 
 void limit_disk(uint64_t bytes) {
   const std::string options = "size=" + std::to_string(bytes);
-  check(::mount(nullptr, "/workspace", nullptr, MS_REMOUNT | kData, options.c_str()),
-        "the disk limit is less than the preloaded modules have written");
+  if (::mount(nullptr, "/workspace", nullptr, MS_REMOUNT | kDataMountFlags, options.c_str()) == 0)
+    return;
+  // The request's limit is at fault and not the image, so this is not a std::system_error.
+  const std::string reason = std::strerror(errno);
+  throw std::runtime_error("the disk limit is less than the preloaded modules have written: " +
+                           reason);
 }
 
 }  // namespace sandhost::bundled::microvm

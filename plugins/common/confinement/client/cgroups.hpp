@@ -1,12 +1,20 @@
+// Makes the cgroups that limit a sandbox's memory, processes and CPUs, on cgroup v1 or v2.
 #pragma once
 
 #include <sandhost/plugin.h>
 
-#include "common/os.hpp"
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
 
-namespace sandhost::bundled::local {
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
-// Owns a cgroup's folder.
+namespace sandhost::bundled::confinement {
+
+// Owns one cgroup. The constructor makes it or throws std::system_error, and the destructor removes
+// it if it is empty.
 class CgroupFolder {
  public:
   explicit CgroupFolder(std::string path);
@@ -19,43 +27,52 @@ class CgroupFolder {
   std::string path_;
 };
 
-// One sandbox's cgroups: one on cgroup v2, one for each controller on v1.
+// Owns one sandbox's cgroups. There is one on cgroup v2, and one for each controller on v1.
 struct SandboxCgroups {
-  std::vector<CgroupFolder> folders;
-  // Writing "0" to each of these joins them.
-  std::vector<Fd> doors;
-  std::string events_file;
-
+  // Returns how many processes the kernel has killed for passing the memory limit.
   uint32_t out_of_memory_kills() const;
+
+  std::vector<CgroupFolder> folders;
+  // A process joins the cgroups by writing "0" to each of these files.
+  std::vector<Fd> join_files;
+  // The path of the file that counts the kills, or an empty string if no cgroup limits memory.
+  std::string events_file;
 };
 
-// A backend's cgroups, under which its sandboxes get theirs.
-class Cgroups {
+// Owns the parent cgroups under which one backend's sandboxes get theirs. It is thread-safe, and
+// must outlive every SandboxCgroups that it makes.
+class BackendCgroups {
  public:
-  // `where` is "auto", "none", or a cgroup v2 folder. Claims what this user may use of it.
-  explicit Cgroups(const std::string& where);
+  // Makes a parent for each controller that this user may use. `where` is "auto", "none" or a
+  // cgroup v2 folder. Throws plugin::Error if it is a folder that cannot be used.
+  explicit BackendCgroups(const std::string& where);
 
-  // SANDHOST_LIMIT_* bits.
+  // Returns the SANDHOST_LIMIT_* bits of the limits that these cgroups can enforce.
   uint32_t limits() const;
-  // "cgroup v1" or "cgroup v2".
+  // Returns "cgroup v1" or "cgroup v2", whichever enforces the SANDHOST_LIMIT_* bit `limit`.
   std::string describe(uint32_t limit) const;
+  // Returns the paths of the parent cgroups.
   Strings paths() const;
+  // Makes a sandbox's cgroups, with the limits of `spec`. Throws std::system_error.
   SandboxCgroups make(const sandhost_sandbox_spec& spec) const;
+  // Removes the cgroups that dead hosts have left beside these, and returns their paths. With
+  // `dry_run`, it only returns the paths.
+  Strings remove_abandoned(bool dry_run) const;
 
  private:
-  struct Branch {
+  struct ParentCgroup {
     CgroupFolder folder;
-    // Held while the backend lives. A branch that nobody holds is stale.
+    // The lock on this fd tells other hosts that the cgroup is in use.
     Fd lock;
     bool is_v2;
     uint32_t limits;
   };
-  bool claim(const std::string& parent, bool is_v2, uint32_t limits);
-  bool claim_v2(const std::string& parent);
-  static void set_limits(const Branch& branch, const std::string& path,
+  bool add_parent(const std::string& outer, bool is_v2, uint32_t limits);
+  bool add_v2_parent(const std::string& outer);
+  static void set_limits(const ParentCgroup& parent, const std::string& path,
                          const sandhost_sandbox_spec& spec);
 
-  std::vector<Branch> branches_;
+  std::vector<ParentCgroup> parents_;
 };
 
-}  // namespace sandhost::bundled::local
+}  // namespace sandhost::bundled::confinement

@@ -1,71 +1,65 @@
-// The process behind one local backend. It does what the plugin must not do in the embedder's
-// process, and outlives the host just long enough to clear up after it.
+// usage: sandhost-local-helper namespaces|landlock USER VERSION
 //
-// It starts a server, which takes the plugin's orders. With namespaces the server is the first
-// process of a pid namespace that holds every sandbox, so they all end when it does.
+// The helper does the work that a plugin must not do in the embedder's process. It starts a fork
+// server, waits for the host to end, and then kills the server and removes the backend's cgroups.
+// With namespaces, the server is the first process of a pid namespace that holds every sandbox, so
+// they all end when it does.
 #include <fcntl.h>
 #include <grp.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <climits>
 #include <csignal>
-#include <cstring>
+#include <stdexcept>
+#include <string>
+#include <tuple>
 
-#include "common/confinement/confine/restrict.hpp"
-#include "common/confinement/confine/spawn.hpp"
-#include "common/confinement/helper/fallback.hpp"
-#include "common/confinement/helper/root.hpp"
+#include "common/confinement/cleanup/cgroups.hpp"
+#include "common/confinement/fallback/fallback_server.hpp"
+#include "common/confinement/helper/namespaces.hpp"
+#include "common/confinement/helper/root_filesystem.hpp"
+#include "common/confinement/protocol/messages.hpp"
+#include "common/confinement/spawn/fork_server.hpp"
+#include "common/confinement/spawn/restrictions.hpp"
+#include "posix/error.hpp"
+#include "posix/linux/files.hpp"
+#include "posix/linux/process.hpp"
+#include "posix/process.hpp"
+#include "seccomp/filters.hpp"
 
-namespace sandhost::bundled::local {
+namespace sandhost::bundled::confinement {
 namespace {
 
-constexpr int kHostProcessFd = 4;
+// The plugin passes a pidfd of the host here.
+constexpr int kHostPidfd = 4;
 constexpr rlim_t kUsualOpenFiles = 1024;
 
-pid_t fork_into(int namespaces) {
-  const long pid = ::syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0);
-  if (pid >= 0) return static_cast<pid_t>(pid);
-  const std::string why = std::string("cannot make a user namespace: ") + std::strerror(errno);
-  if (namespaces == 0 || errno == EAGAIN || errno == ENOMEM) fail("fork");
-  throw NamespacesDenied(why);
-}
+struct HelperArguments {
+  bool use_namespaces;
+  // The user that sandboxes run as. Zero means the user who started the helper.
+  unsigned sandbox_user;
+  // These ids are read before the server enters a user namespace, in which they are not yet mapped.
+  unsigned own_uid = ::geteuid();
+  unsigned own_gid = ::getegid();
+};
 
 // What code inherits should not depend on who started the host.
-void reset_inheritance() {
+void reset_inherited_state() {
   ::setsid();
   ::umask(022);
   check(::chdir("/"), "/");
-  check(::close_range(kHostProcessFd + 1, UINT_MAX, 0), "close_range (sandhost needs Linux 5.13)");
-  rlimit files{};
-  ::getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = std::min(files.rlim_max, kUsualOpenFiles);
-  ::setrlimit(RLIMIT_NOFILE, &files);
+  check(::close_range(kHostPidfd + 1, UINT_MAX, 0), "close_range (sandhost needs Linux 5.13)");
+  set_open_file_limit(kUsualOpenFiles);
 }
 
-// Root keeps its powers over the host's files while it builds the sandboxes' root.
-void map_every_user(pid_t server) {
-  for (const std::string map : {"/uid_map", "/gid_map"}) {
-    std::string same;
-    for (const std::string& line : split(read_file("/proc/self" + map), '\n')) {
-      const Strings fields = split(line, ' ');
-      same += fields.at(0) + " " + fields.at(0) + " " + fields.at(2) + "\n";
-    }
-    if (!write_setting(AT_FDCWD, "/proc/" + std::to_string(server) + map, same)) {
-      throw NamespacesDenied(std::string("cannot map users: ") + std::strerror(errno));
-    }
-  }
-}
-
-void become(unsigned user, gid_t group) {
+void give_up_root(unsigned user, gid_t group) {
   if (user == 0) return;
   const std::string subject = "cannot give up root for user " + std::to_string(user);
   check(::setgroups(group ? 1 : 0, &group), subject);
@@ -73,115 +67,107 @@ void become(unsigned user, gid_t group) {
   check(::setresuid(user, user, user), subject);
 }
 
-// Some machines let root make namespaces, but not the user that it turns into.
-pid_t start_nested_trial() {
-  const unsigned uid = ::geteuid();
-  const unsigned gid = ::getegid();
-  const pid_t trial = fork_into(CLONE_NEWUSER);
-  if (trial == 0) {
-    try {
-      map_own_user(uid, gid);
-      ::_exit(::unshare(CLONE_NEWUTS) == 0 ? 0 : 1);
-    } catch (const std::exception&) {
-      ::_exit(1);
-    }
-  }
-  return trial;
-}
-
-void serve_with_namespaces(Mode mode, const Plan& plan, const Fd& helper, unsigned uid,
-                           unsigned gid) {
+void serve_with_namespaces(const HelperArguments& arguments, const HelperConfig& config,
+                           const Fd& parent) {
   try {
-    if (mode.user == 0) map_own_user(uid, gid);
+    if (arguments.sandbox_user == 0) map_own_user(arguments.own_uid, arguments.own_gid);
   } catch (const std::exception& error) {
     throw NamespacesDenied(error.what());
   }
-  enter_root(plan);
-  become(mode.user, plan.group);
-  ::prctl(PR_SET_DUMPABLE, 1);  // Or a child could not write its own uid_map.
+  enter_root(config);
+  give_up_root(arguments.sandbox_user, config.group);
+  // A child can write its own uid_map only if it is dumpable.
+  ::prctl(PR_SET_DUMPABLE, 1);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  pollfd gone{helper.get(), POLLIN, 0};
-  if (::poll(&gone, 1, 0) != 0) return;
-  const pid_t trial = start_nested_trial();
+  // The parent may have died before the death signal was set.
+  pollfd parent_closed{parent.get(), POLLIN, 0};
+  if (::poll(&parent_closed, 1, 0) != 0) return;
+  const pid_t probe = start_nesting_probe();
   seccomp::install_allowlist_filter();
   int status = 0;
-  ::waitpid(trial, &status, 0);
+  ::waitpid(probe, &status, 0);
   if (status != 0) throw NamespacesDenied("a user namespace gives no capabilities here");
-  serve_orders(nullptr);
+  run_fork_server(nullptr);
 }
 
-void serve(Mode mode, const Fd& helper, unsigned uid, unsigned gid) {
-  // Sandboxes inherit this, so a machine that is short of memory ends them and not the host.
-  write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
-  const auto message = receive_message(helper.get());
+// Runs in the server's process. The configuration arrives on `parent` once the users are mapped.
+void run_server(const HelperArguments& arguments, const Fd& parent) {
+  // Sandboxes inherit this score, so a machine that is short of memory ends them and not the host.
+  write_kernel_file(AT_FDCWD, "/proc/self/oom_score_adj", "1000");
+  const auto message = receive_message(parent.get());
   if (!message) return;
-  const Plan plan = Plan::decode(message->bytes);
-  if (mode.use_namespaces) return serve_with_namespaces(mode, plan, helper, uid, gid);
-  const Fd guest(check(::open(plan.guest.c_str(), O_PATH | O_CLOEXEC), plan.guest));
-  become(mode.user, plan.group);
+  const HelperConfig config = HelperConfig::decode(message->bytes);
+  if (arguments.use_namespaces) return serve_with_namespaces(arguments, config, parent);
+  const Fd guest(check(::open(config.guest.c_str(), O_PATH | O_CLOEXEC), config.guest));
+  give_up_root(arguments.sandbox_user, config.group);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  serve_without_namespaces(plan, guest);
+  run_fallback_server(config, guest);
 }
 
-int answering_failures(const auto& work) {
+// Runs `work`, sends any exception to the plugin as a reply, and returns an exit status.
+int run_and_report(const auto& work) {
   try {
     work();
     return 0;
   } catch (const NamespacesDenied& error) {
-    send_answer(kOrdersFd, Answer::namespaces_denied, error.what());
+    send_reply(kRequestFd, ReplyCode::namespaces_denied, error.what());
   } catch (const std::exception& error) {
-    send_answer(kOrdersFd, Answer::failed, error.what());
+    send_reply(kRequestFd, ReplyCode::failed, error.what());
   }
   return 1;
 }
 
-void supervise(Mode mode, Strings& cgroups) {
-  reset_inheritance();
+// Starts the server, and kills it when the host ends or closes its socket. Sets `cgroups` as soon
+// as they are known, so that the caller can remove them even after an exception.
+void start_and_watch_server(const HelperArguments& arguments, Strings& cgroups) {
+  reset_inherited_state();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const unsigned uid = ::geteuid();
-  const unsigned gid = ::getegid();
-  FdPair link = make_sockets(SOCK_SEQPACKET);
-  const pid_t server =
-      fork_into(mode.use_namespaces ? CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID : 0);
+  SocketPair to_server = make_socket_pair(SOCK_SEQPACKET);
+  const pid_t server = fork_into_namespaces(
+      arguments.use_namespaces ? CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID : 0);
   if (server == 0) {
-    link.near.reset();
-    ::close(kHostProcessFd);
-    ::_exit(answering_failures([&] { serve(mode, link.far, uid, gid); }));
+    to_server.near.reset();
+    ::close(kHostPidfd);
+    ::_exit(run_and_report([&] { run_server(arguments, to_server.far); }));
   }
-  link.far.reset();
-  if (mode.use_namespaces && mode.user != 0) map_every_user(server);
-  const auto plan = receive_message(kOrdersFd);
-  if (!plan) return;
-  cgroups = Plan::decode(plan->bytes).cgroups;
-  send_message(link.near.get(), plan->bytes, {});
+  to_server.far.reset();
+  if (arguments.use_namespaces && arguments.sandbox_user != 0) map_every_user(server);
+  const auto config = receive_message(kRequestFd);
+  if (!config) return;
+  cgroups = HelperConfig::decode(config->bytes).cgroups;
+  send_message(to_server.near.get(), config->bytes, {});
 
-  // A service manager signals every process at once. The host's exit follows, and ends this.
+  // A service manager signals every process at once. The helper must outlive the host to clean up.
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) std::ignore = ::signal(number, SIG_IGN);
-  const Fd server_process = open_process(server);
-  // The socket alone would not do: a fork of the host may hold it open.
+  const Fd server_pidfd = open_pidfd(server);
+  // The host's pidfd is watched as well as its socket, because a fork of the host may hold the
+  // socket open.
   std::array<pollfd, 3> ends{
-      {{kHostProcessFd, POLLIN, 0}, {kOrdersFd, POLLRDHUP, 0}, {server_process.get(), POLLIN, 0}}};
+      {{kHostPidfd, POLLIN, 0}, {kRequestFd, POLLRDHUP, 0}, {server_pidfd.get(), POLLIN, 0}}};
   TEMP_FAILURE_RETRY(::poll(ends.data(), ends.size(), -1));
   ::kill(server, SIGKILL);
 }
 
-}  // namespace
-}  // namespace sandhost::bundled::local
-
-int main(int argc, char** argv) {
-  namespace local = sandhost::bundled::local;
-  if (argc != 4) return 2;
-  sandhost::bundled::Strings cgroups;
-  const int status = local::answering_failures([&] {
+int run_helper(std::string_view isolation, const char* user, std::string_view version) {
+  Strings cgroups;
+  const int status = run_and_report([&] {
     // A host starts a new helper when its venv is replaced, and sandhost may be in that venv.
-    if (std::string_view(argv[3]) != SANDHOST_VERSION) {
+    if (version != SANDHOST_VERSION) {
       throw std::runtime_error("another version of sandhost has been installed; restart this host");
     }
-    const bool use_namespaces = std::string_view(argv[1]) == "namespaces";
-    local::supervise({use_namespaces, static_cast<unsigned>(std::stoul(argv[2]))}, cgroups);
+    start_and_watch_server({.use_namespaces = isolation == "namespaces",
+                            .sandbox_user = static_cast<unsigned>(std::stoul(user))},
+                           cgroups);
   });
   while (::wait(nullptr) > 0) {
   }
-  for (const std::string& cgroup : cgroups) sandhost::bundled::remove_cgroup(cgroup);
+  for (const std::string& cgroup : cgroups) remove_cgroup(cgroup);
   return status;
+}
+
+}  // namespace
+}  // namespace sandhost::bundled::confinement
+
+int main(int argc, char** argv) {
+  return argc == 4 ? sandhost::bundled::confinement::run_helper(argv[1], argv[2], argv[3]) : 2;
 }

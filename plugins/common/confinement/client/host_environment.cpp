@@ -1,0 +1,64 @@
+#include "common/confinement/client/host_environment.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <sandhost/plugin.hpp>
+
+#include <filesystem>
+#include <utility>
+
+#include "common/confinement/cleanup/private_folder.hpp"
+#include "common/confinement/client/programs.hpp"
+#include "common/confinement/protocol/users.hpp"
+#include "posix/files.hpp"
+
+namespace sandhost::bundled::confinement {
+
+unsigned choose_sandbox_user() {
+  if (::geteuid() != 0) return 0;
+  const unsigned preferred = kUnprivilegedIdBase + static_cast<unsigned>(::getpid());
+  const Strings map = split(read_file("/proc/self/uid_map"), '\n');
+  bool is_real_root = false;
+  for (const unsigned candidate : {preferred, kNobodyId}) {
+    for (const std::string& line : map) {
+      const Strings range = split(line, ' ');
+      const uint64_t first = std::stoull(range.at(0));
+      if (candidate >= first && candidate - first < std::stoull(range.at(2))) return candidate;
+      is_real_root |= first == 0 && range.at(1) == "0";
+    }
+  }
+  if (map.empty()) return preferred;
+  // Root in a user namespace of an ordinary user's has no privilege to give up.
+  if (!is_real_root) return 0;
+  throw plugin::Error(SANDHOST_MISCONFIGURED,
+                      "sandboxes never run as root, and this user namespace has no other user; run "
+                      "sandhost as an ordinary user");
+}
+
+uint32_t available_cpus() {
+  cpu_set_t set;
+  return ::sched_getaffinity(0, sizeof set, &set) == 0 ? static_cast<uint32_t>(CPU_COUNT(&set)) : 1;
+}
+
+std::string folder_for_workspaces(bool drops_root) {
+  namespace fs = std::filesystem;
+  std::error_code failed;
+  const fs::path folder = fs::canonical(fs::temp_directory_path(failed), failed);
+  const bool is_shared = is_world_readable(folder) && (fs::status(folder, failed).permissions() &
+                                                       fs::perms::others_write) != fs::perms::none;
+  return folder.empty() || (drops_root && !is_shared) ? "/tmp" : folder.string();
+}
+
+Strings remove_abandoned_workspaces(bool dry_run) {
+  const std::string own = folder_for_workspaces(false);
+  Strings removed = remove_abandoned_folders(own, dry_run);
+  // Root's sandboxes use another folder if they cannot reach its $TMPDIR.
+  if (const std::string other = folder_for_workspaces(::geteuid() == 0); other != own) {
+    for (std::string& path : remove_abandoned_folders(other, dry_run))
+      removed.push_back(std::move(path));
+  }
+  return removed;
+}
+
+}  // namespace sandhost::bundled::confinement

@@ -1,0 +1,26 @@
+// Answers the questions about the host's process that decide how its sandboxes are made.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "posix/strings.hpp"
+
+namespace sandhost::bundled::confinement {
+
+// Returns the user that sandboxes must run as if the host is root, and otherwise zero. Throws
+// plugin::Error if the host's user namespace has no user but root.
+unsigned choose_sandbox_user();
+
+// Returns how many CPUs this process may run on.
+uint32_t available_cpus();
+
+// Returns the folder that holds the workspaces of sandboxes that have no namespaces. That is
+// $TMPDIR, or /tmp if sandboxes drop root and could not write to $TMPDIR.
+std::string folder_for_workspaces(bool drops_root);
+
+// Removes the workspaces that dead hosts have left, and returns their paths. With `dry_run`, it
+// only returns the paths.
+Strings remove_abandoned_workspaces(bool dry_run);
+
+}  // namespace sandhost::bundled::confinement

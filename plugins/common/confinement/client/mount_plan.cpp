@@ -1,0 +1,166 @@
+#include "common/confinement/client/mount_plan.hpp"
+
+#include <sys/stat.h>
+
+#include <sandhost/plugin.hpp>
+
+#include <algorithm>
+#include <string_view>
+
+#include "common/confinement/client/programs.hpp"
+#include "posix/files.hpp"
+#include "posix/linux/files.hpp"
+#include "posix/process.hpp"
+
+namespace sandhost::bundled::confinement {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = RootEntry::Kind;
+
+constexpr int kMaxSymlinks = 40;
+
+// Programs need these parts of /etc, none of which holds a secret.
+constexpr std::string_view kEtcFiles =
+    "debian_version inputrc ld.so.cache ld.so.conf localtime matplotlibrc mime.types os-release "
+    "protocols services ssl/openssl.cnf timezone";
+constexpr std::string_view kEtcFolders =
+    "alternatives crypto-policies fonts pki/ca-trust pki/tls/certs R ssl/certs";
+// Only these parts of a program's prefix are shown, because the rest may be a user's project.
+constexpr std::string_view kInstallationParts =
+    "bin lib lib64 libexec include share pyvenv.cfg etc/fonts ssl/cacert.pem ssl/cert.pem";
+
+[[noreturn]] void misconfigured(const std::string& why) {
+  throw plugin::Error(SANDHOST_MISCONFIGURED, why);
+}
+
+// Returns whether a program's prefix is also where a person keeps their own files.
+bool is_personal_folder(const fs::path& prefix) {
+  const std::string home = get_env("HOME");
+  std::error_code ignored;
+  return prefix.filename() == ".local" || prefix == "/root" || prefix.parent_path() == "/home" ||
+         (!home.empty() && fs::equivalent(prefix, home, ignored));
+}
+
+}  // namespace
+
+MountPlan::MountPlan(bool use_namespaces, bool drops_root)
+    : use_namespaces_(use_namespaces), drops_root_(drops_root) {
+  add_system();
+}
+
+bool MountPlan::is_visible(const std::string& path) const {
+  return std::ranges::any_of(entries_,
+                             [&](const RootEntry& each) { return is_within(path, each.target); });
+}
+
+void MountPlan::add_if_present(const fs::path& path, Kind kind) {
+  struct stat status{};
+  if (is_visible(path) || ::stat(path.c_str(), &status) < 0) return;
+  if (kind == Kind::copy && !(S_ISREG(status.st_mode) && (status.st_mode & S_IROTH))) return;
+  const std::string text = kind == Kind::symlink ? read_link(path) : "";
+  if (kind == Kind::symlink && text.empty()) kind = Kind::bind;
+  entries_.push_back({kind, kind == Kind::symlink ? text : path.string(), path});
+}
+
+void MountPlan::add_system() {
+  add_if_present("/usr");
+  for (const char* path : {"/bin", "/sbin", "/lib", "/lib32", "/lib64"})
+    add_if_present(path, Kind::symlink);
+  const fs::path etc = "/etc";
+  for (const std::string& name : split(kEtcFiles, ' ')) add_if_present(etc / name, Kind::copy);
+  for (const std::string& name : split(kEtcFolders, ' ')) add_if_present(etc / name);
+  for (const std::string& name : list_folder(etc)) {
+    if (name.starts_with("python3")) add_if_present(etc / name / "sitecustomize.py", Kind::copy);
+    if (name.starts_with("java-")) add_if_present(etc / name);
+  }
+  for (const char* path : {"/sys/devices/system/cpu", "/var/cache/fontconfig", "/nix/store"})
+    add_if_present(path);
+}
+
+void MountPlan::require_access(const fs::path& path) const {
+  if (!drops_root_) return;
+  struct stat status{};
+  // With namespaces the helper makes the folders above the path, so only its own mode matters.
+  const bool is_readable = use_namespaces_
+                               ? ::stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH)
+                               : is_world_readable(path);
+  if (!is_readable) {
+    misconfigured("sandboxes never run as root, and other users cannot read " + path.string() +
+                  ". Open it to them (chmod o+rX" +
+                  (use_namespaces_ ? "" : ", and o+x on the folders above it") +
+                  "), or run sandhost as an ordinary user");
+  }
+}
+
+void MountPlan::add_program(const std::string& name) {
+  fs::path program = find_program(name, drops_root_ && !use_namespaces_);
+  if (program.empty()) {
+    if (name.starts_with('/')) {
+      misconfigured("there is no program at " + name + "; mend the path in the config");
+    }
+    missing_programs_.push_back(name);
+    return;
+  }
+  require_access(program);
+  programs_.push_back({name, program});
+  if (!is_visible(program)) configured_paths_.push_back(program.parent_path());
+  if (!is_visible(program) || is_within(program.string(), "/usr/local")) {
+    const std::string folder = program.parent_path().string() + ":";
+    if (folder != "/usr/local/bin:") program_folders_ += folder;
+  }
+  const size_t first_new = entries_.size();
+  // A venv's python is a chain of symlinks, and needs every installation along it.
+  for (int links = 0; links < kMaxSymlinks && !program.empty(); ++links) {
+    std::error_code ignored;
+    const fs::path folder = fs::canonical(program.parent_path(), ignored);
+    add_installation(program);
+    add_installation(folder / program.filename());
+    const std::string next = read_link(program);
+    program = next.empty() ? fs::path() : (folder / next).lexically_normal();
+  }
+  for (size_t i = first_new; i < entries_.size(); ++i) installations_.push_back(entries_[i].target);
+}
+
+void MountPlan::add_installation(const fs::path& program) {
+  if (is_visible(program)) return;
+  const fs::path prefix = program.parent_path().parent_path();
+  if (program.parent_path().filename() == "bin" && !is_personal_folder(prefix)) {
+    for (const std::string& part : split(kInstallationParts, ' ')) add_if_present(prefix / part);
+    const std::string base = venv_setting(prefix, "home");
+    if (base.starts_with('/')) add_installation(fs::path(base) / program.filename());
+    return;
+  }
+  add_if_present(program, Kind::symlink);
+  if (!read_link(program).empty()) return;
+  for (const std::string& name : list_folder(prefix / "lib")) {
+    if (name.starts_with("python3") || name.starts_with("libpython"))
+      add_if_present(prefix / "lib" / name);
+  }
+}
+
+void MountPlan::add_mount(const std::string& source, const std::string& target) {
+  std::error_code ignored;
+  if (!fs::exists(source, ignored)) {
+    misconfigured("cannot mount " + source + ": it does not exist; mend the path in the config");
+  }
+  require_access(source);
+  configured_paths_.push_back(source);
+  RootEntry mount{Kind::bind, source, fs::path(target).lexically_normal()};
+  if (mount.target.size() > 1 && mount.target.ends_with('/')) mount.target.pop_back();
+  const bool moved = source != mount.target;
+  if (!moved && is_visible(mount.target)) return;
+  const auto reserved = [&](const char* folder) { return is_within(mount.target, folder); };
+  if (!mount.target.starts_with('/') || mount.target == "/" || mount.target == "/tmp" ||
+      reserved("/proc") || reserved("/dev") || (moved && reserved("/workspace"))) {
+    misconfigured("cannot mount at '" + target +
+                  "': give an absolute `target` of its own, such as /data");
+  }
+  if (moved && !use_namespaces_) {
+    misconfigured("without user namespaces, " + source +
+                  " can be shown only where it is: take out its `target`");
+  }
+  entries_.push_back(std::move(mount));
+}
+
+}  // namespace sandhost::bundled::confinement

@@ -1,0 +1,70 @@
+// Decides which of the host's files a backend's sandboxes see. The helper carries out the plan with
+// mounts, or with Landlock rules where there are no namespaces.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/confinement/protocol/helper_config.hpp"
+#include "posix/strings.hpp"
+
+namespace sandhost::bundled::confinement {
+
+// A program that add_program() has found.
+struct FoundProgram {
+  std::string name;
+  std::string path;
+};
+
+// Collects the entries of a read-only root. It is not thread-safe until it is complete. A method
+// that finds a mistake in the config throws plugin::Error(SANDHOST_MISCONFIGURED).
+class MountPlan {
+ public:
+  // Starts with the system's folders, and the files in /etc that programs need. `drops_root` says
+  // that the host is root, and so sandboxes run as a user who owns nothing.
+  MountPlan(bool use_namespaces, bool drops_root);
+
+  // Finds a program by name or by absolute path, and adds its installation. A name that is not
+  // found goes into missing_programs(), and a path that is not found throws.
+  void add_program(const std::string& name);
+  // Adds a mount that the config asks for.
+  void add_mount(const std::string& source, const std::string& target);
+  // Adds a path at its own place, unless it does not exist or is visible already.
+  void add_if_present(const std::filesystem::path& path,
+                      RootEntry::Kind kind = RootEntry::Kind::bind);
+  // Throws unless the user that sandboxes run as can read `path`.
+  void require_access(const std::filesystem::path& path) const;
+  // Leaves `paths` out of whatever entries hold them. They are in the form that HiddenPaths takes.
+  void set_hidden_paths(Strings paths) { hidden_paths_ = std::move(paths); }
+
+  const std::vector<RootEntry>& entries() const { return entries_; }
+  const Strings& hidden_paths() const { return hidden_paths_; }
+  const std::vector<FoundProgram>& programs() const { return programs_; }
+  const Strings& missing_programs() const { return missing_programs_; }
+  // Returns the parts of the programs' installations that lie outside the system's folders.
+  const Strings& installations() const { return installations_; }
+  // Returns the mounts' sources and the programs' folders, which are the likeliest to be replaced.
+  const Strings& configured_paths() const { return configured_paths_; }
+  // Returns the value of $PATH for a sandbox.
+  std::string search_path() const { return program_folders_ + "/usr/local/bin:/usr/bin:/bin"; }
+
+ private:
+  void add_system();
+  void add_installation(const std::filesystem::path& program);
+  bool is_visible(const std::string& path) const;
+
+  bool use_namespaces_;
+  bool drops_root_;
+  std::vector<RootEntry> entries_;
+  Strings hidden_paths_;
+  std::vector<FoundProgram> programs_;
+  Strings missing_programs_;
+  Strings installations_;
+  Strings configured_paths_;
+  // Each folder in this list is followed by a colon.
+  std::string program_folders_;
+};
+
+}  // namespace sandhost::bundled::confinement

@@ -1,0 +1,53 @@
+// The request that asks a fork server for one sandbox.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/confinement/protocol/helper_config.hpp"
+#include "posix/strings.hpp"
+
+namespace sandhost::bundled::confinement {
+
+// The part of a request that has a fixed size, and is sent as it lies in memory.
+struct SpawnOptions {
+  uint64_t disk_bytes = 0;
+  // These two limits are zero if a cgroup enforces them, or if there is no limit.
+  uint32_t process_limit = 0;
+  uint32_t pinned_cpus = 0;
+  // The position, among the CPUs that the server may use, of the first one to pin.
+  uint32_t first_cpu = 0;
+  // The version of Landlock's ABI to use, or zero for none.
+  uint32_t landlock_abi = 0;
+  // How many of the request's extra fds the program gets, after its standard streams.
+  uint32_t passed_fds = 0;
+  // A template must go on to make sandboxes, so it gets no limits, Landlock or seal.
+  bool is_template = false;
+  // Whether the guest enforces the memory limit by measuring, because no cgroup does.
+  bool is_memory_measured = false;
+  // Whether the one passed fd is the file in which the cgroup counts its out-of-memory kills.
+  bool has_memory_events = false;
+};
+
+// Describes a sandbox and the program to start in it. A successful reply carries a pidfd of the
+// process that ends last in the sandbox.
+struct SpawnRequest {
+  // The positions of the fds that come with a request. The extra fds are first those to pass to the
+  // program, and then those of the cgroups to join.
+  enum FdIndex : uint8_t { kReplyFd, kStreamFd, kFirstExtraFd };
+
+  // Converts the request to and from the bytes of a message.
+  std::string encode() const;
+  static SpawnRequest decode(std::string_view bytes);
+
+  SpawnOptions options;
+  std::string workspace;
+  std::string program = kGuestPath;
+  Strings arguments;
+  Strings environment;
+  // The read-only mounts under /tmp, which the sandbox's own /tmp would otherwise hide.
+  Strings mounts_under_tmp;
+};
+
+}  // namespace sandhost::bundled::confinement

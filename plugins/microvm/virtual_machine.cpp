@@ -1,0 +1,243 @@
+#include "microvm/virtual_machine.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <utility>
+
+#include "common/confinement/protocol/messages.hpp"
+#include "microvm/init/control.hpp"
+#include "posix/error.hpp"
+
+namespace sandhost::bundled::microvm {
+namespace {
+
+constexpr size_t kKeptConsoleBytes = 16384;
+constexpr size_t kShownConsoleBytes = 1000;
+
+std::string monitor_command(const std::string& name, const Json& arguments = Json::object()) {
+  return Json{{"execute", name}, {"arguments", arguments}}.dump() + "\n";
+}
+
+// A failure to send shows at the next read.
+template <class Message>
+void send_control(const Fd& to, const Message& message) {
+  ::send(to.get(), &message, sizeof message, MSG_NOSIGNAL);
+}
+
+// Sends as much of `input` as the socket takes without waiting, or if there is no input, receives
+// into `output`. Closes `socket` once QEMU has closed its end. The monitor then reports the
+// outcome.
+void transfer_state(Fd& socket, std::string_view& input, std::string& output) {
+  ssize_t count = 0;
+  if (input.empty()) {
+    std::array<char, 16384> piece;
+    while ((count = ::recv(socket.get(), piece.data(), piece.size(), MSG_DONTWAIT)) > 0)
+      output.append(piece.data(), count);
+  } else {
+    count = ::send(socket.get(), input.data(), input.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (count > 0) input.remove_prefix(count);
+    if (input.empty()) ::shutdown(socket.get(), SHUT_WR);
+  }
+  if (count == 0 || (count < 0 && errno != EAGAIN)) socket.reset();
+}
+
+// Returns the console's line that reports a kernel panic, or an empty string. A kernel that has
+// panicked has no other way to say so.
+std::string find_panic(const std::string& console) {
+  const size_t at = console.find("Kernel panic");
+  std::string line =
+      at == std::string::npos
+          ? ""
+          : console.substr(at, std::min<size_t>(console.find_first_of("\r\n", at) - at, 200));
+  std::erase_if(line, [](char c) { return c < ' '; });
+  return line;
+}
+
+}  // namespace
+
+VirtualMachine::VirtualMachine(confinement::SandboxLauncher& launcher, const Strings& command,
+                               const std::vector<int>& files,
+                               const sandhost_sandbox_spec& qemu_limits,
+                               const sandhost_services& services)
+    : services_(services) {
+  std::vector<Fd> far_ends;
+  std::vector<int> fds;
+  for (Fd* near : {&monitor_, &stream_, &control_}) {
+    SocketPair pair = make_bulk_socket_pair();
+    *near = std::move(pair.near);
+    fds.push_back(far_ends.emplace_back(std::move(pair.far)).get());
+  }
+  fds.insert(fds.end(), files.begin(), files.end());
+
+  confinement::SpawnRequest request = launcher.base_request();
+  request.program = command.at(0);
+  request.arguments = command;
+  request.options.disk_bytes = qemu_limits.disk_bytes;
+  request.options.passed_fds = static_cast<uint32_t>(fds.size());
+  // The console is a pipe. A serial port makes one write for each byte, and a socket is full after
+  // a few hundred writes, however small.
+  Pipe console = make_pipe(O_NONBLOCK);
+  plugin::Started started =
+      launcher.launch(request, {std::move(console.read), std::move(console.write)}, std::move(fds),
+                      qemu_limits, uncancellable_call());
+  process_ = std::move(started.sandbox);
+  console_ = std::move(started.stream);
+}
+
+VirtualMachine::~VirtualMachine() {
+  try {
+    VirtualMachine::destroy(uncancellable_call());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): QEMU has been sent SIGKILL
+  }
+}
+
+void VirtualMachine::destroy(const sandhost_call& call) {
+  if (const auto process = std::move(process_)) process->destroy(call);
+}
+
+void VirtualMachine::read_console() {
+  std::array<char, 4096> piece;
+  ssize_t count = -1;
+  for (int reads = 0;
+       reads < 64 && (count = ::read(console_.get(), piece.data(), piece.size())) > 0; ++reads) {
+    console_text_.append(piece.data(), count);
+    console_text_.erase(0,
+                        console_text_.size() - std::min(console_text_.size(), kKeptConsoleBytes));
+  }
+  if (count == 0) console_.reset();
+}
+
+void VirtualMachine::fail_with_console(const std::string& reason) {
+  // QEMU closes its sockets a moment before it says why.
+  pollfd closed{console_.get(), POLLHUP, 0};
+  if (console_) ::poll(&closed, 1, 200);
+  read_console();
+  std::erase(console_text_, '\r');
+  const bool has_setup_failed = std::erase(console_text_, kSetupFailed) > 0;
+  const std::string panic = find_panic(console_text_);
+  const size_t shown = std::min(console_text_.size(), kShownConsoleBytes);
+  std::string detail =
+      panic.empty() ? trimmed(console_text_.substr(console_text_.size() - shown)) : panic;
+  // The same image would fail in the same way again, so the host must not retry.
+  const bool is_image_fault = has_setup_failed || !panic.empty();
+  if (is_image_fault) {
+    detail += "; check `kernel_arguments`, or make the image again with `sandhost image build`";
+  }
+  throw Error(is_image_fault ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
+              reason + (detail.empty() ? "" : ": " + detail));
+}
+
+std::string VirtualMachine::receive(const Fd& from, const Deadline& deadline) {
+  for (;;) {
+    std::array<pollfd, 2> waits{{{from.get(), POLLIN, 0}, {console_.get(), POLLIN, 0}}};
+    deadline.poll(waits);
+    if (waits[0].revents) break;
+    read_console();
+  }
+  std::string bytes(4096, '\0');
+  const ssize_t count = ::recv(from.get(), bytes.data(), bytes.size(), 0);
+  if (count <= 0) fail_with_console("the VM ended as it started");
+  bytes.resize(count);
+  return bytes;
+}
+
+void VirtualMachine::expect(char message, const Deadline& deadline) {
+  if (receive(control_, deadline) != std::string(1, message))
+    fail_with_console("the VM spoke out of turn");
+}
+
+void VirtualMachine::await_boot(const Deadline& deadline) {
+  try {
+    expect(kReady, deadline);
+  } catch (const Error& error) {
+    if (error.code() != SANDHOST_INTERRUPTED) throw;
+    throw Error(error.code(), std::string("the VM had not booted when ") + error.what());
+  }
+}
+
+Json VirtualMachine::next_monitor_message() {
+  const size_t end = monitor_text_.find('\n');
+  Json answer = parse_json(std::string_view(monitor_text_).substr(0, end));
+  monitor_text_.erase(0, end + 1);
+  if (answer.contains("error")) fail_with_console("QEMU refused: " + text_at(answer, "error/desc"));
+  return answer;
+}
+
+// The state travels over a socket, because QEMU 7.2 has no `file:` transport, newer versions take
+// no file for `fd:`, and QEMU's own sandbox rules out `exec:`.
+std::string VirtualMachine::migrate(const std::string& command, std::string_view input,
+                                    const Deadline& deadline) {
+  Json capabilities;
+  for (const char* name : {"x-ignore-shared", "events"})
+    capabilities.push_back({{"capability", name}, {"state", true}});
+  const std::string commands =
+      monitor_command("qmp_capabilities") +
+      monitor_command("migrate-set-capabilities", {{"capabilities", capabilities}}) +
+      monitor_command("getfd", {{"fdname", "state"}}) +
+      (command == "migrate" ? monitor_command("stop") : "") +
+      monitor_command(command, {{"uri", "fd:state"}});
+  SocketPair state = make_bulk_socket_pair();
+  confinement::send_message(monitor_.get(), commands, {state.far.get()});
+  state.far.reset();
+  std::string output;
+  for (std::string status; status != "completed";) {
+    while (!contains(monitor_text_, "\n")) {
+      const short wanted = input.empty() ? POLLIN : POLLOUT;
+      std::array<pollfd, 3> waits{{{monitor_.get(), POLLIN, 0},
+                                   {console_.get(), POLLIN, 0},
+                                   {state.near.get(), wanted, 0}}};
+      deadline.poll(waits);
+      if (waits[0].revents) monitor_text_ += receive(monitor_, deadline);
+      if (waits[1].revents) read_console();
+      if (waits[2].revents) transfer_state(state.near, input, output);
+    }
+    status = text_at(next_monitor_message(), "data/status");
+    if (status == "failed") fail_with_console("QEMU could not move the VM's state");
+  }
+  // QEMU reports completion only after it has written all of the state.
+  if (state.near) transfer_state(state.near, input, output);
+  return output;
+}
+
+std::string VirtualMachine::save(const Deadline& deadline) {
+  std::string devices = migrate("migrate", {}, deadline);
+  destroy(uncancellable_call());
+  return devices;
+}
+
+void VirtualMachine::restore(std::string_view devices, const Deadline& deadline) {
+  migrate("migrate-incoming", devices, deadline);
+  confinement::send_message(monitor_.get(), monitor_command("cont"), {});
+}
+
+Fd VirtualMachine::resume(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
+  ResumeMessage message{.memory_bytes = spec.memory_bytes,
+                        .disk_bytes = spec.disk_bytes,
+                        .processes = spec.processes};
+  check(::getrandom(message.seed.data(), message.seed.size(), 0), "getrandom");
+  send_control(control_, message);
+  expect(kResumed, deadline);
+  send_control(control_, ClockMessage{std::chrono::system_clock::now().time_since_epoch() / 1ns});
+  monitor_.reset();
+  return std::move(stream_);
+}
+
+void VirtualMachine::inspect(const sandhost_call& call, sandhost_sandbox_state& state) {
+  process_->inspect(call, state);
+  char message = 0;
+  if (::recv(control_.get(), &message, 1, MSG_DONTWAIT | MSG_PEEK) == 1 && message == kOutOfMemory)
+    ++state.out_of_memory_kills;
+  read_console();
+  if (const std::string panic = find_panic(std::exchange(console_text_, {})); !panic.empty()) {
+    services_.log(&services_, SANDHOST_LOG_WARNING, plugin::text("a VM stopped: " + panic));
+  }
+}
+
+}  // namespace sandhost::bundled::microvm
