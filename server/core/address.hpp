@@ -1,27 +1,29 @@
+// The addresses that the server listens on and advertises.
 #pragma once
 
-#include <cstdint>
 #include <string>
+
+#include "url/url.hpp"
 
 namespace sandhost::server {
 
-// A Unix socket, or a TCP host and port.
-struct Address {
-  // unix:PATH, a path with a slash, HOST:PORT or :PORT. `key` names it in errors. Throws Error.
-  static Address parse(const std::string& text, const std::string& key);
-  // In the user's runtime folder.
-  static Address usual();
+// The path of a Unix socket, or a TCP host and port.
+struct SocketAddress {
+  // Parses unix:PATH, a path that contains a slash, HOST:PORT, or :PORT for every interface. Throws
+  // an Error whose message begins with `key`, the name of the setting.
+  static SocketAddress parse(const std::string& text, const std::string& key);
+  // Returns the socket in the user's runtime folder, or else in their home folder. Throws Error if
+  // that path is too long for a socket.
+  static SocketAddress default_socket();
 
-  bool is_socket() const { return !path.empty(); }
-  bool is_loopback() const;
-  // As gRPC takes it.
+  bool is_unix() const { return !path.empty(); }
+  // Returns unix:PATH or HOST:PORT, which are the forms that gRPC takes.
   std::string text() const;
-  bool operator==(const Address&) const = default;
+  bool operator==(const SocketAddress&) const = default;
 
+  // The absolute path of a Unix socket. It is empty for a TCP address.
   std::string path;
-  // Without brackets.
-  std::string host;
-  uint16_t port = 0;
+  url::HostPort tcp;
 };
 
 }  // namespace sandhost::server

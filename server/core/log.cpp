@@ -1,28 +1,28 @@
 #include "core/log.hpp"
 
-#include <google/protobuf/stubs/logging.h>
-#include <grpc/support/log.h>
 #include <spdlog/async_logger.h>
 #include <spdlog/details/thread_pool.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include <memory>
+#include <string>
+
 namespace sandhost::server {
 namespace {
 
-constexpr size_t kMostUnwrittenLines = 4096;
+constexpr size_t kMaxQueuedLines = 4096;
 
 spdlog::level::level_enum spdlog_level(LogLevel level) {
   return static_cast<spdlog::level::level_enum>(spdlog::level::debug + static_cast<int>(level));
 }
 
 spdlog::logger& logger() {
-  static const auto kWriter =
-      std::make_shared<spdlog::details::thread_pool>(kMostUnwrittenLines, 1);
+  static const auto kWriter = std::make_shared<spdlog::details::thread_pool>(kMaxQueuedLines, 1);
   static const auto kLogger = [] {
     auto made = std::make_shared<spdlog::async_logger>(
         "sandhost", std::make_shared<spdlog::sinks::stderr_sink_st>(), kWriter,
         spdlog::async_overflow_policy::overrun_oldest);
-    // The message is an object that lacks its opening brace.
+    // %v is a JSON object without its opening brace, so it continues the one begun here.
     made->set_pattern(R"({"time":"%Y-%m-%dT%T.%eZ","level":"%l",%v)",
                       spdlog::pattern_time_type::utc);
     return made;
@@ -32,26 +32,16 @@ spdlog::logger& logger() {
 
 }  // namespace
 
-void note(LogLevel level, std::string_view message, const Fields& fields) {
+void log_event(LogLevel level, std::string_view message, const LogFields& fields) {
   if (!logger().should_log(spdlog_level(level))) return;
-  Fields line{{"message", message}};
+  LogFields line{{"message", message}};
   line.update(fields);
-  const std::string text = line.dump(-1, ' ', false, Fields::error_handler_t::replace);
+  const std::string text = line.dump(-1, ' ', false, LogFields::error_handler_t::replace);
   logger().log(spdlog_level(level), spdlog::string_view_t(text.data() + 1, text.size() - 1));
 }
 
 void set_log_level(LogLevel least) {
   logger().set_level(spdlog_level(least));
-}
-
-void take_over_library_logs() {
-  gpr_set_log_function([](gpr_log_func_args* entry) {
-    note(LogLevel::warning, entry->message, {{"library", "grpc"}});
-  });
-  google::protobuf::SetLogHandler(
-      [](google::protobuf::LogLevel, const char*, int, const std::string& message) {
-        note(LogLevel::warning, message, {{"library", "protobuf"}});
-      });
 }
 
 }  // namespace sandhost::server

@@ -1,18 +1,24 @@
-// The log: a line of JSON for each event, on standard error. Thread-safe.
+// The server's log, which is a line of JSON for each event on standard error. Any thread may call
+// these functions.
 #pragma once
 
 #include <sandhost/host.hpp>
 
 #include <nlohmann/json.hpp>
 
+#include <string_view>
+
 namespace sandhost::server {
 
-using Fields = nlohmann::ordered_json;
+// The keys that follow "time", "level" and "message" in a line.
+using LogFields = nlohmann::ordered_json;
 
-// It never waits: if standard error stalls, the oldest lines are dropped.
-void note(LogLevel level, std::string_view message, const Fields& fields = Fields::object());
+// Queues a line for the log's own thread, and never waits. If standard error stalls and the queue
+// fills, the oldest lines are dropped. The queue is written out when the process exits.
+void log_event(LogLevel level, std::string_view message,
+               const LogFields& fields = LogFields::object());
+
+// Discards later events that are less severe than `least`.
 void set_log_level(LogLevel least);
-// Makes gRPC and protobuf write here too.
-void take_over_library_logs();
 
 }  // namespace sandhost::server

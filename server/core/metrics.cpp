@@ -16,13 +16,14 @@ std::string label(std::string_view name, std::string_view value) {
   return text + '"';
 }
 
-void introduce(std::string& text, const char* name, const char* type, const char* help) {
+void write_header(std::string& text, const char* name, const char* type, const char* help) {
   text += fmt::format("# HELP sandhost_{0} {2}\n# TYPE sandhost_{0} {1}\n", name, type, help);
 }
 
+// Writes a counter if the name ends in _total, as Prometheus's convention has it, or else a gauge.
 void write_values(std::string& text, const char* name, const char* help,
                   const std::map<std::string, uint64_t>& series) {
-  introduce(text, name, std::string_view(name).ends_with("_total") ? "counter" : "gauge", help);
+  write_header(text, name, std::string_view(name).ends_with("_total") ? "counter" : "gauge", help);
   for (const auto& [labels, value] : series) {
     text +=
         fmt::format("sandhost_{}{} {}\n", name, labels.empty() ? "" : "{" + labels + "}", value);
@@ -32,8 +33,9 @@ void write_values(std::string& text, const char* name, const char* help,
 }  // namespace
 
 void Metrics::Histogram::add(std::chrono::duration<double> time) {
-  for (size_t i = 0; i < kBounds.size(); ++i)
-    at_most.at(i) += time.count() <= kBounds.at(i) ? 1 : 0;
+  for (size_t i = 0; i < kBounds.size(); ++i) {
+    if (time.count() <= kBounds.at(i)) ++buckets.at(i);
+  }
   ++count;
   sum += time.count();
 }
@@ -53,7 +55,7 @@ void Metrics::count_denials(const Result& result) {
   denials_[label("backend", result.backend)] += result.denials.size();
 }
 
-void Metrics::count_refusal(const std::string& code) {
+void Metrics::count_refusal(std::string_view code) {
   const std::scoped_lock lock(mutex_);
   ++refusals_[label("code", code)];
 }
@@ -68,13 +70,13 @@ void Metrics::count_reload(bool succeeded) {
   ++reloads_[label("outcome", succeeded ? "ok" : "failed")];
 }
 
-void Metrics::write(std::string& text, const char* name, const char* help,
-                    const Histograms& series) {
-  introduce(text, name, "histogram", help);
+void Metrics::write_histograms(std::string& text, const char* name, const char* help,
+                               const Histograms& series) {
+  write_header(text, name, "histogram", help);
   for (const auto& [labels, each] : series) {
-    for (size_t i = 0; i < each.at_most.size(); ++i) {
+    for (size_t i = 0; i < each.buckets.size(); ++i) {
       text += fmt::format("sandhost_{}_bucket{{{},le=\"{}\"}} {}\n", name, labels,
-                          Histogram::kBounds.at(i), each.at_most.at(i));
+                          Histogram::kBounds.at(i), each.buckets.at(i));
     }
     text += fmt::format(
         "sandhost_{0}_bucket{{{1},le=\"+Inf\"}} {2}\nsandhost_{0}_sum{{{1}}} {3}\n"
@@ -98,8 +100,8 @@ std::string Metrics::report(const Load& load) const {
   write_values(text, "pool_size", "Sandboxes that the pool should have.", sizes);
   const std::scoped_lock lock(mutex_);
   write_values(text, "runs_total", "Runs that have ended.", runs_);
-  write(text, "queue_seconds", "How long runs waited for their turn.", queue_times_);
-  write(text, "run_seconds", "How long runs took after that.", run_times_);
+  write_histograms(text, "queue_seconds", "How long runs waited for their turn.", queue_times_);
+  write_histograms(text, "run_seconds", "How long runs took after that.", run_times_);
   write_values(text, "denials_total", "Denials that results listed.", denials_);
   write_values(text, "refusals_total", "Calls that ended in a gRPC error.", refusals_);
   write_values(text, "repeats_total", "Runs that were answered by their id.", {{"", repeats_}});

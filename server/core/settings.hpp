@@ -1,56 +1,72 @@
-// The config's `server` section, checked. docs/server.md describes each key.
+// The config's `server` section, parsed and checked. docs/server.md describes each key.
 #pragma once
 
 #include <sandhost/host.hpp>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
 
 #include "core/address.hpp"
 
 namespace sandhost::server {
 
-using namespace std::chrono_literals;
-
-struct Identity : Client {
-  // How many it may have under way.
+// A client as the host knows it, with the quota that only the server enforces.
+struct ClientIdentity : Client {
+  // The most calls that the client may have under way, including those that are queued.
   unsigned max_calls = 4096;
 };
-using IdentityPtr = std::shared_ptr<const Identity>;
+using ClientIdentityPtr = std::shared_ptr<const ClientIdentity>;
 
-struct Settings {
-  // Reads the secrets too, and refuses an unsafe set-up. Throws Error.
-  static Settings load(const HostOptions& options);
+// The settings that a reload cannot change.
+struct ListenerSettings {
+  SocketAddress listen;
+  // Where clients reach this server. It is set only for one of several replicas.
+  std::optional<SocketAddress> advertise;
+  std::optional<SocketAddress> metrics;
+  // The paths of PEM files. They are empty if TLS, or client certificates, are not in use.
+  std::string certificate;
+  std::string key;
+  std::string client_ca;
+  // The size in bytes of the largest request.
+  uint64_t max_message = uint64_t{32} << 20;
 
-  // Only a restart changes these.
-  struct Fixed {
-    Address listen;
-    std::optional<Address> advertise;
-    std::optional<Address> metrics;
-    std::string certificate;
-    std::string key;
-    std::string client_ca;
-    uint64_t max_message = uint64_t{32} << 20;
-
-    bool operator==(const Fixed&) const = default;
-  } fixed;
-
-  struct Remember {
-    Duration duration = 10min;
-    uint64_t max_ids = 100000;
-    uint64_t max_size = uint64_t{64} << 20;
-  } remember;
-
-  // Whoever reaches the Unix socket without a token.
-  IdentityPtr owner;
-  // Every client that can call, which is the owner too if there is a socket.
-  std::map<std::string, IdentityPtr> by_name;
-  // By the token's digest, so that looking one up tells nothing of the others.
-  std::map<std::string, IdentityPtr> by_token;
-  std::map<std::string, IdentityPtr, std::less<>> by_subject;
-  Duration drain_timeout = 30s;
-  Duration gc_interval = 5min;
-  LogLevel log_level = LogLevel::info;
+  bool operator==(const ListenerSettings&) const = default;
 };
 
-// SHA-256.
-std::string digest(std::string_view bytes);
+// How long and how much the server remembers of each client's finished runs.
+struct RetentionLimits {
+  Duration duration = std::chrono::minutes(10);
+  uint64_t max_ids = 100000;
+  // The total size in bytes of the stored results.
+  uint64_t max_size = uint64_t{64} << 20;
+};
+
+// All that the server itself takes from the config.
+struct ServerSettings {
+  // Reads the config and the tokens and certificates that it names, so it may block for as long as
+  // those files do. Throws Error for a bad config, or one that would expose the server.
+  static ServerSettings load(const HostOptions& options);
+
+  ListenerSettings listener;
+  RetentionLimits remember;
+
+  // The client that a caller on the Unix socket is, if it sends no token.
+  ClientIdentityPtr owner;
+  // Every client, including the owner if the server listens on a Unix socket.
+  std::map<std::string, ClientIdentityPtr> by_name;
+  // The key is the token's digest, so that the time of a look-up reveals nothing about any token.
+  std::map<std::string, ClientIdentityPtr> by_token;
+  // The key is a name in the client's certificate.
+  std::map<std::string, ClientIdentityPtr, std::less<>> by_subject;
+
+  Duration drain_timeout = std::chrono::seconds(30);
+  Duration gc_interval = std::chrono::minutes(5);
+  LogLevel log_level = LogLevel::info;
+};
 
 }  // namespace sandhost::server

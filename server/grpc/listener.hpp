@@ -1,37 +1,50 @@
+// Sets up the gRPC library's server: its socket, TLS, limits and reflection.
 #pragma once
 
 #include <grpcpp/server.h>
 
-#include "event_loop.hpp"
+#include <memory>
+
+#include "core/address.hpp"
+#include "core/settings.hpp"
+#include "grpc/completion_loop.hpp"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "sandhost/v1/sandhost.grpc.pb.h"
-#include "core/settings.hpp"
 
 namespace sandhost::server {
 
-// The gRPC server, with reflection.
-class Listener {
+// The generated service, with gRPC's functions that await a call by its method's index made public.
+// They let one loop over the proto's descriptor serve every action.
+class SandhostMethods : public v1::Sandhost::AsyncService {
  public:
-  // It changes the umask for a moment, so make it before the host. Throws Error.
-  explicit Listener(const Settings::Fixed& settings);
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
-  ~Listener() { stop(); }
+  using grpc::Service::RequestAsyncServerStreaming;
+  using grpc::Service::RequestAsyncUnary;
+};
 
-  // With the port that was chosen, if it was given as 0.
-  const Address& address() const { return address_; }
-  v1::Sandhost::AsyncService& methods() { return methods_; }
+// Owns the grpc::Server and its loop. Calls wait until the loop is started.
+class GrpcListener {
+ public:
+  // Starts listening, or throws Error. The constructor changes the process's umask for a moment, so
+  // no other thread may be making files.
+  explicit GrpcListener(const ListenerSettings& settings);
+  GrpcListener(const GrpcListener&) = delete;
+  GrpcListener& operator=(const GrpcListener&) = delete;
+  ~GrpcListener() { stop(); }
+
+  // Returns the address, with the port that the kernel chose if port 0 was asked for.
+  const SocketAddress& address() const { return address_; }
+  SandhostMethods& methods() { return methods_; }
   grpc::health::v1::Health::AsyncService& health_methods() { return health_methods_; }
-  EventLoop& loop() { return *loop_; }
+  CompletionLoop& loop() { return *loop_; }
 
-  // Gives the last answers a moment to leave, and ends the loop.
+  // Stops listening, gives the last responses two seconds to leave, and stops the loop.
   void stop();
 
  private:
-  Address address_;
-  v1::Sandhost::AsyncService methods_;
+  SocketAddress address_;
+  SandhostMethods methods_;
   grpc::health::v1::Health::AsyncService health_methods_;
-  std::unique_ptr<EventLoop> loop_;
+  std::unique_ptr<CompletionLoop> loop_;
   std::unique_ptr<grpc::Server> server_;
   bool is_stopped_ = false;
 };

@@ -1,19 +1,21 @@
 #include "http/metrics_server.hpp"
 
+#include <fmt/core.h>
+
 #include <sandhost/result.hpp>
 
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/read.hpp>
 
-#include <boost/asio/write.hpp>
-
-#include <fmt/core.h>
-
+#include <chrono>
+#include <cstdint>
 #include <deque>
 #include <thread>
+#include <utility>
 
 namespace sandhost::server {
 namespace {
@@ -23,10 +25,10 @@ namespace http = boost::beast::http;
 using asio::ip::tcp;
 using boost::system::error_code;
 
-// A newcomer ends the oldest, so that idle connections cannot keep a probe out.
-constexpr size_t kMostConnections = 64;
+// Past this many, a new connection closes the oldest, so that idle ones cannot keep a probe out.
+constexpr size_t kMaxConnections = 64;
 
-struct Visit {
+struct HttpExchange {
   tcp::socket socket;
   boost::beast::flat_buffer buffer{8192};
   http::request<http::empty_body> request{};
@@ -35,20 +37,20 @@ struct Visit {
 
 }  // namespace
 
-class Monitor::Server {
+class MetricsServer::HttpAcceptor {
  public:
-  Server(const Address& address, Pages pages)
+  HttpAcceptor(const SocketAddress& address, PageHandler handler)
       : acceptor_(io_, tcp::resolver(io_)
-                           .resolve(address.host, std::to_string(address.port))
+                           .resolve(address.tcp.host, std::to_string(address.tcp.port))
                            .begin()
                            ->endpoint()),
-        pages_(std::move(pages)) {
+        handler_(std::move(handler)) {
     accept();
     thread_ = std::thread([this] { io_.run(); });
   }
-  Server(const Server&) = delete;
-  Server& operator=(const Server&) = delete;
-  ~Server() {
+  HttpAcceptor(const HttpAcceptor&) = delete;
+  HttpAcceptor& operator=(const HttpAcceptor&) = delete;
+  ~HttpAcceptor() {
     io_.stop();
     thread_.join();
   }
@@ -59,59 +61,62 @@ class Monitor::Server {
   void accept() {
     acceptor_.async_accept([this](error_code failure, tcp::socket socket) {
       if (!failure) {
-        greet(std::make_shared<Visit>(Visit{std::move(socket)}));
+        read_request(std::make_shared<HttpExchange>(HttpExchange{std::move(socket)}));
         return accept();
       }
-      pause_.expires_after(std::chrono::milliseconds(100));  // Out of fds, most likely.
-      pause_.async_wait([this](error_code /*cancelled*/) { accept(); });
+      // The process has most likely run out of fds, so accepting again at once would spin.
+      retry_timer_.expires_after(std::chrono::milliseconds(100));
+      retry_timer_.async_wait([this](error_code /*cancelled*/) { accept(); });
     });
   }
 
-  void greet(const std::shared_ptr<Visit>& visit) {
-    visits_.push_back(visit);
-    if (visits_.size() > kMostConnections) {
+  void read_request(const std::shared_ptr<HttpExchange>& exchange) {
+    exchanges_.push_back(exchange);
+    if (exchanges_.size() > kMaxConnections) {
       error_code ignored;
-      if (const auto oldest = visits_.front().lock()) ignored = oldest->socket.close(ignored);
-      visits_.pop_front();
+      if (const auto oldest = exchanges_.front().lock()) ignored = oldest->socket.close(ignored);
+      exchanges_.pop_front();
     }
-    http::async_read(visit->socket, visit->buffer, visit->request,
-                     [this, visit](error_code failure, size_t /*bytes*/) {
-                       if (!failure) answer(visit);
+    http::async_read(exchange->socket, exchange->buffer, exchange->request,
+                     [this, exchange](error_code failure, size_t /*bytes*/) {
+                       if (!failure) write_reply(exchange);
                      });
   }
 
-  void answer(const std::shared_ptr<Visit>& visit) {
-    const std::string_view target = visit->request.target();
-    const Page page = visit->request.method() == http::verb::get
-                          ? pages_(target.substr(0, target.find('?')))
+  void write_reply(const std::shared_ptr<HttpExchange>& exchange) {
+    const std::string_view target = exchange->request.target();
+    const Page page = exchange->request.method() == http::verb::get
+                          ? handler_(target.substr(0, target.find('?')))
                           : Page{405, "only GET is allowed\n"};
-    visit->reply = fmt::format(
+    exchange->reply = fmt::format(
         "HTTP/1.1 {} {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
         "Content-Length: {}\r\nConnection: close\r\n\r\n{}",
         page.status, std::string_view(http::obsolete_reason(http::int_to_status(page.status))),
         page.text.size(), page.text);
-    asio::async_write(visit->socket, asio::buffer(visit->reply), [visit](error_code, size_t) {});
+    asio::async_write(exchange->socket, asio::buffer(exchange->reply),
+                      [exchange](error_code, size_t) {});
   }
 
   asio::io_context io_{1};
   tcp::acceptor acceptor_;
   uint16_t port_ = acceptor_.local_endpoint().port();
-  asio::steady_timer pause_{io_};
-  Pages pages_;
-  std::deque<std::weak_ptr<Visit>> visits_;
+  asio::steady_timer retry_timer_{io_};
+  PageHandler handler_;
+  std::deque<std::weak_ptr<HttpExchange>> exchanges_;
   std::thread thread_;
 };
 
-Monitor::Monitor(const Address& address, Pages pages) : address_(address) {
+MetricsServer::MetricsServer(const SocketAddress& address, PageHandler handler)
+    : address_(address) {
   try {
-    server_ = std::make_unique<Server>(address, std::move(pages));
+    acceptor_ = std::make_unique<HttpAcceptor>(address, std::move(handler));
   } catch (const boost::system::system_error& failure) {
-    throw Error("BadConfig", "server.metrics: cannot listen on " + address.text() + ": " +
-                                 failure.code().message());
+    throw Error(ErrorCode::bad_config, "server.metrics: cannot listen on " + address.text() + ": " +
+                                           failure.code().message());
   }
-  address_.port = server_->port();
+  address_.tcp.port = acceptor_->port();
 }
 
-Monitor::~Monitor() = default;
+MetricsServer::~MetricsServer() = default;
 
 }  // namespace sandhost::server

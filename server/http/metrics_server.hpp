@@ -1,35 +1,41 @@
+// The plain HTTP port for Prometheus and for health probes.
 #pragma once
 
 #include <functional>
 #include <memory>
-#include <optional>
+#include <string>
+#include <string_view>
 
 #include "core/address.hpp"
 
 namespace sandhost::server {
 
-// Answers GET over plain HTTP, on a thread of its own, for Prometheus and for probes.
-class Monitor {
+// Answers GET requests on a thread of its own, from its construction until its destruction.
+class MetricsServer {
  public:
+  // An HTTP status and a plain-text body.
   struct Page {
     unsigned status;
     std::string text;
   };
-  using Pages = std::function<Page(std::string_view path)>;
+  // Returns the page for a path, which has no query. It is called on this server's thread.
+  using PageHandler = std::function<Page(std::string_view path)>;
 
-  // Throws Error.
-  Monitor(const Address& address, Pages pages);
-  Monitor(const Monitor&) = delete;
-  Monitor& operator=(const Monitor&) = delete;
-  ~Monitor();
+  // Throws Error if it cannot listen on `address`, which must be a TCP address.
+  MetricsServer(const SocketAddress& address, PageHandler handler);
+  MetricsServer(const MetricsServer&) = delete;
+  MetricsServer& operator=(const MetricsServer&) = delete;
+  ~MetricsServer();
 
-  // With the port that was chosen, if it was given as 0.
-  const Address& address() const { return address_; }
+  // Returns the address, with the port that the kernel chose if port 0 was asked for.
+  const SocketAddress& address() const { return address_; }
 
  private:
-  class Server;
-  Address address_;
-  std::unique_ptr<Server> server_;
+  // Keeps Asio's and Beast's headers out of this one.
+  class HttpAcceptor;
+
+  SocketAddress address_;
+  std::unique_ptr<HttpAcceptor> acceptor_;
 };
 
 }  // namespace sandhost::server

@@ -1,0 +1,26 @@
+// The phases of a server's life, and what clients are told while it drains and stops.
+#pragma once
+
+#include <sandhost/result.hpp>
+
+#include <cstdint>
+
+namespace sandhost::server {
+
+// A server goes through these in order, but may skip `draining`.
+enum class ServerPhase : uint8_t {
+  serving,
+  draining,  // New work is accepted only for sessions that are already open.
+  stopping,  // The host is closing, which ends all work.
+  stopped,   // The host has closed, and no more calls are accepted.
+};
+
+// Throws Error(draining) unless a server in `phase` accepts `action`.
+void check_phase_accepts(ServerPhase phase, const Action& action);
+
+// Rewrites the result of an action that the host's closing ended. The host reports such an action
+// as cancelled or refused, but the client did not cancel it and needs to know whether its code ran.
+// `is_in_session` says whether the action was sent to an open session.
+void attribute_to_shutdown(Result& result, bool is_in_session);
+
+}  // namespace sandhost::server

@@ -1,0 +1,231 @@
+#include "grpc/action_runner.hpp"
+
+#include <fmt/core.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <iterator>
+#include <utility>
+#include <variant>
+
+#include "core/log.hpp"
+#include "core/random_id.hpp"
+#include "grpc/messages.hpp"
+#include "text/digest.hpp"
+
+namespace sandhost::server {
+namespace {
+
+constexpr size_t kMaxIdBytes = 1024;
+constexpr Duration kReadTimeout = std::chrono::minutes(30);
+// A client that a reload has removed gets only enough time to hear that its calls were cancelled.
+constexpr Duration kRemovedClientReadTimeout = std::chrono::seconds(5);
+
+// Returns a digest that is equal for two requests only if the requests are equal.
+std::string fingerprint_of(const v1::RunRequest& request) {
+  std::string bytes;
+  {
+    google::protobuf::io::StringOutputStream sink(&bytes);
+    google::protobuf::io::CodedOutputStream stream(&sink);
+    stream.SetSerializationDeterministic(true);  // Otherwise a map's entries come in any order.
+    request.SerializeToCodedStream(&stream);
+  }
+  return text::digest(bytes);
+}
+
+// Returns the streams that the client asked for, and those that the proto says are always on. A
+// file or an archive is never gathered into a result, where it could hold 1 GiB for a slow client.
+Streaming streaming_of(const v1::Start& request) {
+  return {
+      .input = request.stream_input() || request.has_connect(),
+      .output = request.stream_output() || request.has_read_file() || request.has_save_workspace()};
+}
+
+bool is_sent_to_open_session(const Action& action) {
+  return !std::holds_alternative<OpenSession>(action) &&
+         std::visit([](const auto& each) { return !each.session.empty(); }, action);
+}
+
+double rounded_milliseconds(std::chrono::duration<double, std::milli> time) {
+  return std::round(time.count() * 1000) / 1000;
+}
+
+}  // namespace
+
+ActionRunner::ActionRunner(const Host& host, CompletionLoop& loop, Metrics& metrics,
+                           ServerSettings settings)
+    : host_(host),
+      loop_(loop),
+      metrics_(metrics),
+      settings_(std::move(settings)),
+      replica_(settings_.listener.advertise) {}
+
+void ActionRunner::configure(ServerSettings settings) {
+  const ServerSettings old = std::exchange(settings_, std::move(settings));
+  for (const auto& [name, identity] : old.by_name) {
+    if (const auto kept = settings_.by_name.find(name); kept != settings_.by_name.end()) {
+      host_.update_client(kept->second);
+    } else {
+      host_.remove_client(name);
+      // A later client with the same name must not be given this client's remembered results.
+      clients_.erase(name);
+    }
+  }
+  for (const OperationBridgePtr& bridge : bridges_) bridge->cancel_if_revoked(settings_);
+}
+
+const std::shared_ptr<ActionRunner::ClientState>& ActionRunner::state_of(const Rpc& rpc) {
+  std::shared_ptr<ClientState>& state = clients_[rpc.client->name];
+  if (!state) state = std::make_shared<ClientState>();
+  return state;
+}
+
+void ActionRunner::take_quota_slot(Rpc& rpc) {
+  const std::shared_ptr<void>& token = state_of(rpc)->quota_token;
+  if (token.use_count() > rpc.client->max_calls) {
+    throw Error(ErrorCode::too_many_calls,
+                fmt::format("the client '{}' may have {} calls under way; wait for some, or raise "
+                            "its `max_calls`",
+                            rpc.client->name, rpc.client->max_calls));
+  }
+  rpc.quota_slot = token;
+}
+
+void ActionRunner::start(const RpcPtr& rpc, v1::Start& request) {
+  const std::string run_id = request.run().id();
+  if (std::max(run_id.size(), request.id().size()) > kMaxIdBytes) {
+    throw Error(ErrorCode::bad_request, "an id may have at most 1024 bytes");
+  }
+  rpc->id = !run_id.empty() ? run_id : request.id().empty() ? random_id() : request.id();
+  const std::shared_ptr<ClientState>& client = state_of(*rpc);
+  rpc->unread_repeat_bytes = client->unread_repeat_bytes;
+  rpc->registration = {rpc.get(), [rpcs = rpcs_](Rpc* gone) { rpcs->erase(gone); }};
+  rpcs_->insert(rpc.get());
+  std::string fingerprint = run_id.empty() ? "" : fingerprint_of(request.run());
+  if (!run_id.empty() && join_earlier_run(rpc, run_id, fingerprint)) return;
+
+  const Streaming streaming = streaming_of(request);
+  Action action = take_action(request);
+  check_phase_accepts(phase_, action);
+  replica_.resolve_session(action);
+  auto* const run = std::get_if<Request>(&action);
+  // The host writes a run's id to the audit log, which can then be matched with the server's log.
+  if (run) run->id = rpc->id;
+  const RequestSummary summary{.client_name = rpc->client->name,
+                               .client_state = client,
+                               .method = rpc->method,
+                               .log_id = rpc->id,
+                               .run_id = run_id,
+                               .cancel_id = request.id(),
+                               .is_run = run != nullptr,
+                               .is_in_session = is_sent_to_open_session(action)};
+  const auto bridge = std::make_shared<OperationBridge>(
+      host_.start(std::move(action), streaming, rpc->client), rpc, streaming.input,
+      [this, summary](OperationBridge& finished, Result result) {
+        return finish(summary, finished, std::move(result));
+      });
+  bridges_.insert(bridge);
+  if (!run_id.empty()) client->runs.begin(run_id, std::move(fingerprint), bridge);
+  for (const std::string& id : {summary.run_id, summary.cancel_id}) {
+    if (!id.empty()) client->cancellable.emplace(id, bridge.get());
+  }
+  bridge->start(loop_);
+}
+
+bool ActionRunner::join_earlier_run(const RpcPtr& rpc, const std::string& id,
+                                    const std::string& fingerprint) {
+  const auto earlier = state_of(*rpc)->runs.find(id, fingerprint);
+  if (!earlier) return false;
+  if (earlier->run) {
+    earlier->run->add_repeat(rpc);
+  } else {
+    deliver_repeat(earlier->response, *rpc);
+  }
+  metrics_.count_repeat();
+  log_event(LogLevel::info, "repeated", {{"id", rpc->id}, {"client", rpc->client->name}});
+  return true;
+}
+
+RpcOutcome ActionRunner::finish(const RequestSummary& summary, OperationBridge& bridge,
+                                Result result) {
+  if (phase_ >= ServerPhase::stopping && !bridge.was_cancelled()) {
+    attribute_to_shutdown(result, summary.is_in_session);
+  }
+  if (summary.is_run) metrics_.count_run(result);
+  metrics_.count_denials(result);
+  log_finished(summary, result);
+  RpcOutcome outcome = to_outcome(summary, std::move(result));
+
+  auto& cancellable = summary.client_state->cancellable;
+  for (const std::string& id : {summary.run_id, summary.cancel_id}) {
+    for (auto [entry, end] = cancellable.equal_range(id); entry != end;) {
+      entry = entry->second == &bridge ? cancellable.erase(entry) : std::next(entry);
+    }
+  }
+  if (!summary.run_id.empty()) remember(summary, outcome);
+  bridges_.erase(bridge.shared_from_this());
+  return outcome;
+}
+
+// The line is formatted in a later turn of the loop, so that the response leaves first. It has only
+// the name of sandhost's error, because a message or an exception may quote the client's code.
+void ActionRunner::log_finished(const RequestSummary& summary, const Result& result) {
+  loop_.post([summary, status = result.status, backend = result.backend, queued = result.queued,
+              duration = result.duration,
+              error = result.error && result.status != Status::error ? result.error->name : ""] {
+    LogFields fields{{"id", summary.log_id},
+                     {"client", summary.client_name},
+                     {"method", summary.method},
+                     {"status", to_string(status)},
+                     {"backend", backend},
+                     {"queued_ms", rounded_milliseconds(queued)},
+                     {"duration_ms", rounded_milliseconds(duration)}};
+    if (!error.empty()) fields["error"] = error.substr(0, 64);
+    log_event(LogLevel::info, "finished", fields);
+  });
+}
+
+RpcOutcome ActionRunner::to_outcome(const RequestSummary& summary, Result result) {
+  if (result.status == Status::rejected || result.status == Status::unavailable) {
+    Error refusal(result.error.value_or(Failure()), result.status);
+    metrics_.count_refusal(grpc_status_name(refusal));
+    return refusal;
+  }
+  if (summary.is_run) result.id = summary.run_id;
+  result.session = replica_.public_name(result.session);
+  return std::make_shared<const v1::Result>(to_message(std::move(result)));
+}
+
+void ActionRunner::remember(const RequestSummary& summary, const RpcOutcome& outcome) const {
+  auto& runs = summary.client_state->runs;
+  const auto* response = std::get_if<std::shared_ptr<const v1::Result>>(&outcome);
+  if (response && (*response)->attempts() > 0) {
+    runs.finish(summary.run_id, *response, (*response)->SpaceUsedLong());
+  } else {
+    runs.forget(summary.run_id);
+  }
+  runs.trim(settings_.remember);
+}
+
+bool ActionRunner::cancel(const Rpc& rpc, const std::string& id) {
+  const auto [first, end] = state_of(rpc)->cancellable.equal_range(id);
+  for (auto entry = first; entry != end; ++entry) entry->second->cancel();
+  return first != end;
+}
+
+void ActionRunner::expire() {
+  for (auto& [name, client] : clients_) client->runs.trim(settings_.remember);
+  std::erase_if(*rpcs_, [this](Rpc* rpc) {
+    if (!rpc->answered_at) return false;
+    const bool is_client = settings_.by_name.contains(rpc->client->name);
+    const auto waited = std::chrono::steady_clock::now() - *rpc->answered_at;
+    if (waited < (is_client ? kReadTimeout : kRemovedClientReadTimeout)) return false;
+    rpc->context.TryCancel();
+    return true;
+  });
+}
+
+}  // namespace sandhost::server
