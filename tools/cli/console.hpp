@@ -1,34 +1,30 @@
-// The process's standard streams and signals.
+// Writes to standard output and standard error. A write waits for a slow reader, but once a signal
+// has asked the process to stop, a stream that takes nothing for two seconds is abandoned.
 #pragma once
 
-#include <poll.h>
-
-#include <string>
 #include <string_view>
-#include <vector>
 
 namespace sandhost::cli {
 
-// From now on SIGINT, SIGTERM and SIGHUP ask to stop, and a second one ends the process at once.
-void catch_signals();
-// The signal that asked to stop, or zero. A closed standard output counts as SIGPIPE.
-int stop_signal();
-// Whether the terminal has changed size since this was last asked.
-bool take_resize();
-// Waits for one of `fds` (negative ones are skipped), a signal, or the time to pass.
-void wait_for(std::vector<pollfd>& fds, int milliseconds = -1);
+// Writes all of `bytes` to standard output. If that fails, it asks the process to stop and returns
+// false.
+bool write_stdout(std::string_view bytes);
 
-// Returns false if the write failed, or the process was asked to stop while it waited. A failure on
-// standard output is also passed to `note_write_failure`.
-bool write_all(int fd, std::string_view bytes);
-// Asks the process to stop, because the standard stream `fd` failed with `errno`.
-void note_write_failure(int fd);
-// Whether some output was lost, for a reason other than that its reader had gone.
+// Writes all of `bytes` to standard error. If that fails, it returns false with errno set.
+bool write_stderr(std::string_view bytes);
+
+// Asks the process to stop, because a write to the standard stream `fd` failed with errno. It does
+// nothing if the process is already stopping.
+void handle_write_failure(int fd);
+
+// Returns whether some output was lost, for a reason other than that its reader had gone.
 bool output_was_lost();
-// A line on standard error. Control characters, which may be the code's, are replaced.
-void say(std::string_view message);
-// Throws Error if it cannot be read or is longer than `limit`. "-" is standard input.
-std::string read_file(const std::string& path, size_t limit);
-[[noreturn]] void fail_on(const std::string& what);
+
+// Prints "sandhost: MESSAGE" on standard error. Control characters are replaced, because sandboxed
+// code may have chosen part of the message.
+void print_message(std::string_view message);
+
+// Does what print_message does, on one of the host's threads, which no signal can interrupt.
+void print_log_message(std::string_view message);
 
 }  // namespace sandhost::cli

@@ -2,68 +2,78 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
-#include <sandhost/fd.hpp>
 #include <sandhost/text.hpp>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <filesystem>
 #include <random>
+#include <stdexcept>
+#include <string_view>
+#include <system_error>
+#include <utility>
 
 #include "console.hpp"
+#include "posix/error.hpp"
 
 namespace sandhost::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using plugin::Fd;
 
 constexpr size_t kMaxInputBytes = size_t{1} << 30;
 constexpr size_t kMaxInputFiles = 10000;
 
-struct Format {
+struct DisplayFormat {
   const char* mime_type;
   const char* extension;
   bool is_base64;
 };
-// A display is saved in the first of these that it has.
-constexpr std::array<Format, 6> kFormats{{{"image/png", ".png", true},
-                                          {"image/jpeg", ".jpg", true},
-                                          {"image/gif", ".gif", true},
-                                          {"image/svg+xml", ".svg", false},
-                                          {"application/pdf", ".pdf", true},
-                                          {"text/html", ".html", false}}};
+// A display is saved in the first of these formats that it has.
+constexpr std::array<DisplayFormat, 6> kDisplayFormats{{{"image/png", ".png", true},
+                                                        {"image/jpeg", ".jpg", true},
+                                                        {"image/gif", ".gif", true},
+                                                        {"image/svg+xml", ".svg", false},
+                                                        {"application/pdf", ".pdf", true},
+                                                        {"text/html", ".html", false}}};
 
-// Follows no symlink below `folder`, and replaces rather than writes through what is there.
+// Writes `path` under `folder`. The sandbox chose the path, so no symlink below `folder` is
+// followed, and an existing file is replaced and not written through.
 void save(const std::string& folder, const fs::path& path, std::string_view content) {
   const std::string shown = fs::path(folder) / path;
+  const std::string failure = "cannot save " + shown;
   Fd parent(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   for (const fs::path& part : path.parent_path()) {
     ::mkdirat(parent.get(), part.c_str(), 0777);
     parent =
         Fd(::openat(parent.get(), part.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-    if (!parent) fail_on("save " + shown + " (symlinks are not followed)");
+    if (!parent) fail(failure + " (symlinks are not followed)");
   }
   // The earlier file stays until the new one is whole, in case the disk fills up.
-  const std::string draft = ".sandhost-" + std::to_string(std::random_device()()) + ".part";
-  Fd file(::openat(parent.get(), draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file) fail_on("save " + shown);
-  if (!write_all(file.get(), content) || ::close(file.release()) < 0 ||
-      ::renameat(parent.get(), draft.c_str(), parent.get(), path.filename().c_str()) < 0) {
-    const int failure = errno;
-    ::unlinkat(parent.get(), draft.c_str(), 0);
-    errno = failure;
-    fail_on("save " + shown);
+  const std::string temporary = ".sandhost-" + std::to_string(std::random_device()()) + ".part";
+  Fd file(::openat(parent.get(), temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file) fail(failure);
+  try {
+    write_all(file.get(), content, failure);
+    check(::close(file.release()), failure);
+    check(::renameat(parent.get(), temporary.c_str(), parent.get(), path.filename().c_str()),
+          failure);
+  } catch (const std::system_error&) {
+    ::unlinkat(parent.get(), temporary.c_str(), 0);
+    throw;
   }
-  say("saved " + shown);
+  print_message("saved " + shown);
 }
 
+// Saves a display as display-N, with the next N after `number` that no file of the result has.
 void save_display(const Display& display, const Result& result, const std::string& folder,
                   unsigned& number) {
   const auto* format = std::ranges::find_if(
-      kFormats, [&](const Format& each) { return display.contains(each.mime_type); });
-  if (format == kFormats.end()) return;
+      kDisplayFormats, [&](const DisplayFormat& each) { return display.contains(each.mime_type); });
+  if (format == kDisplayFormats.end()) return;
   std::string name;
   while (name.empty() || std::ranges::count(result.files, name, &File::path) > 0) {
     name = "display-" + std::to_string(++number) + format->extension;
@@ -74,20 +84,37 @@ void save_display(const Display& display, const Result& result, const std::strin
 
 }  // namespace
 
+InputFile open_input(const std::string& path) {
+  Fd fd(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat status{};
+  if (!fd || ::fstat(fd.get(), &status) < 0) fail("cannot read " + path);
+  return {std::move(fd), static_cast<size_t>(status.st_size)};
+}
+
+std::string read_input(const std::string& path, size_t limit) {
+  const InputFile file = open_input(path);
+  if (file.size <= limit) {
+    std::string content = read_up_to(file.fd.get(), limit + 1, "cannot read " + path);
+    if (content.size() <= limit) return content;
+  }
+  throw Error(ErrorCode::bad_request,
+              path + " is too large: the limit is " + std::to_string(limit >> 20) + "MiB");
+}
+
 std::vector<File> read_inputs(const std::vector<std::string>& paths) {
   std::vector<File> files;
   size_t total = 0;
   const auto add = [&](const fs::path& source, const fs::path& name) {
     if (files.size() == kMaxInputFiles) {
-      throw Error("BadRequest", "--input may name at most 10000 files; send an archive");
+      throw Error(ErrorCode::bad_request, "--input may name at most 10000 files; send an archive");
     }
     const std::string path = name.lexically_normal();
     if (std::ranges::count(files, path, &File::path) > 0) {
-      throw Error("BadRequest", "two inputs would both be named " + path +
-                                    "; put them in one folder, and give that");
+      throw Error(ErrorCode::bad_request, "two inputs would both be named " + path +
+                                              "; put them in one folder, and give that");
     }
     files.push_back({.path = path,
-                     .content = read_file(source, kMaxInputBytes - total),
+                     .content = read_input(source, kMaxInputBytes - total),
                      .mode = ::access(source.c_str(), X_OK) == 0 ? 0755U : 0U});
     total += files.back().content.size();
   };
@@ -104,7 +131,7 @@ std::vector<File> read_inputs(const std::vector<std::string>& paths) {
       if (entry.is_regular_file() && !entry.is_symlink()) {
         add(entry.path(), name / entry.path().lexically_relative(path));
       } else if (entry.is_symlink() || !entry.is_directory()) {
-        say("left out " + entry.path().string() + ": it is a symlink or a special file");
+        print_message("left out " + entry.path().string() + ": it is a symlink or a special file");
       }
     }
   }
@@ -115,7 +142,7 @@ void prepare_output_folder(const std::string& folder) {
   std::error_code failure;
   fs::create_directories(folder, failure);
   errno = failure.value();
-  if (failure || ::access(folder.c_str(), W_OK) < 0) fail_on("use the folder " + folder);
+  if (failure || ::access(folder.c_str(), W_OK) < 0) fail("cannot use the folder " + folder);
 }
 
 bool save_outputs(const Result& result, const std::string& folder) {
@@ -123,8 +150,8 @@ bool save_outputs(const Result& result, const std::string& folder) {
   const auto attempt = [&](const auto& work) {
     try {
       work();
-    } catch (const Error& error) {
-      say(error.what());
+    } catch (const std::runtime_error& error) {
+      print_message(error.what());
       all_saved = false;
     }
   };

@@ -6,22 +6,24 @@
 
 #include <array>
 #include <cerrno>
+#include <string_view>
 #include <utility>
 
-#include "console.hpp"
+#include "posix/error.hpp"
 
 namespace sandhost::cli {
 
 void LineReader::fill() {
   buffer_.erase(0, start_);
   searched_ -= std::exchange(start_, 0);
+  // The memory that one very long line took is given back.
   if (buffer_.size() < buffer_.capacity() / 16 && buffer_.capacity() > (1U << 20)) {
     buffer_.shrink_to_fit();
   }
   std::array<char, 65536> piece;
   const ssize_t count = ::read(fd_, piece.data(), piece.size());
   if (count < 0 && (errno == EINTR || errno == EAGAIN)) return;
-  if (count < 0) fail_on("read the input");
+  if (count < 0) fail("cannot read the input");
   buffer_.append(piece.data(), static_cast<size_t>(count));
   bytes_read_ += static_cast<size_t>(count);
   ended_ = count == 0;
@@ -39,6 +41,7 @@ std::optional<LineReader::Line> LineReader::next() {
       return Line{number_, std::string(text)};
     }
   }
+  // A line that has outgrown the limit is reported once, and then discarded as it arrives.
   searched_ = buffer_.size();
   if (!is_skipping_ && searched_ - start_ <= kMaxJsonBytes) return std::nullopt;
   start_ = searched_;

@@ -5,15 +5,18 @@
 
 #include <array>
 #include <cerrno>
+#include <optional>
+#include <vector>
 
 #include "console.hpp"
+#include "signals.hpp"
 
 namespace sandhost::cli {
 namespace {
 
 using Event = Operation::Event;
 
-// Returns false at the end of the input.
+// Reads standard input once. Returns false when it has ended, or the operation wants no more.
 bool pass_some_input(Operation& operation) {
   std::array<char, 65536> piece;
   const ssize_t count = ::read(STDIN_FILENO, piece.data(), piece.size());
@@ -25,7 +28,7 @@ bool pass_some_input(Operation& operation) {
 
 }  // namespace
 
-bool has_input() {
+bool may_read_stdin() {
   const pid_t foreground = ::tcgetpgrp(STDIN_FILENO);
   return foreground < 0 || foreground == ::getpgrp();
 }
@@ -42,20 +45,21 @@ void relay(Operation& operation, bool pass_input) {
   for (;;) {
     if (stop_signal()) operation.cancel();
     if (take_resize()) operation.resize(terminal_size());
+    // Standard input is polled only while the operation has room for it.
     const int input = !pass_input ? -1
                       : operation.wait_for(Event::writable, Duration(0))
                           ? STDIN_FILENO
                           : operation.event_fd(Event::writable);
     std::vector<pollfd> fds{{operation.event_fd(Event::readable), POLLIN, 0}, {input, POLLIN, 0}};
-    wait_for(fds);
+    poll_or_signal(fds);
     if (fds[0].revents) {
       const std::optional<Chunk> chunk = operation.read();
       if (!chunk) return;
       const int fd = chunk->stream == Chunk::Stream::out ? STDOUT_FILENO : STDERR_FILENO;
       bool& is_broken = broken.at(fd);
-      if (!is_broken && !write_all(fd, chunk->data)) {
+      if (!is_broken && !(fd == STDOUT_FILENO ? write_stdout : write_stderr)(chunk->data)) {
         is_broken = true;
-        note_write_failure(fd);
+        handle_write_failure(fd);
       }
     }
     if (fds[1].revents && input == STDIN_FILENO) pass_input = pass_some_input(operation);

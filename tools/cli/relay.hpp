@@ -1,14 +1,19 @@
+// Connects an operation to the process's standard streams and terminal.
 #pragma once
 
+#include <sandhost/action.hpp>
 #include <sandhost/operation.hpp>
 
 namespace sandhost::cli {
 
-// Whether standard input is worth passing on: it is open, and reading it would not stop this job.
-bool has_input();
+// Returns false in a background job, which the terminal would stop for reading standard input.
+bool may_read_stdin();
+
+// Returns the size of the terminal on standard input, or a default size if there is none.
 TerminalSize terminal_size();
 
-// Joins an operation to the standard streams until it ends. A signal to stop cancels it.
+// Copies the operation's output to the standard streams until it ends, and with `pass_input` copies
+// standard input to it. A signal that asks the process to stop cancels the operation.
 void relay(Operation& operation, bool pass_input);
 
 }  // namespace sandhost::cli

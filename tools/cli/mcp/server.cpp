@@ -1,349 +1,216 @@
-// sandhost mcp: JSON-RPC on standard input and output, with one session for the whole connection.
-//
-// It speaks both the revisions that open with `initialize` and the one whose every request carries
-// its version.
+#include "mcp/server.hpp"
+
 #include <unistd.h>
 
 #include <algorithm>
 #include <list>
 #include <memory>
+#include <string>
+#include <utility>
 
-#include "commands.hpp"
-#include "console.hpp"
-#include "files.hpp"
 #include "line_reader.hpp"
+#include "mcp/lazy_session.hpp"
+#include "mcp/protocol.hpp"
+#include "mcp/tool_call.hpp"
+#include "mcp/tool_result.hpp"
 #include "mcp/tools.hpp"
+#include "signals.hpp"
 
-namespace sandhost::cli {
-namespace mcp {
+namespace sandhost::cli::mcp {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Event = Operation::Event;
-
-constexpr const char* kCurrentRevision = "2026-07-28";
-constexpr std::array kHandshakeRevisions{"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
 constexpr const char* kRevisionKey = "io.modelcontextprotocol/protocolVersion";
-constexpr std::chrono::milliseconds kProgressInterval{1000};
-constexpr std::chrono::milliseconds kOutputProgressInterval{100};
-constexpr size_t kProgressTextBytes = 1000;
 constexpr size_t kMaxCalls = 256;
 constexpr int kMaxNesting = 64;
-
-struct RpcError {
-  enum Code : int16_t {
-    parse = -32700,
-    request = -32600,
-    method = -32601,
-    params = -32602,
-    revision = -32022
-  };
-  Code code;
-  std::string message;
-  Json data = nullptr;
-};
-
-Json server_info() {
-  return {{"name", "sandhost"}, {"version", version()}};
-}
 
 Json capabilities() {
   return {{"tools", Json::object()}};
 }
 
-// The replies to a batch, which go out as one array once no caller holds it.
-using Batch = std::shared_ptr<Json>;
-
-void write_line(const Json& json) {
-  write_all(STDOUT_FILENO, serialize(json) + "\n");
+Json supported_revisions() {
+  Json all = kHandshakeRevisions;
+  all.insert(all.begin(), kStatelessRevision);
+  return all;
 }
 
-void send(Json message, const Batch& batch = nullptr) {
-  message["jsonrpc"] = "2.0";
-  batch ? batch->push_back(std::move(message)) : write_line(message);
-}
-
-void send_error(const Json& id, const RpcError& failure, const Batch& batch = nullptr) {
-  Json error{{"code", failure.code}, {"message", failure.message}};
-  if (!failure.data.is_null()) error["data"] = failure.data;
-  send({{"id", id}, {"error", error}}, batch);
-}
-
-struct Caller {
-  Json id;
-  bool is_current;
-  Json progress_token;
-  Batch batch;
-
-  void reply(Json result) const {
-    if (is_current) {
-      result["resultType"] = "complete";
-      result["_meta"]["io.modelcontextprotocol/serverInfo"] = server_info();
+// Limits the nesting, because copying or writing a deeper value could overflow the stack.
+Json parse_line(const std::string& line) {
+  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxNesting) {
+      throw JsonRpcError{JsonRpcError::parse_error, "the message is nested too deeply"};
     }
-    send({{"id", id}, {"result", std::move(result)}}, batch);
+    return true;
+  };
+  Json message = Json::parse(line, limit_depth, false);
+  if (message.is_discarded()) {
+    throw JsonRpcError{JsonRpcError::parse_error,
+                       "the message is not JSON, or is longer than 256MiB"};
   }
-};
+  return message;
+}
 
-class ToolCall {
+// Reads requests and drives the tool calls, all from one poll loop.
+class McpServer {
  public:
-  ToolCall(Caller who, Action action)
-      : caller(std::move(who)),
-        action_(std::move(action)),
-        reads_file_(std::holds_alternative<ReadFile>(action_)) {}
-
-  void start(const Session& session) {
-    session_id = session.id();
-    operation.emplace(session.start(
-        action_, {.output = reads_file_ || std::holds_alternative<Request>(action_)}));
-  }
-
-  // Returns true once it is over.
-  bool step() {
-    while (operation && operation->wait_for(Event::readable, Duration(0))) {
-      const std::optional<Chunk> chunk = operation->read();
-      if (!chunk) return true;
-      received_ += chunk->data;
-      if (!reads_file_) {
-        received_.erase(0, received_.size() - std::min(received_.size(), kProgressTextBytes));
-      }
-      if (received_.size() > kMaxFileBytes) return true;
-    }
-    const char* const state = operation ? "running" : "starting the sandbox";
-    const bool has_news = !reads_file_ && !received_.empty();
-    if (!caller.progress_token.is_null() &&
-        Clock::now() - reported_at_ >= (has_news ? kOutputProgressInterval : kProgressInterval)) {
-      reported_at_ = Clock::now();
-      send({{"method", "notifications/progress"},
-            {"params",
-             {{"progressToken", caller.progress_token},
-              {"progress", std::chrono::duration<double>(reported_at_ - started_at_).count()},
-              {"message", has_news ? std::exchange(received_, {}) : state}}}});
-    }
-    return false;
-  }
-
-  // Returns whether its session has ended.
-  bool answer() {
-    if (received_.size() > kMaxFileBytes) {
-      caller.reply(present_failure(
-          "the file is larger than 7MiB; read part of it with run_command or run_code"));
-      return false;
-    }
-    if (!operation) return false;
-    Result& result = operation->wait();
-    if (reads_file_) result.out = std::move(received_);
-    const bool has_ended =
-        result.status == Status::lost || (result.status == Status::rejected && result.error &&
-                                          result.error->name.starts_with("Session"));
-    if (has_ended) {
-      result.warnings.emplace_back(
-          "the next call starts a new sandbox, without the old variables and files");
-    }
-    caller.reply(present(action_, result));
-    return has_ended;
-  }
-
-  Caller caller;
-  std::string session_id;
-  // Empty while the sandbox opens.
-  std::optional<Operation> operation;
-
- private:
-  Action action_;
-  bool reads_file_;
-  std::string received_;
-  Clock::time_point started_at_ = Clock::now();
-  Clock::time_point reported_at_ = started_at_;
-};
-
-class Server {
- public:
-  Server(const Host& host, OpenSession options, std::vector<File> inputs)
-      : host_(host), options_(std::move(options)), inputs_(std::move(inputs)) {}
+  McpServer(const Host& host, OpenSession options, std::vector<File> inputs)
+      : session_(host, std::move(options), std::move(inputs)) {}
 
   void run() {
     LineReader reader(STDIN_FILENO);
-    // What was asked before the input ended is still answered.
+    // Calls that were made before the input ended are still answered.
     while (!stop_signal() && !(reader.at_end() && calls_.empty())) {
+      // Standard output is polled for no event, so that it reports only that its reader has gone.
       std::vector<pollfd> fds{{reader.at_end() ? -1 : STDIN_FILENO, POLLIN, 0},
-                              {STDOUT_FILENO, 0, 0}};
-      if (opening_) fds.push_back({opening_->event_fd(Event::finished), POLLIN, 0});
-      for (const ToolCall& call : calls_) {
-        if (call.operation) fds.push_back({call.operation->event_fd(Event::readable), POLLIN, 0});
-      }
-      wait_for(fds, calls_.empty() ? -1 : static_cast<int>(kOutputProgressInterval.count()));
-      if (fds[1].revents) return;  // The client has gone, so nobody could be answered.
+                              {STDOUT_FILENO, 0, 0},
+                              {session_.event_fd(), POLLIN, 0}};
+      for (const ToolCall& call : calls_) fds.push_back({call.event_fd(), POLLIN, 0});
+      poll_or_signal(
+          fds, calls_.empty() ? -1 : static_cast<int>(ToolCall::kMinProgressInterval.count()));
+      if (fds[1].revents) return;
       if (fds[0].revents) reader.fill();
-      while (const auto line = reader.next()) take_line(line->text);
+      while (const auto line = reader.next()) handle_line(line->text);
       start_calls();
-      calls_.remove_if([this](ToolCall& call) {
-        if (!call.step()) return false;
-        if (call.answer() && session_ && session_->id() == call.session_id) session_.reset();
-        return true;
-      });
-      batches_.remove_if([](const Batch& batch) {
-        if (batch.use_count() > 1) return false;
-        if (!batch->empty()) write_line(*batch);
-        return true;
-      });
+      finish_calls();
     }
   }
 
  private:
-  void take_line(const std::string& line) {
+  void handle_line(const std::string& line) {
     try {
-      const auto shallow = [](int depth, Json::parse_event_t, Json&) {
-        if (depth > kMaxNesting) {
-          throw RpcError{RpcError::parse, "the message is nested too deeply"};
-        }
-        return true;
-      };
-      const Json message = Json::parse(line, shallow, false);
-      if (message.is_discarded()) {
-        throw RpcError{RpcError::parse, "the message is not JSON, or is longer than 256MiB"};
-      }
-      if (!message.is_array()) return take(message, nullptr);
-      // Revision 2025-03-26 requires batches.
+      const Json message = parse_line(line);
+      if (!message.is_array()) return handle_message(message, nullptr);
+      // Revision 2025-03-26 requires a server to accept batches.
       if (message.empty() || message.size() > kMaxCalls) {
-        throw RpcError{RpcError::request, "a batch must have from 1 to 256 messages"};
+        throw JsonRpcError{JsonRpcError::invalid_request,
+                           "a batch must have from 1 to 256 messages"};
       }
-      const Batch& batch = batches_.emplace_back(std::make_shared<Json>(Json::array()));
-      for (const Json& each : message) take(each, batch);
-    } catch (const RpcError& failure) {
-      send_error(nullptr, failure);
+      const ReplyBatch& batch = batches_.emplace_back(std::make_shared<Json>(Json::array()));
+      for (const Json& each : message) handle_message(each, batch);
+    } catch (const JsonRpcError& error) {
+      send_error(nullptr, error);
     }
   }
 
-  void take(const Json& message, const Batch& batch) {
+  void handle_message(const Json& message, const ReplyBatch& batch) {
     Json id;
     try {
       if (!message.is_object()) {
-        throw RpcError{RpcError::request, "a message must be one JSON object"};
+        throw JsonRpcError{JsonRpcError::invalid_request, "a message must be one JSON object"};
       }
       id = message.value("id", Json());
+      // This server sends no requests, so a response answers nothing.
       if (message.contains("result") || message.contains("error")) return;
       if (!message.value("method", Json()).is_string()) {
-        throw RpcError{RpcError::request, "a request needs a method"};
+        throw JsonRpcError{JsonRpcError::invalid_request, "a request needs a method"};
       }
       const Json params = message.value("params", Json::object());
-      id.is_null()
-          ? take_notification(message["method"], params)
-          : take_request(id, message["method"], params.is_null() ? Json::object() : params, batch);
-    } catch (const RpcError& failure) {
-      send_error(id, failure, batch);
+      if (id.is_null()) return handle_notification(message["method"], params);
+      handle_request(id, message["method"], params.is_null() ? Json::object() : params, batch);
+    } catch (const JsonRpcError& error) {
+      send_error(id, error, batch);
     } catch (const Json::exception&) {
-      send_error(id, {RpcError::params, "the params have the wrong shape"}, batch);
+      send_error(id, {JsonRpcError::invalid_params, "the params have the wrong shape"}, batch);
     }
   }
 
-  void take_notification(const std::string& method, const Json& params) {
+  void handle_notification(const std::string& method, const Json& params) {
     if (method != "notifications/cancelled" || !params.contains("requestId")) return;
-    calls_.remove_if([&](const ToolCall& call) { return call.caller.id == params["requestId"]; });
+    calls_.remove_if(
+        [&](const ToolCall& call) { return call.request().id == params["requestId"]; });
   }
 
-  void take_request(const Json& id, const std::string& method, const Json& params,
-                    const Batch& batch) {
+  void handle_request(const Json& id, const std::string& method, const Json& params,
+                      const ReplyBatch& batch) {
     const Json meta = params.value("_meta", Json::object());
-    const Caller caller{id, meta.value(kRevisionKey, Json()) == kCurrentRevision,
-                        meta.value("progressToken", Json()), batch};
-    if (meta.contains(kRevisionKey) && std::ranges::count(revisions(), meta[kRevisionKey]) == 0) {
-      throw RpcError{RpcError::revision,
-                     "unsupported protocol version",
-                     {{"requested", meta[kRevisionKey]}, {"supported", revisions()}}};
+    const McpRequest request{id, meta.value(kRevisionKey, Json()) == kStatelessRevision,
+                             meta.value("progressToken", Json()), batch};
+    if (meta.contains(kRevisionKey) &&
+        std::ranges::count(supported_revisions(), meta[kRevisionKey]) == 0) {
+      throw JsonRpcError{JsonRpcError::unsupported_version,
+                         "unsupported protocol version",
+                         {{"requested", meta[kRevisionKey]}, {"supported", supported_revisions()}}};
     }
     Json cacheable =
-        caller.is_current ? Json{{"cacheScope", "private"}, {"ttlMs", 3600000}} : Json::object();
+        request.is_stateless ? Json{{"cacheScope", "private"}, {"ttlMs", 3600000}} : Json::object();
     if (method == "initialize") {
       const std::string asked = params.value("protocolVersion", "");
       const bool is_known = std::ranges::count(kHandshakeRevisions, asked) > 0;
-      caller.reply({{"protocolVersion", is_known ? asked : kHandshakeRevisions[0]},
-                    {"capabilities", capabilities()},
-                    {"serverInfo", server_info()}});
+      request.reply({{"protocolVersion", is_known ? asked : kHandshakeRevisions[0]},
+                     {"capabilities", capabilities()},
+                     {"serverInfo", server_info()}});
     } else if (method == "server/discover") {
-      cacheable.update({{"supportedVersions", revisions()}, {"capabilities", capabilities()}});
-      caller.reply(cacheable);
+      cacheable.update(
+          {{"supportedVersions", supported_revisions()}, {"capabilities", capabilities()}});
+      request.reply(cacheable);
     } else if (method == "tools/list") {
       cacheable["tools"] = tools();
-      caller.reply(cacheable);
+      request.reply(cacheable);
     } else if (method == "tools/call") {
-      call_tool(caller, params);
+      queue_call(request, params);
     } else if (method == "ping") {
-      caller.reply(Json::object());
+      request.reply(Json::object());
     } else {
-      throw RpcError{RpcError::method, "unknown method " + method};
+      throw JsonRpcError{JsonRpcError::method_not_found, "unknown method " + method};
     }
   }
 
-  static Json revisions() {
-    Json all = kHandshakeRevisions;
-    all.insert(all.begin(), kCurrentRevision);
-    return all;
-  }
-
-  void call_tool(const Caller& caller, const Json& params) {
+  void queue_call(const McpRequest& request, const Json& params) {
     const std::string name = params.value("name", "");
     const Json* tool = find_tool(name);
-    if (!tool) throw RpcError{RpcError::params, "unknown tool '" + name + "'; see tools/list"};
+    if (!tool) {
+      throw JsonRpcError{JsonRpcError::invalid_params,
+                         "unknown tool '" + name + "'; see tools/list"};
+    }
+    if (calls_.size() >= kMaxCalls) {
+      return request.reply(tool_error("too many calls are under way; wait for some"));
+    }
     try {
-      if (calls_.size() >= kMaxCalls) {
-        throw Error("QueueFull", "too many calls are under way; wait for some");
-      }
-      Action action = action_for(*tool, params.value("arguments", Json()));
-      calls_.emplace_back(caller, std::move(action));
+      calls_.emplace_back(request, action_for(*tool, params.value("arguments", Json())));
     } catch (const Error& error) {
-      caller.reply(present_failure(error.what()));
+      request.reply(tool_error(error.what()));
     }
   }
 
-  // Opening can take minutes, during which pings and cancellations must still be heard.
+  // Starts the queued calls once the session is ready, or fails them if it cannot be opened.
   void start_calls() {
-    const auto is_waiting = [](const ToolCall& call) { return !call.operation; };
+    const auto is_queued = [](const ToolCall& call) { return !call.has_started(); };
     try {
-      if (!session_ && !opening_ && std::ranges::any_of(calls_, is_waiting)) {
-        opening_.emplace(host_.start(options_));
-      }
-      if (opening_ && opening_->wait_for(Event::finished, Duration(0))) {
-        const Result opened = std::move(opening_->wait());
-        opening_.reset();
-        session_.emplace(with_inputs(host_.adopt_session(opened)));
-      }
+      if (std::ranges::any_of(calls_, is_queued)) session_.open();
+      session_.advance();
       for (ToolCall& call : calls_) {
-        if (session_ && is_waiting(call)) call.start(*session_);
+        if (session_.ready() && is_queued(call)) call.start(*session_.ready());
       }
     } catch (const Error& error) {
       for (const ToolCall& call : calls_) {
-        if (is_waiting(call)) call.caller.reply(present_failure(error.what()));
+        if (is_queued(call)) call.request().reply(tool_error(error.what()));
       }
-      calls_.remove_if(is_waiting);
+      calls_.remove_if(is_queued);
     }
   }
 
-  Session with_inputs(Session opened) const {
-    for (const File& file : inputs_) {
-      require_ok(
-          opened.run(WriteFile{.path = file.path, .content = file.content, .mode = file.mode}));
-    }
-    return opened;
+  // Answers the calls that have ended, and writes each batch that has all of its replies.
+  void finish_calls() {
+    calls_.remove_if([this](ToolCall& call) {
+      if (!call.advance()) return false;
+      if (call.reply()) session_.discard(call.session_id());
+      return true;
+    });
+    batches_.remove_if([](const ReplyBatch& batch) {
+      if (batch.use_count() > 1) return false;
+      if (!batch->empty()) write_line(*batch);
+      return true;
+    });
   }
 
-  const Host& host_;
-  OpenSession options_;
-  std::vector<File> inputs_;
-  std::optional<Operation> opening_;
-  std::optional<Session> session_;
+  LazySession session_;
   std::list<ToolCall> calls_;
-  std::list<Batch> batches_;
+  std::list<ReplyBatch> batches_;
 };
 
 }  // namespace
-}  // namespace mcp
 
-int serve_mcp(const Arguments& arguments) {
-  std::vector<File> inputs = read_inputs(arguments.inputs);
-  catch_signals();
-  const Host host(host_options(arguments, true));
-  mcp::Server(host, sandbox_options(arguments), std::move(inputs)).run();
-  return 0;
+void serve_stdio(const Host& host, OpenSession options, std::vector<File> inputs) {
+  McpServer(host, std::move(options), std::move(inputs)).run();
 }
 
-}  // namespace sandhost::cli
+}  // namespace sandhost::cli::mcp

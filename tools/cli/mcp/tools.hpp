@@ -1,28 +1,21 @@
-// The MCP tools: from a call's arguments to an action, and from its result to content.
+// The MCP tools, which tools.json describes, and the action that each call stands for.
 #pragma once
 
-#include <sandhost/sandhost.hpp>
+#include <sandhost/action.hpp>
 
-#include <nlohmann/json.hpp>
+#include <string>
+
+#include "mcp/protocol.hpp"
 
 namespace sandhost::cli::mcp {
 
-using Json = nlohmann::json;
-
-// In base64, it still fits in a result.
-inline constexpr size_t kMaxFileBytes = size_t{7} << 20;
-
-// On one line, with U+FFFD for invalid UTF-8.
-std::string serialize(const Json& json);
-
+// Returns the array of tools, as `tools/list` gives it.
 const Json& tools();
-// Null if there is no such tool.
-const Json* find_tool(const std::string& name);
-// Throws Error for arguments that the tool's schema does not allow.
-Action action_for(const Json& tool, const Json& arguments);
 
-// A CallToolResult.
-Json present(const Action& action, const Result& result);
-Json present_failure(const std::string& why);
+// Returns the element of tools() with this name, or null.
+const Json* find_tool(const std::string& name);
+
+// Returns the action for a call of `tool`. Throws Error if its schema does not allow `arguments`.
+Action action_for(const Json& tool, const Json& arguments);
 
 }  // namespace sandhost::cli::mcp

@@ -1,25 +1,35 @@
-// sandhost run
+// `sandhost run`.
 #include <unistd.h>
 
-#include "commands.hpp"
+#include <sandhost/host.hpp>
+#include <sandhost/text.hpp>
+
+#include <string>
+#include <utility>
+
+#include "commands/commands.hpp"
 #include "console.hpp"
+#include "exit_status.hpp"
 #include "files.hpp"
 #include "relay.hpp"
+#include "signals.hpp"
 
 namespace sandhost::cli {
 namespace {
 
 constexpr size_t kMaxCodeBytes = size_t{16} << 20;
 
+// Returns the language that the file's extension implies, or an empty string for the default one.
 std::string language_of(const std::string& file) {
   if (file.ends_with(".sh") || file.ends_with(".bash")) return "bash";
   return file.ends_with(".js") || file.ends_with(".cjs") || file.ends_with(".mjs") ? "javascript"
                                                                                    : "";
 }
 
-Request make_request(const Arguments& arguments) {
+Request make_request(const CliArguments& arguments) {
   if (!arguments.code && arguments.file.empty() && ::isatty(STDIN_FILENO)) {
-    throw Error("BadRequest", "give a FILE, -c CODE, or - to read the code from standard input");
+    throw Error(ErrorCode::bad_request,
+                "give a FILE, -c CODE, or - to read the code from standard input");
   }
   OpenSession sandbox = sandbox_options(arguments);
   Request request{
@@ -31,19 +41,19 @@ Request make_request(const Arguments& arguments) {
   if (arguments.timeout) request.timeout = parse_duration(*arguments.timeout);
   request.code = arguments.code
                      ? *arguments.code
-                     : read_file(arguments.file.empty() ? "-" : arguments.file, kMaxCodeBytes);
+                     : read_input(arguments.file.empty() ? "-" : arguments.file, kMaxCodeBytes);
   request.files = read_inputs(arguments.inputs);
   return request;
 }
 
 }  // namespace
 
-int run(const Arguments& arguments) {
+int run(const CliArguments& arguments) {
   Request request = make_request(arguments);
   if (!arguments.output_folder.empty()) prepare_output_folder(arguments.output_folder);
   const bool code_came_on_input =
       !arguments.code && (arguments.file.empty() || arguments.file == "-");
-  const bool pass_input = !code_came_on_input && has_input();
+  const bool pass_input = !code_came_on_input && may_read_stdin();
 
   catch_signals();
   const Host host(host_options(arguments, false));
@@ -53,15 +63,15 @@ int run(const Arguments& arguments) {
   relay(operation, pass_input);
   const Result& result = operation.wait();
 
-  if (arguments.json && !write_all(STDOUT_FILENO, to_json(result) + "\n")) return kOwnFailure;
-  const int status = conclude(result, arguments.json);
+  if (arguments.json && !write_stdout(to_json(result) + "\n")) return kExitFailure;
+  const int status = report_result(result, arguments.json);
   if (!arguments.output_folder.empty()) {
-    return save_outputs(result, arguments.output_folder) ? status : kOwnFailure;
+    return save_outputs(result, arguments.output_folder) ? status : kExitFailure;
   }
   if (const size_t made = result.files.size() + result.displays.size();
       made > 0 && !arguments.json) {
-    say("the code made " + std::to_string(made) +
-        " file(s) or picture(s); --output-dir DIR would keep them");
+    print_message("the code made " + std::to_string(made) +
+                  " file(s) or picture(s); --output-dir DIR would keep them");
   }
   return status;
 }

@@ -1,24 +1,29 @@
-// sandhost doctor, sandhost gc, and sandhost config check
-#include <unistd.h>
+// `sandhost doctor`.
+#include <sandhost/host.hpp>
+#include <sandhost/text.hpp>
 
-#include "commands.hpp"
+#include <string>
+#include <vector>
+
+#include "commands/commands.hpp"
 #include "console.hpp"
+#include "format.hpp"
 
 namespace sandhost::cli {
 namespace {
 
-std::string describe(const BackendReport& report) {
+std::string describe_backend(const BackendReport& report) {
   std::string text = report.name + (report.is_default ? " (default)" : "") +
                      (report.usable ? ": usable\n" : ": not usable\n");
   const auto add = [&](const char* label, const std::string& value) {
-    text += labelled(label, value);
+    text += report_line(label, value);
   };
   add("problem", report.problem);
   add("plugin", report.plugin);
   if (report.isolation.empty()) return text;
   add("isolation", report.isolation);
   add("abilities",
-      report.abilities.empty() ? "none of the optional ones" : listed(report.abilities));
+      report.abilities.empty() ? "none of the optional ones" : comma_separated(report.abilities));
   for (const char* limit : {"memory", "cpus", "processes", "disk"}) {
     add(limit, report.limits.contains(limit) ? report.limits.at(limit) : "not enforced");
   }
@@ -30,43 +35,16 @@ std::string describe(const BackendReport& report) {
 
 }  // namespace
 
-int doctor(const Arguments& arguments) {
+int doctor(const CliArguments& arguments) {
   const Host host(host_options(arguments, false));
   const bool wants_all = arguments.backend.empty();
   int status = 0;
   for (const BackendReport& report :
        wants_all ? host.diagnose_all() : std::vector{host.diagnose(arguments.backend)}) {
-    write_all(STDOUT_FILENO, arguments.json ? to_json(report) + "\n" : describe(report));
+    write_stdout(arguments.json ? to_json(report) + "\n" : describe_backend(report));
     if (!report.usable && (report.is_default || !wants_all)) status = 1;
   }
   return status;
-}
-
-int gc(const Arguments& arguments) {
-  const Host host(host_options(arguments, false));
-  int status = 0;
-  for (const Sweep& sweep : host.collect_garbage(arguments.backend, arguments.dry_run)) {
-    for (const std::string& what : sweep.removed) {
-      write_all(
-          STDOUT_FILENO,
-          sweep.backend + (arguments.dry_run ? ": would remove " : ": removed ") + what + "\n");
-    }
-    if (sweep.problem.empty()) continue;
-    say("backend " + sweep.backend + ": " + sweep.problem);
-    status = 1;
-  }
-  return status;
-}
-
-int config_check(const Arguments& arguments) {
-  try {
-    check_config({.config_file = arguments.file});
-  } catch (const Error& error) {
-    say(error.what());
-    return 1;
-  }
-  write_all(STDOUT_FILENO, (arguments.file.empty() ? "the config" : arguments.file) + ": ok\n");
-  return 0;
 }
 
 }  // namespace sandhost::cli

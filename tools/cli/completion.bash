@@ -1,6 +1,7 @@
 # shellcheck shell=bash
-# Completion for sandhost. The words come from its --help, so they cannot fall behind.
+# Completion for sandhost. The choices are read from its --help, so they always match the program.
 
+# Prints the subcommands that the help text in $1 lists, in CLI11's format or in argparse's.
 _sandhost_subcommands() {
   awk 'tolower($0) ~ /^subcommands:/ { listing = 1; next }
        /^[^ ]/ { listing = 0 }
@@ -21,7 +22,7 @@ _sandhost() {
   else
     choices=$(_sandhost_subcommands "$help")
   fi
-  # With no reply, the shell offers files.
+  # If nothing matches, the shell offers file names.
   # shellcheck disable=SC2207 # zsh has no mapfile.
   COMPREPLY=($(compgen -W "$choices" -- "$typed"))
 }

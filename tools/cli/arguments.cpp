@@ -1,0 +1,65 @@
+#include "arguments.hpp"
+
+#include <sandhost/text.hpp>
+
+#include <nlohmann/json.hpp>
+
+#include <sstream>
+#include <string_view>
+
+#include "console.hpp"
+
+namespace sandhost::cli {
+namespace {
+
+Dictionary parse_pairs(const std::vector<std::string>& pairs, const char* flag) {
+  Dictionary parsed;
+  for (const std::string& pair : pairs) {
+    const size_t equals = pair.find('=');
+    if (equals == std::string::npos) {
+      throw Error(ErrorCode::bad_request, std::string(flag) + " takes NAME=VALUE");
+    }
+    parsed[pair.substr(0, equals)] = pair.substr(equals + 1);
+  }
+  return parsed;
+}
+
+// Splits the keys at their dots, so that {"a.b": "c"} becomes {"a": {"b": "c"}}.
+nlohmann::json nest_keys(const Dictionary& keys) {
+  nlohmann::json all;
+  for (const auto& [key, value] : keys) {
+    nlohmann::json* node = &all;
+    std::istringstream parts(key);
+    for (std::string part; std::getline(parts, part, '.'); node = &(*node)[part]) {
+      if (node->is_string()) {
+        throw Error(ErrorCode::bad_request, "--set gives both " + key + " and a key above it");
+      }
+    }
+    *node = value;
+  }
+  return all;
+}
+
+}  // namespace
+
+HostOptions host_options(const CliArguments& arguments, bool warm) {
+  Dictionary keys = parse_pairs(arguments.config_overrides, "--set");
+  if (arguments.verbose) keys["log_level"] = "debug";
+  if (!arguments.policy.empty()) keys["policy"] = arguments.policy;
+  return {.config_file = arguments.config,
+          .config = keys.empty() ? "" : nest_keys(keys).dump(),
+          .backend = arguments.backend,
+          .warm = warm,
+          .log = [](LogLevel /*level*/, std::string_view message) { print_log_message(message); }};
+}
+
+OpenSession sandbox_options(const CliArguments& arguments) {
+  OpenSession options{.language = arguments.language,
+                      .backend = arguments.backend,
+                      .env = parse_pairs(arguments.env, "--env"),
+                      .labels = parse_pairs(arguments.labels, "--label")};
+  if (arguments.memory) options.limits.memory = parse_size(*arguments.memory);
+  return options;
+}
+
+}  // namespace sandhost::cli

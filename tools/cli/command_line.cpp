@@ -1,0 +1,201 @@
+#include "command_line.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include <iostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "commands/commands.hpp"
+#include "exit_status.hpp"
+
+namespace sandhost::cli {
+namespace {
+
+using Subcommand = int (*)(const CliArguments&);
+
+// Builds the parser, whose flags write into one CliArguments.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "sandhost " + std::string(version()));
+    app_.footer(R"(Examples:
+  sandhost run -c 'print(6*7)'
+  sandhost run report.py --input sales.csv --output-dir out
+  sandhost batch requests.jsonl --jobs 4 > results.jsonl
+  sandhost doctor)");
+    add_run();
+    add_batch();
+    add_sandbox_flags(
+        add_host_flags(add("shell", "Open an interactive shell in a sandbox", shell,
+                           "  sandhost shell --input data\n  sandhost shell --language python")));
+    add_sandbox_flags(
+        add_host_flags(add("mcp", "Serve a sandbox to an MCP client, on standard input and output",
+                           serve_mcp, "  sandhost mcp --config sandhost.yaml")));
+    add_host_flags(add("doctor", "Say whether each backend is usable, and if not, why", doctor,
+                       "  sandhost doctor\n  sandhost doctor --backend local --json"))
+        .add_flag("--json", arguments_.json, "Print a line of JSON for each backend");
+    add_host_flags(
+        add("gc", "Remove what dead hosts have left in the config's backends", gc,
+            "  sandhost gc --config sandhost.yaml\n  sandhost gc --backend docker --dry-run"))
+        .add_flag("--dry-run", arguments_.dry_run, "Only say what would be removed");
+    app_.add_subcommand("image", "Make and manage the microvm backend's images");
+    app_.add_subcommand("serve", "Serve sandboxes to many clients, over gRPC");
+    add_policy_check();
+    add_plugin_commands();
+    add("completion", "Print a script that completes these commands", completion,
+        "  source <(sandhost completion bash)")
+        .add_option("SHELL", arguments_.language)
+        ->check(CLI::IsMember({"bash", "zsh"}));
+    CLI::App& config =
+        *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
+    add("check", "Check a config, and its plugins' options", config_check,
+        "  sandhost config check sandhost.yaml", &config)
+        .add_option("FILE", arguments_.file, "YAML or JSON (default: the one that would be used)");
+  }
+
+  int execute(int argc, char** argv) {
+    // These subcommands are other programs, which parse their own arguments.
+    const std::string_view first = argc > 1 ? argv[1] : "";
+    if (first == "image") return image({.passed_through = {argv + 2, argv + argc}});
+    if (first == "serve") return serve({.passed_through = {argv + 2, argv + argc}});
+    if (first == "plugin" && argc > 2 && std::string_view(argv[2]) == "test") {
+      return plugin_test({.passed_through = {argv + 3, argv + argc}});
+    }
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kExitFailure;
+    }
+    if (chosen_) return chosen_(arguments_);
+    std::cerr << app_.help();
+    return kExitFailure;
+  }
+
+ private:
+  void add_plugin_commands() {
+    CLI::App& plugin =
+        *app_.add_subcommand("plugin", "List, write and test plugins")->require_subcommand(1);
+    CLI::App& list = add("list", "Show each plugin's path, version, abilities and options",
+                         plugin_list, "  sandhost plugin list --config sandhost.yaml", &plugin);
+    list.add_option("NAME", arguments_.file, "Only this plugin, or the library at this path");
+    add_config_flag(list).add_flag("--json", arguments_.json,
+                                   "Print a line of JSON for each plugin");
+    CLI::App& create =
+        add("new", "Write a small plugin that works, to start from", plugin_new,
+            "  sandhost plugin new acme\n  sandhost plugin new acme --language c++", &plugin);
+    create.add_option("NAME", arguments_.file, "Its name, and its folder's")->required();
+    create.add_option("-l,--language", arguments_.language, "Default: c")
+        ->transform(CLI::IsMember({"c", "c++", "cpp"}, CLI::ignore_case));
+    plugin.add_subcommand("test", "Run the conformance suite on a plugin");
+  }
+
+  void add_policy_check() {
+    CLI::App& policy =
+        *app_.add_subcommand("policy", "Work with policy files")->require_subcommand(1);
+    CLI::App& check = add(
+        "check", "Check a policy, or ask it about one request", policy_check,
+        "  sandhost policy check policy.yaml\n"
+        "  sandhost policy check policy.yaml --binary /usr/bin/curl --url https://example.com/a\n\n"
+        "Exits 1 for a bad policy, and 2 if the request would be denied.",
+        &policy);
+    check.add_option("FILE", arguments_.file, "YAML or JSON, in OpenShell's format")->required();
+    PolicyQuestion& question = arguments_.question;
+    CLI::Option* binary =
+        check.add_option("--binary", question.binary, "The program that asks")->type_name("PATH");
+    CLI::Option* url = check.add_option("--url", question.url, "What it asks for")
+                           ->type_name("URL")
+                           ->needs(binary);
+    binary->needs(url);
+    check.add_option("--method", question.method, "Default: GET")->type_name("NAME")->needs(url);
+  }
+
+  CLI::App& add(const char* name, const char* summary, Subcommand subcommand,
+                const std::string& examples, CLI::App* parent = nullptr) {
+    CLI::App& added = *(parent ? parent : &app_)->add_subcommand(name, summary);
+    added.footer("Examples:\n" + examples)->callback([this, subcommand] { chosen_ = subcommand; });
+    return added;
+  }
+
+  CLI::App& add_config_flag(CLI::App& to) {
+    to.add_option("--config", arguments_.config,
+                  "Default: $SANDHOST_CONFIG, then ~/.config/sandhost/config.yaml")
+        ->type_name("FILE");
+    return to;
+  }
+
+  CLI::App& add_host_flags(CLI::App& to) {
+    to.add_option("--backend", arguments_.backend, "The backend to use")->type_name("NAME");
+    add_config_flag(to);
+    to.add_option("--policy", arguments_.policy, "A policy file, in place of the config's")
+        ->type_name("FILE");
+    add_list(to, "--set", "KEY=VALUE", arguments_.config_overrides,
+             "Override a key of the config, such as limits.disk=4GiB");
+    to.add_flag("-v,--verbose", arguments_.verbose, "Log what the host does");
+    return to;
+  }
+
+  CLI::App& add_sandbox_flags(CLI::App& to) {
+    to.add_option("-l,--language", arguments_.language,
+                  "python, bash, javascript, or one from the config")
+        ->type_name("NAME");
+    to.add_option("--memory", arguments_.memory, "A lower memory limit, such as 256MiB")
+        ->type_name("SIZE");
+    add_list(to, "--input", "PATH", arguments_.inputs,
+             "Copy a file or folder into the working folder");
+    add_list(to, "-e,--env", "NAME=VALUE", arguments_.env, "Set a variable in the sandbox");
+    add_list(to, "--label", "NAME=VALUE", arguments_.labels, "A label for the config's routes");
+    return to;
+  }
+
+  static void add_list(CLI::App& to, const char* name, const char* kind,
+                       std::vector<std::string>& values, const char* summary) {
+    to.add_option(name, values, summary)->type_name(kind)->allow_extra_args(false);
+  }
+
+  void add_run() {
+    CLI::App& command =
+        add("run", "Run code in a fresh sandbox", run,
+            "  sandhost run -c 'print(6*7)'\n"
+            "  sandhost run report.py --input sales.csv --output-dir out\n"
+            "  echo 'uname -a' | sandhost run - --language bash --timeout 5s --json\n\n"
+            "Exits with the code's status: 124 for a timeout, 125 for sandhost's own failure,\n"
+            "137 for running out of memory.");
+    CLI::Option* file =
+        command.add_option("FILE", arguments_.file, "The code, or - for standard input");
+    command.add_option("-c", arguments_.code, "The code itself")->type_name("CODE")->excludes(file);
+    command.add_option("--timeout", arguments_.timeout, "How long it may run, such as 5s")
+        ->type_name("TIME");
+    command
+        .add_option("--output-dir", arguments_.output_folder, "Save its files and pictures here")
+        ->type_name("DIR");
+    command.add_flag("--json", arguments_.json, "Print the whole result as JSON");
+    add_host_flags(add_sandbox_flags(command));
+  }
+
+  void add_batch() {
+    CLI::App& command =
+        add("batch", "Run a JSON request a line, and print a result a line, in order", batch,
+            "  sandhost batch requests.jsonl --jobs 4 > results.jsonl\n"
+            R"~(  echo '{"id": "a", "code": "print(6*7)"}' | sandhost batch -)~");
+    command.add_option("FILE", arguments_.file, "JSON Lines, or - for standard input")->required();
+    command
+        .add_option("-j,--jobs", arguments_.jobs,
+                    "How many run at once (default: one for each CPU)")
+        ->check(CLI::Range(1, 1024));
+    add_host_flags(command);
+  }
+
+  CLI::App app_{"Runs the code that AI agents write, in a sandbox.", "sandhost"};
+  CliArguments arguments_;
+  Subcommand chosen_ = nullptr;
+};
+
+}  // namespace
+
+int run_command_line(int argc, char** argv) {
+  return CommandLine().execute(argc, argv);
+}
+
+}  // namespace sandhost::cli

@@ -1,0 +1,37 @@
+// The subcommands, which docs/command-line.md describes. Each returns the process's exit status, or
+// throws an exception whose message is printed. Most are defined in the file of the same name.
+#pragma once
+
+#include "arguments.hpp"
+
+namespace sandhost::cli {
+
+// Runs one piece of code in a fresh sandbox.
+int run(const CliArguments& arguments);
+// Runs a file of JSON requests, and prints their results in the same order.
+int batch(const CliArguments& arguments);
+// Connects the standard streams to a shell or an interpreter in a new session.
+int shell(const CliArguments& arguments);
+// Serves a session to an MCP client on standard input and output.
+int serve_mcp(const CliArguments& arguments);
+// Reports whether each backend is usable.
+int doctor(const CliArguments& arguments);
+// Removes what dead hosts have left in the backends.
+int gc(const CliArguments& arguments);
+// Checks a config and its plugins' options.
+int config_check(const CliArguments& arguments);
+// Checks a policy, or asks it about one request.
+int policy_check(const CliArguments& arguments);
+// Describes the plugins that can be found.
+int plugin_list(const CliArguments& arguments);
+// Writes the project of a new plugin.
+int plugin_new(const CliArguments& arguments);
+// Prints the completion script for a shell.
+int completion(const CliArguments& arguments);
+
+// These subcommands, in external.cpp, replace this process with another program.
+int image(const CliArguments& arguments);
+int serve(const CliArguments& arguments);
+int plugin_test(const CliArguments& arguments);
+
+}  // namespace sandhost::cli

@@ -1,0 +1,22 @@
+// `sandhost mcp`.
+#include <sandhost/host.hpp>
+
+#include <utility>
+#include <vector>
+
+#include "commands/commands.hpp"
+#include "files.hpp"
+#include "mcp/server.hpp"
+#include "signals.hpp"
+
+namespace sandhost::cli {
+
+int serve_mcp(const CliArguments& arguments) {
+  std::vector<File> inputs = read_inputs(arguments.inputs);
+  catch_signals();
+  const Host host(host_options(arguments, true));
+  mcp::serve_stdio(host, sandbox_options(arguments), std::move(inputs));
+  return 0;
+}
+
+}  // namespace sandhost::cli
