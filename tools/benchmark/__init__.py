@@ -1,1 +1,1 @@
-"""sandhost beside its peers, interleaved in one run. docs/performance.md gives the method."""
+"""Measures sandhost beside its peers. docs/performance.md describes the method."""

@@ -1,3 +1,5 @@
+"""The benchmark's command line, which tools/bench starts."""
+
 import argparse
 import contextlib
 import resource
@@ -5,15 +7,17 @@ import subprocess
 from collections.abc import Iterator
 
 from . import cases, egress, engines, report, server
-from .measure import ROOT
+from .measure import ROOT, Comparison
 
+# The generated part of docs/performance.md lies between two of these lines.
 MARK = "<!-- tools/bench --write -->\n"
+# A case needs a rig if the first word of its name is one of these.
 RIG_FOR = {"docker": "docker", "pod": "gke", "vm": "microvm", "proxy": "internet"}
 
 
 @contextlib.contextmanager
 def rig_for(case: str) -> Iterator[None]:
-    """Only while it is needed, since an idle engine would disturb the other cases."""
+    """Keeps the case's rig up for that case alone, because an idle engine disturbs the others."""
     rig = RIG_FOR.get(case.partition("_")[0])
     was_up = (ROOT / f"build/rigs/{rig}.yaml").exists()
     if rig:
@@ -23,6 +27,15 @@ def rig_for(case: str) -> Iterator[None]:
     finally:
         if rig and not was_up:
             subprocess.run([ROOT / "tests/rigs/down", rig], check=True)
+
+
+def write_manual(comparisons: list[Comparison], figures: dict[str, float]) -> None:
+    rows = [report.row(each, with_targets=False) for each in comparisons]
+    tables = [report.header(with_targets=False), *rows, "", report.memory_table(figures, {})]
+    page = ROOT / "docs/performance.md"
+    before, _, after = page.read_text().split(MARK)
+    page.write_text(MARK.join([before, "\n".join(tables) + "\n\n", after]))
+    (ROOT / "docs/performance.svg").write_text(report.chart(comparisons))
 
 
 def main() -> None:
@@ -47,16 +60,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if set(arguments.case) - {*timings, *sizes} or (arguments.case and arguments.write):
         parser.error("name only the cases that --help lists, and none with --write")
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
 
-    lines: list[str] = []
-
-    def show(text: str) -> None:
-        lines.append(text)
-        print(text, flush=True)
-
-    show(f"{report.machine()}\n\n{report.HEADER}")
+    print(report.header(with_targets=True), flush=True)
     comparisons = []
     figures: dict[str, float] = {}
     for name in arguments.case or [*timings, *sizes]:
@@ -65,14 +72,11 @@ def main() -> None:
                 figures |= sizes[name]()
                 continue
             comparisons.append(timings[name]())
-            show(report.row(comparisons[-1]))
+            print(report.row(comparisons[-1], with_targets=True), flush=True)
     if figures:
-        show("\n" + report.memory_table(figures))
+        print("\n" + report.memory_table(figures, engines.MEMORY_LIMITS))
     if arguments.write:
-        page = ROOT / "docs/performance.md"
-        before, _, after = page.read_text().split(MARK)
-        page.write_text(MARK.join([before, "\n".join(lines) + "\n\n", after]))
-        (ROOT / "docs/performance.svg").write_text(report.chart(comparisons))
+        write_manual(comparisons, figures)
 
 
 main()

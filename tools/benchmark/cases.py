@@ -1,4 +1,4 @@
-"""What is measured."""
+"""The cases that need only the `local` backend."""
 
 import json
 import os
@@ -18,9 +18,9 @@ from .measure import (
     bubblewrap,
     execute,
     expect,
-    family,
     mebibytes,
     per_run,
+    process_tree,
     timed,
     two_at_a_time,
 )
@@ -32,7 +32,7 @@ print(frame.groupby("key")["value"].sum().max())
 """
 CPU_LOOP = """
 import time
-time.sleep(0.01)  # For the refill, or the last run's clean-up.
+time.sleep(0.01)  # Lets the pool's refill and the last run's clean-up finish.
 def spin():
     start, total = time.perf_counter(), 0
     for n in range(600_000):
@@ -141,7 +141,7 @@ def large_file() -> Comparison:
             execute("cp", str(source), str(middle))
             execute("cp", str(middle), str(back))
 
-        def then_tidy(times: list[float]) -> list[float]:
+        def check_and_reset(times: list[float]) -> list[float]:
             expect(back.read_bytes() == source.read_bytes(), True)
             session.command("rm -f big")
             middle.unlink(missing_ok=True)
@@ -150,8 +150,8 @@ def large_file() -> Comparison:
 
         return Comparison("a 100 MiB file in and out", "`cp` twice", 1 / 3).interleave(
             15,
-            lambda: then_tidy([*timed(through_sandbox)()]),
-            lambda: then_tidy([*timed(copy_twice)()]),
+            lambda: check_and_reset([*timed(through_sandbox)()]),
+            lambda: check_and_reset([*timed(copy_twice)()]),
         )
 
 
@@ -190,7 +190,7 @@ def python_overhead() -> Comparison:
 
 
 def memory() -> dict[str, float]:
-    """In MiB, for a `sandhost batch` that waits for input."""
+    """Returns the memory, in MiB, of a `sandhost batch` that is waiting for input."""
     totals = {}
     for pool in (4, 54):
         with tempfile.NamedTemporaryFile("w") as config:
@@ -199,7 +199,7 @@ def memory() -> dict[str, float]:
             with subprocess.Popen(command, stdin=subprocess.PIPE, env=ENVIRONMENT) as idle:
                 time.sleep(2)
                 totals[pool] = (
-                    sum(mebibytes(pid, "Pss") for pid in family(idle.pid)),
+                    sum(mebibytes(pid, "Pss") for pid in process_tree(idle.pid)),
                     mebibytes(idle.pid, "Rss"),
                 )
     return {

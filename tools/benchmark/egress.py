@@ -1,4 +1,4 @@
-"""What the proxy costs, beside the same client going straight to the same HTTPS server."""
+"""The egress proxy's cases. The peer is the same client, connected straight to the server."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ POLICY = {
     "version": 1,
     "network_policies": {"it": {"endpoints": [ENDPOINT], "binaries": [{"path": "/**"}]}},
 }
-# It prints the time of each request but the first, which connects.
+# The client prints the time of each request but the first, which also makes the connection.
 CLIENT = """
 import http.client, os, time
 if "HTTPS_PROXY" in os.environ:
@@ -46,7 +46,7 @@ def _download(mebibytes: int) -> str:
 
 @contextlib.contextmanager
 def _proxied() -> Iterator[tuple[Callable[[str], list[float]], int]]:
-    """Runs a client in a `local` sandbox; and the host's pid."""
+    """Yields a function that runs a client in a `local` sandbox, and the host's pid."""
     with tempfile.NamedTemporaryFile("w") as policy:
         print(json.dumps(POLICY), file=policy, flush=True)
         flags = ["--config", str(ROOT / "build/rigs/internet.yaml"), "--policy", policy.name]

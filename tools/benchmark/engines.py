@@ -1,4 +1,4 @@
-"""What is measured on Docker, Kubernetes and QEMU, in the tests' rigs."""
+"""The cases on Docker, Kubernetes and QEMU, which run in the tests' rigs."""
 
 import http.client
 import json
@@ -11,11 +11,13 @@ from typing import Any
 
 import sandhost
 
-from .measure import ROOT, Comparison, execute, expect, family, mebibytes, timed
+from .measure import ROOT, Comparison, execute, expect, mebibytes, process_tree, timed
 
 RIGS = ROOT / "build/rigs"
 IMAGE = "python:3.11-slim"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sandhost-rigs"
+LARGEST_CLONE = "The largest of 8 ready microVM clones (PSS)"
+MEMORY_LIMITS = {LARGEST_CLONE: 40}
 
 
 def host_on(rig: str, backend: str, pool: int, **options: object) -> sandhost.Host:
@@ -68,8 +70,8 @@ def docker_session() -> Comparison:
         docker("rm", "-f", name)
 
 
-class Jobs:
-    """Plain Jobs under gVisor, by the API."""
+class KubernetesJobs:
+    """The peer of a pod: a plain Job under gVisor, submitted through the Kubernetes API."""
 
     def __init__(self) -> None:
         state = RIGS / "gke"
@@ -79,7 +81,7 @@ class Jobs:
             "127.0.0.1", int((state / "port").read_text()), context=tls
         )
 
-    def ask(self, method: str, path: str, body: Any = None) -> bytes:
+    def request(self, method: str, path: str, body: Any = None) -> bytes:
         group = "/apis/batch/v1" if path.startswith("jobs") else "/api/v1"
         self.server.request(
             method,
@@ -90,27 +92,31 @@ class Jobs:
         return self.server.getresponse().read()
 
     def submit_to_logs(self) -> list[float]:
-        time.sleep(3)  # For the pool's refill.
+        time.sleep(3)  # Lets sandhost's pool refill first.
         name = f"peer-{uuid.uuid4().hex[:8]}"
         container = {"name": "main", "image": IMAGE, "command": ["python3", "-c", "print(1)"]}
         pod = {"runtimeClassName": "gvisor", "restartPolicy": "Never", "containers": [container]}
         start = time.perf_counter()
-        self.ask("POST", "jobs", {"metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
+        self.request(
+            "POST", "jobs", {"metadata": {"name": name}, "spec": {"template": {"spec": pod}}}
+        )
         while not any(
-            self.ask("GET", f"pods/{each['metadata']['name']}/log") == b"1\n"
-            for each in json.loads(self.ask("GET", f"pods?labelSelector=job-name={name}"))["items"]
+            self.request("GET", f"pods/{each['metadata']['name']}/log") == b"1\n"
+            for each in json.loads(self.request("GET", f"pods?labelSelector=job-name={name}"))[
+                "items"
+            ]
         ):
             expect(time.perf_counter() < start + 60, True)
             time.sleep(0.05)
         took = time.perf_counter() - start
-        self.ask("DELETE", f"jobs/{name}?propagationPolicy=Background")
+        self.request("DELETE", f"jobs/{name}?propagationPolicy=Background")
         return [took]
 
 
 def pod_pooled() -> Comparison:
     with host_on("gke", "gke", 1) as host:
         return Comparison("a pod under gVisor, pool ready", "a Job, submit to logs", 50).interleave(
-            10, timed(lambda: print_one(host), pause=2), Jobs().submit_to_logs
+            10, timed(lambda: print_one(host), pause=2), KubernetesJobs().submit_to_logs
         )
 
 
@@ -140,15 +146,11 @@ def memory() -> dict[str, float]:
         time.sleep(5)
         clones = [
             pid
-            for pid in family(os.getpid())
+            for pid in process_tree(os.getpid())
             if Path(f"/proc/{pid}/comm").read_text().startswith("qemu")
         ]
         expect(len(clones), 8)
-        return {
-            "The largest of 8 ready microVM clones (PSS; must be under 40)": max(
-                mebibytes(pid, "Pss") for pid in clones
-            )
-        }
+        return {LARGEST_CLONE: max(mebibytes(pid, "Pss") for pid in clones)}
 
 
 COMPARISONS = [docker_pooled, docker_unpooled, docker_session, pod_pooled, vm_restored, vm_pooled]

@@ -1,4 +1,4 @@
-"""Timing, and the peers."""
+"""What the cases share: timing, running other programs, and reading their memory."""
 
 import os
 import statistics
@@ -14,25 +14,27 @@ SANDHOST = str(ROOT / "build/bin/sandhost")
 PYTHON = sys.executable
 ENVIRONMENT = {"PATH": f"{Path(PYTHON).parent}:/usr/bin:/bin", "LANG": "C.UTF-8", "HOME": "/tmp"}
 
-# Returns one or more times, in seconds.
+# A sampler does some work and returns one or more times, in seconds.
 Sampler = Callable[[], Sequence[float]]
 
 
 @dataclass
 class Comparison:
+    """The times of one piece of work in sandhost and in a peer, and the targets for them."""
+
     work: str
     peer: str
-    # How many times quicker than the peer. Under 1 allows sandhost to be slower.
+    # The required and the hoped-for speed-up over the peer. Under 1 allows sandhost to be slower.
     must: float | None
     aim: float | None = None
-    # In place of `must`: how many seconds longer than the peer.
+    # A case may instead require that sandhost takes at most this many seconds more than the peer.
     allowance: float | None = None
     ours: list[float] = field(default_factory=list)
     theirs: list[float] = field(default_factory=list)
     ratios: list[float] = field(default_factory=list)
 
     def interleave(self, rounds: int, ours: Sampler, theirs: Sampler) -> "Comparison":
-        """After one round that is not counted."""
+        """Samples the two sides in turn, after one warm-up round that is not counted."""
         ours()
         theirs()
         for _ in range(rounds):
@@ -44,11 +46,13 @@ class Comparison:
 
     @property
     def speed_up(self) -> float:
-        """Round by round, so that a machine whose speed drifts affects both sides alike."""
+        """The median of each round's ratio, so that drift in the machine's speed cancels out."""
         return statistics.median(self.ratios)
 
 
 def timed(work: Callable[[], object], count: int = 1, pause: float = 0) -> Sampler:
+    """Times `count` calls of `work` apart, and idles for `pause` seconds before each."""
+
     def sample() -> list[float]:
         times = []
         for _ in range(count):
@@ -63,6 +67,7 @@ def timed(work: Callable[[], object], count: int = 1, pause: float = 0) -> Sampl
 
 
 def per_run(work: Callable[[], object], runs: int) -> Sampler:
+    """Times one call of `work` that makes `runs` runs, and gives the time for each run."""
     return lambda: [timed(work)()[0] / runs]
 
 
@@ -75,7 +80,7 @@ def two_at_a_time(work: Callable[[], object], runs: int) -> Sampler:
 
 
 def execute(*command: str) -> bytes:
-    """With less of our own overhead than subprocess would add."""
+    """Runs a command and returns its output. subprocess would add its own overhead to the time."""
     reading, writing = os.pipe()
     actions = [
         (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
@@ -102,13 +107,15 @@ def bubblewrap(code: str) -> bytes:
     )
 
 
-def family(pid: int) -> list[int]:
+def process_tree(pid: int) -> list[int]:
+    """Returns `pid` and then the ids of all its descendants."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for each in lists for child in each.read_text().split()]
-    return [pid, *(member for child in children for member in family(child))]
+    return [pid, *(member for child in children for member in process_tree(child))]
 
 
 def mebibytes(pid: int, kind: str) -> float:
+    """Returns one measure of a process's memory, such as "Rss" or "Pss"."""
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith(kind + ":")) / 1024
 

@@ -1,4 +1,4 @@
-"""The table and the chart."""
+"""Formats the results as Markdown tables and an SVG chart."""
 
 import html
 import math
@@ -9,7 +9,9 @@ from pathlib import Path
 
 from .measure import Comparison
 
-HEADER = "| Work | Median | p99 | Peer | Median | p99 | Ratio | Must | Aim |\n" + "|---" * 9 + "|"
+COLUMNS = ["Work", "Median", "p99", "Peer", "Median", "p99", "Ratio"]
+# The targets are for developers, so they are shown on the terminal and left out of the manual.
+TARGET_COLUMNS = ["Must", "Aim"]
 
 
 def _duration(seconds: float) -> str:
@@ -27,35 +29,41 @@ def _ratio(speed_up: float) -> str:
     return f"{speed_up:.3g}x quicker" if speed_up > 1 else f"{1 / speed_up:.3g}x slower"
 
 
-def row(each: Comparison) -> str:
+def _targets(each: Comparison) -> list[str]:
+    def outcome(is_met: bool) -> str:
+        return "met" if is_met else "**missed**"
+
     must, aim = (
-        ""
-        if target is None
-        else f"{_ratio(target)}: {'met' if each.speed_up >= target else '**missed**'}"
+        "" if target is None else f"{_ratio(target)}: {outcome(each.speed_up >= target)}"
         for target in (each.must, each.aim)
     )
     if each.allowance:
         added = statistics.median(each.ours) - statistics.median(each.theirs)
-        verdict = "met" if added < each.allowance else "**missed**"
-        must = f"under {_duration(each.allowance)} more: {verdict}"
-    cells = [
-        each.work,
-        _spread(each.ours),
-        each.peer,
-        _spread(each.theirs),
-        _ratio(each.speed_up),
-        must,
-        aim,
+        must = f"under {_duration(each.allowance)} more: {outcome(added < each.allowance)}"
+    return [must, aim]
+
+
+def header(with_targets: bool) -> str:
+    """Returns a description of the machine, and the head of the table of times."""
+    columns = COLUMNS + TARGET_COLUMNS if with_targets else COLUMNS
+    return f"{_machine()}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|"
+
+
+def row(each: Comparison, with_targets: bool) -> str:
+    cells = [each.work, _spread(each.ours), each.peer, _spread(each.theirs), _ratio(each.speed_up)]
+    return f"| {' | '.join(cells + _targets(each) if with_targets else cells)} |"
+
+
+def memory_table(figures: dict[str, float], limits: dict[str, int]) -> str:
+    """Returns the table of sizes. `limits` has the target in MiB for any figure that shows one."""
+    rows = [
+        f"| {what} | {size:.1f} MiB{f' (must be under {limits[what]})' if what in limits else ''} |"
+        for what, size in figures.items()
     ]
-    return f"| {' | '.join(cells)} |"
-
-
-def memory_table(figures: dict[str, float]) -> str:
-    rows = [f"| {what} | {size:.1f} MiB |" for what, size in figures.items()]
     return "\n".join(["| Memory | |", "|---|---|", *rows])
 
 
-def machine() -> str:
+def _machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     model = next(
         (line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine()
@@ -65,7 +73,7 @@ def machine() -> str:
 
 
 def chart(comparisons: list[Comparison]) -> str:
-    """Bars on a log scale, from the line where sandhost and its peer are equal."""
+    """Returns bars on a log scale, which start at the line where sandhost equals its peer."""
     shown = [each for each in comparisons if each.must]
     origin, per_decade, pitch = 520, 120, 30
     height = pitch * len(shown) + 20

@@ -1,4 +1,4 @@
-"""What is measured through `sandhost serve`."""
+"""The cases that go through `sandhost serve`."""
 
 import contextlib
 import json
@@ -15,14 +15,14 @@ import grpc
 import sandhost
 
 from .engines import print_one
-from .measure import ENVIRONMENT, SANDHOST, Comparison, expect, family, mebibytes, timed
+from .measure import ENVIRONMENT, SANDHOST, Comparison, expect, mebibytes, process_tree, timed
 
 CONCURRENCY = QUEUE = 4
 
 
 @contextlib.contextmanager
 def serving(config: dict[str, Any]) -> Iterator[tuple[str, int]]:
-    """Its address and pid. It logs every call, as it would in use."""
+    """Starts a server and yields its address and pid. It logs every call, as it would in use."""
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
         Path(folder, "config").write_text(json.dumps(config))
         address = f"unix:{folder}/socket"
@@ -50,10 +50,14 @@ def server_call() -> Comparison:
         ).interleave(60, timed(lambda: print_one(far), 50), timed(lambda: print_one(near), 50))
 
 
-def _seconds_a_run(
+def _seconds_per_run(
     host: sandhost.Host, address: str, steps: int, rate: float | None
 ) -> list[float]:
-    """With as many clients as fit the queue, or else with `rate` requests a second from many."""
+    """Returns the seconds for each completed run, over ten seconds of load.
+
+    With no `rate`, just enough clients keep the queue full. Otherwise ten times as many offer
+    `rate` requests a second.
+    """
     clients = CONCURRENCY + QUEUE if rate is None else 10 * (CONCURRENCY + QUEUE)
     code = f"n = 0\nfor i in range({steps}): n += i\nprint(1)"
     start = time.perf_counter()
@@ -77,7 +81,7 @@ def _seconds_a_run(
         counts = threads.map(offer, range(clients))
         check: Any = channel.unary_unary("/grpc.health.v1.Health/Check")
         while time.perf_counter() < window[1]:
-            expect(check(b"", timeout=1), b"\x08\x01")  # SERVING
+            expect(check(b"", timeout=1), b"\x08\x01")  # The response says SERVING.
             time.sleep(0.25)
         completed = sum(counts)
     if rate:
@@ -88,7 +92,7 @@ def _seconds_a_run(
 
 @contextlib.contextmanager
 def _on_cpus(cpus: list[int]) -> Iterator[None]:
-    """For this thread, and the threads and processes that it starts."""
+    """Confines this thread to `cpus`, with the threads and processes that it starts meanwhile."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpus or before)
     try:
@@ -99,7 +103,7 @@ def _on_cpus(cpus: list[int]) -> Iterator[None]:
 
 def _overload(kind: str, steps: int) -> Comparison:
     config = {"queue": {"concurrency": CONCURRENCY, "size": QUEUE}}
-    # Apart, or the clients' own work would count as the server's loss.
+    # The clients get other CPUs than the server, or their work would count against it.
     cpus = sorted(os.sched_getaffinity(0))
     with (
         _on_cpus(cpus[::2]),
@@ -107,18 +111,18 @@ def _overload(kind: str, steps: int) -> Comparison:
         _on_cpus(cpus[1::2]),
         sandhost.connect(address) as host,
     ):
-        rate = 10 / _seconds_a_run(host, address, steps, None)[0]
+        rate = 10 / _seconds_per_run(host, address, steps, None)[0]
         return Comparison(
             f"the server at ten times capacity (per {kind} run)", "at capacity", 0.9
         ).interleave(
             5,
-            lambda: _seconds_a_run(host, address, steps, rate),
-            lambda: _seconds_a_run(host, address, steps, None),
+            lambda: _seconds_per_run(host, address, steps, rate),
+            lambda: _seconds_per_run(host, address, steps, None),
         )
 
 
 def server_overload_short() -> Comparison:
-    """About as short as lets clients in Python offer ten times too much."""
+    """With a much shorter run, clients in Python could not offer ten times the capacity."""
     return _overload("short", 500_000)
 
 
@@ -132,7 +136,9 @@ def memory() -> dict[str, float]:
 
         def sizes() -> tuple[float, float]:
             time.sleep(1)
-            return mebibytes(pid, "Rss"), sum(mebibytes(each, "Pss") for each in family(pid)[1:])
+            return mebibytes(pid, "Rss"), sum(
+                mebibytes(each, "Pss") for each in process_tree(pid)[1:]
+            )
 
         print_one(host)
         idle, helpers = sizes()

@@ -1,4 +1,5 @@
-// For each number that it reads, makes that many session calls and prints each one's seconds.
+// Times session calls from C++, as the peer of the same calls from Python. For each number on
+// standard input, it makes that many calls and prints a line with each one's time in seconds.
 #include <sandhost/sandhost.hpp>
 
 #include <iostream>
