@@ -1,6 +1,5 @@
-# One file that Python can run, beside the guest.
-# Named, because a glob would make the build look unfinished to tools/sandhost.
-set(parts __init__ build cache command_line debian kernel layers oci shell)
+# Packs `sandhost image` into one zip file that Python can run, which is installed beside the guest.
+set(parts __init__ build cache command_line debian files kernel layers messages oci programs)
 list(TRANSFORM parts REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.py")
 set(program ${PROJECT_BINARY_DIR}/${SANDHOST_PRIVATE_DIR}/sandhost-image.pyz)
 set(staged ${CMAKE_CURRENT_BINARY_DIR}/staged)

@@ -1,6 +1,7 @@
-"""Images on disk. docs/microvm-backend.md gives the layout, which the plugin reads too.
+"""The cache of images on disk. docs/images.md gives its layout, which the plugin reads too.
 
-The cache can be any folder of the user's, so nothing is deleted merely for where it lies.
+The cache can be any folder of the user's, so nothing is deleted because of its location alone. Each
+object is first checked to be one that sandhost made.
 """
 
 import contextlib
@@ -17,43 +18,50 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .shell import Failure, digest_of, say, whole_or_not_at_all
+from .files import atomic_replace, sha256_of
+from .messages import ImageError, print_message
 
 FORMAT = 1
 MANIFEST = "image.json"
 KERNEL, INITRAMFS, ROOT = FILES = ("kernel", "initramfs", "root.squashfs")
+# The pattern of an image's or a kernel's id, as key_of() makes them.
 KEY = "[0-9a-f]{16}"
-# A file of this name marks a working folder as ours.
-WORK_MARK = "made-by-sandhost-image"
+# A file of this name shows that `sandhost image` made the working folder that it is in.
+WORK_MARKER = "made-by-sandhost-image"
 SNAPSHOT_MAGIC = b"sandhost-vm "
 
 
 def key_of(value: object) -> str:
+    """Returns a short digest of any value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def measure(folder: Path) -> dict[str, Any]:
+def describe_files(folder: Path) -> dict[str, Any]:
+    """Returns the size and digest of each of an image's files, as its manifest records them."""
     return {
-        name: {"size": (folder / name).stat().st_size, "sha256": digest_of(folder / name)}
+        name: {"size": (folder / name).stat().st_size, "sha256": sha256_of(folder / name)}
         for name in FILES
     }
 
 
 class Image:
+    """A folder with a manifest, a kernel, an initramfs and a root file system."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
         if self.manifest["format"] != FORMAT:
-            raise Failure(
+            raise ImageError(
                 f"the image has format {self.manifest['format']}, from a newer sandhost; upgrade this one"
             )
         self.id: str = self.manifest["id"]
         self.size: int = sum(self.manifest["files"][name]["size"] for name in FILES)
 
-    def is_whole(self) -> bool:
+    def is_intact(self) -> bool:
+        """Returns whether every file is present and matches the manifest."""
         return (
             all((self.folder / name).is_file() for name in FILES)
-            and measure(self.folder) == self.manifest["files"]
+            and describe_files(self.folder) == self.manifest["files"]
         )
 
 
@@ -69,8 +77,8 @@ def _is_real_folder(path: Path) -> bool:
 
 
 def _is_built_image(folder: Path) -> bool:
-    """Whether the folder has a manifest of our format that gives the folder's name as its id."""
-    with contextlib.suppress(Failure):
+    """Returns whether the folder has a manifest of this format whose id is the folder's name."""
+    with contextlib.suppress(ImageError):
         image = _open(folder) if _is_real_folder(folder) else None
         return image is not None and image.id == folder.name
     return False
@@ -93,7 +101,7 @@ def _is_snapshot_of(image_id: str, path: Path) -> bool:
 
 
 def _is_image_name(link: Path) -> bool:
-    """Whether it is a symlink to an image, or to where the cache once had one."""
+    """Returns whether `link` is a symlink to an image, or to where the cache once had one."""
     return link.is_symlink() and (
         re.fullmatch(rf"\.\./images/{KEY}", os.readlink(link)) is not None
         or _is_built_image(link.resolve())
@@ -101,7 +109,7 @@ def _is_image_name(link: Path) -> bool:
 
 
 def _remove_files(folder: Path, *names: str) -> None:
-    """The folder goes too, unless it holds something else."""
+    """Removes the named files, and then the folder unless it holds something else."""
     for name in names:
         (folder / name).unlink(missing_ok=True)
     with contextlib.suppress(OSError):
@@ -109,15 +117,15 @@ def _remove_files(folder: Path, *names: str) -> None:
 
 
 def _remove_work(folder: Path) -> None:
-    """The mark goes last, so that the next command can finish an interrupted removal."""
-    if _is_real_folder(folder) and (folder / WORK_MARK).is_file():
+    """Removes a working folder. The marker goes last, so an interrupted removal can be resumed."""
+    if _is_real_folder(folder) and (folder / WORK_MARKER).is_file():
         shutil.rmtree(folder / "files", ignore_errors=True)
         if not (folder / "files").exists():
-            _remove_files(folder, WORK_MARK)
+            _remove_files(folder, WORK_MARKER)
 
 
 def move_files(staged: Path, place: Path, *names: str) -> None:
-    """Replaces these files in `place`, and leaves the rest of what is there."""
+    """Moves the named files from `staged` to `place`, and leaves any other files that are there."""
     if not place.exists():
         staged.rename(place)
         return
@@ -125,28 +133,30 @@ def move_files(staged: Path, place: Path, *names: str) -> None:
         (staged / name).replace(place / name)
 
 
-class Cache:
+class ImageCache:
+    """The images in one cache folder. Each name is a symlink, and an image lasts while it has one."""
+
     def __init__(self, folder: Path | None) -> None:
-        usual = os.environ.get("XDG_CACHE_HOME", "")
-        base = Path(usual) if usual.startswith("/") else Path.home() / ".cache"
+        xdg_cache = os.environ.get("XDG_CACHE_HOME", "")
+        base = Path(xdg_cache) if xdg_cache.startswith("/") else Path.home() / ".cache"
         self.folder = (folder or base / "sandhost").absolute()
 
     @contextlib.contextmanager
-    def changing(self) -> Iterator[Path]:
-        """One process at a time, with an empty folder to work in."""
+    def lock_for_change(self) -> Iterator[Path]:
+        """Locks the cache against other processes, and yields a temporary folder to work in."""
         for part in "images", "names", "kernels":
             (self.folder / part).mkdir(parents=True, exist_ok=True)
         with (self.folder / "lock").open("a") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                say("waiting for another `sandhost image`")
+                print_message("waiting for another `sandhost image`")
                 fcntl.flock(lock, fcntl.LOCK_EX)
             for left in self.folder.glob("work-*"):
                 _remove_work(left)
             work = self.folder / f"work-{secrets.token_hex(8)}"
             work.mkdir()
-            (work / WORK_MARK).touch()
+            (work / WORK_MARKER).touch()
             try:
                 (work / "files/image").mkdir(parents=True)
                 yield work / "files"
@@ -154,6 +164,7 @@ class Cache:
                 _remove_work(work)
 
     def named(self) -> dict[str, Image]:
+        """Returns the images by their names, and skips any whose manifest cannot be read."""
         links = sorted(self.folder.glob("names/[!.]*"))
         return {link.name: image for link in links if (image := _open(link))}
 
@@ -162,17 +173,19 @@ class Cache:
             return image
         raise self._no_image(name)
 
-    def _no_image(self, name: str) -> Failure:
-        return Failure(f"there is no image '{name}' in {self.folder}; see `sandhost image list`")
+    def _no_image(self, name: str) -> ImageError:
+        return ImageError(f"there is no image '{name}' in {self.folder}; see `sandhost image list`")
 
-    def made_from(self, recipe: str) -> Image | None:
+    def find_by_recipe(self, recipe: str) -> Image | None:
         images = self.named().values()
         return next(
-            (each for each in images if each.manifest["recipe"] == recipe and each.is_whole()), None
+            (each for each in images if each.manifest["recipe"] == recipe and each.is_intact()),
+            None,
         )
 
     def add(self, staged: Path, details: dict[str, Any]) -> Image:
-        files = measure(staged)
+        """Moves the files in `staged` into the cache, with `details` in their manifest."""
+        files = describe_files(staged)
         image_id = key_of([files, details["environment"]])
         manifest = {**details, "format": FORMAT, "id": image_id, "files": files}
         (staged / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
@@ -180,16 +193,19 @@ class Cache:
         move_files(staged, place, *FILES, MANIFEST)
         return Image(place)
 
-    def give_name(self, image: Image, name: str) -> None:
+    def set_name(self, image: Image, name: str) -> None:
+        """Points `name` at `image`, and removes any image that is left without a name."""
         place = self.folder / "names" / name
         if os.path.lexists(place) and not _is_image_name(place):
-            raise Failure(f"{place} is not the name of an image; move it, or give another --name")
-        with whole_or_not_at_all(place) as link:
+            raise ImageError(
+                f"{place} is not the name of an image; move it, or give another --name"
+            )
+        with atomic_replace(place) as link:
             link.symlink_to(f"../images/{image.id}")
         self._drop_unnamed()
 
     def remove(self, names: list[str]) -> None:
-        with self.changing():
+        with self.lock_for_change():
             for name in names:
                 if not _is_image_name(self.folder / "names" / name):
                     raise self._no_image(name)
@@ -198,7 +214,7 @@ class Cache:
             self._drop_unnamed()
 
     def _drop_unnamed(self) -> None:
-        """A running host keeps its image's files open, and so goes on."""
+        """Removes the images with no name. A running host keeps its files open, so is unaffected."""
         named = {link.resolve().name for link in self.folder.glob("names/*")}
         for folder in self.folder.glob("images/*"):
             if folder.name in named or not _is_built_image(folder):
@@ -214,15 +230,16 @@ class Cache:
     def export(self, name: str, path: Path) -> None:
         image = self.get(name)
         manifest = json.dumps({**image.manifest, "name": name}).encode()
-        with whole_or_not_at_all(path) as part, tarfile.open(part, "w") as archive:
+        with atomic_replace(path) as part, tarfile.open(part, "w") as archive:
             header = tarfile.TarInfo(MANIFEST)
             header.size = len(manifest)
             archive.addfile(header, io.BytesIO(manifest))
             for file in FILES:
                 archive.add(image.folder / file, file)
 
-    def take_in(self, path: Path, name: str | None) -> tuple[str, str]:
-        with self.changing() as work:
+    def import_archive(self, path: Path, name: str | None) -> tuple[str, str]:
+        """Adds an image that export() wrote, and returns its name and its id."""
+        with self.lock_for_change() as work:
             staged = work / "image"
             with contextlib.suppress(tarfile.TarError, EOFError), tarfile.open(path) as archive:
                 for member in archive:
@@ -231,14 +248,14 @@ class Cache:
                             shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), copy)
             found = _open(staged)
             if not found:
-                raise Failure(
+                raise ImageError(
                     f"{path} is not from `sandhost image export`; for a container image, use `sandhost image build --from`"
                 )
-            if not found.is_whole():
-                raise Failure(f"{path} is damaged; copy it again")
+            if not found.is_intact():
+                raise ImageError(f"{path} is damaged; copy it again")
             name = name or str(found.manifest.pop("name", "default"))
             if not re.fullmatch(r"\w[\w.-]*", name):
-                raise Failure(f"the name in {path} is not usable; give one with --name")
+                raise ImageError(f"the name in {path} is not usable; give one with --name")
             image = self.add(staged, found.manifest)
-            self.give_name(image, name)
+            self.set_name(image, name)
             return name, image.id

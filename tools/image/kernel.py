@@ -1,4 +1,4 @@
-"""Debian's cloud kernel, and an initramfs of the modules that a microVM needs."""
+"""Fetches Debian's cloud kernel, and makes an initramfs of the modules that a microVM needs."""
 
 import lzma
 import re
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from . import debian
 from .cache import INITRAMFS, KERNEL, move_files
-from .shell import Failure, say
+from .messages import ImageError, print_message
 
-NEEDED = ("virtio_mmio", "virtio_blk", "virtio_console", "squashfs")
+MODULES = ("virtio_mmio", "virtio_blk", "virtio_console", "squashfs")
 
 
 def _cpio(files: dict[str, bytes]) -> bytes:
-    """The `newc` format, which the kernel unpacks."""
+    """Returns a cpio archive in the `newc` format, which the kernel can unpack."""
     archive = b""
     for number, (name, content) in enumerate([*files.items(), ("TRAILER!!!", b"")], 1):
         fields = number, 0o100644, 0, 0, 1, 0, len(content), 0, 0, 0, 0, len(name) + 1, 0
@@ -22,8 +22,9 @@ def _cpio(files: dict[str, bytes]) -> bytes:
     return archive
 
 
-def fetch(sources: debian.Sources, work: Path, into: Path) -> None:
-    say("fetching the kernel")
+def fetch(sources: debian.AptSources, work: Path, into: Path) -> None:
+    """Writes the kernel and the initramfs to `into`. Modules are numbered in their load order."""
+    print_message("fetching the kernel")
     debian.bootstrap(
         sources, ["--variant=extract", "--include=linux-image-cloud-amd64"], work / "kernel.tar", {}
     )
@@ -43,17 +44,18 @@ def fetch(sources: debian.Sources, work: Path, into: Path) -> None:
         in_order: dict[str, bytes] = {}
 
         def add(name: str) -> None:
-            if name in modules and name not in in_order:  # Any other is built in.
+            # A module that has no file is built into the kernel.
+            if name in modules and name not in in_order:
                 module = content(modules[name])
                 for needed in re.findall(rb"\0depends=([^\0]*)", module)[0].decode().split(","):
                     add(needed.replace("-", "_"))
                 in_order[name] = module
 
-        for name in NEEDED:
+        for name in MODULES:
             add(name)
         kernels = [each for each in files if re.search(r"/vmlinuz[^/]*$", each.name)]
         if not kernels:
-            raise Failure(
+            raise ImageError(
                 f"Debian {sources.suite}'s linux-image-cloud-amd64 holds no kernel; try another --suite"
             )
         staged = work / "kernel"

@@ -11,14 +11,18 @@ from pathlib import Path
 from typing import IO, Any
 
 from .cache import ROOT, Image
-from .shell import Failure, digest_of, run, say, whole_or_not_at_all
+from .files import atomic_replace, sha256_of
+from .messages import ImageError, print_message
+from .programs import run
 
 ARCHITECTURE = "amd64"
 MEDIA = "application/vnd.oci.image."
 MAX_JSON_BYTES = 16 << 20
 
 
-class Reader:
+class ArchiveReader:
+    """Finds the images in a `docker save` or OCI archive. A missing member raises KeyError."""
+
     def __init__(self, archive: tarfile.TarFile) -> None:
         self.archive = archive
 
@@ -32,7 +36,7 @@ class Reader:
         return json.loads(self.open(name).read(MAX_JSON_BYTES))
 
     def manifests(self, index: Any, depth: int = 0) -> list[tuple[str, list[str]]]:
-        """The config and layers of each image that is here and could be for this architecture."""
+        """Returns the paths of the config and layers of each image that may suit this CPU."""
         if "layers" in index:
             return [(_blob(index["config"]), [_blob(layer) for layer in index["layers"]])]
         entries = index["manifests"] if depth < 4 else []
@@ -68,16 +72,16 @@ def _decompress(source: IO[bytes], path: Path) -> None:
 
 
 def read(path: Path, work: Path) -> tuple[list[Path], list[str]]:
-    """Its layers as plain archives, and its environment."""
+    """Extracts an image's layers into `work`, uncompressed. Returns them and its environment."""
     try:
         with tarfile.open(path) as archive:
-            reader = Reader(archive)
+            reader = ArchiveReader(archive)
             images = reader.images()
             if len(images) != 1:
-                raise Failure(f"{path} holds {len(images)} images; save just one")
+                raise ImageError(f"{path} holds {len(images)} images; save just one")
             config, names = reader.json(images[0][0]), images[0][1]
             if config["architecture"] != ARCHITECTURE:
-                raise Failure(
+                raise ImageError(
                     f"{path} is for the CPU architecture {config['architecture']}; use one for {ARCHITECTURE}"
                 )
             layers = [work / f"layer-{number}.tar" for number in range(len(names))]
@@ -85,27 +89,27 @@ def read(path: Path, work: Path) -> tuple[list[Path], list[str]]:
                 names, layers, config["rootfs"]["diff_ids"], strict=True
             ):
                 _decompress(reader.open(name), layer)
-                if "sha256:" + digest_of(layer) != wanted:
-                    raise Failure(
+                if "sha256:" + sha256_of(layer) != wanted:
+                    raise ImageError(
                         f"{path} is damaged: a layer does not match its digest; copy it again"
                     )
             return layers, [str(each) for each in (config.get("config") or {}).get("Env") or []]
     except (KeyError, TypeError, ValueError, AttributeError, tarfile.TarError) as error:
-        raise Failure(
+        raise ImageError(
             f"{path} is not a whole `docker save` or OCI archive ({str(error).splitlines()[0]})"
         ) from None
 
 
 def write(image: Image, tag: str, path: Path) -> None:
-    """In both forms at once, so that Docker, Podman and containerd all load it."""
-    say(f"writing {path}")
+    """Writes one archive in both Docker's and OCI's layout, so that every engine can load it."""
+    print_message(f"writing {path}")
     tag = tag if ":" in tag.rpartition("/")[2] else tag + ":latest"
     first, _, rest = tag.partition("/")
     has_registry = rest and (first == "localhost" or "." in first or ":" in first)
     full_name = tag if has_registry else "docker.io/" + (tag if rest else "library/" + tag)
     with (
         tempfile.NamedTemporaryFile(dir=path.absolute().parent) as layer_file,
-        whole_or_not_at_all(path) as part,
+        atomic_replace(path) as part,
         tarfile.open(part, "w") as archive,
     ):
 
@@ -128,7 +132,7 @@ def write(image: Image, tag: str, path: Path) -> None:
         root = Path(layer_file.name)
         layer = {
             "mediaType": MEDIA + "layer.v1.tar",
-            "digest": "sha256:" + digest_of(root),
+            "digest": "sha256:" + sha256_of(root),
             "size": root.stat().st_size,
         }
         root.chmod(0o644)
