@@ -11,14 +11,17 @@ from pathlib import Path
 
 CONFIG = Path(__file__).resolve().parents[2] / "config"
 PROTOCOL = (CONFIG.parent / "guest/protocol/protocol.hpp").read_text()
+# The frame types are read from the header, so that their numbers always match the protocol.
 TYPES = re.findall(r"^  (\w+),", PROTOCOL.split("enum class Type")[1].split("};")[0], re.M)
 
 
 def text(value):
+    """Encodes bytes as the guest's protocol encodes a string."""
     return struct.pack("<I", len(value)) + value
 
 
 def frame(kind, payload):
+    """Encodes a frame of the guest's protocol, for job 1."""
     return struct.pack("<IIB", len(payload), 1, TYPES.index(kind)) + payload
 
 

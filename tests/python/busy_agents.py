@@ -1,4 +1,8 @@
-"""usage: busy_agents.py ADDRESS CA. Keeps a server busy until a line comes, then says what it saw."""
+"""usage: busy_agents.py ADDRESS CA
+
+Keeps the replicas at ADDRESS busy with runs and cells until a line comes on standard input. Then it
+prints, as JSON, the status of every result.
+"""
 
 import json
 import sys
@@ -25,7 +29,7 @@ def keep_running(runner, code, expected):
 
 with sandhost.connect(sys.argv[1], ca=sys.argv[2]) as host, ThreadPoolExecutor(5) as threads:
     sessions = []
-    # A hash of its random name places each, and the test wants two on each replica.
+    # A hash of a session's random name picks its replica, and the test needs two on each.
     while len(sessions) < 4:
         session = host.session()
         if sum(each.id.endswith(session.id.rpartition("@")[2]) for each in sessions) < 2:

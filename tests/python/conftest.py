@@ -1,3 +1,5 @@
+"""The fixtures and helpers that most of the Python tests use."""
+
 import os
 import subprocess
 import sys
@@ -12,7 +14,8 @@ SANDHOST = str(ROOT / "build/bin/sandhost")
 
 
 @pytest.fixture(autouse=True, scope="session")
-def no_settings_of_the_users(tmp_path_factory):
+def isolated_environment(tmp_path_factory):
+    """Keeps the tests away from the user's own config, engines and clusters."""
     os.environ.pop("SANDHOST_CONFIG", None)
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
     os.environ["PATH"] = (
@@ -36,7 +39,7 @@ def host():
 
 @pytest.fixture(scope="module", params=["embedded", "remote"])
 def config(request):
-    """For a test that must hold both in this process and through a server."""
+    """Runs a test twice: with a host in this process, and through a server."""
     from serving import serving
 
     if request.param == "embedded":
@@ -47,6 +50,7 @@ def config(request):
 
 
 def cli(*arguments, input="", **options):
+    """Runs `sandhost`, and returns the completed process whether or not it succeeded."""
     command = [SANDHOST, *map(str, arguments)]
     return subprocess.run(
         command, input=input, capture_output=True, text=True, timeout=120, **options
@@ -54,6 +58,7 @@ def cli(*arguments, input="", **options):
 
 
 def python(code, *arguments, **options):
+    """Runs code in a new interpreter, outside any sandbox, and asserts that it succeeds."""
     command = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
     assert done.returncode == 0, done.stderr
@@ -61,7 +66,7 @@ def python(code, *arguments, **options):
 
 
 def is_running(command):
-    """Whether any process has exactly this command line."""
+    """Returns whether any process has exactly this command line."""
     wanted = command.replace(" ", "\0").encode() + b"\0"
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         try:
@@ -73,6 +78,7 @@ def is_running(command):
 
 
 def eventually(condition, seconds=90):
+    """Waits until `condition()` is true, and fails the test if it never is."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline

@@ -9,14 +9,17 @@ import threading
 
 
 class EngineProxy(socketserver.ThreadingUnixStreamServer):
-    """`meddle(line, body, send)` returns the answer's bytes, or None to pass the request on.
-    `send(line, body)` gives the real engine's answer to a request."""
+    """Calls `intercept(line, body, send)` for each request that comes to the socket at `path`.
+
+    The function returns the bytes of a response, or None to pass the request on to the engine.
+    Within it, `send(line, body)` makes a request of the real engine and returns the response.
+    """
 
     daemon_threads = True
 
-    def __init__(self, path, engine, meddle):
+    def __init__(self, path, engine, intercept):
         super().__init__(str(path), None)
-        self.url, self.engine, self.meddle = f"unix://{path}", str(engine), meddle
+        self.url, self.engine, self.intercept = f"unix://{path}", str(engine), intercept
         threading.Thread(target=self.serve_forever, args=[0.02]).start()
 
     def server_close(self):
@@ -41,7 +44,7 @@ class EngineProxy(socketserver.ThreadingUnixStreamServer):
             with self._open(line, headers, body) as engine, engine.makefile("rb") as answer:
                 return answer.read()
 
-        if (answer := self.meddle(line, body, send)) is not None:
+        if (answer := self.intercept(line, body, send)) is not None:
             client.sendall(answer)
             return
         with self._open(line, headers, body) as engine, contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Stands between a client and the real API server, to inject faults."""
+"""Stands between a client and the real Kubernetes API server, to inject faults."""
 
 import contextlib
 import select
@@ -9,6 +9,7 @@ import threading
 
 
 def answer(status, body="", headers=""):
+    """Returns the bytes of an HTTP response."""
     return f"HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {len(body)}\r\n{headers}\r\n{body}".encode()
 
 
@@ -30,14 +31,18 @@ def _pipe_both(client, server):
 
 
 class Meddler(socketserver.ThreadingTCPServer):
-    """Plain HTTP in front. `meddle(line, fetch)` returns an answer (empty for none, ever), another request line, or None;
-    `fetch()` gives the real answer's body."""
+    """Accepts plain HTTP, and calls `intercept(line, fetch)` with each request's first line.
+
+    The function returns bytes to send as the response, which may be empty so that none ever comes;
+    another request line to pass on instead; or None to pass the request on unchanged. Within it,
+    `fetch()` returns the body of the real server's response.
+    """
 
     daemon_threads = True
 
-    def __init__(self, port, authority, token, meddle):
+    def __init__(self, port, authority, token, intercept):
         super().__init__(("127.0.0.1", 0), None)
-        self.port, self.token, self.meddle = port, token, meddle
+        self.port, self.token, self.intercept = port, token, intercept
         self.tls = ssl.create_default_context(cafile=authority)
         self.seen = []
         threading.Thread(target=self.serve_forever, args=[0.02]).start()
@@ -62,11 +67,11 @@ class Meddler(socketserver.ThreadingTCPServer):
                 return server.makefile("rb").read().split(b"\r\n\r\n", 1)[1].decode()
 
         self.seen.append(line)
-        verdict = self.meddle(line, fetch)
-        if isinstance(verdict, bytes):
-            client.sendall(verdict)
+        replacement = self.intercept(line, fetch)
+        if isinstance(replacement, bytes):
+            client.sendall(replacement)
             while client.recv(65536):
                 pass
             return
-        with self._send(verdict or line, rest) as server:
+        with self._send(replacement or line, rest) as server:
             _pipe_both(client, server)

@@ -16,12 +16,13 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sand
 
 
 def up(name):
-    """The rig's state folder."""
+    """Starts a rig unless it is up, and returns its state folder."""
     subprocess.run([ROOT / "tests/rigs/up", name], check=True)
     return (ROOT / "build/rigs" / name).resolve()
 
 
 def output(*command, **options):
+    """Runs a command, asserts that it succeeds, and returns its standard output."""
     done = subprocess.run(
         list(map(str, command)), capture_output=True, text=True, timeout=120, **options
     )
@@ -32,7 +33,7 @@ def output(*command, **options):
 def write_saved_image(
     path, layers, architecture="amd64", tag="saved:latest", environment=(), entry=None
 ):
-    """As `docker save` would, from the bytes of each layer's archive."""
+    """Writes an image as `docker save` would. Each of `layers` is the bytes of a tar archive."""
     digests = ["sha256:" + hashlib.sha256(layer).hexdigest() for layer in layers]
     config = {
         "architecture": architecture,
@@ -51,7 +52,7 @@ def write_saved_image(
 
 
 def archive_of(files):
-    """Bytes make a file, and text a symlink."""
+    """Returns a tar archive. A value that is bytes is a file's content, and a str a symlink's target."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for name, content in files.items():
@@ -65,6 +66,7 @@ def archive_of(files):
 
 
 def config_for(plugin, options, **more):
+    """Returns a config whose default backend, `it`, has no pool and retries quickly."""
     backend = {"plugin": plugin, "pool": 0, "options": options, **more}
     return {
         "default_backend": "it",
@@ -74,7 +76,7 @@ def config_for(plugin, options, **more):
 
 
 def outcome(host, code="print(6*7)", **options):
-    """The result, even if the code never started."""
+    """Returns the result of a run, even of one that raises because its code never started."""
     try:
         return host.run(code, **options)
     except sandhost.SandhostError as error:
@@ -82,19 +84,20 @@ def outcome(host, code="print(6*7)", **options):
 
 
 def claimed_limits(config, folder):
-    """What `sandhost doctor` says that the config's backend enforces, and how."""
+    """Returns the limits that `sandhost doctor` says the backend `it` enforces, and how."""
     (folder / "doctor.json").write_text(json.dumps(config))
     said = cli("doctor", "--json", "--config", folder / "doctor.json", "--backend", "it").stdout
     return json.loads(said)["limits"]
 
 
 def in_own_mounts(setup, *command):
+    """Wraps a command so that it runs in a new mount namespace, after the shell code `setup`."""
     return ["unshare", "--mount", "sh", "-ec", f'{setup}; exec "$@"', "sh", *command]
 
 
 @contextlib.contextmanager
 def stopped(state, pid_file, number, is_up):
-    """Ends the rig's server, which comes back afterwards."""
+    """Ends the rig's server with signal `number`, and lets the rig restart it after the block."""
     (state / "stopped").touch()
     try:
         first = (state / "pid").read_text().strip()

@@ -1,4 +1,7 @@
-"""The real openai-agents Runner, with a scripted model. Each call can be a process of its own."""
+"""Drives the real openai-agents Runner with a scripted model.
+
+`edit_run_and_stop` and `resume` share only a folder, so each can run in a process of its own.
+"""
 
 import json
 

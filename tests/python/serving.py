@@ -20,13 +20,13 @@ import sandhost
 from conftest import ROOT, eventually
 from prometheus_client.parser import text_string_to_metric_families
 
-# The sanitized builds name theirs.
+# A build with sanitizers has a folder of its own, which SANDHOST_BUILD names.
 BUILD = Path(os.environ.get("SANDHOST_BUILD") or ROOT / "build")
 
 
 @functools.cache
 def generated():
-    """Under another name than the proto's package, which is also the Python package's."""
+    """Returns the generated messages and stub, in modules named apart from the `sandhost` package."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "stock.proto").symlink_to(ROOT / "server/proto/sandhost/v1/sandhost.proto")
         command = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "stock.proto"]
@@ -47,7 +47,9 @@ def bearer(client):
     return [("authorization", f"Bearer {token_of(client)}")]
 
 
-class Served:
+class ServerProcess:
+    """A running `sandhost serve`, whose config, log and tokens are in `folder`."""
+
     def __init__(self, folder, config, flags):
         self.folder, self.log_file = folder, folder / "log"
         self.configure(config)
@@ -57,7 +59,7 @@ class Served:
         self.channels = []
 
     def configure(self, config):
-        """A client with `token: True` gets a file with its token."""
+        """Writes the config file. A client with `token: True` gets a file that holds its token."""
         config = json.loads(json.dumps(config))
         server = config.setdefault("server", {})
         server.setdefault("listen", f"unix:{self.folder}/socket")
@@ -97,7 +99,7 @@ class Served:
         return sandhost.connect(self.address, token=client and token_of(client), **options)
 
     def health(self):
-        """1 is SERVING, and 2 is NOT_SERVING."""
+        """Returns the gRPC health status, which is 1 for SERVING and 2 for NOT_SERVING."""
         if not self.channels:
             self.channel()
         return self.channels[0].unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=20)[1]
@@ -133,9 +135,10 @@ class Served:
 
 @contextlib.contextmanager
 def serving(config=None, *flags):
-    # Not under pytest's folder, whose path is too long for a socket.
+    """Yields a ServerProcess, then stops it and checks its exit status and its log."""
+    # The path of pytest's own temporary folder is too long for a socket.
     with tempfile.TemporaryDirectory() as folder:
-        served = Served(Path(folder), config or {}, flags)
+        served = ServerProcess(Path(folder), config or {}, flags)
         try:
             served.wait_until_listening()
             yield served
@@ -154,6 +157,7 @@ def serving(config=None, *flags):
 
 @contextlib.contextmanager
 def refused(code, name, cause=""):
+    """Asserts that the block fails with this gRPC status, error name and part of a message."""
     with pytest.raises(grpc.RpcError) as caught:
         yield
     error = caught.value

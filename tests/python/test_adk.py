@@ -1,4 +1,4 @@
-"""The real google-adk Runner, with a scripted model."""
+"""The Google ADK adapter, driven by the real Runner with a scripted model."""
 
 import asyncio
 import copy

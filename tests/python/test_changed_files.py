@@ -24,7 +24,10 @@ def folder(open_folder):  # noqa: F811
 
 @pytest.fixture(params=KINDS)
 def expect_change(request, caplog):
-    """Runs code on a host with a full pool, before and after a change."""
+    """Checks the output of code on a host with a full pool, before and after a change.
+
+    The function that this gives returns how many times the host logged that files had changed.
+    """
     caplog.set_level(logging.DEBUG, "sandhost")
 
     def expect(options, code, change, before="old\n", after="new\n"):
@@ -80,7 +83,7 @@ def test_an_interpreter_that_is_replaced(expect_change, folder):
     env = Venv(folder / "venv")
     shutil.copy(env.python, folder / "copy")
     change = lambda: (folder / "copy").rename(env.python)  # noqa: E731
-    # The copy behaves as the original does, so only the log shows that it was taken up.
+    # The copy behaves as the original does, so only the log shows that the host noticed it.
     assert expect_change({"python": env.python}, "print('old')", change, after="old\n") == 1
 
 
@@ -164,7 +167,7 @@ with sandhost.Host(options=dict(python_path=['{folder}'], preload=['which'])) as
         print(host.run('import which; print(which.name)').stdout, end='')
         pathlib.Path('{folder}/which.py').write_text('name = "newer"')
 """
-    # The limit is that of the new user namespace alone.
+    # The code lowers the inotify limit of its own user namespace, and not the machine's.
     command = ["unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", sys.executable]
     done = subprocess.run([*command, "-c", code], capture_output=True, text=True, timeout=120)
     assert done.stdout == "old\nnewer\n", done.stderr

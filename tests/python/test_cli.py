@@ -1,3 +1,5 @@
+"""The subcommands of `sandhost`, run as a user would run them."""
+
 import fcntl
 import json
 import os

@@ -51,7 +51,7 @@ def test_a_terminal_gets_all_of_the_output():
     shown = bytearray()
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=far) as process:
         os.close(far)
-        # A terminal's end is an EIO.
+        # Reading a terminal fails with EIO once its other end is closed.
         with open(near, "rb", buffering=0) as screen, contextlib.suppress(OSError):
             while piece := screen.read(65536):
                 shown += piece

@@ -1,4 +1,4 @@
-"""`sandhost completion`, in real shells."""
+"""The script from `sandhost completion` works in real shells."""
 
 import os
 

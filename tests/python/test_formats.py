@@ -1,4 +1,7 @@
-"""What users stored with a release still opens. tests/formats has each version, never edited."""
+"""Files that users stored with an earlier release still open.
+
+tests/formats holds a sample of each version, which must never be edited.
+"""
 
 import json
 

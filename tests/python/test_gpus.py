@@ -1,4 +1,4 @@
-"""What the local backend shows of NVIDIA's devices. They are stand-ins, in a mount namespace."""
+"""Which NVIDIA devices a `local` sandbox sees. The tests fake them in a mount namespace."""
 
 import json
 import os

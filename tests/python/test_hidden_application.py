@@ -10,7 +10,7 @@ from venvs import Venv, open_folder, write  # noqa: F401
 
 pytestmark = pytest.mark.parametrize("isolation", ["namespaces", "landlock"])
 
-# Prints the name of each file in the venv that can be read and holds the application's word.
+# This code prints the name of each readable file in the venv that holds the application's secret.
 SEARCH = """
 import os, sys, library, shared.theirs
 word = b"con" + b"fidential"
@@ -52,7 +52,7 @@ def env(open_folder):  # noqa: F811
         },
         requires=["confidential"],
     )
-    # No RECORD lists these, nor the bytecode.
+    # No distribution's RECORD lists these two files, or the bytecode that is compiled next.
     write(made.site, {"app/.env": SECRET, "../../../share/acme-agent/local.ini": SECRET})
     made.run("-m", "compileall", "-q", made.site)
     return made

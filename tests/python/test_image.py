@@ -1,4 +1,7 @@
-"""`sandhost image`. The rigs build their image with it, so that covers Debian, pip, npm and --oci."""
+"""Tests of `sandhost image`.
+
+The rigs build their own image with it, which covers Debian, pip, npm and --oci.
+"""
 
 import io
 import json
@@ -11,12 +14,12 @@ import tarfile
 import pytest
 import sandhost
 from conftest import ROOT, cli
-from image.layers import Tree
+from image.layers import MergedTree
 from rigs import CACHE, archive_of, config_for, up, write_saved_image
 
 
 def merged(*layers):
-    tree = Tree()
+    tree = MergedTree()
     for layer in layers:
         tree.add_layer(tarfile.open(fileobj=io.BytesIO(archive_of(layer))))  # noqa: SIM115
     return {name: node.open().read() for name, node in tree.walk() if node.header.isfile()}
@@ -98,7 +101,7 @@ def test_a_cache_in_a_folder_of_the_users_loses_none_of_the_users_files(tmp_path
 
 @pytest.fixture
 def image(tmp_path):
-    """The command, on an empty cache that already has the kernel."""
+    """Gives a function that runs `sandhost image` on a cache that holds only the kernel."""
     up("microvm")
     shutil.copytree(CACHE / "microvm/kernels", tmp_path / "cache/kernels")
     return lambda verb, *words, cache="cache": cli(

@@ -1,4 +1,4 @@
-"""The same cells, in a session and in a real ipykernel."""
+"""The same cells give the same results in a session as in a real ipykernel."""
 
 import re
 
@@ -66,7 +66,7 @@ def in_kernel(kernel, code):
 
     reply = kernel.execute_interactive(code, output_hook=take, stop_on_error=False, timeout=60)
     error = reply["content"].get("ename")
-    # IPython adds advice on how to leave it.
+    # After an error, standard error is not compared, because IPython adds advice on how to exit.
     return comparable(streams["stdout"], "" if error else streams["stderr"], error, displays)
 
 

@@ -55,7 +55,7 @@ def has_ended(pid):
 
 def kill_together(pids):
     for number in (signal.SIGSTOP, signal.SIGKILL):
-        # The innermost first: a stopped process is woken when its parent's death orphans its group.
+        # Children die first, because a stopped process wakes if its parent's death orphans its group.
         for pid in reversed(pids):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)

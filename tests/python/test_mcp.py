@@ -1,4 +1,4 @@
-"""`sandhost mcp`, with the official client."""
+"""Tests of `sandhost mcp`, through the official client and with raw JSON-RPC."""
 
 import asyncio
 import base64
@@ -184,12 +184,12 @@ def test_every_revision_that_is_offered_is_accepted(serve):
     server = serve()
     for revision in list_tools("2999-01-01")["error"]["data"]["supported"]:
         tools = list_tools(revision)["result"]["tools"]
-        # A policy can open the network to these two.
+        # run_code and run_command must not claim a closed world, because a policy can open the network.
         assert all(tool.get("annotations", {}).get("openWorldHint", True) for tool in tools[:2])
 
 
 def test_it_answers_while_the_sandbox_opens(serve, tmp_path, monkeypatch):
-    # An engine that takes the connection and says nothing.
+    # This engine accepts connections and never answers.
     engine = socket.create_server(str(tmp_path / "s"), family=socket.AF_UNIX)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/s")
     server = serve("--backend", "docker")

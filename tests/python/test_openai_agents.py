@@ -1,3 +1,5 @@
+"""The sandbox client for the OpenAI Agents SDK."""
+
 import asyncio
 import io
 import json
@@ -23,7 +25,7 @@ from sandhost.openai_agents import (
 )
 
 FALLBACK = {"isolation": "landlock", "python": "/usr/bin/python3"}
-# Users have stored the like, so these are never made again.
+# Users have stored files in this format, so the samples must never be regenerated.
 VERSION_1 = ROOT / "tests/formats/openai-agents-1"
 
 
@@ -177,7 +179,7 @@ def test_a_bounded_read_does_not_fetch_the_whole_file(config):
         with pytest.raises(errors.WorkspaceReadNotFoundError):
             await session.read_bounded(Path("nope"), max_bytes=2)
 
-    # A download goes there once it is large.
+    # A large download would spill into a temporary file, so making one fails the test.
     with mock.patch("tempfile.TemporaryFile", side_effect=AssertionError):
         in_session(work, config)
 

@@ -1,4 +1,4 @@
-"""A generator that a preloaded module made gives what it would after a cold start."""
+"""A random generator that a preloaded module made gives what it would after a cold start."""
 
 import json
 import logging
@@ -23,7 +23,7 @@ def reset(each, *seed):
     each.seed(*seed)
     return each
 """
-# An expression for each generator, and how to draw from it. SEED is left out, or is a number.
+# Each key makes a generator, and its value draws from it. SEED is replaced by a number or nothing.
 GENERATORS = {
     "random.Random(SEED)": "random()",
     "Subclass(SEED)": "random()",
@@ -49,7 +49,7 @@ GENERATORS = {
 
 
 def draws(folder, generators, **options):
-    """What three sandboxes draw from each generator, and the code that draws."""
+    """Returns what three sandboxes draw from each generator, and the code that they ran."""
     folder.chmod(0o755)
     (folder / "made.py").write_text(HEAD + f"all = [{', '.join(generators)}]\n")
     drawn = ", ".join(f"str(made.all[{i}].{how})" for i, how in enumerate(generators.values()))

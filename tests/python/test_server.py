@@ -48,7 +48,7 @@ def operate(stub, **start):
 
 
 def test_the_packages_copy_of_the_proto_is_current(tmp_path):
-    command = ["protoc", "-I", ROOT / "proto", "sandhost/v1/sandhost.proto", "-o"]
+    command = ["protoc", "-I", ROOT / "server/proto", "sandhost/v1/sandhost.proto", "-o"]
     subprocess.run([*command, tmp_path / "made"], check=True)
     kept = ROOT / "python/sandhost/remote/sandhost.binpb"
     assert kept.read_bytes() == (tmp_path / "made").read_bytes(), f"run: {[*command, kept]}"

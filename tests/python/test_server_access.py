@@ -1,4 +1,4 @@
-"""Who may use a server, and for how much."""
+"""The server's authentication, TLS and quotas."""
 
 import json
 import signal

@@ -1,4 +1,4 @@
-"""config/kubernetes/server/, on a real cluster."""
+"""The manifests in config/kubernetes/server/ work on a real cluster."""
 
 import json
 import os
@@ -20,7 +20,7 @@ TOKEN = "a-token-for-the-test-cluster"
 
 
 def load_image(state, folder):
-    """With no registry to pull a base from: the installed tree, and the libraries that it links."""
+    """Loads an image of the installed tree and its libraries, as there is no registry for a base."""
     output("cmake", "--install", ROOT / "build", "--prefix", folder / "usr")
     files = {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
     programs = [*folder.glob("usr/bin/*"), folder / "usr/lib/sandhost/plugins/libsandhost_gke.so"]
@@ -38,7 +38,7 @@ def load_image(state, folder):
 
 
 def manifests(folder):
-    """As shipped, but small enough for one node, and with the two Secrets."""
+    """Returns the shipped manifests, scaled down to one node, with the two Secrets added."""
     texts = [path.read_text() for path in sorted((ROOT / "config/kubernetes/server").iterdir())]
     by_kind = {each["kind"]: each for text in texts for each in yaml.safe_load_all(text)}
     config = yaml.safe_load(by_kind["ConfigMap"]["data"]["config.yaml"])
@@ -75,7 +75,7 @@ class Replicas:
         return json.loads(self.cluster.kubectl("-n", "sandhost", "get", "pods", "-ojson"))["items"]
 
     def ready(self):
-        """By address. The rig shuts every pod off from the network, so this lets these back on."""
+        """Returns the ready pods by address, and lets each pod's traffic through the rig's firewall."""
         found = {}
         for pod in self.pods():
             if address := pod["status"].get("podIP"):
@@ -107,7 +107,7 @@ def test_losing_a_replica_under_load_loses_only_its_own(replicas, tmp_path, how)
     eventually(lambda: len(replicas.ready()) == 2, 240)
     pods = replicas.ready()
     doomed = min(pods)
-    # The rig has no DNS, so this file says what the Service's name would.
+    # The rig has no DNS, so a hosts file maps the Service's name to its endpoints.
     slices = json.loads(cluster.kubectl("-n", "sandhost", "get", "endpointslices", "-ojson"))
     addresses = [each["addresses"][0] for each in slices["items"][0]["endpoints"]]
     assert sorted(addresses) == sorted(pods)

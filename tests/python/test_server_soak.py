@@ -15,7 +15,7 @@ from conftest import eventually
 from serving import BUILD, bearer, generated, serving
 
 pb = generated().pb
-# Every start of the code prints another mark, so a second run cannot pass for the first.
+# Every start of the code prints a random mark, so a second run cannot pass for the first.
 CODE = "import os, time; print({id!r}, os.urandom(8).hex()); time.sleep({pause}); exit({exit})"
 SEED = 8
 
@@ -86,7 +86,7 @@ class Agent:
         seen = next(events).stdout
         self.channel.close()
         self.dial()
-        # Were the repeat to come first, it would keep the run going.
+        # The server must cancel the run before the repeat arrives, or the repeat would keep it going.
         eventually(lambda: f'"id":"{self.id}"' in log_tail(self.served))
         result = self.run(request)
         self.check(request, result, pb.STATUS_CANCELLED)
@@ -94,7 +94,7 @@ class Agent:
 
     def killed(self):
         request = self.request(pause=200)
-        # PR_SET_NAME, by which its process is found.
+        # The code names its process with PR_SET_NAME (15), so that the test can find it.
         request.code = (
             f"import ctypes; ctypes.CDLL(None).prctl(15, {self.id.encode()!r}); {request.code}"
         )
@@ -152,7 +152,7 @@ def test_every_request_gets_one_right_answer_and_nothing_grows(clients, runs):
         )
         outcomes = sum((agent.outcomes for agent in agents), collections.Counter())
         print(dict(outcomes), before, footprint(served), memory_before, served.mebibytes())
-        # A sanitizer keeps what is freed.
+        # A sanitizer holds on to freed memory, so only the plain build is checked.
         assert served.mebibytes() < memory_before + 8 or BUILD.name != "build"
         assert len(outcomes) == 7
         assert served.metric("runs_total") - served.metric("runs_total", status="cancelled") == (

@@ -12,7 +12,7 @@ import pytest
 
 @pytest.fixture
 def open_folder():
-    """Unlike `tmp_path`, one that the user whom root's sandboxes run as can reach."""
+    """A temporary folder that any user can read. Root's sandboxes cannot reach `tmp_path`."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)
