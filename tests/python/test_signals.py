@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from pathlib import Path
 
 import pytest
 import sandhost
@@ -171,6 +172,14 @@ def test_a_run_stops_while_its_output_is_stalled(unread_pipe, number):
         process.send_signal(number)
         assert process.wait(90) == 128 + number
     assert not is_running("yes stalled-output")
+
+
+def test_a_run_stops_while_the_hosts_log_is_stalled(full_pipe):
+    with started(SANDHOST, "run", "-v", "-c", "1", stderr=full_pipe) as process:
+        # The host's thread starts after the signal handlers are in place.
+        eventually(lambda: len(list(Path(f"/proc/{process.pid}/task").iterdir())) > 1)
+        process.terminate()
+        assert process.wait(90) == 128 + signal.SIGTERM
 
 
 def test_a_batch_stops_while_its_output_is_stalled(tmp_path, unread_pipe):
