@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 import pytest
 import sandhost
+from api_server_proxy import ApiServerProxy, answer
 from conftest import ROOT, SANDHOST, cli, eventually
-from meddler import Meddler, answer
 from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up
 
 pytestmark = pytest.mark.gke
@@ -90,7 +90,9 @@ def meddled(cluster, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def start(mode, meddle):
-            server = Meddler(cluster.port, cluster.state / "ca.pem", cluster.token(mode), meddle)
+            server = ApiServerProxy(
+                cluster.port, cluster.state / "ca.pem", cluster.token(mode), meddle
+            )
             address = f"http://127.0.0.1:{stack.enter_context(server).server_address[1]}"
             return cluster.write_kubeconfig(tmp_path / "meddled", {}, server=address), server.seen
 

@@ -30,7 +30,7 @@ def _pipe_both(client, server):
             target.sendall(piece)
 
 
-class Meddler(socketserver.ThreadingTCPServer):
+class ApiServerProxy(socketserver.ThreadingTCPServer):
     """Accepts plain HTTP, and calls `intercept(line, fetch)` with each request's first line.
 
     The function returns bytes to send as the response, which may be empty so that none ever comes;
