@@ -1,4 +1,6 @@
+# The guest, the static program that runs inside every sandbox, and the protocol that it speaks.
 add_library(sandhost_protocol INTERFACE)
+# The protocol needs only <sandhost/error_code.hpp> from the host's headers.
 target_include_directories(sandhost_protocol INTERFACE . ${PROJECT_SOURCE_DIR}/host/include)
 
 # The guest's layers, from the lowest up. Each is a folder of src/, and includes only from itself
@@ -9,29 +11,42 @@ list(TRANSFORM layers PREPEND src/ OUTPUT_VARIABLE folders)
 sandhost_sources(sources ${folders})
 add_executable(sandhost-guest ${sources})
 target_include_directories(sandhost-guest PRIVATE src)
-target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin sandhost_landlock
-                      sandhost_seccomp)
-target_compile_options(sandhost-guest PRIVATE -Oz -flto)
-target_link_options(sandhost-guest PRIVATE -Oz -flto=auto -static -s LINKER:-z,noseparate-code)
-# See src/base/libc_stubs.cpp.
-target_link_options(sandhost-guest PRIVATE LINKER:--wrap=__dcgettext,--wrap=__vfwprintf_internal)
-set_source_files_properties(src/base/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
-set_target_properties(sandhost-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin sandhost_posix_linux
+                      sandhost_landlock sandhost_seccomp sandhost_text)
 sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
 
-set(python_parts boot main channel hooks script errors warmth template generators cell magics display plots pretty threads)
-list(TRANSFORM python_parts REPLACE ".+" "drivers/python/\\0.py")
-list(JOIN python_parts "," python_parts)
-sandhost_embed(sandhost-guest driver_sources.hpp kPythonDriver=${python_parts}
-               kBashDriver=drivers/session.bash kNodeDriver=drivers/session.js)
+# The guest must stay under SANDHOST_GUEST_MAX_BYTES, so every build type compiles it for size.
+# guest.map shows where the bytes go.
+set_target_properties(sandhost-guest PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+target_compile_options(sandhost-guest PRIVATE -Oz -flto)
+target_link_options(sandhost-guest PRIVATE -Oz -flto=auto -static -s LINKER:-z,noseparate-code
+                    LINKER:-Map=${CMAKE_CURRENT_BINARY_DIR}/guest.map)
 
-# The parts that every cold start needs.
-set(start_up_parts boot main channel hooks script)
-list(TRANSFORM start_up_parts REPLACE ".+" "drivers/python/\\0.py")
-set(bytecode ${CMAKE_CURRENT_BINARY_DIR}/generated/driver_bytecode.hpp)
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/generated)
+# Sends the references to each of the glibc symbols in ARGN to `stub`, in src/base/libc_stubs.cpp.
+function(sandhost_guest_stub stub)
+  foreach(symbol IN LISTS ARGN)
+    target_link_options(sandhost-guest PRIVATE LINKER:--wrap=${symbol})
+    if(NOT stub STREQUAL __wrap_${symbol})
+      target_link_options(sandhost-guest PRIVATE LINKER:--defsym=__wrap_${symbol}=${stub})
+    endif()
+  endforeach()
+endfunction()
+sandhost_guest_stub(sandhost_no_stdio fprintf __fprintf_chk fwrite _IO_fputs sprintf __snprintf)
+sandhost_guest_stub(sandhost_no_object stderr __wcsmbs_gconv_fcts_c)
+sandhost_guest_stub(__wrap___assert_fail __assert_fail)
+sandhost_guest_stub(__wrap_gettext gettext)
+sandhost_guest_stub(__wrap_strerror strerror)
+sandhost_guest_stub(__wrap_strerror_r strerror_r __strerror_r)
+# Link-time optimisation would drop the stubs, because it cannot see glibc's references to them.
+set_source_files_properties(src/base/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
+
 find_program(Python_EXECUTABLE python3 REQUIRED)
-add_custom_command(OUTPUT ${bytecode}
-  COMMAND ${Python_EXECUTABLE} drivers/precompile.py ${bytecode} ${start_up_parts}
-  DEPENDS drivers/precompile.py ${start_up_parts} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-target_sources(sandhost-guest PRIVATE ${bytecode})
+file(GLOB drivers CONFIGURE_DEPENDS drivers/python/*.py drivers/session.*)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(OUTPUT ${generated}/embedded_drivers.hpp
+  COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/drivers/embed.py
+          ${generated}/embedded_drivers.hpp
+  DEPENDS drivers/embed.py ${drivers} VERBATIM)
+target_sources(sandhost-guest PRIVATE ${generated}/embedded_drivers.hpp)
+target_include_directories(sandhost-guest SYSTEM PRIVATE ${generated})

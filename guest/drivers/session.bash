@@ -1,21 +1,24 @@
 # shellcheck shell=bash
-# The Bash session driver. processes/program.hpp describes its messages.
+# The driver that runs a session's Bash cells. src/processes/driver_connection.hpp describes its
+# messages.
 #
 # Cells are sourced at the top level, so what they declare is global. `exit`, `set -e` and an
-# interrupt end the cell and not the shell: they set a DEBUG trap that returns from every function
-# and sourced file in turn.
+# interrupt must end the cell and not the shell. Each of them sets a DEBUG trap, which returns from
+# every function and sourced file in turn until the cell has ended.
 
-# Out of the way of the numbers that scripts pick.
+# The guest's socket is moved clear of the fd numbers that scripts choose.
 exec 253<&3 3<&-
 __sandhost_in_cell=
 __sandhost_status=
 __sandhost_options=
 __sandhost_restore=()
 
+# Sends a message of the kind $1, with the one field $2.
 __sandhost_send() {
   builtin printf '%s %d\n%s' "$1" "${#2}" "$2" >&253
 }
 
+# Starts to end the current cell with the status $1. It does nothing in a subshell.
 __sandhost_unwind() {
   [[ $__sandhost_in_cell && ! $__sandhost_status && $BASHPID == "$$" ]] || return 0
   __sandhost_status=$1
@@ -25,17 +28,20 @@ __sandhost_unwind() {
   builtin trap __sandhost_skip DEBUG
 }
 
+# This is the DEBUG trap. With extdebug, a status of 2 returns from the current function or file.
 __sandhost_skip() {
   [[ ${BASH_SOURCE[-1]} == /dev/fd/254 ]] && return 2
   return 0
 }
 
+# Replaces the builtin, so that `exit` ends only the cell. In a subshell it exits as usual.
 exit() {
   local status=${1:-$?}
   [[ $BASHPID == "$$" ]] || builtin exit "$status"
   __sandhost_unwind "$status"
 }
 
+# Restores the variables that the cell's environment replaced, and reports the cell's status.
 __sandhost_finish() {
   local status=${__sandhost_status:-$1} command
   if [[ $__sandhost_status ]]; then
@@ -49,12 +55,13 @@ __sandhost_finish() {
   __sandhost_send "done" "$((status & 255))"
 }
 
-# Reads up to a NUL, and counts it against the message's length.
+# Reads one NUL-terminated field into the caller's `field`, and subtracts it from `length`.
 __sandhost_field() {
   IFS= builtin read -r -d '' -u 253 field || builtin exit
   length=$((length - ${#field} - 1))
 }
 
+# Waits for a `cell` message, and stores its input, environment and code.
 __sandhost_receive() {
   local LC_ALL=C TMOUT='' length field count
   IFS=' ' builtin read -r -u 253 _ length || builtin exit
@@ -69,6 +76,7 @@ __sandhost_receive() {
   IFS= builtin read -r -N "$length" -u 253 __sandhost_code
 }
 
+# Applies the cell's environment, and reports that the cell has started.
 __sandhost_begin() {
   local __sandhost_entry __sandhost_name
   for __sandhost_entry in "${__sandhost_environment[@]}"; do
@@ -78,7 +86,8 @@ __sandhost_begin() {
     [[ -v $__sandhost_name ]] && __sandhost_restore+=("export $__sandhost_name=${!__sandhost_name@Q}")
     builtin export "${__sandhost_entry?}"
   done
-  # The shell reads a cell whole before it runs any of it. The first line puts the options back.
+  # The shell reads a whole cell before it runs any of it. The prefix restores the `set -e` and
+  # `set -x` that the last cell left on.
   __sandhost_code="${__sandhost_options:+set -$__sandhost_options; }$__sandhost_code"
   __sandhost_options=
   __sandhost_in_cell=1

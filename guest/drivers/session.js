@@ -1,4 +1,5 @@
-// The node session driver. processes/program.hpp describes its messages.
+// The driver that runs a session's JavaScript cells. src/processes/driver_connection.hpp describes
+// its messages.
 'use strict';
 
 const fs = require('fs');
@@ -11,13 +12,15 @@ const MAX_TEXT = 1 << 18;
 const HAND_OVER = Symbol.for('sandhost.handOver');
 const control = new net.Socket({fd: 3, readable: true, writable: true});
 const debug = new inspector.Session();
-// Only code that runs under `vm` can be broken out of an endless loop.
+// SIGINT can break out of an endless loop only in code that runs under `vm`, so each cell is
+// started from this script.
 const caller = vm.createContext({});
 const callPost = new vm.Script('post()', {filename: 'sandhost'});
 let cells = 0;
 let input;
 let interrupt = () => {};
 
+// Writes all of `bytes` synchronously, even if `fd` is non-blocking.
 function writeAll(fd, bytes) {
   for (let done = 0; done < bytes.length;) {
     try {
@@ -28,7 +31,8 @@ function writeAll(fd, bytes) {
   }
 }
 
-// Not through a stream, which an interrupt in the middle of a write would jam for good.
+// Output is written directly, because an interrupt in the middle of a write would jam a stream
+// for good.
 for (const stream of [process.stdout, process.stderr]) {
   stream.write = (chunk, ...rest) => {
     writeAll(stream.fd, Buffer.from(chunk, typeof rest[0] === 'string' ? rest[0] : undefined));
@@ -42,7 +46,7 @@ function send(kind, ...fields) {
   writeAll(3, Buffer.from(`${kind} ${Buffer.byteLength(body)}\n${body}`));
 }
 
-// The value behind one of the inspector's descriptions.
+// Returns the real value that one of the inspector's remote objects describes.
 function unwrap(remote) {
   const {objectId, unserializableValue, value} = remote;
   if (!objectId) return unserializableValue ? (0, eval)(unserializableValue) : value;
@@ -56,7 +60,8 @@ function unwrap(remote) {
   return found;
 }
 
-// REPL mode allows top-level await, and lets a later cell declare a name again.
+// Runs a cell, and returns a promise of its value. The inspector's REPL mode allows top-level
+// await, and lets a later cell declare a name again.
 function evaluate(code) {
   return new Promise((resolve, reject) => {
     interrupt = () => reject(new Error('the run was interrupted'));
@@ -69,7 +74,7 @@ function evaluate(code) {
         else if (reply.exceptionDetails)
           reject(unwrap(reply.result));
         else
-          // A promise is waited for, so that `main()` as the last line runs to its end.
+          // A promise is awaited, so that a last line of `main()` runs to its end.
           Promise.resolve(unwrap(reply.result)).then(resolve, reject);
       });
     };
@@ -77,6 +82,7 @@ function evaluate(code) {
   });
 }
 
+// Sends an `error` message, with the driver's own frames removed from the stack.
 function report(thrown) {
   const isError = util.types.isNativeError(thrown);
   const message = isError ? String(thrown.message) : util.inspect(thrown);
@@ -87,12 +93,14 @@ function report(thrown) {
   send('error', name, message.slice(0, MAX_TEXT), traceback.slice(-MAX_TEXT));
 }
 
+// Makes the file at `path` the standard input.
 function readInputFrom(path) {
   fs.closeSync(0);
   fs.openSync(path, 'r');
   input = undefined;
 }
 
+// Handles a `cell` message. The environment and standard input apply to this cell only.
 async function runCell([inputPath, count, ...rest]) {
   const environment = rest.slice(0, Number(count)).map((entry) => entry.split(/=(.*)/s));
   const outer = environment.map(([name]) => [name, process.env[name]]);

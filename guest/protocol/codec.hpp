@@ -1,4 +1,8 @@
-// How frames and their fields are laid out. Integers are little-endian.
+// The wire format of the protocol in protocol.hpp.
+//
+// A frame is a header and a payload. In a payload, an integer or an enum is little-endian and of
+// its own width. A string or a list is a 32-bit count and then its items. A struct is its fields in
+// order.
 #pragma once
 
 #include <algorithm>
@@ -17,44 +21,51 @@ namespace sandhost::protocol {
 
 enum class Type : uint8_t;
 
-// Payload length (4), channel (4), type (1).
+// A header holds the payload's length (4 bytes), the channel (4) and the type (1).
 inline constexpr size_t kHeaderBytes = 9;
 inline constexpr size_t kMaxPayloadBytes = size_t{40} << 20;
 inline constexpr size_t kMaxListItems = 65536;
 
+// Thrown when the other side has sent something that breaks the protocol.
 struct ProtocolError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// One frame. The payload points into the Buffer that the frame was taken from.
 struct Frame {
   uint32_t channel;
   Type type;
   std::string_view payload;
 };
 
+// Writes the low `bytes` bytes of `value` to `out`, little-endian.
 inline void store(char* out, uint64_t value, size_t bytes) {
   for (size_t i = 0; i < bytes; ++i) out[i] = static_cast<char>(value >> (8 * i));
 }
 
+// Reads a little-endian number of `bytes` bytes.
 inline uint64_t load(const char* in, size_t bytes) {
   uint64_t value = 0;
   for (size_t i = 0; i < bytes; ++i) value |= uint64_t{static_cast<uint8_t>(in[i])} << (8 * i);
   return value;
 }
 
+// Writes a frame's header to `out`, which must have room for kHeaderBytes.
 inline void store_header(char* out, uint32_t channel, Type type, size_t payload_bytes) {
   store(out, payload_bytes, 4);
   store(out + 4, channel, 4);
   out[8] = static_cast<char>(type);
 }
 
-// A message names its fields once, in `static void fields(auto& self, auto& io)`.
+// Serialises messages. A message is a struct that lists its fields once, for both directions, in
+// `static void fields(auto& self, auto& io)`. Most callers want encode().
 class Encoder {
  public:
   template <class... Fields>
   void operator()(const Fields&... fields) {
     (put(fields), ...);
   }
+  // Returns what has been encoded, and gives up ownership of it.
   std::string take() { return std::move(bytes_); }
 
  private:
@@ -78,6 +89,8 @@ class Encoder {
   std::string bytes_;
 };
 
+// Parses what Encoder writes, and throws ProtocolError if the input is too short or a list is too
+// long. The input must outlive the decoder. Most callers want decode().
 class Decoder {
  public:
   explicit Decoder(std::string_view bytes) : rest_(bytes) {}
@@ -116,6 +129,7 @@ class Decoder {
   std::string_view rest_;
 };
 
+// Returns the payload for `message`.
 template <class Message>
 std::string encode(const Message& message) {
   Encoder encoder;
@@ -123,6 +137,7 @@ std::string encode(const Message& message) {
   return encoder.take();
 }
 
+// Parses a payload. Throws ProtocolError if it is malformed.
 template <class Message>
 Message decode(std::string_view payload) {
   Message message{};
@@ -131,37 +146,45 @@ Message decode(std::string_view payload) {
   return message;
 }
 
-// A byte queue that read() can fill in place. Views into it last until it is next written to.
+// A queue of bytes that read(2) can fill in place, and that can split its content into frames. A
+// view into the buffer is valid until the buffer is next written to or trimmed.
 class Buffer {
  public:
   std::string_view bytes() const { return {data_.get() + begin_, size()}; }
   size_t size() const { return end_ - begin_; }
   bool empty() const { return begin_ == end_; }
 
-  // At least `count` writable bytes at the back; `commit` keeps some of them.
+  // Returns at least `count` writable bytes at the back of the queue. Call commit() to keep them.
   std::span<char> room(size_t count) {
     if (empty()) begin_ = end_ = 0;
     if (capacity_ - end_ < count) make_room(count);
     return {data_.get() + end_, capacity_ - end_};
   }
+  // Adds the first `count` bytes of the last room() to the queue.
   void commit(size_t count) { end_ += count; }
+  // Removes `count` bytes from the front of the queue.
   void consume(size_t count) { begin_ += count; }
 
+  // Copies `more` to the back of the queue.
   void append(std::string_view more) {
     std::copy(more.begin(), more.end(), room(more.size()).data());
     commit(more.size());
   }
+  // Copies a whole frame to the back of the queue.
   void append_frame(uint32_t channel, Type type, std::string_view payload) {
     store_header(room(kHeaderBytes + payload.size()).data(), channel, type, payload.size());
     commit(kHeaderBytes);
     append(payload);
   }
 
+  // Returns the first frame's channel, or nothing if its header has not arrived.
   std::optional<uint32_t> next_channel() const {
     if (size() < kHeaderBytes) return std::nullopt;
     return static_cast<uint32_t>(load(data_.get() + begin_ + 4, 4));
   }
 
+  // Removes and returns the first frame, or returns nothing if it is incomplete. Throws
+  // ProtocolError if the frame is too long.
   std::optional<Frame> take_frame() {
     if (size() < kHeaderBytes || missing() > 0) return std::nullopt;
     const char* header = data_.get() + begin_;
@@ -171,20 +194,21 @@ class Buffer {
     return frame;
   }
 
-  // Room for the next read: the rest of a large frame and one header, so that bulk data is never
-  // moved; otherwise a little, so that a quiet stream holds little memory.
+  // Returns room for the next read from a stream of frames. That is the rest of a large frame and
+  // one more header, so that bulk data never has to be moved. Otherwise it is small, so that a
+  // quiet stream holds little memory. Throws ProtocolError if the first frame is too long.
   std::span<char> room_for_frames() {
     const size_t wanted = std::max<size_t>(missing() + kHeaderBytes, 4096);
     return room(wanted).first(wanted);
   }
 
-  // Gives back the memory of an empty buffer that has grown past `keep` bytes.
+  // Frees the buffer's memory if the buffer is empty and has grown past `keep` bytes.
   void trim(size_t keep) {
     if (empty() && capacity_ > keep) *this = Buffer();
   }
 
  private:
-  // How many bytes the first frame lacks.
+  // Returns how many more bytes the first frame needs.
   size_t missing() const {
     if (size() < kHeaderBytes) return 0;
     const size_t length = load(data_.get() + begin_, 4);

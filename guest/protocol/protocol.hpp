@@ -1,8 +1,17 @@
-// What the host and the guest say to each other. It is private: they always ship together.
+// The messages between the host and the guest. The protocol is private and can change freely,
+// because the two always ship together. codec.hpp defines the encoding.
 //
-// The guest writes kGreeting, then frames. The host opens a channel by sending a job on a new
-// channel number, and the guest closes it with `end`. Channel 0 belongs to the stream itself.
+// The guest writes kGreeting and then frames. The host opens a channel by sending a job on a new
+// channel number, and the guest closes the channel with `end`. Channel 0 is for the stream itself.
+//
+// Code in the sandbox may have taken over the guest, so the host checks all that it receives.
 #pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include <sandhost/error_code.hpp>
 
@@ -10,16 +19,19 @@
 
 namespace sandhost::protocol {
 
+// The guest's first bytes. Anything before them was printed by the engine, or by a failed start.
 inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
 inline constexpr uint32_t kVersion = 2;
 
-// A side may have this much data unacknowledged on one channel, so a slow reader delays no other.
+// Each side may have this much unacknowledged data on one channel, so that a slow reader delays no
+// other channel.
 inline constexpr int64_t kWindowBytes = int64_t{2} << 20;
+// Bulk data is split into frames of at most this size.
 inline constexpr size_t kChunkBytes = size_t{256} << 10;
-// A guest that has used its window may still finish what it has begun, up to this total.
+// A guest that has used its window may still finish the frames that it has begun, up to this total.
 inline constexpr int64_t kMaxUnacknowledgedBytes = kWindowBytes + (4 * kChunkBytes);
 
-// What one run may return.
+// These limits bound what one job may return. The guest keeps to them, and the host enforces them.
 inline constexpr size_t kMaxReturnedFiles = 10000;
 inline constexpr uint64_t kMaxReturnedBytes = uint64_t{256} << 20;
 inline constexpr size_t kMaxDisplays = 1000;
@@ -30,20 +42,22 @@ inline constexpr size_t kMaxListedFiles = 100000;
 inline constexpr size_t kMaxPathBytes = 4096;
 inline constexpr size_t kMaxPathDepth = 128;
 
-// Where code finds the proxy, and the files that go with it.
+// Code reaches the proxy on this port of the sandbox's loopback. The folder holds the files that
+// clients need for it, such as its certificate.
 inline constexpr uint16_t kProxyPort = 3128;
 inline constexpr std::string_view kEgressFolder = "/tmp/.sandhost-egress";
-// In a `peer`, this goes before a path that is only a symlink to a program.
+// In a `peer` frame, this character precedes a path that is a symlink to the program before it.
 inline constexpr char kAliasMark = '=';
 
+// The type of a frame. The comment on each type names its payload, if it has one.
 enum class Type : uint8_t {
-  // The stream.
-  hello,      // guest: Hello
-  setup,      // host: Setup
-  heartbeat,  // host
-  timeout,    // host, in a script: a uint64_t of milliseconds that its run may take
+  // These frames are on channel 0.
+  hello,      // Hello, from the guest.
+  setup,      // Setup, from the host.
+  heartbeat,  // The host sends this to renew its lease.
+  timeout,    // A uint64_t of milliseconds that the next run may take. Only a replay script has it.
 
-  // Jobs, from the host.
+  // The host sends these frames to start a job. opens_channel() depends on their order.
   ping,
   warm,        // Language
   run,         // Run
@@ -54,39 +68,40 @@ enum class Type : uint8_t {
   save_workspace,
   restore_workspace,
   confine,  // Confinement
-  accept,   // The next connection to the proxy's port. An empty `out` is the end of its output.
-  connect,  // a uint32_t port
+  accept,   // Relays the next connection to the proxy's port. An empty `out` ends its output.
+  connect,  // A uint32_t port.
 
-  // On an open channel, from the host.
-  input,  // bytes
+  // The host sends these frames on an open channel.
+  input,  // Raw bytes.
   input_end,
   stop,
-  signal,  // a uint32_t
+  signal,  // A uint32_t signal number.
   resize,  // TerminalSize
 
-  // On an open channel, from either side.
-  credit,  // a uint32_t count of data bytes that were consumed
+  // Either side sends this frame on an open channel.
+  credit,  // A uint32_t count of the data bytes that it has consumed.
 
-  // On an open channel, from the guest.
-  out,           // bytes
-  err,           // bytes
+  // The guest sends these frames on an open channel.
+  out,           // Raw bytes.
+  err,           // Raw bytes.
   dropped,       // Dropped
-  display_part,  // bytes that the next `display` continues
-  display,       // a list of strings: MIME type, data, MIME type, data...
-  file,          // FileEntry; its `file_data` follows
-  file_data,     // bytes
+  display_part,  // The leading bytes of a `display` that is too long for one frame.
+  display,       // Strings that alternate between a MIME type and its data.
+  file,          // FileEntry, for a file whose content follows in `file_data` frames.
+  file_data,     // Raw bytes.
   entry,         // FileEntry
-  peer,          // a list of strings: the programs behind an accepted connection
-  owner,         // a uint32_t: the channel of the run or command that now uses that connection
-  warning,       // text
+  peer,          // Strings: the program that made an accepted connection, then its ancestors.
+  owner,         // A uint32_t: the channel of the run or command that is using that connection.
+  warning,       // Raw text.
   end,           // Outcome
 };
 
+// Returns whether a frame of this type starts a job.
 constexpr bool opens_channel(Type type) {
   return type >= Type::ping && type <= Type::connect;
 }
 
-// Whether a guest's frame of this type counts against its channel's window.
+// Returns whether a frame of this type from the guest counts against its channel's window.
 constexpr bool uses_credit(Type type) {
   return type == Type::out || type == Type::err || type == Type::display_part ||
          type == Type::display || type == Type::file || type == Type::file_data ||
@@ -95,35 +110,44 @@ constexpr bool uses_credit(Type type) {
 
 using Strings = std::vector<std::string>;
 
+// The guest's first frame.
 struct Hello {
   uint32_t version = kVersion;
   std::string workspace;
-  // Why no code may run here, if the guest has found a reason.
+  // If this is not empty, the guest will run no code, and the text says why.
   std::string refusal;
-  // Limits that are not as the plugin claims, each as NAME=HOW. HOW is empty if it does not hold.
+  // The limits that do not hold as the plugin claims, each as NAME=HOW. HOW says how the guest
+  // enforces the limit instead, and is empty if nothing does.
   Strings limits;
-  // For every result of this sandbox's.
+  // The host adds this warning to every result from the sandbox.
   std::string warning;
   static void fields(auto& self, auto& io) {
     io(self.version, self.workspace, self.refusal, self.limits, self.warning);
   }
 };
 
+// The host's settings for the whole sandbox.
 struct Setup {
-  // The guest ends everything after this long without a byte from the host.
+  // The guest kills everything and exits after this long without a byte from the host.
   uint64_t lease_ms = 0;
-  Strings environment;  // NAME=VALUE
+  // NAME=VALUE entries to add to every process's environment.
+  Strings environment;
   static void fields(auto& self, auto& io) { io(self.lease_ms, self.environment); }
 };
 
+// Names a driver in guest/drivers. A language without one has no state between runs.
 enum class Driver : uint8_t { none, python, bash, node };
 
+// Says how to run code in one language.
 struct Language {
   std::string name;
-  // Without a driver, or for a Bash or node script, "{file}" in here stands for the script.
+  // The command that runs a script, in which "{file}" stands for the script's name. A driver uses
+  // only the first word, which is the interpreter.
   Strings command;
+  // The name of a script's file, such as main.py.
   std::string file;
   Driver driver = Driver::none;
+  // The modules to import in advance.
   Strings preload;
   static void fields(auto& self, auto& io) {
     io(self.name, self.command, self.file, self.driver, self.preload);
@@ -133,19 +157,22 @@ struct Language {
 // The parts of a policy that the guest enforces.
 struct Confinement {
   bool restricts_files = false;
+  // Whether to refuse, and not only warn, if the file rules cannot be applied in full.
   bool needs_landlock = false;
-  // "/sandbox" stands for the workspace.
+  // In these paths, "/sandbox" stands for the workspace.
   Strings read_only;
   Strings read_write;
-  // Zero: any.
+  // The user and group that code must run as. Zero accepts any.
   uint32_t user = 0;
   uint32_t group = 0;
-  // Programs that the policy names, which may be symlinks.
+  // The programs that the policy names. The guest resolves those that are symlinks.
   Strings binaries;
-  // The proxy's certificate. Empty: there is no proxy.
+  // The certificate of the proxy's authority, as PEM. It is empty if there is no proxy.
   std::string authority;
-  // Whether some servers' own certificates will be seen.
+  // Whether the proxy passes some TLS through untouched, so that clients need the system's roots
+  // too.
   bool trusts_others = false;
+  // The source of a script that makes node use the proxy.
   std::string node_script;
   static void fields(auto& self, auto& io) {
     io(self.restricts_files, self.needs_landlock, self.read_only, self.read_write, self.user,
@@ -153,6 +180,7 @@ struct Confinement {
   }
 };
 
+// Asks the guest to run a script, or a cell if `in_session` is set and the language has a driver.
 struct Run {
   Language language;
   std::string code;
@@ -160,6 +188,7 @@ struct Run {
   bool in_session = false;
   // Whether the host will send `input`, and then `input_end`.
   bool has_input = false;
+  // The limit on each of standard output and standard error. Zero means no limit.
   uint64_t output_limit = 0;
   static void fields(auto& self, auto& io) {
     io(self.language, self.code, self.environment, self.in_session, self.has_input,
@@ -167,30 +196,39 @@ struct Run {
   }
 };
 
+// A terminal's size in characters.
 struct TerminalSize {
   uint16_t columns = 0;
   uint16_t rows = 0;
   static void fields(auto& self, auto& io) { io(self.columns, self.rows); }
 };
 
+// Asks the guest to run a program.
 struct Command {
   Strings arguments;
   Strings environment;
+  // The working folder, inside the workspace. Empty means the workspace itself.
   std::string folder;
-  TerminalSize terminal;      // Zero columns: pipes.
-  uint64_t output_limit = 0;  // Zero: all of it, as fast as the host gives credit.
+  // With zero columns, the command gets pipes and no terminal.
+  TerminalSize terminal;
+  // With a limit of zero, all of the output is sent, as fast as the host gives credit.
+  uint64_t output_limit = 0;
   static void fields(auto& self, auto& io) {
     io(self.arguments, self.environment, self.folder, self.terminal, self.output_limit);
   }
 };
 
+// Names a file to read or write, or a folder to list.
 struct FileRequest {
   std::string path;
-  uint32_t mode = 0;  // write_file. Zero keeps an existing file's.
+  // For `write_file`. Zero keeps the mode of an existing file.
+  uint32_t mode = 0;
+  // For `list_files`.
   bool recursive = false;
   static void fields(auto& self, auto& io) { io(self.path, self.mode, self.recursive); }
 };
 
+// Says that the output limit dropped bytes at this point in a stream.
 struct Dropped {
   Type stream = Type::out;
   uint64_t bytes = 0;
@@ -199,17 +237,19 @@ struct Dropped {
 
 enum class FileType : uint8_t { file, directory, symlink, other };
 
+// Describes a file in the workspace. Only a listing fills in every field.
 struct FileEntry {
   std::string path;
   FileType kind = FileType::file;
   uint64_t size = 0;
   uint32_t mode = 0;
-  int64_t modified = 0;
+  int64_t modified = 0;  // This is in seconds since the epoch.
   static void fields(auto& self, auto& io) {
     io(self.path, self.kind, self.size, self.mode, self.modified);
   }
 };
 
+// Says why a job ended.
 enum class EndReason : uint8_t {
   finished,  // The code ran to its end, or the job was done.
   stopped,   // The host's `stop` cut it short.
@@ -217,16 +257,18 @@ enum class EndReason : uint8_t {
   failed,  // The error says why. For a run or a command, no code was started.
 };
 
+// A job's result, in its last frame.
 struct Outcome {
   EndReason ending = EndReason::finished;
   int32_t exit_code = 0;
   int32_t signal = 0;
+  // These say that a session's interpreter had died before this cell, or died during it.
   bool began_without_state = false;
   bool ended_without_state = false;
   std::string error_name;
   std::string error_message;
   std::string traceback;
-  // How many of the kernel's out-of-memory kills the guest has seen, and told of, so far.
+  // How many of the kernel's out-of-memory kills the guest has seen and reported so far.
   uint32_t kernel_kills = 0;
   // Whether the error is an exception that the sandboxed code raised, which can have any name.
   bool raised_by_code = false;

@@ -65,6 +65,7 @@ static sandhost_code create(sandhost_backend* backend, const sandhost_sandbox_sp
   snprintf(limits[0], sizeof limits[0], "%" PRIu64, spec->memory_bytes);
   snprintf(limits[1], sizeof limits[1], "%" PRIu64, spec->disk_bytes);
   snprintf(limits[2], sizeof limits[2], "%" PRIu32, spec->processes);
+  /* <sandhost/guest.h> documents the guest's flags, which are on the last line. */
   /* clang-format off */
   char* as_nobody[] = {"/usr/bin/setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
       backend->bwrap, "--unshare-all", "--new-session", "--die-with-parent", "--as-pid-1",
@@ -75,7 +76,7 @@ static sandhost_code create(sandhost_backend* backend, const sandhost_sandbox_sp
       "--perms", "0555", "--file", "3", "/sandhost-guest", "--remount-ro", "/", "/sandhost-guest",
       "--seal", "--watch-memory", limits[0], "--watch-disk", limits[1], "--processes", limits[2], NULL};
   /* clang-format on */
-  char** command = geteuid() == 0 ? as_nobody : as_nobody + 4; /* Only root need change user. */
+  char** command = geteuid() == 0 ? as_nobody : as_nobody + 4; /* Only root needs setpriv. */
   char* no_environment[] = {NULL};
   int ends[2];
   sandhost_sandbox* sandbox = malloc(sizeof *sandbox);
@@ -101,7 +102,7 @@ static sandhost_code create(sandhost_backend* backend, const sandhost_sandbox_sp
   return SANDHOST_OK;
 }
 
-/* The stream has closed, so the guest is on its way out, and takes its pid namespace with it. */
+/* The host has closed the stream, so the guest is exiting, and that ends its pid namespace. */
 static sandhost_code destroy(sandhost_backend* backend, sandhost_sandbox* sandbox,
                              sandhost_call* call) {
   (void)backend, (void)call;

@@ -27,6 +27,7 @@ constexpr std::string_view kOptionsSchema = R"({
   }
 })";
 
+// These arguments give bwrap's sandbox a read-only system, and copy the guest in from fd 3.
 constexpr const char* kConfinement = R"(
   --unshare-all --new-session --die-with-parent --as-pid-1
   --ro-bind /usr /usr --symlink usr/bin /bin --symlink usr/lib /lib --symlink usr/lib64 /lib64
@@ -35,10 +36,11 @@ constexpr const char* kConfinement = R"(
   --proc /proc --dev /dev --tmpfs /tmp --tmpfs /workspace --chdir /workspace
   --perms 0555 --file 3 /sandhost-guest --remount-ro /)";
 
-// A process with `stream` as its standard streams, the file `guest` on fd 3, and no environment.
-class Process : public plugin::Sandbox {
+// A sandbox is one bwrap process. It starts with `stream` as its standard streams, the guest's
+// executable on fd 3, and no environment.
+class BubblewrapSandbox : public plugin::Sandbox {
  public:
-  Process(Words command, const plugin::Fd& stream, const std::string& guest) {
+  BubblewrapSandbox(Words command, const plugin::Fd& stream, const std::string& guest) {
     std::vector<char*> words(command.size() + 1);
     for (size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
     posix_spawn_file_actions_t actions{};
@@ -52,7 +54,7 @@ class Process : public plugin::Sandbox {
     if (error != 0) throw std::system_error(error, std::generic_category(), command[0]);
   }
 
-  // The stream has closed, so the guest is on its way out, and takes its pid namespace with it.
+  // The host has closed the stream, so the guest is exiting, and that ends its whole pid namespace.
   void destroy(const sandhost_call& /*call*/) override {
     for (int waited_ms = 0; ::waitpid(pid_, nullptr, WNOHANG) == 0; ++waited_ms) {
       if (waited_ms == 5000) ::kill(pid_, SIGKILL);
@@ -64,9 +66,9 @@ class Process : public plugin::Sandbox {
   pid_t pid_ = 0;
 };
 
-class Backend : public plugin::Backend {
+class BubblewrapBackend : public plugin::Backend {
  public:
-  Backend(const sandhost_services& /*services*/, const sandhost_backend_config& config)
+  BubblewrapBackend(const sandhost_services& /*services*/, const sandhost_backend_config& config)
       : bwrap_(plugin::view(config.option(&config, plugin::text("bwrap")))),
         guest_(plugin::view(config.guest_path)) {
     if (bwrap_.empty()) bwrap_ = "/usr/bin/bwrap";
@@ -106,9 +108,10 @@ class Backend : public plugin::Backend {
     if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       throw std::system_error(errno, std::generic_category(), "socketpair");
     }
-    plugin::Fd hosts(ends[0]);
-    const plugin::Fd guests(ends[1]);
-    return {std::make_unique<Process>(std::move(command), guests, guest_), std::move(hosts)};
+    plugin::Fd host_end(ends[0]);
+    const plugin::Fd guest_end(ends[1]);
+    return {std::make_unique<BubblewrapSandbox>(std::move(command), guest_end, guest_),
+            std::move(host_end)};
   }
 
  private:
@@ -119,6 +122,7 @@ class Backend : public plugin::Backend {
 }  // namespace
 
 const sandhost_plugin* sandhost_plugin_entry() {
-  static constexpr auto kPlugin = plugin::describe<Backend>("bubblewrap", "1.0", kOptionsSchema);
+  static constexpr auto kPlugin =
+      plugin::describe<BubblewrapBackend>("bubblewrap", "1.0", kOptionsSchema);
   return &kPlugin;
 }

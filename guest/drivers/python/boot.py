@@ -1,6 +1,8 @@
-"""Loads the driver's parts without showing them to the code, and starts `main`.
+"""Loads the driver's other modules without showing them to the code, and starts `main`.
 
-Every part is compiled with lazy annotations, and imports only what is built in until it must.
+The command line in src/processes/drivers.cpp runs this module, and gives it two globals. PARTS
+alternates between each module's name and its source. BYTECODE holds the modules that were compiled
+at build time, if this Python can use them.
 """
 
 import builtins
@@ -20,6 +22,8 @@ real_import = builtins.__import__
 
 
 class Package:
+    """Compiles and runs a driver module when it is first used, and keeps it out of sys.modules."""
+
     names = tuple(SOURCES)
 
     def __getattr__(self, name: str) -> object:
@@ -34,11 +38,12 @@ class Package:
 def private_import(
     name: str, scope: Any = None, local: Any = None, names: Any = (), level: int = 0
 ) -> object:
+    """Replaces `__import__` in the driver's modules. A relative import names a driver module."""
     if level:
         return getattr(package, name) if name else package
     if name in sys.modules:
         return real_import(name, scope, local, names)
-    # A json.py in the workspace is for the code to import, not for the driver.
+    # A file such as json.py in the workspace must not shadow the driver's standard modules.
     users_path, sys.path = sys.path, SYSTEM_PATH
     try:
         return real_import(name, scope, local, names)

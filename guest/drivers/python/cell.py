@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
+# These are flags of a code object: CO_COROUTINE and CO_FUTURE_ANNOTATIONS.
 IS_COROUTINE = 0x80
 FUTURE_ANNOTATIONS = 1 << 24
 
 
 class Notebook:
+    """The state that a session's cells share."""
+
     def __init__(self) -> None:
         self.folder = os.getcwd()
         self.scope = vars(sys.modules["__main__"])
@@ -29,14 +32,15 @@ class Notebook:
         self.scope.update(_="", __="", ___="")
         sys.argv[:] = [""]
         vars(builtins)["display"] = display.display
-        # The guest sends it to end a blocking call that an interrupt has missed.
+        # The guest sends SIGURG to end a blocking call that an interrupt has missed.
         _signal.signal(_signal.SIGURG, hooks.end_buffering)
-        # Tracebacks and inspect.getsource find a cell's text there.
+        # Tracebacks and inspect.getsource look for a cell's text in linecache.
         hooks.after_import("linecache", lambda module: module.cache.update(self.sources))
-        # What pandas picks when it sees that it is in a notebook.
+        # Pandas chooses this setting itself when it detects a notebook.
         hooks.after_import("pandas", lambda module: module.set_option("display.max_columns", 20))
 
     def interrupt(self, *_: object) -> None:
+        """Handles SIGINT. It is ignored between cells, and deferred while a message is sent."""
         if not self.interruptible:
             return
         if channel.lock.locked():
@@ -45,6 +49,7 @@ class Notebook:
         raise KeyboardInterrupt
 
     def remember_source(self, source: str) -> str:
+        """Stores a cell's text for tracebacks, and returns the file name that they show."""
         name = f"<cell {len(self.sources) + 1}>"
         self.sources[name] = (len(source), None, (source + "\n").splitlines(True), name)
         getattr(sys.modules.get("linecache"), "cache", {})[name] = self.sources[name]
@@ -54,6 +59,7 @@ class Notebook:
         return compile(source, name, "exec", self.flags | _ast.PyCF_ONLY_AST, True)
 
     def evaluate(self, code: CodeType) -> object:
+        """Runs compiled code in the notebook's scope, on an event loop if it uses `await`."""
         self.flags |= code.co_flags & FUTURE_ANNOTATIONS
         value = eval(code, self.scope)
         if not code.co_flags & IS_COROUTINE:
@@ -70,6 +76,7 @@ class Notebook:
             task.cancel()
 
     def execute(self, source: str) -> None:
+        """Runs a cell, and displays the value of its last expression."""
         name = self.remember_source(source)
         try:
             tree = self.parse(source, name)
@@ -88,6 +95,7 @@ class Notebook:
             self.show(self.evaluate(compile(expression, name, "eval", self.flags, True)))
 
     def show(self, value: object) -> None:
+        """Displays a value, and updates `_`, `__` and `___`."""
         if value is None:
             return
         latest = [value, *self.values[:2]]
@@ -97,7 +105,8 @@ class Notebook:
         self.values = latest
         display.display(value)
 
-    def attempt(self, source: str) -> BaseException | None:
+    def try_execute(self, source: str) -> BaseException | None:
+        """Runs a cell with interrupts enabled. Returns the exception that it raised, if any."""
         try:
             _signal.signal(_signal.SIGINT, self.interrupt)
             self.interruptible = True
@@ -113,6 +122,7 @@ class Notebook:
 
 
 def ends_in_value(statement: Any, source: str) -> bool:
+    """Returns whether a cell's last statement is an expression that no semicolon silences."""
     if not isinstance(statement, _ast.Expr):
         return False
     if ";" not in source:
@@ -123,6 +133,7 @@ def ends_in_value(statement: Any, source: str) -> bool:
 
 
 def read_input_from(path: str) -> None:
+    """Makes the file at `path` the standard input, for this process and its children."""
     opened = os.open(path, os.O_RDONLY)
     if opened != 0:
         os.dup2(opened, 0)
@@ -131,11 +142,12 @@ def read_input_from(path: str) -> None:
 
 
 def reopen_closed_output() -> None:
+    """Gives the next cell a standard output and error, if this cell closed them."""
     for fd, name in ((1, "stdout"), (2, "stderr")):
         try:
             if not getattr(getattr(sys, name), "closed", False):
                 continue
-        except ValueError:  # Its buffer was detached.
+        except ValueError:  # The stream's buffer was detached.
             pass
         try:
             setattr(sys, name, open(fd, "w", 1, "utf-8", "backslashreplace", closefd=False))  # noqa: SIM115
@@ -147,6 +159,7 @@ notebook: Notebook | None = None
 
 
 def run(input_path: str, environment: dict[str, str], source: str) -> None:
+    """Handles a `cell` message. The environment and standard input apply to this cell only."""
     global notebook
     notebook = notebook or Notebook()
     outer = {}
@@ -156,7 +169,7 @@ def run(input_path: str, environment: dict[str, str], source: str) -> None:
     if input_path:
         read_input_from(input_path)
 
-    failure = notebook.attempt(source)
+    failure = notebook.try_execute(source)
     if isinstance(failure, SystemExit) and failure.code in (None, 0):
         failure = None
     script.flush()
@@ -168,7 +181,7 @@ def run(input_path: str, environment: dict[str, str], source: str) -> None:
     if "matplotlib.pyplot" in sys.modules:
         from . import plots
 
-        plots.show_leftovers()
+        plots.show_open_figures()
 
     if input_path or getattr(sys.stdin, "closed", False):
         read_input_from(os.devnull)

@@ -1,9 +1,9 @@
-"""Messages to and from the guest. processes/program.hpp describes them."""
+"""Sends and receives the messages that src/processes/driver_connection.hpp describes."""
 
 from _thread import allocate_lock
 from os import close, dup2, getpid, read, write
 
-# Out of the way of the numbers that the code's own files get.
+# The socket is moved here, clear of the low numbers that the code's own files get.
 FD = 255
 lock = allocate_lock()
 owner = 0
@@ -12,6 +12,7 @@ interrupted_while_sending = False
 
 
 def attach() -> None:
+    """Takes over the guest's socket on fd 3, and makes this process its only user."""
     global owner
     dup2(3, FD, inheritable=False)
     close(3)
@@ -19,12 +20,12 @@ def attach() -> None:
 
 
 def is_owner() -> bool:
-    """False in a process that the code has forked."""
+    """Returns whether this process may use the socket. One that the code has forked may not."""
     return getpid() == owner
 
 
 def receive() -> tuple[bytes, bytes]:
-    """The next message's kind and body. The kind is empty once the guest has hung up."""
+    """Waits for a message, and returns its kind and body. The kind is empty after a hang-up."""
     while True:
         start = unread.find(b"\n") + 1
         if start:
@@ -41,6 +42,7 @@ def receive() -> tuple[bytes, bytes]:
 
 
 def send(kind: str, *fields: str) -> None:
+    """Sends a message whole. An interrupt that arrives meanwhile is raised afterwards."""
     global interrupted_while_sending
     if not is_owner():
         return
@@ -51,7 +53,7 @@ def send(kind: str, *fields: str) -> None:
             while rest:
                 rest = rest[write(FD, rest) :]
         except OSError:
-            pass  # The code closed the socket, which is its right.
+            pass  # The code has closed the socket, which it is free to do.
     if interrupted_while_sending:
         interrupted_while_sending = False
         raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""Sends values to the host as MIME bundles, as a notebook shows them."""
+"""Sends values to the host as MIME bundles, the way that a notebook displays them."""
 
 import sys
 
@@ -20,12 +20,13 @@ METHODS = {
     "application/javascript": "_repr_javascript_",
 }
 PLAIN_TYPES = (int, float, str, bytes, bool)
-# The guest takes a longer message, or one with more fields, for damage.
+# The guest treats a longer message, or one with more fields, as corrupt.
 MAX_BYTES = (32 << 20) - 4096
 MAX_TYPES = 64
 
 
 def as_text(mime_type: str, data: object) -> str:
+    """Returns `data` as a notebook stores it: as text, base64 or JSON."""
     if isinstance(data, str):
         return data
     if isinstance(data, (bytes, bytearray)):
@@ -40,6 +41,7 @@ def as_text(mime_type: str, data: object) -> str:
 
 
 def send(bundle: dict[str, Any]) -> None:
+    """Sends one display, given as a map from MIME type to data."""
     fields = []
     for mime_type, data in list(bundle.items())[:MAX_TYPES]:
         fields += [str(mime_type), as_text(str(mime_type), data)]
@@ -52,8 +54,11 @@ def send(bundle: dict[str, Any]) -> None:
         channel.send("display", *fields)
 
 
-def ask(value: object, method: str, **arguments: object) -> Any:
-    """What a `_repr_*_` method gives, less its metadata. One that fails costs only its format."""
+def call_repr(value: object, method: str, **arguments: object) -> Any:
+    """Returns the result of a `_repr_*_` method without its metadata, or None.
+
+    A method that fails gives a warning, and the value's other formats are still shown.
+    """
     try:
         function = getattr(value, method, None)
         data = function(**arguments) if callable(function) else None
@@ -65,7 +70,8 @@ def ask(value: object, method: str, **arguments: object) -> Any:
     return data[0] if isinstance(data, tuple) and len(data) == 2 else data
 
 
-def answers_everything(value: object) -> bool:
+def has_every_attribute(value: object) -> bool:
+    """Returns whether `value` claims any attribute, as a mock or a proxy does."""
     try:
         return hasattr(value, "_no_object_has_this_attribute_")
     except Exception:
@@ -73,20 +79,21 @@ def answers_everything(value: object) -> bool:
 
 
 def bundle_of(value: object) -> dict[str, Any]:
+    """Returns every representation of `value`, by MIME type."""
     if type(value) in PLAIN_TYPES:
         return {"text/plain": repr(value)}
     from . import plots, pretty
 
     bundle = {"text/plain": pretty.render(value)}
     if plots.is_figure(value):
-        return {**bundle, **plots.take_picture(value)}
-    if isinstance(value, type) or answers_everything(value):
+        return {**bundle, **plots.render_png(value)}
+    if isinstance(value, type) or has_every_attribute(value):
         return bundle
-    offered = ask(value, "_repr_mimebundle_", include=None, exclude=None)
+    offered = call_repr(value, "_repr_mimebundle_", include=None, exclude=None)
     if isinstance(offered, dict):
         bundle.update(offered)
     for mime_type, method in METHODS.items():
-        data = None if mime_type in bundle else ask(value, method)
+        data = None if mime_type in bundle else call_repr(value, method)
         if data is not None:
             bundle[mime_type] = data
     return bundle
@@ -99,9 +106,11 @@ def display(*values: Any, raw: bool = False, **_: object) -> None:
 
 
 def capture_pil(module: Any) -> None:
+    """Makes `Image.show` add a display."""
     module.Image.show = lambda image, *_, **__: display(image)
 
 
 def capture_ipython(module: Any) -> None:
+    """Makes IPython's own `display` add a display."""
     module.display = display
     module.clear_output = lambda *_, **__: sys.stdout.flush()

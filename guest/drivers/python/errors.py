@@ -1,4 +1,4 @@
-"""Turns an exception into a name, a message and a traceback of the code's own frames."""
+"""Reports an exception to the guest as a name, a message and a traceback of the code's frames."""
 
 import sys
 from _thread import get_ident
@@ -14,7 +14,10 @@ MAX_TEXT = 1 << 18
 
 
 def keep_frames(error: BaseException, wanted: Callable[[str], bool]) -> None:
-    """Filters the frames, by file name, of `error` and of all that led to it."""
+    """Drops frames from the tracebacks of `error` and of every exception that led to it.
+
+    A frame stays if `wanted` accepts its file's name.
+    """
     seen = set()
     pending: list[Any] = [error]
     while pending:
@@ -38,6 +41,7 @@ def keep_frames(error: BaseException, wanted: Callable[[str], bool]) -> None:
 
 
 def keep_users_frames(error: BaseException, folder: str) -> None:
+    """Keeps only the frames of cells and of files in `folder`, the workspace."""
     keep_frames(
         error,
         lambda name: (
@@ -47,6 +51,7 @@ def keep_users_frames(error: BaseException, folder: str) -> None:
 
 
 def send(error: BaseException, traceback: str) -> None:
+    """Sends the `error` message, keeping the start of a long text and the end of a traceback."""
     try:
         message = str(error)
     except Exception:
@@ -54,8 +59,8 @@ def send(error: BaseException, traceback: str) -> None:
     channel.send("error", type(error).__name__, message[:MAX_TEXT], traceback[-MAX_TEXT:])
 
 
-class Recorder:
-    """Stands in for standard error, and keeps what this thread writes."""
+class StderrRecorder:
+    """Replaces standard error, keeps what this thread writes, and passes on the rest."""
 
     def __init__(self) -> None:
         self.real = sys.stderr
@@ -70,14 +75,15 @@ class Recorder:
 
 
 def report_uncaught(error: BaseException, folder: str) -> None:
+    """Prints a script's exception as Python would, and then reports it."""
     keep_frames(error, lambda name: name != "<sandhost>")
     try:
         sys.excepthook(type(error), error, error.__traceback__)
     except Exception:
         sys.__excepthook__(type(error), error, error.__traceback__)
     keep_users_frames(error, folder)
-    # The built-in printer spares importing `traceback`, which takes longer than a whole run.
-    sys.stderr = recorder = Recorder()
+    # Using the built-in printer avoids importing `traceback`, which takes longer than a whole run.
+    sys.stderr = recorder = StderrRecorder()
     try:
         sys.__excepthook__(type(error), error, error.__traceback__)
     finally:
@@ -86,6 +92,7 @@ def report_uncaught(error: BaseException, folder: str) -> None:
 
 
 def report_from_cell(error: BaseException, folder: str) -> None:
+    """Reports a cell's exception without printing it, as a notebook does."""
     keep_users_frames(error, folder)
     try:
         import traceback

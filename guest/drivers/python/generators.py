@@ -1,7 +1,8 @@
 """Gives each copy of a template the random numbers that a cold start would have.
 
-A generator was seeded on purpose if a second, separate import leaves it in the same state. That
-holds however the seed got there. Those keep their sequences, and every other one is reseeded.
+Preloaded modules may hold random generators. One that was seeded on purpose must keep its sequence,
+and every other must be reseeded in each copy. To tell them apart, a second process imports the same
+modules: a generator that ends up in the same state in both was seeded on purpose.
 """
 
 import gc
@@ -10,30 +11,33 @@ import os
 import sys
 import time
 
-from . import hooks, warmth
+from . import hooks, preload
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-# Each module's global generator, as something that differs once that is seeded or used.
+# Maps each module that has a global generator to a function that returns the generator's state.
 GLOBALS: dict[str, Callable[[Any], object]] = {
     "random": lambda module: module.getstate(),
     "numpy.random": lambda module: module.get_state(legacy=False),
     "torch": lambda module: module.initial_seed(),
 }
-# The modules whose global generator is to be reseeded, with the fingerprint that it began with.
+# Maps each module whose global generator must be reseeded to the fingerprint that it began with.
 unseeded_globals: dict[str, int] = {}
-# Each takes a new sandbox's entropy.
-steps: list[Callable[[int], object]] = []
+# A new copy calls each of these functions with its own entropy.
+reseed_steps: list[Callable[[int], object]] = []
 
 
 def fingerprint(state: Any) -> int:
+    """Returns a number that identifies a generator's state."""
     return hash(marshal.dumps(state, 2)) % 2**64
 
 
 def note_global(name: str) -> None:
+    """Records the first state of the module's global generator when the module is imported."""
+
     def note(module: Any) -> None:
         unseeded_globals[name] = fingerprint(GLOBALS[name](module))
 
@@ -41,11 +45,12 @@ def note_global(name: str) -> None:
 
 
 def class_of(module: str, name: str) -> Any:
+    """Returns a class if its module is loaded, or else an empty tuple, which matches no type."""
     return getattr(sys.modules.get(module), name, ())
 
 
-def survey() -> list[tuple[Any, int]]:
-    """Every generator and its fingerprint, but for global ones that nothing has touched."""
+def find_generators() -> list[tuple[Any, int]]:
+    """Returns every generator with its fingerprint, except the global ones that are unused."""
     found, known = [], []
     for name, first in unseeded_globals.items():
         module = sys.modules[name]
@@ -67,113 +72,127 @@ def survey() -> list[tuple[Any, int]]:
             state = each.pool if isinstance(each, seeds) else each.state
         elif type(each).random is plain.random:
             state = plain.getstate(each)
-        else:  # A subclass with an algorithm of its own.
+        else:  # This is a subclass with an algorithm of its own.
             state = plain.getstate(each), repr(vars(each))
         found.append((each, fingerprint(state)))
     return found
 
 
 def instances(kinds: Any) -> list[Any]:
+    """Returns every object of the given types, including the frozen ones."""
     gc.unfreeze()
     return [each for each in gc.get_objects() if issubclass(type(each), kinds)]
 
 
-def preload(names: list[str]) -> None:
-    """Imports the modules, and works out what `reseed` has to do. Exits if either fails."""
+def import_modules(names: list[str]) -> None:
+    """Imports the modules, and plans what `reseed` has to do. Exits if either fails."""
     for name in GLOBALS:
         note_global(name)
     if names:
-        # What was there before the two imports parted is alike in both, seeded or not.
-        earlier = {mark for _, mark in survey()}
+        # A generator that existed before the fork is alike in both processes, whether or not it was
+        # seeded.
+        earlier = {state_id for _, state_id in find_generators()}
         second_import = start_second_import(names)
-        if failure := warmth.load(names):
+        if failure := preload.load(names):
             raise SystemExit(failure)
-        found = survey()
+        found = find_generators()
         seeded = second_import(bool(found)) - earlier
-        for each, mark in found:
-            plan(each, mark, mark in seeded)
-        # A RandomState may hold a normal deviate in reserve, which setting its state drops.
-        for each in instances(class_of("numpy.random", "RandomState")) if steps else ():
+        for each, state_id in found:
+            plan_reseed(each, state_id, state_id in seeded)
+        # A RandomState may hold a spare normal deviate, and setting its state drops that.
+        for each in instances(class_of("numpy.random", "RandomState")) if reseed_steps else ():
             if fingerprint(state := each._bit_generator.state) not in seeded and (
                 each is not sys.modules["numpy.random"].mtrand._rand
             ):
                 each.set_state(state)
     for name in GLOBALS:
-        del hooks.waiting[name]
+        del hooks.import_hooks[name]
 
 
 def start_second_import(names: list[str]) -> Callable[[bool], set[int]]:
-    """Forks a process that imports the modules only if the function returned is given True."""
-    (orders, give_order), (answers, give_answer) = os.pipe(), os.pipe()
+    """Forks the process that imports the modules a second time, and returns a function to end it.
+
+    Given True, that function has the process import the modules, and returns the fingerprints that
+    it found. Given False, it ends the process without the import.
+    """
+    (request_in, request_out), (answer_in, answer_out) = os.pipe(), os.pipe()
     child = os.fork()
     if not child:
         try:
-            os.close(give_order)
-            # A seed from the clock is not one on purpose, even if it counts whole seconds.
+            os.close(request_out)
+            # The clock is shifted so that a seed taken from it differs, even if it counts whole
+            # seconds.
             clock = time.time
             time.time = lambda: clock() + 2
-            if os.read(orders, 1) == b"y" and not warmth.load(names):
-                with open(give_answer, "w") as answer:
-                    print(*(mark for _, mark in survey()), file=answer)
+            if os.read(request_in, 1) == b"y" and not preload.load(names):
+                with open(answer_out, "w") as answer:
+                    print(*(state_id for _, state_id in find_generators()), file=answer)
         finally:
             os._exit(0)
-    os.close(orders)
-    os.close(give_answer)
+    os.close(request_in)
+    os.close(answer_out)
 
     def finish(is_needed: bool) -> set[int]:
-        with open(give_order, "wb", 0) as order, open(answers) as answer:
-            order.write(b"y" if is_needed else b"n")
-            marks = answer.readline() if is_needed else "\n"
+        with open(request_out, "wb", 0) as request, open(answer_in) as answer:
+            request.write(b"y" if is_needed else b"n")
+            state_ids = answer.readline() if is_needed else "\n"
         os.waitpid(child, 0)
-        if not marks:
+        if not state_ids:
             raise SystemExit("a preloaded module has a random generator, and cannot load twice")
-        return set(map(int, marks.split()))
+        return set(map(int, state_ids.split()))
 
     return finish
 
 
-def plan(each: Any, mark: int, is_seeded: bool) -> None:
-    """New seeds depend on old states, so that generators which were alike stay alike."""
+def plan_reseed(each: Any, state_id: int, is_seeded: bool) -> None:
+    """Adds the step that a copy must take for one generator.
+
+    Each new seed depends on the old state, so that generators which were alike stay alike.
+    """
     plain, seeds = class_of("_random", "Random"), class_of("numpy.random", "SeedSequence")
     if issubclass(type(each), type(sys)):
         if is_seeded:
             del unseeded_globals[each.__name__]
         if is_seeded and each.__name__ == "random":
-            # Python reseeds this one at every fork.
+            # Python reseeds `random` at every fork, so its seeded state has to be restored.
             state = each.getstate()
-            steps.append(lambda _: each.setstate(state))
+            reseed_steps.append(lambda _: each.setstate(state))
     elif is_seeded:
         return
     elif isinstance(each, seeds):
-        # These come first, for the bit generators that are made from them.
+        # Seed sequences are reseeded first, because bit generators are made from them.
         old, rest = fingerprint(repr(each.entropy)), each.state
         del rest["entropy"]
-        steps.insert(0, lambda entropy: seeds.__init__(each, entropy ^ old, **rest))
+        reseed_steps.insert(0, lambda entropy: seeds.__init__(each, entropy ^ old, **rest))
     elif not isinstance(each, plain):
-        plan_for_numpy(each, mark)
+        plan_numpy_reseed(each, state_id)
     elif type(each).random is plain.random:
-        steps.append(lambda entropy: plain.seed(each, entropy ^ mark))
+        reseed_steps.append(lambda entropy: plain.seed(each, entropy ^ state_id))
         if hasattr(each, "gauss_next"):
             each.gauss_next = None
     else:
         raise SystemExit(f"a preloaded module holds a {type(each)}, which cannot be reseeded")
 
 
-def plan_for_numpy(bits: Any, mark: int) -> None:
+def plan_numpy_reseed(bits: Any, state_id: int) -> None:
+    """Adds the step for a NumPy bit generator. An unused one restarts from its seed sequence."""
     make, seed = type(bits), bits._seed_seq
-    is_unused = seed is not None and fingerprint(make(seed).state) == mark
-    steps.append(
-        lambda entropy: setattr(bits, "state", make(seed if is_unused else entropy ^ mark).state)
+    is_unused = seed is not None and fingerprint(make(seed).state) == state_id
+    reseed_steps.append(
+        lambda entropy: setattr(
+            bits, "state", make(seed if is_unused else entropy ^ state_id).state
+        )
     )
 
 
 def reseed(is_fork: bool) -> None:
+    """Reseeds the generators in a new copy. After a real fork, Python has reseeded `random`."""
     for name in unseeded_globals:
         if not (is_fork and name == "random"):
             sys.modules[name].seed()
-    if steps:
+    if reseed_steps:
         entropy = int.from_bytes(os.urandom(16), "big")
-        for step in steps:
+        for step in reseed_steps:
             step(entropy)
     if "_ssl" in sys.modules:
         sys.modules["_ssl"].RAND_add(os.urandom(32), 32.0)

@@ -1,4 +1,8 @@
-"""Acts when the code imports a module, or has printed a great deal."""
+"""Hooks into the code's imports, and into its standard output.
+
+Output is flushed line by line so that the caller sees it live. A system call for each line would
+slow a flood, so after some amount the output is buffered instead.
+"""
 
 import _signal  # type: ignore[import-not-found]
 import sys
@@ -10,15 +14,15 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-waiting: dict[str, Callable[[Any], object]] = {}
-# Where output has no limit: how much of it is flushed line by line at first, and after each burst.
+import_hooks: dict[str, Callable[[Any], object]] = {}
+# When output has no limit, this much is flushed line by line at first, and then after each burst.
 FIRST_LIVE_BYTES = 1 << 19
 LATER_LIVE_BYTES = 1 << 11
 is_buffering = False
 
 
 def begin_output(limit: int) -> None:
-    """Keeps output live. A limit of zero is none."""
+    """Sets up live output for a run with this output limit. A limit of zero means none."""
     global is_buffering
     is_buffering = False
     if not limit:
@@ -27,7 +31,7 @@ def begin_output(limit: int) -> None:
 
 
 def end_buffering(*_: object) -> None:
-    """Handles SIGURG, which the guest sends shortly after a `buffering` message."""
+    """Resumes live output. It handles the SIGURG that the guest sends after `buffering`."""
     global is_buffering
     if not is_buffering:
         return
@@ -39,23 +43,27 @@ def end_buffering(*_: object) -> None:
 
 
 def ask_for_flush() -> None:
+    """Asks the guest to send SIGURG soon."""
     global is_buffering
     is_buffering = True
-    # A signal handler that prints may have interrupted the lock's holder.
+    # If the lock is held, this may be a signal handler that interrupted the lock's holder.
     if not channel.lock.locked():
         channel.send("buffering")
 
 
 def flush_lines_for(live_bytes: int, resumes: bool) -> None:
-    """Buffers output after `live_bytes`, since a system call for each line would slow a flood."""
+    """Flushes standard output after each line for `live_bytes`, and then buffers it.
+
+    If `resumes` is set, live output starts again after a short time.
+    """
     text: Any = sys.__stdout__
     try:
         if not text.line_buffering:
             text.reconfigure(line_buffering=True)
         binary = text.buffer
         plain_write = type(binary).write
-    except (AttributeError, OSError, ValueError):  # An earlier cell closed or replaced it.
-        return
+    except (AttributeError, OSError, ValueError):
+        return  # An earlier cell has closed or replaced standard output.
 
     def write(data: bytes) -> int:
         nonlocal live_bytes
@@ -70,7 +78,9 @@ def flush_lines_for(live_bytes: int, resumes: bool) -> None:
     binary.write = write
 
 
-class Loader:
+class HookLoader:
+    """Wraps a module's real loader, and runs the module's hook once it has loaded."""
+
     def __init__(self, real: Any) -> None:
         self.real = real
 
@@ -80,30 +90,34 @@ class Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self.real
         self.real.exec_module(module)
-        waiting[module.__spec__.name](module)
+        import_hooks[module.__spec__.name](module)
 
 
-class Finder:
+class HookFinder:
+    """Gives a HookLoader to each module that has a hook."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name in waiting:
+        if name in import_hooks:
             for finder in sys.meta_path:
                 spec: Any = finder is not self and finder.find_spec(name, path, target)
                 if spec and spec.loader:
-                    spec.loader = Loader(spec.loader)
+                    spec.loader = HookLoader(spec.loader)
                     return spec
         return None
 
 
 def after_import(name: str, action: Callable[[Any], object]) -> None:
-    def act_if_genuine(module: Any) -> None:
+    """Calls `action` with the module `name` when it is imported, or at once if it has been."""
+
+    def run_hook(module: Any) -> None:
         try:
             action(module)
         except AttributeError:
-            return  # The code's own module of the same name.
+            return  # The code has its own module of the same name.
 
-    waiting[name] = act_if_genuine
+    import_hooks[name] = run_hook
     if name in sys.modules:
-        act_if_genuine(sys.modules[name])
+        run_hook(sys.modules[name])
 
 
-sys.meta_path.insert(0, Finder())
+sys.meta_path.insert(0, HookFinder())

@@ -1,4 +1,4 @@
-"""The IPython syntax that notebook code most often holds: `!command` and a few `%magics`."""
+"""Supports the most common IPython syntax in cells: `!command` and a few `%magics`."""
 
 import builtins
 import os
@@ -10,7 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-# These set up a notebook's front end, and there is none.
+# These magics configure a notebook's front end, which a session does not have.
 IGNORED = {"matplotlib", "config", "load_ext", "reload_ext"}
 NOT_RELOADED = "%autoreload does nothing here: call importlib.reload after editing a module"
 NOT_TIMED = "%time ran the code without timing it; use time.perf_counter"
@@ -18,10 +18,11 @@ MAX_MAGIC_LINES = 1000
 
 
 class UsageError(Exception):
-    pass
+    """Raised for an unknown magic. IPython's exception has the same name."""
 
 
 def shell(command: str, program: str = "") -> int:
+    """Runs a shell command, and returns its exit code."""
     import subprocess
 
     sys.stdout.flush()
@@ -30,7 +31,7 @@ def shell(command: str, program: str = "") -> int:
 
 
 def interpolate(text: str) -> str:
-    """Fills in {name} and $name where they name a variable of the notebook's."""
+    """Replaces each {name} and $name that names one of the notebook's variables."""
     import re
 
     scope = vars(sys.modules["__main__"])
@@ -41,7 +42,8 @@ def interpolate(text: str) -> str:
     )
 
 
-def perform(name: str, argument: str, body: str = "") -> object:
+def run_magic(name: str, argument: str, body: str = "") -> object:
+    """Runs one magic. A translated cell calls this as `__sandhost_magic__`."""
     argument = interpolate(argument)
     if name == "!":
         shell(argument)
@@ -80,6 +82,7 @@ def perform(name: str, argument: str, body: str = "") -> object:
 
 
 def translate_line(line: str, body: str = "") -> str:
+    """Returns the Python statement for a line that holds a magic."""
     text = line.strip()
     name, _, argument = ("! " + text[1:] if text[0] == "!" else text).partition(" ")
     indent = line[: len(line) - len(line.lstrip())]
@@ -90,8 +93,11 @@ def translate_line(line: str, body: str = "") -> str:
 
 
 def translate(source: str, parse: Callable[[str], object]) -> str:
-    """Rewrites only the lines that Python cannot parse, so that strings stay as they are."""
-    vars(builtins)["__sandhost_magic__"] = perform
+    """Returns the cell with its magics turned into Python.
+
+    Only the lines that `parse` rejects are rewritten, so a string that looks like a magic is kept.
+    """
+    vars(builtins)["__sandhost_magic__"] = run_magic
     first, _, body = source.lstrip("\n").partition("\n")
     if first.strip() == "%%time":
         channel.send("warning", NOT_TIMED)

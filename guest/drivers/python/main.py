@@ -1,4 +1,4 @@
-"""Takes the guest's orders."""
+"""The driver's main loop, which acts on the guest's messages."""
 
 import os
 import posix
@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 
 def begin_run(body: bytes) -> tuple[str, dict[str, str], bytes]:
+    """Parses a `script` or `cell` message, and applies its output limit.
+
+    Returns the path, the environment and the code.
+    """
     output_limit, path, count, rest = body.split(b"\0", 3)
     hooks.begin_output(int(output_limit))
     *entries, code = rest.split(b"\0", int(count))
@@ -19,6 +23,8 @@ def begin_run(body: bytes) -> tuple[str, dict[str, str], bytes]:
 
 
 def serve(package: Any) -> None:
+    """Serves the guest until a script has run or the guest hangs up."""
+    # The command line that started the driver left these two names in `__main__`.
     del sys.modules["__main__"].f, sys.modules["__main__"].p
     hooks.after_import("matplotlib.pyplot", lambda module: package.plots.capture(module))
     hooks.after_import("PIL.Image", lambda module: package.display.capture_pil(module))
@@ -31,17 +37,17 @@ def serve(package: Any) -> None:
         package.template.serve_forks(package, sys.argv[2:])
     channel.attach()
     if mode == ["--snapshot"]:
-        package.template.prepare_for_snapshot(package, sys.argv[2:])
+        package.template.prepare_snapshot(package, sys.argv[2:])
 
     while True:
         kind, body = channel.receive()
         if kind in (b"script", b"cell"):
             path, environment, code = begin_run(body)
-            if is_warm and not package.warmth.can_honour(environment if kind == b"script" else {}):
+            if is_warm and not package.preload.can_serve(environment if kind == b"script" else {}):
                 channel.send("declined")
             elif kind == b"cell":
                 is_warm = False
-                # This is the dict behind os.environ, where a miss would raise two exceptions.
+                # posix.environ is the dict behind os.environ, in which a miss costs two exceptions.
                 if b"HTTPS_PROXY" in posix.environ:
                     package.threads.begin_cell()
                 package.cell.run(path, environment, code.decode("utf-8", "replace"))
@@ -52,10 +58,10 @@ def serve(package: Any) -> None:
                 raise SystemExit(status)
         elif kind == b"preload":
             is_warm = True
-            package.warmth.prepare(package, forked, body.decode().replace("\0", " ").split())
+            package.preload.prepare(package, forked, body.decode().replace("\0", " ").split())
         elif kind == b"reseed":
             package.template.reseed_copy()
         elif kind == b"find":
-            package.warmth.find(body.decode().split("\0"))
+            package.preload.find(body.decode().split("\0"))
         else:
             os._exit(0)

@@ -1,4 +1,4 @@
-"""Shows matplotlib's figures, each once."""
+"""Turns matplotlib's figures into displays, so that each figure is shown once."""
 
 import _io
 import sys
@@ -14,10 +14,12 @@ last_shown: Any = None
 
 
 def is_figure(value: object) -> bool:
+    """Returns whether `value` is a figure, without importing matplotlib."""
     return isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ()))
 
 
-def take_picture(figure: Any) -> dict[str, Any]:
+def render_png(figure: Any) -> dict[str, Any]:
+    """Closes a figure, and returns its MIME bundle. The bundle of a blank figure is empty."""
     global last_shown
     picture = _io.BytesIO()
     try:
@@ -32,7 +34,8 @@ def take_picture(figure: Any) -> dict[str, Any]:
 
 
 def show_figure(figure: Any, *_: object, **__: object) -> None:
-    picture = take_picture(figure)
+    """Adds one figure to the result's displays. It replaces `Figure.show`."""
+    picture = render_png(figure)
     if picture:
         display.send({"text/plain": repr(figure), **picture})
 
@@ -43,7 +46,8 @@ def show(*_: object, **__: object) -> None:
         show_figure(pyplot.figure(number))
 
 
-def show_leftovers() -> None:
+def show_open_figures() -> None:
+    """Displays the figures that the code left open, at the end of a run."""
     global last_shown
     for number in pyplot.get_fignums() if pyplot else ():
         try:
@@ -53,8 +57,12 @@ def show_leftovers() -> None:
     last_shown = None
 
 
-def reach_back(real: Any) -> Any:
-    """With no screen, `show` then `savefig` saves the plot, and so it must here."""
+def use_last_shown(real: Any) -> Any:
+    """Wraps a pyplot function so that it acts on the last shown figure if none is open.
+
+    On a machine with no screen, `show` and then `savefig` saves the plot. Here `show` closes the
+    figure, so this wrapper is what keeps that order working.
+    """
     import functools
 
     @functools.wraps(real)
@@ -66,9 +74,10 @@ def reach_back(real: Any) -> Any:
 
 
 def capture(module: Any) -> None:
+    """Patches `matplotlib.pyplot` when the code imports it."""
     global pyplot
     for name in ("savefig", "tight_layout", "subplots_adjust"):
-        setattr(module, name, reach_back(getattr(module, name)))
+        setattr(module, name, use_last_shown(getattr(module, name)))
     module.Figure.show = show_figure
     module.show = show
     pyplot = module

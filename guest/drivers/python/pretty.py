@@ -1,4 +1,4 @@
-"""A value's text as a notebook prints it: containers wrap at 79 columns, one item to a line."""
+"""Formats a value as a notebook does: a container wraps at 79 columns, one item to a line."""
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +16,7 @@ BRACKETS: dict[object, tuple[str, str]] = {
 
 
 def full_name(named: Any) -> str:
+    """Returns the name of a class or function, with its module unless it is built in."""
     module = getattr(named, "__module__", None)
     return str(
         named.__qualname__ if module in (None, "builtins") else f"{module}.{named.__qualname__}"
@@ -23,7 +24,7 @@ def full_name(named: Any) -> str:
 
 
 class Printer(list):  # type: ignore[type-arg]
-    """The part of IPython's printer that a simple `_repr_pretty_` uses."""
+    """Implements the part of IPython's printer that a simple `_repr_pretty_` uses."""
 
     text = list.append
 
@@ -32,6 +33,7 @@ class Printer(list):  # type: ignore[type-arg]
 
 
 def describe(value: Any) -> str:
+    """Returns the text of a value that is not laid out as a container."""
     if hasattr(type(value), "_repr_pretty_"):
         try:
             value._repr_pretty_(pieces := Printer(), False)
@@ -51,7 +53,7 @@ def describe(value: Any) -> str:
 
 
 class Group:
-    """A container. Each item is the text before it (a key) and a Group or a text."""
+    """A container to lay out. Each item pairs a prefix, such as a key, with a Group or a text."""
 
     def __init__(self, value: Any, parents: tuple[int, ...]) -> None:
         self.opener, self.closer = BRACKETS[type(value).__repr__]
@@ -82,6 +84,7 @@ class Group:
 
 
 def build(value: Any, parents: tuple[int, ...]) -> Group | str:
+    """Returns the Group or text for `value`. `parents` holds the ids of the containers round it."""
     return Group(value, parents) if type(value).__repr__ in BRACKETS and value else describe(value)
 
 
@@ -90,7 +93,7 @@ def flatten(item: Group | str) -> str:
 
 
 def lay_out(item: Group | str, indent: int, taken: int) -> str:
-    """`taken` counts the columns that the item's line holds apart from the item."""
+    """Returns the item's text, wrapped if need be. Other text uses `taken` columns of its line."""
     if isinstance(item, str):
         return item.replace("\n", "\n" + " " * indent)
     if taken + len(item.flat) <= WIDTH and "\n" not in item.flat:
@@ -101,4 +104,5 @@ def lay_out(item: Group | str, indent: int, taken: int) -> str:
 
 
 def render(value: object) -> str:
+    """Returns the text/plain form of `value`."""
     return lay_out(build(value, ()), 0, 0)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def flush(streams: Any = ()) -> None:
+    """Flushes `streams`, or by default the standard ones, and ignores any failure."""
     streams = streams or (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
     for stream in streams:
         try:
@@ -21,12 +22,13 @@ def flush(streams: Any = ()) -> None:
 
 
 def flush_and_die(*_: object) -> None:
+    """Handles the signal that the guest sends to stop a script, so that no output is lost."""
     flush()
     os.kill(os.getpid(), _signal.SIGKILL)
 
 
 def run(name: str, environment: dict[str, str], code: bytes) -> object:
-    """Returns what `sys.exit` should be given."""
+    """Runs `code` as the file `name` in `__main__`. Returns the argument for `sys.exit`."""
     os.environ.update(environment)
     folder = sys.path[0] = os.getcwd()
     path = folder + "/" + name
@@ -54,5 +56,5 @@ def run(name: str, environment: dict[str, str], code: bytes) -> object:
     if "matplotlib.pyplot" in sys.modules:
         from . import plots
 
-        plots.show_leftovers()
+        plots.show_open_figures()
     return status

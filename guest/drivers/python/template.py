@@ -1,10 +1,14 @@
-"""Life as a template that sandboxes are forked or copied from, and as one of them."""
+"""Makes this interpreter a template that sandboxes are forked or copied from.
+
+A fork shares the template's memory until it writes to it, and each page that it writes to costs a
+fault. Much of this module exists to keep the number of such pages small.
+"""
 
 import _thread
 import os
 import sys
 
-from . import channel, script, warmth
+from . import channel, preload, script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,32 +22,36 @@ import gc  # noqa: E402
 
 from . import generators  # noqa: E402
 
-REHEARSAL = b"import sys\ndef f(n): return [n, {'k': 1.5}]\nprint(f'{f(1)}'[:0], end=' \\n')"
-# Enough for Python to finish specialising the driver's bytecode, which forks then share.
-REHEARSALS = 12
-process = ctypes.PyDLL(None)
+WARM_UP_CODE = b"import sys\ndef f(n): return [n, {'k': 1.5}]\nprint(f'{f(1)}'[:0], end=' \\n')"
+# After this many runs Python has specialised the driver's bytecode, which the forks then share.
+WARM_UP_RUNS = 12
+libc = ctypes.PyDLL(None)
 inherited_modules: set[str] = set()
 
 
-def load(package: Any, preload: list[str]) -> None:
+def load(package: Any, modules: list[str]) -> None:
+    """Loads the whole driver and `modules`, and freezes the heap for sharing."""
     for name in package.names:
         getattr(package, name)
-    # The code finds only what `python3 main.py` would have imported, and what it asked for.
+    # The code must find only the modules that a new Python would have, and the preloaded ones.
     for name in set(sys.modules) - modules_at_start - {"atexit"}:
         del sys.modules[name]
-    generators.preload(preload)
-    warmth.templates_files = warmth.loaded_files()
+    generators.import_modules(modules)
+    preload.template_files = preload.loaded_files()
     inherited_modules.update(sys.modules)
-    look_where_pip_installs()
+    add_pip_target()
     gc.collect()
     gc.freeze()
-    for _ in range(REHEARSALS):
-        rehearse(package)
+    for _ in range(WARM_UP_RUNS):
+        warm_up(package)
     gc.freeze()
 
 
-def look_where_pip_installs() -> None:
-    """As the guest arranges for an interpreter that starts after the policy is applied."""
+def add_pip_target() -> None:
+    """Adds pip's target folder to the search paths.
+
+    The guest does that for a new interpreter, but a template starts before the policy is applied.
+    """
     folder = os.environ.get("PIP_TARGET")
     if folder:
         sys.path.insert(1, folder)
@@ -51,36 +59,37 @@ def look_where_pip_installs() -> None:
             os.environ[name] = ":".join(filter(None, [first, os.environ.get(name)]))
 
 
-def prepare_for_snapshot(package: Any, preload: list[str]) -> None:
-    """The whole sandbox is copied, so its files and threads come too."""
-    load(package, preload)
+def prepare_snapshot(package: Any, modules: list[str]) -> None:
+    """Gets ready to be copied with the whole sandbox, which preserves open files and threads."""
+    load(package, modules)
     sys.modules["__main__"] = new_main()
     channel.send("ready")
 
 
-def serve_forks(package: Any, preload: list[str]) -> None:
-    """Returns in each fork, once the plugin's library has confined it."""
+def serve_forks(package: Any, modules: list[str]) -> None:
+    """Serves forks through the plugin's library. Returns in each fork, once it is confined."""
     serve = ctypes.PyDLL(os.environ.pop("SANDHOST_FORK_LIBRARY")).sandhost_serve_forks
     after_fork = ctypes.pythonapi.PyOS_AfterFork_Child
     before = unforkable()
-    load(package, preload)
+    load(package, modules)
     if held := unforkable() - before:
         raise SystemExit(f"a preloaded module holds what a fork cannot have: {min(held)}")
-    # Sheds the threads that modules have started, by the route that they are prepared for.
+    # A fork sheds the native threads that modules have started, and those modules expect forks.
     if os.fork():
         os._exit(0)
-    fill_holes()
+    fill_heap_gaps()
     ctypes.pythonapi.PyOS_BeforeFork()
     if serve():
         os._exit(0)
     after_fork()
     generators.reseed(is_fork=True)
-    # The template's `__main__` is frozen, and so what the code left in it would never be finalized.
+    # The template's `__main__` is frozen, so objects that the code left in it would never be
+    # finalized.
     sys.modules["__main__"] = new_main()
 
 
 def unforkable() -> set[str]:
-    """What forks would lose, or worse, share."""
+    """Describes each resource that a fork would lose, or would share with other sandboxes."""
     held = {
         "the open file " + os.path.realpath(f"/proc/self/fd/{fd}")
         for fd in os.listdir("/proc/self/fd")
@@ -92,14 +101,15 @@ def unforkable() -> set[str]:
 
 
 def new_main() -> Any:
+    """Returns a copy of the `__main__` module."""
     main = type(sys)("__main__")
     vars(main).update(vars(sys.modules["__main__"]))
     return main
 
 
-def fill_holes() -> None:
-    """Uses up the gaps in the heaps, so that a fork's new objects touch few pages."""
-    for allocate, overhead in ((ctypes.pythonapi.PyObject_Malloc, 0), (process.malloc, 8)):
+def fill_heap_gaps() -> None:
+    """Uses up the gaps in both heaps, so that a fork's new objects fall on few pages."""
+    for allocate, overhead in ((ctypes.pythonapi.PyObject_Malloc, 0), (libc.malloc, 8)):
         allocate.restype, allocate.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
         for size in range(512, 2 * overhead, -16):
             last = unbroken = 0
@@ -111,37 +121,43 @@ def fill_holes() -> None:
 
 
 def reseed_copy() -> None:
+    """Handles the `reseed` message, which a copy of a snapshot gets when it wakes."""
     generators.reseed(is_fork=False)
 
 
 def exit_code(status: object) -> int:
+    """Turns an argument of `sys.exit` into an exit code, and prints it if Python would."""
     if status is None or isinstance(status, int):
         return (status or 0) & 0xFF
     print(status, file=sys.stderr)
     return 1
 
 
-def rehearse(package: Any) -> None:
-    """Goes through a run, and undoes it.
+def warm_up(package: Any) -> None:
+    """Runs a small script and undoes its effects.
 
-    A fork faults on every page that it first writes to, and that is better done before a request.
+    A fork faults on every page that it first writes to, and this takes those faults before a
+    request.
     """
     main, path, arguments = sys.modules["__main__"], sys.path[0], sys.argv[:]
-    owner, channel.owner = channel.owner, 0  # So that nothing is sent.
+    owner, channel.owner = channel.owner, 0  # With no owner, nothing is sent.
     sys.modules["__main__"] = new_main()
-    warmth.can_honour({})
-    exit_code(script.run(*package.main.begin_run(b"99\0main.py\x000\0" + REHEARSAL)))
+    preload.can_serve({})
+    exit_code(script.run(*package.main.begin_run(b"99\0main.py\x000\0" + WARM_UP_CODE)))
     release_objects()
-    process.fflush(None)
+    libc.fflush(None)
     sys.modules["__main__"], sys.path[0], sys.argv[:] = main, path, arguments
     channel.owner = owner
 
 
 def clear_survivors(scopes: set[int]) -> None:
-    """Empties the globals that something of the template's, such as a handler, still refers to."""
+    """Empties the modules' globals that are still alive, for example through a handler.
+
+    `scopes` holds the id of each module's dict.
+    """
     survivors = [each for each in gc.get_objects() if id(each) in scopes and type(each) is dict]
     for scope in survivors:
-        # The newest first, so that a `__del__` still finds the modules that it uses.
+        # The newest names go first, so that a `__del__` still finds the modules that it uses.
         for name in reversed(list(scope) if "__spec__" in scope else ()):
             if name != "__builtins__":
                 scope[name] = None
@@ -150,12 +166,12 @@ def clear_survivors(scopes: set[int]) -> None:
 
 
 def release_objects() -> bool:
-    """Finalizes what the code made, as Python does at exit. Returns whether it loaded native code.
+    """Finalizes the code's objects, as Python does at exit. Returns whether it loaded native code.
 
-    The template's objects are left alone: taking them apart would copy every page that is shared.
+    The template's objects are left alone, because freeing them would copy every shared page.
     """
     added: dict[str, str] = {}
-    # From the newest, so as not to touch the rest.
+    # The search starts from the newest module and stops early, so as not to touch the template's.
     for name in reversed(sys.modules):
         if name in inherited_modules and len(sys.modules) - len(added) <= len(inherited_modules):
             break
@@ -164,7 +180,8 @@ def release_objects() -> bool:
     scopes = {
         id(getattr(sys.modules.pop(name, None), "__dict__", 0)) for name in ("__main__", *added)
     }
-    # Held back, because the collector could close a file before the buffer on top of it.
+    # Files are kept alive until later, because the collector could close one before its buffer is
+    # flushed.
     files = [each for each in gc.get_objects() if issubclass(type(each), _io._IOBase)]
     gc.collect()
     clear_survivors(scopes)
@@ -177,6 +194,12 @@ def release_objects() -> bool:
 
 
 def finish(status: object) -> None:
+    """Ends a script in a fork, with the visible effects of Python's own exit but faster.
+
+    Native code that the script loaded may have exit handlers, so the process then leaves through
+    C's `exit`. Otherwise the driver sends `done`, and the result need not wait for the process to
+    die.
+    """
     code = exit_code(status)
     if "threading" in sys.modules:
         sys.modules["threading"]._shutdown()
@@ -187,8 +210,8 @@ def finish(status: object) -> None:
     except RuntimeError:  # A daemon thread is importing.
         loaded_native_code = True
     if loaded_native_code:
-        process.exit(code)
-    process.fflush(None)
+        libc.exit(code)
+    libc.fflush(None)
     if channel.is_owner():
         channel.send("done", str(code))
         try:

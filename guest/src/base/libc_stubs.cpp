@@ -1,19 +1,76 @@
-// Stand-ins for parts of static glibc that the guest links but can never reach, which would take it
-// past its size limit. The linker's --wrap option sends glibc's own calls here. A glibc that has no
-// function of one of these names links as usual, and the guest is only larger.
-#include <cstdlib>
+// Keeps stdio, printf, iconv, gettext and dlopen out of the static guest, which saves about 230 KB.
+//
+// The guest calls none of them. They would be linked anyway, because a few of glibc's object files
+// mention them on paths that the guest cannot take, or can take only to die. The linker's --wrap
+// option sends those references here. guest/CMakeLists.txt lists the names.
+//
+// This is safe with any glibc. A name that a glibc does not use is ignored, and if a glibc reaches
+// stdio by some other route, the guest is only larger. To find such a route, read the first section
+// of guest.map in the build folder, which says why each object file was linked.
+//
+// The guest's own code must not use stdio or the multibyte functions, and must call _Fork and not
+// fork, which locks stdio. A test checks that they stay out.
+#include <unistd.h>
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
+#include <cstdlib>
+#include <cstring>
+#include <string_view>
+#include <tuple>
+
+namespace {
+
+using namespace std::string_view_literals;
+
+[[noreturn]] void abort_with(std::string_view why) {
+  for (const std::string_view part : {"sandhost-guest: "sv, why, "\n"sv}) {
+    std::ignore = ::write(STDERR_FILENO, part.data(), part.size());
+  }
+  std::abort();
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl58-cpp,readability-identifier-naming)
 extern "C" {
 
+// Stands in for the stdio functions. Only malloc_stats, malloc_info, tmpnam and fatal errors inside
+// glibc call them.
+[[noreturn]] void sandhost_no_stdio() {
+  abort_with("stdio is not linked");
+}
+
+// Stands in for `stderr`, and for the C locale's table of multibyte conversions. Only stdio and the
+// multibyte functions read them.
+extern const void* const sandhost_no_object;
+const void* const sandhost_no_object = nullptr;
+
+[[noreturn]] void __wrap___assert_fail(const char* assertion, const char* /*file*/,
+                                       unsigned /*line*/, const char* /*function*/) {
+  abort_with(assertion);
+}
+
 // The guest never calls setlocale, so no message has a translation.
-const char* __wrap___dcgettext(const char* /*domain*/, const char* message, int /*category*/) {
+const char* __wrap_gettext(const char* message) {
   return message;
 }
 
-// The guest has no wide-character streams.
-int __wrap___vfwprintf_internal() {
-  std::abort();
+// glibc's strerror translates the text, and formats an unknown number with printf.
+const char* __wrap_strerror(int number) {
+  const char* text = ::strerrordesc_np(number);
+  return text ? text : "Unknown error";
 }
+
+// The GNU strerror_r may return a static string and leave the buffer unused.
+const char* __wrap_strerror_r(int number, char* /*buffer*/, size_t /*size*/) {
+  return __wrap_strerror(number);
 }
-// NOLINTEND(bugprone-reserved-identifier)
+
+}  // extern "C"
+
+// Replaces libstdc++'s handler for an uncaught exception, which needs stdio and the demangler.
+namespace __gnu_cxx {
+void __verbose_terminate_handler() {
+  abort_with("an exception was not caught");
+}
+}  // namespace __gnu_cxx
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl58-cpp,readability-identifier-naming)

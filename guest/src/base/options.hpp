@@ -1,49 +1,62 @@
+// The guest's parsed command line. <sandhost/guest.h> says what each flag means.
 #pragma once
 
 #include <sys/types.h>
 
-#include "base/os.hpp"
+#include <cstdint>
+#include <string>
+
+#include "posix/strings.hpp"
 
 namespace sandhost::guest {
 
-// The guest's command line, which the plugin writes.
-struct Options {
-  Strings programs;  // NAME=PATH
+// Each member holds the value of one flag. The table in options.cpp pairs them.
+struct GuestOptions {
+  // Parses the arguments that follow the program's name. Throws std::runtime_error if a flag is
+  // unknown or lacks its value.
+  static GuestOptions parse(const Strings& arguments);
+  // Returns the text of --help.
+  static std::string usage();
+
+  // Returns the path that --program gives for `program`, or else `program` itself.
+  std::string resolve_program(const std::string& program) const;
+
+  Strings programs;  // Each entry is NAME=PATH.
   Strings system_paths;
-  Strings image_folders;
-  pid_t adopt = 0;
-  int landlock_fd = -1;
-  int pause_fd = -1;
-  int memory_events_fd = -1;
+  std::string workspace;
+  bool on_gvisor = false;
+
   uint64_t watch_memory = 0;
-  uint64_t cgroup_memory = 0;
   uint64_t watch_disk = 0;
+  Strings image_folders;  // These come from --watch-growth.
   uint64_t processes = 0;
-  // What the engine was asked to put on the sandbox's cgroup.
+  bool seal = false;
+  int landlock_fd = -1;
+
+  std::string cgroup;
+  uint64_t cgroup_memory = 0;
+  int memory_events_fd = -1;
+
   uint64_t expected_memory = 0;
   uint64_t expected_millicpus = 0;
   uint64_t expected_processes = 0;
-  // The names of the limits that the user set.
-  Strings required;
-  // Where code can write, besides the workspace and $TMPDIR. --check-mounts finds these.
-  Strings other_folders;
+  Strings required_limits;
   bool checks_mounts = false;
-  bool seal = false;
-  bool on_gvisor = false;
-  std::string cgroup;
-  std::string workspace;
+  // No flag sets this list. --check-mounts fills it with the folders where code can write, besides
+  // the workspace and $TMPDIR.
+  Strings writable_mounts;
   std::string canary;
-  std::string replay;
+
   uint64_t keep_ms = 0;
   bool kept = false;
-  // What follows --template: the interpreter, then the modules to load.
-  Strings template_arguments;
-  bool help = false;
 
-  static Options parse(const Strings& arguments);
-  static std::string usage();
-  // The command to execute for a language's program.
-  std::string locate(const std::string& program) const;
+  std::string replay;
+  pid_t adopt = 0;
+  int pause_fd = -1;
+  // The first argument names the interpreter, and the rest name the modules to preload.
+  Strings template_arguments;
+
+  bool help = false;
 };
 
 }  // namespace sandhost::guest

@@ -4,9 +4,19 @@
 #include <sched.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
 #include <cstring>
+#include <string>
+#include <string_view>
+
+#include "posix/fd.hpp"
+#include "posix/files.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -15,19 +25,16 @@ constexpr uint64_t kNoLimit = UINT64_MAX;
 // systemd rounds a CPU quota up to a whole percent.
 constexpr uint64_t kSpareMillicpus = 10;
 
-bool is_at_or_below(std::string_view path, std::string_view folder) {
-  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
-}
-
-// A runtime can be gVisor under any name, but its kernel always gives this date of birth.
+// gVisor can be installed under any runtime name, but its kernel always reports this build date.
 bool is_gvisor_kernel() {
   utsname kernel{};
   return ::uname(&kernel) == 0 && std::strstr(kernel.version, "Jan 10 15:06:54 PST 2016");
 }
 
-// The guest's cgroup under the v1 controller of this name, or under v2 if the name is empty.
+// Returns the guest's cgroup under the v1 controller of this name, or under v2 if the name is
+// empty.
 std::string own_cgroup(const std::string& controller) {
-  for (const std::string& line : split(read_whole("/proc/self/cgroup"), '\n')) {
+  for (const std::string& line : split(read_file("/proc/self/cgroup"), '\n')) {
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);
     const std::string names = "," + line.substr(first + 1, second - first - 1) + ",";
@@ -36,22 +43,22 @@ std::string own_cgroup(const std::string& controller) {
   return {};
 }
 
-// A CPU quota comes back in thousandths of a CPU. A file that a policy hides gives zero, so the
-// engine is believed there.
+// Returns the limit in one of a cgroup's files, with a CPU quota in thousandths of a CPU. A file
+// that a policy makes unreadable gives zero, so the check passes and the engine is trusted.
 uint64_t limit_in(const std::string& folder, const char* file) {
   const std::string path = folder + "/" + file;
   if (::access(path.c_str(), F_OK) < 0) return kNoLimit;
-  const std::string text = read_whole(path);
+  const std::string text = read_file(path);
   if (text.starts_with("max") || text.starts_with('-')) return kNoLimit;
   if (!std::string_view(file).starts_with("cpu")) return to_number(text);
   const size_t space = text.find(' ');
   const uint64_t period = to_number(
-      space == std::string::npos ? read_whole(folder + "/cpu.cfs_period_us") : text.substr(space));
+      space == std::string::npos ? read_file(folder + "/cpu.cfs_period_us") : text.substr(space));
   return period ? to_number(text) * 1000 / period : 0;
 }
 
-// The lowest limit on the guest's cgroup and on those above it. An engine may mount either that
-// cgroup alone or the whole tree, and going up finds it in both.
+// Returns the lowest limit on the guest's cgroup and its ancestors. An engine may mount either the
+// guest's cgroup alone or the whole tree, and walking up the path finds the limit in both cases.
 uint64_t cgroup_limit(const std::string& cgroups, const char* controller, const char* in_v2,
                       const char* in_v1) {
   const bool is_v2 = ::access((cgroups + "/cgroup.controllers").c_str(), F_OK) == 0;
@@ -63,7 +70,8 @@ uint64_t cgroup_limit(const std::string& cgroups, const char* controller, const 
   }
 }
 
-// The most that code could use by widening its affinity: a VM's CPUs, or those of a cpuset.
+// Returns the most CPU that code could use by widening its affinity, which a VM or a cpuset may
+// bound.
 uint64_t reachable_millicpus() {
   cpu_set_t usual;
   cpu_set_t widest;
@@ -75,35 +83,36 @@ uint64_t reachable_millicpus() {
   return CPU_COUNT(&widest) * uint64_t{1000};
 }
 
-void refuse_if_required(const Options& options, const std::string& limit, const char* why,
+void refuse_if_required(const GuestOptions& options, const std::string& limit, const char* why,
                         protocol::Hello& hello) {
-  if (!hello.refusal.empty() || std::ranges::count(options.required, limit) == 0) return;
+  if (!hello.refusal.empty() || std::ranges::count(options.required_limits, limit) == 0) return;
   hello.refusal = "it cannot enforce the limit `" + limit + "`, because " + why +
                   ". Mend that, take the limit out, or run without it by setting "
                   "`allow_unenforced: [" +
                   limit + "]`";
 }
 
-void give_up(const Options& options, const std::string& limit, const char* why,
-             protocol::Hello& hello) {
+void report_unenforced(const GuestOptions& options, const std::string& limit, const char* why,
+                       protocol::Hello& hello) {
   hello.limits.push_back(limit + "=");
   refuse_if_required(options, limit, why, hello);
 }
 
-void inspect_cgroups(Options& options, protocol::Hello& hello) {
+void inspect_cgroups(GuestOptions& options, protocol::Hello& hello) {
   constexpr const char* kDropped = "the engine did not put it on the sandbox's cgroup";
   const std::string cgroups = options.cgroup;
   if (options.expected_memory && cgroup_limit(cgroups, "memory", "memory.max",
                                               "memory.limit_in_bytes") > options.expected_memory) {
     options.watch_memory = options.expected_memory;
-    // That cgroup may be a shared one, whose kills are not this sandbox's.
+    // The cgroup may be shared with other sandboxes, so its kills must not be reported as this
+    // one's.
     options.cgroup.clear();
     hello.limits.emplace_back("memory=measured many times a second");
   }
   // RLIMIT_NPROC is no substitute, because an engine's sandboxes share one user.
   if (options.expected_processes &&
       cgroup_limit(cgroups, "pids", "pids.max", "pids.max") > options.expected_processes) {
-    give_up(options, "processes", kDropped, hello);
+    report_unenforced(options, "processes", kDropped, hello);
   }
   const uint64_t most = options.expected_millicpus + kSpareMillicpus;
   if (options.expected_millicpus &&
@@ -113,25 +122,27 @@ void inspect_cgroups(Options& options, protocol::Hello& hello) {
   }
 }
 
-// mountinfo writes a space or the like as a backslash and three octal digits.
+// Decodes a path from mountinfo, which writes a space or a similar character as a backslash and
+// three octal digits.
 std::string mount_point_of(std::string field) {
   for (size_t at = 0; (at = field.find('\\', at)) != std::string::npos; ++at)
     field.replace(at, 4, 1, static_cast<char>(to_number(field.substr(at + 1, 3), 8)));
   return field;
 }
 
-// Every mount that the user asks for is read-only, so a writable one below it is a hole. Any other
-// folder that code can write to, such as an image's VOLUME, must count against the disk limit.
-void inspect_mounts(Options& options, protocol::Hello& hello) {
+// Every mount that the user asks for is read-only, so a writable mount below one is a hole in the
+// sandbox. Any other folder that code can write to, such as an image's VOLUME, must count against
+// the disk limit.
+void inspect_mounts(GuestOptions& options, protocol::Hello& hello) {
   Strings read_only;
   Strings writable;
-  for (const std::string& line : split(read_whole("/proc/self/mountinfo"), '\n')) {
+  for (const std::string& line : split(read_file("/proc/self/mountinfo"), '\n')) {
     const Strings fields = split(line, ' ');
     if (fields.size() < 6) continue;
     const std::string path = mount_point_of(fields[4]);
     bool is_usual = path == "/";
     for (const char* usual : {"/proc", "/sys", "/dev", "/tmp", "/workspace", "/sandbox"})
-      is_usual |= is_at_or_below(path, usual);
+      is_usual |= is_within(path, usual);
     if (is_usual) continue;
     // A later mount hides an earlier one in the same place.
     std::erase(read_only, path);
@@ -145,34 +156,34 @@ void inspect_mounts(Options& options, protocol::Hello& hello) {
     const bool can_write = ::access(path.c_str(), W_OK) == 0;
     if (!can_write && (errno == EROFS || !S_ISDIR(status.st_mode))) continue;
     for (const std::string& above : read_only) {
-      if (!hello.refusal.empty() || !is_at_or_below(path, above)) continue;
+      if (!hello.refusal.empty() || !is_within(path, above)) continue;
       hello.refusal = "the engine left " + path + " writable, below the read-only mount ";
       hello.refusal += above +
                        "; give it an entry of its own in `mounts`, or mount a folder that has no "
                        "mount below it";
     }
-    if (can_write) options.other_folders.push_back(path);
+    if (can_write) options.writable_mounts.push_back(path);
   }
 }
 
 }  // namespace
 
-void inspect_container(Options& options, protocol::Hello& hello) {
+void inspect_container(GuestOptions& options, protocol::Hello& hello) {
   if (options.checks_mounts) inspect_mounts(options, hello);
-  // Each plugin for containers asks for the seal.
+  // Every container plugin passes --seal, so the flag also says that the guest is in a container.
   if (!options.seal) return;
-  // gVisor's cgroups are imitations, and say nothing of those on the node.
+  // gVisor only imitates cgroups, and its files say nothing about the real ones on the node.
   if (!options.on_gvisor && !is_gvisor_kernel()) inspect_cgroups(options, hello);
   if (Fd(::open("/proc", O_RDONLY | O_CLOEXEC)) && ::access("/proc/self", F_OK) == 0) return;
-  constexpr const char* kBlind =
+  constexpr const char* kProcHidden =
       "the policy hides /proc, where the code's processes are found (add /proc to "
       "filesystem_policy.read_only)";
-  if (options.watch_memory) give_up(options, "memory", kBlind, hello);
-  if (options.watch_disk) give_up(options, "disk", kBlind, hello);
+  if (options.watch_memory) report_unenforced(options, "memory", kProcHidden, hello);
+  if (options.watch_disk) report_unenforced(options, "disk", kProcHidden, hello);
   hello.warning = std::string(
                       "memory and disk are not limited, and a timeout may leave child processes "
                       "running, because ") +
-                  kBlind;
+                  kProcHidden;
 }
 
 }  // namespace sandhost::guest

@@ -1,5 +1,5 @@
-// Checks from inside a container what its engine has really done. An engine can accept a limit and
-// then drop it, or leave a mount below a read-only one writable.
+// Checks from inside a container that its engine did what the plugin asked. An engine can accept a
+// limit and then drop it, or leave a mount writable below a read-only one.
 #pragma once
 
 #include "base/options.hpp"
@@ -7,8 +7,9 @@
 
 namespace sandhost::guest {
 
-// Notes in `hello` each limit that does not hold as the plugin expects, and refuses if the user set
-// that limit. Where measuring can make up for the engine, this turns it on in `options`.
-void inspect_container(Options& options, protocol::Hello& hello);
+// Runs the checks that `options` asks for. Adds each limit that does not hold to `hello`, and sets
+// a refusal there if the user required that limit. Where the guest can measure what the engine does
+// not enforce, turns that on in `options`.
+void inspect_container(GuestOptions& options, protocol::Hello& hello);
 
 }  // namespace sandhost::guest

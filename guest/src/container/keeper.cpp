@@ -1,12 +1,20 @@
 #include "container/keeper.hpp"
 
+#include <poll.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <chrono>
 #include <csignal>
+#include <cstdint>
+#include <string_view>
 
+#include <sandhost/guest.h>
+
+#include "base/io.hpp"
 #include "base/poller.hpp"
+#include "posix/error.hpp"
 #include "protocol/codec.hpp"
 
 namespace sandhost::guest {
@@ -14,9 +22,9 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Abstract, so that it is the sandbox's own and leaves no file.
+// The address is abstract, so it is private to the sandbox's network namespace and leaves no file.
 constexpr sockaddr_un kAddress{AF_UNIX, "\0sandhost-keeper"};
-// Longer than a keeper can spend on its canary.
+// The tries together take longer than the keeper can spend on its canary check.
 constexpr int kJoinTries = 3000;
 constexpr int kJoinPauseMs = 5;
 
@@ -28,8 +36,8 @@ Fd make_socket() {
   return Fd(check(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0), "socket"));
 }
 
-// Returns false at the deadline, or when the engine asks the sandbox to end.
-bool await(const Fd& fd, const Fd& terminations, Clock::time_point deadline) {
+// Waits until `fd` is readable. Returns false at the deadline, or when the engine sends SIGTERM.
+bool wait_readable(const Fd& fd, const Fd& terminations, Clock::time_point deadline) {
   for (Poller poller; Clock::now() < deadline && !poller.ready(terminations);) {
     poller.clear();
     poller.want_read(fd);
@@ -43,7 +51,7 @@ bool await(const Fd& fd, const Fd& terminations, Clock::time_point deadline) {
 
 }  // namespace
 
-int keep(Clock::duration patience, const std::string& refusal) {
+void run_keeper(Clock::duration timeout, const std::string& refusal) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGTERM);
@@ -51,25 +59,25 @@ int keep(Clock::duration patience, const std::string& refusal) {
   const Fd terminations(check(::signalfd(-1, &signals, 0), "signalfd"));
 
   Fd listener = make_socket();
-  check(::bind(*listener, address(), sizeof kAddress), "--keep");
-  check(::listen(*listener, 1), "--keep");
-  auto deadline = Clock::now() + patience;
-  if (!await(listener, terminations, deadline)) return 0;
-  Fd guest(check(::accept(*listener, nullptr, nullptr), "--keep"));
-  listener.close();
-  write_all(*guest, refusal + "\n", "--keep");
-  while (guest && await(guest, terminations, deadline)) {
+  check(::bind(listener.get(), address(), sizeof kAddress), SANDHOST_GUEST_KEEP);
+  check(::listen(listener.get(), 1), SANDHOST_GUEST_KEEP);
+  auto deadline = Clock::now() + timeout;
+  if (!wait_readable(listener, terminations, deadline)) return;
+  Fd guest(check(::accept(listener.get(), nullptr, nullptr), SANDHOST_GUEST_KEEP));
+  listener.reset();
+  write_all(guest.get(), refusal + "\n", SANDHOST_GUEST_KEEP);
+  while (guest && wait_readable(guest, terminations, deadline)) {
     const std::string_view lease = read_some(guest);
     if (!lease.empty()) deadline = Clock::now() + milliseconds(protocol::decode<uint64_t>(lease));
   }
-  return 0;
 }
 
-Keeper Keeper::join(std::string& refusal) {
-  Keeper keeper;
-  for (int tries = 0;
-       ::connect(*(keeper.socket_ = make_socket()), address(), sizeof kAddress) < 0;) {
-    if (++tries == kJoinTries) fail("the sandbox's keeper");
+KeeperClient KeeperClient::join(std::string& refusal) {
+  KeeperClient keeper;
+  for (int tries = 1;; ++tries) {
+    keeper.socket_ = make_socket();
+    if (::connect(keeper.socket_.get(), address(), sizeof kAddress) == 0) break;
+    if (tries == kJoinTries) fail("the sandbox's keeper");
     ::poll(nullptr, 0, kJoinPauseMs);
   }
   const std::string_view line = read_some(keeper.socket_);
@@ -77,15 +85,17 @@ Keeper Keeper::join(std::string& refusal) {
   return keeper;
 }
 
-void Keeper::renew(Clock::duration lease) const {
-  // A `setup` that arrives in pieces changes the lease just after a renewal.
+void KeeperClient::renew(Clock::duration lease) {
+  // A changed lease is always sent, because a `setup` frame that arrives in pieces changes it just
+  // after a renewal.
   if (!socket_ || (lease == lease_ && Clock::now() < renew_after_)) return;
   lease_ = lease;
-  // With slack, so that it need not be told of every frame.
+  // The keeper is given a longer lease than the real one, so that it need not be told of every
+  // frame.
   renew_after_ = Clock::now() + lease / 8;
   const std::string message =
       protocol::encode<uint64_t>(std::chrono::ceil<milliseconds>(lease + lease / 4).count());
-  ::send(*socket_, message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  ::send(socket_.get(), message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 }  // namespace sandhost::guest

@@ -1,10 +1,26 @@
 #include "container/replay.hpp"
 
-#include <csignal>
-#include <tuple>
+#include <sys/socket.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <tuple>
+#include <utility>
+
+#include "base/clock.hpp"
+#include "base/io.hpp"
 #include "base/poller.hpp"
+#include "posix/error.hpp"
+#include "posix/fd.hpp"
+#include "posix/files.hpp"
+#include "protocol/codec.hpp"
 #include "protocol/protocol.hpp"
+#include "text/base64.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -12,25 +28,14 @@ namespace {
 using protocol::Type;
 using std::chrono::milliseconds;
 
-// As base64 it stays under the 16 KiB at which container logs split a line.
+// In base64, this many bytes stay under the 16 KiB at which container logs split a line.
 constexpr size_t kLineBytes = 12000;
-constexpr int kOwnFailure = 125;
+constexpr int kGuestFailureExitCode = 125;
 
-void append_base64(std::string& text, std::string_view bytes) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  for (size_t at = 0; at < bytes.size(); at += 3) {
-    const size_t count = std::min<size_t>(bytes.size() - at, 3);
-    uint32_t group = 0;
-    for (size_t i = 0; i < count; ++i) group |= uint8_t(bytes[at + i]) << (16 - (8 * i));
-    for (size_t i = 0; i < 4; ++i)
-      text += i > count ? '=' : kDigits[(group >> (18 - (6 * i))) & 63];
-  }
-}
-
-class Player {
+// Stands in for the host: sends the script's frames to the serving guest, and returns its credit.
+class ScriptPlayer {
  public:
-  Player(const std::string& script, Fd server) : server_(non_blocking(std::move(server))) {
+  ScriptPlayer(const std::string& script, Fd server) : server_(non_blocking(std::move(server))) {
     script_.append(script);
     next_ = script_.take_frame();
   }
@@ -45,18 +50,19 @@ class Player {
       poller.wait();
       if (Clock::now() >= stop_at_) {
         to_server_.append_frame(channel_, Type::stop, {});
-        stop_at_ = Clock::time_point::max();
+        stop_at_ = kNever;
       }
-      const ssize_t sent = ::write(*server_, to_server_.bytes().data(), to_server_.size());
+      const ssize_t sent = ::write(server_.get(), to_server_.bytes().data(), to_server_.size());
       if (sent > 0) to_server_.consume(static_cast<size_t>(sent));
-      take(read_some(server_));
+      handle_bytes(read_some(server_));
     }
     print_line("end");
-    return exit_code_.value_or(kOwnFailure);
+    return exit_code_.value_or(kGuestFailureExitCode);
   }
 
  private:
-  // Each job waits for the one before it, as it would with a host.
+  // Queues the frames up to the start of the following job. Each job waits for the one before it,
+  // as it would with a real host.
   void send_next_job() {
     for (bool has_job = false; next_; next_ = script_.take_frame()) {
       if (protocol::opens_channel(next_->type) && std::exchange(has_job, true)) return;
@@ -68,19 +74,17 @@ class Player {
     }
   }
 
-  void take(std::string_view bytes) {
+  void handle_bytes(std::string_view bytes) {
     for (size_t at = 0; at < bytes.size(); at += kLineBytes) {
-      std::string text;
-      append_base64(text, bytes.substr(at, kLineBytes));
-      print_line(text);
+      print_line(text::encode_base64(bytes.substr(at, kLineBytes)));
     }
     const size_t of_greeting = std::min(bytes.size(), greeting_left_);
     greeting_left_ -= of_greeting;
     from_server_.append(bytes.substr(of_greeting));
-    while (const auto frame = from_server_.take_frame()) take(*frame);
+    while (const auto frame = from_server_.take_frame()) handle_frame(*frame);
   }
 
-  void take(const protocol::Frame& frame) {
+  void handle_frame(const protocol::Frame& frame) {
     if (protocol::uses_credit(frame.type)) {
       const auto consumed = static_cast<uint32_t>(frame.payload.size());
       to_server_.append_frame(frame.channel, Type::credit, protocol::encode(consumed));
@@ -88,7 +92,8 @@ class Player {
     if (frame.type != Type::end) return;
     const auto outcome = protocol::decode<protocol::Outcome>(frame.payload);
     if (outcome.ending != protocol::EndReason::finished || !next_) {
-      exit_code_ = outcome.ending == protocol::EndReason::failed ? kOwnFailure : outcome.exit_code;
+      exit_code_ =
+          outcome.ending == protocol::EndReason::failed ? kGuestFailureExitCode : outcome.exit_code;
     } else {
       send_next_job();
     }
@@ -106,7 +111,7 @@ class Player {
   size_t greeting_left_ = protocol::kGreeting.size();
   uint32_t channel_ = 0;
   milliseconds timeout_{};
-  Clock::time_point stop_at_ = Clock::time_point::max();
+  Clock::time_point stop_at_ = kNever;
   uint64_t lines_ = 0;
   std::optional<int> exit_code_;
 };
@@ -114,18 +119,18 @@ class Player {
 }  // namespace
 
 std::optional<int> fork_and_replay(const std::string& path) {
-  Ends sockets = make_socket_pair();
-  if (check(::fork(), "fork") == 0) {
+  SocketPair sockets = make_socket_pair(SOCK_STREAM);
+  if (check(::_Fork(), "fork") == 0) {
     ::setsid();
-    for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) check(::dup2(*sockets.write, fd), "dup2");
+    for (const int fd : {STDIN_FILENO, STDOUT_FILENO}) check(::dup2(sockets.far.get(), fd), "dup2");
     return std::nullopt;
   }
-  sockets.write.close();
+  sockets.far.reset();
   // A container's first process gets no signal that it does not handle.
   std::ignore = std::signal(SIGTERM, [](int number) { ::_exit(128 + number); });
-  const std::string script = read_whole(path);
+  const std::string script = read_file(path);
   if (script.empty()) fail(path);
-  return Player(script, std::move(sockets.read)).play();
+  return ScriptPlayer(script, std::move(sockets.near)).play();
 }
 
 }  // namespace sandhost::guest

@@ -1,14 +1,16 @@
 #include "container/restrictions.hpp"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "posix/error.hpp"
 #include "posix/process.hpp"
 #include "seccomp/filters.hpp"
 
 namespace sandhost::guest {
 
-void apply_restrictions(const Options& options) {
+void apply_restrictions(const GuestOptions& options) {
   if (!options.workspace.empty()) {
     check(::mkdir(options.workspace.c_str(), 0755), options.workspace);
     check(::chdir(options.workspace.c_str()), options.workspace);

@@ -7,6 +7,6 @@ namespace sandhost::guest {
 
 // Applies --workspace, --processes and --seal to the guest, and so to every process that it starts.
 // Throws if one of them cannot be applied.
-void apply_restrictions(const Options& options);
+void apply_restrictions(const GuestOptions& options);
 
 }  // namespace sandhost::guest

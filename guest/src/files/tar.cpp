@@ -1,26 +1,31 @@
 #include "files/tar.hpp"
 
 #include <algorithm>
+#include <utility>
 
-#include "base/os.hpp"
+#include <sandhost/error_code.hpp>
+
+#include "base/error.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::guest::tar {
 namespace {
 
-struct Field {
+// The position of a field in a header block.
+struct HeaderField {
   size_t offset;
   size_t length;
 };
-constexpr Field kName{0, 100};
-constexpr Field kMode{100, 8};
-constexpr Field kOwner{108, 8};
-constexpr Field kGroup{116, 8};
-constexpr Field kSize{124, 12};
-constexpr Field kModified{136, 12};
-constexpr Field kChecksum{148, 8};
-constexpr Field kLink{157, 100};
-constexpr Field kMagic{257, 8};
-constexpr Field kPrefix{345, 155};
+constexpr HeaderField kName{0, 100};
+constexpr HeaderField kMode{100, 8};
+constexpr HeaderField kOwner{108, 8};
+constexpr HeaderField kGroup{116, 8};
+constexpr HeaderField kSize{124, 12};
+constexpr HeaderField kModified{136, 12};
+constexpr HeaderField kChecksum{148, 8};
+constexpr HeaderField kLink{157, 100};
+constexpr HeaderField kMagic{257, 8};
+constexpr HeaderField kPrefix{345, 155};
 constexpr size_t kTypeOffset = 156;
 constexpr std::string_view kUstar{"ustar\00000", 8};
 constexpr uint64_t kLargestOctal = 077777777777;
@@ -34,19 +39,19 @@ constexpr size_t kMaxExtensionBytes = size_t{1} << 20;
 constexpr std::string_view kFormatComment = "sandhost-workspace ";
 constexpr uint64_t kFormatVersion = 1;
 
-[[noreturn]] void bad_archive(const std::string& why) {
-  throw Failure("BadArchive", "cannot restore the workspace: " + why);
+[[noreturn]] void throw_bad_archive(const std::string& why) {
+  throw JobError(ErrorCode::bad_archive, "cannot restore the workspace: " + why);
 }
 
 bool is_extension(char type) {
   return type == kPax || type == kPaxGlobal || type == kGnuName || type == kGnuLink;
 }
 
-void put_text(std::string& block, Field field, std::string_view text) {
+void put_text(std::string& block, HeaderField field, std::string_view text) {
   text.copy(block.data() + field.offset, field.length);
 }
 
-void put_octal(std::string& block, Field field, uint64_t value) {
+void put_octal(std::string& block, HeaderField field, uint64_t value) {
   for (size_t digit = field.length - 1; digit-- > 0; value /= 8) {
     block[field.offset + digit] = static_cast<char>('0' + (value % 8));
   }
@@ -56,14 +61,15 @@ std::string up_to_nul(std::string_view text) {
   return std::string(text.substr(0, text.find('\0')));
 }
 
-std::string get_text(std::string_view block, Field field) {
+std::string get_text(std::string_view block, HeaderField field) {
   return up_to_nul(block.substr(field.offset, field.length));
 }
 
-uint64_t get_number(std::string_view block, Field field) {
+uint64_t get_number(std::string_view block, HeaderField field) {
   const std::string_view digits = block.substr(field.offset, field.length);
   if (digits[0] != '\x80') return to_number(digits, 8);
-  uint64_t value = 0;  // GNU's base 256.
+  // GNU tar writes a large number in base 256, after a byte of 0x80.
+  uint64_t value = 0;
   for (const char byte : digits.substr(1)) value = (value << 8) | static_cast<uint8_t>(byte);
   return value;
 }
@@ -90,7 +96,7 @@ std::string plain_header(const Member& member) {
   return block;
 }
 
-// "LENGTH key=value\n", where LENGTH counts its own digits.
+// Returns "LENGTH key=value\n", where LENGTH counts the whole record, including its own digits.
 std::string pax_record(const std::string& key, const std::string& value) {
   const std::string rest = " " + key + "=" + value + "\n";
   size_t length = rest.size();
@@ -128,7 +134,7 @@ std::string trailer() {
   return zeros;
 }
 
-void Reader::feed(std::string_view bytes) {
+void StreamParser::feed(std::string_view bytes) {
   const auto take = [&](uint64_t wanted) {
     const std::string_view taken = bytes.substr(0, wanted);
     bytes.remove_prefix(taken.size());
@@ -153,14 +159,15 @@ void Reader::feed(std::string_view bytes) {
   }
 }
 
-void Reader::begin_member() {
+void StreamParser::begin_member() {
   const std::string block = std::exchange(block_, {});
   if (block.find_first_not_of('\0') == std::string::npos) {
     ended_ = true;
     return;
   }
   if (get_number(block, kChecksum) != checksum(block)) {
-    bad_archive("it is damaged or not a tar archive; if it is compressed, decompress it first");
+    throw_bad_archive(
+        "it is damaged or not a tar archive; if it is compressed, decompress it first");
   }
   member_ = {get_text(block, kName),
              block[kTypeOffset] == '\0' ? kFile : block[kTypeOffset],
@@ -169,7 +176,7 @@ void Reader::begin_member() {
              get_number(block, kModified),
              get_text(block, kLink)};
   if (is_extension(member_.type)) {
-    if (member_.size > kMaxExtensionBytes) bad_archive("an extended header is over 1 MiB");
+    if (member_.size > kMaxExtensionBytes) throw_bad_archive("an extended header is over 1 MiB");
     extension_.clear();
   } else {
     const std::string prefix = get_text(block, kPrefix);
@@ -187,7 +194,7 @@ void Reader::begin_member() {
   if (content_left_ == 0) finish_member();
 }
 
-void Reader::finish_member() {
+void StreamParser::finish_member() {
   if (member_.type == kGnuName) {
     next_path_ = up_to_nul(extension_);
   } else if (member_.type == kGnuLink) {
@@ -199,7 +206,7 @@ void Reader::finish_member() {
   }
 }
 
-void Reader::read_pax_records() {
+void StreamParser::read_pax_records() {
   for (std::string_view rest = extension_; !rest.empty();) {
     const uint64_t length = to_number(rest);
     const std::string_view record = rest.substr(0, length);
@@ -207,7 +214,7 @@ void Reader::read_pax_records() {
     const size_t equals = record.find('=');
     if (length > rest.size() || !record.ends_with('\n') || equals == std::string::npos ||
         space > equals) {
-      bad_archive("an extended header is damaged");
+      throw_bad_archive("an extended header is damaged");
     }
     const std::string_view key = record.substr(space + 1, equals - space - 1);
     const std::string value = up_to_nul(record.substr(equals + 1, length - equals - 2));
@@ -215,9 +222,10 @@ void Reader::read_pax_records() {
 
     if (key == "comment" && value.starts_with(kFormatComment) &&
         to_number(value.substr(kFormatComment.size())) > kFormatVersion) {
-      bad_archive("a newer sandhost saved it; upgrade this one");
+      throw_bad_archive("a newer sandhost saved it; upgrade this one");
     }
-    if (key.starts_with("GNU.sparse.")) bad_archive("it has sparse members; omit tar's --sparse");
+    if (key.starts_with("GNU.sparse."))
+      throw_bad_archive("it has sparse members; omit tar's --sparse");
     if (member_.type == kPaxGlobal) continue;
     if (key == "path") next_path_ = value;
     if (key == "linkpath") next_link_ = value;
@@ -225,8 +233,8 @@ void Reader::read_pax_records() {
   }
 }
 
-void Reader::expect_end() const {
-  if (!ended_) bad_archive("the archive is cut short, or is not a tar archive");
+void StreamParser::expect_end() const {
+  if (!ended_) throw_bad_archive("the archive is cut short, or is not a tar archive");
 }
 
 }  // namespace sandhost::guest::tar

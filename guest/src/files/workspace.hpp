@@ -1,66 +1,52 @@
+// Resolves the host's paths inside the workspace, which is the code's working folder.
 #pragma once
 
-#include <sys/types.h>
+#include <string>
+#include <string_view>
 
-#include "base/os.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::guest {
 
-// A name in an open folder.
-struct Location {
+// An open folder and a name in it, for use with the *at() system calls. The name need not exist.
+struct ResolvedPath {
   Fd folder;
   std::string name;
 };
 
-// The working folder. No path given to it can lead outside, through symlinks or otherwise.
+// No path that is given to a Workspace can lead outside it, by "..", by a symlink or otherwise. A
+// path that would makes the method throw JobError with ErrorCode::outside_workspace. A path is
+// relative to the workspace, or absolute and below it.
 class Workspace {
  public:
+  // Opens the folder at the absolute `path`.
   explicit Workspace(std::string path);
 
   struct Lookup {
+    // Whether to create the missing folders above the last part of the path.
     bool make_parents = false;
+    // Whether to follow the last part of the path if it is a symlink.
     bool follow_last = true;
   };
-  Location resolve(std::string_view path, Lookup lookup) const;
+  // Returns the folder that holds the last part of `path`, and the name of that part.
+  ResolvedPath resolve(std::string_view path, Lookup lookup) const;
+  // Opens a regular file for reading. Throws if `path` names anything else.
   Fd open_file(std::string_view path) const;
+  // Opens a folder for reading. Throws if `path` names anything else.
   Fd open_folder(std::string_view path) const;
 
-  // Never throws, whatever the code has done to the folder.
+  // Returns a new fd for the workspace itself. It never throws, whatever the code has done to the
+  // folder.
   Fd root() const;
   const std::string& path() const { return path_; }
 
  private:
-  // The parts of `target`, last first. An absolute one must lie under the workspace.
+  // Splits `target` into its parts, last first. `asked` is the path to name in an error.
   Strings reversed_parts(std::string_view target, std::string_view asked) const;
 
   std::string path_;
   Fd root_;
-};
-
-// Empty if `name` is not a symlink.
-std::string read_link(int folder, const std::string& name);
-
-// A file that appears, whole, on commit, or not at all.
-class NewFile {
- public:
-  static constexpr std::string_view kPrefix = ".sandhost-upload-";
-
-  // A zero mode keeps that of the file it replaces.
-  NewFile(Location place, std::string_view shown_path, mode_t mode);
-  NewFile(const NewFile&) = delete;
-  NewFile& operator=(const NewFile&) = delete;
-  ~NewFile();
-
-  void write(std::string_view bytes) { write_all(*file_, bytes, subject_); }
-  int fd() const { return *file_; }
-  void commit();
-
- private:
-  Location place_;
-  std::string subject_;
-  std::string temporary_name_;
-  mode_t mode_;
-  Fd file_;
 };
 
 }  // namespace sandhost::guest

@@ -1,20 +1,45 @@
-// Saves the workspace as a tar archive, and restores one into it.
+// The `save_workspace` and `restore_workspace` jobs, which turn the workspace into a tar archive
+// and back.
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
+#include <ctime>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "base/error.hpp"
+#include "base/io.hpp"
+#include "files/atomic_file.hpp"
 #include "files/tar.hpp"
-#include "files/walker.hpp"
+#include "files/tree_walker.hpp"
+#include "files/workspace.hpp"
 #include "jobs/job.hpp"
+#include "jobs/sandbox_state.hpp"
+#include "jobs/start.hpp"
+#include "limits/disk_allowance.hpp"
+#include "posix/error.hpp"
+#include "posix/fd.hpp"
+#include "posix/files.hpp"
+#include "protocol/protocol.hpp"
+#include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-class SaveJob : public SendingJob {
+class SaveJob : public StreamingJob {
  public:
-  SaveJob(Sandbox& sandbox, const Channel& channel)
-      : SendingJob(sandbox, channel), walker_(sandbox.workspace.open_folder(".")) {
+  SaveJob(SandboxState& sandbox, const JobChannel& channel)
+      : StreamingJob(sandbox, channel), walker_(sandbox.workspace.open_folder(".")) {
     channel_.send_data(Type::out, tar::preamble());
   }
 
@@ -22,7 +47,7 @@ class SaveJob : public SendingJob {
   void send_more() override {
     if (unsent_bytes_ > 0) return send_content();
     channel_.send_data(Type::out, std::exchange(padding_, {}));
-    if (const Walker::Entry* entry = walker_.next()) return add(*entry);
+    if (const WalkEntry* entry = walker_.next()) return add(*entry);
     // Python's tarfile cannot open an archive that has only the preamble.
     if (is_empty_) channel_.send_data(Type::out, tar::header({"./", tar::kFolder, 0755}));
     channel_.send_data(Type::out, tar::trailer());
@@ -30,20 +55,21 @@ class SaveJob : public SendingJob {
   }
 
   void send_content() {
-    const ssize_t count = channel_.send_from(Type::out, *file_, unsent_bytes_);
+    const ssize_t count = channel_.send_from(Type::out, file_.get(), unsent_bytes_);
     if (count > 0) {
       unsent_bytes_ -= static_cast<uint64_t>(count);
       return;
     }
-    // The header has promised a size.
+    // The file has shrunk, but its header has already given its size, so zeros make up the
+    // difference.
     if (file_) channel_.warn(in_quotes(path_) + " shrank while it was saved; zeros fill the rest");
-    file_.close();
+    file_.reset();
     const std::string zeros(std::min<uint64_t>(unsent_bytes_, protocol::kChunkBytes), '\0');
     channel_.send_data(Type::out, zeros);
     unsent_bytes_ -= zeros.size();
   }
 
-  void add(const Walker::Entry& entry) {
+  void add(const WalkEntry& entry) {
     const struct stat& status = entry.status;
     const auto skip = [&](const std::string& why) {
       channel_.warn(in_quotes(entry.path) + " was not saved: " + why);
@@ -51,7 +77,7 @@ class SaveJob : public SendingJob {
     tar::Member member{.path = entry.path,
                        .mode = status.st_mode & 0777,
                        .modified = static_cast<uint64_t>(std::max<time_t>(status.st_mtime, 0))};
-    if (entry.problem) return skip(entry.problem);
+    if (entry.skip_reason) return skip(entry.skip_reason);
     if (S_ISDIR(status.st_mode)) {
       member.type = tar::kFolder;
       member.path += '/';
@@ -78,7 +104,8 @@ class SaveJob : public SendingJob {
     is_empty_ = false;
   }
 
-  Walker walker_;
+  TreeWalker walker_;
+  // The path under which each file with several hard links was first saved.
   std::map<ino_t, std::string> first_names_;
   Fd file_;
   std::string path_;
@@ -92,47 +119,49 @@ std::array<timespec, 2> times_of(const tar::Member& member) {
   return {time, time};
 }
 
-// Through an fd, because the name could be a symlink out of the workspace.
+// The mode is set through an fd, because the name could be a symlink that leads out of the
+// workspace.
 void set_mode(const Fd& opened, mode_t mode, const std::string& subject) {
-  check(::fchmod(check(*opened, subject), mode & 0777), subject);
+  check(::fchmod(check(opened.get(), subject), mode & 0777), subject);
 }
 
-class RestoreJob : public Job, tar::Visitor {
+class RestoreJob : public GuestJob, tar::MemberVisitor {
  public:
-  RestoreJob(Sandbox& sandbox, const Channel& channel)
-      : Job(sandbox, channel), reader_(*this), room_(sandbox.watchdog.disk_room()) {}
+  RestoreJob(SandboxState& sandbox, const JobChannel& channel)
+      : GuestJob(sandbox, channel), parser_(*this), allowance_(sandbox.watchdog.disk_allowance()) {}
 
   void input(std::string_view bytes) override {
-    reader_.feed(bytes);
+    parser_.feed(bytes);
     channel_.acknowledge(bytes.size());
   }
 
   void input_end() override {
-    reader_.expect_end();
-    // Last, and deepest first: a read-only folder has to be filled before it is closed.
+    parser_.expect_end();
+    // Folders get their modes and times last, and deepest first, because a read-only folder must be
+    // filled before it is made read-only.
     for (auto each = folders_.rbegin(); each != folders_.rend(); ++each) {
       const Fd folder = sandbox_.workspace.open_folder(each->path);
-      ::futimens(*folder, times_of(*each).data());
-      ::fchmod(*folder, each->mode);
+      ::futimens(folder.get(), times_of(*each).data());
+      ::fchmod(folder.get(), each->mode);
     }
     channel_.end();
   }
 
  private:
-  Location place_of(const std::string& path) const {
+  ResolvedPath place_of(const std::string& path) const {
     return sandbox_.workspace.resolve(path, {.make_parents = true, .follow_last = false});
   }
 
   void begin(const tar::Member& member) override {
     member_ = member;
-    Location place = place_of(member.path);
-    const int folder = *place.folder;
+    ResolvedPath place = place_of(member.path);
+    const int folder = place.folder.get();
     const char* name = place.name.c_str();
     const std::string subject = in_quotes(member.path);
     struct stat old{};
     const bool exists = ::fstatat(folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0;
-    if (exists && old.st_nlink == 1) room_.give_back(static_cast<uint64_t>(old.st_blocks) * 512);
-    room_.take(std::max<uint64_t>(member.size, tar::kBlock));
+    if (exists && old.st_nlink == 1) allowance_.refund(static_cast<uint64_t>(old.st_blocks) * 512);
+    allowance_.take(std::max<uint64_t>(member.size, tar::kBlock));
     switch (member.type) {
       case tar::kFile: file_.emplace(std::move(place), member.path, member.mode); break;
       case tar::kFolder:
@@ -143,19 +172,21 @@ class RestoreJob : public Job, tar::Visitor {
         folders_.push_back(member);
         break;
       case tar::kSymlink:
-        // Any target is fine, as a venv needs: no path is ever followed out of the workspace.
+        // A symlink may point anywhere, as a venv needs. That is safe, because Workspace never
+        // follows a path out.
         ::unlinkat(folder, name, 0);
         check(::symlinkat(member.link.c_str(), folder, name), subject);
         ::utimensat(folder, name, times_of(member).data(), AT_SYMLINK_NOFOLLOW);
         break;
       case tar::kHardLink: {
-        const Location original = sandbox_.workspace.resolve(member.link, {.follow_last = false});
+        const ResolvedPath original =
+            sandbox_.workspace.resolve(member.link, {.follow_last = false});
         struct stat linked{};
-        check(::fstatat(*original.folder, original.name.c_str(), &linked, AT_SYMLINK_NOFOLLOW),
+        check(::fstatat(original.folder.get(), original.name.c_str(), &linked, AT_SYMLINK_NOFOLLOW),
               subject);
         if (exists && linked.st_ino == old.st_ino) break;
         ::unlinkat(folder, name, 0);
-        check(::linkat(*original.folder, original.name.c_str(), folder, name, 0), subject);
+        check(::linkat(original.folder.get(), original.name.c_str(), folder, name, 0), subject);
         break;
       }
       case tar::kFifo:
@@ -181,20 +212,20 @@ class RestoreJob : public Job, tar::Visitor {
     file_.reset();
   }
 
-  tar::Reader reader_;
-  Watchdog::DiskRoom room_;
+  tar::StreamParser parser_;
+  DiskAllowance allowance_;
   tar::Member member_;
-  std::optional<NewFile> file_;
+  std::optional<AtomicFile> file_;
   std::vector<tar::Member> folders_;
 };
 
 }  // namespace
 
-JobPtr start_save(Sandbox& sandbox, const Channel& channel) {
+JobPtr start_save(SandboxState& sandbox, const JobChannel& channel) {
   return std::make_unique<SaveJob>(sandbox, channel);
 }
 
-JobPtr start_restore(Sandbox& sandbox, const Channel& channel) {
+JobPtr start_restore(SandboxState& sandbox, const JobChannel& channel) {
   return std::make_unique<RestoreJob>(sandbox, channel);
 }
 

@@ -1,90 +1,117 @@
-// Runs a command, on pipes or on a terminal.
+// The `command` job runs a command, on pipes or on a terminal.
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "base/clock.hpp"
+#include "base/poller.hpp"
 #include "jobs/job.hpp"
+#include "jobs/job_tags.hpp"
+#include "jobs/sandbox_state.hpp"
+#include "jobs/start.hpp"
+#include "limits/watchdog.hpp"
+#include "posix/error.hpp"
+#include "posix/fd.hpp"
 #include "processes/environment.hpp"
+#include "processes/piped_process.hpp"
+#include "processes/process_manager.hpp"
+#include "protocol/protocol.hpp"
 #include "stream/capped_output.hpp"
+#include "stream/input_forwarder.hpp"
+#include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-struct Source {
+// One of the command's output streams. `capped` is empty if the output has no limit.
+struct OutputSource {
   Type stream;
   Fd fd;
   std::optional<CappedOutput> capped;
 };
 
-class CommandJob : public Job {
+class CommandJob : public GuestJob {
  public:
-  CommandJob(Sandbox& sandbox, const Channel& channel, const protocol::Command& command)
-      : Job(sandbox, channel),
+  CommandJob(SandboxState& sandbox, const JobChannel& channel, const protocol::Command& command)
+      : GuestJob(sandbox, channel),
         on_terminal_(command.terminal.columns > 0),
         breaches_before_(sandbox.watchdog.breaches()) {
-    Launch launch{
+    LaunchSpec launch{
         .arguments = command.arguments,
-        .environment = merged(on_terminal_ ? merged({"TERM=xterm-256color"}, sandbox.environment)
-                                           : sandbox.environment,
-                              command.environment),
+        .environment = merge_environment(
+            on_terminal_ ? merge_environment({"TERM=xterm-256color"}, sandbox.environment)
+                         : sandbox.environment,
+            command.environment),
         .folder = sandbox.workspace.path()};
-    launch.arguments.at(0) = sandbox.options.locate(launch.arguments.at(0));
+    launch.arguments.at(0) = sandbox.options.resolve_program(launch.arguments.at(0));
     if (!command.folder.empty()) {
-      sandbox.workspace.open_folder(command.folder);  // Refuses one that leads outside.
+      // Opening the folder throws if it leads outside the workspace.
+      sandbox.workspace.open_folder(command.folder);
       launch.folder =
           command.folder.starts_with('/') ? command.folder : launch.folder + "/" + command.folder;
     }
-    mark_with_job(sandbox, channel, 0);
+    tag_with_job(sandbox, channel, 0);
     if (on_terminal_) {
       start_on_terminal(launch, command.terminal);
     } else {
-      Program program(sandbox.children, launch, protocol::Driver::none);
-      child_ = std::move(program.child);
-      input_ = std::move(program.input);
-      sources_.push_back({Type::out, std::move(program.output), {}});
-      sources_.push_back({Type::err, std::move(program.errors), {}});
+      PipedProcess process(sandbox.processes, launch, protocol::Driver::none);
+      child_ = std::move(process.handle);
+      input_ = std::move(process.input);
+      sources_.push_back({Type::out, std::move(process.output), {}});
+      sources_.push_back({Type::err, std::move(process.errors), {}});
     }
-    for (Source& source : sources_) {
+    for (OutputSource& source : sources_) {
       if (command.output_limit) source.capped.emplace(source.stream, command.output_limit);
     }
-    sandbox.watchdog.arm();
+    sandbox.watchdog.start_watching();
   }
 
   void watch(Poller& poller) const override {
-    feed_.watch(poller, input_);
+    forwarder_.watch(poller, input_);
     if (!channel_.has_room()) return;
     if (linger_until_) poller.wake_at(*linger_until_);
-    for (const Source& source : sources_) poller.want_read(source.fd);
+    for (const OutputSource& source : sources_) poller.want_read(source.fd);
   }
 
   void step(const Poller& poller) override {
-    if (feed_.flush(input_, channel_) && !on_terminal_) input_.close();
+    if (forwarder_.flush(input_, channel_) && !on_terminal_) input_.reset();
     const std::optional<int> status = child_.status();
     size_t moved = 0;
-    for (Source& source : sources_) {
+    for (OutputSource& source : sources_) {
       if (!status && !poller.ready(source.fd)) continue;
       moved += source.capped ? source.capped->read(source.fd, channel_)
                              : channel_.relay(source.stream, source.fd);
     }
     if (!status) return;
 
+    // The command has exited, but its children may still hold its pipes. Their output is awaited
+    // for kLinger, and after that the job ends as soon as the pipes are empty.
     if (!linger_until_) linger_until_ = Clock::now() + kLinger;
-    if (Clock::now() >= *linger_until_) moved_late_ += moved;
-    const bool all_closed = std::ranges::none_of(sources_, [](const Source& s) { return !!s.fd; });
-    const bool drained = (moved == 0 && channel_.has_room()) || moved_late_ > 2 * kPipeCapacity;
+    if (Clock::now() >= *linger_until_) late_bytes_ += moved;
+    const bool all_closed =
+        std::ranges::none_of(sources_, [](const OutputSource& s) { return !!s.fd; });
+    const bool drained = (moved == 0 && channel_.has_room()) || late_bytes_ > 2 * kPipeCapacity;
     const bool stopped = outcome_.ending == protocol::EndReason::stopped;
     if (all_closed || (drained && Clock::now() >= *linger_until_) || (stopped && moved == 0)) {
       finish(*status);
     }
   }
 
-  void input(std::string_view bytes) override { feed_.add(bytes); }
+  void input(std::string_view bytes) override { forwarder_.add(bytes); }
 
   void input_end() override {
-    if (on_terminal_) feed_.add("\x04");
-    feed_.end();
+    // A terminal has no end of input but Ctrl-D.
+    if (on_terminal_) forwarder_.add("\x04");
+    forwarder_.end();
   }
 
   void stop() override {
@@ -96,28 +123,29 @@ class CommandJob : public Job {
 
   void resize(protocol::TerminalSize size) override {
     const winsize window{size.rows, size.columns, 0, 0};
-    if (on_terminal_) ::ioctl(*input_, TIOCSWINSZ, &window);
+    if (on_terminal_) ::ioctl(input_.get(), TIOCSWINSZ, &window);
   }
 
  private:
-  void start_on_terminal(Launch& launch, protocol::TerminalSize size) {
+  void start_on_terminal(LaunchSpec& launch, protocol::TerminalSize size) {
     constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     input_ = non_blocking(Fd(check(::posix_openpt(kFlags), "/dev/ptmx")));
-    check(::unlockpt(*input_), "/dev/ptmx");
-    const char* name = ::ptsname(*input_);
+    check(::unlockpt(input_.get()), "/dev/ptmx");
+    const char* name = ::ptsname(input_.get());
     if (!name) fail("/dev/ptmx");
     const Fd terminal(check(::open(name, kFlags), name));
     CommandJob::resize(size);
-    launch.fds = {*terminal, *terminal, *terminal};
+    launch.fds = {terminal.get(), terminal.get(), terminal.get()};
     launch.controlling_terminal = true;
-    child_ = sandbox_.children.start(launch);
-    sources_.push_back({Type::out, Fd(check(::fcntl(*input_, F_DUPFD_CLOEXEC, 0), "dup")), {}});
+    child_ = sandbox_.processes.start(launch);
+    sources_.push_back(
+        {Type::out, Fd(check(::fcntl(input_.get(), F_DUPFD_CLOEXEC, 0), "dup")), {}});
   }
 
   void finish(int status) {
-    for (Source& source : sources_) {
+    for (OutputSource& source : sources_) {
       if (source.capped) source.capped->finish(channel_);
-      if (!on_terminal_) sandbox_.discard_rest(std::move(source.fd));
+      if (!on_terminal_) sandbox_.drain_in_background(std::move(source.fd));
     }
     sandbox_.watchdog.check_disk();
     sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
@@ -125,19 +153,21 @@ class CommandJob : public Job {
   }
 
   bool on_terminal_;
-  Watchdog::Tally breaches_before_;
-  Child child_;
+  BreachCounts breaches_before_;
+  ProcessHandle child_;
   Fd input_;
-  InputFeed feed_;
-  std::vector<Source> sources_;
+  InputForwarder forwarder_;
+  std::vector<OutputSource> sources_;
   std::optional<Clock::time_point> linger_until_;
-  size_t moved_late_ = 0;
+  // The bytes read since lingering ended, which bound the wait for a child that keeps writing.
+  size_t late_bytes_ = 0;
   protocol::Outcome outcome_;
 };
 
 }  // namespace
 
-JobPtr start_command(Sandbox& sandbox, const Channel& channel, const protocol::Command& command) {
+JobPtr start_command(SandboxState& sandbox, const JobChannel& channel,
+                     const protocol::Command& command) {
   return std::make_unique<CommandJob>(sandbox, channel, command);
 }
 

@@ -1,14 +1,24 @@
-// The `confine` job: applies a policy's filesystem and process sections, and opens the proxy's
-// port.
-#include <fcntl.h>
-#include <netinet/in.h>
+// The `confine` job applies a policy's filesystem and process sections, and opens the proxy's port.
 #include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <utility>
+
+#include <sandhost/error_code.hpp>
+
+#include "base/error.hpp"
 #include "jobs/job.hpp"
+#include "jobs/proxy_setup.hpp"
+#include "jobs/sandbox_state.hpp"
+#include "jobs/start.hpp"
 #include "landlock/ruleset.hpp"
+#include "posix/error.hpp"
 #include "processes/environment.hpp"
+#include "protocol/protocol.hpp"
+#include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -16,7 +26,7 @@ namespace {
 using landlock::Access;
 
 [[noreturn]] void refuse(const std::string& why) {
-  throw Failure("Refused", why);
+  throw JobError(ErrorCode::refused, why);
 }
 
 void require_id(const char* key, uint32_t wanted, uint32_t own) {
@@ -26,7 +36,7 @@ void require_id(const char* key, uint32_t wanted, uint32_t own) {
 }
 
 // Maps the policy's /sandbox and /tmp to where those folders are in this sandbox.
-std::string as_seen_here(const std::string& path, const Sandbox& sandbox) {
+std::string map_policy_path(const std::string& path, const SandboxState& sandbox) {
   for (const auto& [name, place] :
        {std::pair<std::string, std::string>{"/sandbox", sandbox.workspace.path()},
         {"/tmp", temporary_folder()}}) {
@@ -35,7 +45,8 @@ std::string as_seen_here(const std::string& path, const Sandbox& sandbox) {
   return path;
 }
 
-void restrict_files(Sandbox& sandbox, Channel& channel, const protocol::Confinement& wanted) {
+void restrict_files(SandboxState& sandbox, JobChannel& channel,
+                    const protocol::Confinement& wanted) {
   const uint32_t abi = landlock::abi_version();
   if (abi < 1 && wanted.needs_landlock)
     refuse(
@@ -49,7 +60,7 @@ void restrict_files(Sandbox& sandbox, Channel& channel, const protocol::Confinem
   // A policy's read_only restricts only reading and writing, so a device there keeps its ioctls.
   constexpr Access kReadOnly = Access::read_and_ioctl;
   const auto allow_listed = [&](const std::string& listed, Access access) {
-    const std::string path = as_seen_here(listed, sandbox);
+    const std::string path = map_policy_path(listed, sandbox);
     if (!rules.allow(path, access) && wanted.needs_landlock) {
       refuse("the policy's path " + in_quotes(path) +
              " does not exist here, and landlock.compatibility is hard_requirement");
@@ -70,55 +81,19 @@ void restrict_files(Sandbox& sandbox, Channel& channel, const protocol::Confinem
     for (const std::string& path : sandbox.options.system_paths) rules.allow(path, kReadOnly);
   }
   check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
-  sandbox.children.restrict_to(Fd(std::move(rules).release().release()));
-}
-
-void write_new(const std::string& path, std::string_view content) {
-  write_all(*Fd(check(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644), path)),
-            content, path);
-}
-
-// Puts `folder` first in a search path. `name` ends with "=".
-void add_to_list(Strings& environment, const std::string& name, const std::string& folder) {
-  const auto found = std::ranges::find_if(
-      environment, [&](const std::string& each) { return each.starts_with(name); });
-  if (found == environment.end()) return environment.push_back(name + folder);
-  found->insert(name.size(), folder + ":");
-}
-
-void open_proxy(Sandbox& sandbox, const protocol::Confinement& wanted) {
-  const std::string folder(protocol::kEgressFolder);
-  ::mkdir(folder.c_str(), 0755);
-  ::mkdir((folder + "/python").c_str(), 0755);
-  write_new(folder + "/authorities.pem",
-            wanted.authority +
-                (wanted.trusts_others ? read_whole("/etc/ssl/certs/ca-certificates.crt") : ""));
-  write_new(folder + "/proxy.js", wanted.node_script);
-  add_to_list(sandbox.environment, "PYTHONPATH=", folder + "/python");
-  add_to_list(sandbox.environment, "PATH=", folder + "/python/bin");
-
-  // The policy's binaries are resolved here, before any code can make a symlink of its own.
-  for (const std::string& name : wanted.binaries) {
-    const Fd program(::open(name.c_str(), O_PATH | O_CLOEXEC));
-    const std::string real = read_link(AT_FDCWD, "/proc/self/fd/" + std::to_string(*program));
-    if (!real.empty() && real != name) sandbox.aliases.emplace(real, name);
-  }
-  sandbox.proxy_listener = Fd(
-      check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "the proxy's port"));
-  const sockaddr_in address{AF_INET, htons(protocol::kProxyPort), {htonl(INADDR_LOOPBACK)}};
-  check(
-      ::bind(*sandbox.proxy_listener, reinterpret_cast<const sockaddr*>(&address), sizeof address),
-      "the proxy's port");
-  check(::listen(*sandbox.proxy_listener, SOMAXCONN), "the proxy's port");
+  sandbox.processes.restrict_to(std::move(rules).release());
 }
 
 }  // namespace
 
-void confine(Sandbox& sandbox, Channel& channel, const protocol::Confinement& wanted) {
+JobPtr start_confine(SandboxState& sandbox, JobChannel& channel,
+                     const protocol::Confinement& wanted) {
   require_id("run_as_user", wanted.user, ::getuid());
   require_id("run_as_group", wanted.group, ::getgid());
-  if (!wanted.authority.empty()) open_proxy(sandbox, wanted);
+  if (!wanted.authority.empty()) set_up_proxy(sandbox, wanted);
   if (wanted.restricts_files) restrict_files(sandbox, channel, wanted);
+  channel.end();
+  return nullptr;
 }
 
 }  // namespace sandhost::guest

@@ -1,69 +1,85 @@
-// Joins a channel to a TCP port on the sandbox's loopback.
+// The `connect` job relays between its channel and a TCP port on the sandbox's loopback.
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
-#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include <sandhost/error_code.hpp>
+
+#include "base/error.hpp"
+#include "base/poller.hpp"
 #include "jobs/job.hpp"
+#include "jobs/sandbox_state.hpp"
+#include "jobs/start.hpp"
+#include "posix/fd.hpp"
+#include "protocol/protocol.hpp"
+#include "stream/input_forwarder.hpp"
+#include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-template <class Address>
-Fd dial(int family, const Address& address) {
+template <class SocketAddress>
+Fd connect_loopback(int family, const SocketAddress& address) {
   Fd socket(::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  // On loopback, connect() waits only when the listener's backlog is full.
-  const timeval patience{1, 0};
+  // On loopback, connect() blocks only when the listener's backlog is full, so a short timeout is
+  // enough.
+  const timeval timeout{1, 0};
   const int on = 1;
-  ::setsockopt(*socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  ::setsockopt(*socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  if (::connect(*socket, reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0) {
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+  ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0) {
     return Fd();
   }
   return non_blocking(std::move(socket));
 }
 
-class ConnectJob : public Job {
+class ConnectJob : public GuestJob {
  public:
-  ConnectJob(Sandbox& sandbox, const Channel& channel, uint32_t port) : Job(sandbox, channel) {
+  ConnectJob(SandboxState& sandbox, const JobChannel& channel, uint32_t port)
+      : GuestJob(sandbox, channel) {
     const uint16_t wire_port = htons(static_cast<uint16_t>(port));
-    socket_ = dial(AF_INET, sockaddr_in{.sin_family = AF_INET,
-                                        .sin_port = wire_port,
-                                        .sin_addr = {htonl(INADDR_LOOPBACK)}});
+    socket_ = connect_loopback(AF_INET, sockaddr_in{.sin_family = AF_INET,
+                                                    .sin_port = wire_port,
+                                                    .sin_addr = {htonl(INADDR_LOOPBACK)}});
     if (!socket_) {
-      socket_ = dial(AF_INET6, sockaddr_in6{.sin6_family = AF_INET6,
-                                            .sin6_port = wire_port,
-                                            .sin6_addr = in6addr_loopback});
+      socket_ = connect_loopback(AF_INET6, sockaddr_in6{.sin6_family = AF_INET6,
+                                                        .sin6_port = wire_port,
+                                                        .sin6_addr = in6addr_loopback});
     }
     if (!socket_) {
-      throw Failure("ConnectionRefused",
-                    "nothing in the sandbox accepts connections on port " + std::to_string(port));
+      throw JobError(ErrorCode::connection_refused,
+                     "nothing in the sandbox accepts connections on port " + std::to_string(port));
     }
   }
 
   void watch(Poller& poller) const override {
-    feed_.watch(poller, socket_);
+    forwarder_.watch(poller, socket_);
     if (channel_.has_room()) poller.want_read(socket_);
   }
 
   void step(const Poller& poller) override {
-    if (feed_.flush(socket_, channel_)) ::shutdown(*socket_, SHUT_WR);
+    if (forwarder_.flush(socket_, channel_)) ::shutdown(socket_.get(), SHUT_WR);
     if (poller.ready(socket_)) channel_.relay(Type::out, socket_);
     if (!socket_) channel_.end();
   }
 
-  void input(std::string_view bytes) override { feed_.add(bytes); }
-  void input_end() override { feed_.end(); }
+  void input(std::string_view bytes) override { forwarder_.add(bytes); }
+  void input_end() override { forwarder_.end(); }
 
  private:
   Fd socket_;
-  InputFeed feed_;
+  InputForwarder forwarder_;
 };
 
 }  // namespace
 
-JobPtr start_connect(Sandbox& sandbox, const Channel& channel, uint32_t port) {
+JobPtr start_connect(SandboxState& sandbox, const JobChannel& channel, uint32_t port) {
   return std::make_unique<ConnectJob>(sandbox, channel, port);
 }
 

@@ -1,39 +1,57 @@
+// The base class of the guest's jobs.
+//
+// A job is the work that the host asks for on one channel. To add a kind of job, add its frame type
+// to protocol.hpp, derive from GuestJob in a new file, declare a start function in start.hpp, and
+// call that from GuestServer::start_job.
 #pragma once
 
+#include <chrono>
+#include <cstddef>
 #include <memory>
+#include <string_view>
 
-#include "jobs/sandbox.hpp"
-#include "stream/link.hpp"
+#include "base/poller.hpp"
+#include "jobs/sandbox_state.hpp"
+#include "protocol/protocol.hpp"
+#include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
 
-// The work on one channel. It is over when it ends the channel or throws a Failure.
-class Job {
+// A job never blocks. It is over once it has ended its channel or thrown (see base/error.hpp), and
+// after that none of its virtual methods is called.
+class GuestJob {
  public:
-  Job(Sandbox& sandbox, const Channel& channel) : sandbox_(sandbox), channel_(channel) {}
-  virtual ~Job() = default;
+  // Copies `channel`. The copy is the one to use from then on.
+  GuestJob(SandboxState& sandbox, const JobChannel& channel)
+      : sandbox_(sandbox), channel_(channel) {}
+  virtual ~GuestJob() = default;
 
+  // Registers what the job is waiting for. It is called before each wait.
   virtual void watch(Poller& /*poller*/) const {}
-  // Called on every turn of the loop.
+  // Makes whatever progress is possible. It is called after each wait, even if nothing that the job
+  // registered is ready.
   virtual void step(const Poller& /*poller*/) {}
 
+  // Each of these handles the host's frame of the same name. `bytes` is valid only during the call.
   virtual void input(std::string_view bytes) { channel_.acknowledge(bytes.size()); }
   virtual void input_end() {}
   virtual void stop() { channel_.end({.ending = protocol::EndReason::stopped}); }
   virtual void signal(int /*number*/) {}
   virtual void resize(protocol::TerminalSize /*size*/) {}
 
-  Channel& channel() { return channel_; }
+  JobChannel& channel() { return channel_; }
 
  protected:
-  Sandbox& sandbox_;
-  Channel channel_;
+  SandboxState& sandbox_;
+  JobChannel channel_;
 };
 
-// A job that sends as fast as the host takes it.
-class SendingJob : public Job {
+using JobPtr = std::unique_ptr<GuestJob>;
+
+// A job that only produces data, as fast as the host accepts it.
+class StreamingJob : public GuestJob {
  public:
-  using Job::Job;
+  using GuestJob::GuestJob;
   void watch(Poller& poller) const final {
     if (channel_.has_room()) poller.wake_now();
   }
@@ -42,28 +60,13 @@ class SendingJob : public Job {
   }
 
  private:
+  // Sends the next piece, or ends the channel. It is called only while the channel has room.
   virtual void send_more() = 0;
 };
 
-// After a program exits, how long its children may go on writing to its pipes, as `tee` does.
+// After a process exits, its children may go on writing to its pipes for this long, as `tee` does.
 inline constexpr std::chrono::milliseconds kLinger{100};
-// The most that a pipe can hold, and so the most that an exited program has left unread.
+// A pipe holds at most this much, which bounds what an exited process can have left unread.
 inline constexpr size_t kPipeCapacity = size_t{1} << 20;
-
-using JobPtr = std::unique_ptr<Job>;
-JobPtr start_warm(Sandbox& sandbox, Channel& channel, protocol::Language language);
-JobPtr start_run(Sandbox& sandbox, const Channel& channel, protocol::Run run);
-JobPtr start_command(Sandbox& sandbox, const Channel& channel, const protocol::Command& command);
-JobPtr start_read(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path);
-JobPtr start_write(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path);
-JobPtr start_list(Sandbox& sandbox, const Channel& channel, const protocol::FileRequest& path);
-JobPtr start_save(Sandbox& sandbox, const Channel& channel);
-JobPtr start_restore(Sandbox& sandbox, const Channel& channel);
-void confine(Sandbox& sandbox, Channel& channel, const protocol::Confinement& wanted);
-// Makes the proxy count a process's requests, and those of its later children, as this job's. Zero
-// stands for the guest, and so for the next process that it starts.
-void mark_with_job(const Sandbox& sandbox, const Channel& channel, pid_t pid);
-JobPtr start_accept(Sandbox& sandbox, const Channel& channel);
-JobPtr start_connect(Sandbox& sandbox, const Channel& channel, uint32_t port);
 
 }  // namespace sandhost::guest

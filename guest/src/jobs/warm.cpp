@@ -1,56 +1,70 @@
-// Gets an interpreter ready before any request needs it.
+// The `warm` job starts an interpreter before any request needs it.
+#include <memory>
+#include <utility>
+
+#include <sandhost/error_code.hpp>
+
+#include "base/error.hpp"
+#include "base/poller.hpp"
 #include "jobs/job.hpp"
+#include "jobs/sandbox_state.hpp"
+#include "jobs/start.hpp"
+#include "processes/piped_process.hpp"
+#include "protocol/protocol.hpp"
+#include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-class WarmJob : public Job {
+// Has an interpreter preload its modules, and waits until it is ready.
+class WarmJob : public GuestJob {
  public:
-  WarmJob(Sandbox& sandbox, const Channel& channel, protocol::Language language)
-      : Job(sandbox, channel),
+  WarmJob(SandboxState& sandbox, const JobChannel& channel, protocol::Language language)
+      : GuestJob(sandbox, channel),
         language_(std::move(language)),
-        program_(sandbox.take_interpreter(language_)) {
-    if (!program_) program_ = sandbox.start_interpreter(language_, {});
-    program_->tell("preload", language_.preload);
+        interpreter_(sandbox.interpreters.take(language_)) {
+    if (!interpreter_) interpreter_ = sandbox.start_interpreter(language_, {});
+    interpreter_->driver.send("preload", language_.preload);
   }
 
   void watch(Poller& poller) const override {
-    program_->watch_control(poller);
-    program_->watch_while_idle(poller);
+    interpreter_->driver.watch(poller);
+    interpreter_->watch_while_idle(poller);
   }
 
   void step(const Poller& poller) override {
-    program_->step_while_idle(poller);
-    program_->exchange();
-    if (const auto message = program_->next_message()) {
-      if (message->kind != "ready") throw Failure("PreloadFailed", message->fields[0]);
-      // The host has its backend watch the files that the interpreter has loaded.
+    interpreter_->step_while_idle(poller);
+    interpreter_->driver.exchange();
+    if (const auto message = interpreter_->driver.next_message()) {
+      if (message->kind != "ready") throw JobError(ErrorCode::preload_failed, message->fields[0]);
+      // The job's output lists the files that the interpreter loaded, so that the backend can watch
+      // them for changes.
       channel_.send_data(Type::out, message->fields[0]);
-      program_->forget_output();
-      sandbox_.keep_interpreter(language_, std::move(program_));
+      interpreter_->discard_output();
+      sandbox_.interpreters.put(language_, std::move(interpreter_));
       channel_.end();
-    } else if (program_->child.status()) {
-      throw Failure("IoError",
-                    "the interpreter ended as it started: " + program_->idle_errors.text());
+    } else if (interpreter_->handle.status()) {
+      throw JobError(ErrorCode::io_error,
+                     "the interpreter ended as it started: " + interpreter_->idle_errors.text());
     }
   }
 
  private:
   protocol::Language language_;
-  std::unique_ptr<Program> program_;
+  std::unique_ptr<PipedProcess> interpreter_;
 };
 
 }  // namespace
 
-JobPtr start_warm(Sandbox& sandbox, Channel& channel, protocol::Language language) {
+JobPtr start_warm(SandboxState& sandbox, JobChannel& channel, protocol::Language language) {
   if (language.driver == protocol::Driver::python) {
     return std::make_unique<WarmJob>(sandbox, channel, std::move(language));
   }
   // The other drivers preload nothing, so their interpreters can finish starting in the background.
   if (language.driver != protocol::Driver::none) {
-    auto program = sandbox.take_interpreter(language);
-    if (!program) program = sandbox.start_interpreter(language, {});
-    sandbox.keep_interpreter(language, std::move(program));
+    auto interpreter = sandbox.interpreters.take(language);
+    if (!interpreter) interpreter = sandbox.start_interpreter(language, {});
+    sandbox.interpreters.put(language, std::move(interpreter));
   }
   channel.end();
   return nullptr;

@@ -3,43 +3,52 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdlib>
+#include <iterator>
 #include <set>
+#include <utility>
 
+#include "posix/fd.hpp"
+#include "posix/linux/files.hpp"
+#include "posix/linux/procfs.hpp"
+#include "procfs/process_table.hpp"
 #include "protocol/protocol.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-// Each is a device and an inode number.
+// Identifies folders by their device and inode numbers.
 using FolderIds = std::set<std::pair<dev_t, ino_t>>;
 
 // An image can hold many files, so it is walked only once its file system has changed by this much.
 constexpr int64_t kImageWalkStepBytes = int64_t{1} << 20;
 
-// Unlike a Walker it leaves nothing out: it opens a folder that the code has shut, and counts one
-// that is too deep to enter as endless.
+// Returns the space that `name` and everything below it take. Unlike a TreeWalker, this must leave
+// nothing out. It opens a folder that the code has made unreadable, and it counts a folder that is
+// too deep to enter as unbounded.
 uint64_t bytes_under(int parent, const std::string& name, const FolderIds& skipped = {},
                      size_t depth = 0) {
-  constexpr uint64_t kEndless = uint64_t{1} << 54;
+  constexpr uint64_t kUnbounded = uint64_t{1} << 54;
   const Fd place(::openat(parent, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
   struct stat status{};
-  if (::fstat(*place, &status) < 0) return 0;
+  if (::fstat(place.get(), &status) < 0) return 0;
   uint64_t total = static_cast<uint64_t>(std::max<blkcnt_t>(status.st_blocks, 1)) * 512;
   if (!S_ISDIR(status.st_mode)) return total / std::max<nlink_t>(status.st_nlink, 1);
   if (depth > 0 && skipped.contains({status.st_dev, status.st_ino})) return 0;
-  if (depth > 2 * protocol::kMaxPathDepth) return kEndless;
-  const std::string self = "/proc/self/fd/" + std::to_string(*place);
-  const bool is_shut = (status.st_mode & 0500) != 0500;
-  if (is_shut) ::chmod(self.c_str(), status.st_mode | 0500);
-  const Fd folder(::openat(*place, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for (const std::string& child : list_folder(*folder)) {
-    total = std::min(total + bytes_under(*folder, child, skipped, depth + 1), kEndless);
+  if (depth > 2 * protocol::kMaxPathDepth) return kUnbounded;
+  const std::string self = fd_path(place.get());
+  const bool is_unreadable = (status.st_mode & 0500) != 0500;
+  if (is_unreadable) ::chmod(self.c_str(), status.st_mode | 0500);
+  const Fd folder(::openat(place.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const std::string& child : list_folder(folder.get())) {
+    total = std::min(total + bytes_under(folder.get(), child, skipped, depth + 1), kUnbounded);
   }
-  if (is_shut) ::chmod(self.c_str(), status.st_mode);
+  if (is_unreadable) ::chmod(self.c_str(), status.st_mode);
   return total;
 }
 
@@ -61,7 +70,7 @@ int64_t use_of_file_systems(const Strings& folders) {
 
 }  // namespace
 
-std::optional<TmpfsUse> own_tmpfs(const std::string& folder) {
+std::optional<TmpfsUsage> dedicated_tmpfs_usage(const std::string& folder) {
   struct statfs space{};
   struct stat own{};
   struct stat parent{};
@@ -70,7 +79,7 @@ std::optional<TmpfsUse> own_tmpfs(const std::string& folder) {
       (own.st_dev == parent.st_dev && folder != "/")) {
     return std::nullopt;
   }
-  return TmpfsUse{own.st_dev, bytes_in_use(space), space.f_files - space.f_ffree};
+  return TmpfsUsage{own.st_dev, bytes_in_use(space), space.f_files - space.f_ffree};
 }
 
 DiskMeter::DiskMeter(Strings folders, Strings image_folders)
@@ -113,7 +122,7 @@ uint64_t DiskMeter::measure() {
   walked_bytes_ = 0;
   walked_folders_.clear();
   for (const std::string& folder : folders_) {
-    if (const std::optional<TmpfsUse> known = own_tmpfs(folder)) {
+    if (const std::optional<TmpfsUsage> known = dedicated_tmpfs_usage(folder)) {
       on_tmpfs += known->data_bytes;
     } else {
       walked_bytes_ += bytes_under(AT_FDCWD, folder);
@@ -124,11 +133,11 @@ uint64_t DiskMeter::measure() {
 }
 
 uint64_t DiskMeter::measure_with_deleted(OpenFileScanner& scanner) {
-  // The scan comes first. A file that is deleted during the walk is then missed once, where the
-  // other order would count it twice.
+  // The scan comes before the walk. A file that is deleted in between is then missed once, whereas
+  // the other order would count it twice.
   const bool needs_scan =
       !image_folders_.empty() || !std::ranges::all_of(folders_, [](const std::string& folder) {
-        return own_tmpfs(folder).has_value();
+        return dedicated_tmpfs_usage(folder).has_value();
       });
   deleted_bytes_ = 0;
   if (!needs_scan) return measure();
@@ -136,8 +145,9 @@ uint64_t DiskMeter::measure_with_deleted(OpenFileScanner& scanner) {
   const int64_t use_before = use_of_file_systems(folders_);
   const uint64_t named_bytes = measure();
 
-  HiddenFiles::Extents hidden = files.deleted_mappings;
-  if (files.in_flight > 0 || !files.unreadable.empty()) hidden[0] = HiddenFiles::kUnknownExtent;
+  HiddenUsageEstimator::Extents hidden = files.deleted_mappings;
+  if (files.in_flight > 0 || !files.unreadable.empty())
+    hidden[0] = HiddenUsageEstimator::kUnknownExtent;
   const int64_t unexplained =
       std::min(use_before, use_of_file_systems(folders_)) -
       static_cast<int64_t>(walked_bytes_ + image_growth_ + files.deleted_bytes);

@@ -4,17 +4,23 @@
 #include <sys/resource.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "limits/disk_meter.hpp"
 #include "limits/sockets.hpp"
+#include "posix/files.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-// About what the kernel holds for each of these.
+// These are rough sizes of what the kernel holds for one object of each kind.
 constexpr uint64_t kThreadBytes = uint64_t{24} << 10;
 constexpr uint64_t kInodeBytes = 1024;
 constexpr uint64_t kDescriptorBytes = 1024;
@@ -27,14 +33,14 @@ uint64_t page_bytes() {
   return static_cast<uint64_t>(::getpagesize());
 }
 
-// The whole machine's use.
+// How much shared and kernel memory the whole machine is using, in bytes.
 struct MachineMemory {
   int64_t shared;
   int64_t kernel;
 };
 
 MachineMemory machine_memory() {
-  const std::string counts = read_whole("/proc/meminfo");
+  const std::string counts = read_file("/proc/meminfo");
   const auto bytes = [&](std::string_view key) {
     return static_cast<int64_t>(number_after(counts, key) << 10);
   };
@@ -45,7 +51,7 @@ MachineMemory machine_memory() {
   return {bytes("\nShmem:"), kernel};
 }
 
-// These calls fail, and leave zeros, where System V objects are denied.
+// Where System V objects are denied, the calls fail and leave zeros, which is the right answer.
 uint64_t system_v_bytes() {
   shm_info segments{};
   msginfo queues{};
@@ -60,13 +66,14 @@ uint64_t system_v_bytes() {
 }
 
 uint64_t status_field(pid_t thread, std::string_view key) {
-  return number_after(read_whole("/proc/" + std::to_string(thread) + "/status"), key);
+  return number_after(read_file("/proc/" + std::to_string(thread) + "/status"), key);
 }
 
-// Shared memory that a process maps is part of `shared` too, and must count once.
+// Adds the processes' memory to `shared` and `kernel`. Shared memory that a process maps is in both
+// figures, and must count only once.
 uint64_t total_with(std::vector<ProcessInfo>& processes, uint64_t shared, uint64_t kernel,
                     uint64_t limit) {
-  const uint64_t held = memory_held(processes, limit - std::min(limit, shared + kernel));
+  const uint64_t held = total_memory(processes, limit - std::min(limit, shared + kernel));
   uint64_t mapped = 0;
   for (const ProcessInfo& process : processes) mapped += process.shared_bytes;
   return held + (shared - std::min(shared, mapped)) + kernel;
@@ -74,7 +81,7 @@ uint64_t total_with(std::vector<ProcessInfo>& processes, uint64_t shared, uint64
 
 }  // namespace
 
-MemoryMeter::MemoryMeter(const Options& options, Strings folders)
+MemoryMeter::MemoryMeter(const GuestOptions& options, Strings folders)
     : has_namespaces_(options.landlock_fd < 0), folders_(std::move(folders)) {
   if (has_namespaces_) folders_.insert(folders_.end(), {"/dev/shm", "/dev", "/run", "/"});
 }
@@ -89,7 +96,7 @@ uint64_t MemoryMeter::stored_bytes() const {
   uint64_t total = has_namespaces_ ? system_v_bytes() : 0;
   std::set<uint64_t> devices;
   for (const std::string& folder : folders_) {
-    const std::optional<TmpfsUse> use = own_tmpfs(folder);
+    const std::optional<TmpfsUsage> use = dedicated_tmpfs_usage(folder);
     if (use && ::access(folder.c_str(), W_OK) == 0 && devices.insert(use->device).second) {
       total += use->data_bytes + (use->inodes * kInodeBytes);
     }
@@ -97,33 +104,34 @@ uint64_t MemoryMeter::stored_bytes() const {
   return total;
 }
 
-// A shared mapping keeps its pages after they have left every page table.
+// A shared mapping keeps its pages even after they have left every page table, so the resident
+// sizes can miss them.
 uint64_t MemoryMeter::shared_mapping_bytes(const std::vector<ProcessInfo>& processes,
                                            const OpenFiles& files, int64_t level) {
-  // Only a page fault adds a page to a mapping.
+  // Only a page fault adds a page to a mapping, so the count of faults bounds the growth.
   rusage reaped{};
   ::getrusage(RUSAGE_CHILDREN, &reaped);
   auto faults = static_cast<uint64_t>(reaped.ru_minflt);
   for (const ProcessInfo& process : processes) faults += process.minor_faults;
   const uint64_t new_faults = faults - std::min(faults, std::exchange(faults_, faults));
 
-  HiddenFiles::Extents mappings = files.shared_mappings;
-  if (!files.unreadable.empty()) mappings[0] = HiddenFiles::kUnknownExtent;
+  HiddenUsageEstimator::Extents mappings = files.shared_mappings;
+  if (!files.unreadable.empty()) mappings[0] = HiddenUsageEstimator::kUnknownExtent;
   return shared_mappings_.estimate(mappings, level, new_faults * page_bytes());
 }
 
 uint64_t MemoryMeter::buffer_bytes(const OpenFiles& files, int64_t level) {
-  const std::optional<NetworkUse> counted = has_namespaces_ ? measure_network() : std::nullopt;
-  const NetworkUse network = counted.value_or(NetworkUse{.other_sockets = files.sockets});
+  const std::optional<NetworkUsage> counted = has_namespaces_ ? measure_network() : std::nullopt;
+  const NetworkUsage network = counted.value_or(NetworkUsage{.other_sockets = files.sockets});
   const uint64_t pipe_bytes = kPagesInPipe * page_bytes();
   const uint64_t unseen_file_bytes = counted ? pipe_bytes : full_socket_bytes();
 
-  HiddenFiles::Extents hidden;
+  HiddenUsageEstimator::Extents hidden;
   for (const pid_t thread : files.unreadable) {
     hidden[thread] = status_field(thread, "\nFDSize:") * unseen_file_bytes;
   }
   // A socket that is in flight may itself carry any number of others.
-  if (!counted && files.in_flight > 0) hidden[0] = HiddenFiles::kUnknownExtent;
+  if (!counted && files.in_flight > 0) hidden[0] = HiddenUsageEstimator::kUnknownExtent;
   return network.queued_bytes + (network.other_sockets * full_socket_bytes()) +
          (files.pipes * pipe_bytes) + (files.in_flight * unseen_file_bytes) +
          hidden_buffers_.estimate(hidden, level, 0);
@@ -134,15 +142,15 @@ uint64_t MemoryMeter::measure(std::vector<ProcessInfo>& processes, OpenFileScann
   uint64_t kernel = 0;
   uint64_t most_private = 0;
   for (ProcessInfo& process : processes) {
-    const std::string status = read_whole(process.proc_folder() + "status");
+    const std::string status = read_file(process.proc_folder() + "status");
     const auto bytes = [&](std::string_view key) { return number_after(status, key) << 10; };
     const uint64_t private_bytes = bytes("\nRssAnon:") + bytes("\nVmSwap:");
-    // Leaving out the mapped files often spares the slow, exact count.
+    // Leaving out the mapped files often keeps the total low enough to avoid the slow, exact count.
     if (private_bytes > 0) process.resident_bytes = private_bytes + bytes("\nRssShmem:");
     most_private = std::max(most_private, private_bytes);
     kernel += bytes("\nVmPTE:") + (process.threads * kThreadBytes);
   }
-  // What follows is slow, and must not delay a kill that is already due.
+  // The rest of the measurement is slow, and must not delay a kill that is already due.
   if (const uint64_t least = most_private + stored + kernel; least > limit) return least;
   const MachineMemory machine = machine_memory();
   const OpenFiles& files = scanner.scan(processes);
@@ -155,7 +163,7 @@ uint64_t MemoryMeter::measure(std::vector<ProcessInfo>& processes, OpenFileScann
 
 uint64_t MemoryMeter::measure_with_network(std::vector<ProcessInfo>& processes,
                                            uint64_t limit) const {
-  const uint64_t queued = measure_network().value_or(NetworkUse()).queued_bytes;
+  const uint64_t queued = measure_network().value_or(NetworkUsage()).queued_bytes;
   if (queued == 0) return 0;
   processes = descendants();
   return total_with(processes, stored_bytes(), queued, limit);

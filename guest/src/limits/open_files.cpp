@@ -4,48 +4,50 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <climits>
+#include <functional>
 #include <set>
+#include <string>
+#include <string_view>
+
+#include "posix/fd.hpp"
+#include "posix/files.hpp"
+#include "posix/linux/files.hpp"
+#include "posix/linux/procfs.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-// A full queue of 16,384 events with the longest names.
+// An inotify queue can hold 16,384 events, each with a name of the longest length.
 constexpr uint64_t kInotifyQueueBytes = uint64_t{8} << 20;
-// What the kernel holds for one watch. An inotify watch also pins its file's inode.
+// These are the sizes of what the kernel holds for one watch. An inotify watch also pins its file's
+// inode.
 constexpr uint64_t kEpollWatchBytes = 256;
 constexpr uint64_t kInotifyWatchBytes = 1024;
 
-// Empty if the link cannot be read.
-std::string link_target(int folder, const std::string& name) {
-  std::array<char, PATH_MAX> target;
-  const ssize_t length = ::readlinkat(folder, name.c_str(), target.data(), target.size());
-  return {target.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
-}
-
+// Accumulates the totals of one scan.
 class FileScan {
  public:
   explicit FileScan(const Strings& folders) {
     for (const std::string& folder : folders) {
       const Fd place(::open(folder.c_str(), O_PATH | O_CLOEXEC));
-      prefixes_.push_back(link_target(AT_FDCWD, "/proc/self/fd/" + std::to_string(*place)) + "/");
+      prefixes_.push_back(read_link(fd_path(place.get())) + "/");
     }
   }
 
   void add(const ProcessInfo& process) {
     const std::string proc = process.proc_folder();
-    const Fd table(::open((proc + "fd").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    const Fd table = open_folder(proc + "fd");
     if (!table) {
-      // A process that is exiting is refused too, but it has no memory any more.
-      if (errno == EACCES && number_after(read_whole(proc + "status"), "\nVmSize:") > 0) {
+      // A process that is exiting also gives EACCES, but it has already released its memory.
+      if (errno == EACCES && number_after(read_file(proc + "status"), "\nVmSize:") > 0) {
         found_.unreadable.push_back(process.live_thread);
       }
       return;
     }
-    for (const std::string& number : list_folder(*table)) add_descriptor(proc, *table, number);
-    for (const std::string& line : split(read_whole(proc + "maps"), '\n')) add_mapping(line);
+    for (const std::string& number : list_folder(table.get()))
+      add_descriptor(proc, table.get(), number);
+    for (const std::string& line : split(read_file(proc + "maps"), '\n')) add_mapping(line);
   }
 
   OpenFiles finish() {
@@ -56,8 +58,8 @@ class FileScan {
  private:
   using FileIds = std::set<std::pair<uint64_t, uint64_t>>;
 
-  // A path that is too long to read can only be one that the code made.
-  bool is_ours(std::string_view path) const {
+  // An empty path is one that was too long to read, and only the code can have made such a path.
+  bool is_measured(std::string_view path) const {
     return path.empty() || std::ranges::any_of(prefixes_, [&](const std::string& prefix) {
              return path.starts_with(prefix);
            });
@@ -70,7 +72,7 @@ class FileScan {
     const auto is_new_in = [&](FileIds& ids) {
       return ids.emplace(file.st_dev, file.st_ino).second;
     };
-    const auto details = [&] { return read_whole(proc + "fdinfo/" + number); };
+    const auto details = [&] { return read_file(proc + "fdinfo/" + number); };
     if (S_ISFIFO(file.st_mode)) {
       if (is_new_in(seen_)) ++found_.pipes;
     } else if (S_ISSOCK(file.st_mode)) {
@@ -78,18 +80,20 @@ class FileScan {
       ++found_.sockets;
       found_.in_flight += number_after(details(), "\nscm_fds:");
     } else if (S_ISREG(file.st_mode) && file.st_nlink == 0) {
-      if (is_ours(link_target(table, number)) && is_new_in(deleted_)) {
+      if (is_measured(read_link(table, number)) && is_new_in(deleted_)) {
         found_.deleted_bytes += static_cast<uint64_t>(file.st_blocks) * 512;
       }
     } else if (file.st_size == 0) {
-      const std::string kind = link_target(table, number);
+      const std::string kind = read_link(table, number);
       const bool is_inotify = kind == "anon_inode:inotify";
       if (is_inotify || kind == "anon_inode:[eventpoll]")
         add_watches(number, details(), is_inotify);
     }
   }
 
-  // All instances share one inode. One that a fork has inherited has the same number and watches.
+  // All epoll and inotify instances share one inode, so the inode cannot tell them apart. An
+  // instance that a fork has inherited is recognised by having the same fd number and the same
+  // watches.
   void add_watches(const std::string& number, const std::string& details, bool is_inotify) {
     if (!watchers_.emplace(to_number(number), std::hash<std::string>()(details)).second) return;
     const auto watches = static_cast<uint64_t>(std::ranges::count(details, '\n'));
@@ -97,7 +101,7 @@ class FileScan {
                                      : watches * kEpollWatchBytes;
   }
 
-  // The line is "START-END PERMISSIONS OFFSET DEVICE INODE PATH".
+  // A line of /proc/PID/maps is "START-END PERMISSIONS OFFSET DEVICE INODE PATH".
   void add_mapping(std::string_view line) {
     ++found_.mappings;
     const bool is_named_memory = line.find(" [anon_shmem:") != std::string_view::npos;
@@ -106,7 +110,7 @@ class FileScan {
     if (fields.size() < 6) return;
     const std::string_view path = line.substr(std::min(line.find('/'), line.size()));
     const bool is_memory = fields[5].starts_with("[anon_shmem:") || path == "/dev/zero (deleted)";
-    if (!is_memory && !is_ours(path)) return;
+    if (!is_memory && !is_measured(path)) return;
     const uint64_t length =
         to_number(line.substr(line.find('-') + 1), 16) - to_number(fields[0], 16);
     uint64_t& extent =

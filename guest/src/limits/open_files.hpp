@@ -1,11 +1,20 @@
-// What the code's processes have open or mapped, according to /proc.
+// Finds what the code's processes have open or mapped, from /proc. Both meters use the result.
 #pragma once
 
-#include "limits/hidden_files.hpp"
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "limits/hidden_usage.hpp"
+#include "posix/strings.hpp"
 #include "procfs/process_table.hpp"
 
 namespace sandhost::guest {
 
+// The totals over all of the code's processes.
 struct OpenFiles {
   uint64_t descriptors = 0;
   uint64_t pipes = 0;
@@ -13,28 +22,31 @@ struct OpenFiles {
   uint64_t mappings = 0;
   // The kernel's memory for epoll and inotify instances.
   uint64_t watch_bytes = 0;
-  // Descriptors that were sent on a socket and have not been received. Their files cannot be seen.
+  // The number of fds that were sent on a socket and have not been received. /proc does not show
+  // their files.
   uint64_t in_flight = 0;
-  // Processes that are not dumpable, and so do not show their files.
+  // The processes that are not dumpable, and so do not show their files.
   std::vector<pid_t> unreadable;
 
-  // The space that deleted files take while they are open.
+  // The space in deleted files that are still open.
   uint64_t deleted_bytes = 0;
-  // Deleted files that are mapped and not open.
-  HiddenFiles::Extents deleted_mappings;
-  // Shared anonymous mappings, each of which is a file in the kernel's own tmpfs.
-  HiddenFiles::Extents shared_mappings;
+  // The deleted files that are mapped but not open.
+  HiddenUsageEstimator::Extents deleted_mappings;
+  // The shared anonymous mappings, each of which is a file in the kernel's internal tmpfs.
+  HiddenUsageEstimator::Extents shared_mappings;
 };
 
+// Scans processes, and caches the result so that an idle sandbox costs little.
 class OpenFileScanner {
  public:
-  // Only deleted files that were under these folders count.
+  // A deleted file counts only if it was below one of `folders`.
   explicit OpenFileScanner(Strings folders) : folders_(std::move(folders)) {}
 
-  // Repeats the last answer if the processes have not run since, so an idle sandbox costs little.
+  // Returns the totals for `processes`, valid until the next call. Returns the cached result if the
+  // processes have not run since the last scan.
   const OpenFiles& scan(const std::vector<ProcessInfo>& processes);
-  // Makes the next scan a real one.
-  void forget() { activity_.reset(); }
+  // Makes the next scan ignore the cache.
+  void invalidate() { activity_.reset(); }
 
  private:
   Strings folders_;

@@ -1,21 +1,24 @@
-// The memory in socket buffers. The tables in /proc/net describe the sandbox only where it has a
-// network namespace of its own.
+// Measures the memory in socket buffers. The tables in /proc/net describe the sandbox only if it
+// has a network namespace of its own.
 #pragma once
 
-#include "base/os.hpp"
+#include <cstdint>
+#include <optional>
 
 namespace sandhost::guest {
 
-// What a Unix socket can hold. The kernel tells only a socket's owner how full it is.
+// Returns the most that one Unix socket can hold. The kernel tells only a socket's owner how full
+// it is, so the meter assumes that every such socket is full.
 uint64_t full_socket_bytes();
 
-struct NetworkUse {
-  // What is queued on TCP and UDP sockets.
+struct NetworkUsage {
+  // The bytes that are queued on TCP and UDP sockets.
   uint64_t queued_bytes = 0;
-  // Sockets of every other kind, even those that no process has open.
+  // The number of sockets of every other kind, including those that no process has open.
   uint64_t other_sockets = 0;
 };
-// Nothing if /proc/net cannot be read.
-std::optional<NetworkUse> measure_network();
+
+// Returns the usage of the network namespace, or nothing if /proc/net cannot be read.
+std::optional<NetworkUsage> measure_network();
 
 }  // namespace sandhost::guest

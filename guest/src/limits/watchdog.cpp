@@ -1,27 +1,35 @@
 #include "limits/watchdog.hpp"
 
-#include <fcntl.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
+#include <string>
+#include <utility>
 
+#include <sandhost/guest.h>
+
+#include "base/io.hpp"
 #include "limits/cgroup.hpp"
-#include "procfs/process_table.hpp"
+#include "posix/files.hpp"
 
 namespace sandhost::guest {
 namespace {
 
 using std::chrono::milliseconds;
 
-// How long a killed process has to give its memory back before another is killed.
-constexpr milliseconds kTimeToDie{100};
-// Enough memory for an interpreter or a shell to delete the files that have filled the sandbox.
+// A killed process has this long to release its memory before another process is killed.
+constexpr milliseconds kExitGrace{100};
+// An interpreter or a shell needs about this much memory to delete the files that filled the
+// sandbox.
 constexpr uint64_t kCleanUpBytes = uint64_t{32} << 20;
-// Starting that interpreter or shell may store a little more.
+// Starting that interpreter or shell can itself store a little, which does not count as growth.
 constexpr uint64_t kStoredSlack = uint64_t{1} << 20;
 
-// When to look again: before the headroom can be used up at 4 GiB a second, but without spending
-// more than a fifth of the time on looking.
+// Returns when to check again. That is before code could use up the headroom at 4 GiB a second, but
+// late enough that checks take at most a fifth of the time. `began` is when this check started.
 Clock::time_point next_check(uint64_t used, uint64_t limit, Clock::time_point began) {
   const uint64_t headroom = limit - std::min(used, limit);
   const milliseconds safe(std::clamp<uint64_t>(headroom >> 22, 5, 500));
@@ -29,32 +37,32 @@ Clock::time_point next_check(uint64_t used, uint64_t limit, Clock::time_point be
   return now + std::max<Clock::duration>(safe, 4 * (now - began));
 }
 
-// gVisor's figure for a process counts mapped files too. Its total does not, and includes tmpfs.
+// On gVisor, a process's own figure includes mapped files. The total in /proc/meminfo leaves those
+// out and includes tmpfs, which is what the limit needs.
 uint64_t memory_on_gvisor() {
-  return number_after(read_whole("/proc/meminfo"), "AnonPages:") << 10;
+  return number_after(read_file("/proc/meminfo"), "AnonPages:") << 10;
 }
 
-Fd open_memory_events(const Options& options) {
+Fd open_memory_events(const GuestOptions& options) {
   if (options.memory_events_fd < 0) {
     return open_memory_file(options.cgroup, "memory.events", "memory.oom_control");
   }
-  check(::fcntl(options.memory_events_fd, F_SETFD, FD_CLOEXEC), "--memory-events");
-  return Fd(options.memory_events_fd);
+  return take_inherited_fd(options.memory_events_fd, SANDHOST_GUEST_MEMORY_EVENTS);
 }
 
-Strings with_image_folders(Strings folders, const Options& options) {
+Strings with_image_folders(Strings folders, const GuestOptions& options) {
   folders.insert(folders.end(), options.image_folders.begin(), options.image_folders.end());
   return folders;
 }
 
 bool is_in_memory_cgroup_v1() {
-  static const bool is_v1 = read_whole("/proc/self/cgroup").find(":memory:") != std::string::npos;
+  static const bool is_v1 = read_file("/proc/self/cgroup").find(":memory:") != std::string::npos;
   return is_v1;
 }
 
 }  // namespace
 
-Watchdog::Watchdog(const Options& options, const Strings& folders)
+Watchdog::Watchdog(const GuestOptions& options, const Strings& folders)
     : on_gvisor_(options.on_gvisor),
       has_network_(options.landlock_fd < 0),
       memory_limit_(options.watch_memory),
@@ -65,24 +73,24 @@ Watchdog::Watchdog(const Options& options, const Strings& folders)
       memory_(options, folders),
       disk_(folders, options.image_folders) {}
 
-Watchdog::Tally Watchdog::breaches() const {
-  Tally tally = breaches_;
+BreachCounts Watchdog::breaches() const {
+  BreachCounts counts = breaches_;
   std::array<char, 256> text{};
-  if (memory_events_ && ::pread(*memory_events_, text.data(), text.size() - 1, 0) > 0) {
-    tally.by_kernel = number_after(text.data(), "\noom_kill ");
-    tally.memory += tally.by_kernel;
+  if (memory_events_ && ::pread(memory_events_.get(), text.data(), text.size() - 1, 0) > 0) {
+    counts.by_kernel = number_after(text.data(), "\noom_kill ");
+    counts.memory += counts.by_kernel;
   }
-  return tally;
+  return counts;
 }
 
-void Watchdog::arm() {
+void Watchdog::start_watching() {
   const auto now = Clock::now();
-  if (!std::exchange(is_armed_, true)) {
+  if (!std::exchange(is_watching_, true)) {
     if (memory_limit_ && !on_gvisor_) memory_.start();
     if (disk_limit_) disk_.start();
     if (!memory_limit_ && has_network_) network_due_ = next_check(0, thrashing_.limit(), now);
   }
-  scanner_.forget();
+  scanner_.invalidate();
   if (memory_limit_) memory_due_ = std::min(memory_due_, next_check(0, memory_limit_, now));
   if (disk_limit_) disk_due_ = std::min(disk_due_, next_check(0, disk_limit_, now));
 }
@@ -98,9 +106,9 @@ void Watchdog::step() {
   if (now >= network_due_) check_network_buffers();
   if (now >= disk_due_) {
     const auto began = Clock::now();
-    judge_disk(disk_.measure_with_deleted(scanner_), began);
+    enforce_disk_limit(disk_.measure_with_deleted(scanner_), began);
   }
-  if (thrashing_.is_due()) kill_for_memory(thrashing_.look(memory_.stored_bytes()));
+  if (thrashing_.is_due()) kill_for_memory(thrashing_.check(memory_.stored_bytes()));
 }
 
 void Watchdog::kill_for_memory(pid_t victim) {
@@ -114,7 +122,8 @@ void Watchdog::kill_for_memory(pid_t victim) {
 void Watchdog::kill_largest(const std::vector<ProcessInfo>& processes) {
   // A dying process loses its page tables first, and its sockets and shared memory afterwards.
   const bool is_dying = std::ranges::count(processes, last_victim_, &ProcessInfo::pid) > 0;
-  if (!is_dying || Clock::now() >= last_kill_ + kTimeToDie) kill_for_memory(largest(processes));
+  if (!is_dying || Clock::now() >= last_kill_ + kExitGrace)
+    kill_for_memory(largest_process(processes));
 }
 
 void Watchdog::check_memory() {
@@ -125,16 +134,16 @@ void Watchdog::check_memory() {
     used = memory_on_gvisor();
     if (used > memory_limit_) {
       processes = descendants();
-      // The total is known; this makes each one's figure exact, to choose between them.
-      memory_held(processes, 0);
-      kill_for_memory(largest(processes));
+      // The total is already known. Measuring each process exactly is only to choose the victim.
+      total_memory(processes, 0);
+      kill_for_memory(largest_process(processes));
     }
   } else {
     processes = descendants();
     used = measure_memory(processes);
   }
-  // Code can make a look slow, with huge page tables for one. That must not buy it a long pause,
-  // so slow looks may take half of the time.
+  // Code can make a check slow, for example with huge page tables. That must not earn it a long
+  // pause, so slow checks may take up to half of the time.
   const auto now = Clock::now();
   const auto latest = next_check(used, memory_limit_, now) + milliseconds(20) + (now - began);
   memory_due_ = std::min(next_check(used, memory_limit_, began), latest);
@@ -142,18 +151,20 @@ void Watchdog::check_memory() {
 
 uint64_t Watchdog::measure_memory(std::vector<ProcessInfo>& processes) {
   const uint64_t stored = memory_.stored_bytes() + disk_.bytes_on_shared_tmpfs();
-  const uint64_t brim = memory_limit_ - std::min(memory_limit_ / 2, kCleanUpBytes);
-  // No kill frees stored memory. While it does not grow, a session gets the room to delete it.
+  const uint64_t threshold = memory_limit_ - std::min(memory_limit_ / 2, kCleanUpBytes);
+  // Killing a process frees no stored memory. As long as that memory does not grow, the limit is
+  // raised enough for a session to delete it.
   stored_at_kill_ = std::min(stored_at_kill_, stored);
   const bool has_grown = stored > stored_at_kill_ + kStoredSlack;
-  const uint64_t limit = memory_limit_ + (has_grown ? 0 : std::max(stored_at_kill_, brim) - brim);
+  const uint64_t limit =
+      memory_limit_ + (has_grown ? 0 : std::max(stored_at_kill_, threshold) - threshold);
   const uint64_t used = memory_.measure(processes, scanner_, stored, limit);
   if (used <= limit) return used;
 
   stored_at_kill_ = stored;
   kill_largest(processes);
   if (has_grown && stored > memory_limit_) {
-    // The writer need not be the largest process.
+    // The process that is writing the files need not be the largest, so all are killed.
     for (const ProcessInfo& process : processes) ::kill(process.pid, SIGKILL);
   }
   return used;
@@ -163,7 +174,7 @@ uint64_t Watchdog::measure_memory(std::vector<ProcessInfo>& processes) {
 void Watchdog::check_network_buffers() {
   const auto began = Clock::now();
   const uint64_t limit = thrashing_.limit();
-  network_due_ = Clock::time_point::max();
+  network_due_ = kNever;
   if (limit == 0 || !is_in_memory_cgroup_v1()) return;
   std::vector<ProcessInfo> processes;
   const uint64_t used = memory_.measure_with_network(processes, limit);
@@ -171,34 +182,32 @@ void Watchdog::check_network_buffers() {
   network_due_ = next_check(used, limit, began);
 }
 
-// This is part of every run, so it scans the processes only if the last count could be out of date.
+// Every run ends with this measurement, so it scans the processes only if the last scan found
+// deleted files.
 uint64_t Watchdog::measure_disk() {
   if (!disk_.has_deleted_files()) return disk_.measure();
-  scanner_.forget();
+  scanner_.invalidate();
   return disk_.measure_with_deleted(scanner_);
 }
 
-Watchdog::DiskRoom Watchdog::disk_room() {
-  return {disk_limit_ ? disk_limit_ - std::min(disk_limit_, measure_disk()) : UINT64_MAX};
-}
-
-void Watchdog::DiskRoom::take(uint64_t wanted) {
-  if (wanted > bytes) throw Failure("DiskFull", "that would pass the sandbox's disk limit");
-  bytes -= wanted;
+DiskAllowance Watchdog::disk_allowance() {
+  return DiskAllowance(disk_limit_ ? disk_limit_ - std::min(disk_limit_, measure_disk())
+                                   : UINT64_MAX);
 }
 
 bool Watchdog::check_disk() {
   if (!disk_limit_) return true;
-  // This check may skip the deleted files, so it must not put off the next one that counts them.
+  // This check may skip the deleted files, so it must not postpone the periodic check that counts
+  // them.
   const auto due = disk_due_;
   const auto began = Clock::now();
-  const bool holds = judge_disk(measure_disk(), began);
+  const bool holds = enforce_disk_limit(measure_disk(), began);
   disk_due_ = std::min(disk_due_, due);
   return holds;
 }
 
-bool Watchdog::judge_disk(uint64_t used, Clock::time_point began) {
-  // Only growth counts, so that a session can still delete what it wrote.
+bool Watchdog::enforce_disk_limit(uint64_t used, Clock::time_point began) {
+  // Only growth is a breach, so that a session can still delete what it wrote.
   const bool is_breach = used > std::max(disk_limit_, std::exchange(disk_used_, used));
   if (is_breach) {
     for (const ProcessInfo& process : descendants()) ::kill(process.pid, SIGKILL);

@@ -1,44 +1,57 @@
+// Enforces the memory and disk limits on backends whose kernel does not, and counts the breaches on
+// all backends.
 #pragma once
 
+#include <sys/types.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "base/clock.hpp"
 #include "base/options.hpp"
 #include "base/poller.hpp"
+#include "limits/disk_allowance.hpp"
 #include "limits/disk_meter.hpp"
 #include "limits/memory_meter.hpp"
-#include "limits/thrashing.hpp"
+#include "limits/open_files.hpp"
+#include "limits/thrash_detector.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
+#include "procfs/process_table.hpp"
 
 namespace sandhost::guest {
 
-// Enforces memory and disk limits by measuring, for backends whose kernel will not.
+// How many times each limit has been breached since the guest started.
+struct BreachCounts {
+  unsigned memory = 0;
+  unsigned disk = 0;
+  // The part of `memory` that the kernel's out-of-memory killer caused.
+  unsigned by_kernel = 0;
+};
+
+// Measures the sandbox periodically, and more often as usage nears a limit. A breach of the memory
+// limit kills the largest process, and a breach of the disk limit kills all of them.
 class Watchdog {
  public:
-  Watchdog(const Options& options, const Strings& folders);
+  // `folders` are those that the code can write to.
+  Watchdog(const GuestOptions& options, const Strings& folders);
 
-  // Call when code starts.
-  void arm();
-  void expect(bool has_work) { thrashing_.expect(has_work); }
+  // Schedules the checks. Call it whenever code starts.
+  void start_watching();
+  // Says whether any job is running. Call it before each wait.
+  void set_busy(bool is_busy) { thrashing_.set_busy(is_busy); }
+  // Makes the next wait end when a check is due.
   void watch(Poller& poller) const;
+  // Runs the checks that are due.
   void step();
-  // Measures now, so that a flood which ends between two checks is still caught. Returns whether
-  // the limit still holds.
+
+  // Checks the disk limit at once, to catch code that passes it and exits between two periodic
+  // checks. Returns false if the limit was breached and the processes were killed.
   bool check_disk();
-
-  // What the guest itself may still write on the host's behalf.
-  struct DiskRoom {
-    uint64_t bytes;
-    // Throws if there is too little.
-    void take(uint64_t wanted);
-    void give_back(uint64_t freed) { bytes += std::min(freed, UINT64_MAX - bytes); }
-  };
-  DiskRoom disk_room();
-
-  struct Tally {
-    unsigned memory = 0;
-    unsigned disk = 0;
-    // The part of `memory` that the kernel counted.
-    unsigned by_kernel = 0;
-  };
-  // How often each limit has been passed.
-  Tally breaches() const;
+  // Measures the disk, and returns how much more the guest may write.
+  DiskAllowance disk_allowance();
+  // Returns the current counts. A job compares two results to learn what happened while it ran.
+  BreachCounts breaches() const;
 
  private:
   void kill_for_memory(pid_t victim);
@@ -47,28 +60,28 @@ class Watchdog {
   uint64_t measure_memory(std::vector<ProcessInfo>& processes);
   void check_network_buffers();
   uint64_t measure_disk();
-  bool judge_disk(uint64_t used, Clock::time_point began);
+  bool enforce_disk_limit(uint64_t used, Clock::time_point began);
 
   bool on_gvisor_;
   bool has_network_;
   uint64_t memory_limit_;
   uint64_t disk_limit_;
-  // Where the kernel counts its own kills.
+  // The cgroup's file that counts the kernel's out-of-memory kills, if the guest has it.
   Fd memory_events_;
   ThrashDetector thrashing_;
   OpenFileScanner scanner_;
   MemoryMeter memory_;
   DiskMeter disk_;
-  bool is_armed_ = false;
-  Clock::time_point memory_due_ = Clock::time_point::max();
-  Clock::time_point network_due_ = Clock::time_point::max();
-  Clock::time_point disk_due_ = Clock::time_point::max();
-  // The memory that outlived the last kill, less what has been deleted since.
+  bool is_watching_ = false;
+  Clock::time_point memory_due_ = kNever;
+  Clock::time_point network_due_ = kNever;
+  Clock::time_point disk_due_ = kNever;
+  // The stored memory that was left after the last kill, less what has been deleted since.
   uint64_t stored_at_kill_ = 0;
   uint64_t disk_used_ = 0;
   pid_t last_victim_ = 0;
   Clock::time_point last_kill_;
-  Tally breaches_;
+  BreachCounts breaches_;
 };
 
 }  // namespace sandhost::guest

@@ -1,13 +1,20 @@
+// Builds the environment of the processes that the guest starts. Each entry is NAME=VALUE.
 #pragma once
 
-#include "base/os.hpp"
+#include <string>
+
+#include "posix/strings.hpp"
 
 namespace sandhost::guest {
 
-// The guest's own environment, with defaults for what code expects to find.
+// Returns the guest's own environment, with defaults for PATH, HOME and LANG.
 Strings base_environment();
-// `base` with each NAME=VALUE of `overrides` set.
-Strings merged(Strings base, const Strings& overrides);
+
+// Returns `base` with each entry of `overrides` added. An entry replaces any other of the same
+// name.
+Strings merge_environment(Strings base, const Strings& overrides);
+
+// Returns $TMPDIR, or /tmp if that is not set.
 std::string temporary_folder();
 
 }  // namespace sandhost::guest

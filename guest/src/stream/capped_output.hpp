@@ -1,29 +1,43 @@
+// Applies a request's output limit to standard output or standard error.
 #pragma once
 
-#include "stream/link.hpp"
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "posix/fd.hpp"
+#include "protocol/codec.hpp"
+#include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
 
-// Sends the first half of the limit as it comes and the last half at the end. What lies between is
-// counted and dropped, so the writer is never stopped. With a limit of zero, everything is sent as
-// it comes, and the caller must not read faster than the channel has room.
+// Sends the first half of the limit as it arrives, and the last half when the job ends. The bytes
+// in between are counted and dropped, so the writer never has to wait.
+//
+// With a limit of zero, everything is sent as it arrives, and the caller must read only while the
+// channel has room.
 class CappedOutput {
  public:
+  // `stream` is Type::out or Type::err.
   CappedOutput(Type stream, uint64_t limit)
       : stream_(stream),
         is_capped_(limit > 0),
         head_left_(live_part(limit)),
         tail_limit_(limit - head_left_) {}
+
+  // Returns how much of `limit` is sent as it arrives.
   static uint64_t live_part(uint64_t limit) { return limit / 2; }
 
-  void add(std::string_view bytes, Channel& channel);
-  // Records that `count` bytes were dropped at this point, before they could be added.
-  void add_gap(uint64_t count, Channel& channel);
-  // Takes one read's worth from a non-blocking fd.
-  size_t read(Fd& fd, Channel& channel);
-  // Takes what a pipe holds now, however fast it is being refilled.
-  void drain(Fd& fd, Channel& channel);
-  void finish(Channel& channel);
+  // Sends `bytes`, or keeps them for the tail.
+  void add(std::string_view bytes, JobChannel& channel);
+  // Records that `count` bytes were dropped at this point in the output, before they got here.
+  void add_gap(uint64_t count, JobChannel& channel);
+  // Adds the result of one read from the non-blocking `fd`, and returns its size.
+  size_t read(Fd& fd, JobChannel& channel);
+  // Adds what the pipe `fd` holds at this moment, and returns even if a writer keeps refilling it.
+  void drain(Fd& fd, JobChannel& channel);
+  // Sends the count of dropped bytes and then the tail. Call it once, when the output has ended.
+  void finish(JobChannel& channel);
 
  private:
   void drop(size_t count);
@@ -32,26 +46,6 @@ class CappedOutput {
   bool is_capped_;
   uint64_t head_left_;
   uint64_t tail_limit_;
-  uint64_t dropped_ = 0;
-  protocol::Buffer tail_;
-};
-
-// Holds what an interpreter's background work prints between cells, for the next cell's output.
-class IdleOutput {
- public:
-  // Past the limit, the head and the tail are kept. With a limit of zero nothing is dropped, and
-  // the caller must stop reading while this is full.
-  void set_limit(uint64_t limit) { limit_ = limit; }
-  bool is_full() const;
-  void add(std::string_view bytes);
-  void move_to(CappedOutput& output, Channel& channel);
-  void clear();
-  std::string text() const { return head_ + std::string(tail_.bytes()); }
-
- private:
-  // Until a cell has run, only the interpreter's own start can print.
-  uint64_t limit_ = 65536;
-  std::string head_;
   uint64_t dropped_ = 0;
   protocol::Buffer tail_;
 };

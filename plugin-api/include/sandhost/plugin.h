@@ -62,9 +62,9 @@ enum {
 typedef struct sandhost_services {
   uint32_t size;
   uint32_t abi_minor;
-  /* Never log code, file contents or secrets. */
+  /* Writes to the host's log. Never log code, file contents or secrets. */
   void (*log)(const struct sandhost_services* self, int32_t level, sandhost_text message);
-  /* The host's table called "name/revision", or null. */
+  /* Returns the host's table called "name/revision", or null. */
   const void* (*extension)(const struct sandhost_services* self, sandhost_text name);
 } sandhost_services;
 
@@ -74,9 +74,9 @@ typedef struct sandhost_call {
   /* Becomes readable when the host stops waiting. Poll it in every wait; do not read or close it.
    */
   int32_t cancel_fd;
-  /* How long the host will wait. */
+  /* The host will wait this long. */
   uint64_t timeout_ms;
-  /* Gives the cause of a failure, and its cure. The host copies the text. */
+  /* Says why the call failed and how to fix that. The host copies the text. */
   void (*explain)(struct sandhost_call* self, sandhost_text message);
 } sandhost_call;
 
@@ -87,10 +87,10 @@ typedef struct sandhost_backend_config {
   /* The commands that the configured languages start, such as "python3". */
   const sandhost_text* programs;
   sandhost_text name;
-  /* A JSON object, already checked against sandhost_plugin.options_schema. */
+  /* The options as a JSON object, already checked against sandhost_plugin.options_schema. */
   sandhost_text options_json;
-  /* One option: a string as it is, any other value as JSON. `data` is null if unset. A name such as
-   * "mounts/0/source" reaches into lists and maps. */
+  /* Returns one option: a string as it is, or any other value as JSON. `data` is null if the option
+   * is unset. A name such as "mounts/0/source" reaches into lists and maps. */
   sandhost_text (*option)(const struct sandhost_backend_config* self, sandhost_text name);
   /* The guest, a static executable on this machine. */
   sandhost_text guest_path;
@@ -115,19 +115,20 @@ typedef struct sandhost_backend_config {
 /* The plugin enforces the whole policy, or refuses it. Without this, the host and the guest do. */
 #define SANDHOST_ABILITY_NATIVE_POLICY "native_policy"
 
-/* Takes what `probe` finds. The host copies each text. */
+/* Receives what `probe` finds. The host copies each text. */
 typedef struct sandhost_report {
   uint32_t size;
-  /* Required: a short name, which appears in every result. */
+  /* Required. Gives a short name for the kind of isolation, which appears in every result. */
   void (*isolation)(struct sandhost_report* self, sandhost_text name);
+  /* Claims one of the SANDHOST_ABILITY_* names. */
   void (*ability)(struct sandhost_report* self, sandhost_text name);
   /* Claims "memory", "cpus", "processes", "disk" or "gpus". The host refuses a limit that the user
    * set and the backend did not claim. */
   void (*enforces)(struct sandhost_report* self, sandhost_text limit, sandhost_text how);
-  /* A line for `sandhost doctor`. */
+  /* Adds a line to the output of `sandhost doctor`. */
   void (*note)(struct sandhost_report* self, sandhost_text text);
-  /* Optional. How much memory its sandboxes may have at once, unless the config says otherwise, and
-   * how much each takes beyond its limit. Requests past that wait their turn. */
+  /* Optional. Says how much memory the backend's sandboxes may have at once, unless the config says
+   * otherwise, and how much each takes beyond its limit. Requests past that wait their turn. */
   void (*memory_budget)(struct sandhost_report* self, uint64_t total_bytes,
                         uint64_t overhead_bytes);
 } sandhost_report;
@@ -140,27 +141,28 @@ enum {
   SANDHOST_LIMIT_GPUS = 16
 };
 
+/* Describes the sandbox that the host wants. */
 typedef struct sandhost_sandbox_spec {
   uint32_t size;
   /* SANDHOST_LIMIT_* bits. Enforce these or return SANDHOST_REFUSED; the rest are best effort. */
   uint32_t required_limits;
-  /* Unique across hosts: at most 19 characters of [a-z0-9-]. */
+  /* The id is unique across hosts, and has at most 19 characters of [a-z0-9-]. */
   sandhost_text id;
   /* Zero means no limit. */
   uint64_t memory_bytes;
   uint64_t disk_bytes;
   uint32_t millicpus;
   uint32_t processes;
-  /* How many to give it. Zero means none. */
+  /* The number of GPUs to give the sandbox. Zero means none. */
   uint32_t gpus;
 } sandhost_sandbox_spec;
 
-/* The plugin defines these three. */
+/* The plugin defines these three types. The host only passes their pointers back. */
 typedef struct sandhost_backend sandhost_backend;
 typedef struct sandhost_sandbox sandhost_sandbox;
 typedef struct sandhost_template sandhost_template;
 
-/* Filled in by the plugin, except for `size`. */
+/* Describes a new sandbox. The plugin fills in every field but `size`. */
 typedef struct sandhost_started {
   uint32_t size;
   /* A connected stream socket whose far end is the guest's standard input and output. The host
@@ -170,15 +172,16 @@ typedef struct sandhost_started {
   sandhost_sandbox* sandbox;
 } sandhost_started;
 
-/* Filled in by the plugin, except for `size`. */
+/* The result of `inspect`. The plugin fills in every field but `size`. */
 typedef struct sandhost_sandbox_state {
   uint32_t size;
   /* How many processes the memory limit has killed so far. */
   uint32_t out_of_memory_kills;
 } sandhost_sandbox_state;
 
+/* The plugin's description and its entry points. */
 typedef struct sandhost_plugin {
-  uint32_t abi_major; /* First in every version. */
+  uint32_t abi_major; /* This field comes first in every version. */
   uint32_t abi_minor;
   uint32_t size;
   sandhost_text name;
@@ -193,11 +196,11 @@ typedef struct sandhost_plugin {
   /* [concurrent] Makes a backend, without touching its engine. A process may open many. */
   sandhost_code (*open)(const sandhost_services* services, const sandhost_backend_config* config,
                         sandhost_call* call, sandhost_backend** backend);
-  /* [exclusive] Every sandbox and template has been destroyed. */
+  /* [exclusive] Frees the backend. All of its sandboxes and templates have been destroyed. */
   void (*close)(sandhost_backend* backend);
 
-  /* [concurrent] Says whether sandboxes can be made now, and what they are like. It has succeeded
-   * before the first `create`. */
+  /* [concurrent] Says whether sandboxes can be made now, and what they are like. The host calls
+   * `create` only after this has succeeded. */
   sandhost_code (*probe)(sandhost_backend* backend, sandhost_call* call, sandhost_report* report);
 
   /* [concurrent] Makes a sandbox with no network, and starts the guest in it. On failure nothing is
@@ -206,7 +209,8 @@ typedef struct sandhost_plugin {
    * closes, and the sandbox must then end too. <sandhost/guest.h> lists the guest's flags. */
   sandhost_code (*create)(sandhost_backend* backend, const sandhost_sandbox_spec* spec,
                           sandhost_call* call, sandhost_started* started);
-  /* [exclusive on the sandbox] Optional. Asked after code fails or the stream breaks. */
+  /* [exclusive on the sandbox] Optional. Reports what the engine knows of the sandbox. The host
+   * calls it after code fails or the stream breaks. */
   sandhost_code (*inspect)(sandhost_backend* backend, sandhost_sandbox* sandbox,
                            sandhost_call* call, sandhost_sandbox_state* state);
   /* [exclusive on the sandbox] Ends everything in the sandbox, waits until it is gone, and frees
@@ -214,8 +218,8 @@ typedef struct sandhost_plugin {
   sandhost_code (*destroy)(sandhost_backend* backend, sandhost_sandbox* sandbox,
                            sandhost_call* call);
 
-  /* [concurrent] Optional. The table called "name/revision", or null. Asked after `probe`. A table
-   * never changes: a new shape takes a new revision. */
+  /* [concurrent] Optional. Returns the table called "name/revision", or null. The host asks after
+   * `probe`. A table never changes: a new shape takes a new revision. */
   const void* (*extension)(sandhost_backend* backend, sandhost_text name);
 } sandhost_plugin;
 
@@ -237,6 +241,7 @@ __attribute__((visibility("default"))) const sandhost_plugin* sandhost_plugin_en
  * one. */
 #define SANDHOST_EXTENSION_FORK "fork/1"
 
+/* Holds the arguments and the environment with which to start a template's guest. */
 typedef struct sandhost_template_spec {
   uint32_t size;
   uint32_t argument_count;
@@ -248,14 +253,15 @@ typedef struct sandhost_template_spec {
 
 typedef struct sandhost_fork_extension {
   uint32_t size;
-  /* [concurrent] Returns once it can fork. If it exits first, explain with its standard error. */
+  /* [concurrent] Starts a template, and returns once it can fork. If the template exits first, pass
+   * its standard error to `explain`. */
   sandhost_code (*create_template)(sandhost_backend* backend, const sandhost_template_spec* spec,
                                    sandhost_call* call, sandhost_template** made);
   /* [concurrent] Like `create`. After SANDHOST_UNAVAILABLE the host replaces the template. */
   sandhost_code (*fork)(sandhost_backend* backend, sandhost_template* source,
                         const sandhost_sandbox_spec* spec, sandhost_call* call,
                         sandhost_started* started);
-  /* [exclusive on the template] Its forks live on. */
+  /* [exclusive on the template] Ends and frees the template. Its forks live on. */
   void (*destroy_template)(sandhost_backend* backend, sandhost_template* source);
   /* Nonzero if a template outlasts the process. The host then forks even for a single request. */
   uint32_t templates_persist;
@@ -269,7 +275,7 @@ typedef struct sandhost_fork_extension {
 
 typedef struct sandhost_script {
   uint32_t size;
-  /* Bytes, not text: all that the host would have sent on the stream. */
+  /* All that the host would have sent on the stream. It is binary, and not UTF-8. */
   sandhost_text content;
   /* How long the code may run. The guest stops it then. */
   uint64_t timeout_ms;
@@ -277,7 +283,8 @@ typedef struct sandhost_script {
 
 typedef struct sandhost_replay_extension {
   uint32_t size;
-  /* [concurrent] The host refuses a request whose script would be longer. */
+  /* [concurrent] Returns the limit on a script's size. The host refuses a request whose script
+   * would be longer. */
   uint64_t (*max_script_bytes)(sandhost_backend* backend);
   /* [concurrent] Like `create`, but it puts the script in a file and starts the guest with
    * `--replay FILE`. That guest prints lines of "sandhost N BASE64", with N counting from 0, and
@@ -293,7 +300,7 @@ typedef struct sandhost_replay_extension {
 
 typedef struct sandhost_sweep {
   uint32_t size;
-  /* Nonzero: say what would go, and remove nothing. */
+  /* If this is nonzero, report what would be removed, and remove nothing. */
   uint32_t dry_run;
   /* Names one thing that was removed, such as "container sandhost-1f". The host copies the text. */
   void (*removed)(struct sandhost_sweep* self, sandhost_text what);
@@ -301,7 +308,8 @@ typedef struct sandhost_sweep {
 
 typedef struct sandhost_gc_extension {
   uint32_t size;
-  /* [concurrent] Must spare all that a live host owns, on this machine or another. */
+  /* [concurrent] Removes what dead hosts have left. It must spare all that a live host owns, on
+   * this machine or another. */
   sandhost_code (*collect)(sandhost_backend* backend, sandhost_sweep* sweep, sandhost_call* call);
 } sandhost_gc_extension;
 
@@ -316,7 +324,7 @@ typedef struct sandhost_gc_extension {
 typedef struct sandhost_loaded_files {
   uint32_t size;
   uint32_t path_count;
-  /* Absolute, and as the sandbox sees them. Some may not exist. */
+  /* The paths are absolute, and as the sandbox sees them. Some may not exist. */
   const sandhost_text* paths;
   /* The revision that the interpreter was started in. */
   uint64_t revision;
@@ -326,12 +334,14 @@ typedef struct sandhost_loaded_files {
 
 typedef struct sandhost_changes_extension {
   uint32_t size;
-  /* [concurrent] Zero if it cannot be found out, which counts as no change. */
+  /* [concurrent] Returns the current revision, or zero if it is unknown, which counts as no change.
+   */
   uint64_t (*revision)(sandhost_backend* backend);
-  /* [concurrent] The same, but called on the host's event loop for each pooled run, so it must take
-   * microseconds and never block. After zero, the host asks `revision`. */
+  /* [concurrent] Like `revision`, but the host calls it on its event loop for each pooled run, so
+   * it must take microseconds and never block. If it returns zero, the host calls `revision`. */
   uint64_t (*quick_revision)(sandhost_backend* backend);
-  /* [concurrent] Optional. Until the revision rises, a change to one of these must raise it. */
+  /* [concurrent] Optional. Until the revision rises, a change to one of the loaded files must raise
+   * it. */
   void (*watch)(sandhost_backend* backend, const sandhost_loaded_files* loaded);
 } sandhost_changes_extension;
 

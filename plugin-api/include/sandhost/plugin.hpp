@@ -1,9 +1,14 @@
-// Write a plugin as C++ classes that throw. sandhost/plugin.h holds the contract.
+// A header-only wrapper for writing a plugin as C++ classes that throw.
+//
+// Derive from Backend and Sandbox, and return the table that describe() makes from
+// sandhost_plugin_entry. <sandhost/plugin.h> is the contract: it says what each call must do, and
+// which calls may run at the same time.
 #pragma once
 
 #include <sandhost/plugin.h>
 #include <sandhost/fd.hpp>
 
+#include <cstdint>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -13,14 +18,17 @@
 
 namespace sandhost::plugin {
 
+// Returns a sandhost_text that points into `value`. Nothing is copied.
 constexpr sandhost_text text(std::string_view value) {
   return {value.data(), value.size()};
 }
 
+// Returns a view of `value`, which is empty if its data is null. Nothing is copied.
 inline std::string_view view(sandhost_text value) {
   return value.data ? std::string_view(value.data, value.length) : std::string_view();
 }
 
+// Copies an array of texts.
 inline std::vector<std::string> strings(const sandhost_text* items, uint32_t count) {
   std::vector<std::string> copies;
   copies.reserve(count);
@@ -28,7 +36,7 @@ inline std::vector<std::string> strings(const sandhost_text* items, uint32_t cou
   return copies;
 }
 
-// The items of an option that is a list.
+// Returns the items of an option that is a list. The result is empty if the option is not set.
 inline std::vector<std::string> list_option(const sandhost_backend_config& config,
                                             const std::string& name) {
   std::vector<std::string> items;
@@ -40,7 +48,8 @@ inline std::vector<std::string> list_option(const sandhost_backend_config& confi
   }
 }
 
-// A failure with its code. Any other exception counts as SANDHOST_UNAVAILABLE.
+// Fails a call with a code, and with a message for the user. The wrapper reports any other
+// exception as SANDHOST_UNAVAILABLE.
 class Error : public std::runtime_error {
  public:
   Error(sandhost_code code, const std::string& message)
@@ -51,6 +60,7 @@ class Error : public std::runtime_error {
   sandhost_code code_;
 };
 
+// Wraps sandhost_report, whose comments describe each method. It is valid only during probe().
 class Report {
  public:
   explicit Report(sandhost_report& report) : report_(&report) {}
@@ -68,6 +78,7 @@ class Report {
   sandhost_report* report_;
 };
 
+// Wraps sandhost_sweep, whose comments describe each method. It is valid only during collect().
 class Sweep {
  public:
   explicit Sweep(sandhost_sweep& sweep) : sweep_(&sweep) {}
@@ -78,32 +89,45 @@ class Sweep {
   sandhost_sweep* sweep_;
 };
 
+// A running sandbox. The host never calls two of its methods at once.
 class Sandbox {
  public:
   virtual ~Sandbox() = default;
+  // Fills in what the engine knows about the sandbox, after code fails or the stream breaks.
   virtual void inspect(const sandhost_call& /*call*/, sandhost_sandbox_state& /*state*/) {}
+  // Ends everything in the sandbox and waits until it is gone. It is called exactly once, and the
+  // object is then deleted even if this throws.
   virtual void destroy(const sandhost_call& call) = 0;
 };
 
+// A new sandbox and the host's end of its guest's stream. The host takes ownership of both.
 struct Started {
   std::unique_ptr<Sandbox> sandbox;
   Fd stream;
 };
 
+// An interpreter that sandboxes are forked from. Destroying it must leave its forks running.
 class Template {
  public:
   virtual ~Template() = default;
+  // Makes a sandbox, as Backend::create does. Several threads may call it at once.
   virtual Started fork(const sandhost_sandbox_spec& spec, const sandhost_call& call) = 0;
 };
 
-// A subclass is constructed from (const sandhost_services&, const sandhost_backend_config&).
+// One configured backend. A subclass needs a constructor that takes (const sandhost_services&,
+// const sandhost_backend_config&), and it must copy what it needs from the config. The host may
+// call the methods from several threads at once. It destroys the backend after all of its sandboxes
+// and templates.
 class Backend {
  public:
   virtual ~Backend() = default;
+  // Throws if sandboxes cannot be made, and otherwise describes them in `report`.
   virtual void probe(const sandhost_call& call, Report report) = 0;
+  // Makes a sandbox and starts the guest in it. If it throws, it must leave nothing behind.
   virtual Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) = 0;
 
-  // SANDHOST_EXTENSION_FORK.
+  // A backend offers SANDHOST_EXTENSION_FORK if can_fork() returns true. The host owns each
+  // template.
   virtual bool can_fork() noexcept { return false; }
   virtual bool templates_persist() noexcept { return false; }
   virtual std::unique_ptr<Template> create_template(const sandhost_template_spec& /*spec*/,
@@ -111,24 +135,27 @@ class Backend {
     throw Error(SANDHOST_MISCONFIGURED, "this backend cannot fork");
   }
 
-  // SANDHOST_EXTENSION_REPLAY, if the limit is not zero.
+  // A backend offers SANDHOST_EXTENSION_REPLAY if max_script_bytes() is not zero.
   virtual uint64_t max_script_bytes() noexcept { return 0; }
   virtual Started replay(const sandhost_sandbox_spec& /*spec*/, const sandhost_script& /*script*/,
                          const sandhost_call& /*call*/) {
     throw Error(SANDHOST_MISCONFIGURED, "this backend cannot replay");
   }
 
-  // SANDHOST_EXTENSION_GC, if it is overridden.
+  // A backend offers SANDHOST_EXTENSION_GC if it overrides collect().
   virtual void collect(const sandhost_call& /*call*/, Sweep /*sweep*/) {}
 
-  // SANDHOST_EXTENSION_CHANGES, if `revision` is overridden.
+  // A backend offers SANDHOST_EXTENSION_CHANGES if it overrides revision(). An exception from these
+  // three is ignored. quick_revision() runs on the host's event loop, and must not block.
   virtual uint64_t revision() { return 0; }
   virtual uint64_t quick_revision() { return 0; }
   virtual void watch_loaded(const sandhost_loaded_files& /*loaded*/) {}
 };
 
+// Nothing in this namespace is for plugins to use.
 namespace detail {
 
+// Runs `body`, and turns an exception into a code and an explanation.
 template <class Body>
 sandhost_code guarded(sandhost_call* call, Body body) noexcept {
   try {
@@ -229,11 +256,11 @@ inline constexpr sandhost_changes_extension kChangesTable = {
 };
 
 template <class MyBackend>
-concept NoticesNothing =
+concept InheritsRevision =
     std::is_same_v<decltype(&MyBackend::revision), decltype(&Backend::revision)>;
 
 template <class MyBackend>
-concept CollectsNothing =
+concept InheritsCollect =
     std::is_same_v<decltype(&MyBackend::collect), decltype(&Backend::collect)>;
 
 template <class MyBackend>
@@ -243,13 +270,15 @@ const void* find_extension(sandhost_backend* handle, sandhost_text name) {
     return backend.templates_persist() ? &kForkTable<true> : &kForkTable<false>;
   }
   if (view(name) == SANDHOST_EXTENSION_REPLAY && backend.max_script_bytes()) return &kReplayTable;
-  if (view(name) == SANDHOST_EXTENSION_CHANGES && !NoticesNothing<MyBackend>) return &kChangesTable;
-  return view(name) == SANDHOST_EXTENSION_GC && !CollectsNothing<MyBackend> ? &kGcTable : nullptr;
+  if (view(name) == SANDHOST_EXTENSION_CHANGES && !InheritsRevision<MyBackend>)
+    return &kChangesTable;
+  return view(name) == SANDHOST_EXTENSION_GC && !InheritsCollect<MyBackend> ? &kGcTable : nullptr;
 }
 
 }  // namespace detail
 
-// The table for sandhost_plugin_entry to return.
+// Returns the table for sandhost_plugin_entry. The table and the three texts must last as long as
+// the process, so keep it in a static constexpr variable.
 template <class MyBackend>
 constexpr sandhost_plugin describe(std::string_view name, std::string_view version,
                                    std::string_view options_schema) {

@@ -1,0 +1,27 @@
+#include "base/error.hpp"
+
+#include <cerrno>
+
+namespace sandhost::guest {
+
+ErrorCode error_code_for_errno(int number) {
+  switch (number) {
+    case ENOENT: return ErrorCode::not_found;
+    case EISDIR: return ErrorCode::is_a_directory;
+    case ENOTDIR: return ErrorCode::not_a_directory;
+    case EACCES:
+    case EPERM: return ErrorCode::permission_denied;
+    case ENOSPC:
+    case EFBIG:
+    case EDQUOT: return ErrorCode::disk_full;
+    case ECONNREFUSED: return ErrorCode::connection_refused;
+    default: return ErrorCode::io_error;
+  }
+}
+
+std::string in_quotes(std::string_view text) {
+  std::string result = "'";
+  return result.append(text) += '\'';
+}
+
+}  // namespace sandhost::guest

@@ -1,0 +1,34 @@
+#include "base/io.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+
+#include "posix/error.hpp"
+
+namespace sandhost::guest {
+
+std::string_view read_some(Fd& fd) {
+  static std::array<char, 65536> scratch;
+  if (!fd) return {};
+  const ssize_t count = ::read(fd.get(), scratch.data(), scratch.size());
+  if (count > 0) return {scratch.data(), static_cast<size_t>(count)};
+  if (count == 0 || errno != EAGAIN) fd.reset();
+  return {};
+}
+
+Fd open_subfolder(int parent, const std::string& name) {
+  // On gVisor, O_DIRECTORY overrides O_NOFOLLOW unless O_PATH is also set.
+  const Fd place(::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return Fd(place ? ::openat(place.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1);
+}
+
+Fd take_inherited_fd(int number, std::string_view flag) {
+  check(::fcntl(number, F_SETFD, FD_CLOEXEC), flag);
+  return Fd(number);
+}
+
+}  // namespace sandhost::guest

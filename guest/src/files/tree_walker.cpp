@@ -1,0 +1,52 @@
+#include "files/tree_walker.hpp"
+
+#include <fcntl.h>
+
+#include <climits>
+
+#include "base/io.hpp"
+#include "files/atomic_file.hpp"
+#include "posix/linux/files.hpp"
+#include "protocol/protocol.hpp"
+
+namespace sandhost::guest {
+
+void TreeWalker::enter(Fd folder, std::string prefix) {
+  Strings names = list_folder(folder.get());
+  levels_.push_back({std::move(folder), std::move(prefix), std::move(names)});
+}
+
+void TreeWalker::skip_contents() {
+  if (S_ISDIR(entry_.status.st_mode) && !entry_.skip_reason) levels_.pop_back();
+}
+
+const WalkEntry* TreeWalker::next() {
+  while (!levels_.empty()) {
+    OpenFolder& level = levels_.back();
+    if (level.position == level.names.size()) {
+      levels_.pop_back();
+      continue;
+    }
+    entry_.name = std::move(level.names[level.position++]);
+    entry_.path = level.prefix + entry_.name;
+    entry_.folder = level.folder.get();
+    entry_.skip_reason = nullptr;
+    const char* name = entry_.name.c_str();
+    if (entry_.name.starts_with(AtomicFile::kTemporaryPrefix)) continue;
+    if (::fstatat(entry_.folder, name, &entry_.status, AT_SYMLINK_NOFOLLOW) < 0) continue;
+    if (!S_ISDIR(entry_.status.st_mode)) return &entry_;
+
+    if (levels_.size() >= protocol::kMaxPathDepth ||
+        entry_.path.size() + NAME_MAX + 1 > protocol::kMaxPathBytes) {
+      entry_.skip_reason = "it is nested too deeply";
+    } else if (Fd inner = open_subfolder(entry_.folder, name)) {
+      enter(std::move(inner), entry_.path + "/");
+    } else {
+      entry_.skip_reason = "it cannot be read";
+    }
+    return &entry_;
+  }
+  return nullptr;
+}
+
+}  // namespace sandhost::guest

@@ -1,0 +1,30 @@
+// Turns the host's request for a run into a command line, or into a message for a driver.
+#pragma once
+
+#include <string>
+
+#include "jobs/sandbox_state.hpp"
+#include "processes/driver_connection.hpp"
+#include "processes/process_manager.hpp"
+#include "protocol/protocol.hpp"
+
+namespace sandhost::guest {
+
+// Returns whether the run is a cell, which shares an interpreter with the session's other cells.
+bool is_cell(const protocol::Run& run);
+
+// Returns whether a driver runs the code. Every cell has one. Of scripts, only Python's do, because
+// only that driver can make a warm interpreter behave like a new one.
+bool uses_driver(const protocol::Run& run);
+
+// Returns how to start a script that needs no driver. `script` is the name of its file.
+LaunchSpec script_launch(const protocol::Run& run, const std::string& script,
+                         const SandboxState& sandbox);
+
+// Sends the code to a driver. `file` is the script's name, or the path of the cell's standard
+// input. `with_environment` is false if the interpreter was started with the run's variables
+// already.
+void send_code(DriverConnection& driver, const protocol::Run& run, const std::string& file,
+               bool with_environment);
+
+}  // namespace sandhost::guest

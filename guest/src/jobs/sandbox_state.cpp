@@ -1,0 +1,113 @@
+#include "jobs/sandbox_state.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <string_view>
+#include <utility>
+
+#include <sandhost/error_code.hpp>
+
+#include "base/io.hpp"
+#include "posix/error.hpp"
+#include "processes/drivers.hpp"
+#include "processes/environment.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+std::string working_folder() {
+  std::array<char, PATH_MAX> path{};
+  if (!::getcwd(path.data(), path.size())) fail("the working folder");
+  return path.data();
+}
+
+std::string parent_of(const std::string& path) {
+  return path.substr(0, path.rfind('/'));
+}
+
+// With --workspace, the whole volume that holds the workspace is measured.
+Strings measured_folders(const GuestOptions& options, const std::string& workspace) {
+  Strings folders{options.workspace.empty() ? workspace : parent_of(workspace), temporary_folder()};
+  folders.insert(folders.end(), options.writable_mounts.begin(), options.writable_mounts.end());
+  return folders;
+}
+
+}  // namespace
+
+SandboxState::SandboxState(GuestOptions given)
+    : options(std::move(given)),
+      workspace(working_folder()),
+      processes(options),
+      watchdog(options, measured_folders(options, workspace.path())),
+      environment(base_environment()) {
+  if (options.adopt) {
+    interpreters.put_from_template(std::make_unique<PipedProcess>(processes, options.adopt));
+  }
+}
+
+void SandboxState::watch(Poller& poller) const {
+  processes.watch(poller);
+  watchdog.watch(poller);
+  interpreters.watch(poller);
+  for (const Fd& pipe : draining_) poller.want_read(pipe);
+}
+
+void SandboxState::step(const Poller& poller) {
+  processes.step(poller);
+  watchdog.step();
+  interpreters.step(poller);
+  for (Fd& pipe : draining_) {
+    if (poller.ready(pipe)) read_some(pipe);
+  }
+  std::erase_if(draining_, [](const Fd& pipe) { return !pipe; });
+}
+
+std::unique_ptr<PipedProcess> SandboxState::start_interpreter(const protocol::Language& language,
+                                                              const Strings& extra_environment) {
+  LaunchSpec launch{
+      .arguments = driver_command(language.driver, options.resolve_program(language.command.at(0))),
+      .environment = merge_environment(environment, extra_environment),
+      .folder = workspace.path()};
+  return std::make_unique<PipedProcess>(processes, std::move(launch), language.driver);
+}
+
+void SandboxState::drain_in_background(Fd pipe) {
+  if (pipe) draining_.push_back(std::move(pipe));
+}
+
+void SandboxState::describe_exit(int status, const BreachCounts& before, protocol::Outcome& outcome,
+                                 JobChannel& channel) {
+  outcome.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  outcome.exit_code = outcome.signal ? 128 + outcome.signal : WEXITSTATUS(status);
+  const BreachCounts after = watchdog.breaches();
+  outcome.kernel_kills = after.by_kernel;
+  const bool is_finished = outcome.ending == protocol::EndReason::finished;
+  const bool was_killed = after.memory != before.memory;
+  // A limit can be breached between jobs, and the next job to end must report that.
+  const BreachCounts reported = std::exchange(reported_, after);
+  if (before.memory > reported.memory) {
+    channel.warn("the memory limit killed one of the session's processes before this began");
+  }
+  if (before.disk > reported.disk) {
+    channel.warn("the disk limit killed the session's processes before this began");
+  }
+  if (is_finished && outcome.exit_code != 0 && was_killed) {
+    outcome.ending = protocol::EndReason::out_of_memory;
+    return;
+  }
+  if (was_killed) channel.warn("the memory limit has killed one of the code's processes");
+  if (is_finished && after.disk != before.disk) {
+    outcome.exit_code = std::max(outcome.exit_code, 1);
+    constexpr std::string_view kDiskFull = error_info(ErrorCode::disk_full).name;
+    outcome.raised_by_code = false;
+    outcome.error_name = kDiskFull;
+    outcome.error_message = "the code wrote more than its disk limit of " +
+                            std::to_string(options.watch_disk) + " bytes";
+  }
+}
+
+}  // namespace sandhost::guest

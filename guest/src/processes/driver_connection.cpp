@@ -1,0 +1,83 @@
+#include "processes/driver_connection.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/io.hpp"
+#include "protocol/protocol.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+constexpr size_t kMaxMessageHeader = 64;
+constexpr size_t kMaxFields = 256;
+constexpr size_t kIdleDriverBufferBytes = 4096;
+
+Strings split_fields(std::string_view body) {
+  Strings fields;
+  for (size_t end = 0; end != std::string::npos && fields.size() < kMaxFields;) {
+    end = body.find('\0');
+    fields.emplace_back(body.substr(0, end));
+    body.remove_prefix(end + 1);
+  }
+  return fields;
+}
+
+}  // namespace
+
+void DriverConnection::send(std::string_view kind, const Strings& fields) {
+  size_t length = fields.empty() ? 0 : fields.size() - 1;
+  for (const std::string& field : fields) length += field.size();
+  to_driver_.append(std::string(kind) + " " + std::to_string(length) + "\n");
+  for (const std::string& field : fields) {
+    const bool last = &field == &fields.back();
+    to_driver_.append({field.c_str(), field.size() + (last ? 0 : 1)});
+  }
+  flush();
+}
+
+void DriverConnection::flush() {
+  if (to_driver_.empty()) return;
+  const ssize_t count = ::write(socket_.get(), to_driver_.bytes().data(), to_driver_.size());
+  if (count < 0 && errno == EAGAIN) return;
+  to_driver_.consume(count < 0 ? to_driver_.size() : static_cast<size_t>(count));
+  to_driver_.trim(kIdleDriverBufferBytes);
+}
+
+void DriverConnection::watch(Poller& poller) const {
+  poller.want_read(socket_);
+  if (!to_driver_.empty()) poller.want_write(socket_);
+}
+
+bool DriverConnection::exchange() {
+  flush();
+  const std::string_view bytes = read_some(socket_);
+  from_driver_.append(bytes);
+  return !bytes.empty();
+}
+
+std::optional<DriverMessage> DriverConnection::next_message() {
+  const std::string_view bytes = from_driver_.bytes();
+  const size_t newline = bytes.substr(0, kMaxMessageHeader).find('\n');
+  if (newline == std::string::npos && bytes.size() < kMaxMessageHeader) return std::nullopt;
+  const size_t space = bytes.find(' ');
+  const uint64_t length = to_number(bytes.substr(space + 1, kMaxMessageHeader));
+  if (newline == std::string::npos || space > newline || length > protocol::kMaxDisplayBytes) {
+    // The code has written on the driver's socket, so nothing more that arrives there can be
+    // trusted.
+    from_driver_ = {};
+    socket_.reset();
+    return std::nullopt;
+  }
+  if (bytes.size() - newline - 1 < length) return std::nullopt;
+  DriverMessage message{std::string(bytes.substr(0, space)),
+                        split_fields(bytes.substr(newline + 1, length))};
+  from_driver_.consume(newline + 1 + length);
+  from_driver_.trim(kIdleDriverBufferBytes);
+  return message;
+}
+
+}  // namespace sandhost::guest

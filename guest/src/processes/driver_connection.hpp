@@ -1,0 +1,77 @@
+// The messages between the guest and a driver.
+//
+// In both directions, a message is "KIND LENGTH\n" followed by LENGTH bytes of NUL-separated
+// fields.
+//
+// The guest sends:
+//   script   Runs a script. The fields are its name, a count, that many NAME=VALUE, and the code.
+//            For Python, the output limit comes before them.
+//   cell     Runs a cell. The fields are as for `script`, with the path of the cell's standard
+//            input in place of the name.
+//   preload  Imports the modules that the fields name. Only Python takes this and the next two.
+//   find     Checks that those modules are installed, without importing them.
+//   reseed   Reseeds the random generators, in a copy of a paused sandbox.
+//
+// A driver sends:
+//   ready      The preload has finished. The field lists the files that were loaded.
+//   failed     A module could not be loaded or found. The field says why.
+//   declined   A warm interpreter would run this code differently from a new one.
+//   started    The code is about to run.
+//   display    The fields alternate between a MIME type and its data.
+//   warning    The field is a warning for the result.
+//   error      The code raised an exception. The fields are its name, message and traceback.
+//   buffering  Python has begun to buffer its output, and wants a SIGURG soon to flush it.
+//   done       The code has finished and the interpreter is alive. The field is the exit code.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/poller.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
+#include "protocol/codec.hpp"
+
+namespace sandhost::guest {
+
+// A message from a driver. The code can forge one, so its content is untrusted.
+struct DriverMessage {
+  std::string kind;
+  // There is always at least one field, which may be empty.
+  Strings fields;
+};
+
+// The guest's end of a driver's socket. No method blocks.
+class DriverConnection {
+ public:
+  // Makes a closed connection, for a process that has no driver.
+  DriverConnection() = default;
+  // Takes ownership of a non-blocking socket.
+  explicit DriverConnection(Fd socket) : socket_(std::move(socket)) {}
+
+  // Queues a message, and writes as much of it as the socket will take.
+  void send(std::string_view kind, const Strings& fields);
+  // Registers the socket for the next wait.
+  void watch(Poller& poller) const;
+  // Returns whether the last wait found the socket ready.
+  bool is_ready(const Poller& poller) const { return poller.ready(socket_); }
+  // Writes what is queued and reads once. Returns whether any bytes arrived.
+  bool exchange();
+  // Returns the next complete message, if any. Closes the connection if the input is malformed.
+  std::optional<DriverMessage> next_message();
+
+  bool is_open() const { return static_cast<bool>(socket_); }
+  // Closes the socket, which tells a waiting driver to exit.
+  void close() { socket_.reset(); }
+
+ private:
+  void flush();
+
+  Fd socket_;
+  protocol::Buffer to_driver_;
+  protocol::Buffer from_driver_;
+};
+
+}  // namespace sandhost::guest

@@ -1,0 +1,42 @@
+#include "processes/drivers.hpp"
+
+#include <sys/socket.h>
+
+#include <string_view>
+#include <utility>
+
+#include "embedded_drivers.hpp"
+
+namespace sandhost::guest {
+
+using protocol::Driver;
+
+Strings driver_command(Driver driver, const std::string& interpreter) {
+  switch (driver) {
+    case Driver::bash:
+      return {interpreter, "-c",
+              R"(IFS= read -r -d '' -u 4 __sandhost; exec 4<&-; eval "$__sandhost")", "bash"};
+    case Driver::node:
+      return {interpreter, "-e", "new Function('require', fs.readFileSync(4, 'utf8'))(require)"};
+    default:
+      // This unpacks the format that drivers/embed.py writes and runs boot.py, which loads the
+      // other modules. The flag 1 << 24 means `from __future__ import annotations`.
+      return {interpreter, "-c",
+              R"(with open(4,'rb') as f:p,f=f.read().split(b'\0\0',1)
+p=p.split(b'\0')
+f=__import__('marshal').loads(f[4:]) if f[:4]==__import__('_frozen_importlib_external').MAGIC_NUMBER else {}
+exec(f.get('boot') or compile(p[1],'<sandhost>','exec',1<<24),{'PARTS':p,'BYTECODE':f}))"};
+  }
+}
+
+Fd driver_source(Driver driver) {
+  // A socket's buffer holds the whole driver, which a pipe's might not.
+  SocketPair sockets = make_socket_pair(SOCK_STREAM);
+  const std::string_view source = driver == Driver::bash   ? kBashDriver
+                                  : driver == Driver::node ? kNodeDriver
+                                                           : kPythonDriver;
+  write_all(sockets.near.get(), source, "the driver");
+  return std::move(sockets.far);
+}
+
+}  // namespace sandhost::guest

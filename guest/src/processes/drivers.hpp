@@ -1,0 +1,24 @@
+// Starts interpreters under the drivers in guest/drivers.
+//
+// A driver is a small program, in the interpreter's own language, that runs code for the guest. The
+// guest embeds the drivers, so the image needs no files from sandhost. An interpreter reads its
+// driver from kDriverSourceFd, and then talks to the guest on fd 3 (see driver_connection.hpp).
+#pragma once
+
+#include <string>
+
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
+#include "protocol/protocol.hpp"
+
+namespace sandhost::guest {
+
+inline constexpr int kDriverSourceFd = 4;
+
+// Returns the command line that makes `interpreter` run the driver on kDriverSourceFd.
+Strings driver_command(protocol::Driver driver, const std::string& interpreter);
+
+// Returns a socket from which the driver's source can be read to its end.
+Fd driver_source(protocol::Driver driver);
+
+}  // namespace sandhost::guest

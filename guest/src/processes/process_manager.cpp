@@ -1,0 +1,221 @@
+#include "processes/process_manager.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstddef>
+#include <set>
+#include <tuple>
+
+#include <sandhost/guest.h>
+
+#include "base/clock.hpp"
+#include "base/error.hpp"
+#include "base/io.hpp"
+#include "posix/error.hpp"
+#include "posix/files.hpp"
+#include "posix/process.hpp"
+#include "procfs/process_table.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+constexpr int kMaxKillRounds = 200;
+
+// Some backends forbid setsid. The session's id is then recorded in RLIMIT_LOCKS, which children
+// inherit and Linux does not enforce, so that an orphan can still be traced to its job.
+void start_session() {
+  if (::setsid() >= 0) return;
+  const auto id = static_cast<rlim_t>(::getpid());
+  const rlimit mark{id, id};
+  ::setrlimit(RLIMIT_LOCKS, &mark);
+}
+
+// Returns the process's session, or the id that start_session() recorded in place of one.
+pid_t session_of(const ProcessInfo& process) {
+  if (process.session != ::getsid(0)) return process.session;
+  const std::string limits = read_file(process.proc_folder() + "limits");
+  return static_cast<pid_t>(number_after(limits, "Max file locks"));
+}
+
+// Kills the processes that `is_root` selects, and their descendants. All of them get `first_signal`
+// before any gets SIGKILL, so that none can fork out of reach or react to another's death.
+void kill_trees(int first_signal, const auto& is_root) {
+  std::set<pid_t> victims;
+  for (int round = 0; round < kMaxKillRounds; ++round) {
+    const size_t known = victims.size();
+    for (const ProcessInfo& process : descendants()) {
+      const bool belongs = is_root(process) || victims.contains(process.parent);
+      if (belongs && victims.insert(process.pid).second) ::kill(process.pid, first_signal);
+    }
+    if (victims.size() == known) break;
+  }
+  for (const pid_t pid : victims) ::kill(pid, SIGKILL);
+}
+
+}  // namespace
+
+void execute(const Strings& arguments, const Strings& environment) {
+  std::vector<char*> argv = c_str_array(arguments);
+  std::vector<char*> envp = c_str_array(environment);
+  // execvp searches the PATH in `environ`, which must be the child's.
+  char** const own = std::exchange(environ, envp.data());
+  ::execvp(argv[0], argv.data());
+  environ = own;
+}
+
+ProcessHandle::ProcessHandle(ProcessManager& manager, pid_t pid) : manager_(&manager), pid_(pid) {
+  manager.statuses_[pid].reset();
+}
+
+ProcessHandle& ProcessHandle::operator=(ProcessHandle&& other) noexcept {
+  std::swap(manager_, other.manager_);
+  std::swap(pid_, other.pid_);
+  return *this;
+}
+
+ProcessHandle::~ProcessHandle() {
+  if (manager_) manager_->statuses_.erase(pid_);
+}
+
+std::optional<int> ProcessHandle::status() const {
+  return manager_ ? manager_->statuses_[pid_] : std::nullopt;
+}
+
+void ProcessHandle::signal(int number) const {
+  if (manager_ && !status()) ::kill(pid_, number);
+}
+
+void ProcessHandle::signal_group(int number) const {
+  if (manager_ && !status() && ::kill(-pid_, number) < 0) signal(number);
+}
+
+void ProcessHandle::kill_tree() const {
+  if (!manager_) return;
+  const bool alive = !status();
+  kill_trees(manager_->first_signal_, [&](const ProcessInfo& process) {
+    return (alive && process.pid == pid_) || session_of(process) == pid_;
+  });
+  signal(SIGKILL);
+}
+
+// SIGSTOP is not used on gVisor, which hangs up a whole process group when one member dies while
+// another is stopped.
+ProcessManager::ProcessManager(const GuestOptions& options)
+    : first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP) {
+  if (options.landlock_fd >= 0) {
+    restrict_to(take_inherited_fd(options.landlock_fd, SANDHOST_GUEST_LANDLOCK_FD));
+  }
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  // Every signal is blocked, so that code which signals its whole process group does not end the
+  // guest.
+  sigset_t signals;
+  sigfillset(&signals);
+  ::sigprocmask(SIG_SETMASK, &signals, nullptr);
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGCHLD);
+  exits_ = Fd(check(::signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
+}
+
+void ProcessManager::exec_in_child(const LaunchSpec& launch, int report_fd) const {
+  const int count = static_cast<int>(launch.fds.size());
+  report_fd = ::fcntl(report_fd, F_DUPFD_CLOEXEC, count);
+  const auto require = [&](bool succeeded) {
+    if (succeeded) return;
+    const int number = errno;
+    ::_exit(::write(report_fd, &number, sizeof number) > 0 ? 127 : 126);
+  };
+
+  for (const Fd& ruleset : rulesets_)
+    require(::syscall(SYS_landlock_restrict_self, ruleset.get(), 0) == 0);
+  start_session();
+
+  // The fds are first copied above the target range, so that no dup2 overwrites another's source.
+  std::vector<int> lifted = launch.fds;
+  for (int& fd : lifted) fd = ::fcntl(fd, F_DUPFD_CLOEXEC, count);
+  for (int target = 0; const int fd : lifted) require(::dup2(fd, target++) >= 0);
+  if (launch.controlling_terminal) require(::ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0);
+  require(::chdir(launch.folder.c_str()) == 0);
+
+  for (int number = 1; number < SIGRTMIN; ++number) std::ignore = ::signal(number, SIG_DFL);
+  sigset_t none;
+  sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  execute(launch.arguments, launch.environment);
+  require(false);
+  ::_exit(127);
+}
+
+ProcessHandle ProcessManager::start(const LaunchSpec& launch) {
+  Pipe report = make_pipe();
+  const std::string subject = "cannot start " + in_quotes(launch.arguments.at(0));
+  const pid_t pid = check(::_Fork(), subject);
+  if (pid == 0) exec_in_child(launch, report.write.get());
+  report.write.reset();
+  // The pipe closes without data if exec succeeds. Otherwise the child writes its errno.
+  int number = 0;
+  if (::read(report.read.get(), &number, sizeof number) > 0) {
+    errno = number;
+    fail(subject);
+  }
+  return {*this, pid};
+}
+
+ProcessHandle ProcessManager::adopt(pid_t pid) {
+  ProcessHandle child(*this, pid);
+  // If the process died before SIGCHLD was blocked, no signal will announce it.
+  reap();
+  return child;
+}
+
+bool ProcessManager::reap() {
+  int status = 0;
+  pid_t pid = 0;
+  while ((pid = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+    if (const auto found = statuses_.find(pid); found != statuses_.end()) found->second = status;
+  }
+  return pid == 0;
+}
+
+void ProcessManager::step(const Poller& poller) {
+  if (!poller.ready(exits_)) return;
+  read_some(exits_);
+  reap();
+}
+
+void ProcessManager::kill_started_since(const ProcessTimestamp& since, pid_t interpreter) {
+  const pid_t guest = ::getpid();
+  kill_trees(first_signal_, [&](const ProcessInfo& process) {
+    if (!since.precedes(process) || statuses_.contains(process.pid)) return false;
+    // An orphan belongs to the interpreter, unless it is in the session of some other command.
+    const pid_t session = session_of(process);
+    const bool of_a_command = session != interpreter && statuses_.contains(session);
+    return process.parent == interpreter || (process.parent == guest && !of_a_command);
+  });
+}
+
+void ProcessManager::kill_all() {
+  const auto deadline = Clock::now() + std::chrono::seconds(5);
+  while (reap() && Clock::now() < deadline) {
+    if (::getpid() == 1) {
+      ::kill(-1, SIGKILL);
+    } else {
+      kill_trees(first_signal_, [](const ProcessInfo&) { return true; });
+    }
+    pollfd exits{exits_.get(), POLLIN, 0};
+    ::poll(&exits, 1, 10);
+    read_some(exits_);
+  }
+}
+
+}  // namespace sandhost::guest

@@ -1,0 +1,105 @@
+// Starts, reaps and kills the sandbox's processes.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/options.hpp"
+#include "base/poller.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
+#include "procfs/process_timestamp.hpp"
+
+namespace sandhost::guest {
+
+// Describes a process to start.
+struct LaunchSpec {
+  Strings arguments;
+  Strings environment;
+  // The working folder.
+  std::string folder;
+  // The child's fd N is a copy of fds[N]. The caller keeps ownership.
+  std::vector<int> fds;
+  // Whether fds[0] becomes the child's controlling terminal.
+  bool controlling_terminal = false;
+};
+
+// Replaces this process with a program, which is looked up in the PATH of `environment`. Returns
+// only on failure, with errno set.
+void execute(const Strings& arguments, const Strings& environment);
+
+class ProcessManager;
+
+// Refers to a process that a ProcessManager started or adopted. Destroying the handle does not kill
+// the process, because a session's background processes outlive their job. The manager must outlive
+// the handle.
+class ProcessHandle {
+ public:
+  // Makes an empty handle, whose methods do nothing.
+  ProcessHandle() = default;
+  ProcessHandle(ProcessManager& manager, pid_t pid);
+  ProcessHandle(ProcessHandle&& other) noexcept { *this = std::move(other); }
+  ProcessHandle& operator=(ProcessHandle&& other) noexcept;
+  ~ProcessHandle();
+
+  pid_t pid() const { return pid_; }
+  // Returns the wait status, or nothing if the process has not been reaped yet.
+  std::optional<int> status() const;
+  // Signals the process, unless it has been reaped.
+  void signal(int number) const;
+  // Signals the process's group, as a terminal would, or only the process if it leads no group.
+  void signal_group(int number) const;
+  // Kills the process, its descendants and the orphans in its session.
+  void kill_tree() const;
+
+ private:
+  ProcessManager* manager_ = nullptr;
+  pid_t pid_ = 0;
+};
+
+// A guest has one manager. Constructing it blocks every signal and makes the guest a subreaper, so
+// that orphans stay among the guest's descendants.
+class ProcessManager {
+ public:
+  explicit ProcessManager(const GuestOptions& options);
+
+  // Applies a Landlock ruleset, as well as any earlier ones, to every process that is started
+  // later.
+  void restrict_to(Fd ruleset) { rulesets_.push_back(std::move(ruleset)); }
+  // Starts a process in a session of its own. Throws std::system_error if it cannot be executed.
+  ProcessHandle start(const LaunchSpec& launch);
+  // Returns a handle for a child that was forked before the guest was executed.
+  ProcessHandle adopt(pid_t pid);
+
+  // Makes the next wait end when a child exits.
+  void watch(Poller& poller) const { poller.want_read(exits_); }
+  // Reaps the children that have exited.
+  void step(const Poller& poller);
+
+  // Kills what `interpreter` has started after `since`, and spares its older background processes.
+  void kill_started_since(const ProcessTimestamp& since, pid_t interpreter);
+  // Kills every process but the guest, and waits up to five seconds for them to be gone.
+  void kill_all();
+
+ private:
+  friend class ProcessHandle;
+
+  // Reaps without blocking, and returns whether any child is left.
+  bool reap();
+  [[noreturn]] void exec_in_child(const LaunchSpec& launch, int report_fd) const;
+
+  std::vector<Fd> rulesets_;
+  // The signal that freezes a tree of processes before it is killed.
+  int first_signal_;
+  // A signalfd for SIGCHLD.
+  Fd exits_;
+  // Has an entry for each live handle, with the wait status once the process has been reaped.
+  std::map<pid_t, std::optional<int>> statuses_;
+};
+
+}  // namespace sandhost::guest
