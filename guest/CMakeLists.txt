@@ -41,7 +41,8 @@ sandhost_guest_stub(__wrap_strerror_r strerror_r __strerror_r)
 set_source_files_properties(src/base/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 
 find_program(Python_EXECUTABLE python3 REQUIRED)
-file(GLOB drivers CONFIGURE_DEPENDS drivers/python/*.py drivers/session.*)
+file(GLOB drivers drivers/python/*.py drivers/session.*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS drivers/python)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 add_custom_command(OUTPUT ${generated}/embedded_drivers.hpp

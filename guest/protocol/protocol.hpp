@@ -273,6 +273,8 @@ struct Outcome {
   // Whether the error is an exception that the sandboxed code raised, which can have any name.
   bool raised_by_code = false;
 
+  // Returns whether the code ended with the exception that Python raises when allocation fails.
+  bool raised_memory_error() const { return raised_by_code && error_name == "MemoryError"; }
   // Returns which of sandhost's own errors this is, or ErrorCode::other.
   ErrorCode error_code() const {
     return raised_by_code ? ErrorCode::other : error_code_named(error_name);
