@@ -1,4 +1,5 @@
-# Builds against an installed sandhost: cmake -S examples -B out -DCMAKE_PREFIX_PATH=PREFIX
+# The examples build against an installed sandhost:
+#   cmake -S examples -B out -DCMAKE_PREFIX_PATH=PREFIX
 cmake_minimum_required(VERSION 3.25)
 project(examples C CXX)
 find_package(sandhost REQUIRED)

@@ -1,3 +1,4 @@
+// Awaits a run from a Boost.Asio coroutine.
 #include <sandhost/asio.hpp>
 
 #include <boost/asio/co_spawn.hpp>

@@ -1,3 +1,4 @@
+/* Runs code in a fresh sandbox through the C API. */
 #include <sandhost/sandhost.h>
 #include <stdio.h>
 

@@ -1,3 +1,4 @@
+// Runs two cells in one session through the C++ API.
 #include <sandhost/sandhost.hpp>
 
 #include <iostream>

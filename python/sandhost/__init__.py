@@ -5,6 +5,7 @@ with sandhost.Host() as host:
 """
 
 from . import _native
+from ._generated import Action, ErrorCode
 from .aio import AsyncHost, AsyncSession
 from .errors import (
     AccessError,
@@ -35,6 +36,7 @@ def __getattr__(name: str) -> str:
 
 __all__ = [
     "AccessError",
+    "Action",
     "AsyncHost",
     "AsyncOperation",
     "AsyncSession",
@@ -44,6 +46,7 @@ __all__ = [
     "ConfigError",
     "Denial",
     "Entry",
+    "ErrorCode",
     "Failure",
     "File",
     "Host",

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
-# These start or call an application without being one, and sandboxed code may need them. Each is a
-# distribution's name, a module's, or both. A launcher that is not listed is hidden with the rest.
+# A launcher starts or calls an application without being one, and sandboxed code may need it. Each
+# entry is the name of a distribution, of a module, or of both. A launcher that is not listed is
+# hidden along with the application.
 _LAUNCHERS = frozenset(
     """
     _pytest anyio asgiref celery click coverage daphne debugpy django fastapi fastapi_cli
@@ -22,8 +23,8 @@ _LAUNCHERS = frozenset(
     """.split()  # noqa: SIM905
 )
 _METADATA = (".dist-info", ".egg-info")
-# Every host of this process hides them all, because an adapter may reopen its host from a
-# framework's task, where the application is not on the stack.
+# Every host of this process hides every distribution found so far, because an adapter may reopen
+# its host from a framework's task, where the application is not on the stack.
 _found: set[Path] = set()
 
 
@@ -48,7 +49,7 @@ def _text(path: Path) -> str:
 
 
 def _callers() -> list[str]:
-    """The files of the code that led here, innermost first, less Python's own and launchers'."""
+    """Returns the files on the call stack, innermost first, but not Python's or a launcher's."""
     files = []
     frame: FrameType | None = sys._getframe()
     while frame:
@@ -77,6 +78,7 @@ def _metadata_in(folder: Path) -> list[Path]:
 
 
 def _lists(metadata: Path, relative: str) -> bool:
+    """Returns whether a distribution's metadata says that it installed this path."""
     if record := _text(metadata / "RECORD"):
         return any(f"\n{start}" in f"\n{record}" for start in (f"{relative},", f'"{relative}"'))
     if files := _text(metadata / "installed-files.txt"):
@@ -86,7 +88,7 @@ def _lists(metadata: Path, relative: str) -> bool:
 
 @functools.cache
 def _owner(file: str) -> Path | None:
-    """FOLDER/NAME of the distribution that installed a file, or else of its top-level module."""
+    """Returns FOLDER/NAME of the distribution that installed a file, or else of its top module."""
     for folder in _package_folders():
         relative = os.path.relpath(os.path.realpath(file), os.path.realpath(folder))
         is_outside = relative.startswith("../")
@@ -107,13 +109,13 @@ def _owner(file: str) -> Path | None:
 
 
 def _owners(files: list[str]) -> list[Path | None]:
-    """Each owner once, less launchers. None stands for code that is not installed."""
+    """Returns the files' distinct owners, except launchers. None stands for uninstalled code."""
     owners = dict.fromkeys(map(_owner, files))
     return [owner for owner in owners if not owner or owner.name not in _LAUNCHERS]
 
 
 def _requirements(distribution: Path) -> set[str]:
-    """Those that it always has, without the ones of its extras."""
+    """Returns the names of a distribution's requirements, without those of its extras."""
     return {
         _normal(name)
         for metadata in _metadata_in(distribution.parent)
@@ -125,8 +127,11 @@ def _requirements(distribution: Path) -> set[str]:
 
 
 def distributions() -> list[str]:
-    """FOLDER/NAME of each: the one that holds `__main__`, the one that is opening a host, and any
-    further up the stack that depends on the opener or on sandhost."""
+    """Returns FOLDER/NAME of each distribution that belongs to the application.
+
+    These are the distribution that holds `__main__`, the one that is opening a host, and any
+    further up the stack that depends on the opener or on sandhost.
+    """
     opener, *outer = _owners(_callers()) or _owners(_importers) or [None]
     main = getattr(sys.modules.get("__main__"), "__file__", None)
     found = {owner for owner in (opener, *_owners([main] if main else [])) if owner}

@@ -1,4 +1,4 @@
-"""What the blocking and the asyncio interfaces share: every call that does not wait."""
+"""The base classes of the blocking and asyncio interfaces, with every call that does not wait."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _extras
-from ._actions import PathLike, background_fields
+from ._actions import background_fields, unknown_name
 from ._connection import STREAM_INPUT, STREAM_OUTPUT, Connection
 from ._embedded import EmbeddedConnection
-from .errors import ConfigError, require_ok, require_started
+from ._generated import ACTION_FIELDS, ErrorCode
+from ._schema import PathLike
+from .errors import make_error, require_ok, require_started
 from .operation import AsyncOperation, Operation
 from .remote import Server
 from .results import Result
@@ -20,16 +22,20 @@ from .results import Result
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from ._actions import CommandOptions, RunOptions
+    from ._generated import Action, CommandOptions, RunOptions
 
 Config = PathLike | Mapping[str, Any] | Server | None
 Op = TypeVar("Op", Operation, AsyncOperation)
+# A Check is applied to a result before the caller gets it, and may raise its error.
 Check = Callable[[Result], Result]
 
 
 class Runner(Generic[Op]):
+    """Starts actions. Hosts and sessions both derive from this class."""
+
     _operation_type: type[Op]
     _connection: Connection
+    # These fields are added to every action. A session keeps its name here.
     _own_fields: Mapping[str, Any] = {}
 
     def _start(
@@ -49,8 +55,26 @@ class Runner(Generic[Op]):
         streams = STREAM_OUTPUT | (STREAM_INPUT if stream_input else 0)
         return self._start("run", {**options, "code": code}, streams)
 
+    def start_action(
+        self, action: Action, *, stream_input: bool = False, stream_output: bool = False
+    ) -> Op:
+        """Starts any action, even one that has no method of its own.
+
+        `action` has the keys of the action's JSON, as in `{"action": "list_files", "path": "a"}`.
+        A session fills in `session`. As with `run`, the operation raises only if the action could
+        not be started, and any other failure is in its result.
+        """
+        fields: dict[str, Any] = dict(action)
+        name = fields.pop("action", "run")
+        if name not in ACTION_FIELDS:
+            raise unknown_name("action", name, ACTION_FIELDS)
+        streams = (STREAM_INPUT if stream_input else 0) | (STREAM_OUTPUT if stream_output else 0)
+        return self._start(name, fields, streams, will_wait=False)
+
 
 class BaseHost(Runner[Op]):
+    """What Host and AsyncHost have in common."""
+
     def __init__(
         self,
         config: Config = None,
@@ -60,16 +84,20 @@ class BaseHost(Runner[Op]):
         policy: PathLike | None = None,
         warm: bool = True,
     ) -> None:
-        """`config` is a file, a mapping of config keys over the default file's, or a Server.
+        """Opens a host in this process, or connects to a server.
 
-        `backend` takes all that names none, in place of the config's default and routes. `options`
-        override that backend's. Without `warm` no sandbox is made ahead.
+        `config` is a config file, a mapping whose keys override the default file's, or a Server.
+        `backend` takes every action that names none, in place of the config's default and routes.
+        `options` override that backend's options, and `policy` is a policy file. If `warm` is
+        false, no sandbox is made ahead of need.
         """
         if not isinstance(config, Server):
             self._connection = EmbeddedConnection(config, backend, options, policy, warm)
             return
         if options or policy:
-            raise ConfigError("a server's own config sets its options and policy", "BadConfig")
+            raise make_error(
+                ErrorCode.BAD_CONFIG, "a server's own config sets its options and policy"
+            )
         for module in ("grpc", "google.protobuf"):
             _extras.require(module, "remote")
         from .remote.connection import RemoteConnection
@@ -78,27 +106,29 @@ class BaseHost(Runner[Op]):
 
 
 class BaseSession(Runner[Op]):
+    """What Session and AsyncSession have in common."""
+
     def __init__(self, host: BaseHost[Op], name: str | None) -> None:
         self._connection = host._connection
         self._closes_when_dropped = False
         self._process = os.getpid()
-        # So that closing this never closes another session of the same name.
-        self._opening_mark = secrets.token_hex(8)
+        # This token keeps `close` from closing a later session of the same name.
+        self._opening_token = secrets.token_hex(8)
         self.id: str = name or secrets.token_hex(16)
         self._own_fields = {"session": self.id}
-        # The working folder as the code sees it, and where the sandbox is.
+        # Opening sets these. `workspace` is the working folder, as the code sees it.
         self.workspace = self.backend = self.isolation = ""
 
     def _start_opening(self, options: Mapping[str, Any]) -> Op:
         opening = self._start(
-            "open_session", {**options, "opening": self._opening_mark}, check=self._note_opened
+            "open_session", {**options, "opening": self._opening_token}, check=self._note_opened
         )
         self._closes_when_dropped = True
         return opening
 
     def _note_opened(self, result: Result) -> Result:
         self.workspace = require_ok(result).workspace or ""
-        # A replica adds its address.
+        # A replica adds its address to the session's name.
         self.id = result.session or self.id
         self._own_fields = {"session": self.id}
         self.backend, self.isolation = result.backend or "", result.isolation or ""
@@ -110,7 +140,7 @@ class BaseSession(Runner[Op]):
             return None
         return self._start(
             "close_session",
-            {"opening": self._opening_mark},
+            {"opening": self._opening_token},
             check=lambda result: result,
             will_wait=will_wait,
         )
@@ -120,7 +150,7 @@ class BaseSession(Runner[Op]):
             closing.detach()
 
     def detach(self) -> None:
-        """Leaves it open when this object is gone, for `host.run(code, session=id)`."""
+        """Leaves the session open when this object is gone, for `host.run(code, session=id)`."""
         self._closes_when_dropped = False
         self._connection.keep_open(self.id)
 
@@ -135,9 +165,9 @@ class BaseSession(Runner[Op]):
     ) -> Op:
         """Starts a process in the background, on a terminal if given (columns, rows).
 
-        It runs until it exits, is cancelled, or the session ends. With `stream_output` it pauses
-        while 2 MiB of its output is unread; without, the output is in its result. Its session
-        counts as idle meanwhile, unless it `keeps_session`.
+        The process runs until it exits, is cancelled, or the session ends. With `stream_output`,
+        it pauses while 2 MiB of its output is unread. Without, the output is in its result. The
+        session counts as idle meanwhile, unless `keeps_session` is true.
         """
         fields = background_fields(command, terminal, {**options, "keeps_session": keeps_session})
         started = self._start(
@@ -147,7 +177,7 @@ class BaseSession(Runner[Op]):
         return started
 
     def connect(self, port: int) -> Op:
-        """A TCP connection to a port in the sandbox: `write` to it and `read` from it."""
+        """Connects to a TCP port in the sandbox. Use the operation's `write` and `read`."""
         return self._start(
             "connect", {"port": port}, STREAM_INPUT | STREAM_OUTPUT, _require_connected
         )
@@ -179,6 +209,7 @@ def _require_connected(result: Result) -> Result:
 
 
 def warn_of_skipped(result: Result) -> Result:
+    """Raises the result's error, if any, and issues each of its warnings as a RuntimeWarning."""
     for warning in require_ok(result).warnings:
         warnings.warn(warning, RuntimeWarning, stacklevel=3)
     return result

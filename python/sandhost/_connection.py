@@ -1,4 +1,4 @@
-"""What the embedded host and a server's client both provide."""
+"""The interface that the embedded host and a server's client both implement."""
 
 import asyncio
 import atexit
@@ -15,19 +15,21 @@ STREAM_INPUT, STREAM_OUTPUT = 1, 2
 
 
 class Event(IntEnum):
-    """When `result`, `read` or `write` would not block. Each holds from the end on."""
+    """Each event holds while `result`, `read` or `write` would not block, and all do at the end."""
 
     FINISHED = 0
     READABLE = 1
     WRITABLE = 2
 
 
-class Work(Protocol):
-    """An action under way."""
+class OperationImpl(Protocol):
+    """An action that is under way. Operation and AsyncOperation wrap one and do the waiting."""
 
-    def holds(self, event: Event, milliseconds: int) -> bool: ...
+    def wait_for(self, event: Event, milliseconds: int) -> bool:
+        """Blocks until the event holds or the time has passed, and returns whether it holds."""
+
     def watch(self, event: Event, changed: asyncio.Event) -> AbstractContextManager[None]:
-        """Meanwhile, sets `changed` whenever the event may have come to hold."""
+        """Returns a context in which `changed` is set whenever the event may have come to hold."""
 
     def result(self) -> Result: ...
     def read(self) -> Chunk | None: ...
@@ -37,23 +39,32 @@ class Work(Protocol):
     def signal(self, number: int) -> None: ...
     def resize(self, columns: int, rows: int) -> None: ...
     def detach(self) -> None: ...
-    def abandon(self) -> None:
-        """The last call. It cancels the action, unless that was detached."""
+    def release(self) -> None:
+        """Frees the operation, and cancels it unless it was detached. No call may follow."""
 
 
 class Connection(Protocol):
-    def start(self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool) -> Work:
-        """`may_block`: the caller will do nothing but wait for the result."""
+    """A host, in this process or on a server."""
+
+    def start(
+        self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
+    ) -> OperationImpl:
+        """Starts the named action. `streams` is made of STREAM_INPUT and STREAM_OUTPUT.
+
+        `may_block` says that the caller will do nothing but wait for the result, so this call may
+        wait for it too.
+        """
 
     def keep_open(self, session: str) -> None:
-        """The session is to outlast this connection, if it can."""
+        """Lets the session stay open after this connection has closed, where that is possible."""
 
     def diagnose(self, backend: str | None) -> list[BackendReport]: ...
     def close(self) -> None: ...
-    def forget(self) -> None:
-        """In a fork: the threads are gone, and the sandboxes are the parent's."""
+    def reset_after_fork(self) -> None:
+        """Drops the parent's state in a forked child, which has none of its threads or sandboxes."""
 
 
+# These connections are closed at exit, and reset in a forked child.
 open_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
@@ -62,11 +73,11 @@ def _close_all() -> None:
         connection.close()
 
 
-def _forget_all() -> None:
+def _reset_all() -> None:
     for connection in list(open_connections):
-        connection.forget()
+        connection.reset_after_fork()
 
 
 atexit.register(_close_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
+    os.register_at_fork(after_in_child=_reset_all)

@@ -1,4 +1,4 @@
-"""Owns the native host, and opens a new one in a forked process."""
+"""The Connection to a host in this process, through the C API."""
 
 import _thread
 import asyncio
@@ -14,13 +14,17 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from . import _application, _native
-from ._actions import Action, PathLike, to_json
+from ._actions import EncodedAction, to_json
 from ._connection import Event, open_connections
+from ._decoding import Decoder
+from ._generated import ErrorCode
+from ._schema import PathLike
 from ._watcher import Watcher, watcher_of_running_loop
-from .errors import ConfigError, RequestError
-from .results import BackendReport, Chunk, Denial, Entry, Failure, File, Result
+from .errors import make_error
+from .results import BackendReport, Chunk, Result
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
+_decoder = Decoder()
 
 
 @_native.LogFunction  # type: ignore[untyped-decorator]
@@ -29,21 +33,23 @@ def _log(_context: int, level: int, message: bytes) -> None:
 
 
 def _own_python() -> dict[str, object]:
-    """The local backend's options for seeing what this interpreter sees."""
+    """Returns the options that give the local backend this interpreter and its packages."""
     if not os.path.basename(sys.executable or "").startswith(("python", "pypy")):
-        return {}  # An embedder such as uWSGI.
+        return {}  # The executable is a program that embeds Python, such as uWSGI.
     user_site = site.USER_SITE if site.ENABLE_USER_SITE else None
     return {"python": sys.executable, "python_path": [user_site] if user_site in sys.path else []}
 
 
-class _NativeWork:
+class _NativeOperation:
+    """Implements OperationImpl, and owns a `sandhost_operation`."""
+
     def __init__(self, pointer: int) -> None:
         self._library = _native.library()
         self._pointer = pointer
-        # Kept between waits, so that reading a stream does not make a watcher for each chunk.
+        # The watcher is kept between waits, so that reading a stream does not make one for each chunk.
         self._watcher: Watcher | None = None
 
-    def holds(self, event: Event, milliseconds: int) -> bool:
+    def wait_for(self, event: Event, milliseconds: int) -> bool:
         return bool(self._library.sandhost_operation_wait_for(self._pointer, event, milliseconds))
 
     def watch(self, event: Event, changed: asyncio.Event) -> AbstractContextManager[None]:
@@ -53,18 +59,12 @@ class _NativeWork:
     def result(self) -> Result:
         library, pointer = self._library, self._pointer
         fields = json.loads(library.sandhost_result_json(pointer, 0))
-        fields["stdout_bytes"] = library.sandhost_result_output(pointer, _native.STDOUT).copy()
-        fields["stderr_bytes"] = library.sandhost_result_output(pointer, _native.STDERR).copy()
-        fields["error"] = fields["error"] and Failure(**fields["error"])
-        fields["entries"] = [Entry(**entry) for entry in fields.get("entries", ())]
-        fields["files"] = [
-            File(
-                file["path"], library.sandhost_result_file(pointer, index).copy(), file["mime_type"]
-            )
-            for index, file in enumerate(fields["files"])
-        ]
-        fields["denials"] = [Denial(**each) for each in fields.get("denials", ())]
-        return Result(**fields)
+        # The JSON leaves out the bytes, which are copied exactly instead.
+        for index, file in enumerate(fields["files"]):
+            file["content"] = library.sandhost_result_file(pointer, index).copy()
+        fields["stdout"] = library.sandhost_result_output(pointer, _native.STDOUT).copy()
+        fields["stderr"] = library.sandhost_result_output(pointer, _native.STDERR).copy()
+        return Result(**_decoder.arguments("result", fields))
 
     def read(self) -> Chunk | None:
         piece = _native.Bytes()
@@ -91,11 +91,13 @@ class _NativeWork:
     def detach(self) -> None:
         self._library.sandhost_operation_detach(self._pointer)
 
-    def abandon(self) -> None:
+    def release(self) -> None:
         self._library.sandhost_operation_free(self._pointer)
 
 
 class EmbeddedConnection:
+    """Owns a `sandhost_host`. In a forked child, it opens a new one at the first use."""
+
     def __init__(
         self,
         config: PathLike | Mapping[str, Any] | None,
@@ -125,7 +127,7 @@ class EmbeddedConnection:
                 }
             )
         except (TypeError, ValueError) as error:
-            raise ConfigError(f"a bad config: {error}", "BadConfig") from None
+            raise make_error(ErrorCode.BAD_CONFIG, f"a bad config: {error}") from None
         self._closed = False
         self._lock = threading.Lock()
         self._open()
@@ -134,20 +136,20 @@ class EmbeddedConnection:
     def _open(self) -> int:
         with self._lock:
             if self._closed:
-                raise RequestError("the host is closed", "HostClosed")
+                raise make_error(ErrorCode.HOST_CLOSED, "the host is closed")
             if not self._pointer:
                 error = ctypes.c_void_p()
                 self._pointer = self._library.sandhost_host_open(
                     self._options, _log, None, ctypes.byref(error)
                 )
                 if not self._pointer:
-                    raise ConfigError(_native.take_text(error.value), "BadConfig")
+                    raise make_error(ErrorCode.BAD_CONFIG, _native.take_text(error.value))
             return self._pointer
 
     def start(
         self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
-    ) -> _NativeWork:
-        encoded = Action(action, fields)
+    ) -> _NativeOperation:
+        encoded = EncodedAction(action, fields)
         count = len(encoded.attachments)
         attachments = (
             (_native.Attachment * count)(
@@ -161,15 +163,18 @@ class EmbeddedConnection:
         )
         if not started:
             raise MemoryError
-        return _NativeWork(started)
+        return _NativeOperation(started)
 
     def keep_open(self, session: str) -> None:
-        """No session outlasts its host."""
+        """Does nothing, because no session outlasts an embedded host."""
 
     def diagnose(self, backend: str | None) -> list[BackendReport]:
         name = None if backend is None else backend.encode()
         reports = self._library.sandhost_host_diagnose(self._pointer or self._open(), name)
-        return [BackendReport(**report) for report in json.loads(_native.take_text(reports))]
+        return [
+            _decoder.decode("backend_report", report)
+            for report in json.loads(_native.take_text(reports))
+        ]
 
     def close(self) -> None:
         with self._lock:
@@ -180,7 +185,7 @@ class EmbeddedConnection:
     def __reduce__(self) -> str:
         raise TypeError("a host cannot be copied or pickled; make another from the same config")
 
-    def forget(self) -> None:
+    def reset_after_fork(self) -> None:
         self._pointer = None
         self._lock = threading.Lock()
 
@@ -188,5 +193,5 @@ class EmbeddedConnection:
         if self._pointer and self._closed:
             self._library.sandhost_host_free(self._pointer)
         elif self._pointer:
-            # The collector may run on any thread, even one that closing would wait for.
+            # The garbage collector may run on any thread, even one that closing would wait for.
             _thread.start_new_thread(self._library.sandhost_host_free, (self._pointer,))

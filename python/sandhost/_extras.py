@@ -4,6 +4,7 @@ import importlib
 
 
 def require(module: str, extra: str) -> None:
+    """Imports `module`, or raises an ImportError that says to install sandhost[extra]."""
     try:
         importlib.import_module(module)
     except ImportError as error:

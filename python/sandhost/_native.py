@@ -1,4 +1,4 @@
-"""The C API. ctypes releases the GIL for every call."""
+"""Loads libsandhost and declares its C API. ctypes releases the GIL for every call."""
 
 import ctypes
 import functools
@@ -21,10 +21,14 @@ END, STDOUT, STDERR = range(3)
 
 
 class Attachment(ctypes.Structure):
+    """A `sandhost_bytes` that is passed to the library."""
+
     _fields_ = (("data", c_char_p), ("length", c_size_t))
 
 
 class Bytes(ctypes.Structure):
+    """A `sandhost_bytes` that the library returns, and still owns."""
+
     _fields_ = (("data", c_void_p), ("length", c_size_t))
 
     def copy(self) -> bytes:
@@ -34,6 +38,7 @@ class Bytes(ctypes.Structure):
 Tags = c_uint64 * 256
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
+# Each entry has a function's return type, and then the types of its arguments.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "version": (c_char_p,),
     "free": (None, c_void_p),
@@ -62,8 +67,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def tree() -> Path:
-    """The folder with bin/ and lib/: $SANDHOST_PREFIX, the wheel's, or a checkout's build/."""
+def install_prefix() -> Path:
+    """Returns the folder with bin/ and lib/: $SANDHOST_PREFIX, the wheel's, or build/."""
     package = Path(__file__).resolve().parent
     named = os.environ.get("SANDHOST_PREFIX")
     for folder in [Path(named)] if named else [package / "native", package.parents[1] / "build"]:
@@ -77,7 +82,7 @@ def tree() -> Path:
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    loaded = ctypes.CDLL(str(tree() / "lib" / "libsandhost.so"))
+    loaded = ctypes.CDLL(str(install_prefix() / "lib" / "libsandhost.so"))
     for name, (returns, *takes) in _SIGNATURES.items():
         function = getattr(loaded, "sandhost_" + name)
         function.restype, function.argtypes = returns, takes

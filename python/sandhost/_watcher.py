@@ -11,7 +11,10 @@ from .errors import CapacityError
 
 
 class Watcher:
-    """Only its loop's thread uses it. It lives as long as an operation that it has watched."""
+    """Owns a `sandhost_watcher` for one event loop, and is used only on that loop's thread.
+
+    Each operation that a Watcher has watched keeps it alive.
+    """
 
     _pointer: int | None = None
 
@@ -23,12 +26,12 @@ class Watcher:
         self._loop = loop
         self._fd = self._library.sandhost_watcher_fd(self._pointer)
         self._tags = _native.Tags()
-        # An operation's address is its tag.
+        # The key is an operation's address, which is also its tag.
         self._waiters: dict[int, list[asyncio.Event]] = {}
 
     @contextlib.contextmanager
     def watch(self, operation: int, changed: asyncio.Event) -> Iterator[None]:
-        """Meanwhile, sets `changed` whenever the operation may have changed."""
+        """Returns a context in which `changed` is set whenever the operation may have changed."""
         if not self._library.sandhost_watcher_add(self._pointer, operation, operation):
             raise MemoryError
         if not self._waiters:

@@ -1,4 +1,4 @@
-"""The asyncio interface."""
+"""AsyncHost and AsyncSession, the asyncio interface."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import asyncio
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._actions import Data, PathLike, command_fields
+from ._actions import command_fields
 from ._base import BaseHost, BaseSession, warn_of_skipped
+from ._schema import Data, PathLike
 from .errors import require_ok
 from .operation import AsyncOperation
 from .results import BackendReport, Entry, Result
@@ -15,11 +16,11 @@ from .results import BackendReport, Entry, Result
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-    from ._actions import CommandOptions, RunOptions, SessionOptions
+    from ._generated import CommandOptions, RunOptions, SessionOptions
 
 
 class AsyncSession(BaseSession[AsyncOperation]):
-    """As Session. Cancelling a task stops what it was waiting for."""
+    """A Session for asyncio. Cancelling a task stops the action that it was waiting for."""
 
     _operation_type = AsyncOperation
     _opening: AsyncOperation | None = None
@@ -44,21 +45,25 @@ class AsyncSession(BaseSession[AsyncOperation]):
         return await self._start("command", command_fields(command, options)).wait()
 
     async def read_file(self, path: PathLike) -> bytes:
+        """Returns the content of a file. Raises OSError as `open` would."""
         return require_ok(await self._start("read_file", {"path": path}).wait()).stdout_bytes
 
     async def write_file(self, path: PathLike, content: Data, *, mode: int | None = None) -> None:
+        """Writes a file whole or not at all, and makes any missing folders."""
         fields = {"path": path, "content": content, "mode": mode}
         require_ok(await self._start("write_file", fields).wait())
 
     async def list_files(self, path: PathLike = ".", *, recursive: bool = False) -> list[Entry]:
+        """Lists a folder. The path of each entry is relative to that folder."""
         fields = {"path": path, "recursive": recursive}
         return require_ok(await self._start("list_files", fields).wait()).entries
 
     async def save_workspace(self) -> bytes:
-        """A tar archive. Anything skipped is named in a RuntimeWarning."""
+        """Returns the working folder as a tar archive. A RuntimeWarning names what was skipped."""
         return warn_of_skipped(await self._start("save_workspace", {}).wait()).stdout_bytes
 
     async def restore_workspace(self, archive: Data) -> None:
+        """Unpacks an uncompressed tar archive over the working folder."""
         warn_of_skipped(await self._start("restore_workspace", {"archive": archive}).wait())
 
     async def forward_port(self, port: int) -> int:
@@ -66,6 +71,7 @@ class AsyncSession(BaseSession[AsyncOperation]):
         return require_ok(await self._start("forward_port", {"port": port}).wait()).port
 
     async def close(self) -> None:
+        """Closes the session, and waits until its sandbox is gone."""
         if closing := self._start_closing():
             await closing.wait()
 
@@ -77,12 +83,12 @@ class AsyncSession(BaseSession[AsyncOperation]):
 
 
 class AsyncHost(BaseHost[AsyncOperation]):
-    """As Host. It belongs to no one event loop."""
+    """A Host for asyncio. Any number of event loops may use the same one."""
 
     _operation_type = AsyncOperation
 
     async def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
-        """Runs code in a fresh sandbox. Raises only if it could not be started."""
+        """Runs code in a fresh sandbox. Raises only if the code could not be started."""
         return await self._start("run", {**options, "code": code}).wait()
 
     def session(self, name: str | None = None, **options: Unpack[SessionOptions]) -> AsyncSession:

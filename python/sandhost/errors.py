@@ -1,12 +1,17 @@
-"""What is raised when code could not be run. Code that fails is a Result, not an exception."""
+"""The exceptions for work that could not be done. Code that runs and fails is a Result instead."""
 
 import errno
 
+from ._generated import ERRORS, ErrorCode, Failure
 from .results import Result
 
 
 class SandhostError(Exception):
-    """`name` is the error's name, and `result` the Result that reported it, if there was one."""
+    """The base of sandhost's exceptions.
+
+    `name` is the error's name, such as "QueueFull", and equals its ErrorCode. `result` is the
+    Result that reported the error, if there was one.
+    """
 
     def __init__(self, message: str, name: str = "", result: Result | None = None) -> None:
         super().__init__(message)
@@ -35,57 +40,61 @@ class SessionError(SandhostError):
 
 
 class CapacityError(SandhostError):
-    """The queue is full, or too many sessions are open. It may work later."""
+    """The queue is full, or too many sessions are open. The call may work later."""
 
 
 class UnavailableError(SandhostError):
     """No backend could start a sandbox, or one stopped answering."""
 
 
-_KINDS: dict[str, type[SandhostError]] = {
-    "OutsideWorkspace": PathError,
-    "BadArchive": RequestError,
-    "TooLarge": RequestError,
-    "UnknownSession": SessionError,
-    "SessionClosed": SessionError,
-    "SessionExpired": SessionError,
-    "SessionLost": SessionError,
-    "SandboxLost": SessionError,
-    "Cancelled": SandhostError,
-    "QueueFull": CapacityError,
-    "TooManySessions": CapacityError,
-    "TooManyCalls": CapacityError,
-    "Unauthenticated": AccessError,
-    "Forbidden": AccessError,
-    "Misconfigured": ConfigError,
-    "PreloadFailed": ConfigError,
-}
-_ERRNOS = {
-    "NotFound": errno.ENOENT,
-    "IsADirectory": errno.EISDIR,
-    "NotADirectory": errno.ENOTDIR,
-    "PermissionDenied": errno.EACCES,
-    "DiskFull": errno.ENOSPC,
-    "ConnectionRefused": errno.ECONNREFUSED,
-    "IoError": errno.EIO,
-}
+def _class_named(name: str) -> type[SandhostError]:
+    found: type[SandhostError] = globals()[name]
+    return found
+
+
+def make_error(code: ErrorCode, message: str) -> SandhostError:
+    """Returns the exception that the table of errors gives for a code that has no errno."""
+    return _class_named(ERRORS[code].exception)(message, code.value)
+
+
+def failed_result(code: ErrorCode, message: str) -> Result:
+    """Returns a result that reports one of sandhost's own errors, with its usual status."""
+    return Result(ERRORS[code].status, error=Failure(code.value, message, code=code))
+
+
+def error_code_of(result: Result) -> ErrorCode | None:
+    """Returns the result's error if it is sandhost's own, and not one of the sandboxed code's."""
+    if result.error and result.exit_code is None:  # The host does not set every code yet.
+        return next((code for code in ErrorCode if code == result.error.name), None)
+    return result.error.code if result.error else None
+
+
+def _exception_for(result: Result) -> Exception:
+    error = result.error or Failure("", "it failed")
+    # An error that is not in the table, or is not in its usual setting, goes by the status.
+    exception = RequestError if result.status == "rejected" else UnavailableError
+    if code := error_code_of(result):
+        row = ERRORS[code]
+        is_usual = row.status == result.status
+        if number := getattr(errno, row.exception, None):
+            if is_usual:
+                return OSError(number, error.message)
+        elif is_usual or _class_named(row.exception) not in (RequestError, UnavailableError):
+            return _class_named(row.exception)(error.message, error.name, result)
+    return exception(error.message, error.name, result)
 
 
 def require_started(result: Result) -> Result:
-    """Raises if the code was never started."""
-    # A replica's session that was gone before this call is `lost`, and nothing was attempted.
-    was_gone = result.attempts == 0 and result.error and result.error.name == "SessionLost"
-    return (
-        require_ok(result) if was_gone or result.status in ("rejected", "unavailable") else result
-    )
+    """Returns the result, or raises its error if the code was never started."""
+    # A replica's session that was gone before this call is `lost`, though nothing was attempted.
+    was_gone = result.attempts == 0 and error_code_of(result) is ErrorCode.SESSION_LOST
+    if was_gone or result.status in ("rejected", "unavailable"):
+        raise _exception_for(result)
+    return result
 
 
 def require_ok(result: Result) -> Result:
-    """A file operation that failed raises the OSError that `open` would."""
-    if result.ok:
-        return result
-    name, message = (result.error.name, result.error.message) if result.error else ("", "it failed")
-    if result.status == "error" and name in _ERRNOS:
-        raise OSError(_ERRNOS[name], message)
-    usual = RequestError if result.status == "rejected" else UnavailableError
-    raise _KINDS.get(name, usual)(message, name, result)
+    """Returns the result, or raises its error. A file operation raises the OSError of `open`."""
+    if not result.ok:
+        raise _exception_for(result)
+    return result

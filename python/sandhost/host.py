@@ -1,12 +1,13 @@
-"""The blocking interface."""
+"""Host and Session, the blocking interface."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ._actions import Data, PathLike, command_fields
+from ._actions import command_fields
 from ._base import BaseHost, BaseSession, warn_of_skipped
+from ._schema import Data, PathLike
 from .errors import require_ok
 from .operation import Operation
 from .remote import Server
@@ -15,7 +16,7 @@ from .results import BackendReport, Entry, Result
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-    from ._actions import CommandOptions, RunOptions, SessionOptions
+    from ._generated import CommandOptions, RunOptions, SessionOptions
 
 
 class Session(BaseSession[Operation]):
@@ -34,21 +35,25 @@ class Session(BaseSession[Operation]):
         return self._start("command", command_fields(command, options)).wait()
 
     def read_file(self, path: PathLike) -> bytes:
+        """Returns the content of a file. Raises OSError as `open` would."""
         return require_ok(self._start("read_file", {"path": path}).wait()).stdout_bytes
 
     def write_file(self, path: PathLike, content: Data, *, mode: int | None = None) -> None:
+        """Writes a file whole or not at all, and makes any missing folders."""
         fields = {"path": path, "content": content, "mode": mode}
         require_ok(self._start("write_file", fields).wait())
 
     def list_files(self, path: PathLike = ".", *, recursive: bool = False) -> list[Entry]:
+        """Lists a folder. The path of each entry is relative to that folder."""
         fields = {"path": path, "recursive": recursive}
         return require_ok(self._start("list_files", fields).wait()).entries
 
     def save_workspace(self) -> bytes:
-        """A tar archive. Anything skipped is named in a RuntimeWarning."""
+        """Returns the working folder as a tar archive. A RuntimeWarning names what was skipped."""
         return warn_of_skipped(self._start("save_workspace", {}).wait()).stdout_bytes
 
     def restore_workspace(self, archive: Data) -> None:
+        """Unpacks an uncompressed tar archive over the working folder."""
         warn_of_skipped(self._start("restore_workspace", {"archive": archive}).wait())
 
     def forward_port(self, port: int) -> int:
@@ -56,6 +61,7 @@ class Session(BaseSession[Operation]):
         return require_ok(self._start("forward_port", {"port": port}).wait()).port
 
     def close(self) -> None:
+        """Closes the session, and waits until its sandbox is gone."""
         if closing := self._start_closing():
             closing.wait()
 
@@ -67,12 +73,12 @@ class Session(BaseSession[Operation]):
 
 
 class Host(BaseHost[Operation]):
-    """Runs code in sandboxes. Thread-safe, and usable on both sides of a fork."""
+    """Runs code in sandboxes. A Host is thread-safe, and works on both sides of a fork."""
 
     _operation_type = Operation
 
     def run(self, code: str, **options: Unpack[RunOptions]) -> Result:
-        """Runs code in a fresh sandbox. Raises only if it could not be started."""
+        """Runs code in a fresh sandbox. Raises only if the code could not be started."""
         return self._start("run", {**options, "code": code}).wait()
 
     def session(self, name: str | None = None, **options: Unpack[SessionOptions]) -> Session:
@@ -99,5 +105,5 @@ class Host(BaseHost[Operation]):
 def connect(
     address: str | Sequence[str] | None = None, *, backend: str | None = None, **options: Any
 ) -> Host:
-    """A Host that runs everything on a server. The `options` are Server's."""
+    """Returns a Host that runs everything on a server. The `options` are those of Server."""
     return Host(Server(address, **options), backend=backend)

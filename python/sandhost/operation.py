@@ -1,26 +1,30 @@
-"""Work under way: live output, input, signals and cancelling."""
+"""Handles to actions that are under way, for live output, input, signals and cancelling."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from ._actions import Data, as_bytes
-from ._connection import Event, Work
+from ._actions import as_bytes
+from ._connection import Event, OperationImpl
+from ._schema import Data
 from .errors import require_started
 from .results import Chunk, Result
 
-# How soon a blocked call notices Ctrl-C.
+# A blocked call wakes this often, so that it notices Ctrl-C.
 _SLICE_MS = 50
 
 
-class _Handle:
-    """Letting go of one cancels its work, unless it was detached."""
+class _BaseOperation:
+    """The calls that do not wait. Dropping an operation cancels it, unless it was detached."""
 
     def __init__(
-        self, work: Work, owner: object, check: Callable[[Result], Result] = require_started
+        self,
+        work: OperationImpl,
+        owner: object,
+        check: Callable[[Result], Result] = require_started,
     ) -> None:
         self._work = work
-        # Keeps the host or session from being collected, and so closed, while this runs.
+        # This reference keeps the host or session from being collected, which would close it.
         self._owner = owner
         self._check = check
         self._result: Result | None = None
@@ -28,30 +32,34 @@ class _Handle:
         self._is_upload = False
 
     def __del__(self) -> None:
-        self._work.abandon()
+        self._work.release()
 
     def __reduce__(self) -> str:
         raise TypeError("an operation cannot be copied or pickled")
 
     @property
     def done(self) -> bool:
-        return self._work.holds(Event.FINISHED, 0)
+        """Whether the action has ended."""
+        return self._work.wait_for(Event.FINISHED, 0)
 
     def cancel(self) -> None:
-        """Stops it. A session's cell is interrupted, as by Ctrl-C."""
+        """Stops the action. A session's cell is interrupted, as by Ctrl-C."""
         self._work.cancel()
 
     def detach(self) -> None:
-        """Lets it go on when this object is gone."""
+        """Lets the action go on when this object is gone."""
         self._work.detach()
 
     def signal(self, number: int) -> None:
+        """Sends a signal to the code or command. `number` is Linux's number for the signal."""
         self._work.signal(number)
 
     def resize(self, columns: int, rows: int) -> None:
+        """Changes the size of the command's terminal."""
         self._work.resize(columns, rows)
 
     def close_input(self) -> None:
+        """Ends the streamed input."""
         self._work.close_input()
 
     def _take_chunk(self) -> Chunk | None:
@@ -60,7 +68,7 @@ class _Handle:
             self._take_result()
         return chunk
 
-    def _give(self, data: Data) -> bool:
+    def _send_input(self, data: Data) -> bool:
         return self._work.write(as_bytes(data, "the input"))
 
     def _take_result(self) -> Result:
@@ -69,15 +77,15 @@ class _Handle:
         return self._check(self._result)
 
 
-class Operation(_Handle):
-    """Iterate over it for live output. Only one thread at a time may read."""
+class Operation(_BaseOperation):
+    """An action that is under way. Iterate over it for live output, one thread at a time."""
 
     def _await(self, event: Event, timeout: float | None) -> None:
         deadline = None if timeout is None else time.monotonic() + timeout
         try:
             while True:
                 left = _SLICE_MS if deadline is None else (deadline - time.monotonic()) * 1000
-                if self._work.holds(event, int(min(max(left, 0), _SLICE_MS))):
+                if self._work.wait_for(event, int(min(max(left, 0), _SLICE_MS))):
                     return
                 if left <= 0:
                     break
@@ -87,19 +95,19 @@ class Operation(_Handle):
         raise TimeoutError("the operation is still running")
 
     def wait(self, timeout: float | None = None) -> Result:
-        """TimeoutError leaves it running. Ctrl-C cancels it."""
+        """Returns the result. A TimeoutError leaves the action running, and Ctrl-C cancels it."""
         self._await(Event.FINISHED, timeout)
         return self._take_result()
 
     def read(self, timeout: float | None = None) -> Chunk | None:
-        """The next piece of output, or None after the last."""
+        """Returns the next piece of output, or None after the last."""
         self._await(Event.READABLE, timeout)
         return self._take_chunk()
 
     def write(self, data: Data) -> bool:
-        """Waits for room. Returns False if no more input is wanted."""
+        """Waits for room, and sends input. Returns False if no more input is wanted."""
         self._await(Event.WRITABLE, None)
-        return self._give(data)
+        return self._send_input(data)
 
     def __iter__(self) -> Iterator[Chunk]:
         return iter(self.read, None)
@@ -115,15 +123,19 @@ class Operation(_Handle):
         self._await(Event.FINISHED, None)
 
 
-class AsyncOperation(_Handle):
-    """As Operation. Cancelling a task in `wait` or `async for` cancels it; in `read`, does not."""
+class AsyncOperation(_BaseOperation):
+    """An Operation for asyncio.
+
+    Cancelling a task in `wait`, `write` or `async for` cancels the action. Cancelling one in
+    `read` leaves the action running.
+    """
 
     async def _await(self, event: Event) -> None:
-        if self._work.holds(event, 0):
+        if self._work.wait_for(event, 0):
             return
         changed = asyncio.Event()
         with self._work.watch(event, changed):
-            while not self._work.holds(event, 0):
+            while not self._work.wait_for(event, 0):
                 await changed.wait()
                 changed.clear()
 
@@ -137,16 +149,19 @@ class AsyncOperation(_Handle):
             raise
 
     async def wait(self) -> Result:
+        """Waits for the action to end, and returns its result."""
         await self._await_or_cancel(Event.FINISHED)
         return self._take_result()
 
     async def read(self) -> Chunk | None:
+        """Returns the next piece of output, or None after the last."""
         await self._await(Event.READABLE)
         return self._take_chunk()
 
     async def write(self, data: Data) -> bool:
+        """Waits for room, and sends input. Returns False if no more input is wanted."""
         await self._await_or_cancel(Event.WRITABLE)
-        return self._give(data)
+        return self._send_input(data)
 
     async def __aiter__(self) -> AsyncIterator[Chunk]:
         while True:

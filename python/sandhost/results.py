@@ -1,43 +1,16 @@
-"""What comes back."""
+"""What an action gives back. The fields of these classes are declared in _generated.py."""
 
 import base64
 import html
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Status = Literal[
-    "ok", "error", "timeout", "out_of_memory", "cancelled", "rejected", "unavailable", "lost"
-]
+from ._generated import BackendReport, Denial, Entry, Failure, File, ResultFields, Status
+
+__all__ = ["BackendReport", "Chunk", "Denial", "Entry", "Failure", "File", "Result", "Status"]
+
+# Maps the MIME type of each kind of picture to its file extension.
 _PICTURE_TYPES = {"image/png": "png", "image/jpeg": "jpg", "image/gif": "gif"}
-
-
-@dataclass(frozen=True)
-class Failure:
-    name: str
-    message: str
-    traceback: str = ""
-
-
-@dataclass(frozen=True)
-class File:
-    path: str
-    content: bytes = field(repr=False)
-    mime_type: str = "application/octet-stream"
-
-    @property
-    def size(self) -> int:
-        return len(self.content)
-
-
-@dataclass(frozen=True)
-class Entry:
-    """`path` is relative to the folder that was listed, and `modified` is a Unix time."""
-
-    path: str
-    kind: Literal["file", "directory", "symlink", "other"]
-    size: int
-    mode: int
-    modified: int
 
 
 class Chunk(NamedTuple):
@@ -47,36 +20,8 @@ class Chunk(NamedTuple):
     data: bytes
 
 
-@dataclass(frozen=True)
-class BackendReport:
-    name: str
-    plugin: str
-    is_default: bool
-    usable: bool
-    problem: str | None
-    isolation: str | None
-    abilities: list[str]
-    limits: dict[str, str]
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class Denial:
-    """A request that the policy refused."""
-
-    binary: str
-    host: str
-    port: int
-    method: str
-    path: str
-    reason: str
-
-    def __str__(self) -> str:
-        return f"denied by policy: {self.reason}"
-
-
 def picture_in(display: dict[str, Any]) -> tuple[str, bytes] | None:
-    """A display's picture, as a MIME type and bytes, if it has a sound one."""
+    """Returns the MIME type and the bytes of a display's picture, if it has a valid one."""
     for mime_type in _PICTURE_TYPES:
         try:
             return mime_type, base64.b64decode(display[mime_type])
@@ -86,31 +31,8 @@ def picture_in(display: dict[str, Any]) -> tuple[str, bytes] | None:
 
 
 @dataclass(repr=False)
-class Result:
-    """docs/requests.md describes each field."""
-
-    status: Status
-    exit_code: int | None = None
-    stdout_bytes: bytes = b""
-    stderr_bytes: bytes = b""
-    error: Failure | None = None
-    displays: list[dict[str, Any]] = field(default_factory=list)
-    files: list[File] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    denials: list[Denial] = field(default_factory=list)
-    state_lost: bool = False
-    stdout_dropped: int = 0
-    stderr_dropped: int = 0
-    id: str | None = None
-    session: str | None = None
-    backend: str | None = None
-    isolation: str | None = None
-    attempts: int = 0
-    duration_ms: float = 0.0
-    workspace: str | None = None
-    opening: str | None = None
-    entries: list[Entry] = field(default_factory=list)
-    port: int = 0
+class Result(ResultFields):
+    """How an action ended, and what it produced. docs/requests.md describes each field."""
 
     @property
     def ok(self) -> bool:
@@ -118,10 +40,12 @@ class Result:
 
     @property
     def stdout(self) -> str:
+        """Standard output as text. Invalid UTF-8 becomes U+FFFD."""
         return self.stdout_bytes.decode(errors="replace")
 
     @property
     def stderr(self) -> str:
+        """Standard error as text. Invalid UTF-8 becomes U+FFFD."""
         return self.stderr_bytes.decode(errors="replace")
 
     @property
@@ -135,7 +59,7 @@ class Result:
 
     @property
     def failure_text(self) -> str:
-        """Why it did not succeed, less what standard error already says."""
+        """Text that says why the action failed, without what standard error already says."""
         parts = []
         error = self.error
         if error and error.traceback and (self.session or not self.stderr_bytes):
@@ -185,7 +109,7 @@ def _display_as_html(display: dict[str, Any]) -> str:
     markup = display.get("text/html") or display.get("image/svg+xml")
     if not markup:
         return _preformatted(str(display.get("text/plain", "")))
-    # The code wrote this, so it gets no scripts, no network and no way into the notebook's page.
+    # Sandboxed code wrote this markup, so it gets no scripts, no network and no way into the page.
     policy = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
     page = f'<meta http-equiv="Content-Security-Policy" content="{policy}">{markup}'
     style = "width:100%;height:20em;border:0;background:white"

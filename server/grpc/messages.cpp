@@ -1,222 +1,307 @@
-#include "messages.hpp"
+#include "grpc/messages.hpp"
 
 #include <sandhost/text.hpp>
+
+#include <algorithm>
+#include <array>
+#include <concepts>
+#include <limits>
+#include <optional>
+#include <stdexcept>
+#include <utility>
+#include <vector>
 
 namespace sandhost::server {
 namespace {
 
-template <class Parse>
-auto parse_if(bool is_set, const std::string& text, const std::string& key, Parse parse) {
-  try {
-    return is_set ? std::optional(parse(text)) : std::nullopt;
-  } catch (const Error& error) {
-    throw Error("BadRequest", "'" + key + "': " + error.what());
-  }
+using ProtoField = google::protobuf::FieldDescriptor;
+using ProtoMessage = google::protobuf::Message;
+
+// tests/python/test_description.py checks that the proto has every field that is looked up.
+const ProtoField* proto_field_named(const google::protobuf::Descriptor& type,
+                                    std::string_view name) {
+  const ProtoField* found = type.FindFieldByName(std::string(name));
+  if (!found) throw std::logic_error("the proto lacks the field " + std::string(name));
+  return found;
 }
 
-uint16_t narrow(uint32_t number, const std::string& key) {
-  if (number > UINT16_MAX) throw Error("BadRequest", "'" + key + "' must be at most 65535");
-  return static_cast<uint16_t>(number);
+// Calls visit(field, proto_field, member) for each field of `record` that the proto has. Names are
+// looked up only on the first call, which relies on each struct having one message type.
+template <Described T>
+void for_each_proto_field(T& record, const ProtoMessage& message, const auto& visit) {
+  static const std::vector<const ProtoField*> kProtoFields = [&] {
+    std::vector<const ProtoField*> found;
+    T::fields(record, [&](const Field& field, const auto&) {
+      if (field.has(Field::in_process)) return;
+      found.push_back(proto_field_named(*message.GetDescriptor(), field.name));
+    });
+    return found;
+  }();
+  auto next = kProtoFields.begin();
+  T::fields(record, [&](const Field& field, auto& member) {
+    if (!field.has(Field::in_process)) visit(field, *next++, member);
+  });
 }
 
-Limits limits_of(const v1::Limits& given) {
-  Limits limits{
-      .memory = parse_if(given.has_memory(), given.memory(), "limits.memory", parse_size),
-      .disk = parse_if(given.has_disk(), given.disk(), "limits.disk", parse_size),
-      .output = parse_if(given.has_output(), given.output(), "limits.output", parse_size)};
-  if (given.has_cpus()) limits.cpus = given.cpus();
-  if (given.has_processes()) limits.processes = given.processes();
-  if (given.has_gpus()) limits.gpus = given.gpus();
-  return limits;
+// Moves the fields of one message into a struct. It has one overload of read() for each type that
+// a field of an action can have.
+class ProtoReader {
+ public:
+  // `prefix` is the message's path for errors, such as "limits.".
+  explicit ProtoReader(ProtoMessage& message, std::string prefix = {})
+      : message_(message), reflection_(*message.GetReflection()), prefix_(std::move(prefix)) {}
+
+  template <Described T>
+  void read_all(T& target) {
+    for_each_proto_field(target, message_,
+                         [this](const Field& field, const ProtoField* from, auto& member) {
+                           if (from->has_presence() && !reflection_.HasField(message_, from))
+                             return;
+                           read(field, from, member);
+                         });
+  }
+
+ private:
+  [[noreturn]] void reject(const Field& field, const std::string& why) const {
+    throw Error(ErrorCode::bad_request, "'" + prefix_ + std::string(field.name) + "'" + why);
+  }
+
+  auto parse_text(const Field& field, const ProtoField* from, auto parse) const {
+    try {
+      return parse(reflection_.GetString(message_, from));
+    } catch (const Error& error) {
+      reject(field, std::string(": ") + error.what());
+    }
+  }
+
+  // An empty string leaves the member's default, as an absent key does in JSON.
+  void read(const Field& /*field*/, const ProtoField* from, std::string& target) {
+    std::string scratch;
+    const std::string& text = reflection_.GetStringReference(message_, from, &scratch);
+    // Reflection has no mutable getter for strings. The cast is sound, because the message is not
+    // const and owns every string of its that is not empty.
+    if (!text.empty()) target = std::move(const_cast<std::string&>(text));
+  }
+
+  void read(const Field& /*field*/, const ProtoField* from, bool& target) {
+    target = reflection_.GetBool(message_, from);
+  }
+
+  void read(const Field& /*field*/, const ProtoField* from, double& target) {
+    target = reflection_.GetDouble(message_, from);
+  }
+
+  template <std::integral T>
+  void read(const Field& field, const ProtoField* from, T& target) {
+    const auto assign = [&](auto number) {
+      if (!std::in_range<T>(number)) {
+        reject(field, " must be at most " + std::to_string(std::numeric_limits<T>::max()));
+      }
+      target = static_cast<T>(number);
+    };
+    switch (from->cpp_type()) {
+      case ProtoField::CPPTYPE_STRING: return assign(parse_text(field, from, parse_size));
+      case ProtoField::CPPTYPE_INT32: return assign(reflection_.GetInt32(message_, from));
+      case ProtoField::CPPTYPE_INT64: return assign(reflection_.GetInt64(message_, from));
+      case ProtoField::CPPTYPE_UINT32: return assign(reflection_.GetUInt32(message_, from));
+      default: return assign(reflection_.GetUInt64(message_, from));
+    }
+  }
+
+  void read(const Field& field, const ProtoField* from, Duration& target) {
+    target = parse_text(field, from, parse_duration);
+  }
+
+  // Reflection presents a map as a list of messages, each with a key and a value.
+  void read(const Field& /*field*/, const ProtoField* from, Dictionary& target) {
+    for (int i = 0, count = reflection_.FieldSize(message_, from); i < count; ++i) {
+      const ProtoMessage& entry = reflection_.GetRepeatedMessage(message_, from, i);
+      const auto& type = *from->message_type();
+      target.emplace(entry.GetReflection()->GetString(entry, type.map_key()),
+                     entry.GetReflection()->GetString(entry, type.map_value()));
+    }
+  }
+
+  void read(const Field& /*field*/, const ProtoField* from, std::vector<std::string>& target) {
+    for (int i = 0, count = reflection_.FieldSize(message_, from); i < count; ++i) {
+      target.push_back(reflection_.GetRepeatedString(message_, from, i));
+    }
+  }
+
+  template <class T>
+  void read(const Field& field, const ProtoField* from, std::optional<T>& target) {
+    read(field, from, target.emplace());
+  }
+
+  template <Described T>
+  void read(const Field& field, const ProtoField* from, T& target) {
+    nested(field, *reflection_.MutableMessage(&message_, from)).read_all(target);
+  }
+
+  template <Described T>
+  void read(const Field& field, const ProtoField* from, std::vector<T>& target) {
+    for (int i = 0, count = reflection_.FieldSize(message_, from); i < count; ++i) {
+      nested(field, *reflection_.MutableRepeatedMessage(&message_, from, i))
+          .read_all(target.emplace_back());
+    }
+  }
+
+  ProtoReader nested(const Field& field, ProtoMessage& message) const {
+    return ProtoReader(message, prefix_ + std::string(field.name) + ".");
+  }
+
+  ProtoMessage& message_;
+  const google::protobuf::Reflection& reflection_;
+  std::string prefix_;
+};
+
+// Returns the proto's number for each value of an enum. The proto's name for a value is the C++
+// name in capitals, after a prefix such as STATUS_. A value that the proto lacks gets zero.
+template <DescribedEnum T>
+auto proto_numbers(const google::protobuf::EnumDescriptor& type) {
+  constexpr auto& kNames = EnumNames<T>::kValues;
+  std::array<int, kNames.size()> numbers{};
+  std::string prefix(type.value(0)->name());
+  prefix.erase(prefix.rfind('_') + 1);
+  std::ranges::transform(kNames, numbers.begin(), [&](std::string name) {
+    for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+    const auto* value = type.FindValueByName(prefix + name);
+    return value ? value->number() : 0;
+  });
+  return numbers;
 }
 
-std::optional<Duration> timeout_of(const auto& given) {
-  return parse_if(given.has_timeout(), given.timeout(), "timeout", parse_duration);
-}
+// Moves the fields of a struct into one message. It has one overload of write() for each type that
+// a field of a result can have. Text from a sandbox may be any bytes, and is made valid UTF-8
+// because a client's parser would otherwise refuse the whole message.
+class ProtoWriter {
+ public:
+  explicit ProtoWriter(ProtoMessage& message)
+      : message_(message), reflection_(*message.GetReflection()) {}
 
-Dictionary dictionary_of(const google::protobuf::Map<std::string, std::string>& given) {
-  return {given.begin(), given.end()};
-}
+  template <Described T>
+  void write_all(T& record) {
+    for_each_proto_field(
+        record, message_,
+        [this](const Field& field, const ProtoField* to, auto& value) { write(field, to, value); });
+  }
 
-Request take_request(v1::RunRequest& given) {
-  Request request{.code = std::move(*given.mutable_code()),
-                  .language = given.language(),
-                  .id = given.id(),
-                  .backend = given.backend(),
-                  .session = given.session(),
-                  .timeout = timeout_of(given),
-                  .limits = limits_of(given.limits()),
-                  .input = std::move(*given.mutable_stdin()),
-                  .env = dictionary_of(given.env()),
-                  .labels = dictionary_of(given.labels()),
-                  .idempotent = given.idempotent(),
-                  .opens_session = given.opens_session(),
-                  .closes_session = given.closes_session()};
-  for (v1::File& file : *given.mutable_files()) {
-    request.files.push_back(
-        {.path = file.path(), .content = std::move(*file.mutable_content()), .mode = file.mode()});
+ private:
+  void write(const Field& field, const ProtoField* to, std::string& value) {
+    if (value.empty()) return;
+    if (!field.has(Field::bytes)) value = to_utf8(std::move(value));
+    reflection_.SetString(&message_, to, std::move(value));
   }
-  return request;
-}
 
-Command take_command(v1::CommandRequest& given) {
-  Command command{.arguments = {given.arguments().begin(), given.arguments().end()},
-                  .session = given.session(),
-                  .folder = given.folder(),
-                  .env = dictionary_of(given.env()),
-                  .input = std::move(*given.mutable_stdin()),
-                  .timeout = timeout_of(given),
-                  .background = given.background(),
-                  .keeps_session = given.keeps_session()};
-  if (given.has_terminal()) {
-    command.terminal = {narrow(given.terminal().columns(), "terminal.columns"),
-                        narrow(given.terminal().rows(), "terminal.rows")};
+  void write(const Field& /*field*/, const ProtoField* to, bool& value) {
+    if (value || to->has_presence()) reflection_.SetBool(&message_, to, value);
   }
-  return command;
-}
 
-v1::Status status_of(Status status) {
-  switch (status) {
-    case Status::ok: return v1::STATUS_OK;
-    case Status::timeout: return v1::STATUS_TIMEOUT;
-    case Status::out_of_memory: return v1::STATUS_OUT_OF_MEMORY;
-    case Status::cancelled: return v1::STATUS_CANCELLED;
-    case Status::lost: return v1::STATUS_LOST;
-    default: return v1::STATUS_ERROR;
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  void write(const Field& /*field*/, const ProtoField* to, T& value) {
+    if (value == 0 && !to->has_presence()) return;
+    switch (to->cpp_type()) {
+      case ProtoField::CPPTYPE_INT32: return reflection_.SetInt32(&message_, to, value);
+      case ProtoField::CPPTYPE_INT64: return reflection_.SetInt64(&message_, to, value);
+      case ProtoField::CPPTYPE_UINT32: return reflection_.SetUInt32(&message_, to, value);
+      case ProtoField::CPPTYPE_UINT64: return reflection_.SetUInt64(&message_, to, value);
+      default: return reflection_.SetDouble(&message_, to, value);
+    }
   }
-}
 
-// A guest's text may be any bytes, and a client's parser would refuse the whole message.
-void add_products(Result& result, v1::Result& message) {
-  for (Display& display : result.displays) {
-    auto& data = *message.add_displays()->mutable_data();
-    for (auto& [mime_type, text] : display) data[to_utf8(mime_type)] = to_utf8(std::move(text));
+  void write(const Field& /*field*/, const ProtoField* to, Elapsed& value) {
+    reflection_.SetDouble(&message_, to, value.count());
   }
-  for (File& file : result.files) {
-    v1::File& added = *message.add_files();
-    added.set_path(to_utf8(file.path));
-    added.set_content(std::move(file.content));
-    added.set_mime_type(file.mime_type);
+
+  void write(const Field& /*field*/, const ProtoField* to, ErrorCode& value) {
+    reflection_.SetString(&message_, to, std::string(error_info(value).name));
   }
-  for (const std::string& warning : result.warnings) message.add_warnings(to_utf8(warning));
-  for (const Denial& denial : result.denials) {
-    v1::Denial& added = *message.add_denials();
-    added.set_binary(to_utf8(denial.binary));
-    added.set_host(to_utf8(denial.host));
-    added.set_port(denial.port);
-    added.set_method(to_utf8(denial.method));
-    added.set_path(to_utf8(denial.path));
-    added.set_reason(to_utf8(denial.reason));
+
+  template <DescribedEnum T>
+  void write(const Field& /*field*/, const ProtoField* to, T& value) {
+    static const auto kNumbers = proto_numbers<T>(*to->enum_type());
+    reflection_.SetEnumValue(&message_, to, kNumbers.at(static_cast<size_t>(value)));
   }
-  for (const Entry& entry : result.entries) {
-    v1::Entry& added = *message.add_entries();
-    added.set_path(to_utf8(entry.path));
-    added.set_kind(
-        static_cast<v1::Entry::Kind>(v1::Entry::KIND_FILE + static_cast<int>(entry.kind)));
-    added.set_size(entry.size);
-    added.set_mode(entry.mode);
-    added.set_modified(entry.modified);
+
+  void write(const Field& /*field*/, const ProtoField* to, Dictionary& dictionary) {
+    for (auto& [key, value] : dictionary) {
+      ProtoMessage* entry = reflection_.AddMessage(&message_, to);
+      const auto& type = *to->message_type();
+      entry->GetReflection()->SetString(entry, type.map_key(), to_utf8(key));
+      entry->GetReflection()->SetString(entry, type.map_value(), to_utf8(std::move(value)));
+    }
   }
-}
+
+  // Displays can be large, and a map that is filled by reflection is copied when it is sent.
+  void write(const Field& /*field*/, const ProtoField* to, std::vector<Display>& displays) {
+    for (Display& display : displays) {
+      auto& data =
+          *static_cast<v1::Display*>(reflection_.AddMessage(&message_, to))->mutable_data();
+      for (auto& [mime_type, text] : display) data[to_utf8(mime_type)] = to_utf8(std::move(text));
+    }
+  }
+
+  void write(const Field& /*field*/, const ProtoField* to, std::vector<std::string>& list) {
+    for (std::string& text : list) reflection_.AddString(&message_, to, to_utf8(std::move(text)));
+  }
+
+  template <class T>
+  void write(const Field& field, const ProtoField* to, std::optional<T>& value) {
+    if (value) write(field, to, *value);
+  }
+
+  template <Described T>
+  void write(const Field& /*field*/, const ProtoField* to, T& record) {
+    ProtoWriter(*reflection_.MutableMessage(&message_, to)).write_all(record);
+  }
+
+  template <Described T>
+  void write(const Field& /*field*/, const ProtoField* to, std::vector<T>& list) {
+    for (T& record : list) ProtoWriter(*reflection_.AddMessage(&message_, to)).write_all(record);
+  }
+
+  ProtoMessage& message_;
+  const google::protobuf::Reflection& reflection_;
+};
 
 }  // namespace
 
 Action take_action(v1::Start& start) {
-  switch (start.action_case()) {
-    case v1::Start::kRun: return take_request(*start.mutable_run());
-    case v1::Start::kCommand: return take_command(*start.mutable_command());
-    case v1::Start::kOpenSession: {
-      const v1::OpenSessionRequest& given = start.open_session();
-      return OpenSession{given.session(),
-                         given.language(),
-                         given.backend(),
-                         limits_of(given.limits()),
-                         dictionary_of(given.env()),
-                         dictionary_of(given.labels()),
-                         given.opening()};
+  Action action;
+  bool is_known = false;
+  for_each_action_type([&]<class T>(std::type_identity<T>) {
+    if constexpr (!InProcessAction<T>) {
+      static const ProtoField* const kField = proto_field_named(*v1::Start::descriptor(), T::kName);
+      if (kField->number() != start.action_case()) return;
+      is_known = true;
+      ProtoReader(*v1::Start::GetReflection()->MutableMessage(&start, kField))
+          .read_all(action.emplace<T>());
     }
-    case v1::Start::kCloseSession:
-      return CloseSession{start.close_session().session(), start.close_session().opening()};
-    case v1::Start::kListFiles: {
-      const v1::ListFilesRequest& given = start.list_files();
-      return ListFiles{given.path().empty() ? "." : given.path(), given.session(),
-                       given.recursive()};
-    }
-    case v1::Start::kReadFile:
-      return ReadFile{start.read_file().path(), start.read_file().session()};
-    case v1::Start::kWriteFile: {
-      v1::WriteFileRequest& given = *start.mutable_write_file();
-      return WriteFile{given.path(), std::move(*given.mutable_content()), given.session(),
-                       given.mode()};
-    }
-    case v1::Start::kSaveWorkspace: return SaveWorkspace{start.save_workspace().session()};
-    case v1::Start::kRestoreWorkspace: {
-      v1::RestoreWorkspaceRequest& given = *start.mutable_restore_workspace();
-      return RestoreWorkspace{std::move(*given.mutable_archive()), given.session()};
-    }
-    case v1::Start::kConnect:
-      return Connect{narrow(start.connect().port(), "port"), start.connect().session()};
-    default:
-      throw Error("BadRequest",
-                  "the first message must be a `start`, with an action that this server knows");
+  });
+  if (!is_known) {
+    throw Error(ErrorCode::bad_request,
+                "the first message must be a `start`, with an action that this server knows");
   }
+  return action;
 }
 
 v1::Result to_message(Result result) {
   v1::Result message;
-  message.set_id(to_utf8(result.id));
-  message.set_status(status_of(result.status));
-  if (result.exit_code) message.set_exit_code(*result.exit_code);
-  message.set_stdout(std::move(result.out));
-  message.set_stderr(std::move(result.err));
-  message.set_stdout_dropped(result.out_dropped);
-  message.set_stderr_dropped(result.err_dropped);
-  if (result.error) {
-    v1::Failure& error = *message.mutable_error();
-    error.set_name(to_utf8(result.error->name));
-    error.set_message(to_utf8(result.error->message));
-    error.set_traceback(to_utf8(result.error->traceback));
-  }
-  add_products(result, message);
-  message.set_state_lost(result.state_lost);
-  message.set_backend(to_utf8(result.backend));
-  message.set_isolation(to_utf8(result.isolation));
-  message.set_attempts(result.attempts);
-  message.set_duration_ms(result.duration.count());
-  message.set_session(result.session);
-  message.set_workspace(to_utf8(result.workspace));
-  message.set_opening(result.opening);
+  ProtoWriter(message).write_all(result);
   return message;
 }
 
 v1::Backend to_message(const BackendReport& report) {
   v1::Backend message;
-  message.set_name(to_utf8(report.name));
-  message.set_plugin(to_utf8(report.plugin));
-  message.set_is_default(report.is_default);
-  message.set_usable(report.usable);
-  message.set_problem(to_utf8(report.problem));
-  message.set_isolation(to_utf8(report.isolation));
-  for (const std::string& ability : report.abilities) message.add_abilities(to_utf8(ability));
-  for (const auto& [limit, how] : report.limits) (*message.mutable_limits())[limit] = to_utf8(how);
-  for (const std::string& remark : report.notes) message.add_notes(to_utf8(remark));
+  BackendReport copy = report;
+  ProtoWriter(message).write_all(copy);
   return message;
 }
 
 grpc::StatusCode code_for(const Error& error) {
-  using Code = grpc::StatusCode;
-  static const std::map<std::string, Code> kCodes{
-      {"Unauthenticated", Code::UNAUTHENTICATED},    {"Forbidden", Code::PERMISSION_DENIED},
-      {"UnknownSession", Code::NOT_FOUND},           {"UnknownService", Code::NOT_FOUND},
-      {"SessionExists", Code::ALREADY_EXISTS},       {"IdInUse", Code::ALREADY_EXISTS},
-      {"QueueFull", Code::RESOURCE_EXHAUSTED},       {"TooManySessions", Code::RESOURCE_EXHAUSTED},
-      {"TooManyCalls", Code::RESOURCE_EXHAUSTED},    {"SessionClosed", Code::FAILED_PRECONDITION},
-      {"SessionExpired", Code::FAILED_PRECONDITION}, {"SessionLost", Code::FAILED_PRECONDITION},
-      {"WrongReplica", Code::FAILED_PRECONDITION},   {"ResultForgotten", Code::FAILED_PRECONDITION},
-      {"Refused", Code::FAILED_PRECONDITION}};
-  if (error.status() == Status::unavailable) return Code::UNAVAILABLE;
-  const auto found = kCodes.find(error.name());
-  return found == kCodes.end() ? Code::INVALID_ARGUMENT : found->second;
+  if (error.status() == Status::unavailable) return grpc::StatusCode::UNAVAILABLE;
+  return static_cast<grpc::StatusCode>(error_info(error.code()).grpc);
 }
 
 }  // namespace sandhost::server

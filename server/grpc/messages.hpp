@@ -1,4 +1,7 @@
-// Between the proto's messages and the host's types.
+// Converts between the proto's messages and the host's types.
+//
+// The conversion matches each struct's field list (see <sandhost/fields.hpp>) with the message's
+// fields by name, so a new action or field needs no code here. Any thread may call these functions.
 #pragma once
 
 #include <grpcpp/support/status.h>
@@ -9,12 +12,17 @@
 
 namespace sandhost::server {
 
-// It takes the message's larger fields. Throws Error.
+// Returns the action that `start` holds. The action's strings are moved out of `start`, so read any
+// that are needed first. Throws Error if there is no action or a value is not valid.
 Action take_action(v1::Start& start);
 
-// Not for one that is rejected or unavailable.
+// Returns the message for a result, and moves the result's strings into it. The status must not be
+// `rejected` or `unavailable`, because the server sends those as gRPC errors.
 v1::Result to_message(Result result);
+// Returns the message for a backend's report.
 v1::Backend to_message(const BackendReport& report);
+
+// Returns the code with which the server refuses a call for this error.
 grpc::StatusCode code_for(const Error& error);
 
 }  // namespace sandhost::server

@@ -1,4 +1,4 @@
-"""What was built against a release still works. tests/abi has a folder for each, never edited."""
+"""Programs built against a release still work. tests/abi has a frozen folder for each release."""
 
 import re
 import subprocess
@@ -47,7 +47,7 @@ def test_abidiff_would_see_a_changed_argument(tmp_path):
 
 
 def facts_in(headers):
-    """C statements that print each constant, and each field's place and size."""
+    """Yields C statements that print each constant, and the offset and size of each field."""
     text = re.sub(r"/\*.*?\*/", "", headers, flags=re.S)
     for name in re.findall(r"\b(SANDHOST_\w+) = ", text):
         yield f'printf("{name} %d\\n", {name});'

@@ -1,3 +1,5 @@
+"""The Python API, through both an embedded host and a server."""
+
 import asyncio
 import datetime
 import signal
@@ -153,7 +155,7 @@ def test_results_show_safely_in_a_notebook(host):
 
 
 def test_threads_wait_together_and_keep_their_output(host):
-    # Each waits for all the others, which it could not do if waiting held the GIL.
+    # Each thread waits for all the others, which it could not do if waiting held the GIL.
     with host.session() as session, ThreadPoolExecutor(32) as threads:
         meet = "touch {0}; until [ $(ls | wc -l) = 32 ]; do sleep 0.1; done; echo {0}"
         met = threads.map(lambda n: session.command(meet.format(n)).stdout, range(32))
@@ -182,7 +184,7 @@ def test_tasks_share_a_host_and_can_be_cancelled(config):
 def test_ctrl_c_stops_the_run(config):
     code = """
 import sandhost, signal, sys
-signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits it ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores SIGINT.
 host = sandhost.connect(sys.argv[1]) if sys.argv[1] else sandhost.Host()
 try: host.run("sleep 615", language="bash", timeout="2m")
 except KeyboardInterrupt: input(); print(host.run("print(1)").stdout, end="")

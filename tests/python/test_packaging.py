@@ -1,4 +1,4 @@
-"""What a user installs, tried outside the checkout."""
+"""Builds what a user installs, and tries it outside the checkout."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-// The parsers, by example and by seeded property.
+// Tests the parsers of text, JSON and frames, with examples and with seeded random input.
 #include <random>
 
 #include "protocol/protocol.hpp"
@@ -132,7 +132,7 @@ TEST(Frames, AMessageCutShortIsMalformed) {
       protocol::Run{.language = {.command = {"a", "b"}}, .code = "code", .output_limit = 7});
   EXPECT_EQ(protocol::decode<protocol::Run>(whole).output_limit, 7U);
   for (size_t length = 0; length < whole.size(); ++length) {
-    EXPECT_THROW(protocol::decode<protocol::Run>(whole.substr(0, length)), protocol::Malformed);
+    EXPECT_THROW(protocol::decode<protocol::Run>(whole.substr(0, length)), protocol::ProtocolError);
   }
 }
 

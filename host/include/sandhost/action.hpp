@@ -1,163 +1,323 @@
-// What a host can be asked to do.
+// The actions that a host can be asked to carry out.
+//
+// Each action is a plain struct, to be filled in with designated initializers and given to
+// Host::start or Host::run. Its kName and fields() describe it to JSON, gRPC and Python, as
+// <sandhost/fields.hpp> explains. docs/contributing.md shows how to add an action.
 #pragma once
+
+#include <sandhost/fields.hpp>
 
 #include <chrono>
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
 namespace sandhost {
 
-using Duration = std::chrono::milliseconds;
-using Dictionary = std::map<std::string, std::string>;
-
-// Sizes are in bytes. A request may only lower what the config sets.
+// The resources that one sandbox may use. A limit that is not set has the config's value, and a
+// request may only lower what the config sets. Sizes are in bytes.
 struct Limits {
   std::optional<uint64_t> memory{};
   std::optional<double> cpus{};
   std::optional<uint64_t> processes{};
   std::optional<uint64_t> disk{};
-  // For each of standard output and standard error.
+  // The output limit applies to standard output and to standard error separately.
   std::optional<uint64_t> output{};
-  // How many it gets. The default is none.
+  // The number of GPUs that the sandbox gets. The default is none.
   std::optional<uint64_t> gpus{};
 
   bool operator==(const Limits&) const = default;
+
+  static constexpr std::string_view kName = "limits";
+  static void fields(auto& self, auto&& visit) {
+    visit({"memory", Field::size}, self.memory);
+    visit({"disk", Field::size}, self.disk);
+    visit({"output", Field::size}, self.output);
+    visit({"cpus"}, self.cpus);
+    visit({"processes"}, self.processes);
+    visit({"gpus"}, self.gpus);
+  }
 };
 
+// A file that a request brings, or that a result returns.
 struct File {
-  // Relative to the working folder.
+  // The path is relative to the working folder.
   std::string path{};
   std::string content{};
-  // Set on the files in a result.
+  // The host sets this in a result, and ignores it in a request.
   std::string mime_type{};
-  // Permissions for an input file. Zero: the usual ones.
+  // The permissions of an input file. Zero gives it the usual ones.
   uint32_t mode = 0;
+
+  static constexpr std::string_view kName = "file";
+  static void fields(auto& self, auto&& visit) {
+    visit({"path", Field::required | Field::path}, self.path);
+    visit({"mode", Field::sparse}, self.mode);
+    visit({"mime_type"}, self.mime_type);
+    visit({"content", Field::required | Field::bytes | Field::flattened}, self.content);
+  }
 };
 
-// Runs code: in a fresh sandbox, or as the next cell of `session`.
+// Runs code in a fresh sandbox, or as the next cell of `session`.
 struct Request {
   std::string code{};
-  // Empty: the session's, or Python.
+  // If this is empty, the language is the session's, or else Python.
   std::string language{};
-  // Comes back in the result.
+  // The result repeats the id, so that a caller can match the two.
   std::string id{};
+  // If this is empty, the config's routes choose the backend.
   std::string backend{};
   std::string session{};
+  // The timeout counts from when the code is sent to its sandbox.
   std::optional<Duration> timeout{};
   Limits limits{};
-  // Standard input.
+  // The code's standard input.
   std::string input{};
+  // The code's environment variables. None of the caller's own is passed on.
   Dictionary env{};
+  // The config's routes match on these labels.
   Dictionary labels{};
+  // These files are written to the working folder before the code starts.
   std::vector<File> files{};
   // Whether the code may run again if its sandbox is lost.
   bool idempotent = false;
-  // Opens `session` if there has been none of that name. An expired one is still refused.
+  // Whether to open `session` if there has been none of that name. An expired session is still
+  // refused.
   bool opens_session = false;
+  // Whether to close `session` after this run.
   bool closes_session = false;
+
+  static constexpr std::string_view kName = "run";
+  static void fields(auto& self, auto&& visit) {
+    visit({"code", Field::required}, self.code);
+    visit({"session", Field::identifier}, self.session);
+    visit({"language"}, self.language);
+    visit({"backend"}, self.backend);
+    visit({"limits"}, self.limits);
+    visit({"env"}, self.env);
+    visit({"labels"}, self.labels);
+    visit({"id", Field::identifier}, self.id);
+    visit({"timeout"}, self.timeout);
+    visit({"stdin", Field::bytes}, self.input);
+    visit({"files"}, self.files);
+    visit({"idempotent"}, self.idempotent);
+    visit({"opens_session"}, self.opens_session);
+    visit({"closes_session"}, self.closes_session);
+  }
 };
 
-// The result has the session's name and its working folder.
+// Opens a session. The result has its `session`, `workspace` and `opening`. Fields that have no
+// comment mean what they do in Request.
 struct OpenSession {
-  // Empty: the host picks a name that cannot be guessed.
+  // If this is empty, the host picks a name that cannot be guessed.
   std::string session{};
   std::string language{};
   std::string backend{};
   Limits limits{};
   Dictionary env{};
   Dictionary labels{};
-  // Tells this opening from others of the same name. Empty: the host picks one.
+  // A token that tells this session from earlier and later ones of the same name. If it is empty,
+  // the host picks one.
   std::string opening{};
+
+  static constexpr std::string_view kName = "open_session";
+  static void fields(auto& self, auto&& visit) {
+    visit({"session", Field::identifier}, self.session);
+    visit({"language"}, self.language);
+    visit({"backend"}, self.backend);
+    visit({"limits"}, self.limits);
+    visit({"env"}, self.env);
+    visit({"labels"}, self.labels);
+    visit({"opening"}, self.opening);
+  }
 };
 
-// Ends once the sandbox is gone. Closing a session that has already ended succeeds.
+// Closes a session, and finishes once its sandbox is gone. Closing a session that has already ended
+// succeeds.
 struct CloseSession {
   std::string session{};
-  // If set, any other opening of that name is left alone.
+  // If this is set, the session is closed only if it was opened with this token.
   std::string opening{};
+
+  static constexpr std::string_view kName = "close_session";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"opening"}, self.opening);
+  }
 };
 
+// The size of a terminal, in characters.
 struct TerminalSize {
   uint16_t columns = 80;
   uint16_t rows = 24;
+
+  static constexpr std::string_view kName = "terminal_size";
+  static void fields(auto& self, auto&& visit) {
+    visit({"columns"}, self.columns);
+    visit({"rows"}, self.rows);
+  }
 };
 
-// Starts a program, with no shell. Commands run beside each other and beside cells.
+// Starts a program in a session, with no shell. Commands run beside each other and beside cells.
 struct Command {
+  // The program, followed by its arguments.
   std::vector<std::string> arguments{};
   std::string session{};
-  // Where it starts, within the working folder.
+  // The folder in which the program starts, relative to the working folder.
   std::string folder{};
   Dictionary env{};
+  // The program's standard input.
   std::string input{};
   std::optional<Duration> timeout{};
-  // Has no timeout unless one is given, and does not keep the session from being idle.
+  // A background command has no timeout unless one is given, and its session counts as idle.
   bool background = false;
-  // Runs on a terminal, in the background. All of its output is then standard output.
+  // If this is set, the program runs in the background on a terminal, and all of its output is
+  // standard output.
   std::optional<TerminalSize> terminal{};
-  // Keeps the session from being idle even in the background, because someone waits for it.
+  // Whether a background command keeps its session from counting as idle.
   bool keeps_session = false;
+
+  static constexpr std::string_view kName = "command";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"arguments", Field::required | Field::path}, self.arguments);
+    visit({"folder", Field::path}, self.folder);
+    visit({"env"}, self.env);
+    visit({"stdin", Field::bytes}, self.input);
+    visit({"timeout"}, self.timeout);
+    visit({"background"}, self.background);
+    visit({"terminal"}, self.terminal);
+    visit({"keeps_session"}, self.keeps_session);
+  }
 };
 
-// The content is the operation's output.
+// Reads a file in a session's working folder. The content is the operation's output.
 struct ReadFile {
   std::string path{};
   std::string session{};
+
+  static constexpr std::string_view kName = "read_file";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::required | Field::path}, self.path);
+  }
 };
 
-// Makes any missing folders. The file appears whole or not at all.
+// Writes a file in a session's working folder, and makes any missing folders. The file appears
+// whole or not at all.
 struct WriteFile {
   std::string path{};
+  // Any streamed input is appended to this.
   std::string content{};
   std::string session{};
   // Zero keeps an existing file's permissions.
   uint32_t mode = 0;
+
+  static constexpr std::string_view kName = "write_file";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::required | Field::path}, self.path);
+    visit({"content", Field::bytes | Field::upload}, self.content);
+    visit({"mode"}, self.mode);
+  }
 };
 
+// Lists a folder in a session. The listing is the result's `entries`.
 struct ListFiles {
   std::string path = ".";
   std::string session{};
   bool recursive = false;
+
+  static constexpr std::string_view kName = "list_files";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::path}, self.path);
+    visit({"recursive"}, self.recursive);
+  }
 };
 
-// The operation's output is a tar archive. Warnings name what was skipped.
+// Packs a session's working folder. The operation's output is a tar archive, and the result's
+// warnings name what was skipped.
 struct SaveWorkspace {
   std::string session{};
+
+  static constexpr std::string_view kName = "save_workspace";
+  static void fields(auto& self, auto&& visit) { visit(kSessionField, self.session); }
 };
 
-// Unpacks an uncompressed tar archive over the working folder.
+// Unpacks an uncompressed tar archive over a session's working folder.
 struct RestoreWorkspace {
+  // Any streamed input is appended to this.
   std::string archive{};
   std::string session{};
+
+  static constexpr std::string_view kName = "restore_workspace";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"archive", Field::bytes | Field::upload}, self.archive);
+  }
 };
 
-// The operation's input and output are a TCP connection to the sandbox's loopback.
+// Connects to a TCP port on the sandbox's loopback. The operation's input and output are the two
+// directions of the connection.
 struct Connect {
   uint16_t port = 0;
   std::string session{};
+
+  static constexpr std::string_view kName = "connect";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"port", Field::required}, self.port);
+  }
 };
 
-// Listens on this machine's 127.0.0.1 until the session ends. The result has the port.
+// Listens on this machine's 127.0.0.1 until the session ends, and forwards each connection to
+// `port` in the sandbox. The result's `port` is the one that the host listens on.
 struct ForwardPort {
   uint16_t port = 0;
   std::string session{};
+
+  static constexpr std::string_view kName = "forward_port";
+  // A server must not listen on a client's behalf. Its client listens, and sends Connect.
+  static constexpr bool kInProcess = true;
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"port", Field::required}, self.port);
+  }
 };
 
+// Any one action. This is the only list of them.
 using Action = std::variant<Request, OpenSession, CloseSession, Command, ReadFile, WriteFile,
                             ListFiles, SaveWorkspace, RestoreWorkspace, Connect, ForwardPort>;
 
-// Which of an action's byte streams go through its Operation.
+// An action that only an embedded host carries out, and that the proto therefore does not have.
+template <class T>
+concept InProcessAction = requires { requires T::kInProcess; };
+
+// Returns the name of an action, such as "read_file". The text is static.
+inline std::string_view action_name(const Action& action) {
+  return std::visit([](const auto& each) { return each.kName; }, action);
+}
+
+// Calls visit(std::type_identity<T>()) for each type T that an Action can hold.
+void for_each_action_type(auto&& visit) {
+  [&]<class... T>(std::type_identity<std::variant<T...>>) {
+    (visit(std::type_identity<T>()), ...);
+  }(std::type_identity<Action>());
+}
+
+// Chooses which of an action's byte streams go through its Operation.
 struct Streaming {
-  // More input follows by Operation::write, until Operation::close_input.
+  // Whether more input follows by Operation::write, until Operation::close_input.
   bool input = false;
-  // Output comes by Operation::read. Only a Request's is in the result as well.
+  // Whether output comes by Operation::read. Only a Request's output is in the result as well.
   bool output = false;
-  // With `output`: a Request's output is left out of the result, so the default output limit is
-  // lifted. A limit that the config or the request sets still holds, as does the default one on a
+  // With `output`, this leaves a Request's output out of the result and lifts the default output
+  // limit. A limit that the config or the request sets still holds, as does the default one on a
   // backend that takes each request whole.
   bool output_only = false;
 };

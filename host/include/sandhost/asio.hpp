@@ -2,7 +2,7 @@
 //
 //   sandhost::Result result = co_await sandhost::async_run(executor, host, request, use_awaitable);
 //
-// Each waits on the caller's executor, blocks no thread and holds no fd.
+// Each call waits on the caller's executor, blocks no thread and holds no fd.
 #pragma once
 
 #include <sandhost/host.hpp>
@@ -11,13 +11,17 @@
 #include <boost/asio/compose.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
 
 namespace sandhost {
 namespace detail {
 
-// Turns an operation's event into an Asio wait. A timer does that without an fd: it never expires
-// by itself, and the host's thread makes it expire.
+// Turns an operation's event into an Asio wait. A timer does this without an fd: the timer never
+// expires by itself, and the host's thread makes it expire.
 class EventWaiter {
  public:
   explicit EventWaiter(const boost::asio::any_io_executor& executor) : timer_(executor) {}
@@ -46,7 +50,7 @@ class EventWaiter {
 };
 
 // Waits for an event, then completes with what `finish` returns. A cancelled wait completes at once
-// with `if_cancelled`. Without that value it cancels the operation, and goes on waiting.
+// with `if_cancelled`. If there is no such value, it cancels the operation and goes on waiting.
 template <class Value, class Handle, class Finish, class Token>
 auto when(const boost::asio::any_io_executor& executor, Handle operation, Operation::Event event,
           Finish finish, std::optional<Value> if_cancelled, Token&& token) {
@@ -72,13 +76,15 @@ auto when(const boost::asio::any_io_executor& executor, Handle operation, Operat
       token, executor);
 }
 
+// Returns a handle for when() that does not own the operation.
 inline auto borrow(Operation& operation) {
   return [&operation]() -> Operation& { return operation; };
 }
 
 }  // namespace detail
 
-// Completes with the Result. `runner` is a Host or a Session. Cancelling this cancels the action.
+// Starts an action and completes with its Result. `runner` is a Host or a Session, and must outlive
+// the call. Cancelling the call cancels the action.
 template <class Runner, class Token>
 auto async_run(const boost::asio::any_io_executor& executor, const Runner& runner, Action action,
                Token&& token) {
@@ -93,9 +99,9 @@ auto async_run(const boost::asio::any_io_executor& executor, const Runner& runne
       std::forward<Token>(token));
 }
 
-// For these three, `operation` must outlive the call.
+// The calls below borrow `operation`, which must outlive them.
 
-// Completes with the Result. Cancelling this cancels the operation.
+// Completes with a copy of the operation's Result. Cancelling the call cancels the operation.
 template <class Token>
 auto async_wait(const boost::asio::any_io_executor& executor, Operation& operation, Token&& token) {
   return detail::when<Result>(
@@ -105,7 +111,7 @@ auto async_wait(const boost::asio::any_io_executor& executor, Operation& operati
 }
 
 // Completes with the next Chunk, or with nothing after the last. A cancelled read takes no output
-// and leaves the operation running: it completes with an empty Chunk, as no other read does.
+// and leaves the operation running: it completes with an empty Chunk, which no other read gives.
 template <class Token>
 auto async_read(const boost::asio::any_io_executor& executor, Operation& operation, Token&& token) {
   return detail::when<std::optional<Chunk>>(
@@ -114,8 +120,8 @@ auto async_read(const boost::asio::any_io_executor& executor, Operation& operati
       std::optional<std::optional<Chunk>>(std::in_place, Chunk()), std::forward<Token>(token));
 }
 
-// Completes with whether the bytes were taken. A cancelled write takes none, and leaves the
-// operation running.
+// Writes to the operation's input, and completes with whether the bytes were taken. A cancelled
+// write takes none, and leaves the operation running.
 template <class Token>
 auto async_write(const boost::asio::any_io_executor& executor, Operation& operation,
                  std::string bytes, Token&& token) {

@@ -1,9 +1,15 @@
+// Operation, the handle to an action that is under way.
 #pragma once
 
+#include <sandhost/export.h>
 #include <sandhost/result.hpp>
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
 
 namespace sandhost {
 
@@ -11,57 +17,75 @@ namespace detail {
 class OperationState;
 }
 
+// A piece of streamed output. It may end in the middle of a character.
 struct Chunk {
   enum class Stream : uint8_t { out = 1, err = 2 };
   Stream stream = Stream::out;
   std::string data{};
 };
 
-// An action under way. Any thread may call any of it. It always ends in a Result.
+// An action that is under way. Host::start and Session::start make one, and it always ends in a
+// Result.
+//
+// Any thread may call any method, but no call may overlap a move or the destructor. An Operation
+// stays valid after its Host is gone.
 class SANDHOST_API Operation {
  public:
-  // When a call would not block. Each holds from the end on.
+  // Each event holds while one of the blocking methods would return at once. All three hold once
+  // the action has ended.
   enum class Event : uint8_t {
-    finished,  // wait
-    readable,  // read
-    writable,  // write
+    finished,  // wait() would not block.
+    readable,  // read() would not block.
+    writable,  // write() would not block.
   };
 
+  // Only the library calls this constructor.
   explicit Operation(std::shared_ptr<detail::OperationState> state);
   Operation(Operation&& other) noexcept;
+  // Lets go of the action that this object held, as the destructor does.
   Operation& operator=(Operation&& other) noexcept;
-  // Cancels it, unless it was detached.
+  // Cancels the action, unless it was detached. The destructor does not wait for it to end.
   ~Operation();
 
-  // The result lives as long as this does.
+  // Blocks until the action has ended, and returns its result. The reference is valid as long as
+  // this Operation is. The second form moves the result out.
   Result& wait() &;
   Result wait() &&;
-  // The next piece of streamed output, or nothing after the last.
+  // Blocks until the next piece of streamed output has come, and returns it. Returns nothing after
+  // the last piece.
   std::optional<Chunk> read();
-  // Returns false, and drops the bytes, if no more input is wanted.
+  // Blocks until there is room, and then copies `bytes` to the streamed input. Returns false, and
+  // drops the bytes, if the action wants no more input.
   bool write(std::string_view bytes);
+  // Ends the streamed input.
   void close_input();
 
-  // Stops it. A session's cell is interrupted, as by Ctrl-C.
+  // Asks the action to stop, and does not wait. A session's cell is interrupted, as by Ctrl-C.
   void cancel();
+  // Sends a signal to the running code or command. `number` is Linux's number for the signal.
   void signal(int number);
+  // Changes the size of a command's terminal.
   void resize(TerminalSize size);
-  // Lets it go on after this handle is destroyed.
+  // Lets the action go on after this Operation is destroyed.
   void detach();
 
-  // Returns whether the event holds, after at most `patience`.
-  bool wait_for(Event event, Duration patience) const;
-  // An fd that polls readable while the event holds. It belongs to the operation: only poll it.
+  // Blocks until the event holds or `timeout` has passed, and returns whether the event holds.
+  bool wait_for(Event event, Duration timeout) const;
+  // Returns an fd that polls readable while the event holds. The operation owns the fd, so the
+  // caller must not read or close it.
   int event_fd(Event event) const;
-  // For an event loop that cannot poll: `wake` is called whenever an event may have come to hold,
-  // until this is destroyed. It runs on any thread, under a lock, and must not call the host.
+  // Calls `wake` whenever an event may have come to hold, until this Operation is destroyed. This
+  // suits an event loop that cannot poll. `wake` runs on any thread while a lock is held, and must
+  // not call the host.
   void on_change(std::function<void()> wake);
   // Calls `wake` once, as soon as the event holds, unless the returned handle is destroyed first.
-  // Any number may be pending, and none takes an fd. `wake` runs under the rules of `on_change`.
+  // Any number of calls may be pending, and none takes an fd. `wake` runs under the rules of
+  // `on_change`.
   [[nodiscard]] std::shared_ptr<void> when(Event event, std::function<void()> wake) const;
 
   // A result counts against the config's `buffer_budget` until `wait` returns it. A server that
-  // must still send it calls this first, and the result then counts while the handle lives.
+  // must still send it calls this first, and the result then counts until the returned handle is
+  // destroyed.
   [[nodiscard]] std::shared_ptr<void> keep_in_budget() const;
 
  private:

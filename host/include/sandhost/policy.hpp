@@ -1,13 +1,20 @@
-// Checks a policy file, without a host. Both throw Error for a bad one.
+// Checks a policy file and asks it questions, without starting a host. docs/policy.md describes the
+// file. Any thread may call these functions.
 #pragma once
 
+#include <sandhost/export.h>
 #include <sandhost/result.hpp>
+
+#include <string>
+#include <vector>
 
 namespace sandhost {
 
-// Returns warnings, such as that a rule only audits.
+// Loads a policy and returns its warnings, such as that a rule only audits. Throws Error if the
+// policy is not valid.
 SANDHOST_API std::vector<std::string> check_policy(const std::string& file);
 
+// A network request that a program might make.
 struct PolicyQuestion {
   // The program's path, with its symlinks resolved.
   std::string binary{};
@@ -15,15 +22,17 @@ struct PolicyQuestion {
   std::string method = "GET";
 };
 
+// A policy's decision on a PolicyQuestion.
 struct PolicyAnswer {
   bool allowed = false;
-  // Where the deciding rule is in the file, if one decided.
+  // The place in the file of the rule that decided. It is empty if no rule did.
   std::string rule{};
-  // Why it is denied, or is allowed only because a rule just audits.
+  // Says why the request is denied, or would be if the rule did more than audit.
   std::string reason{};
 };
 
-// A host's name is not looked up, so its address may still be refused.
+// Returns whether the policy allows a request. The URL's host name is not looked up, so a real
+// request may still be refused for its address. Throws Error if the policy or the URL is not valid.
 SANDHOST_API PolicyAnswer ask_policy(const std::string& file, const PolicyQuestion& question);
 
 }  // namespace sandhost

@@ -1,25 +1,43 @@
+// The result in which every action ends, and the exception for calls that have no result.
 #pragma once
 
 #include <sandhost/export.h>
 #include <sandhost/action.hpp>
 #include <sandhost/error_code.hpp>
+#include <sandhost/fields.hpp>
 
+#include <array>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <stdexcept>
+#include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace sandhost {
 
 struct Client;
 
+template <>
+struct EnumNames<Status> {
+  static constexpr std::string_view kName = "status";
+  static constexpr std::array kValues{"ok",        "error",    "timeout",     "out_of_memory",
+                                      "cancelled", "rejected", "unavailable", "lost"};
+};
+
+// Returns the name that JSON has for a status, such as "out_of_memory". The text is static.
 SANDHOST_API std::string_view to_string(Status status);
 
 // Says why an action failed: one of sandhost's own errors, or an exception in the sandboxed code.
 struct Failure {
   std::string name{};
   std::string message{};
+  // Only an exception in the sandboxed code has a traceback.
   std::string traceback{};
-  // Decide by this, and not by `name`, which sandboxed code can choose.
+  // Decide by the code, and not by `name`, which sandboxed code can choose. In JSON and the proto,
+  // the code is given by its name, and is absent for ErrorCode::other.
   ErrorCode code = ErrorCode::other;
 
   // Returns one of sandhost's own failures, with the name that kErrorTable gives it.
@@ -27,72 +45,145 @@ struct Failure {
     return {
         .name = std::string(error_info(code).name), .message = std::move(message), .code = code};
   }
+
+  static constexpr std::string_view kName = "failure";
+  static void fields(auto& self, auto&& visit) {
+    visit({"name"}, self.name);
+    visit({"message"}, self.message);
+    visit({"traceback"}, self.traceback);
+    visit({"code", Field::sparse}, self.code);
+  }
 };
 
-// MIME type to data. As in a notebook, binary types such as image/png are in base64.
+// One value that the code displayed, in each of its MIME types. As in a notebook, binary types such
+// as image/png are in base64.
 using Display = Dictionary;
 
+// One item in the listing of a folder.
 struct Entry {
   enum class Kind : uint8_t { file, directory, symlink, other };
-  // Relative to the folder that was listed.
+  // The path is relative to the folder that was listed.
   std::string path{};
   Kind kind = Kind::file;
   uint64_t size = 0;
   uint32_t mode = 0;
-  // Seconds since 1970.
+  // The time of the last change, in seconds since 1970.
   int64_t modified = 0;
+
+  static constexpr std::string_view kName = "entry";
+  static void fields(auto& self, auto&& visit) {
+    visit({"path"}, self.path);
+    visit({"kind"}, self.kind);
+    visit({"size"}, self.size);
+    visit({"mode"}, self.mode);
+    visit({"modified"}, self.modified);
+  }
 };
 
-// A request that the policy refused.
+template <>
+struct EnumNames<Entry::Kind> {
+  static constexpr std::string_view kName = "entry_kind";
+  static constexpr std::array kValues{"file", "directory", "symlink", "other"};
+};
+
+// A network request that the policy refused.
 struct Denial {
+  // The path of the program that made the request.
   std::string binary{};
   std::string host{};
   uint16_t port = 0;
-  // CONNECT, with no path, if it was refused before any request was made.
+  // If the connection itself was refused, the method is CONNECT and the path is empty.
   std::string method{};
   std::string path{};
   std::string reason{};
 
   bool operator==(const Denial&) const = default;
+
+  static constexpr std::string_view kName = "denial";
+  static void fields(auto& self, auto&& visit) {
+    visit({"binary"}, self.binary);
+    visit({"host"}, self.host);
+    visit({"port"}, self.port);
+    visit({"method"}, self.method);
+    visit({"path"}, self.path);
+    visit({"reason"}, self.reason);
+  }
 };
 
+// How an action ended, and what it produced. docs/requests.md describes each field at length.
 struct Result {
+  // The request's id.
   std::string id{};
   Status status = Status::ok;
-  // Set if the code ended by itself. 128 + N means signal N.
+  // The exit code is set only if the code ended by itself. 128 + N means signal N.
   std::optional<int> exit_code{};
   // The exact bytes of standard output and standard error.
   std::string out{};
   std::string err{};
-  // How many bytes the output limit took from the middle of each.
+  // The number of bytes that the output limit took from the middle of each stream.
   uint64_t out_dropped = 0;
   uint64_t err_dropped = 0;
+  // The error is not set for success, nor for a plain non-zero exit.
   std::optional<Failure> error{};
   std::vector<Display> displays{};
-  // Those that the run made or changed.
+  // The regular files that the run made or changed.
   std::vector<File> files{};
+  // Remarks for the caller, such as why a file was not returned.
   std::vector<std::string> warnings{};
-  // The first 100 that differ.
+  // The first 100 distinct requests that the policy refused.
   std::vector<Denial> denials{};
-  // The session's interpreter died, in this run or since the last. Its files remain.
+  // Whether the session's interpreter died, in this run or since the last. Its files remain.
   bool state_lost = false;
 
+  // The backend that took the action, and how that backend isolates code.
   std::string backend{};
   std::string isolation{};
+  // The number of sandboxes that were asked for.
   unsigned attempts = 0;
-  std::chrono::duration<double, std::milli> duration{};
-  // The part of that spent waiting for its turn.
-  std::chrono::duration<double, std::milli> queued{};
+  // The time that the action took, and the part of that which it spent waiting for its turn.
+  Elapsed duration{};
+  Elapsed queued{};
 
+  // The session that the action was in, if any.
   std::string session{};
-  std::string workspace{};       // OpenSession
-  std::string opening{};         // OpenSession
-  std::vector<Entry> entries{};  // ListFiles
-  uint16_t port = 0;             // ForwardPort
-  // The client that the action was started for, if any.
+  // OpenSession sets the working folder, as the code sees it, and the token for CloseSession.
+  std::string workspace{};
+  std::string opening{};
+  // ListFiles sets the entries.
+  std::vector<Entry> entries{};
+  // ForwardPort sets the port that it listens on.
+  uint16_t port = 0;
+  // The client that the action was started for, if any. Only C++ has this member.
   std::shared_ptr<const Client> client{};
 
   bool ok() const { return status == Status::ok; }
+
+  static constexpr std::string_view kName = "result";
+  static void fields(auto& self, auto&& visit) {
+    visit({"id", Field::nullable}, self.id);
+    visit({"status", Field::required}, self.status);
+    visit({"exit_code"}, self.exit_code);
+    visit({"stdout", Field::bytes}, self.out);
+    visit({"stderr", Field::bytes}, self.err);
+    visit({"error"}, self.error);
+    visit({"displays"}, self.displays);
+    visit({"files"}, self.files);
+    visit({"backend", Field::nullable}, self.backend);
+    visit({"isolation", Field::nullable}, self.isolation);
+    visit({"attempts"}, self.attempts);
+    visit({"duration_ms"}, self.duration);
+    visit({"queued_ms", Field::sparse}, self.queued);
+    visit({"stdout_dropped", Field::sparse}, self.out_dropped);
+    visit({"stderr_dropped", Field::sparse}, self.err_dropped);
+    visit({"state_lost", Field::sparse}, self.state_lost);
+    visit({"warnings", Field::sparse}, self.warnings);
+    visit({"session", Field::sparse | Field::nullable}, self.session);
+    visit({"workspace", Field::sparse | Field::nullable}, self.workspace);
+    visit({"opening", Field::sparse | Field::nullable}, self.opening);
+    visit({"port", Field::sparse | Field::in_process}, self.port);
+    visit({"denials", Field::sparse}, self.denials);
+    visit({"entries", Field::sparse}, self.entries);
+  }
 };
 
 // The exception thrown by calls that have no Result to put a failure in.
@@ -130,7 +221,8 @@ class SANDHOST_API Error : public std::runtime_error {
   ErrorCode code_;
 };
 
-// Returns `result` if it is ok, and throws its Error if not.
+// Returns `result` if it is ok, and otherwise throws its failure as an Error. Code that only exited
+// with a non-zero status gives ErrorCode::exit_code.
 SANDHOST_API Result require_ok(Result result);
 
 }  // namespace sandhost

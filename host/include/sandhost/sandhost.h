@@ -1,8 +1,12 @@
 /* The C API. Options, actions and results are JSON, as docs/embedding.md sets out, and bulk data
  * goes beside them as exact bytes.
  *
- * Any thread may call anything, except that nothing may be in use while it is freed. After fork(),
- * a child must open its own host: the parent's refuses actions there, and freeing it does nothing.
+ * Threads: any thread may call any function, but an object must not be in use while it is freed.
+ * Memory: the library copies its arguments. A returned `char*` belongs to the caller, who frees it
+ * with sandhost_free, and is null if memory ran out. A returned `const char*` belongs to the
+ * library. Each function that frees an object accepts null.
+ * Forks: a child must open its own host. There, the parent's host refuses actions, and freeing it
+ * does nothing.
  */
 #ifndef SANDHOST_SANDHOST_H
 #define SANDHOST_SANDHOST_H
@@ -15,95 +19,150 @@
 extern "C" {
 #endif
 
+/* A host routes actions to sandboxes. */
 typedef struct sandhost_host sandhost_host;
+/* A client is the party that an action is for, when one host serves many. */
+typedef struct sandhost_client sandhost_client;
+/* An operation is an action that is under way, and then holds its result. */
 typedef struct sandhost_operation sandhost_operation;
+/* A watcher has one fd for any number of operations, of any hosts. */
 typedef struct sandhost_watcher sandhost_watcher;
 
-/* What the library returns is also followed by a NUL. */
+/* A borrowed run of bytes. Bytes that the library returns are also followed by a NUL. */
 typedef struct sandhost_bytes {
   const char* data;
   size_t length;
 } sandhost_bytes;
 
-/* Levels: 0 debug, 1 info, 2 warning, 3 error. Called on the host's threads, one call at a time. */
+/* Receives a log message, which is valid only during the call. The levels are 0 for debug, 1 for
+ * info, 2 for warning and 3 for error. The function is called on the host's threads, one call at a
+ * time, and must not wait for the host. */
 typedef void (*sandhost_log_function)(void* context, int level, const char* message);
 
+/* Returns the version of the library, such as "0.1.0". */
 SANDHOST_API const char* sandhost_version(void);
 /* Frees a `char*` that the library returned. */
 SANDHOST_API void sandhost_free(char* text);
 
-/* `options_json` has the keys config_file, config, backend, options, default_options and warm.
- * Every argument may be null. On failure it returns null, and sets `*error` to the cause. */
+/* Opens a host, which the caller frees with sandhost_host_free. `options_json` may have the keys
+ * config_file, config, backend, options, default_options and warm. Every argument may be null. On
+ * failure, this returns null and sets `*error` to a message that the caller frees. */
 SANDHOST_API sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_function log,
                                                void* log_context, char** error);
-/* Cancels everything, and waits until every sandbox is gone. Later actions are rejected. */
+/* Cancels every action, and blocks until every sandbox is gone. Later actions are rejected. */
 SANDHOST_API void sandhost_host_close(sandhost_host* host);
-/* Closes it too. Its operations stay valid until they are freed. */
+/* Closes the host and frees it. Its operations stay valid until they are freed. */
 SANDHOST_API void sandhost_host_free(sandhost_host* host);
-/* Tries one backend, or all if `backend` is null. Returns a JSON array of reports. */
+/* Tries one backend, or all if `backend` is null, and blocks meanwhile. Returns a JSON array of
+ * reports. */
 SANDHOST_API char* sandhost_host_diagnose(sandhost_host* host, const char* backend);
+/* Reads the config again, for later actions, and returns 1. If the config is not valid, nothing
+ * changes: this returns 0 and, unless `error` is null, sets `*error` as sandhost_host_open does. */
+SANDHOST_API int sandhost_host_reload(sandhost_host* host, char** error);
+/* Returns how busy the host is, as a JSON object with the keys running, queued, sessions and pools.
+ * Each pool has the keys backend, ready and size. */
+SANDHOST_API char* sandhost_host_load(sandhost_host* host);
+/* Removes what dead hosts have left in one backend or, if `backend` is null, in each that the
+ * config mentions, and blocks meanwhile. A dry run removes nothing. Returns a JSON array of objects
+ * with the keys backend, removed and problem. */
+SANDHOST_API char* sandhost_host_collect_garbage(sandhost_host* host, const char* backend,
+                                                 int dry_run);
 
+/* Makes a client, which the caller frees with sandhost_client_free. Clients cannot see each other's
+ * sessions, and they share the queue fairly. `client_json` has a name, and may have the keys
+ * backends, concurrency, max_sessions and is_only_client, which host.hpp describes. On failure,
+ * this returns null and sets `*error` as sandhost_host_open does. */
+SANDHOST_API sandhost_client* sandhost_client_new(const char* client_json, char** error);
+/* Frees a client. The actions and sessions that were started for it go on. */
+SANDHOST_API void sandhost_client_free(sandhost_client* client);
+/* Gives this client's rights to the sessions and the actions under way for its name. An action on a
+ * backend that the client may no longer use is cancelled. */
+SANDHOST_API void sandhost_host_update_client(sandhost_host* host, const sandhost_client* client);
+/* Cancels every action of the client with this name, and starts closing its sessions. */
+SANDHOST_API void sandhost_host_remove_client(sandhost_host* host, const char* name);
+
+/* The bits of `streams`, which choose what goes through sandhost_operation_write and _read. */
 enum { SANDHOST_STREAM_INPUT = 1, SANDHOST_STREAM_OUTPUT = 2 };
 
-/* Starts an action, and does not block. Every failure, bad JSON too, comes as the result; null
- * means only that memory ran out. In the JSON, {"attachment": N} stands for attachments[N]. */
+/* Starts an action without blocking, and returns an operation that the caller frees with
+ * sandhost_operation_free. Every failure, even bad JSON, is reported in the result, and null means
+ * only that memory ran out. In the JSON, {"attachment": N} stands for attachments[N]. */
 SANDHOST_API sandhost_operation* sandhost_start(sandhost_host* host, const char* action_json,
                                                 const sandhost_bytes* attachments,
                                                 size_t attachment_count, unsigned streams);
-/* Cancels it too, unless it was detached. */
+/* Starts an action for a client. With a null `client`, this is the same as sandhost_start. */
+SANDHOST_API sandhost_operation* sandhost_start_for(sandhost_host* host,
+                                                    const sandhost_client* client,
+                                                    const char* action_json,
+                                                    const sandhost_bytes* attachments,
+                                                    size_t attachment_count, unsigned streams);
+/* Frees an operation, and cancels its action unless it was detached. */
 SANDHOST_API void sandhost_operation_free(sandhost_operation* operation);
+/* Lets the action go on after the operation is freed. */
 SANDHOST_API void sandhost_operation_detach(sandhost_operation* operation);
+/* Asks the action to stop, and does not wait. A session's cell is interrupted, as by Ctrl-C. */
 SANDHOST_API void sandhost_operation_cancel(sandhost_operation* operation);
+/* Sends a signal to the running code or command. `number` is Linux's number for the signal. */
 SANDHOST_API void sandhost_operation_signal(sandhost_operation* operation, int number);
+/* Changes the size of a command's terminal. */
 SANDHOST_API void sandhost_operation_resize(sandhost_operation* operation, uint16_t columns,
                                             uint16_t rows);
 
-/* When a call would not block: one for the result, `read`, or `write`. Each holds from the end on.
- */
+/* An operation's events. They hold while, in turn, getting the result, reading and writing would
+ * not block. All three hold once the action has ended. */
 enum { SANDHOST_FINISHED = 0, SANDHOST_READABLE = 1, SANDHOST_WRITABLE = 2 };
 
-/* Returns 1 if the event holds within `milliseconds`, and 0 if not. */
+/* Blocks until the event holds or the time has passed. Returns 1 if it holds, and 0 if not. */
 SANDHOST_API int sandhost_operation_wait_for(sandhost_operation* operation, int event,
                                              uint32_t milliseconds);
-/* An fd that polls readable while the event holds, or -1. It belongs to the operation. */
+/* Returns an fd that polls readable while the event holds, or -1 if fds ran out. The operation owns
+ * the fd, so the caller must not read or close it. */
 SANDHOST_API int sandhost_operation_event_fd(sandhost_operation* operation, int event);
 
-/* A watcher has one fd for any number of operations, of any hosts. Null means that memory or fds
- * ran out. It and its operations may be freed in any order. */
+/* Makes a watcher, which the caller frees with sandhost_watcher_free. Returns null if memory or fds
+ * ran out. */
 SANDHOST_API sandhost_watcher* sandhost_watcher_new(void);
+/* Frees a watcher. A watcher and its operations may be freed in any order. */
 SANDHOST_API void sandhost_watcher_free(sandhost_watcher* watcher);
-/* From now on, `tag` is queued whenever one of the operation's events may have come to hold. Check
+/* Makes the watcher queue `tag` whenever one of the operation's events may have come to hold. Check
  * the events once after this call, since earlier changes are not queued. Adding an operation again
  * replaces its tag. Returns 0 if memory ran out. */
 SANDHOST_API int sandhost_watcher_add(sandhost_watcher* watcher, sandhost_operation* operation,
                                       uint64_t tag);
-/* An fd that polls readable while any tag is queued. It belongs to the watcher. */
+/* Returns an fd that polls readable while any tag is queued. The watcher owns the fd. */
 SANDHOST_API int sandhost_watcher_fd(sandhost_watcher* watcher);
 /* Moves up to `capacity` queued tags into `tags` without blocking, and returns their count. A tag
  * is queued at most once at a time, and stays queued if its operation is freed. */
 SANDHOST_API size_t sandhost_watcher_take(sandhost_watcher* watcher, uint64_t* tags,
                                           size_t capacity);
 
+/* The output streams. SANDHOST_END means that no more output will come. */
 enum { SANDHOST_END = 0, SANDHOST_STDOUT = 1, SANDHOST_STDERR = 2 };
 
-/* Waits for streamed output, and returns its stream. `*chunk` lasts until the next read, so only
- * one thread at a time may read. */
+/* Blocks until streamed output has come, sets `*chunk` to it, and returns its stream. The bytes are
+ * valid until the next read, so only one thread at a time may read. */
 SANDHOST_API int sandhost_operation_read(sandhost_operation* operation, sandhost_bytes* chunk);
-/* Returns 0, and drops the bytes, if no more input is wanted. */
+/* Blocks until there is room, copies the bytes to the streamed input, and returns 1. Returns 0, and
+ * drops the bytes, if the action wants no more input. */
 SANDHOST_API int sandhost_operation_write(sandhost_operation* operation, const char* data,
                                           size_t length);
+/* Ends the streamed input. */
 SANDHOST_API void sandhost_operation_close_input(sandhost_operation* operation);
 
-/* These wait for the end. What they return lasts until the operation is freed. */
+/* Each function below blocks until the action has ended. What it returns is valid until the
+ * operation is freed. */
 
-/* "ok", "error", "timeout", "out_of_memory", "cancelled", "rejected", "unavailable" or "lost". */
+/* Returns "ok", "error", "timeout", "out_of_memory", "cancelled", "rejected", "unavailable" or
+ * "lost". */
 SANDHOST_API const char* sandhost_result_status(sandhost_operation* operation);
-/* -1 if the code did not end by itself. */
+/* Returns the exit code, or -1 if the code did not end by itself. */
 SANDHOST_API int sandhost_result_exit_code(sandhost_operation* operation);
-/* With `with_bytes` zero, it leaves out stdout, stderr and the content of files. */
+/* Returns the result as JSON, or null if memory ran out. If `with_bytes` is zero, the JSON leaves
+ * out stdout, stderr and the content of files. */
 SANDHOST_API const char* sandhost_result_json(sandhost_operation* operation, int with_bytes);
+/* Returns the exact bytes of SANDHOST_STDOUT or SANDHOST_STDERR. */
 SANDHOST_API sandhost_bytes sandhost_result_output(sandhost_operation* operation, int stream);
-/* The content of files[index]. `data` is null past the last. */
+/* Returns the content of files[index]. Past the last file, `data` is null. */
 SANDHOST_API sandhost_bytes sandhost_result_file(sandhost_operation* operation, size_t index);
 
 #ifdef __cplusplus

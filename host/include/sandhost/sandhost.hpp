@@ -1,4 +1,4 @@
-// The whole C++ API, but for the Boost.Asio calls in <sandhost/asio.hpp>.
+// Includes the whole C++ API, except for the Boost.Asio calls in <sandhost/asio.hpp>.
 #pragma once
 
 #include <sandhost/host.hpp>

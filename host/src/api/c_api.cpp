@@ -1,12 +1,19 @@
+// Implements the C API of <sandhost/sandhost.h> on top of the C++ one.
 #include <sandhost/sandhost.h>
 #include <sandhost/sandhost.hpp>
 
+#include <unistd.h>
+
+#include <array>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
 
 #include "api/change_queue.hpp"
-#include "base/error_text.hpp"
-#include "description/host_options.hpp"
+#include "description/c_api_json.hpp"
 #include "runtime/operation_state.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -14,11 +21,16 @@ struct sandhost_host {
   sandhost::Host host;
 };
 
+struct sandhost_client {
+  std::shared_ptr<const sandhost::Client> client;
+};
+
 struct sandhost_operation {
   sandhost::Operation operation;
   pid_t process = ::getpid();
   sandhost::Chunk last_chunk;
   std::mutex json_mutex;
+  // The result's JSON, without and with its bytes. Each is made when it is first asked for.
   std::array<std::string, 2> json;
   std::once_flag is_watched;
   std::shared_ptr<sandhost::detail::Subscribers> subscribers;
@@ -35,12 +47,24 @@ namespace {
 
 using sandhost::Operation;
 
-// No exception may reach C. By now only running out of memory or of fds can throw one.
+// Keeps exceptions from reaching C, for calls that fail only when memory or fds run out.
 template <class Value, class Body>
 Value or_else(Value on_failure, Body body) noexcept {
   try {
     return body();
   } catch (...) {
+    return on_failure;
+  }
+}
+
+// Keeps exceptions from reaching C, and hands their message to the caller in `*error`.
+template <class Value, class Body>
+Value or_report(Value on_failure, char** error, Body body) noexcept {
+  if (error) *error = nullptr;
+  try {
+    return body();
+  } catch (const std::exception& failure) {
+    if (error) *error = ::strdup(failure.what());
     return on_failure;
   }
 }
@@ -62,18 +86,20 @@ Operation::Event event_of(int event) {
                                       : Operation::Event::finished;
 }
 
-Operation start(const sandhost::Host& host, std::string_view json,
-                std::span<const sandhost_bytes> attachments, unsigned streams) {
+Operation start_from_json(const sandhost::Host& host, const sandhost_client* client,
+                          std::string_view json, std::span<const sandhost_bytes> attachments,
+                          unsigned streams) {
   std::vector<std::string_view> views;
   for (const sandhost_bytes& each : attachments) views.emplace_back(each.data, each.length);
   try {
     return host.start(sandhost::parse_action(json, views),
                       {.input = (streams & SANDHOST_STREAM_INPUT) != 0,
-                       .output = (streams & SANDHOST_STREAM_OUTPUT) != 0});
+                       .output = (streams & SANDHOST_STREAM_OUTPUT) != 0},
+                      client ? client->client : nullptr);
   } catch (const sandhost::Error& error) {
     return sandhost::detail::finished_operation({.id = sandhost::find_request_id(json),
-                                                .status = error.status(),
-                                                .error = {{error.name(), error.what()}}});
+                                                 .status = error.status(),
+                                                 .error = error.failure()});
   }
 }
 
@@ -89,8 +115,7 @@ void sandhost_free(char* text) {
 
 sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_function log,
                                   void* log_context, char** error) {
-  if (error) *error = nullptr;
-  try {
+  return or_report<sandhost_host*>(nullptr, error, [&] {
     sandhost::HostOptions options =
         sandhost::detail::parse_host_options(options_json ? options_json : "{}");
     if (log) {
@@ -99,10 +124,7 @@ sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_functio
       };
     }
     return new sandhost_host{sandhost::Host(options)};
-  } catch (const std::exception& failure) {
-    if (error) *error = ::strdup(failure.what());
-    return nullptr;
-  }
+  });
 }
 
 void sandhost_host_close(sandhost_host* host) {
@@ -115,31 +137,78 @@ void sandhost_host_free(sandhost_host* host) {
 
 char* sandhost_host_diagnose(sandhost_host* host, const char* backend) {
   return or_else<char*>(nullptr, [&] {
-    sandhost::detail::Strings reports;
+    std::vector<sandhost::BackendReport> reports;
     try {
-      for (const sandhost::BackendReport& report :
-           backend ? std::vector{host->host.diagnose(backend)} : host->host.diagnose_all()) {
-        reports.push_back(to_json(report));
-      }
+      reports = backend ? std::vector{host->host.diagnose(backend)} : host->host.diagnose_all();
     } catch (const sandhost::Error& error) {
-      reports.push_back(to_json(
-          sandhost::BackendReport{.name = backend ? backend : "", .problem = error.what()}));
+      reports.push_back({.name = backend ? backend : "", .problem = error.what()});
     }
-    return ::strdup(("[" + sandhost::detail::join(reports, ",") + "]").c_str());
+    return ::strdup(sandhost::detail::reports_to_json(reports).c_str());
   });
+}
+
+int sandhost_host_reload(sandhost_host* host, char** error) {
+  return or_report(0, error, [&] {
+    host->host.reload();
+    return 1;
+  });
+}
+
+char* sandhost_host_load(sandhost_host* host) {
+  return or_else<char*>(
+      nullptr, [&] { return ::strdup(sandhost::detail::load_to_json(host->host.load()).c_str()); });
+}
+
+char* sandhost_host_collect_garbage(sandhost_host* host, const char* backend, int dry_run) {
+  return or_else<char*>(nullptr, [&] {
+    const std::string name = backend ? backend : "";
+    std::vector<sandhost::Sweep> sweeps;
+    try {
+      sweeps = host->host.collect_garbage(name, dry_run != 0);
+    } catch (const sandhost::Error& error) {
+      sweeps.push_back({.backend = name, .problem = error.what()});
+    }
+    return ::strdup(sandhost::detail::sweeps_to_json(sweeps).c_str());
+  });
+}
+
+sandhost_client* sandhost_client_new(const char* client_json, char** error) {
+  return or_report<sandhost_client*>(nullptr, error, [&] {
+    return new sandhost_client{std::make_shared<const sandhost::Client>(
+        sandhost::detail::parse_client(client_json ? client_json : "{}"))};
+  });
+}
+
+void sandhost_client_free(sandhost_client* client) {
+  delete client;
+}
+
+void sandhost_host_update_client(sandhost_host* host, const sandhost_client* client) {
+  quietly([&] { host->host.update_client(client->client); });
+}
+
+void sandhost_host_remove_client(sandhost_host* host, const char* name) {
+  quietly([&] { host->host.remove_client(name); });
 }
 
 sandhost_operation* sandhost_start(sandhost_host* host, const char* action_json,
                                    const sandhost_bytes* attachments, size_t attachment_count,
                                    unsigned streams) {
+  return sandhost_start_for(host, nullptr, action_json, attachments, attachment_count, streams);
+}
+
+sandhost_operation* sandhost_start_for(sandhost_host* host, const sandhost_client* client,
+                                       const char* action_json, const sandhost_bytes* attachments,
+                                       size_t attachment_count, unsigned streams) {
   return or_else<sandhost_operation*>(nullptr, [&] {
-    return new sandhost_operation{start(host->host, action_json ? action_json : "",
-                                        {attachments, attachment_count}, streams)};
+    return new sandhost_operation{start_from_json(host->host, client,
+                                                  action_json ? action_json : "",
+                                                  {attachments, attachment_count}, streams)};
   });
 }
 
 void sandhost_operation_free(sandhost_operation* operation) {
-  // In a fork, its lock may be held for ever by a thread that is not there.
+  // After a fork, the operation's lock may be held for ever by a thread that the child lacks.
   if (operation && operation->process == ::getpid()) delete operation;
 }
 
@@ -172,7 +241,7 @@ sandhost_watcher* sandhost_watcher_new() {
 }
 
 void sandhost_watcher_free(sandhost_watcher* watcher) {
-  // In a fork, a thread that is not there may have been changing its queue.
+  // After a fork, the queue may have been left half changed by a thread that the child lacks.
   if (watcher && watcher->process == ::getpid()) delete watcher;
 }
 
@@ -215,8 +284,8 @@ void sandhost_operation_close_input(sandhost_operation* operation) {
 }
 
 const char* sandhost_result_status(sandhost_operation* operation) {
-  return to_string(operation->operation.wait().status)
-      .data();  // NOLINT(bugprone-suspicious-stringview-data-usage): a literal
+  const auto index = static_cast<size_t>(operation->operation.wait().status);
+  return sandhost::EnumNames<sandhost::Status>::kValues[index];
 }
 
 int sandhost_result_exit_code(sandhost_operation* operation) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -12,23 +13,26 @@
 
 namespace sandhost::detail {
 
-// The tags of the operations that have changed. Its fd is readable while it has any. Thread-safe.
+// The tags of the operations that have changed. The queue's fd is readable while it holds any tag.
+// Any thread may call any method.
 class ChangeQueue {
  public:
+  // Returns the fd to poll. The queue owns it.
   int fd() const { return has_tags_.fd(); }
 
+  // Queues a tag, unless it is already queued.
   void add(uint64_t tag) {
     const std::scoped_lock lock(mutex_);
     tags_.insert(tag);
     has_tags_.set(true);
   }
 
-  // Returns how many tags it moved into `room`.
-  size_t take(std::span<uint64_t> room) {
+  // Moves as many tags as fit into `buffer`, and returns their count.
+  size_t take(std::span<uint64_t> buffer) {
     const std::scoped_lock lock(mutex_);
     size_t count = 0;
-    for (; count < room.size() && !tags_.empty(); ++count)
-      room[count] = tags_.extract(tags_.begin()).value();
+    for (; count < buffer.size() && !tags_.empty(); ++count)
+      buffer[count] = tags_.extract(tags_.begin()).value();
     has_tags_.set(!tags_.empty());
     return count;
   }
@@ -39,10 +43,11 @@ class ChangeQueue {
   PollableFlag has_tags_;
 };
 
-// The queues that one operation reports its changes to. It keeps none of them alive. Thread-safe.
+// The queues that one operation reports its changes to. The list does not keep them alive. Any
+// thread may call any method.
 class Subscribers {
  public:
-  // A queue that is already here only gets the new tag.
+  // Adds a queue with the tag to put in it. Adding a queue again replaces its tag.
   void add(const std::shared_ptr<ChangeQueue>& queue, uint64_t tag) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(all_, [&](const Subscriber& each) {
@@ -51,6 +56,7 @@ class Subscribers {
     all_.push_back({queue, tag});
   }
 
+  // Puts the operation's tag in every queue that still exists.
   void notify() {
     const std::scoped_lock lock(mutex_);
     for (const Subscriber& each : all_) {

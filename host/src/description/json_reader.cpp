@@ -1,123 +1,72 @@
-// JSON to actions.
+// Parses actions, clients and host options from JSON.
 #include <sandhost/text.hpp>
 
+#include <optional>
+
+#include "base/error_text.hpp"
 #include "base/json.hpp"
-#include "description/host_options.hpp"
-#include "description/json_fields.hpp"
+#include "description/c_api_json.hpp"
+#include "description/object_reader.hpp"
 
 namespace sandhost {
 namespace detail {
 namespace {
 
-void read_sandbox(Fields& fields, auto& action) {
-  fields.optional("session", action.session);
-  fields.optional("language", action.language);
-  fields.optional("backend", action.backend);
-  fields.optional("limits", action.limits);
-  fields.optional("env", action.env);
-  fields.optional("labels", action.labels);
+template <Described T>
+T parse_object(std::string_view json) {
+  nlohmann::json object = parse_json(json);
+  T parsed;
+  ObjectReader(object).read_all(parsed);
+  return parsed;
 }
 
-void read(Fields& fields, Request& request) {
-  fields.required("code", request.code);
-  read_sandbox(fields, request);
-  fields.optional("id", request.id);
-  fields.optional("timeout", request.timeout);
-  fields.bytes("stdin", request.input);
-  fields.optional("files", request.files);
-  fields.optional("idempotent", request.idempotent);
-  fields.optional("opens_session", request.opens_session);
-  fields.optional("closes_session", request.closes_session);
-}
-
-void read(Fields& fields, OpenSession& open) {
-  read_sandbox(fields, open);
-  fields.optional("opening", open.opening);
-}
-
-template <class T>
-void read(Fields& fields, T& action) {
-  fields.required("session", action.session);
-  if constexpr (std::is_same_v<T, Command>) {
-    fields.required("arguments", action.arguments);
-    fields.optional("folder", action.folder);
-    fields.optional("env", action.env);
-    fields.bytes("stdin", action.input);
-    fields.optional("timeout", action.timeout);
-    fields.optional("background", action.background);
-    fields.optional("terminal", action.terminal);
-    fields.optional("keeps_session", action.keeps_session);
-  } else if constexpr (std::is_same_v<T, ListFiles>) {
-    fields.optional("path", action.path);
-    fields.optional("recursive", action.recursive);
-  } else if constexpr (requires { action.path; }) {
-    fields.required("path", action.path);
-  }
-  if constexpr (std::is_same_v<T, WriteFile>) {
-    fields.bytes("content", action.content);
-    fields.optional("mode", action.mode);
-  }
-  if constexpr (requires { action.opening; }) fields.optional("opening", action.opening);
-  if constexpr (requires { action.archive; }) fields.bytes("archive", action.archive);
-  if constexpr (requires { action.port; }) fields.required("port", action.port);
-}
-
-Action blank_action(const std::string& name) {
-  const std::initializer_list<std::pair<std::string_view, Action>> actions{
-      {"run", Request{}},
-      {"open_session", OpenSession{}},
-      {"close_session", CloseSession{}},
-      {"command", Command{}},
-      {"read_file", ReadFile{}},
-      {"write_file", WriteFile{}},
-      {"list_files", ListFiles{}},
-      {"save_workspace", SaveWorkspace{}},
-      {"restore_workspace", RestoreWorkspace{}},
-      {"connect", Connect{}},
-      {"forward_port", ForwardPort{}}};
-  Strings names;
-  for (const auto& [known, action] : actions) {
-    if (known == name) return action;
-    names.emplace_back(known);
-  }
-  reject("unknown action " + quote(name) + "; " + suggest(name, names));
+Action empty_action_named(std::string_view name) {
+  std::optional<Action> action;
+  for_each_action_type([&]<class T>(std::type_identity<T>) {
+    if (T::kName == name) action.emplace(std::in_place_type<T>);
+  });
+  if (action) return std::move(*action);
+  std::vector<std::string> names;
+  for_each_action_type([&]<class T>(std::type_identity<T>) { names.emplace_back(T::kName); });
+  throw Error(ErrorCode::bad_request,
+              "unknown action " + quote(name) + "; " + suggest(name, names));
 }
 
 }  // namespace
 
 HostOptions parse_host_options(std::string_view json) {
-  Json object = parse_json(json);
-  Fields fields(object, "", {});
+  nlohmann::json object = parse_json(json);
+  ObjectReader reader(object);
   HostOptions options;
-  fields.optional("config_file", options.config_file);
-  fields.optional("backend", options.backend);
-  fields.optional("warm", options.warm);
+  reader.read_field({"config_file"}, options.config_file);
+  reader.read_field({"backend"}, options.backend);
+  reader.read_field({"warm"}, options.warm);
+  // HostOptions holds these as YAML or JSON text, and a caller may give an object instead.
   for (const auto& [key, text] : {std::pair{"config", &options.config},
                                   {"options", &options.options},
                                   {"default_options", &options.default_options}}) {
-    if (fields.has(key) && object[key].is_object()) object[key] = object[key].dump();
-    fields.optional(key, *text);
+    if (object.contains(key) && object[key].is_object()) object[key] = object[key].dump();
+    reader.read_field({key}, *text);
   }
-  fields.finish();
+  reader.finish();
   return options;
+}
+
+Client parse_client(std::string_view json) {
+  return parse_object<Client>(json);
 }
 
 }  // namespace detail
 
 Request parse_request(std::string_view json) {
-  detail::Json object = detail::parse_json(json);
-  detail::Fields fields(object, "", {});
-  Request request;
-  detail::read(fields, request);
-  fields.finish();
-  return request;
+  return detail::parse_object<Request>(json);
 }
 
 std::string find_request_id(std::string_view json) {
   std::string id;
   try {
-    detail::Json object = detail::parse_json(json);
-    detail::Fields(object, "", {}).optional("id", id);
+    nlohmann::json object = detail::parse_json(json);
+    detail::ObjectReader(object).read_field({"id", Field::identifier}, id);
   } catch (const Error&) {
     return {};
   }
@@ -125,13 +74,12 @@ std::string find_request_id(std::string_view json) {
 }
 
 Action parse_action(std::string_view json, std::span<const std::string_view> attachments) {
-  detail::Json object = detail::parse_json(json);
-  detail::Fields fields(object, "", attachments);
-  std::string name = "run";
-  fields.optional("action", name);
-  Action action = detail::blank_action(name);
-  std::visit([&](auto& each) { detail::read(fields, each); }, action);
-  fields.finish();
+  nlohmann::json object = detail::parse_json(json);
+  detail::ObjectReader reader(object, attachments);
+  std::string name(Request::kName);
+  reader.read_field({"action"}, name);
+  Action action = detail::empty_action_named(name);
+  std::visit([&](auto& each) { reader.read_all(each); }, action);
   return action;
 }
 

@@ -1,4 +1,4 @@
-"""Google ADK: a code executor, and an environment for its tools."""
+"""Adapts sandhost to Google's ADK, as a code executor and as an environment for its tools."""
 
 from .._extras import require
 

@@ -1,3 +1,5 @@
+"""The ADK environment, which gives ADK's tools a shell and files in a sandbox."""
+
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -6,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.adk.environment import BaseEnvironment, EnvironmentScope, ExecutionResult
 
-from .._actions import PathLike
 from .._base import Config
+from .._schema import PathLike
 from ..aio import AsyncHost, AsyncSession
 from ..errors import SessionError
 
@@ -47,7 +49,7 @@ class SandhostEnvironment(BaseEnvironment):
     def _open(self) -> None:
         self._host = AsyncHost(**self._settings)
         self._sessions: dict[tuple[str, ...], AsyncSession] = {}
-        # Those whose sandbox `initialize` has replaced, and whose model has yet to be told.
+        # `initialize` has replaced the sandbox of these keys, and the model has yet to be told.
         self._restarted: set[tuple[str, ...]] = set()
         self._working_dir: Path | None = None
         self._is_initialized = False
@@ -84,7 +86,7 @@ class SandhostEnvironment(BaseEnvironment):
         return session
 
     async def _use(self, ctx: Context | None, work: Callable[[AsyncSession], Awaitable[T]]) -> T:
-        """One call reports that a sandbox has ended, and the next gets a new one."""
+        """Calls `work` with the context's session. If that has ended, the next call gets another."""
         try:
             return await work(await self._session(ctx))
         except SessionError:
@@ -114,7 +116,7 @@ class SandhostEnvironment(BaseEnvironment):
             await session.close()
 
     async def close(self) -> None:
-        """Leaves a user's or a session's sandbox for its next run, until it expires."""
+        """Closes the shared sandbox. A user's or a session's stays for its next run, or expires."""
         if session := self._sessions.pop((), None):
             await session.close()
         self._is_initialized = False

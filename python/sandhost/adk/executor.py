@@ -1,3 +1,5 @@
+"""The ADK code executor, which runs a model's code blocks in a sandbox."""
+
 from __future__ import annotations
 
 import base64
@@ -25,7 +27,7 @@ from ..results import Result, picture_in
 if TYPE_CHECKING:
     from google.adk.agents.invocation_context import InvocationContext
 
-# Far more than can be open, so that only those that ended long ago are forgotten.
+# This is far more than can be open, so only conversations that ended long ago are forgotten.
 _REMEMBERED_CONVERSATIONS = 100_000
 _RESTARTED = (
     "the earlier sandbox has ended, so this ran in a new one, without its variables and files"
@@ -37,16 +39,19 @@ _SKILL_FILES_MARK = "__ADK_SKILL_GENERATED_FILES__:"
 
 @dataclass
 class _Conversation:
+    """The sandbox of one ADK session."""
+
     lock: threading.Lock = field(default_factory=threading.Lock)
     session: Session | None = None
-    # Until the model has been told.
+    # Whether the sandbox was replaced, and the model has yet to be told.
     was_restarted: bool = False
-    # ADK resends its inputs with every call, which must not undo what the code has done to them.
+    # The name and digest of each input file that was sent. ADK resends its inputs with every call,
+    # which must not undo what the code has done to them.
     sent: set[tuple[str, bytes]] = field(default_factory=set)
 
 
 class _Sandboxes:
-    """A copy, or an unpickled one, has a host of its own and none of the sessions."""
+    """An executor's host and sessions. A copy has a host of its own, and none of the sessions."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
@@ -103,7 +108,7 @@ class SandhostCodeExecutor(BaseCodeExecutor):
     _sandboxes: _Sandboxes = PrivateAttr()
 
     def __init__(self, **fields: Any) -> None:
-        # Not in a pydantic hook, which would turn a ConfigError into its own kind.
+        # The host is not opened in a pydantic hook, which would wrap a ConfigError in its own.
         super().__init__(**fields)
         names = ("config", "backend", "options", "policy")
         self._sandboxes = _Sandboxes({name: getattr(self, name) for name in names})
@@ -149,7 +154,10 @@ def _conversation_key(context: InvocationContext, execution_id: str | None) -> t
 
 
 def _has_lost_a_skills_result(code: str, result: Result) -> bool:
-    """ADK ignores a line of JSON that was cut, and would then report success."""
+    """Returns whether the output limit has cut the line of JSON that a skill's script printed.
+
+    ADK ignores such a line, and would then report success.
+    """
     if not result.stdout_dropped:
         return False
     tail = result.stdout.rpartition(f"[... {result.stdout_dropped} bytes dropped ...]\n")[2]
@@ -160,7 +168,7 @@ def _has_lost_a_skills_result(code: str, result: Result) -> bool:
 def _artifact_name(path: str) -> str:
     """Puts "_" before a name that ADK's file store, which `adk web` uses, would fail the run for.
 
-    Also before "user:", which would share the artifact among all of the user's sessions.
+    A leading "user:" gets one too, since it would share the artifact among the user's sessions.
     """
     reserved = r"(^|/)(?=\s*(versions|metadata\.json|\.\.)[\s.]*(/|$))|^(?=user:|\s*([a-z]:|/))"
     return re.sub(reserved, r"\1_", path.replace("\\", "_"), flags=re.IGNORECASE)
@@ -171,7 +179,7 @@ def _artifacts(result: Result) -> list[File]:
         File(_artifact_name(file.path), file.content, file.mime_type) for file in result.files
     ]
     for image in result.images:
-        # Named by content, so that one turn's plot does not replace another's.
+        # A plot is named by its content, so that one turn's plot does not replace another's.
         name = f"plot-{hashlib.sha256(image.content).hexdigest()[:8]}{Path(image.path).suffix}"
         artifacts.append(File(name, image.content, image.mime_type))
     return artifacts
@@ -182,7 +190,11 @@ def _paragraphs(*texts: str) -> str:
 
 
 def _report(result: Result, can_store_artifacts: bool) -> CodeExecutionResult:
-    """ADK takes any stderr for a failure, and then shows the model nothing else."""
+    """Converts a result for ADK.
+
+    ADK takes any stderr for a failure, and then shows the model nothing else. All of the text
+    therefore goes in stdout after a success, and in stderr after a failure.
+    """
     artifacts = _artifacts(result)
     notes = [*result.warnings, *map(str, result.denials)]
     if artifacts and not can_store_artifacts:
@@ -195,6 +207,6 @@ def _report(result: Result, can_store_artifacts: bool) -> CodeExecutionResult:
         stdout=everything if result.ok else result.stdout,
         stderr="" if result.ok else _paragraphs(everything, result.failure_text),
         output_files=artifacts,
-        # With none, a skill's script that printed and then failed would count as a warning.
+        # Without an exit code, a skill's script that printed and failed would count as a warning.
         exit_code=result.exit_code if result.ok else result.exit_code or 1,
     )

@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK: a sandbox client."""
+"""Adapts sandhost to the OpenAI Agents SDK, as a sandbox client."""
 
 from .._extras import require
 

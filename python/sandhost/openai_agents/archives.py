@@ -21,7 +21,10 @@ def _scratch() -> io.IOBase:
 
 
 async def download(operation: AsyncOperation, enough: int | None = None) -> io.IOBase:
-    """Stops once it has `enough` bytes. Keeps a small one in memory."""
+    """Returns an operation's output as a file, which is in memory if it is small.
+
+    If `enough` is given, the download stops once it has that many bytes.
+    """
     kept: io.IOBase = io.BytesIO()
     async with operation:
         async for chunk in operation:
@@ -40,6 +43,7 @@ async def download(operation: AsyncOperation, enough: int | None = None) -> io.I
 
 
 async def upload(operation: AsyncOperation, data: io.IOBase, path: Path) -> Result:
+    """Sends `data` as an operation's input, and returns its result. `path` is only for errors."""
     async with operation:
         stream = cast(IO[bytes], coerce_write_payload(path=path, data=data).stream)
         while (piece := stream.read(_PIECE_BYTES)) and await operation.write(piece):
@@ -49,7 +53,7 @@ async def upload(operation: AsyncOperation, data: io.IOBase, path: Path) -> Resu
 
 
 def with_a_member(archive: io.IOBase) -> io.IOBase:
-    """`tarfile` cannot open a tar that ends after its version's header, so that gets the root."""
+    """Adds the root folder to a tar that has only a global header, which `tarfile` cannot open."""
     read = cast(IO[bytes], archive).read
     header, following = read(2 * tarfile.BLOCKSIZE), read(tarfile.BLOCKSIZE)
     archive.seek(0)
@@ -62,7 +66,7 @@ def with_a_member(archive: io.IOBase) -> io.IOBase:
 
 
 def without(archive: io.IOBase, skipped: Collection[Path]) -> io.IOBase:
-    """The same tar, less some paths and all that is under them."""
+    """Returns a copy of a tar without the `skipped` paths and all that is under them."""
 
     def is_skipped(name: str) -> bool:
         return any(Path(name).is_relative_to(path) for path in skipped)
@@ -79,7 +83,7 @@ def without(archive: io.IOBase, skipped: Collection[Path]) -> io.IOBase:
             if is_skipped(member.name):
                 continue
             if member.islnk() and is_skipped(member.linkname):
-                # The content was stored under the name that is going.
+                # The content was stored under the name that is being left out.
                 original = source.getmember(member.linkname)
                 copy = tarfile.TarInfo(member.name)
                 copy.size, copy.mode, copy.mtime = original.size, original.mode, original.mtime

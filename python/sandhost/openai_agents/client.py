@@ -1,3 +1,5 @@
+"""The SDK's sandbox client, which creates, resumes and deletes sessions."""
+
 import uuid
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -9,10 +11,10 @@ from agents.sandbox.session.manager import Instrumentation
 from agents.sandbox.session.sandbox_client import BaseSandboxClient, BaseSandboxClientOptions
 from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
 
-from .._actions import PathLike
+from .._actions import bad_request
 from .._base import Config
+from .._schema import PathLike
 from ..aio import AsyncHost
-from ..errors import RequestError
 from .session import (
     Sandboxes,
     SandhostSandboxSession,
@@ -22,7 +24,7 @@ from .session import (
 
 
 class SandhostSandboxClientOptions(BaseSandboxClientOptions):
-    """For one session. `backend`, `limits` and `labels` are as in a request."""
+    """The options of one session. `backend`, `limits` and `labels` are as in a request."""
 
     type: Literal["sandhost"] = "sandhost"
     exposed_ports: tuple[int, ...] = ()
@@ -32,7 +34,7 @@ class SandhostSandboxClientOptions(BaseSandboxClientOptions):
 
 
 def _refuse_what_cannot_be_honoured(manifest: Manifest) -> None:
-    cures = {
+    unsupported = {
         "users or groups": (
             manifest.users or manifest.groups,
             "code runs as one unprivileged user",
@@ -43,13 +45,16 @@ def _refuse_what_cannot_be_honoured(manifest: Manifest) -> None:
             "use the backend's `mounts` option",
         ),
     }
-    for what, (asked, cure) in cures.items():
+    for what, (asked, advice) in unsupported.items():
         if asked:
-            raise RequestError(f"sandhost cannot honour a manifest's {what}: {cure}", "BadRequest")
+            raise bad_request(f"sandhost cannot honour a manifest's {what}: {advice}")
 
 
 class SandhostSandboxClient(BaseSandboxClient[SandhostSandboxClientOptions | None]):
-    """`config`, `backend`, `options` and `policy` are as for `sandhost.Host`."""
+    """Gives each of the SDK's sandbox sessions a sandhost session.
+
+    `config`, `backend`, `options` and `policy` are as for `sandhost.Host`.
+    """
 
     backend_id = "sandhost"
     supports_default_options = True
@@ -84,10 +89,9 @@ class SandhostSandboxClient(BaseSandboxClient[SandhostSandboxClientOptions | Non
     ) -> SandboxSession:
         manifest = self._validate_manifest_for_create(manifest or Manifest())
         if manifest.root != Manifest().root:
-            raise RequestError(
+            raise bad_request(
                 f"sandhost cannot put the workspace at {manifest.root}: leave the manifest's root "
-                "at its default",
-                "BadRequest",
+                "at its default"
             )
         options = options or SandhostSandboxClientOptions()
         session_id = uuid.uuid4()
@@ -114,7 +118,7 @@ class SandhostSandboxClient(BaseSandboxClient[SandhostSandboxClientOptions | Non
         return session
 
     def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
-        # First, because the SDK hides why a payload is invalid, and empties it.
+        # This check comes first, because the SDK empties an invalid payload and hides the reason.
         refuse_newer_format(payload.get("format_version"))
         return self._deserialize_session_state_payload(payload, SandhostSandboxSessionState)
 

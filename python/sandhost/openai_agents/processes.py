@@ -1,4 +1,4 @@
-"""Commands that outlive one tool call, and are polled by later ones."""
+"""Tracks commands that outlive one tool call, and are polled by later ones."""
 
 import asyncio
 import contextlib
@@ -9,23 +9,30 @@ from agents.sandbox.session import pty_types
 from agents.sandbox.session.pty_output import collect_pty_output
 from agents.sandbox.session.pty_types import PtyExecUpdate
 
-from ..errors import SandhostError
+from .._generated import ErrorCode
+from ..errors import SandhostError, error_code_of
 from ..operation import AsyncOperation
 from ..results import Result
 
-# Between two polls. The oldest output goes first.
+# At most this much output is kept between two polls. The oldest is dropped first.
 _MAX_UNREAD_BYTES = 4 << 20
+_SHELL_EXIT_CODES: dict[ErrorCode | None, int] = {
+    ErrorCode.NOT_FOUND: 127,
+    ErrorCode.PERMISSION_DENIED: 126,
+    ErrorCode.TIMEOUT: 124,
+}
 
 
 def exit_code_of(result: Result) -> int:
-    """As a shell would report it."""
+    """Returns a command's exit code as a shell would report it."""
     if result.exit_code is not None:
         return result.exit_code
-    name = result.error.name if result.error else ""
-    return {"NotFound": 127, "PermissionDenied": 126, "Timeout": 124}.get(name, 137)
+    return _SHELL_EXIT_CODES.get(error_code_of(result), 137)
 
 
 class _Process:
+    """A running command, and a task that collects its output."""
+
     def __init__(self, operation: AsyncOperation) -> None:
         self.operation = operation
         self.exit_code: int | None = None
@@ -55,8 +62,10 @@ class _Process:
 
 
 class Processes:
+    """The commands of one session, by the number that the SDK knows each by."""
+
     def __init__(self) -> None:
-        # In order of last use.
+        # The dict is kept in order of last use.
         self._running: dict[int, _Process] = {}
 
     async def add(
@@ -73,7 +82,7 @@ class Processes:
         try:
             return await self._poll(number, wait_ms, max_tokens)
         except asyncio.CancelledError:
-            operation.cancel()  # Nobody has been told its number.
+            operation.cancel()  # Nobody has the process's number, so nobody could stop it.
             raise
 
     async def write(

@@ -1,3 +1,5 @@
+"""The SDK's sandbox session, and the state in which it is saved."""
+
 import asyncio
 import io
 import logging
@@ -13,8 +15,10 @@ from agents.sandbox.session.pty_types import PtyExecUpdate
 from agents.sandbox.types import ExecResult, ExposedPortEndpoint, User
 from pydantic import field_validator
 
+from .._actions import bad_request
+from .._generated import ErrorCode
 from ..aio import AsyncHost, AsyncSession
-from ..errors import PathError, RequestError, SandhostError, SessionError
+from ..errors import PathError, SandhostError, SessionError, make_error
 from ..operation import AsyncOperation
 from . import archives
 from .processes import Processes, exit_code_of
@@ -26,15 +30,17 @@ _log = logging.getLogger("sandhost")
 
 
 def refuse_newer_format(version: object) -> None:
+    """Raises RequestError for a saved state that only a newer sandhost can read."""
     if isinstance(version, int) and version > _FORMAT_VERSION:
-        raise RequestError(
+        raise bad_request(
             f"a newer sandhost saved this session state, in format {version}, and this one reads "
-            f"up to {_FORMAT_VERSION}; upgrade this one",
-            "BadRequest",
+            f"up to {_FORMAT_VERSION}; upgrade this one"
         )
 
 
 class SandhostSandboxSessionState(SandboxSessionState):
+    """What the SDK saves in order to resume a session."""
+
     type: Literal["sandhost"] = "sandhost"
     format_version: Literal[1] = 1
     backend: str | None = None
@@ -58,10 +64,12 @@ class Sandboxes:
 
 def _refuse_user(user: str | User | None) -> None:
     if user:
-        raise RequestError("sandhost runs everything as one user; leave `user` out", "BadRequest")
+        raise bad_request("sandhost runs everything as one user; leave `user` out")
 
 
 class SandhostSandboxSession(BaseSandboxSession):
+    """Implements the SDK's session on a sandhost session. SandhostSandboxClient makes these."""
+
     state: SandhostSandboxSessionState
 
     def __init__(self, state: SandhostSandboxSessionState, sandboxes: Sandboxes) -> None:
@@ -74,7 +82,7 @@ class SandhostSandboxSession(BaseSandboxSession):
     def _sandbox(self) -> AsyncSession:
         if sandbox := self._sandboxes.live.get(self.state.session_id):
             return sandbox
-        raise SessionError("the sandbox is not running; start the session", "SessionClosed")
+        raise make_error(ErrorCode.SESSION_CLOSED, "the sandbox is not running; start the session")
 
     async def _answers(self) -> bool:
         try:
@@ -169,7 +177,7 @@ class SandhostSandboxSession(BaseSandboxSession):
             raise errors.ExecTransportError(command=command, message=result.failure_text)
         if dropped:
             output["stderr"] += f"[... {dropped} bytes of output dropped ...]\n".encode()
-        if result.error and result.error.name != "Signal":
+        if result.error and result.error.code is not ErrorCode.SIGNAL:
             output["stderr"] += result.failure_text.encode()
         return ExecResult(
             stdout=bytes(output["stdout"]),
@@ -220,7 +228,7 @@ class SandhostSandboxSession(BaseSandboxSession):
             ) from error
 
     def _is_in_workspace(self, path: Path) -> bool:
-        """If not, the manifest grants it, and it is reached as the code would reach it."""
+        """Returns False for a path that the manifest grants, which only a command can reach."""
         return path.is_relative_to(self._workspace_root_path())
 
     async def _validate_path_access(self, path: Path | str, *, for_write: bool = False) -> Path:

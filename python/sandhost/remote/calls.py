@@ -1,65 +1,94 @@
-"""Sends an action to a replica that will take it, and says what a failure means."""
+"""Sends an action to a replica that will take it, and turns gRPC's errors into results."""
 
 from collections.abc import Callable
 from typing import Any
 
 import grpc
 
-from ..errors import ConfigError
-from ..results import Failure, Result, Status
+from .._decoding import ERROR_CODES
+from .._generated import ERRORS, ErrorCode, Failure
+from ..errors import ConfigError, error_code_of, failed_result
+from ..results import Result, Status
 from .replicas import Channel, Replicas, address_in
 
-# gRPC has no other sign that a request was never sent. Any other failure counts as `lost`.
-_NEVER_SENT = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
+# The smallest value that the config allows for server.max_message.
+_MIN_MESSAGE_LIMIT = 1 << 20
+# After these errors, a replica is tried last for a while.
+_REPLICA_IS_DOWN = (ErrorCode.UNREACHABLE, ErrorCode.DRAINING, ErrorCode.SESSION_LOST)
 
 
-def failure(status: Status, name: str, message: str) -> Result:
-    return Result(status, error=Failure(name, message))
+def _was_never_sent(error: Any) -> bool:
+    """Returns whether gRPC failed to connect, so that nothing can have run.
+
+    gRPC gives UNAVAILABLE for a broken connection too, and only its own text tells the two apart.
+    If it rewords that text, the call counts as lost and is not repeated, which is the safe side.
+    """
+    signs = ("failed to connect to all addresses", "errors resolving", "DNS resolution failed")
+    return error.code() == grpc.StatusCode.UNAVAILABLE and (error.details() or "").startswith(signs)
 
 
-def _explain(error: Any, address: str, session: str) -> Result:
+def _to_result(error: Any, address: str, session: str, request: Any) -> Result:
     trailers = dict(error.trailing_metadata() or ())
     details = error.details() or ""
     if name := trailers.get("sandhost-error"):
-        is_lost = name == "SessionLost" and address_in(session)
-        return failure("lost" if is_lost else trailers["sandhost-status"], name, details)
-    if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
-        cure = "write large files into a session, or raise server.max_message"
-        return failure("rejected", "TooLarge", f"{details}; {cure}")
-    if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-        return failure("unavailable", "Unreachable", f"{address} is not a sandhost server")
-    if error.code() != grpc.StatusCode.UNAVAILABLE or not details.startswith(_NEVER_SENT):
-        lost = failure("lost", "SandboxLost", f"the server at {address} was lost: {details}")
-        lost.state_lost = bool(session)
-        return lost
-    if address_in(session):
+        code = ERROR_CODES.get(name)
+        is_lost = code is ErrorCode.SESSION_LOST and address_in(session)
+        status: Status = "lost" if is_lost else trailers["sandhost-status"]
+        return Result(status, error=Failure(name, details, code=code))
+    # gRPC itself refuses a message that is too large, so that refusal has no trailers.
+    is_exhausted = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    if is_exhausted and request.ByteSize() > _MIN_MESSAGE_LIMIT:
+        advice = "write large files into a session, or raise server.max_message"
+        result = failed_result(ErrorCode.TOO_LARGE, f"{details}; {advice}")
+        result.status = "rejected"
+    elif error.code() == grpc.StatusCode.UNIMPLEMENTED:
+        result = failed_result(ErrorCode.UNREACHABLE, f"{address} is not a sandhost server")
+    elif not _was_never_sent(error):
+        why = f"the server at {address} was lost: {details}"
+        result = failed_result(ErrorCode.SANDBOX_LOST, why)
+        result.state_lost = bool(session)
+    elif address_in(session):
         why = f"the session was lost with its replica at {address} ({details}); open a new one"
-        return failure("lost", "SessionLost", why)
-    why = f"cannot reach {address} ({details}); check the address and TLS, and that it is serving"
-    return failure("unavailable", "Unreachable", why)
+        result = failed_result(ErrorCode.SESSION_LOST, why)
+        result.status = "lost"
+    else:
+        advice = "check the address and TLS, and that it is serving"
+        why = f"cannot reach {address} ({details}); {advice}"
+        result = failed_result(ErrorCode.UNREACHABLE, why)
+    return result
 
 
-def send(replicas: Replicas, session: str, key: str, call: Callable[[Channel], Result]) -> Result:
-    """Moves on to another replica only when nothing can have run."""
-    result = failure("unavailable", "Unreachable", "the server has no address")
+def _may_try_another(code: ErrorCode | None, key: str) -> bool:
+    # A full queue is brief, and a request with a key must stay on the replica that would know it.
+    if code is ErrorCode.QUEUE_FULL and key:
+        return False
+    return code is not None and ERRORS[code].retry == "other_server"
+
+
+def send(
+    replicas: Replicas, session: str, key: str, request: Any, call: Callable[[Channel], Result]
+) -> Result:
+    """Makes `call`, which sends `request`, on one replica after another until one takes it.
+
+    The next replica is tried only if nothing can have run. `key` is as for `Replicas.candidates`.
+    """
+    result = None
     try:
         for channel in replicas.candidates(session, key):
             try:
                 result = call(channel)
             except grpc.RpcError as error:
-                result = _explain(error, channel.address, session)
+                result = _to_result(error, channel.address, session, request)
             except ValueError as error:  # Another thread has closed the channel.
-                return failure("rejected", "HostClosed", f"the host is closed: {error}")
-            name = result.error.name if result.error and result.attempts == 0 else ""
-            if name in ("Unreachable", "Draining", "SessionLost"):
-                replicas.shun(channel)
-            if name in ("Unreachable", "Draining", "TooManySessions") or (
-                name == "QueueFull" and not key
-            ):
+                return failed_result(ErrorCode.HOST_CLOSED, f"the host is closed: {error}")
+            code = error_code_of(result) if result.attempts == 0 else None
+            if code in _REPLICA_IS_DOWN:
+                replicas.back_off(channel)
+            if _may_try_another(code, key):
                 continue
             if result.status not in ("rejected", "unavailable"):
                 replicas.pin(key, channel)
             break
     except ConfigError as error:
-        return failure("unavailable", "Misconfigured", str(error))
-    return result
+        return failed_result(ErrorCode.MISCONFIGURED, str(error))
+    return result or failed_result(ErrorCode.UNREACHABLE, "the server has no address")

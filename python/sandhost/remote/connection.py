@@ -1,4 +1,4 @@
-"""A server, behind the interface of the embedded host."""
+"""The Connection to a server."""
 
 import asyncio
 import contextlib
@@ -7,35 +7,31 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event, Work, open_connections
-from ..errors import RequestError, require_ok
+from .._actions import bad_request
+from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event, OperationImpl, open_connections
+from .._generated import ErrorCode
+from ..errors import failed_result, require_ok
 from ..results import BackendReport, Result
 from . import Server
-from .calls import failure, send
+from .calls import send
 from .forwarder import Forwarder
-from .messages import METHODS, message_class, to_report, to_result, to_start
+from .messages import METHODS, UNARY_METHODS, message_class, to_report, to_result, to_start
 from .replicas import Channel, Replicas, address_in
 from .stream import Stream, UnaryCall
 
-_UNARY_METHODS = {
-    "run": "Run",
-    "open_session": "OpenSession",
-    "close_session": "CloseSession",
-    "command": "Command",
-    "list_files": "ListFiles",
-}
-# Unless they stream, nothing is done with these but to wait for them or to cancel them.
-_ONLY_AWAITED = ("run", "command", "list_files")
+# Cancelling a unary call drops its answer. These actions need the answer even then, to keep track of
+# which sessions are open, so they use Operate unless the caller blocks.
+_SESSION_LIFETIME_ACTIONS = ("open_session", "close_session")
 _SECONDS_TO_CLOSE = 30
 
 
 class _Finished:
-    """A call that has returned."""
+    """Implements OperationImpl for a call that has already returned."""
 
     def __init__(self, result: Result) -> None:
         self._result = result
 
-    def holds(self, event: Event, milliseconds: int) -> bool:
+    def wait_for(self, event: Event, milliseconds: int) -> bool:
         return True
 
     def watch(self, event: Event, changed: asyncio.Event) -> contextlib.nullcontext[None]:
@@ -49,41 +45,48 @@ class _Finished:
 
     def _do_nothing(self, *_: Any, **__: Any) -> None: ...
 
-    read = close_input = cancel = signal = resize = detach = abandon = _do_nothing
+    read = close_input = cancel = signal = resize = detach = release = _do_nothing
 
 
 class RemoteConnection:
+    """Sends actions to a server's replicas, and closes the sessions that it opened."""
+
     def __init__(self, server: Server, backend: str | None) -> None:
         self._server, self._backend = server, backend
         self._is_closed = False
-        self.forget()
+        self.reset_after_fork()
         open_connections.add(self)
 
-    def forget(self) -> None:
+    def reset_after_fork(self) -> None:
         self._replicas = Replicas(self._server)
-        # With their tokens: those that closing this closes.
+        # Maps each session that `close` must close to its `opening` token.
         self._sessions: dict[str, str] = {}
         self._streams: dict[int, weakref.ref[Stream]] = {}
         self._forwarders: dict[tuple[str, int], Forwarder] = {}
 
-    def start(self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool) -> Work:
+    def start(
+        self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
+    ) -> OperationImpl:
         if self._is_closed:
-            return _Finished(failure("rejected", "HostClosed", "the host is closed"))
+            return _Finished(failed_result(ErrorCode.HOST_CLOSED, "the host is closed"))
+        # A server must not listen on a client's behalf, so the client does this action itself.
         if action == "forward_port":
-            return _Finished(self._forward(fields["session"], fields["port"]))
+            return _Finished(self._forward(fields.get("session", ""), fields.get("port")))
         return self._start(action, fields, streams, may_block)
 
-    def _start(self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool) -> Work:
+    def _start(
+        self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
+    ) -> OperationImpl:
         start = to_start(action, fields)
         request = getattr(start, action)
-        session: str = request.session
+        session: str = getattr(request, "session", "")
         opens = action == "open_session"
-        if self._backend and (opens or not session) and not request.backend:
+        if self._backend and (opens or not session) and getattr(request, "backend", None) == "":
             request.backend = self._backend
         key = "" if address_in(session) else session or (request.id if action == "run" else "")
 
         def perform(call: Callable[[Channel], Result]) -> Result:
-            result = send(self._replicas, session, key, call)
+            result = send(self._replicas, session, key, start, call)
             if opens and result.ok:
                 self._replicas.trust(result.session or "")
                 self._sessions[result.session or ""] = result.opening or ""
@@ -92,15 +95,16 @@ class RemoteConnection:
             return result
 
         headers = self._replicas.headers
-        if may_block and (method := _UNARY_METHODS.get(action)):
+        method = UNARY_METHODS.get(action)
+        if may_block and method:
             return _Finished(
                 perform(
                     lambda channel: to_result(channel.methods[method](request, metadata=headers))
                 )
             )
         stream = (
-            UnaryCall(start, _UNARY_METHODS[action], headers)
-            if not streams and action in _ONLY_AWAITED
+            UnaryCall(start, method, headers)
+            if method and not streams and action not in _SESSION_LIFETIME_ACTIONS
             else Stream(start, streams, headers)
         )
         number, streams_by_id = id(stream), self._streams
@@ -116,9 +120,9 @@ class RemoteConnection:
             if key[0] == session and (forwarder := self._forwarders.pop(key, None)):
                 forwarder.close()
 
-    def _forward(self, session: str, port: int) -> Result:
+    def _forward(self, session: str, port: object) -> Result:
         if not isinstance(port, int) or not 0 < port < 65536:
-            raise RequestError("the port must be from 1 to 65535", "BadRequest")
+            raise bad_request("the port must be from 1 to 65535")
         if (session, port) not in self._forwarders:
             fields = {"session": session, "port": port}
             self._forwarders[session, port] = Forwarder(
@@ -138,7 +142,7 @@ class RemoteConnection:
             reports.extend(map(to_report, answer.backends))
             return Result("ok")
 
-        require_ok(send(self._replicas, "", "", ask))
+        require_ok(send(self._replicas, "", "", request, ask))
         return reports
 
     def close(self) -> None:
@@ -150,12 +154,12 @@ class RemoteConnection:
             if not stream.closes_a_session:
                 stream.cancel()
         deadline = time.monotonic() + _SECONDS_TO_CLOSE
-        # One by one, since at exit Python starts no thread.
+        # The sessions are closed one by one, because Python starts no thread at exit.
         for session, opening in self._sessions.copy().items():
             if time.monotonic() < deadline:
                 self._start("close_session", {"session": session, "opening": opening}, 0, True)
         for stream in streams:
-            stream.holds(Event.FINISHED, int(max(deadline - time.monotonic(), 0) * 1000))
+            stream.wait_for(Event.FINISHED, int(max(deadline - time.monotonic(), 0) * 1000))
         for forwarder in self._forwarders.copy().values():
             forwarder.close()
         self._replicas.close()

@@ -1,4 +1,8 @@
-"""Listens on this machine's loopback, and joins this user's connections to a port in a sandbox."""
+"""Forwards a port for a server's client, by sending `connect` for each local connection.
+
+An embedded host forwards ports in the native library. A client cannot use that code: the server
+must not listen on its behalf, and the client-only package has no native library.
+"""
 
 import contextlib
 import logging
@@ -6,38 +10,40 @@ import socket
 import threading
 from collections.abc import Callable
 
-from .._connection import Event, Work
+from .._connection import Event, OperationImpl
 from .peer import own_user_check
 
-_MOST_CONNECTIONS = 256
+_MAX_CONNECTIONS = 256
 
 
-def _upstream(peer: socket.socket, work: Work) -> None:
+def _copy_to_sandbox(peer: socket.socket, connection: OperationImpl) -> None:
     try:
         while data := peer.recv(1 << 16):
-            while not work.holds(Event.WRITABLE, 60_000):
+            while not connection.wait_for(Event.WRITABLE, 60_000):
                 pass
-            if not work.write(data):
+            if not connection.write(data):
                 return
-        work.close_input()
+        connection.close_input()
     except OSError:
-        work.cancel()
+        connection.cancel()
 
 
 class Forwarder:
-    def __init__(self, connect: Callable[[], Work]) -> None:
+    """Listens on 127.0.0.1 at `port`, and relays only the connections of this process's user."""
+
+    def __init__(self, connect: Callable[[], OperationImpl]) -> None:
         self._connect = connect
         self._is_own_user = own_user_check()
         self._has_refused = False
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self._room = threading.Semaphore(_MOST_CONNECTIONS)
+        self._free_slots = threading.Semaphore(_MAX_CONNECTIONS)
         self._is_closed = False
         self.port: int = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self) -> None:
         with self._listener, contextlib.suppress(OSError):
-            while self._room.acquire():
+            while self._free_slots.acquire():
                 peer, _ = self._listener.accept()
                 if self._is_closed:
                     return peer.close()
@@ -51,10 +57,10 @@ class Forwarder:
                 else:
                     self._note_refusal()
         finally:
-            self._room.release()
+            self._free_slots.release()
 
     def _note_refusal(self) -> None:
-        # Only the first is a warning, so that another user cannot fill the log.
+        # Only the first refusal is a warning, so that another user cannot fill the log.
         level = logging.DEBUG if self._has_refused else logging.WARNING
         self._has_refused = True
         logging.getLogger("sandhost").log(
@@ -65,16 +71,16 @@ class Forwarder:
         )
 
     def _relay(self, peer: socket.socket) -> None:
-        work = self._connect()
+        connection = self._connect()
         with contextlib.suppress(OSError):
-            threading.Thread(target=_upstream, args=(peer, work), daemon=True).start()
-            while chunk := work.read():
+            threading.Thread(target=_copy_to_sandbox, args=(peer, connection), daemon=True).start()
+            while chunk := connection.read():
                 peer.sendall(chunk.data)
             peer.shutdown(socket.SHUT_RDWR)
-        work.abandon()
+        connection.release()
 
     def close(self) -> None:
         self._is_closed = True
-        # The one way to end an accept that works on every system.
+        # Connecting is the only way to end a blocked accept that works on every system.
         with contextlib.suppress(OSError):
             socket.create_connection(("127.0.0.1", self.port), timeout=1).close()

@@ -18,14 +18,16 @@ Address = tuple[str, int]
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST = 4, 20, 1
 _LOOPBACK_INDEX = 1
 _NO_COOKIE = 0xFFFF_FFFF
-# nlmsghdr and inet_diag_msg, of which only the type, state, uid and inode are read.
+# The answer is an nlmsghdr and an inet_diag_msg, of which the type, state, uid and inode are read.
 _DIAG_ANSWER = struct.Struct("=4xH10x xB2x48x12xII")
-# ESTABLISHED, FIN_WAIT1 and FIN_WAIT2.
+# These TCP states are ESTABLISHED, FIN_WAIT1 and FIN_WAIT2.
 _CONNECTED_STATES = (1, 4, 5)
 _MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 
 
 class _Row(NamedTuple):
+    """One socket in the kernel's table."""
+
     state: int
     user: int
     inode: int
@@ -37,7 +39,7 @@ class _Row(NamedTuple):
 
 
 def _ask_sock_diag(peer: Address, own: Address) -> _Row | None:
-    """This finds an IPv6 socket with an IPv4-mapped address too."""
+    """Asks the kernel for the peer's socket, which may be IPv6 with an IPv4-mapped address."""
     body = (
         struct.pack("=BB6x", socket.AF_INET, socket.IPPROTO_TCP)
         + struct.pack("!HH16s16s", peer[1], own[1], *(socket.inet_aton(a[0]) for a in (peer, own)))
@@ -60,7 +62,7 @@ def _as_listed(address: Address, prefix: bytes) -> str:
 
 
 def _search_proc_net(peer: Address, own: Address) -> _Row | None:
-    """This reads the whole table, so it is only for a kernel that has no sock_diag."""
+    """Searches the whole table for the peer's socket, for a kernel that has no sock_diag."""
     for name, prefix in ("tcp", b""), ("tcp6", _MAPPED_PREFIX):
         wanted = [_as_listed(peer, prefix), _as_listed(own, prefix)]
         with contextlib.suppress(OSError), open(f"/proc/net/{name}") as table:
@@ -102,7 +104,7 @@ def _is_own_elsewhere(peer: Address, own: Address) -> bool:
 def own_user_check() -> Callable[[socket.socket], bool]:
     """Returns a test for an accepted connection, which is false whenever the user is not known.
 
-    Raises ImportError where this system needs a package for that.
+    Raises ImportError if this system needs psutil for the test, and it is not installed.
     """
     is_own = _is_own_on_linux if sys.platform == "linux" else _is_own_elsewhere
     if is_own is _is_own_elsewhere:

@@ -14,38 +14,39 @@ from typing import Any
 
 import grpc
 
-from .._actions import PathLike
-from ..errors import ConfigError
+from .._generated import ErrorCode
+from .._schema import PathLike
+from ..errors import SandhostError, make_error
 from . import Server
 from .messages import METHODS, message_class
 
 _SESSION_OF_A_REPLICA = re.compile(r"@([\w.:\[\]-]+:\d+)/[0-9a-f]{16}\Z")
 _HOST_AND_PORT = re.compile(r"(?:\[([\w:.%]+)\]|([\w.-]+)):(\d{1,5})")
 _SECONDS_BETWEEN_LOOKUPS = 10
-_SECONDS_SHUNNED = 5
-_MOST_PINS = 10_000
-_MOST_CHANNELS = 1024
+_BACKOFF_SECONDS = 5
+_MAX_PINS = 10_000
+_MAX_CHANNELS = 1024
 _OPTIONS = {
     "grpc.max_receive_message_length": -1,
     "grpc.keepalive_time_ms": 15_000,
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.http2.ping_timeout_ms": 20_000,
     "grpc.http2.max_pings_without_data": 0,
-    # So that a client which stops reading holds little.
+    # A small fixed window keeps a client that stops reading from buffering much.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 1 << 20,
-    # This is also how long connecting may take.
+    # gRPC also uses the minimum backoff as the timeout for connecting.
     "grpc.min_reconnect_backoff_ms": 5000,
     # A new channel must dial, and not inherit another's failure.
     "grpc.use_local_subchannel_pool": 1,
 }
 
 
-def _bad_config(why: str) -> ConfigError:
-    return ConfigError(why, "BadConfig")
+def _bad_config(why: str) -> SandhostError:
+    return make_error(ErrorCode.BAD_CONFIG, why)
 
 
-def _usual_address() -> str:
+def _default_address() -> str:
     runtime = os.environ.get("XDG_RUNTIME_DIR")
     return f"unix:{runtime}/sandhost.sock" if runtime else f"unix:{Path.home()}/.sandhost.sock"
 
@@ -87,12 +88,14 @@ def _read_pem(path: PathLike | None) -> bytes | None:
 
 
 def address_in(session: str) -> str | None:
-    """The replica that a session's name leads to, if it names one."""
+    """Returns the address of the replica that a session's name refers to, if it names one."""
     match = _SESSION_OF_A_REPLICA.search(session)
     return match and match[1]
 
 
 class Channel:
+    """A gRPC channel to one replica, with a callable in `methods` for each method."""
+
     def __init__(self, address: str, channel: grpc.Channel) -> None:
         self.address = address
         self._channel = channel
@@ -110,10 +113,14 @@ class Channel:
 
 
 class Replicas:
-    """It has no lock, since the collector may close a session from anywhere. A race only dials twice."""
+    """The addresses of a server, and the channels to them.
+
+    This class takes no lock, because the garbage collector may close a session on any thread at any
+    moment. At worst, a race opens a channel twice.
+    """
 
     def __init__(self, server: Server) -> None:
-        given = server.address or _usual_address()
+        given = server.address or _default_address()
         addresses = [given] if isinstance(given, (str, os.PathLike)) else given
         self._given = [_normal(each) for each in addresses]
         self._trusted = set(self._given)
@@ -128,10 +135,10 @@ class Replicas:
             raise _bad_config("a token is ASCII, without spaces")
         self.headers = (("authorization", f"Bearer {token.strip()}"),) if token else None
         self._found: list[str] = []
-        self._look_again_at = 0.0
-        self._turns = itertools.count(os.getpid())
+        self._next_lookup_at = 0.0
+        self._round_robin = itertools.count(os.getpid())
         self._channels: dict[str, Channel] = {}
-        self._shunned_until: dict[str, float] = {}
+        self._backoff_until: dict[str, float] = {}
         self._pins: OrderedDict[str, str] = OrderedDict()
 
     def _secure(self, server: Server) -> grpc.ChannelCredentials | None:
@@ -147,10 +154,10 @@ class Replicas:
         return grpc.ssl_channel_credentials(*pems)
 
     def _addresses(self) -> list[str]:
-        if time.monotonic() >= self._look_again_at:
+        if time.monotonic() >= self._next_lookup_at:
             try:
                 self._found = [each for given in self._given for each in _look_up(given)]
-                self._look_again_at = time.monotonic() + _SECONDS_BETWEEN_LOOKUPS
+                self._next_lookup_at = time.monotonic() + _SECONDS_BETWEEN_LOOKUPS
             except OSError:
                 return self._found or self._given
         return self._found
@@ -167,18 +174,22 @@ class Replicas:
         if len(found) == 1:
             return found
         if key:
-            # Every client ranks them alike, and a change to the set moves few keys.
+            # With rendezvous hashing all clients agree, and a new replica moves few keys.
             found = sorted(
                 found, key=lambda each: hashlib.sha256(f"{each} {key}".encode()).digest()
             )
         else:
-            first = next(self._turns) % len(found)
+            first = next(self._round_robin) % len(found)
             found = found[first:] + found[:first]
         now = time.monotonic()
-        return sorted(found, key=lambda each: self._shunned_until.get(each, 0) > now)
+        return sorted(found, key=lambda each: self._backoff_until.get(each, 0) > now)
 
     def candidates(self, session: str, key: str) -> Iterator[Channel]:
-        """In the order to try them. `key` is a run's id or a session's plain name, if there is one."""
+        """Yields channels in the order in which to try them.
+
+        `key` is a run's id or a session's plain name, or is empty. Calls with the same key go to
+        the same replica.
+        """
         for address in self._order(session, key):
             yield self._channels.get(address) or self._dial(address)
 
@@ -189,25 +200,26 @@ class Replicas:
             if self._credentials
             else grpc.insecure_channel(address, [*options, ("grpc.enable_http_proxy", 0)])
         )
-        if len(self._channels) >= _MOST_CHANNELS:
-            self._channels, self._shunned_until = {}, {}
+        if len(self._channels) >= _MAX_CHANNELS:
+            self._channels, self._backoff_until = {}, {}
         return self._channels.setdefault(address, Channel(address, channel))
 
     def trust(self, session: str) -> None:
-        """The server itself has given this name."""
+        """Trusts the address in a session's name, because the server itself gave that name."""
         self._trusted.add(address_in(session) or "")
 
     def pin(self, key: str, channel: Channel) -> None:
-        """That replica may have run it, so no other may."""
+        """Sends this key to that replica alone, because the request may have run there."""
         if key and len(self._found) > 1:
             self._pins[key] = channel.address
-            if len(self._pins) > _MOST_PINS:
+            if len(self._pins) > _MAX_PINS:
                 self._pins.popitem(last=False)
 
-    def shun(self, channel: Channel) -> None:
+    def back_off(self, channel: Channel) -> None:
+        """Drops the channel, and tries its replica last for a while."""
         self._channels.pop(channel.address, None)
-        self._shunned_until[channel.address] = time.monotonic() + _SECONDS_SHUNNED
-        self._look_again_at = 0
+        self._backoff_until[channel.address] = time.monotonic() + _BACKOFF_SECONDS
+        self._next_lookup_at = 0
 
     def close(self) -> None:
         channels, self._channels = self._channels, {}

@@ -1,4 +1,4 @@
-"""An action on the server's Operate stream."""
+"""The implementations of OperationImpl for an action that is under way on a server."""
 
 import _thread
 import asyncio
@@ -12,22 +12,31 @@ from typing import Any
 import grpc
 
 from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event
+from .._generated import ErrorCode
+from ..errors import failed_result
 from ..results import Chunk, Result
-from .calls import failure
-from .messages import METHODS, Control, message_class, to_result
+from .messages import METHODS, UPLOAD_FIELDS, Control, message_class, to_result
 from .replicas import Channel
 
-_MOST_UNREAD = 2 << 20
-_MOST_UNSENT = 1 << 20
-_PIECE = 256 << 10
-_MOST_GATHERED = 1 << 30
+# Reading from the server pauses while this much output is unread.
+_MAX_UNREAD_BYTES = 2 << 20
+# A writer waits while this much input is unsent.
+_MAX_UNSENT_BYTES = 1 << 20
+_CHUNK_BYTES = 256 << 10
+# Output that the caller does not stream is gathered into the result, up to this size.
+_MAX_GATHERED_BYTES = 1 << 30
 _SECONDS_TO_CANCEL = 10
-# The bulk field of an upload, which need not fit a message.
-_UPLOADED = {"write_file": "content", "restore_workspace": "archive"}
+
+
+def _cancelled() -> Result:
+    return failed_result(ErrorCode.CANCELLED, "the caller cancelled it")
 
 
 class Stream:
-    """One thread reads its events, and gRPC's own takes its controls."""
+    """An action on the server's Operate stream.
+
+    A thread of its own reads the server's events, and a thread of gRPC's sends the queued controls.
+    """
 
     def __init__(self, start: Any, streams: int, headers: object) -> None:
         self._start, self._headers = start, headers
@@ -38,7 +47,7 @@ class Stream:
         self._chunks: deque[Chunk] = deque()
         self._gathered: list[bytes] | None = None if streams & STREAM_OUTPUT else []
         self._takes_input = bool(streams & STREAM_INPUT)
-        self._has_input = self._is_cancelled = self._is_detached = self._is_abandoned = False
+        self._has_input = self._is_cancelled = self._is_detached = self._is_released = False
         self._call: Any = None
         self._channel: Channel | None = None
         self._result: Result | None = None
@@ -48,38 +57,40 @@ class Stream:
         start.stream_input = self._takes_input
         action = start.WhichOneof("action")
         self.closes_a_session = action == "close_session"
-        if action in _UPLOADED and not self._takes_input:
+        if action in UPLOAD_FIELDS and not self._takes_input:
             request = getattr(start, action)
             start.stream_input = self._takes_input = True
-            self.write(getattr(request, _UPLOADED[action]))
+            self.write(getattr(request, UPLOAD_FIELDS[action]))
             self.close_input()
-            request.ClearField(_UPLOADED[action])
+            request.ClearField(UPLOAD_FIELDS[action])
 
     def begin(self, send: Callable[[Callable[[Channel], Result]], Result]) -> None:
+        """Starts the thread, which calls `send` with the function that tries one replica."""
+
         def run() -> None:
-            result = failure("lost", "HostError", "the client failed")
+            result = failed_result(ErrorCode.HOST_ERROR, "the client failed")
             try:
                 result = send(self._exchange)
             finally:
                 self.finish(result)
 
-        # Not threading's, which takes locks: the collector may be closing a session.
+        # The garbage collector may be closing a session here, and `threading` would take locks.
         _thread.start_new_thread(run, ())
 
     def finish(self, result: Result) -> None:
         with self._changed:
             self._result = result
             self._controls.clear()
-            self._tell()
+            self._notify()
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         self._changed.notify_all()
         for watcher in self._watchers:
             watcher()
 
     def _exchange(self, channel: Channel) -> Result:
         if self._is_cancelled:
-            return failure("cancelled", "Cancelled", "the caller cancelled it")
+            return _cancelled()
         is_over = threading.Event()
         self._call = channel.methods["Operate"](
             self._outgoing(channel, is_over), metadata=self._headers
@@ -96,15 +107,17 @@ class Stream:
                     return result
                 if kind == "accepted":
                     self._accept(channel)
-                elif kind in ("stdout", "stderr") and not self._keep(
+                elif kind in ("stdout", "stderr") and not self._store_output(
                     Chunk(kind, getattr(event, kind))
                 ):
                     why = "a result holds at most 1GiB; stream anything larger"
-                    return failure("error", "TooLarge", why)
-            return failure("lost", "SandboxLost", "the server ended the call without a result")
+                    return failed_result(ErrorCode.TOO_LARGE, why)
+            return failed_result(
+                ErrorCode.SANDBOX_LOST, "the server ended the call without a result"
+            )
         except grpc.RpcError as error:
             if self._is_cancelled and error.code() == grpc.StatusCode.CANCELLED:
-                return failure("cancelled", "Cancelled", "the caller cancelled it")
+                return _cancelled()
             raise
         finally:
             self._call.cancel()
@@ -121,7 +134,7 @@ class Stream:
         yield Control(start=self._start)
         while True:
             with self._changed:
-                # Until it is accepted, another replica may yet need the input.
+                # Input is held until the action is accepted, since another replica may need it.
                 self._changed.wait_for(
                     lambda: is_over.is_set() or (self._channel is channel and self._controls)
                 )
@@ -129,39 +142,42 @@ class Stream:
                     return
                 control = self._controls.popleft()
                 self._unsent -= len(control.input)
-                self._tell()
+                self._notify()
             yield control
 
-    def _keep(self, chunk: Chunk) -> bool:
+    def _store_output(self, chunk: Chunk) -> bool:
+        """Stores a piece of output. Returns False if too much has been gathered."""
         with self._changed:
             if self._gathered is not None:
                 self._gathered.append(chunk.data)
                 self._unread += len(chunk.data)
-                return self._unread <= _MOST_GATHERED
-            # After a cancel little is left, and the result is behind it.
+                return self._unread <= _MAX_GATHERED_BYTES
+            # A cancelled action has little output left, and its result comes only after that.
             self._changed.wait_for(
-                lambda: self._unread < _MOST_UNREAD or self._is_cancelled or self._is_abandoned
+                lambda: self._unread < _MAX_UNREAD_BYTES or self._is_cancelled or self._is_released
             )
-            if not self._is_abandoned:
+            if not self._is_released:
                 self._chunks.append(chunk)
                 self._unread += len(chunk.data)
-                self._tell()
+                self._notify()
         return True
 
     def _send(self, **control: object) -> None:
         with self._changed:
             if self._result is None:
                 self._controls.append(Control(**control))
-                self._tell()
+                self._notify()
 
     def _holds(self, event: Event) -> bool:
         if self._result is not None:
             return True
         if event == Event.READABLE:
             return bool(self._chunks)
-        return event == Event.WRITABLE and (not self._takes_input or self._unsent < _MOST_UNSENT)
+        return event == Event.WRITABLE and (
+            not self._takes_input or self._unsent < _MAX_UNSENT_BYTES
+        )
 
-    def holds(self, event: Event, milliseconds: int) -> bool:
+    def wait_for(self, event: Event, milliseconds: int) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: self._holds(event), milliseconds / 1000)
 
@@ -202,8 +218,8 @@ class Stream:
                 return False
             self._has_input = True
             self._unsent += len(data)
-            for at in range(0, len(data), _PIECE):
-                self._send(input=data[at : at + _PIECE])
+            for at in range(0, len(data), _CHUNK_BYTES):
+                self._send(input=data[at : at + _CHUNK_BYTES])
             return True
 
     def close_input(self) -> None:
@@ -230,11 +246,11 @@ class Stream:
             elif self._has_input and self._channel:
                 try:
                     _thread.start_new_thread(self._cancel_by_id, (self._channel,))
-                except RuntimeError:  # At exit.
+                except RuntimeError:  # Python starts no thread at exit.
                     self._call.cancel()
 
     def _cancel_by_id(self, channel: Channel) -> None:
-        """The stream's own cancel may be behind input that the code does not read."""
+        """Cancels in a separate call, since the stream's own cancel may be behind unread input."""
         request = message_class(METHODS["Cancel"].input_type)(id=self._start.id)
         try:
             channel.methods["Cancel"](request, metadata=self._headers, timeout=_SECONDS_TO_CANCEL)
@@ -244,9 +260,9 @@ class Stream:
     def detach(self) -> None:
         self._is_detached = True
 
-    def abandon(self) -> None:
+    def release(self) -> None:
         with self._changed:
-            self._is_abandoned = True
+            self._is_released = True
             self._chunks.clear()
             self._changed.notify_all()
             if self._is_detached:
@@ -277,4 +293,4 @@ class UnaryCall(Stream):
             is_answered.wait()
             if not self._call.cancelled():
                 return to_result(self._call.result())
-        return failure("cancelled", "Cancelled", "the caller cancelled it")
+        return _cancelled()

@@ -1,0 +1,21 @@
+// The JSON forms that only the C API needs. <sandhost/text.hpp> declares the public ones.
+#pragma once
+
+#include <sandhost/host.hpp>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace sandhost::detail {
+
+// Each parser takes one JSON object, and throws Error if a key or a value is not valid.
+HostOptions parse_host_options(std::string_view json);
+Client parse_client(std::string_view json);
+
+// Each writer returns one line of JSON.
+std::string load_to_json(const Load& load);
+std::string sweeps_to_json(const std::vector<Sweep>& sweeps);
+std::string reports_to_json(const std::vector<BackendReport>& reports);
+
+}  // namespace sandhost::detail

@@ -1,0 +1,99 @@
+"""The parts of the C API that the Python package does not use: reloads, load, garbage and clients."""
+
+import ctypes
+import json
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+
+import pytest
+from conftest import ROOT, eventually
+
+SIGNATURES = {
+    "free": (None, c_void_p),
+    "host_open": (c_void_p, c_char_p, c_void_p, c_void_p, c_void_p),
+    "host_free": (None, c_void_p),
+    "host_reload": (c_int, c_void_p, POINTER(c_void_p)),
+    "host_load": (c_void_p, c_void_p),
+    "host_collect_garbage": (c_void_p, c_void_p, c_char_p, c_int),
+    "host_update_client": (None, c_void_p, c_void_p),
+    "host_remove_client": (None, c_void_p, c_char_p),
+    "client_new": (c_void_p, c_char_p, POINTER(c_void_p)),
+    "client_free": (None, c_void_p),
+    "start_for": (c_void_p, c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, c_uint),
+    "result_json": (c_char_p, c_void_p, c_int),
+    "operation_free": (None, c_void_p),
+}
+
+
+class CHost:
+    """A `sandhost_host`, with each function of SIGNATURES as an attribute."""
+
+    def __init__(self, config):
+        library = ctypes.CDLL(str(ROOT / "build/lib/libsandhost.so"))
+        for name, (returns, *takes) in SIGNATURES.items():
+            function = getattr(library, f"sandhost_{name}")
+            function.restype, function.argtypes = returns, takes
+            setattr(self, name, function)
+        self.config = config
+        options = json.dumps({"config_file": str(config), "warm": False})
+        self.host = self.host_open(options.encode(), None, None, None)
+
+    def take(self, text):
+        copied = ctypes.string_at(text).decode()
+        self.free(text)
+        return copied
+
+    def run(self, client=None, **action):
+        operation = self.start_for(self.host, client, json.dumps(action).encode(), None, 0, 0)
+        result = json.loads(self.result_json(operation, 1))
+        self.operation_free(operation)
+        return result
+
+    def sessions(self):
+        return json.loads(self.take(self.host_load(self.host)))["sessions"]
+
+
+@pytest.fixture
+def c(tmp_path):
+    (tmp_path / "config.yaml").write_text("max_timeout: 1m")
+    opened = CHost(tmp_path / "config.yaml")
+    yield opened
+    opened.host_free(opened.host)
+
+
+def test_a_reload_takes_a_good_config_and_reports_a_bad_one(c):
+    assert c.run(code="", timeout="2m")["status"] == "rejected"
+    c.config.write_text("max_timeout: 3m")
+    assert c.host_reload(c.host, None) == 1
+    c.config.write_text("timout: 1")
+    error = c_void_p()
+    assert c.host_reload(c.host, byref(error)) == 0
+    assert "did you mean 'timeout'" in c.take(error)
+    assert c.run(code="", timeout="2m")["status"] == "ok"
+
+
+def test_collecting_garbage_reports_on_each_backend(c):
+    (sweep,) = json.loads(c.take(c.host_collect_garbage(c.host, b"local", 1)))
+    assert (sweep["backend"], sweep["problem"]) == ("local", None)
+    (sweep,) = json.loads(c.take(c.host_collect_garbage(c.host, b"locl", 1)))
+    assert "did you mean 'local'" in sweep["problem"]
+
+
+def test_a_client_has_its_own_sessions_and_quota(c):
+    one = c.client_new(b'{"name": "a", "max_sessions": 1}', None)
+    two = c.client_new(b'{"name": "a", "max_sessions": 2}', None)
+    assert c.run(one, action="open_session", session="s")["status"] == "ok"
+    assert c.run(code="", session="s")["error"]["name"] == "UnknownSession"
+    assert c.run(one, action="open_session")["error"]["name"] == "TooManySessions"
+    c.host_update_client(c.host, two)
+    assert c.run(two, action="open_session")["status"] == "ok"
+    c.client_free(one)
+    c.client_free(two)
+    assert c.sessions() == 2
+    c.host_remove_client(c.host, b"a")
+    eventually(lambda: c.sessions() == 0)
+
+
+def test_a_bad_client_is_explained(c):
+    error = c_void_p()
+    assert c.client_new(b"{}", byref(error)) is None
+    assert c.take(error) == "'name' is required"
