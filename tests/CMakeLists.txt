@@ -28,7 +28,7 @@ sandhost_link_sanitizers(sandhost-host-unit)
 sandhost_sources(sources unit/libs)
 add_executable(sandhost-libs-unit ${sources})
 target_link_libraries(sandhost-libs-unit PRIVATE sandhost_landlock sandhost_posix_linux
-                      sandhost_seccomp GTest::gmock_main)
+                      sandhost_seccomp sandhost_digest sandhost_url GTest::gmock_main)
 target_compile_options(sandhost-libs-unit PRIVATE -O0)
 set_target_properties(sandhost-libs-unit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 sandhost_link_sanitizers(sandhost-libs-unit)

@@ -56,6 +56,13 @@ void set_identity(SSL_CTX* context, const ClientOptions& options) {
   check_pem(key && SSL_CTX_use_PrivateKey(context, key.get()) == 1, "client key");
 }
 
+bool require_name(X509_VERIFY_PARAM* parameters, const std::string& host) {
+  // OpenSSL takes an empty name to mean that any certificate will do.
+  if (host.empty()) return false;
+  return is_ip_address(host) ? X509_VERIFY_PARAM_set1_ip_asc(parameters, host.c_str()) == 1
+                             : X509_VERIFY_PARAM_set1_host(parameters, host.c_str(), 0) == 1;
+}
+
 }  // namespace
 
 Owned<SSL_CTX> new_client_context(const ClientOptions& options) {
@@ -66,8 +73,9 @@ Owned<SSL_CTX> new_client_context(const ClientOptions& options) {
   return context;
 }
 
-bool copy_client_setup(SSL_CTX* from, SSL_CTX* to) {
+bool copy_client_setup(SSL_CTX* from, SSL_CTX* to, const std::string& host) {
   restrict_protocol(to);
+  if (!require_name(SSL_CTX_get0_param(to), host)) return false;
   SSL_CTX_set_verify(to, SSL_CTX_get_verify_mode(from), nullptr);
   // The verify store takes precedence over whatever the other library puts in the context's own.
   if (SSL_CTX_set1_verify_cert_store(to, SSL_CTX_get_cert_store(from)) != 1) return false;
@@ -79,12 +87,8 @@ bool copy_client_setup(SSL_CTX* from, SSL_CTX* to) {
 }
 
 void expect_server(SSL* connection, const std::string& host) {
-  // OpenSSL takes an empty name to mean that any certificate will do.
-  check(!host.empty(), "ask for a server with no name");
-  check(is_ip_address(host)
-            ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(connection), host.c_str()) == 1
-            : SSL_set1_host(connection, host.c_str()) == 1 &&
-                  SSL_set_tlsext_host_name(connection, host.c_str()) == 1,
+  check(require_name(SSL_get0_param(connection), host) &&
+            (is_ip_address(host) || SSL_set_tlsext_host_name(connection, host.c_str()) == 1),
         "ask for " + host);
   SSL_set_connect_state(connection);
 }

@@ -30,9 +30,10 @@ struct BadPem : SetupError {
 // Returns a context for client connections. Throws BadPem or SetupError.
 Owned<SSL_CTX> new_client_context(const ClientOptions& options);
 
-// Gives `to`, a context that another library made, the trust, identity and protocol restrictions of
-// `from`, without parsing any certificate again. Returns false on failure.
-bool copy_client_setup(SSL_CTX* from, SSL_CTX* to);
+// Sets up `to`, a context that another library made for one connection to `host`, with the trust,
+// identity and protocol restrictions of `from`. No certificate is parsed again. Returns false on
+// failure.
+bool copy_client_setup(SSL_CTX* from, SSL_CTX* to, const std::string& host);
 
 // Makes `connection` a client that accepts only a certificate for `host`, which is a name or an IP
 // address. A name is also sent by SNI. Throws SetupError.

@@ -15,11 +15,4 @@ sandhost_sanitize(sandhost_common)
 # So that only a plugin that uses libarchive loads it.
 set_source_files_properties(archive.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_library(sandhost_common_net STATIC net/http.cpp net/relay.cpp net/socket.cpp)
-target_link_libraries(sandhost_common_net PUBLIC sandhost_common
-                      PRIVATE Boost::headers OpenSSL::SSL Threads::Threads)
-target_compile_definitions(sandhost_common_net PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
-sandhost_sanitize(sandhost_common_net)
-if(SANDHOST_SANITIZE STREQUAL thread) # Asio has fences, beside the locks that the sanitizer does see.
-  target_compile_options(sandhost_common_net PRIVATE -Wno-tsan)
-endif()
+add_subdirectory(net)

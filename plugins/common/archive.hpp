@@ -1,21 +1,25 @@
+// Builds small archives in memory, with libarchive.
 #pragma once
 
 #include <sys/stat.h>
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace sandhost::bundled {
 
+// One file, folder or symlink of an archive.
 struct ArchiveMember {
   std::string name;
-  // With the bits for its type.
+  // The permissions, together with the file's type, such as S_IFREG.
   mode_t mode;
-  // Or a symlink's target.
+  // A file's bytes, or a symlink's target. The caller owns them.
   std::string_view content;
 };
 
-// `format` is as libarchive names it, such as "ustar" or "newc".
+// Returns an archive of `members`, in their order. `format` is libarchive's name for a format, such
+// as "ustar" or "newc". Throws std::runtime_error.
 std::string make_archive(const char* format, const std::vector<ArchiveMember>& members);
 
 }  // namespace sandhost::bundled

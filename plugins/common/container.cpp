@@ -2,12 +2,14 @@
 
 #include <filesystem>
 
+#include "posix/files.hpp"
+#include "posix/strings.hpp"
 #include "text/digest.hpp"
 
 namespace sandhost::bundled {
 namespace {
 
-// For gVisor's own kernel, and for what code can take between two measurements.
+// This leaves room for gVisor's kernel, and for what code can allocate between two measurements.
 constexpr uint64_t kGvisorHeadroomBytes = uint64_t{256} << 20;
 
 }  // namespace
@@ -31,25 +33,19 @@ GuestBinary::GuestBinary(const std::string& path)
 
 ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor)
     : memory_bytes(spec.memory_bytes + (is_gvisor && spec.memory_bytes ? kGvisorHeadroomBytes : 0)),
-      guest_command{kGuestInContainer,
-                    "--seal",
-                    "--watch-disk",
-                    std::to_string(spec.disk_bytes),
-                    is_gvisor ? "--watch-memory" : "--cgroup",
-                    is_gvisor ? std::to_string(spec.memory_bytes) : "/sys/fs/cgroup"} {
-  if (is_gvisor) guest_command.emplace_back("--on-gvisor");
-  guest_command.insert(guest_command.end(),
-                       {"--check-mounts", "--expect-memory", std::to_string(memory_bytes)});
+      guest_command(kGuestInContainer) {
+  guest_command.seal().watch_disk(spec.disk_bytes);
+  if (is_gvisor) {
+    guest_command.watch_memory(spec.memory_bytes).on_gvisor();
+  } else {
+    guest_command.cgroup("/sys/fs/cgroup");
+  }
+  guest_command.check_mounts().expect_memory(memory_bytes);
   add_limit_checks(guest_command, spec);
 }
 
-void add_limit_checks(Strings& guest_command, const sandhost_sandbox_spec& spec) {
-  guest_command.insert(guest_command.end(), {"--expect-millicpus", std::to_string(spec.millicpus)});
-  for (const auto& [bit, name] :
-       {std::pair{SANDHOST_LIMIT_MEMORY, "memory"}, std::pair{SANDHOST_LIMIT_CPUS, "cpus"},
-        std::pair{SANDHOST_LIMIT_PROCESSES, "processes"}, std::pair{SANDHOST_LIMIT_DISK, "disk"}}) {
-    if (spec.required_limits & bit) guest_command.insert(guest_command.end(), {"--require", name});
-  }
+void add_limit_checks(plugin::GuestCommand& command, const sandhost_sandbox_spec& spec) {
+  command.expect_millicpus(spec.millicpus).require(spec.required_limits);
 }
 
 void claim_container_abilities(plugin::Report& report) {
@@ -71,11 +67,11 @@ void describe_container(plugin::Report& report, const std::string& runtime, bool
 }
 
 void check_mount_target(const std::string& target) {
-  const std::string plain = (std::filesystem::path(target) / "").lexically_normal();
-  bool is_free = plain.starts_with('/') && plain != "/";
-  for (const char* ours :
+  const std::string normalized = (std::filesystem::path(target) / "").lexically_normal();
+  bool is_free = normalized.starts_with('/') && normalized != "/";
+  for (const char* reserved :
        {kGuestFolder, "/workspace", "/sandbox", "/tmp", "/proc", "/dev", "/sys"}) {
-    is_free &= !is_within(plain, ours);
+    is_free &= !is_within(normalized, reserved);
   }
   if (is_free) return;
   throw plugin::Error(

@@ -1,9 +1,13 @@
-// What every container has, whichever engine makes it.
+// What the plugins that run the guest in a container or a VM share: the guest's binary and command
+// line, the layout of the sandbox, and what the backend reports to the host.
 #pragma once
 
+#include <sandhost/guest.hpp>
 #include <sandhost/plugin.hpp>
 
-#include "common/os.hpp"
+#include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace sandhost::bundled {
 
@@ -12,7 +16,7 @@ inline constexpr const char* kGuestFolder = "/.sandhost";
 inline constexpr const char* kGuestName = "sandhost-guest";
 inline constexpr const char* kGuestInContainer = "/.sandhost/sandhost-guest";
 
-// The guest's, as OCI names it.
+// The guest's CPU architecture, as OCI names it.
 #if defined(__x86_64__)
 inline constexpr std::string_view kArchitecture = "amd64";
 #elif defined(__aarch64__)
@@ -21,37 +25,46 @@ inline constexpr std::string_view kArchitecture = "arm64";
 #error "name this architecture as OCI does"
 #endif
 
-// Throws unless the guest can run on `architecture`, which `what` has.
+// Throws Error unless the guest can run on `architecture`. `what` names the image, engine or option
+// that has this architecture, for the message.
 void require_architecture(std::string_view architecture, const std::string& what);
 
+// The guest's executable, read into memory so that it can be copied into an engine.
 struct GuestBinary {
+  // Reads the file at `path`. Throws Error if it cannot.
   explicit GuestBinary(const std::string& path);
+
   std::string content;
-  // For the volume or ConfigMap that holds it. It changes with the content.
+  // The name of the volume or ConfigMap that holds the copy. It includes a digest of the content.
   std::string name;
 };
 
-// How one sandbox's limits are shared between the engine and the guest.
+// How the enforcement of one sandbox's limits is divided between the engine and the guest.
 struct ContainerPlan {
-  // gVisor has one process on the node for the whole sandbox, and the kernel would kill that. So
-  // there the guest measures memory, and the container's limit is a backstop above it.
+  // On gVisor the whole sandbox is one process on the node, which the kernel would kill at the
+  // limit. The guest therefore measures memory there, and the container's limit is set higher.
   ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor);
+
+  // The memory limit to ask the engine for.
   uint64_t memory_bytes;
-  Strings guest_command;
+  plugin::GuestCommand guest_command;
 };
 
-// Has the guest check the CPU quota from inside, and refuse to run code if a limit that the user
+// Makes the guest check the CPU quota from inside, and refuse to run code if a limit that the user
 // set does not hold.
-void add_limit_checks(Strings& guest_command, const sandhost_sandbox_spec& spec);
+void add_limit_checks(plugin::GuestCommand& command, const sandhost_sandbox_spec& spec);
 
-// A sandbox with a root, a network and pids of its own has all of these.
+// Reports the abilities of a sandbox that has its own root, network and process ids.
 void claim_container_abilities(plugin::Report& report);
 
+// Returns whether `runtime`, the name or path of a container runtime, stands for gVisor.
 bool names_gvisor(std::string_view runtime);
-// Reports all but the limits that differ by engine. An empty `runtime` is the ordinary one.
+
+// Reports a container's isolation, abilities and disk limit. The other limits differ by engine, so
+// the caller reports them. An empty `runtime` means an ordinary one, such as runc.
 void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor);
 
-// Throws unless `target` is a place that a user's mount may take.
+// Throws Error unless a user's mount may be placed at `target`.
 void check_mount_target(const std::string& target);
 
 }  // namespace sandhost::bundled

@@ -1,6 +1,7 @@
 #include "common/deadline.hpp"
 
 #include <algorithm>
+#include <vector>
 
 namespace sandhost::bundled {
 

@@ -1,14 +1,18 @@
 #include "docker/container_spec.hpp"
 
+#include <algorithm>
+
 #include "docker/guest_volume.hpp"
 #include "docker/mounts.hpp"
+#include "posix/files.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
 
-// Most images know this one as `nobody`, and rootless engines can map it.
-constexpr unsigned kUsualUser = 65534;
-// gVisor's own threads, and the several that it has for each of the sandbox's.
+// Most images call this user `nobody`, and rootless engines can map it.
+constexpr unsigned kDefaultUser = 65534;
+// gVisor has threads of its own, and several more for each process in the sandbox.
 constexpr int64_t kGvisorThreads = 512;
 constexpr int64_t kGvisorThreadsEach = 4;
 
@@ -20,19 +24,19 @@ bool offers(const Json& info, const char* limit) {
 
 }  // namespace
 
-ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Api& api,
+ContainerSpec::ContainerSpec(const Json& options, const Json& info, const EngineClient& client,
                              const std::string& guest_volume)
     : image_(options.value("image", kDefaultImage)),
       runtime_(options.value("runtime", text_at(info, "DefaultRuntime"))),
-      user_(std::to_string(options.value("user", kUsualUser))),
+      user_(std::to_string(options.value("user", kDefaultUser))),
       guest_volume_(guest_volume),
-      is_podman_(api.is_podman()),
-      covers_submounts_(contains(runtime_, "crun") && api.is_on_this_machine()),
+      is_podman_(client.is_podman()),
+      covers_submounts_(contains(runtime_, "crun") && client.is_on_this_machine()),
       // Podman would make a missing source, and so show the code an empty folder.
-      checks_sources_(is_podman_ && api.is_on_this_machine() &&
+      checks_sources_(is_podman_ && client.is_on_this_machine() &&
                       text_at(info, "Name") == trimmed(read_file("/proc/sys/kernel/hostname"))),
       limits_memory_(offers(info, "MemoryLimit")),
-      // Podman looks only for the file of cgroup v1, and would allow as much swap as memory.
+      // Podman reports SwapLimit only on cgroup v1, and by default allows as much swap as memory.
       limits_swap_(is_podman_ || at(info, "SwapLimit") == true),
       limits_cpus_(offers(info, "CpuCfsQuota")),
       limits_processes_(offers(info, "PidsLimit")),
@@ -42,7 +46,7 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Api& a
                                             " containers; switch it to Linux ones");
   }
   require_architecture(text_at(info, "Architecture"), "the engine");
-  // Podman takes `Runtime` without a word, and uses its own.
+  // Podman silently ignores a request's `Runtime`, and uses its default.
   if (is_podman_ && runtime_ != text_at(info, "DefaultRuntime")) {
     throw Error(SANDHOST_MISCONFIGURED,
                 "Podman's socket cannot choose the runtime '" + runtime_ +
@@ -74,7 +78,7 @@ void ContainerSpec::describe(plugin::Report& report) const {
 }
 
 Json ContainerSpec::guest_mount(bool read_only) const {
-  // The engine makes the volume, with these labels, if there is none.
+  // If the volume does not exist, the engine creates it with these labels.
   return {{"Type", "volume"},
           {"Source", guest_volume_},
           {"Target", kGuestFolder},
@@ -92,13 +96,14 @@ Json ContainerSpec::loader(const Labels& labels) const {
 Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
   if (checks_sources_) require_sources(mounts_);
   ContainerPlan plan(spec, is_gvisor_);
-  if (!limits_memory_)
-    plan.guest_command.insert(plan.guest_command.end(),
-                              {"--watch-memory", std::to_string(spec.memory_bytes)});
-  plan.guest_command.insert(
-      plan.guest_command.end(),
-      {is_gvisor_ ? "--processes" : "--expect-processes", std::to_string(spec.processes)});
-  // Podman refuses `uid`. Its `U` means the container's user, and `notmpcopyup` an empty start.
+  if (!limits_memory_) plan.guest_command.watch_memory(spec.memory_bytes);
+  if (is_gvisor_) {
+    plan.guest_command.processes(spec.processes);
+  } else {
+    plan.guest_command.expect_processes(spec.processes);
+  }
+  // Podman refuses `uid`. Its `U` gives the tmpfs to the container's user, and `notmpcopyup` keeps
+  // the image's files out of it.
   const std::string tmpfs =
       "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(spec.disk_bytes) +
       (is_podman_ ? ",U,notmpcopyup" : ",uid=" + user_ + ",gid=" + user_);
@@ -111,7 +116,7 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
             {"Init", false},
             {"Runtime", runtime_},
             {"OomScoreAdj", 1000},
-            // Or the engine would keep the code's output and files on its disk.
+            // A log would keep the code's output and files on the engine's disk.
             {"LogConfig", {{"Type", "none"}}},
             {"Tmpfs", {{"/workspace", tmpfs}, {"/tmp", tmpfs}}},
             {"ShmSize", spec.disk_bytes},
@@ -129,14 +134,14 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
                                  {"Capabilities", Json::array({Json::array({"gpu"})})}};
   }
   return {{"Image", image_},
-          {"Entrypoint", plan.guest_command},
+          {"Entrypoint", plan.guest_command.arguments()},
           {"User", user_ + ":" + user_},
           {"Hostname", "sandbox"},
           {"WorkingDir", "/workspace"},
           {"Env", {"HOME=/tmp", "TMPDIR=/tmp", "USER=sandbox"}},
           {"Healthcheck", {{"Test", {"NONE"}}}},
           {"StopSignal", "SIGKILL"},
-          // Its input closes when the host's connection does, and the guest then exits.
+          // The container's input closes when the host's connection does, and the guest then exits.
           {"OpenStdin", true},
           {"StdinOnce", true},
           {"AttachStdin", true},

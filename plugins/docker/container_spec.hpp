@@ -1,20 +1,29 @@
-// What the engine is asked to make.
+// Builds the requests that create containers, to suit what the engine says that it can do.
 #pragma once
 
+#include <cstdint>
+#include <string>
+
 #include "common/container.hpp"
-#include "docker/api.hpp"
+#include "common/json.hpp"
+#include "docker/engine_client.hpp"
 
 namespace sandhost::bundled::docker {
 
+// Immutable, so any thread may use it.
 class ContainerSpec {
  public:
-  // `info` is the engine's. Throws Error for options that it cannot honour.
-  ContainerSpec(const Json& options, const Json& info, const Api& api,
+  // `info` is the engine's response to GET /info, and `guest_volume` names the guest's volume.
+  // Throws Error for options that the engine cannot honour.
+  ContainerSpec(const Json& options, const Json& info, const EngineClient& client,
                 const std::string& guest_volume);
 
+  // Reports the isolation and the limits that these containers have.
   void describe(plugin::Report& report) const;
+  // Returns the request for a sandbox's container. Throws Error if a mount's source is missing.
   Json sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const;
-  // One that is never started, and through which the guest's volume can be written.
+  // Returns the request for a container that is never started, and that mounts the guest's volume
+  // writable so that the guest can be copied in.
   Json loader(const Labels& labels) const;
 
  private:

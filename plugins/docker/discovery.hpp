@@ -1,20 +1,22 @@
-// Reads the docker CLI's settings: where the engine is, and the user's registry credentials.
+// Finds the engine as the docker CLI does, from the options, the environment and the CLI's files.
 #pragma once
 
+#include <string>
+
 #include "common/json.hpp"
-#include "common/net/socket.hpp"
+#include "common/net/route.hpp"
 
 namespace sandhost::bundled::docker {
 
-struct Whereabouts {
-  Address address;
-  std::optional<Tls> tls;
-};
+// Returns the route to the engine. The options `host` and `context` come first, then the CLI's
+// variables and current context, and then the default sockets. Throws Error.
+HttpRoute find_engine(const Json& options);
 
-// From the options `host` or `context`, then as the CLI does, then the usual sockets.
-Whereabouts find_engine(const Json& options);
+// Returns the folder that holds the CLI's settings.
+std::string cli_config_folder();
 
-// The value for X-Registry-Auth when `image` is pulled, or nothing.
-std::string registry_credentials(const std::string& image, const Deadline& deadline);
+// Parses one of the CLI's files. Returns null if the file is missing or empty, and throws Error if
+// it is not JSON.
+Json read_cli_file(const std::string& path);
 
 }  // namespace sandhost::bundled::docker

@@ -1,13 +1,14 @@
-// What `sandhost gc` removes from an engine.
+// Implements `sandhost gc` for an engine.
 #pragma once
 
 #include <sandhost/plugin.hpp>
 
-#include "docker/api.hpp"
+#include "docker/engine_client.hpp"
 
 namespace sandhost::bundled::docker {
 
 // Removes the containers of dead hosts, and the copies of the guest that no container uses.
-void collect_garbage(Api& api, plugin::Sweep& sweep, const Deadline& deadline);
+// Reports each to `sweep`, and removes nothing in a dry run. Throws Error.
+void collect_garbage(EngineClient& client, plugin::Sweep& sweep, const Deadline& deadline);
 
 }  // namespace sandhost::bundled::docker

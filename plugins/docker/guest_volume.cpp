@@ -13,31 +13,32 @@ bool is_guest_volume(const Json& volume) {
   return labels.contains(kKindLabel) && labels.at(kKindLabel) == "guest";
 }
 
-void make_guest_volume(Api& api, const GuestBinary& guest, const Deadline& deadline) {
+void make_guest_volume(EngineClient& client, const GuestBinary& guest, const Deadline& deadline) {
   const Json volume{{"Name", guest.name}, {"Labels", guest_volume_labels()}};
-  const Answer made = api.call({"POST", "/volumes/create", volume.dump()}, deadline);
+  const EngineReply made = client.call({"POST", "/volumes/create", volume.dump()}, deadline);
   // Podman fails the slower of two callers that make the same volume.
-  if (!made.ok() && !api.call({"GET", "/volumes/" + guest.name}, deadline).ok())
+  if (!made.ok() && !client.call({"GET", "/volumes/" + guest.name}, deadline).ok())
     made.require("make the volume " + guest.name);
 }
 
-bool has_guest(Api& api, const std::string& container, const Deadline& deadline) {
-  return api
+bool has_guest(EngineClient& client, const std::string& container, const Deadline& deadline) {
+  return client
       .call({"HEAD", "/containers/" + container + "/archive?path=" + kGuestInContainer}, deadline)
       .ok();
 }
 
-void write_guest(Api& api, const std::string& container, const GuestBinary& guest,
+void write_guest(EngineClient& client, const std::string& container, const GuestBinary& guest,
                  const Deadline& deadline) {
-  // The engine unpacks in order. So the link, which comes last, never leads to half a program, even
-  // when two hosts write at once or one dies as it writes.
+  // The engine unpacks members in order. The link comes last, so it never leads to half a program,
+  // even when two hosts write at once or one dies as it writes.
   const std::string archive = make_archive("ustar", {{container, S_IFREG | 0555, guest.content},
                                                      {kGuestName, S_IFLNK | 0777, container}});
-  api.call({"PUT",
-            "/containers/" + container + "/archive?path=" + kGuestFolder,
-            archive,
-            {{"Content-Type", "application/x-tar"}}},
-           deadline)
+  client
+      .call({"PUT",
+             "/containers/" + container + "/archive?path=" + kGuestFolder,
+             archive,
+             {{"Content-Type", "application/x-tar"}}},
+            deadline)
       .require("take the guest into the volume " + guest.name);
 }
 

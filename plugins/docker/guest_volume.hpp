@@ -1,20 +1,29 @@
-// The volume that brings the guest into any image, on a remote engine too. Hosts share it.
+// The volume that brings the guest into any image, even on a remote engine. Every host that has the
+// same guest shares one volume.
 #pragma once
 
+#include <string>
+
 #include "common/container.hpp"
-#include "docker/api.hpp"
+#include "common/json.hpp"
+#include "docker/engine_client.hpp"
 
 namespace sandhost::bundled::docker {
 
+// Returns the labels that mark a volume as a copy of the guest.
 Labels guest_volume_labels();
-// `volume` is the engine's description of one.
-bool is_guest_volume(const Json& volume);
-// A volume that already exists is left as it is.
-void make_guest_volume(Api& api, const GuestBinary& guest, const Deadline& deadline);
 
-// Both take a container that has the volume. Writing needs it mounted writable.
-bool has_guest(Api& api, const std::string& container, const Deadline& deadline);
-void write_guest(Api& api, const std::string& container, const GuestBinary& guest,
+// Returns whether `volume`, the engine's description of a volume, has those labels.
+bool is_guest_volume(const Json& volume);
+
+// Creates an empty volume for `guest`, unless the volume exists. Throws Error.
+void make_guest_volume(EngineClient& client, const GuestBinary& guest, const Deadline& deadline);
+
+// Returns whether the guest is in the volume, as seen through a container that mounts it.
+bool has_guest(EngineClient& client, const std::string& container, const Deadline& deadline);
+
+// Copies `guest` into the volume, through a container that mounts it writable. Throws Error.
+void write_guest(EngineClient& client, const std::string& container, const GuestBinary& guest,
                  const Deadline& deadline);
 
 }  // namespace sandhost::bundled::docker

@@ -3,10 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <filesystem>
 #include <set>
+#include <string>
+#include <utility>
 
 #include "common/container.hpp"
+#include "posix/files.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::docker {
 namespace {
@@ -14,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 Json read_only_bind(const std::string& source, const std::string& target) {
-  // A mount below the source would stay writable if it came along.
+  // A recursive bind would bring the mounts below the source along, still writable.
   return {{"Type", "bind"},
           {"Source", source},
           {"Target", target},
@@ -26,7 +31,7 @@ std::set<std::string> mount_points() {
   std::set<std::string> points;
   for (const std::string& line : split(read_file("/proc/self/mountinfo"), '\n')) {
     std::string path = split(line, ' ').at(4);
-    // A space or the like is written as a backslash and three octal digits.
+    // The kernel writes a space or a control character as a backslash and three octal digits.
     for (size_t at = 0; (at = path.find('\\', at)) != std::string::npos; ++at)
       path.replace(at, 4, 1, static_cast<char>(std::stoi(path.substr(at + 1, 3), nullptr, 8)));
     points.insert(std::move(path));
@@ -34,7 +39,7 @@ std::set<std::string> mount_points() {
   return points;
 }
 
-std::string plain_target(const Json& mount) {
+std::string normalized_target(const Json& mount) {
   return (fs::path(text_at(mount, "Target")) / "").lexically_normal().parent_path();
 }
 
@@ -71,13 +76,13 @@ Json with_submounts(const Json& mounts) {
     std::error_code error;
     const fs::path source = fs::canonical(text_at(mount, "Source"), error);
     if (error || text_at(mount, "Type") != "bind") continue;
-    const std::string top = plain_target(mount);
+    const std::string top = normalized_target(mount);
     for (const std::string& point : points) {
       const fs::path below = fs::path(point).lexically_relative(source);
       if (below == "." || *below.begin() == ".." || !fs::exists(point, error)) continue;
       const std::string target = top / below;
       const bool is_covered = std::ranges::any_of(mounts, [&](const Json& other) {
-        const std::string place = plain_target(other);
+        const std::string place = normalized_target(other);
         return place.size() > top.size() && is_within(target, place);
       });
       if (!is_covered) all.push_back(read_only_bind(point, target));

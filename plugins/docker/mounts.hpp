@@ -1,18 +1,18 @@
-// The user's `mounts`, as the engine is asked for them.
+// Turns the option `mounts` into the Engine API's mounts, all of which are read-only.
 #pragma once
 
 #include "common/json.hpp"
 
 namespace sandhost::bundled::docker {
 
-// Takes one entry of the option. Throws Error if it is not usable.
+// Returns the engine's mount for one entry of the option. Throws Error if the entry is not usable.
 Json mount_of(const Json& entry);
 
-// Throws Error for a `source` that this machine lacks.
+// Throws Error if the source of a bind mount in `mounts` does not exist on this machine.
 void require_sources(const Json& mounts);
 
-// Adds a read-only mount for each of this machine's mounts that lies below a source. crun brings
-// those along writable, even when it is asked to leave them out.
+// Returns `mounts`, and a read-only bind mount for each of this machine's mounts below their
+// sources. crun brings such submounts along writable, even when it is asked to leave them out.
 Json with_submounts(const Json& mounts);
 
 }  // namespace sandhost::bundled::docker

@@ -1,39 +1,41 @@
+// The state that all of a backend's sandboxes share.
 #pragma once
 
-#include "gke/api.hpp"
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "gke/kube_client.hpp"
 #include "gke/manifests.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::gke {
 
-// What a backend's sandboxes share. Each keeps it alive.
+// A client for the cluster, and the pods whose removal has to be tried again. Each sandbox holds a
+// reference, because a probe may replace the backend's. Thread-safe.
 class Cluster {
  public:
-  explicit Cluster(const Manifests& all) : manifests(all), api(find_access(all.options())) {}
+  // `builder` must outlive the cluster. Throws Error if the kubeconfig is not usable.
+  explicit Cluster(const Manifests& builder)
+      : manifests(builder), client(find_context(builder.options())) {}
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
-  ~Cluster() { remove_leftovers(); }
+  ~Cluster() { retry_removals(); }
 
-  // The id of a sandbox whose pod could not be removed, because the API server was away. A Job has
-  // a time to live.
-  void note_leftover(std::string id) noexcept;
-  void remove_leftovers() noexcept;
+  // Remembers a sandbox whose pod could not be removed because the API server was down. A Job needs
+  // no such care, because it has a time to live.
+  void remove_later(std::string id) noexcept;
+  // Spends a few seconds at most on removing those pods. Returns at once if another thread is
+  // doing so.
+  void retry_removals() noexcept;
 
   const Manifests& manifests;
-  Api api;
+  KubeClient client;
 
  private:
   std::mutex mutex_;
-  Strings leftovers_;
+  Strings unremoved_ids_;
 };
 using ClusterPtr = std::shared_ptr<Cluster>;
-
-// `mode: pool`: a pod, with the guest on an exec stream.
-plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
-                          const Deadline& deadline);
-// `mode: job`: a Job, with the guest's output in its log.
-plugin::Started start_job(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
-                          const sandhost_script& script, const Deadline& deadline);
-
-void collect_garbage(Api& api, bool with_jobs, plugin::Sweep& sweep, const Deadline& deadline);
 
 }  // namespace sandhost::bundled::gke

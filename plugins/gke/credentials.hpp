@@ -1,30 +1,38 @@
+// Supplies a kubeconfig user's credentials to requests, and renews them before they expire.
 #pragma once
 
+#include <cstdint>
+#include <mutex>
+#include <string>
+
+#include "common/json.hpp"
 #include "common/net/http.hpp"
 #include "gke/kubeconfig.hpp"
 
 namespace sandhost::bundled::gke {
 
-// Keeps a user's token, or an exec plugin's certificate, fresh. Thread-safe.
-class Credentials {
+// Keeps a token, or the certificate from an exec plugin, fresh. Thread-safe.
+class KubeCredentials {
  public:
-  Credentials(const Access& access, HttpClient& client) : access_(access), client_(client) {}
+  // Both arguments must outlive this object. `http` is given each new client certificate.
+  KubeCredentials(const KubeContext& context, HttpClient& http) : context_(context), http_(http) {}
 
-  // Returns a number that changes whenever they are renewed.
+  // Renews the credentials if they are due, and puts any token in `headers`. Returns their
+  // generation, which changes at each renewal. Throws Error.
   unsigned add_to(Headers& headers, const Deadline& deadline);
-  // The server has refused those with this number.
-  void note_refused(unsigned edition, const Deadline& deadline);
+  // Makes the next add_to() renew the credentials, unless they are newer than `generation`.
+  void invalidate(unsigned generation, const Deadline& deadline);
 
  private:
   void renew(const Deadline& deadline);
-  void ask_plugin(const Json& exec, const Deadline& deadline);
+  void run_exec_plugin(const Json& exec, const Deadline& deadline);
 
-  const Access& access_;
-  HttpClient& client_;
+  const KubeContext& context_;
+  HttpClient& http_;
   std::mutex mutex_;
   std::string token_;
-  unsigned edition_ = 0;
-  // By the wall clock, which goes on while the machine sleeps.
+  unsigned generation_ = 0;
+  // This is a Unix time, because the steady clock stops while the machine is suspended.
   int64_t renew_at_ = 0;
 };
 

@@ -1,47 +1,64 @@
+#include "gke/job_mode.hpp"
+
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <charconv>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
 
+#include "common/json.hpp"
 #include "gke/pods.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 #include "text/base64.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
 
-// After the code's timeout, for its files to reach the log.
+// A Job lives this much longer than the code's timeout, so that the code's files can reach the log.
 constexpr auto kDeadlineMargin = 1min;
-// How long the log may be out of reach, or end early, before the run is given up.
+// The run is given up if its log is unreachable for this long.
 constexpr auto kOutageTimeout = 30s;
 constexpr auto kRetryInterval = 200ms;
 
 // Turns a pod's log back into the guest's stream.
 class LogReader {
  public:
-  LogReader(Api& api, std::string pod, int stream, const Deadline& deadline)
-      : api_(api), pod_(std::move(pod)), stream_(stream), deadline_(deadline) {}
+  LogReader(KubeClient& client, std::string pod, int stream, const Deadline& deadline)
+      : client_(client), pod_(std::move(pod)), stream_(stream), deadline_(deadline) {}
 
-  // Returns whether it came to the guest's last line.
+  // Follows the log, and opens it again if it is cut. Returns whether the guest's last line was
+  // read.
   bool follow() {
     for (auto give_up = Clock::now() + kOutageTimeout; Clock::now() < give_up;
          deadline_.sleep(kRetryInterval)) {
       try {
-        // Asked first, so that a log which then gives nothing new is known to have no more.
-        const Json pod = api_.get("pods/" + pod_, deadline_);
+        // The pod is read before the log. If the pod had already ended and the log has nothing new,
+        // no more will come.
+        const Json pod = client_.get("pods/" + pod_, deadline_);
         if (pod.is_null()) return false;
-        HttpResponse log = api_.open("pods/" + pod_ + "/log?container=sandbox&follow=1", deadline_);
+        HttpResponse log =
+            client_.open("pods/" + pod_ + "/log?container=sandbox&follow=1", deadline_);
         give_up = Clock::time_point::max();
-        const uint64_t before = next_;
+        const uint64_t before = next_line_;
         while (const auto line = log.read_line(deadline_)) {
-          if (!take(*line)) return is_whole_;
+          if (!handle_line(*line)) return is_complete_;
         }
         const bool has_ended = at(pod, "status/containerStatuses/0/state/running").is_null();
-        if (has_ended && next_ == before) return false;
+        if (has_ended && next_line_ == before) return false;
       } catch (const Error& error) {
         // An API server that has just restarted denies everything for a moment.
         if (error.code() == SANDHOST_INTERRUPTED ||
-            (error.code() != SANDHOST_UNAVAILABLE && next_ == 0))
+            (error.code() != SANDHOST_UNAVAILABLE && next_line_ == 0))
           throw;
       }
       give_up = std::min(give_up, Clock::now() + kOutageTimeout);
@@ -49,35 +66,37 @@ class LogReader {
     return false;
   }
 
-  // Only before the guest's greeting, when the host shows it as the reason for a failure.
-  void mention(const std::string& text) {
-    if (next_ == 0) pass_on(text + "\n");
+  // Passes `text` to the host if the guest has not written yet. The host then shows it as the
+  // reason why the sandbox failed.
+  void explain(const std::string& text) {
+    if (next_line_ == 0) send_to_host(text + "\n");
   }
 
  private:
-  // Returns false at the end, or at a gap. A log that is opened again begins again.
-  bool take(const std::string& line) {
+  // Returns false at the last line or at a gap. A reopened log starts over, so lines that have
+  // already been passed on are skipped.
+  bool handle_line(const std::string& line) {
     const Strings words = split(line, ' ');
     uint64_t number = 0;
     if (words.size() != 3 || words[0] != "sandhost" ||
         std::from_chars(words[1].data(), words[1].data() + words[1].size(), number).ec !=
             std::errc()) {
-      mention(line);
+      explain(line);
       return true;
     }
-    if (number < next_) return true;
-    if (number > next_) {
-      mention("the start of its log is missing");
+    if (number < next_line_) return true;
+    if (number > next_line_) {
+      explain("the start of its log is missing");
       return false;
     }
-    is_whole_ = words[2] == "end";
-    const auto bytes = is_whole_ ? std::nullopt : text::decode_base64(words[2]);
-    ++next_;
-    if (bytes) pass_on(*bytes);
+    is_complete_ = words[2] == "end";
+    const auto bytes = is_complete_ ? std::nullopt : text::decode_base64(words[2]);
+    ++next_line_;
+    if (bytes) send_to_host(*bytes);
     return bytes.has_value();
   }
 
-  void pass_on(std::string_view bytes) const {
+  void send_to_host(std::string_view bytes) const {
     while (!bytes.empty() && deadline_.poll(stream_, POLLOUT)) {
       const ssize_t count =
           ::send(stream_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
@@ -86,12 +105,12 @@ class LogReader {
     }
   }
 
-  Api& api_;
+  KubeClient& client_;
   std::string pod_;
   int stream_;
   const Deadline& deadline_;
-  uint64_t next_ = 0;
-  bool is_whole_ = false;
+  uint64_t next_line_ = 0;
+  bool is_complete_ = false;
 };
 
 class JobSandbox : public plugin::Sandbox {
@@ -104,31 +123,31 @@ class JobSandbox : public plugin::Sandbox {
 
   Fd start(const sandhost_sandbox_spec& spec, const sandhost_script& script,
            const Deadline& deadline) {
-    Api& api = cluster_->api;
+    KubeClient& client = cluster_->client;
     const auto lifetime =
         deadline.left() + std::chrono::milliseconds(script.timeout_ms) + kDeadlineMargin;
-    // Its pod waits for the ConfigMap, so no code can start until that is made.
-    const Json job = api.create("jobs", cluster_->manifests.job(name_, spec, lifetime),
-                                Deadline::uncancellable());
-    job_ = Identity::of(job);
+    // The Job's pod waits for the ConfigMap, so no code can start until that exists.
+    const Json job = client.create("jobs", cluster_->manifests.job(name_, spec, lifetime),
+                                   Deadline::uncancellable());
+    job_ = ObjectRef::of(job);
     has_script_ = may_start_ = true;
     try {
-      script_ = Identity::of(
-          api.create("configmaps", Manifests::script_config_map(job, plugin::view(script.content)),
-                     Deadline::uncancellable()));
-    } catch (const Refusal& refusal) {
-      has_script_ = may_start_ = refusal.status >= 500;
+      script_ = ObjectRef::of(client.create(
+          "configmaps", Manifests::script_config_map(job, plugin::view(script.content)),
+          Deadline::uncancellable()));
+    } catch (const ApiError& error) {
+      has_script_ = may_start_ = error.status() >= 500;
       throw;
     }
     try {
       pod_ = text_at(await_pod(*cluster_, id_, name_, deadline), "metadata/name");
-    } catch (const Stuck&) {
+    } catch (const PodNotStarted&) {
       may_start_ = false;
       throw;
     }
 
-    FdPair stream = make_sockets(SOCK_STREAM);
-    stop_ = make_sockets(SOCK_STREAM);
+    SocketPair stream = make_bulk_socket_pair();
+    stop_ = make_socket_pair(SOCK_STREAM);
     reader_ = std::thread([this, lifetime, far = std::move(stream.far)] {
       const Deadline until_stopped(lifetime, stop_.far.get());
       read_log(far.get(), until_stopped);
@@ -138,7 +157,8 @@ class JobSandbox : public plugin::Sandbox {
     return std::move(stream.near);
   }
 
-  // After `start` has failed. Returns whether it is certain that no code has started, or will.
+  // Cleans up after start() has failed. Returns whether it is certain that no code has started or
+  // will start.
   bool abandon() noexcept {
     try {
       remove(Deadline::uncancellable());
@@ -150,11 +170,12 @@ class JobSandbox : public plugin::Sandbox {
 
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
     if (!is_reading_ && !has_ended_)
-      state.out_of_memory_kills = ran_out_of_memory(cluster_->api, pod_, Deadline(call));
+      state.out_of_memory_kills = ran_out_of_memory(cluster_->client, pod_, Deadline(call));
   }
 
   void destroy(const sandhost_call& call) override {
-    // The guest's last line is just behind the result.
+    // The guest's last line follows the result closely, and shows that the pod can be removed at
+    // once.
     for (const auto until = Clock::now() + 200ms; is_reading_ && Clock::now() < until;)
       Deadline(call).sleep(2ms);
     stop_reading();
@@ -163,14 +184,15 @@ class JobSandbox : public plugin::Sandbox {
 
  private:
   void read_log(int stream, const Deadline& deadline) noexcept {
-    LogReader reader(cluster_->api, pod_, stream, deadline);
+    LogReader reader(cluster_->client, pod_, stream, deadline);
     try {
       try {
         has_ended_ = reader.follow();
       } catch (const Error& error) {
-        reader.mention(error.what());
+        reader.explain(error.what());
       }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the stream's end says enough
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The host learns of the failure when the stream ends.
     }
   }
 
@@ -181,34 +203,34 @@ class JobSandbox : public plugin::Sandbox {
   }
 
   void remove(const Deadline& deadline) {
-    Api& api = cluster_->api;
-    const auto remove_own = [&](const std::string& resource, const Identity& object) {
-      // A request that got no answer may have made its object all the same.
+    KubeClient& client = cluster_->client;
+    const auto remove_own = [&](const std::string& resource, const ObjectRef& object) {
+      // A request that got no response may still have created its object.
       if (object.uid.empty()) {
-        remove_all_of(api, resource, id_, deadline);
+        remove_all_of(client, resource, id_, deadline);
       } else {
-        api.remove(resource, object, 0, deadline);
+        client.remove(resource, object, 0, deadline);
       }
     };
     remove_own("jobs", job_);
     remove_own("configmaps", script_);
-    for (const Json& pod : api.list_labelled("pods", id_label(id_), deadline).items) {
+    for (const Json& pod : client.list_labelled("pods", id_label(id_), deadline).items) {
       may_start_ |= has_started(pod);
-      remove_pod(api, Identity::of(pod), has_ended_, deadline);
+      remove_pod(client, ObjectRef::of(pod), has_ended_, deadline);
     }
   }
 
   ClusterPtr cluster_;
   std::string id_;
   std::string name_;
-  Identity job_;
-  Identity script_;
+  ObjectRef job_;
+  ObjectRef script_;
   std::string pod_;
   bool has_script_ = false;
   bool may_start_ = false;
   std::atomic<bool> is_reading_ = true;
   std::atomic<bool> has_ended_ = false;
-  FdPair stop_;
+  SocketPair stop_;
   std::thread reader_;
 };
 

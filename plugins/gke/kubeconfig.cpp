@@ -1,15 +1,23 @@
 #include "gke/kubeconfig.hpp"
 
+#include <unistd.h>
 #include <yaml-cpp/yaml.h>
 
+#include <cstdint>
 #include <filesystem>
+#include <map>
+#include <utility>
 
+#include "posix/files.hpp"
+#include "posix/process.hpp"
+#include "posix/strings.hpp"
 #include "text/base64.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
 
 namespace fs = std::filesystem;
+using plugin::Error;
 
 constexpr const char* kAccountFolder = "/var/run/secrets/kubernetes.io/serviceaccount/";
 constexpr int kMaxDepth = 16;
@@ -18,7 +26,7 @@ constexpr int kMaxDepth = 16;
   throw Error(SANDHOST_MISCONFIGURED, why);
 }
 
-// Every scalar stays text.
+// Every scalar becomes a string, whatever it looks like.
 Json json_of(const YAML::Node& node, int depth = 0) {
   if (node.IsScalar()) return node.Scalar();
   Json json;
@@ -42,7 +50,7 @@ void make_paths_absolute(Json& entry, const fs::path& folder) {
   }
 }
 
-// Several files, of which the first to have a name decides.
+// Merges several files. As with kubectl, the first file that defines a name wins.
 class Kubeconfig {
  public:
   explicit Kubeconfig(const Strings& paths) {
@@ -91,7 +99,7 @@ class Kubeconfig {
   std::map<std::pair<std::string, std::string>, Json> entries_;
 };
 
-// From KEY-data, or the file that KEY names.
+// Returns the PEM in the field KEY-data, or else in the file that the field KEY names.
 std::string pem_in(const Json& entry, const std::string& key) {
   if (const std::string data = text_at(entry, key + "-data"); !data.empty()) {
     const auto pem = text::decode_base64(data);
@@ -105,14 +113,14 @@ std::string pem_in(const Json& entry, const std::string& key) {
   return pem;
 }
 
-Address address_of(const std::string& url) {
+HttpAddress address_of(const std::string& url) {
   const std::string whole = contains(url, "://") ? url : "https://" + url;
   if (!whole.starts_with("https://") && !whole.starts_with("http://"))
     misconfigured("the cluster's server must be at an https:// address");
-  return Address::parse(whole, whole.starts_with("https") ? "443" : "80");
+  return HttpAddress::parse(whole);
 }
 
-Access from_files(const Strings& paths, const std::string& asked_context) {
+KubeContext from_files(const Strings& paths, const std::string& asked_context) {
   const Kubeconfig config(paths);
   const Json context = config.context(asked_context);
   const Json cluster = config.find("cluster", text_at(context, "cluster"));
@@ -124,48 +132,50 @@ Access from_files(const Strings& paths, const std::string& asked_context) {
     misconfigured("the kubeconfig's user has `" + key +
                   "`, which is not supported; use a certificate, a token or an exec plugin");
   }
-  Access access{.server = address_of(text_at(cluster, "server")),
-                .tls = {.authority = pem_in(cluster, "certificate-authority"),
-                        .certificate = pem_in(user, "client-certificate"),
-                        .key = pem_in(user, "client-key"),
-                        .server_name = text_at(cluster, "tls-server-name"),
-                        .verify = text_at(cluster, "insecure-skip-tls-verify") != "true"},
-                .name_space = text_at(context, "namespace"),
-                .user = user};
+  KubeContext found{.server = address_of(text_at(cluster, "server")),
+                    .tls = {.ca_pem = pem_in(cluster, "certificate-authority"),
+                            .certificate_pem = pem_in(user, "client-certificate"),
+                            .key_pem = pem_in(user, "client-key"),
+
+                            .verify = text_at(cluster, "insecure-skip-tls-verify") != "true"},
+                    .tls_server_name = text_at(cluster, "tls-server-name"),
+                    .name_space = text_at(context, "namespace"),
+                    .user = user};
   if (const std::string proxy = text_at(cluster, "proxy-url"); !proxy.empty()) {
     if (!proxy.starts_with("http://"))
       misconfigured("the kubeconfig's proxy-url must be an http:// one");
-    access.proxy = address_of(proxy);
+    found.proxy = address_of(proxy);
   }
-  return access;
+  return found;
 }
 
-Access from_own_pod() {
-  const std::string host = variable("KUBERNETES_SERVICE_HOST");
+KubeContext from_own_pod() {
+  const std::string host = get_env("KUBERNETES_SERVICE_HOST");
   const std::string folder = kAccountFolder;
   if (host.empty() || read_file(folder + "token").empty()) {
     misconfigured(
         "there is no kubeconfig, and this is not a pod with a service account; run `gcloud "
         "container clusters get-credentials`, or set KUBECONFIG");
   }
-  return {.server = address_of(
-              Address{.host = host, .port = variable("KUBERNETES_SERVICE_PORT")}.host_and_port()),
-          .tls = {.authority = read_file(folder + "ca.crt")},
+  const auto port = static_cast<uint16_t>(to_number(get_env("KUBERNETES_SERVICE_PORT")));
+  return {.server = address_of(url::HostPort{host, port}.text()),
+          .tls = {.ca_pem = read_file(folder + "ca.crt")},
           .name_space = trimmed(read_file(folder + "namespace")),
           .user = {{"tokenFile", folder + "token"}}};
 }
 
 }  // namespace
 
-Access find_access(const Json& options) {
+KubeContext find_context(const Json& options) {
   Strings paths = options.contains("kubeconfig") ? Strings{options["kubeconfig"]}
-                                                 : split(variable("KUBECONFIG"), ':');
-  const std::string usual = variable("HOME") + "/.kube/config";
-  if (paths.empty() && ::access(usual.c_str(), F_OK) == 0) paths.push_back(usual);
-  Access access = paths.empty() ? from_own_pod() : from_files(paths, text_at(options, "context"));
-  access.name_space = options.value("namespace", access.name_space);
-  if (access.name_space.empty()) access.name_space = "default";
-  return access;
+                                                 : split(get_env("KUBECONFIG"), ':');
+  const std::string default_path = get_env("HOME") + "/.kube/config";
+  if (paths.empty() && ::access(default_path.c_str(), F_OK) == 0) paths.push_back(default_path);
+  KubeContext found =
+      paths.empty() ? from_own_pod() : from_files(paths, text_at(options, "context"));
+  found.name_space = options.value("namespace", found.name_space);
+  if (found.name_space.empty()) found.name_space = "default";
+  return found;
 }
 
 }  // namespace sandhost::bundled::gke

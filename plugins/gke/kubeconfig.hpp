@@ -1,21 +1,29 @@
+// Finds the cluster and the user's identity, as kubectl does.
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "common/json.hpp"
-#include "common/net/socket.hpp"
+#include "common/net/route.hpp"
+#include "tls/client.hpp"
 
 namespace sandhost::bundled::gke {
 
-// One context of a kubeconfig, or the cluster that this process runs in.
-struct Access {
-  Address server;
-  std::optional<Address> proxy;
-  Tls tls;
+// One context of a kubeconfig, or the like for the cluster that this process runs in.
+struct KubeContext {
+  HttpAddress server;
+  std::optional<HttpAddress> proxy;
+  tls::ClientOptions tls;
+  // The name that the server must prove, if that is not its host.
+  std::string tls_server_name;
   std::string name_space;
-  // As a kubeconfig has it, with its paths made absolute.
+  // The kubeconfig's entry for the user, with its paths made absolute.
   Json user;
 };
 
-// From the option `kubeconfig`, then $KUBECONFIG, then ~/.kube/config, then the pod's own account.
-Access find_access(const Json& options);
+// Reads the first of these that is there: the option `kubeconfig`, $KUBECONFIG, ~/.kube/config, and
+// the service account of the pod that this process runs in. Throws Error.
+KubeContext find_context(const Json& options);
 
 }  // namespace sandhost::bundled::gke

@@ -1,5 +1,13 @@
 #include "gke/manifests.hpp"
 
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
 #include "text/base64.hpp"
 #include "text/digest.hpp"
 
@@ -9,20 +17,22 @@ namespace {
 constexpr const char* kArchitectureLabel = "kubernetes.io/arch";
 constexpr const char* kComputeClassLabel = "cloud.google.com/compute-class";
 constexpr const char* kGpuResource = "nvidia.com/gpu";
-// The kubelet fills these in.
-constexpr const char* kUsualCanary = "$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)";
-constexpr double kUsualCpuRequest = 0.1;
-constexpr uint64_t kUsualMemoryRequest = uint64_t{256} << 20;
-// A pod cannot tell a slow host from a dead one, so this is how long it may outlive its host. It
-// does not grow with start_timeout, which is mostly for the node and the image, before a pod runs.
-constexpr int64_t kUsualAttachTimeoutMs = 20'000;
+constexpr const char* kScriptPath = "/.sandhost-request/script";
+// The kubelet expands these variables to the API server's address.
+constexpr const char* kDefaultCanary = "$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)";
+constexpr double kDefaultCpuRequest = 0.1;
+constexpr uint64_t kDefaultMemoryRequest = uint64_t{256} << 20;
+// A pod cannot tell a slow host from a dead one, so this is how long it may outlive its host. The
+// timeout does not grow with start_timeout, most of which is spent before the pod runs.
+constexpr int64_t kDefaultAttachTimeoutMs = 20'000;
 constexpr int kJobTtlSeconds = 120;
 constexpr unsigned kNobody = 65534;
-constexpr unsigned kFirstStranger = 1'500'000'000;
+constexpr unsigned kFirstUniqueUser = 1'500'000'000;
 
-// One of 2^28.
-unsigned user_of_its_own(const sandhost_sandbox_spec& spec) {
-  return kFirstStranger + std::stoul(text::digest(plugin::view(spec.id)).substr(0, 7), nullptr, 16);
+// Picks one of 2^28 user ids by the sandbox's id, so that two sandboxes almost never share one.
+unsigned unique_user(const sandhost_sandbox_spec& spec) {
+  return kFirstUniqueUser +
+         std::stoul(text::digest(plugin::view(spec.id)).substr(0, 7), nullptr, 16);
 }
 
 void add_volume(Json& pod, const std::string& target, const char* kind, const Json& source) {
@@ -67,16 +77,17 @@ void Manifests::describe(plugin::Report& report) const {
 }
 
 std::chrono::milliseconds Manifests::attach_timeout() const {
-  return std::chrono::milliseconds(options_.value("attach_timeout", kUsualAttachTimeoutMs));
+  return std::chrono::milliseconds(options_.value("attach_timeout", kDefaultAttachTimeoutMs));
 }
 
-Strings Manifests::guest_command(const sandhost_sandbox_spec& spec) const {
-  Strings command = ContainerPlan(spec, is_gvisor_).guest_command;
-  // A volume's top folder is root's, which git, tar and cp -a all mind.
-  command.insert(command.end(), {"--workspace", "/sandbox/workspace"});
+plugin::GuestCommand Manifests::guest_command(const sandhost_sandbox_spec& spec) const {
+  plugin::GuestCommand command = ContainerPlan(spec, is_gvisor_).guest_command;
+  // The workspace is a subfolder, because root owns a volume's top folder, and that breaks git, tar
+  // and cp -a.
+  command.workspace("/sandbox/workspace");
   if (limits_processes_ && spec.processes) {
-    // The pod's first process is one more.
-    command.insert(command.end(), {"--processes", std::to_string(spec.processes + 1)});
+    // The pod's first process counts against the limit too.
+    command.processes(spec.processes + 1);
   }
   return command;
 }
@@ -90,19 +101,19 @@ Json Manifests::resources(const sandhost_sandbox_spec& spec) const {
   const Json asked = options_.value("requests", Json::object());
   const uint64_t memory = ContainerPlan(spec, is_gvisor_).memory_bytes;
   const auto millicpus =
-      static_cast<uint32_t>(std::lround(asked.value("cpus", kUsualCpuRequest) * 1000));
+      static_cast<uint32_t>(std::lround(asked.value("cpus", kDefaultCpuRequest) * 1000));
   Json limits{{"cpu", std::to_string(spec.millicpus) + "m"}, {"memory", std::to_string(memory)}};
   if (spec.gpus) limits[kGpuResource] = std::to_string(spec.gpus);
-  return {
-      {"limits", limits},
-      {"requests",
-       {{"cpu", std::to_string(std::min(millicpus, spec.millicpus)) + "m"},
-        {"memory", std::to_string(std::min(asked.value("memory", kUsualMemoryRequest), memory))}}}};
+  return {{"limits", limits},
+          {"requests",
+           {{"cpu", std::to_string(std::min(millicpus, spec.millicpus)) + "m"},
+            {"memory",
+             std::to_string(std::min(asked.value("memory", kDefaultMemoryRequest), memory))}}}};
 }
 
-Json Manifests::container(const sandhost_sandbox_spec& spec, Strings command) const {
+Json Manifests::container(const sandhost_sandbox_spec& spec, plugin::GuestCommand command) const {
   if (options_.value("network", "") != "unenforced") {
-    command.insert(command.end(), {"--canary", options_.value("canary", kUsualCanary)});
+    command.canary(options_.value("canary", kDefaultCanary));
   }
   Json variables;
   for (const auto& [name, value] :
@@ -115,7 +126,7 @@ Json Manifests::container(const sandhost_sandbox_spec& spec, Strings command) co
           {"imagePullPolicy", pull == "always"  ? "Always"
                               : pull == "never" ? "Never"
                                                 : "IfNotPresent"},
-          {"command", command},
+          {"command", command.arguments()},
           {"workingDir", "/sandbox"},
           {"env", variables},
           {"resources", resources(spec)},
@@ -127,7 +138,7 @@ Json Manifests::container(const sandhost_sandbox_spec& spec, Strings command) co
 
 void Manifests::add_placement(Json& pod, bool has_gpus) const {
   pod["nodeSelector"] = at(options_, "node_selector");
-  // Beside a custom compute class, GKE refuses these two.
+  // GKE refuses these two selectors beside a custom compute class.
   if (!pod["nodeSelector"].contains(kComputeClassLabel)) {
     pod["nodeSelector"][kArchitectureLabel] = kArchitecture;
     pod["nodeSelector"]["kubernetes.io/os"] = "linux";
@@ -145,22 +156,23 @@ void Manifests::add_placement(Json& pod, bool has_gpus) const {
         {{"key", kGpuResource}, {"operator", "Exists"}, {"effect", "NoSchedule"}});
 }
 
-Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, Strings command) const {
-  const unsigned user = options_.value("user", is_gvisor_ ? kNobody : user_of_its_own(spec));
-  Json pod{{"restartPolicy", "Never"},
-           {"terminationGracePeriodSeconds", 1},
-           {"automountServiceAccountToken", false},
-           {"enableServiceLinks", false},
-           {"hostname", "sandbox"},
-           // A lookup then fails at once, and names nothing of the cluster's.
-           {"dnsPolicy", "None"},
-           {"dnsConfig", {{"nameservers", {"127.0.0.1"}}}},
-           {"securityContext",
-            {{"runAsNonRoot", true},
-             {"runAsUser", user},
-             {"runAsGroup", user},
-             {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
-           {"containers", Json::array({container(spec, std::move(command))})}};
+Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, plugin::GuestCommand command) const {
+  const unsigned user = options_.value("user", is_gvisor_ ? kNobody : unique_user(spec));
+  Json pod{
+      {"restartPolicy", "Never"},
+      {"terminationGracePeriodSeconds", 1},
+      {"automountServiceAccountToken", false},
+      {"enableServiceLinks", false},
+      {"hostname", "sandbox"},
+      // With these settings a name look-up fails at once, and reveals nothing about the cluster.
+      {"dnsPolicy", "None"},
+      {"dnsConfig", {{"nameservers", {"127.0.0.1"}}}},
+      {"securityContext",
+       {{"runAsNonRoot", true},
+        {"runAsUser", user},
+        {"runAsGroup", user},
+        {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
+      {"containers", Json::array({container(spec, std::move(command))})}};
   add_placement(pod, spec.gpus > 0);
   for (const Json& secret : at(options_, "pull_secrets"))
     pod["imagePullSecrets"].push_back({{"name", secret}});
@@ -177,20 +189,20 @@ Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, Strings command) con
 }
 
 Json Manifests::pod(const std::string& name, const sandhost_sandbox_spec& spec,
-                    Clock::duration deadline) const {
-  const std::string milliseconds =
-      std::to_string(std::clamp<int64_t>(deadline / 1ms, 1, attach_timeout().count()));
+                    Clock::duration time_left) const {
+  const std::chrono::milliseconds wait(
+      std::clamp<int64_t>(time_left / 1ms, 1, attach_timeout().count()));
   return {
       {"apiVersion", "v1"},
       {"kind", "Pod"},
-      {"metadata", {{"name", name}, {"labels", sandbox_labels(plugin::view(spec.id), deadline)}}},
-      {"spec", pod_spec(spec, {kGuestInContainer, "--keep", milliseconds})}};
+      {"metadata", {{"name", name}, {"labels", sandbox_labels(plugin::view(spec.id), time_left)}}},
+      {"spec", pod_spec(spec, plugin::GuestCommand(kGuestInContainer).keep(wait))}};
 }
 
 Json Manifests::job(const std::string& name, const sandhost_sandbox_spec& spec,
                     Clock::duration lifetime) const {
-  Strings command = guest_command(spec);
-  command.insert(command.end(), {"--replay", kScriptPath});
+  plugin::GuestCommand command = guest_command(spec);
+  command.replay(kScriptPath);
   Json pod = pod_spec(spec, std::move(command));
   add_volume(pod, "/.sandhost-request", "configMap", {{"name", name}, {"defaultMode", 0444}});
   const Labels labels = sandbox_labels(plugin::view(spec.id), lifetime);

@@ -1,5 +1,9 @@
-// What the cluster is asked to make.
+// Builds the Kubernetes objects that the plugin creates, from the backend's options.
 #pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
 
 #include "common/container.hpp"
 #include "common/json.hpp"
@@ -7,34 +11,40 @@
 
 namespace sandhost::bundled::gke {
 
-inline constexpr const char* kScriptPath = "/.sandhost-request/script";
-
+// Immutable, so any thread may use it.
 class Manifests {
  public:
-  // Throws Error for options that cannot be honoured.
+  // Reads the guest at `guest_path`. Throws Error for options that cannot be honoured.
   Manifests(Json options, const std::string& guest_path);
 
+  // Reports the isolation and the limits that these pods have.
   void describe(plugin::Report& report) const;
   const Json& options() const { return options_; }
+  // Returns how long a running pod waits for its host to attach.
   std::chrono::milliseconds attach_timeout() const;
 
-  // The guest that serves, less how it gets its input.
-  Strings guest_command(const sandhost_sandbox_spec& spec) const;
+  // Returns the command of the guest that runs the code. The caller adds the flag that says where
+  // its input comes from.
+  plugin::GuestCommand guest_command(const sandhost_sandbox_spec& spec) const;
+  // Returns the name of the ConfigMap that holds the guest.
   const std::string& guest_name() const { return guest_.name; }
+  // Returns that ConfigMap.
   Json guest_config_map() const;
 
-  // Its first process is a keeper, which waits for the guest for `attach_timeout`. `deadline` is
-  // how long the host may still take to start it.
+  // Returns a pod whose first process only waits for the host to start the guest by exec.
+  // `time_left` is how much longer the host may take to do that.
   Json pod(const std::string& name, const sandhost_sandbox_spec& spec,
-           Clock::duration deadline) const;
-  // It mounts a ConfigMap of its own name, and ends at `lifetime` whatever happens.
+           Clock::duration time_left) const;
+  // Returns a Job that replays the script in the ConfigMap of the same name. The cluster ends the
+  // Job after `lifetime`, whatever happens to the host.
   Json job(const std::string& name, const sandhost_sandbox_spec& spec,
            Clock::duration lifetime) const;
+  // Returns the ConfigMap that holds `script`. It is owned by `job`, as the server returned it.
   static Json script_config_map(const Json& job, std::string_view script);
 
  private:
-  Json pod_spec(const sandhost_sandbox_spec& spec, Strings command) const;
-  Json container(const sandhost_sandbox_spec& spec, Strings command) const;
+  Json pod_spec(const sandhost_sandbox_spec& spec, plugin::GuestCommand command) const;
+  Json container(const sandhost_sandbox_spec& spec, plugin::GuestCommand command) const;
   Json resources(const sandhost_sandbox_spec& spec) const;
   void add_placement(Json& pod, bool has_gpus) const;
 
@@ -42,7 +52,8 @@ class Manifests {
   GuestBinary guest_;
   std::string runtime_class_;
   bool is_gvisor_;
-  // RLIMIT_NPROC counts a user's processes on the whole kernel.
+  // RLIMIT_NPROC counts all of a user's processes on a kernel, so it works only if the sandbox has
+  // a kernel or a user to itself.
   bool limits_processes_;
 };
 

@@ -1,11 +1,20 @@
 // The gke backend: a pod for each sandbox, on any Kubernetes.
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
 #include "gke/cluster.hpp"
+#include "gke/garbage.hpp"
+#include "gke/job_mode.hpp"
+#include "gke/pool_mode.hpp"
 #include "options_schema.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
 
-// What a ConfigMap holds.
+// A script must fit in a ConfigMap.
 constexpr uint64_t kMaxScriptBytes = uint64_t{1} << 20;
 
 class GkeBackend : public plugin::Backend {
@@ -16,11 +25,11 @@ class GkeBackend : public plugin::Backend {
 
   void probe(const sandhost_call& call, plugin::Report report) override {
     auto found = std::make_shared<Cluster>(manifests_);
-    const std::string version = found->api.server_version(Deadline(call));
+    const std::string version = found->client.server_version(Deadline(call));
     manifests_.describe(report);
-    const Access& access = found->api.access();
-    report.note("Kubernetes " + version + " at " + access.server.url + ", namespace " +
-                access.name_space);
+    const KubeContext& context = found->client.context();
+    report.note("Kubernetes " + version + " at " + context.server.url + ", namespace " +
+                context.name_space);
     const std::scoped_lock lock(mutex_);
     cluster_ = std::move(found);
   }
@@ -37,7 +46,7 @@ class GkeBackend : public plugin::Backend {
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
-    collect_garbage(cluster()->api, uses_jobs_, sweep, Deadline(call));
+    collect_garbage(cluster()->client, uses_jobs_, sweep, Deadline(call));
   }
 
  private:

@@ -1,13 +1,18 @@
 #include "gke/pods.hpp"
 
+#include <optional>
+#include <utility>
+
+#include "common/json.hpp"
+#include "posix/strings.hpp"
 #include "text/percent.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
 
-// Most pods start before their events are first looked at.
+// Events are listed this often. Most pods start sooner, and so cost no such request.
 constexpr auto kEventInterval = 1500ms;
-// The kubelet looks at its containers once a second.
+// The kubelet checks its containers once a second, so a pod's status can lag by a few seconds.
 constexpr auto kStatusTimeout = 4s;
 constexpr auto kPollInterval = 100ms;
 
@@ -15,29 +20,50 @@ const Json& state_of(const Json& pod) {
   return at(pod, "status/containerStatuses/0/state");
 }
 
+// The next few functions read the cluster's own messages, where nothing else tells two cases apart.
+
+bool is_pull_throttled(const std::string& message) {
+  return contains(message, "QPS exceeded") || contains(message, "toomanyrequests");
+}
+
+// Returns whether a node would take the pod once others have ended.
+bool are_nodes_full(const std::string& message) {
+  return contains(message, "Too many pods") || contains(message, "Insufficient cpu") ||
+         contains(message, "Insufficient memory");
+}
+
+// Returns whether the autoscaler has a suitable kind of node, and only cannot add one yet.
+bool may_scale_later(const std::string& message) {
+  return contains(message, " reached") || contains(message, "in backoff") ||
+         contains(message, "not ready for scale-up");
+}
+
+bool lost_race_for_quota(const std::string& message) {
+  return contains(message, "fulfilled on resourcequotas");
+}
+
+bool lacks_runtime(const std::string& message) {
+  return contains(message, "no runtime for");
+}
+
 void check_waiting(const Json& waiting, const Json& pod) {
   const std::string reason = text_at(waiting, "reason");
-  const std::string why = reason + ": " + text_at(waiting, "message");
+  const std::string message = text_at(waiting, "message");
+  const std::string why = reason + ": " + message;
   if (contains(reason, "Image")) {
-    const bool may_pass = contains(why, "QPS exceeded") || contains(why, "toomanyrequests");
-    throw Stuck(may_pass ? SANDHOST_UNAVAILABLE : SANDHOST_MISCONFIGURED,
-                "cannot pull the image " + text_at(pod, "spec/containers/0/image") + ": " + why +
-                    "; check the options `image`, `pull` and `pull_secrets`");
+    throw PodNotStarted(is_pull_throttled(message) ? SANDHOST_UNAVAILABLE : SANDHOST_MISCONFIGURED,
+                        "cannot pull the image " + text_at(pod, "spec/containers/0/image") + ": " +
+                            why + "; check the options `image`, `pull` and `pull_secrets`");
   }
   if (contains(reason, "Error"))
-    throw Stuck(SANDHOST_UNAVAILABLE, "the container cannot start: " + why);
+    throw PodNotStarted(SANDHOST_UNAVAILABLE, "the container cannot start: " + why);
 }
 
-// The autoscaler has a kind of node that may do, but cannot add one now.
-bool may_scale_later(const std::string& why) {
-  return contains(why, " reached") || contains(why, "in backoff") ||
-         contains(why, "not ready for scale-up");
-}
-
+// Watches one sandbox's pod and its events until the pod starts, or is shown not to.
 class PodWatch {
  public:
   PodWatch(Cluster& cluster, std::string_view id, std::string job, const Deadline& deadline)
-      : cluster_(cluster), label_(id_label(id)), job_(std::move(job)), deadline_(deadline) {}
+      : cluster_(cluster), selector_(id_label(id)), job_(std::move(job)), deadline_(deadline) {}
 
   Json await() {
     try {
@@ -45,29 +71,29 @@ class PodWatch {
     } catch (const Error& error) {
       if (error.code() != SANDHOST_INTERRUPTED) throw;
       const std::string why = "the pod had not started when " +
-                              (error.what() + (last_word_.empty() ? "" : ": " + last_word_));
-      if (text_at(pod_, "spec/nodeName").empty()) throw Stuck(error.code(), why);
+                              (error.what() + (last_message_.empty() ? "" : ": " + last_message_));
+      if (text_at(pod_, "spec/nodeName").empty()) throw PodNotStarted(error.code(), why);
       throw Error(error.code(), why);
     }
     return pod_;
   }
 
  private:
-  // Returns false if the watch ends or expires first.
+  // Returns true once the pod has started, and false if the watch ends or expires first.
   bool list_and_watch() {
-    const Listing pods = cluster_.api.list_labelled("pods", label_, deadline_);
-    if (pods.items.empty() && !pod_.is_null()) was_deleted();
-    if (!pods.items.empty() && take(pods.items[0])) return true;
+    const ObjectList pods = cluster_.client.list_labelled("pods", selector_, deadline_);
+    if (pods.items.empty() && !pod_.is_null()) throw_deleted();
+    if (!pods.items.empty() && update(pods.items[0])) return true;
     std::optional<HttpResponse> changes;
     try {
-      changes = cluster_.api.open(
-          label_.select("pods") + "&watch=1&resourceVersion=" + text::percent_encode(pods.version),
-          deadline_);
-    } catch (const Refusal& refusal) {
-      if (refusal.status != 410) throw;
+      changes = cluster_.client.open(selector_.query("pods") + "&watch=1&resourceVersion=" +
+                                         text::percent_encode(pods.version),
+                                     deadline_);
+    } catch (const ApiError& error) {
+      if (error.status() != 410) throw;
     }
     for (;;) {
-      if (Clock::now() >= events_due_) look_for_trouble();
+      if (Clock::now() >= events_due_) check_events();
       Json change;
       try {
         if (changes && !changes->await_line(events_due_ - Clock::now(), deadline_)) continue;
@@ -77,25 +103,26 @@ class PodWatch {
       }
       const std::string type = text_at(change, "type");
       if (type != "ADDED" && type != "MODIFIED" && type != "DELETED") return false;
-      if (!label_.is_on(at(change, "object"))) continue;
-      if (type == "DELETED") was_deleted();
-      if (take(change["object"])) return true;
+      if (!selector_.matches(at(change, "object"))) continue;
+      if (type == "DELETED") throw_deleted();
+      if (update(change["object"])) return true;
     }
   }
 
-  [[noreturn]] static void was_deleted() {
+  [[noreturn]] static void throw_deleted() {
     throw Error(SANDHOST_UNAVAILABLE, "the pod was deleted as it started");
   }
 
-  bool take(const Json& pod) {
+  // Records the pod's latest state, and returns whether it has started.
+  bool update(const Json& pod) {
     pod_ = pod;
     if (has_started(pod)) return true;
-    if (!at(pod, "metadata/deletionTimestamp").is_null()) was_deleted();
+    if (!at(pod, "metadata/deletionTimestamp").is_null()) throw_deleted();
     if (const Json& ended = at(state_of(pod), "terminated");
         !ended.is_null() || text_at(pod, "status/phase") == "Failed") {
       const Json& status = ended.is_null() ? at(pod, "status") : ended;
-      throw Stuck(SANDHOST_UNAVAILABLE, "the pod failed: " + text_at(status, "reason") + ": " +
-                                            text_at(status, "message"));
+      throw PodNotStarted(SANDHOST_UNAVAILABLE, "the pod failed: " + text_at(status, "reason") +
+                                                    ": " + text_at(status, "message"));
     }
     check_waiting(at(state_of(pod), "waiting"), pod);
     for (const Json& condition : at(pod, "status/conditions")) {
@@ -106,20 +133,18 @@ class PodWatch {
   }
 
   void note_unschedulable(const std::string& why) {
-    last_word_ = "no node can take the pod: " + why;
+    last_message_ = "no node can take the pod: " + why;
     if (cluster_.manifests.options().value("autoscaling", false)) return;
-    const bool may_pass = contains(why, "Too many pods") || contains(why, "Insufficient cpu") ||
-                          contains(why, "Insufficient memory");
-    throw Stuck(may_pass ? SANDHOST_UNAVAILABLE : SANDHOST_MISCONFIGURED,
-                last_word_ +
-                    " Check the options `node_selector`, `tolerations` and `requests`, and "
-                    "`limits.gpus`; or set `autoscaling: true` to wait for a new node");
+    throw PodNotStarted(are_nodes_full(why) ? SANDHOST_UNAVAILABLE : SANDHOST_MISCONFIGURED,
+                        last_message_ +
+                            " Check the options `node_selector`, `tolerations` and `requests`, and "
+                            "`limits.gpus`; or set `autoscaling: true` to wait for a new node");
   }
 
-  void look_for_trouble() {
+  void check_events() {
     const std::string name = pod_.is_null() ? job_ : text_at(pod_, "metadata/name");
     for (const Json& event :
-         cluster_.api
+         cluster_.client
              .list("events?fieldSelector=" + text::percent_encode("involvedObject.name=" + name),
                    deadline_)
              .items) {
@@ -127,56 +152,55 @@ class PodWatch {
       if (!subject.empty() && subject != name) continue;
       const std::string reason = text_at(event, "reason");
       const std::string message = text_at(event, "message");
-      // The Job's controller was refused what the host would have been. If it only lost a race for
-      // a quota, it tries again.
-      if (reason == "FailedCreate" && !contains(message, "fulfilled on resourcequotas")) {
-        const Refusal refusal(403, message);
-        throw Stuck(refusal.code(), refusal.what());
+      // The Job's controller could not create the pod, for a reason that a bare pod would get as a
+      // 403. The controller tries again by itself if it only lost a race for a quota.
+      if (reason == "FailedCreate" && !lost_race_for_quota(message)) {
+        const ApiError error(403, message);
+        throw PodNotStarted(error.code(), error.what());
       }
-      // The event stays after a node has been found.
+      // This event remains after a node has been found, so it counts only while there is none.
       if (reason == "NotTriggerScaleUp" && text_at(pod_, "spec/nodeName").empty() &&
           !may_scale_later(message))
-        throw Stuck(SANDHOST_MISCONFIGURED, last_word_ + " " + message);
+        throw PodNotStarted(SANDHOST_MISCONFIGURED, last_message_ + " " + message);
       if (reason == "FailedCreatePodSandBox") {
-        throw Stuck(
-            contains(message, "no runtime for") ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
-            "the node cannot make the pod: " + message);
+        throw PodNotStarted(lacks_runtime(message) ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
+                            "the node cannot make the pod: " + message);
       }
-      // `sandhost gc` may have taken it just as this pod was made.
+      // `sandhost gc` may have removed the guest's ConfigMap just as this pod was created.
       if (reason == "FailedMount") ensure_guest(cluster_, deadline_);
-      if (reason != "FailedScheduling") last_word_ = message;
+      if (reason != "FailedScheduling") last_message_ = message;
     }
     events_due_ = Clock::now() + kEventInterval;
   }
 
   Cluster& cluster_;
-  Label label_;
+  LabelSelector selector_;
   std::string job_;
   const Deadline& deadline_;
   Json pod_;
-  std::string last_word_;
+  std::string last_message_;
   Clock::time_point events_due_ = Clock::now() + kEventInterval;
 };
 
 }  // namespace
 
 void ensure_guest(Cluster& cluster, const Deadline& deadline) {
-  if (cluster.api.exists("configmaps/" + cluster.manifests.guest_name(), deadline)) return;
+  if (cluster.client.exists("configmaps/" + cluster.manifests.guest_name(), deadline)) return;
   try {
-    cluster.api.create("configmaps", cluster.manifests.guest_config_map(), deadline);
-  } catch (const Refusal& refusal) {
-    if (refusal.status != 409) throw;
+    cluster.client.create("configmaps", cluster.manifests.guest_config_map(), deadline);
+  } catch (const ApiError& error) {
+    if (error.status() != 409) throw;
   }
 }
 
-Label id_label(std::string_view id) {
+LabelSelector id_label(std::string_view id) {
   return {kIdLabel, std::string(id)};
 }
 
-void remove_all_of(Api& api, const std::string& resource, std::string_view id,
+void remove_all_of(KubeClient& client, const std::string& resource, std::string_view id,
                    const Deadline& deadline) {
-  for (const Json& object : api.list_labelled(resource, id_label(id), deadline).items)
-    api.remove(resource, Identity::of(object), 0, deadline);
+  for (const Json& object : client.list_labelled(resource, id_label(id), deadline).items)
+    client.remove(resource, ObjectRef::of(object), 0, deadline);
 }
 
 Json await_pod(Cluster& cluster, std::string_view id, const std::string& job,
@@ -190,23 +214,24 @@ bool has_started(const Json& pod) {
          (state.contains("terminated") && text_at(state, "terminated/reason") != "StartError");
 }
 
-bool ran_out_of_memory(Api& api, const std::string& pod, const Deadline& deadline) {
+bool ran_out_of_memory(KubeClient& client, const std::string& pod, const Deadline& deadline) {
   for (const auto until = Clock::now() + kStatusTimeout; Clock::now() < until;
        deadline.sleep(kPollInterval)) {
-    const Json state = state_of(api.get("pods/" + pod, deadline));
+    const Json state = state_of(client.get("pods/" + pod, deadline));
     if (!state.contains("running")) return text_at(state, "terminated/reason") == "OOMKilled";
   }
   return false;
 }
 
-void remove_pod(Api& api, const Identity& pod, bool has_ended, const Deadline& deadline) {
-  if (!api.remove("pods", pod, has_ended ? 0 : 1, deadline) || has_ended) return;
+void remove_pod(KubeClient& client, const ObjectRef& pod, bool has_ended,
+                const Deadline& deadline) {
+  if (!client.remove("pods", pod, has_ended ? 0 : 1, deadline) || has_ended) return;
   for (;; deadline.sleep(kPollInterval)) {
-    const Json now = api.get("pods/" + pod.name, deadline);
-    if (Identity::of(now).uid != pod.uid) return;
+    const Json now = client.get("pods/" + pod.name, deadline);
+    if (ObjectRef::of(now).uid != pod.uid) return;
     if (!state_of(now).contains("running")) break;
   }
-  api.remove("pods", pod, 0, deadline);
+  client.remove("pods", pod, 0, deadline);
 }
 
 }  // namespace sandhost::bundled::gke

@@ -1,35 +1,44 @@
-// A sandbox's pod, in either mode: waiting for it, asking after it, and removing it.
+// What both modes do with a sandbox's pod: wait for it, ask how it ended, and remove it. Every
+// function that takes a deadline throws Error.
 #pragma once
 
+#include <string>
+#include <string_view>
+
+#include "common/json.hpp"
 #include "gke/cluster.hpp"
 
 namespace sandhost::bundled::gke {
 
-// The cluster says that the pod has not started, and why.
-struct Stuck : Error {
+// Thrown when the cluster has said that the pod has not started, so no code has run in it.
+struct PodNotStarted : Error {
   using Error::Error;
 };
 
+// Creates the ConfigMap that holds the guest, unless it exists.
 void ensure_guest(Cluster& cluster, const Deadline& deadline);
 
-// Every object of the sandbox with this id has this label.
-Label id_label(std::string_view id);
+// Returns the selector for every object of the sandbox with this id.
+LabelSelector id_label(std::string_view id);
 
-// Deletes the sandbox's objects of one kind, such as "pods", where their uids are not known.
-void remove_all_of(Api& api, const std::string& resource, std::string_view id,
+// Deletes the sandbox's objects of one kind, such as "pods", when their uids are not known.
+void remove_all_of(KubeClient& client, const std::string& resource, std::string_view id,
                    const Deadline& deadline);
 
-// Returns the pod once its container has started. Throws Stuck as soon as it is plain that it will
-// not. `job` is empty for a bare pod.
+// Returns the pod once its container has started. Throws PodNotStarted as soon as the cluster shows
+// that it will not start. `job` is the name of the pod's Job, or empty for a bare pod.
 Json await_pod(Cluster& cluster, std::string_view id, const std::string& job,
                const Deadline& deadline);
 
+// Returns whether the pod's container is running or has run.
 bool has_started(const Json& pod);
 
-// For a pod whose guest has gone without a word.
-bool ran_out_of_memory(Api& api, const std::string& pod, const Deadline& deadline);
+// Returns whether a pod whose guest has vanished was killed for its memory. Waits a few seconds for
+// the kubelet to report that.
+bool ran_out_of_memory(KubeClient& client, const std::string& pod, const Deadline& deadline);
 
-// Unless its code is known to have ended, waits until the kubelet has seen to that.
-void remove_pod(Api& api, const Identity& pod, bool has_ended, const Deadline& deadline);
+// Deletes the pod. Unless the caller knows that its code `has_ended`, first waits for the kubelet
+// to stop the container.
+void remove_pod(KubeClient& client, const ObjectRef& pod, bool has_ended, const Deadline& deadline);
 
 }  // namespace sandhost::bundled::gke

@@ -1,8 +1,18 @@
+#include "gke/pool_mode.hpp"
+
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include "common/json.hpp"
 #include "gke/pods.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -23,63 +33,64 @@ class PodSandbox : public plugin::Sandbox {
   ~PodSandbox() override {
     try {
       if (!may_exist_) return;
-      // A request that got no answer may have made the pod all the same.
+      // A request that got no response may still have created the pod.
       if (pod_.uid.empty()) {
-        remove_all_of(cluster_->api, "pods", id_, Deadline::uncancellable());
+        remove_all_of(cluster_->client, "pods", id_, Deadline::uncancellable());
       } else {
-        remove_pod(cluster_->api, pod_, true, Deadline::uncancellable());
+        remove_pod(cluster_->client, pod_, true, Deadline::uncancellable());
       }
     } catch (const std::exception&) {
-      cluster_->note_leftover(id_);
+      cluster_->remove_later(id_);
     }
   }
 
   Fd start(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
     const Manifests& manifests = cluster_->manifests;
-    const auto keeper_deadline = Clock::now() + manifests.attach_timeout();
+    const auto pod_waits_until = Clock::now() + manifests.attach_timeout();
     may_exist_ = true;
-    pod_ = Identity::of(
-        cluster_->api.create("pods", manifests.pod("sandhost-" + id_, spec, deadline.left()),
-                             Deadline::uncancellable()));
+    pod_ = ObjectRef::of(
+        cluster_->client.create("pods", manifests.pod("sandhost-" + id_, spec, deadline.left()),
+                                Deadline::uncancellable()));
     await_pod(*cluster_, id_, "", deadline);
-    Relayed relayed = attach(spec, keeper_deadline, deadline);
+    RelayedStream relayed = attach(spec, pod_waits_until, deadline);
     relay_ = std::move(relayed.relay);
     return std::move(relayed.stream);
   }
 
-  // The guest counts the kills that it survives.
+  // The guest reports the out-of-memory kills that it survives, so the cluster is asked only after
+  // the guest has gone.
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
     if (!relay_->is_open())
-      state.out_of_memory_kills = ran_out_of_memory(cluster_->api, pod_.name, Deadline(call));
+      state.out_of_memory_kills = ran_out_of_memory(cluster_->client, pod_.name, Deadline(call));
   }
 
-  // Once the guest has exited, so has the keeper, and with it everything else in the container.
+  // When the guest exits, the pod's first process exits too, which ends everything in the
+  // container.
   void destroy(const sandhost_call& call) override {
     may_exist_ = false;
     const bool has_ended = relay_->await_exit(kExitTimeout);
     relay_.reset();
     try {
-      remove_pod(cluster_->api, pod_, has_ended, Deadline(call).at_most(30s));
+      remove_pod(cluster_->client, pod_, has_ended, Deadline(call).at_most(30s));
     } catch (const Error&) {
-      cluster_->note_leftover(id_);
+      cluster_->remove_later(id_);
       throw;
     }
   }
 
  private:
-  // The pod's keeper waits until `keeper_deadline` at least.
-  Relayed attach(const sandhost_sandbox_spec& spec, Clock::time_point keeper_deadline,
-                 const Deadline& deadline) {
-    Strings command = cluster_->manifests.guest_command(spec);
-    command.emplace_back("--kept");
-    Relayed relayed;
+  // After `pod_waits_until`, a failure may mean that the pod has given up waiting for the host.
+  RelayedStream attach(const sandhost_sandbox_spec& spec, Clock::time_point pod_waits_until,
+                       const Deadline& deadline) {
+    const Strings command = cluster_->manifests.guest_command(spec).kept().arguments();
+    RelayedStream relayed;
     try {
-      relayed = cluster_->api.exec(pod_.name, command, deadline);
-    } catch (const Refusal& refusal) {
-      if (Clock::now() < keeper_deadline || (refusal.status != 400 && refusal.status != 500)) throw;
-      throw attached_too_late(refusal.what());
+      relayed = cluster_->client.exec(pod_.name, command, deadline);
+    } catch (const ApiError& error) {
+      if (Clock::now() < pod_waits_until || (error.status() != 400 && error.status() != 500)) throw;
+      throw attached_too_late(error.what());
     }
-    if (Clock::now() < keeper_deadline) return relayed;
+    if (Clock::now() < pod_waits_until) return relayed;
     // A newer API server accepts the stream first, and then sends its refusal on it as a Status.
     std::array<char, 4096> start{};
     deadline.poll(relayed.stream.get(), POLLIN);
@@ -92,7 +103,7 @@ class PodSandbox : public plugin::Sandbox {
 
   ClusterPtr cluster_;
   std::string id_;
-  Identity pod_;
+  ObjectRef pod_;
   bool may_exist_ = false;
   std::unique_ptr<Relay> relay_;
 };
@@ -102,7 +113,7 @@ class PodSandbox : public plugin::Sandbox {
 plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
                           const Deadline& deadline) {
   ensure_guest(*cluster, deadline);
-  cluster->remove_leftovers();
+  cluster->retry_removals();
   auto sandbox = std::make_unique<PodSandbox>(cluster, plugin::view(spec.id));
   Fd stream = sandbox->start(spec, deadline);
   return {std::move(sandbox), std::move(stream)};

@@ -1,5 +1,5 @@
-sandhost_add_plugin(openshell codec.cpp discovery.cpp gateway.cpp grpc.cpp guest_stream.cpp plugin.cpp
-                    policy_message.cpp sandbox_spec.cpp token.cpp)
+sandhost_sources(sources .)
+sandhost_add_plugin(openshell ${sources})
 target_link_libraries(sandhost_openshell PRIVATE sandhost_common_net ${NGHTTP2_LIBRARY})
 sandhost_embed(sandhost_openshell options_schema.hpp kOptionsSchema=options.schema.json)
 sandhost_embed(sandhost_openshell messages.hpp kCommonMessages=messages/common.json

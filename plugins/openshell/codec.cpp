@@ -4,6 +4,9 @@
 #include <protozero/pbf_writer.hpp>
 #include <sandhost/plugin.hpp>
 
+#include <algorithm>
+#include <array>
+
 #include "messages.hpp"
 
 namespace sandhost::bundled::openshell {
@@ -12,7 +15,7 @@ namespace {
 using plugin::Error;
 using protozero::pbf_wire_type;
 
-const Json& table_of(Protocol protocol, const std::string& type) {
+const Json& table_of(GatewayProtocol protocol, const std::string& type) {
   const auto with_common = [](std::string_view own) {
     Json all = Json::parse(kCommonMessages);
     all.merge_patch(Json::parse(own));
@@ -22,7 +25,7 @@ const Json& table_of(Protocol protocol, const std::string& type) {
   return kTables.at(static_cast<size_t>(protocol)).at(type);
 }
 
-void write_one(Protocol protocol, protozero::pbf_writer& out, uint32_t number,
+void write_one(GatewayProtocol protocol, protozero::pbf_writer& out, uint32_t number,
                const std::string& type, const Json& value) {
   if (type == "string") return out.add_string(number, value.get_ref<const std::string&>());
   if (type == "int") return out.add_int64(number, value.get<int64_t>());
@@ -33,7 +36,7 @@ void write_one(Protocol protocol, protozero::pbf_writer& out, uint32_t number,
   out.add_message(number, encode(protocol, type, value));
 }
 
-// protozero only asserts that a field is of the type that is asked for.
+// protozero checks a field's wire type only with an assertion, so bad input must be caught here.
 void require_wire_type(const protozero::pbf_reader& in, pbf_wire_type wanted) {
   if (in.wire_type() != wanted) throw protozero::unknown_pbf_wire_type_exception();
 }
@@ -44,18 +47,19 @@ std::string_view read_bytes(protozero::pbf_reader& in) {
   return {view.data(), view.size()};
 }
 
-Json read_one(Protocol protocol, protozero::pbf_reader& in, const std::string& type) {
+Json read_one(GatewayProtocol protocol, protozero::pbf_reader& in, const std::string& type) {
   if (type == "string") return read_bytes(in);
   if (type != "int") return decode(protocol, type, read_bytes(in));
   require_wire_type(in, pbf_wire_type::varint);
   return in.get_int64();
 }
 
-// The only maps that are read are of strings.
+// Reads one entry of a map. Every map that the plugin reads has strings for its values.
 void read_entry(std::string_view bytes, Json& map) {
   std::array<std::string, 2> parts;
   for (protozero::pbf_reader in(bytes.data(), bytes.size()); in.next();) {
-    std::string& part = parts.at(in.tag() == 1 ? 0 : 1);  // Reading forgets the tag.
+    // The tag is used first, because reading the value resets it.
+    std::string& part = parts.at(in.tag() == 1 ? 0 : 1);
     part = read_bytes(in);
   }
   map[parts[0]] = parts[1];
@@ -74,11 +78,11 @@ Json as_value(const Json& value) {
 
 }  // namespace
 
-const char* name_of(Protocol protocol) {
-  return protocol == Protocol::v0_0 ? "0.0" : "0.1";
+const char* name_of(GatewayProtocol protocol) {
+  return protocol == GatewayProtocol::v0_0 ? "0.0" : "0.1";
 }
 
-std::string encode(Protocol protocol, const std::string& type, const Json& message) {
+std::string encode(GatewayProtocol protocol, const std::string& type, const Json& message) {
   const Json& fields = table_of(protocol, type);
   std::string bytes;
   protozero::pbf_writer out(bytes);
@@ -105,7 +109,7 @@ std::string encode(Protocol protocol, const std::string& type, const Json& messa
   return bytes;
 }
 
-Json decode(Protocol protocol, const std::string& type, std::string_view bytes) try {
+Json decode(GatewayProtocol protocol, const std::string& type, std::string_view bytes) try {
   const Json& fields = table_of(protocol, type);
   Json message = Json::object();
   for (protozero::pbf_reader in(bytes.data(), bytes.size()); in.next();) {

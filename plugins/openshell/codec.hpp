@@ -1,21 +1,33 @@
-// Protocol buffers, to and from JSON, by the tables in messages/.
+// Converts between JSON and the protobuf wire format, following the tables in messages/.
 //
-// A message there is {FIELD: [NUMBER, TYPE]}, and an enum is {WORD: NUMBER}. A type is string, int,
-// bool, double or another entry's name, after `*` for a list or `%` for a map.
+// In a table, a message is {FIELD: [NUMBER, TYPE]}, and an enum is {WORD: NUMBER}. A TYPE is
+// string, int, bool, double or the name of another entry. A leading `*` makes it a list, and `%` a
+// map.
 #pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
 
 #include "common/json.hpp"
 
 namespace sandhost::bundled::openshell {
 
-enum class Protocol : uint8_t { v0_0, v0_1 };
+// The two incompatible versions of the gateway's API.
+enum class GatewayProtocol : uint8_t { v0_0, v0_1 };
 
-const char* name_of(Protocol protocol);
-// Throws Error(SANDHOST_REFUSED) for a key that this protocol lacks.
-std::string encode(Protocol protocol, const std::string& type, const Json& message);
-// Skips the fields that the tables lack. Throws Error if one that they have is of another type.
-Json decode(Protocol protocol, const std::string& type, std::string_view bytes);
-// A JSON object, in the shape of a google.protobuf.Struct.
+// Returns the version as the option `protocol` spells it.
+const char* name_of(GatewayProtocol protocol);
+
+// Encodes `message` as a `type`. Throws Error(SANDHOST_REFUSED) for a key that the protocol lacks.
+std::string encode(GatewayProtocol protocol, const std::string& type, const Json& message);
+
+// Decodes `bytes` as a `type`, and skips the fields that the tables lack. Throws Error if the bytes
+// do not fit the table.
+Json decode(GatewayProtocol protocol, const std::string& type, std::string_view bytes);
+
+// Returns a JSON object in the shape of a google.protobuf.Struct, which encode() can take. Each
+// value keeps its JSON type.
 Json as_struct(const Json& object);
 
 }  // namespace sandhost::bundled::openshell

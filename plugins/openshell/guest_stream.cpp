@@ -2,43 +2,52 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <utility>
+
+#include "common/json.hpp"
+#include "posix/strings.hpp"
+
 namespace sandhost::bundled::openshell {
 namespace {
 
-// Far under the gateway's 1 MiB for a message.
-constexpr size_t kStreamPieceBytes = 65536;
+// Input is sent in chunks that are far below the gateway's limit of 1 MiB for a message.
+constexpr size_t kStreamChunkBytes = 65536;
 constexpr size_t kShownBytes = 2000;
 
 }  // namespace
 
-GuestStream::GuestStream(const Gateway& gateway, std::unique_ptr<Call> call, std::string_view guest,
-                         const Deadline& deadline)
+GuestStream::GuestStream(const GatewayClient& gateway, std::unique_ptr<GrpcCall> call,
+                         std::string_view guest, const Deadline& deadline)
     : protocol_(gateway.protocol()), call_(std::move(call)) {
   size_t mark = 0;
-  while ((mark = for_host_.find(kGuestHasCome)) == std::string::npos) {
-    for (; !guest.empty() && call_->unsent() < kStreamPieceBytes;
-         guest.remove_prefix(std::min(guest.size(), kStreamPieceBytes)))
-      send(guest.substr(0, kStreamPieceBytes));
+  while ((mark = for_host_.find(kUploadedMarker)) == std::string::npos) {
+    for (; !guest.empty() && call_->unsent() < kStreamChunkBytes;
+         guest.remove_prefix(std::min(guest.size(), kStreamChunkBytes)))
+      send(guest.substr(0, kStreamChunkBytes));
     if (for_host_.size() > kShownBytes) for_host_.erase(0, for_host_.size() - kShownBytes);
     pollfd wanted = call_->advance();
     if (take_event()) continue;
     const auto& status = call_->status();
-    // Not ready after all, or deleted: another sandbox may do better.
-    const bool is_passing =
-        status && (status->code == Code::failed_precondition || status->code == Code::not_found);
-    if (status && status->code != Code::ok && !has_exited_)
-      gateway.fail_to("start the guest", is_passing ? Status{.message = status->message} : *status);
+    // The sandbox was deleted, or was not ready after all, so another sandbox may succeed.
+    const bool is_transient = status && (status->code == GrpcCode::failed_precondition ||
+                                         status->code == GrpcCode::not_found);
+    if (status && status->code != GrpcCode::ok && !has_exited_)
+      gateway.fail_to("start the guest",
+                      is_transient ? GrpcStatus{.message = status->message} : *status);
     if (status || has_exited_) {
       throw Error(
           SANDHOST_MISCONFIGURED,
           "the guest could not be put in the sandbox: " + trimmed(for_host_) +
               "; the image needs bash and coreutils, and the policy `include_workdir: true`");
     }
-    if (guest.empty() || call_->unsent() >= kStreamPieceBytes) deadline.poll({&wanted, 1});
+    if (guest.empty() || call_->unsent() >= kStreamChunkBytes) deadline.poll({&wanted, 1});
   }
   // A login shell may have printed something first.
-  for_host_.erase(0, mark + kGuestHasCome.size());
-  has_spoken_ = false;
+  for_host_.erase(0, mark + kUploadedMarker.size());
+  has_standard_output_ = false;
 }
 
 GuestStream::~GuestStream() {
@@ -47,14 +56,15 @@ GuestStream::~GuestStream() {
 }
 
 Fd GuestStream::start() {
-  FdPair stream = make_sockets(SOCK_STREAM);
+  SocketPair stream = make_bulk_socket_pair();
   host_ = std::move(stream.far);
-  // It inherits the blocked signals of the host's thread.
+  // The thread inherits the blocked signals of the host's thread.
   thread_ = std::thread([this] {
     try {
       while (step()) {
       }
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the host sees its stream end
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The host learns of the failure when its stream ends.
     }
     call_.reset();
     ::shutdown(host_.get(), SHUT_RDWR);
@@ -71,9 +81,9 @@ bool GuestStream::take_event() {
   if (!bytes) return false;
   const Json event = decode(protocol_, "ExecSandboxEvent", *bytes);
   has_exited_ |= event.contains("exit");
-  // Before the host is joined, all of it may explain a failure.
-  if (!has_spoken_ || !host_) for_host_ += text_at(event, "stderr/data");
-  has_spoken_ |= event.contains("stdout");
+  // Standard error may explain a failure during the upload, or before the guest first writes.
+  if (!has_standard_output_ || !host_) for_host_ += text_at(event, "stderr/data");
+  has_standard_output_ |= event.contains("stdout");
   for_host_ += text_at(event, "stdout/data");
   return true;
 }
@@ -81,7 +91,7 @@ bool GuestStream::take_event() {
 bool GuestStream::step() {
   std::array<pollfd, 2> wanted{call_->advance(), {host_.get(), 0, 0}};
   bool has_moved = false;
-  while (for_host_.size() < kStreamPieceBytes && take_event()) has_moved = true;
+  while (for_host_.size() < kStreamChunkBytes && take_event()) has_moved = true;
   if (!for_host_.empty()) {
     const ssize_t count =
         ::send(host_.get(), for_host_.data(), for_host_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -92,11 +102,11 @@ bool GuestStream::step() {
   } else if (has_exited_ || call_->status()) {
     return false;  // Some gateways keep the call open after the exit.
   }
-  if (call_->unsent() < kStreamPieceBytes) {
-    std::array<char, kStreamPieceBytes> room;
-    const ssize_t count = ::recv(host_.get(), room.data(), room.size(), MSG_DONTWAIT);
+  if (call_->unsent() < kStreamChunkBytes) {
+    std::array<char, kStreamChunkBytes> buffer;
+    const ssize_t count = ::recv(host_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (count == 0 || (count < 0 && errno != EAGAIN)) return false;
-    if (count > 0) send({room.data(), static_cast<size_t>(count)});
+    if (count > 0) send({buffer.data(), static_cast<size_t>(count)});
     has_moved |= count > 0;
     wanted[1].events |= POLLIN;
   }

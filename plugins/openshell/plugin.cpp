@@ -1,14 +1,23 @@
-// The openshell backend: a sandbox of an OpenShell gateway's for each of ours.
+// The openshell backend, which has an OpenShell gateway create each sandbox.
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
 #include "common/container.hpp"
+#include "common/json.hpp"
 #include "openshell/guest_stream.hpp"
 #include "openshell/policy_message.hpp"
 #include "openshell/sandbox_spec.hpp"
 #include "options_schema.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::openshell {
 namespace {
 
-SandboxState await_ready(const Gateway& gateway, const std::string& name,
+SandboxState await_ready(const GatewayClient& gateway, const std::string& name,
                          const Deadline& deadline) {
   std::string conditions;
   try {
@@ -29,20 +38,21 @@ SandboxState await_ready(const Gateway& gateway, const std::string& name,
 
 class OpenShellSandbox : public plugin::Sandbox {
  public:
-  OpenShellSandbox(Endpoint endpoint, std::string protocol, std::string name)
-      : endpoint_(std::move(endpoint)), protocol_(std::move(protocol)), name_(std::move(name)) {}
+  OpenShellSandbox(GatewayConfig config, std::string protocol, std::string name)
+      : config_(std::move(config)), protocol_(std::move(protocol)), name_(std::move(name)) {}
   OpenShellSandbox(const OpenShellSandbox&) = delete;
   OpenShellSandbox& operator=(const OpenShellSandbox&) = delete;
   ~OpenShellSandbox() override {
     try {
       remove(Deadline::uncancellable());
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `sandhost gc` will find it
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+      // The sandbox is left for `sandhost gc`.
     }
   }
 
   Fd start(const Json& spec, const Strings& command, const GuestBinary& guest,
            const Deadline& deadline) {
-    const Gateway gateway(endpoint_, protocol_, deadline);
+    const GatewayClient gateway(config_, protocol_, deadline);
     labels_ = sandbox_labels(name_, deadline.left());
     gateway.create(name_, spec, labels_, may_exist_, deadline);
     const SandboxState ready = await_ready(gateway, name_, deadline);
@@ -56,10 +66,10 @@ class OpenShellSandbox : public plugin::Sandbox {
   void remove(const Deadline& deadline) {
     stream_.reset();
     if (std::exchange(may_exist_, false))
-      Gateway(endpoint_, protocol_, deadline).remove(name_, labels_, deadline);
+      GatewayClient(config_, protocol_, deadline).remove(name_, labels_, deadline);
   }
 
-  const Endpoint endpoint_;
+  const GatewayConfig config_;
   const std::string protocol_;
   const std::string name_;
   Labels labels_;
@@ -76,9 +86,9 @@ class OpenShellBackend : public plugin::Backend {
         guest_(config.guest_path.data) {}
 
   void probe(const sandhost_call& call, plugin::Report report) override {
-    const Endpoint endpoint = find_gateway(options_);
-    const Gateway gateway(endpoint, protocol_, Deadline(call));
-    // Health needs no credentials, and this does.
+    const GatewayConfig config = find_gateway(options_);
+    const GatewayClient gateway(config, protocol_, Deadline(call));
+    // The health check needs no credentials, so this call is what tests them.
     gateway.find("sandhost-probe", Deadline(call));
     report.isolation("openshell");
     for (const char* ability :
@@ -90,9 +100,9 @@ class OpenShellBackend : public plugin::Backend {
     report.enforces("gpus", "asked of the gateway");
     report.enforces("processes", "RLIMIT_NPROC, if the limit is set");
     report.enforces("disk", "measured");
-    report.note("the gateway is at " + endpoint.address.url + ", and is version " +
+    report.note("the gateway is at " + config.route.address.url + ", and is version " +
                 gateway.version());
-    report.note("the workspace is " + endpoint.workspace);
+    report.note("the workspace is " + config.workspace);
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
@@ -107,7 +117,7 @@ class OpenShellBackend : public plugin::Backend {
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
     const Deadline deadline(call);
-    const Gateway gateway(find_gateway(options_), protocol_, deadline);
+    const GatewayClient gateway(find_gateway(options_), protocol_, deadline);
     for (const SandboxState& each : gateway.list(std::string(kKindLabel) + "=sandbox", deadline)) {
       if (!is_abandoned(each.labels, each.phase == SandboxState::Phase::ready, each.age)) continue;
       if (!sweep.dry_run()) gateway.remove(each.name, each.labels, deadline);

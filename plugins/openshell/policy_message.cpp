@@ -1,11 +1,14 @@
 #include "openshell/policy_message.hpp"
 
+#include <string>
+#include <utility>
+
 #include "openshell/codec.hpp"
 
 namespace sandhost::bundled::openshell {
 namespace {
 
-// Removes it. Null if it is not there.
+// Removes `key` from `object`, and returns its value, or null if it was absent.
 Json take(Json& object, const char* key) {
   if (!object.contains(key)) return {};
   Json value = std::move(object[key]);
@@ -13,7 +16,7 @@ Json take(Json& object, const char* key) {
   return value;
 }
 
-// Nested names are joined with dots.
+// The gateway takes a flat map of matchers, so nested names are joined with dots.
 void add_matcher(const std::string& name, const Json& written, Json& matchers) {
   if (!written.is_object() || at(written, "any").is_array() ||
       (at(written, "glob").is_string() && written.size() == 1)) {
@@ -45,7 +48,8 @@ void convert_endpoint(Json& endpoint) {
 }  // namespace
 
 Json policy_message(Json file) {
-  // One is always sent, or the image's own would apply, and that may open the network.
+  // A policy is always sent. Otherwise the image's own policy would apply, and might open the
+  // network.
   Json policy = file.is_object() ? std::move(file) : Json{{"version", 1}};
   policy["filesystem"] = take(policy, "filesystem_policy");
   if (policy["filesystem"].is_null())
@@ -53,7 +57,8 @@ Json policy_message(Json file) {
         {"include_workdir", true}, {"read_only", {"/"}}, {"read_write", {"/tmp", "/dev"}}};
   for (const auto& [key, entry] : policy["network_policies"].items()) {
     entry.emplace("name", key);
-    for (Json& binary : entry["binaries"]) binary.erase("harness");  // Gateways ignore it.
+    // Gateways ignore `harness`, and the message tables leave it out.
+    for (Json& binary : entry["binaries"]) binary.erase("harness");
     for (Json& endpoint : entry["endpoints"]) convert_endpoint(endpoint);
   }
   for (const auto& [key, entry] : policy["network_middlewares"].items()) {

@@ -1,16 +1,19 @@
-// What the gateway is asked to make and to run.
+// Builds the description of a sandbox for the gateway, and the command that starts the guest in it.
 #pragma once
 
 #include "common/deadline.hpp"
 #include "common/json.hpp"
-#include "common/os.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::bundled::openshell {
 
-// Its main command ends, and the sandbox with it, when the guest does or has not come in time.
+// Returns a SandboxSpec message. The sandbox ends when the guest exits, or if the guest has not
+// been uploaded within `time_left` or the option `attach_timeout`, whichever is shorter.
 Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits,
-                  Clock::duration time_to_come);
-// It reads the guest from its input, and becomes it.
+                  Clock::duration time_left);
+
+// Returns a command that reads `guest_bytes` of its input into a file, prints kUploadedMarker, and
+// runs that file as the guest. `policy` is the user's policy file.
 Strings guest_command(size_t guest_bytes, const Json& policy, const sandhost_sandbox_spec& limits);
 
 }  // namespace sandhost::bundled::openshell

@@ -1,17 +1,26 @@
 #include "openshell/token.hpp"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
+#include <cerrno>
+#include <cstdint>
 #include <ctime>
+#include <utility>
 
+#include "common/json.hpp"
 #include "common/net/http.hpp"
+#include "posix/error.hpp"
+#include "posix/fd.hpp"
+#include "posix/files.hpp"
+#include "posix/strings.hpp"
 #include "text/percent.hpp"
 
 namespace sandhost::bundled::openshell {
 namespace {
 
+// A token that expires within this time is renewed before it is used.
 constexpr int64_t kGraceSeconds = 30;
 
 [[noreturn]] void ask_to_log_in(const std::string& why) {
@@ -24,15 +33,15 @@ bool is_fresh(const Json& login) {
          (!expiry.is_number() || std::time(nullptr) + kGraceSeconds < expiry);
 }
 
-// A GET, or a POST if there is a form.
+// Sends a GET to `url`, or a POST if `form` is not empty, and returns the response's JSON.
 Json ask_issuer(const std::string& url, const std::string& form, const Deadline& deadline) {
-  const bool is_secure = url.starts_with("https://");
-  Address address = Address::parse(url, is_secure ? "443" : "80");
-  require_private(address);
-  HttpRequest request{form.empty() ? "GET" : "POST",
-                      std::exchange(address.path, {}) + (url.ends_with('/') ? "/" : ""), form};
+  HttpRoute route{HttpAddress::parse(url)};
+  require_private(route.address);
+  if (route.address.scheme == "https") route.tls.emplace(tls::ClientOptions());
+  // Parsing drops a final slash, which matters to some issuers.
+  HttpRequest request{form.empty() ? "GET" : "POST", url.ends_with('/') ? "/" : "", form};
   if (!form.empty()) request.headers["Content-Type"] = "application/x-www-form-urlencoded";
-  HttpClient client(address, is_secure ? std::optional(Tls()) : std::nullopt);
+  HttpClient client(std::move(route));
   HttpResponse response = client.send(request, deadline);
   const std::string answered = url + " answered " + std::to_string(response.status());
   if (response.status() >= 500) throw Error(SANDHOST_UNAVAILABLE, answered);
@@ -53,7 +62,7 @@ void renew(Json& login, const std::string& scopes, const Deadline& deadline) {
     ask_to_log_in("the login to the gateway is missing, or has expired");
   const Json described = ask_issuer(issuer + "/.well-known/openid-configuration", {}, deadline);
   if (issuer_in(described) != issuer) ask_to_log_in(issuer + " names another issuer than itself");
-  // Some issuers choose the token's audience by them.
+  // Some issuers choose the token's audience by its scopes.
   const std::string scope = scopes.empty() ? "" : "&scope=" + text::percent_encode(scopes);
   // A refresh token may work only once, so the answer must not be lost.
   const Json granted = ask_issuer(
@@ -74,7 +83,7 @@ std::string token_of_login(const std::string& file, const std::string& scopes,
   Json login = parse_json(read_file(file));
   if (is_fresh(login)) return login["access_token"];
   if (::access(file.c_str(), F_OK) < 0) ask_to_log_in("there is no login to the gateway");
-  // One thread or process renews it, and the others then find it fresh.
+  // The lock lets one thread or process renew the login, and the others then find it fresh.
   const Fd folder(
       check(::open(file.substr(0, file.rfind('/')).c_str(), O_RDONLY | O_CLOEXEC), file));
   while (::flock(folder.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK) deadline.sleep(10ms);
@@ -91,23 +100,18 @@ std::string token_of_login(const std::string& file, const std::string& scopes,
 
 }  // namespace
 
-std::string bearer_token(const Endpoint& endpoint, const Deadline& deadline) {
-  if (!endpoint.login_file.empty())
-    return token_of_login(endpoint.login_file, endpoint.scopes, deadline);
-  if (endpoint.token_file.empty()) return {};
-  std::string token = trimmed(read_file(endpoint.token_file));
+std::string bearer_token(const GatewayConfig& config, const Deadline& deadline) {
+  if (!config.login_file.empty()) return token_of_login(config.login_file, config.scopes, deadline);
+  if (config.token_file.empty()) return {};
+  std::string token = trimmed(read_file(config.token_file));
   if (token.empty())
     throw Error(SANDHOST_MISCONFIGURED,
-                "the `token_file` " + endpoint.token_file + " is empty, or cannot be read");
+                "the `token_file` " + config.token_file + " is empty, or cannot be read");
   return token;
 }
 
-void require_private(const Address& address) {
-  in_addr numeric{};
-  const bool is_loopback = ::inet_pton(AF_INET, address.host.c_str(), &numeric) == 1
-                               ? address.host.starts_with("127.")
-                               : address.host == "localhost" || address.host == "::1";
-  if (address.scheme == "https" || address.scheme == "unix" || is_loopback) return;
+void require_private(const HttpAddress& address) {
+  if (address.scheme == "https" || address.is_unix() || address.server.is_loopback()) return;
   throw Error(SANDHOST_MISCONFIGURED,
               "a token would cross the network in the clear to " + address.url + "; use https://");
 }

@@ -1,13 +1,18 @@
-// Bearer tokens. Both throw Error.
+// Supplies the bearer token for calls to a gateway, and renews an OIDC login that has expired.
 #pragma once
 
+#include <string>
+
+#include "common/deadline.hpp"
 #include "openshell/discovery.hpp"
 
 namespace sandhost::bundled::openshell {
 
-// Empty if it uses none. A login that has expired is renewed, and written back for others to use.
-std::string bearer_token(const Endpoint& endpoint, const Deadline& deadline);
-// Unless nobody could read a token on its way there.
-void require_private(const Address& address);
+// Returns the token, or an empty string if the gateway needs none. A renewed login is written back
+// to its file, for other processes to use. Any thread may call this. Throws Error.
+std::string bearer_token(const GatewayConfig& config, const Deadline& deadline);
+
+// Throws Error if a token sent to `address` would cross the network unencrypted.
+void require_private(const HttpAddress& address);
 
 }  // namespace sandhost::bundled::openshell

@@ -49,7 +49,7 @@ def docker(state):
 
 
 def containers(docker):
-    """By name: after a crash, Docker 20.10 may list a nameless one that it has already removed."""
+    """Lists names, because after a crash Docker 20.10 may list a nameless, removed container."""
     return docker("ps", "-a", "--format", "{{.Names}}").split()
 
 
@@ -62,7 +62,7 @@ def own_settings(state, monkeypatch, tmp_path):
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    """A root with one static program and nothing else."""
+    """Returns the archive of a root that holds one static program and nothing else."""
     archive = tmp_path_factory.mktemp("image") / "tiny.tar"
     output("tar", "-C", CACHE / "engines", "-cf", archive, "bin/busybox")
     return archive
@@ -70,7 +70,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def podman(tmp_path, monkeypatch):
-    """A stand-in that gets as far as attaching. It has `answers` to change, and what was `asked`."""
+    """Stands in for Podman up to the attach. Tests change its `answers` and read its `asked`."""
 
     class Handler(BaseHTTPRequestHandler):
         def answer(self):
@@ -107,7 +107,7 @@ def podman(tmp_path, monkeypatch):
 
 @pytest.fixture
 def proxy(state, tmp_path):
-    return lambda meddle: EngineProxy(tmp_path / "proxy", state / "docker.sock", meddle)
+    return lambda intercept: EngineProxy(tmp_path / "proxy", state / "docker.sock", intercept)
 
 
 def host_with(limits=None, **options):
@@ -428,16 +428,16 @@ def test_after_a_lost_answer_only_our_own_container_is_removed(docker, proxy, is
 
 
 def changing_containers(change):
-    """For a proxy: `change` edits the HostConfig of each container that is asked for."""
+    """Returns a proxy's hook that lets `change` edit the HostConfig of each new container."""
 
-    def meddle(line, body, send):
+    def intercept(line, body, send):
         if "/containers/create" not in line:
             return None
         asked = json.loads(body)
         change(asked["HostConfig"])
         return send(line, json.dumps(asked).encode())
 
-    return meddle
+    return intercept
 
 
 def test_limits_that_the_engine_drops_are_measured_or_refused_and_not_claimed(proxy, tmp_path):

@@ -85,16 +85,16 @@ def cluster(started):
 
 
 @pytest.fixture
-def meddled(cluster, tmp_path):
-    """A kubeconfig whose requests go through `meddle`, and the list of them."""
+def proxied(cluster, tmp_path):
+    """Starts a proxy that calls `intercept`. Returns its kubeconfig and its list of requests."""
     with contextlib.ExitStack() as stack:
 
-        def start(mode, meddle):
+        def start(mode, intercept):
             server = ApiServerProxy(
-                cluster.port, cluster.state / "ca.pem", cluster.token(mode), meddle
+                cluster.port, cluster.state / "ca.pem", cluster.token(mode), intercept
             )
             address = f"http://127.0.0.1:{stack.enter_context(server).server_address[1]}"
-            return cluster.write_kubeconfig(tmp_path / "meddled", {}, server=address), server.seen
+            return cluster.write_kubeconfig(tmp_path / "proxied", {}, server=address), server.seen
 
         yield start
 
@@ -200,9 +200,9 @@ def test_with_autoscaling_it_waits_for_a_node(cluster, mode):
         ("FailedCreate", 'Operation cannot be fulfilled on resourcequotas "q"', True),
     ],
 )
-def test_it_waits_through_events_that_pass(cluster, meddled, reason, message, waits):
+def test_it_waits_through_events_that_pass(cluster, proxied, reason, message, waits):
     events = answer(200, json.dumps({"items": [{"reason": reason, "message": message}]}))
-    kubeconfig, _ = meddled("job", lambda line, _: events if "/events" in line else None)
+    kubeconfig, _ = proxied("job", lambda line, _: events if "/events" in line else None)
     options = {"node_selector": {"pool": "none"}, "autoscaling": True, "kubeconfig": kubeconfig}
     result = cluster.outcome("job", {"start_timeout": 5, "retry": {"attempts": 1}}, **options)
     assert result.status == "unavailable"
@@ -291,7 +291,7 @@ def test_an_exec_plugin_is_asked_again_when_refused_or_expired(cluster, tmp_path
     assert "Get it from us" in missing.error.message
 
 
-def test_it_waits_when_told_to_and_lists_again_when_a_watch_expires(cluster, meddled):
+def test_it_waits_when_told_to_and_lists_again_when_a_watch_expires(cluster, proxied):
     expired = json.dumps({"type": "ERROR", "object": {"code": 410}})
     faults = {
         "POST /api/v1/namespaces/sandboxes/pods": [answer(429, headers="Retry-After: 2\r\n")],
@@ -300,32 +300,32 @@ def test_it_waits_when_told_to_and_lists_again_when_a_watch_expires(cluster, med
     }
     times = []
 
-    def meddle(line, _):
+    def intercept(line, _):
         if line.startswith("POST") and "/pods" in line:
             times.append(time.monotonic())
         return next((left.pop(0) for key, left in faults.items() if key in line and left), None)
 
-    result = cluster.outcome(kubeconfig=meddled("pool", meddle)[0])
+    result = cluster.outcome(kubeconfig=proxied("pool", intercept)[0])
     assert (result.stdout, result.attempts) == ("42\n", 1)
     assert not any(faults.values())
     assert times[1] - times[0] >= 2
 
 
-def test_a_read_is_repeated_after_a_cut_or_a_server_timeout(cluster, meddled):
+def test_a_read_is_repeated_after_a_cut_or_a_server_timeout(cluster, proxied):
     faults = [answer(504, headers="Retry-After: 1\r\n"), "cut"]
 
-    def meddle(line, _):
+    def intercept(line, _):
         fault = faults.pop() if faults and "/pods?labelSelector" in line else None
         if fault == "cut":
             raise ConnectionAbortedError
         return fault
 
-    result = cluster.outcome("job", kubeconfig=meddled("job", meddle)[0])
+    result = cluster.outcome("job", kubeconfig=proxied("job", intercept)[0])
     assert (result.stdout, result.attempts, faults) == ("42\n", 1, [])
 
 
-def test_an_exec_that_never_answers_leaves_no_pod(cluster, meddled):
-    kubeconfig, seen = meddled("pool", lambda line, _: b"" if "/exec" in line else None)
+def test_an_exec_that_never_answers_leaves_no_pod(cluster, proxied):
+    kubeconfig, seen = proxied("pool", lambda line, _: b"" if "/exec" in line else None)
     limits = {"start_timeout": 5, "retry": {"attempts": 1}}
     result = cluster.outcome("pool", limits, kubeconfig=kubeconfig)
     assert result.status == "unavailable"
@@ -333,8 +333,8 @@ def test_an_exec_that_never_answers_leaves_no_pod(cluster, meddled):
     assert any("/exec" in line for line in seen)
 
 
-def test_a_pod_ends_itself_if_its_host_dies_before_attaching(cluster, meddled, tmp_path):
-    kubeconfig, seen = meddled("pool", lambda line, _: b"" if "/exec" in line else None)
+def test_a_pod_ends_itself_if_its_host_dies_before_attaching(cluster, proxied, tmp_path):
+    kubeconfig, seen = proxied("pool", lambda line, _: b"" if "/exec" in line else None)
     config = tmp_path / "config.json"
     config.write_text(
         json.dumps(cluster.config("pool", {"start_timeout": "1h"}, kubeconfig=kubeconfig))
@@ -349,12 +349,12 @@ def test_a_pod_ends_itself_if_its_host_dies_before_attaching(cluster, meddled, t
         assert "removed pod" in cli("gc", "--config", config).stdout
 
 
-def test_a_host_that_attaches_too_late_says_what_to_raise(cluster, meddled):
+def test_a_host_that_attaches_too_late_says_what_to_raise(cluster, proxied):
     def wait_until_it_has_ended(line, _):
         if "/exec" in line:
             eventually(lambda: cluster.made("pods")[0]["status"]["phase"] == "Succeeded")
 
-    kubeconfig, _ = meddled("pool", wait_until_it_has_ended)
+    kubeconfig, _ = proxied("pool", wait_until_it_has_ended)
     once = {"retry": {"attempts": 1}}
     result = cluster.outcome("pool", once, kubeconfig=kubeconfig, attach_timeout=1)
     assert (result.status, result.error.name) == ("unavailable", "Unavailable")
@@ -362,10 +362,10 @@ def test_a_host_that_attaches_too_late_says_what_to_raise(cluster, meddled):
 
 
 @pytest.mark.parametrize("fault", ["gap", "cut", "denied"])
-def test_a_log_is_followed_again_if_cut_and_lost_at_a_gap(cluster, meddled, fault):
+def test_a_log_is_followed_again_if_cut_and_lost_at_a_gap(cluster, proxied, fault):
     turns = itertools.count()
 
-    def meddle(line, fetch):
+    def intercept(line, fetch):
         if "/log" not in line or next(turns) > 0:
             return None
         lines = fetch().splitlines(keepends=True)
@@ -375,7 +375,7 @@ def test_a_log_is_followed_again_if_cut_and_lost_at_a_gap(cluster, meddled, faul
             answer(403, "no") if fault == "denied" else answer(200, "".join(lines[:2] + lines[3:]))
         )
 
-    kubeconfig, seen = meddled("job", meddle)
+    kubeconfig, seen = proxied("job", intercept)
     result = cluster.outcome("job", code="print('x' * 99999)", kubeconfig=kubeconfig)
     assert result.status == ("ok" if fault == "cut" else "lost")
     assert (result.stdout == "x" * 99999 + "\n") == result.ok
@@ -408,8 +408,8 @@ def test_the_host_recovers_when_the_api_server_does(cluster):
         eventually(lambda: outcome(pods).ok)
 
 
-def test_a_job_outlives_its_host_only_until_its_timeout_and_gc_pages(cluster, meddled, tmp_path):
-    kubeconfig, seen = meddled("job", lambda line, _: line.replace("limit=250", "limit=1"))
+def test_a_job_outlives_its_host_only_until_its_timeout_and_gc_pages(cluster, proxied, tmp_path):
+    kubeconfig, seen = proxied("job", lambda line, _: line.replace("limit=250", "limit=1"))
     config = tmp_path / "config.json"
     config.write_text(json.dumps(cluster.config("job", kubeconfig=kubeconfig)))
     for code in SLEEP, "import time; print('up'); time.sleep(1); exit(7)":
@@ -432,7 +432,7 @@ def without_selectors(line, _):
 
 
 def users_pod(name, **labels):
-    """It is never scheduled, so it costs the node nothing."""
+    """Describes a pod that is never scheduled, and so costs the node nothing."""
     container = {
         "name": "main",
         "image": "none",
@@ -445,8 +445,8 @@ def users_pod(name, **labels):
 
 
 @both_modes
-def test_a_server_that_ignores_selectors_costs_the_user_nothing(cluster, meddled, tmp_path, mode):
-    kubeconfig, seen = meddled(mode, without_selectors)
+def test_a_server_that_ignores_selectors_costs_the_user_nothing(cluster, proxied, tmp_path, mode):
+    kubeconfig, seen = proxied(mode, without_selectors)
     config = tmp_path / "config.json"
     config.write_text(
         json.dumps(cluster.config(mode, {"start_timeout": 60}, kubeconfig=kubeconfig))
@@ -463,7 +463,7 @@ def test_a_server_that_ignores_selectors_costs_the_user_nothing(cluster, meddled
     assert "removed configmap sandhost-guest-" in collected.stdout
 
 
-def test_gc_spares_an_object_that_has_taken_a_listed_name(cluster, meddled, tmp_path):
+def test_gc_spares_an_object_that_has_taken_a_listed_name(cluster, proxied, tmp_path):
     ours = described("ConfigMap", "sandhost-guest-0123456789abcdef")
     ours["metadata"]["labels"] = {"sandhost/kind": "guest"}
     name = ours["metadata"]["name"]
@@ -474,7 +474,7 @@ def test_gc_spares_an_object_that_has_taken_a_listed_name(cluster, meddled, tmp_
             cluster.kubectl("create", "configmap", name, "--from-literal=whose=mine")
 
     config = tmp_path / "config.json"
-    config.write_text(json.dumps(cluster.config(kubeconfig=meddled("pool", replace_it_first)[0])))
+    config.write_text(json.dumps(cluster.config(kubeconfig=proxied("pool", replace_it_first)[0])))
     with cluster.having(ours):
         collected = cli("gc", "--config", config)
         assert cluster.kubectl("get", "configmap", name, "-ojsonpath={.data.whose}") == "mine"
@@ -505,13 +505,13 @@ def test_a_job_takes_piped_input_and_ignores_an_idle_pipe(cluster, tmp_path):
         assert b"the code saw it as empty" in idle.stderr.read()
 
 
-def test_a_job_that_has_missed_its_input_is_not_ok(cluster, meddled):
+def test_a_job_that_has_missed_its_input_is_not_ok(cluster, proxied):
     def write_as_the_job_is_made(line, _):
         if line.startswith("POST /apis/batch"):
             started.get().write("late")
 
     started = queue.Queue()
-    with cluster.host("job", kubeconfig=meddled("job", write_as_the_job_is_made)[0]) as host:
+    with cluster.host("job", kubeconfig=proxied("job", write_as_the_job_is_made)[0]) as host:
         running = host.start("import sys; print(len(sys.stdin.read()))", stream_input=True)
         started.put(running)
         result = running.wait()

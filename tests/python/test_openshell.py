@@ -109,7 +109,7 @@ newest = pytest.mark.parametrize("gateway", ["0.1"], indirect=True)
 
 @pytest.fixture
 def registered(gateway, tmp_path, monkeypatch):
-    """The folder of an active gateway, as OpenShell's command line leaves it."""
+    """Registers the gateway as OpenShell's command line would, and returns its folder."""
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     folder = tmp_path / "openshell/gateways/team"
     shutil.copytree(gateway.folder.parent / "mtls", folder / "mtls")

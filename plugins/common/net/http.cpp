@@ -1,31 +1,30 @@
 #include "common/net/http.hpp"
 
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/string_body.hpp>
+#include <functional>
+#include <string_view>
+#include <utility>
+
+#include "common/net/curl_transfer.hpp"
+#include "common/net/errors.hpp"
 
 namespace sandhost::bundled {
 namespace {
 
-namespace http = boost::beast::http;
-
-constexpr size_t kMaxHeldBytes = size_t{64} << 20;
-constexpr size_t kReadBytes = 65536;
+constexpr size_t kMaxHeadBytes = 65536;
+constexpr size_t kMaxBufferedBytes = size_t{64} << 20;
 constexpr size_t kMaxIdleConnections = 8;
-// Shorter than servers and load balancers keep one.
-constexpr auto kIdleLife = 20s;
 
-std::string head_of(const HttpRequest& request, const Address& address, const std::string& target) {
+CurlList header_lines(const HttpRequest& request, const HttpAddress& address) {
   check_headers(request.headers);
-  std::string head = request.method + " " + target +
-                     " HTTP/1.1\r\nHost: " + address.host_and_port() +
-                     "\r\nUser-Agent: sandhost/" SANDHOST_VERSION "\r\n";
   Headers headers = request.headers;
-  if (!request.body.empty()) headers.emplace("Content-Type", "application/json");
-  if (!request.body.empty() || request.method == "POST")
-    headers["Content-Length"] = std::to_string(request.body.size());
-  for (const auto& [name, value] : headers)
-    head.append(name).append(": ").append(value).append("\r\n");
-  return head + "\r\n";
+  // An empty value stops libcurl from adding a header of its own.
+  headers.insert({{"Host", address.authority()},
+                  {"Content-Type", request.body.empty() ? "" : "application/json"},
+                  {"Accept", ""},
+                  {"Expect", ""}});
+  CurlList lines;
+  for (const auto& [name, value] : headers) lines.append(std::string(name).append(": ") + value);
+  return lines;
 }
 
 }  // namespace
@@ -37,158 +36,176 @@ void check_headers(const Headers& headers) {
   }
 }
 
-struct HttpResponse::State {
-  // Returns false if nothing came within `at_most`.
-  bool read_more(const Deadline& deadline, Clock::duration at_most = Clock::duration::max()) {
-    boost::system::error_code error;
-    const size_t used = unparsed.empty() ? 0 : parser.put(boost::asio::buffer(unparsed), error);
-    unparsed.erase(0, used);
-    if (error && error != http::error::need_more) broken("gave a bad answer: " + error.message());
-    if (body().size() > kMaxHeldBytes) broken("gave an answer that is too long");
-    if (used > 0) return true;
-
-    const size_t held = unparsed.size();
-    unparsed.resize(held + kReadBytes);
-    const Socket::Moved moved = socket.try_read(std::span(unparsed).subspan(held));
-    unparsed.resize(held + moved.count);
-    if (moved.wanted) return deadline.poll(socket.fd(), moved.wanted, at_most);
-    if (moved.count > 0) return true;
-    if (!parser.is_header_done() || !parser.need_eof())
-      broken("closed the connection" + socket.trouble());
-    parser.put_eof(error);
-    return true;
+// One request and its response. libcurl holds pointers into this object, so it never moves.
+class HttpResponse::Exchange {
+ public:
+  Exchange(HttpClient& client, std::shared_ptr<const HttpRoute> route, CurlConnection connection,
+           HttpRequest request)
+      : client_(client),
+        route_(std::move(route)),
+        connection_(std::move(connection)),
+        request_(std::move(request)),
+        header_lines_(header_lines(request_, route_->address)),
+        transfer_(std::in_place, *route_, request_.target, connection_) {
+    transfer_->set(CURLOPT_HTTPHEADER, header_lines_.get());
+    if (request_.method == "HEAD") transfer_->set(CURLOPT_NOBODY, 1L);
+    if (request_.method == "POST" || !request_.body.empty()) {
+      transfer_->set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request_.body.size()));
+      transfer_->set(CURLOPT_POSTFIELDS, request_.body.c_str());
+    }
+    transfer_->set(CURLOPT_CUSTOMREQUEST, request_.method.c_str());
+    transfer_->set(CURLOPT_HEADERFUNCTION, on_header_line);
+    transfer_->set(CURLOPT_HEADERDATA, this);
+    transfer_->set(CURLOPT_WRITEFUNCTION, on_body_bytes);
+    transfer_->set(CURLOPT_WRITEDATA, this);
+  }
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  ~Exchange() {
+    const bool is_reusable = transfer_->has_succeeded();
+    transfer_.reset();
+    if (is_reusable) client_.keep_idle(*route_, connection_);
   }
 
-  [[noreturn]] void broken(const std::string& how) const {
-    throw Error(SANDHOST_UNAVAILABLE, client.address().url + " " + how);
+  void await_head(const Deadline& deadline) {
+    try {
+      run_until([this] { return has_head_; }, deadline);
+    } catch (const Error& error) {
+      if (error.code() != SANDHOST_INTERRUPTED) throw;
+      throw Error(error.code(), route_->address.url + " did not answer: " + error.what());
+    }
+    // libcurl reports success if the connection closes in the middle of the head.
+    if (!has_head_)
+      throw ConnectionCut(SANDHOST_UNAVAILABLE, route_->address.url + " closed the connection");
+    if (transfer_->info<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T) >
+        static_cast<curl_off_t>(kMaxBufferedBytes)) {
+      throw_too_long();
+    }
   }
 
-  std::string& body() { return parser.get().body(); }
+  bool run_until(const std::function<bool()>& is_satisfied, const Deadline& deadline,
+                 Clock::duration at_most = Clock::duration::max()) {
+    const bool is_ready =
+        transfer_->run_until([&] { return is_too_long_ || is_satisfied(); }, deadline, at_most);
+    if (is_too_long_) throw_too_long();
+    return is_ready;
+  }
 
-  HttpClient& client;
-  Socket socket;
-  std::string unparsed;
-  http::response_parser<http::string_body> parser;
-  bool is_taken = false;
+  unsigned status() const { return transfer_->info<long>(CURLINFO_RESPONSE_CODE); }
+  std::string header(const char* name) const { return transfer_->header(name); }
+
+  // The part of the body that has arrived and has not been read.
+  std::string body;
+
+ private:
+  static size_t on_header_line(char* line, size_t /*one*/, size_t length, void* user) noexcept {
+    auto& self = *static_cast<Exchange*>(user);
+    self.head_bytes_ += length;
+    self.is_too_long_ |= self.head_bytes_ > kMaxHeadBytes;
+    // A blank line ends a head, and a 1xx head is followed by another.
+    self.has_head_ |= (line[0] == '\r' || line[0] == '\n') && self.status() >= 200;
+    return self.is_too_long_ ? CURL_WRITEFUNC_ERROR : length;
+  }
+
+  // No exception may pass through libcurl.
+  static size_t on_body_bytes(char* bytes, size_t /*one*/, size_t length, void* user) noexcept {
+    auto& self = *static_cast<Exchange*>(user);
+    try {
+      self.is_too_long_ |= self.body.size() + length > kMaxBufferedBytes;
+      if (!self.is_too_long_) self.body.append(bytes, length);
+    } catch (const std::exception&) {
+      self.is_too_long_ = true;
+    }
+    return self.is_too_long_ ? CURL_WRITEFUNC_ERROR : length;
+  }
+
+  [[noreturn]] void throw_too_long() const {
+    throw Error(SANDHOST_UNAVAILABLE, route_->address.url + " gave an answer that is too long");
+  }
+
+  HttpClient& client_;
+  const std::shared_ptr<const HttpRoute> route_;
+  CurlConnection connection_;
+  const HttpRequest request_;
+  const CurlList header_lines_;
+  size_t head_bytes_ = 0;
+  bool has_head_ = false;
+  bool is_too_long_ = false;
+  // The destructor ends the transfer before it hands the connection on.
+  std::optional<CurlTransfer> transfer_;
 };
 
-HttpResponse::HttpResponse(HttpClient& client, Socket socket, bool has_body,
-                           const Deadline& deadline)
-    : state_(new State{client, std::move(socket), {}, http::response_parser<http::string_body>()}) {
-  auto& parser = state_->parser;
-  parser.header_limit(kReadBytes);
-  parser.body_limit(UINT64_MAX);
-  parser.skip(!has_body);
-  try {
-    while (!parser.is_header_done()) state_->read_more(deadline);
-  } catch (const Error& error) {
-    if (error.code() != SANDHOST_INTERRUPTED) throw;
-    throw Error(error.code(), client.address().url + " did not answer: " + error.what());
-  }
-  if (parser.content_length().value_or(0) > kMaxHeldBytes)
-    state_->broken("gave an answer that is too long");
-}
-
+HttpResponse::HttpResponse(std::unique_ptr<Exchange> exchange) : exchange_(std::move(exchange)) {}
 HttpResponse::HttpResponse(HttpResponse&& other) noexcept = default;
 HttpResponse& HttpResponse::operator=(HttpResponse&& other) noexcept = default;
-
-HttpResponse::~HttpResponse() {
-  if (state_ && !state_->is_taken && state_->parser.is_done() && state_->parser.keep_alive() &&
-      state_->unparsed.empty()) {
-    state_->client.keep_idle(std::move(state_->socket));
-  }
-}
+HttpResponse::~HttpResponse() = default;
 
 unsigned HttpResponse::status() const {
-  return state_->parser.get().result_int();
+  return exchange_->status();
 }
 
-std::string HttpResponse::header(std::string_view name) const {
-  return state_->parser.get()[name];
+std::string HttpResponse::header(const char* name) const {
+  return exchange_->header(name);
 }
 
 std::string HttpResponse::read_all(const Deadline& deadline) {
-  while (!state_->parser.is_done()) state_->read_more(deadline);
-  return std::exchange(state_->body(), {});
+  exchange_->run_until([] { return false; }, deadline);
+  return std::exchange(exchange_->body, {});
 }
 
 bool HttpResponse::await_line(Clock::duration at_most, const Deadline& deadline) {
-  while (!state_->parser.is_done() && !contains(state_->body(), "\n")) {
-    if (!state_->read_more(deadline, at_most)) return false;
-  }
-  return true;
+  const auto has_line = [this] { return exchange_->body.find('\n') != std::string::npos; };
+  return exchange_->run_until(has_line, deadline, at_most);
 }
 
 std::optional<std::string> HttpResponse::read_line(const Deadline& deadline) {
   await_line(Clock::duration::max(), deadline);
-  std::string& body = state_->body();
-  if (!contains(body, "\n")) return std::nullopt;
-  std::string line = body.substr(0, body.find('\n'));
-  body.erase(0, line.size() + 1);
+  std::string& body = exchange_->body;
+  const size_t end = body.find('\n');
+  if (end == std::string::npos) return std::nullopt;
+  std::string line = body.substr(0, end);
+  body.erase(0, end + 1);
   return line;
 }
 
-std::pair<Socket, std::string> HttpResponse::take_connection() {
-  state_->is_taken = true;
-  return {std::move(state_->socket), std::move(state_->unparsed)};
-}
-
-HttpClient::HttpClient(Address address, const std::optional<Tls>& tls, std::optional<Address> proxy)
-    : address_(std::move(address)), proxy_(std::move(proxy)) {
-  if (tls) tls_.emplace(*tls);
+HttpClient::HttpClient(HttpRoute route) : route_(std::make_shared<HttpRoute>(std::move(route))) {
+  // keep_idle() runs in a destructor, so it must not allocate.
   idle_.reserve(kMaxIdleConnections);
 }
 
-void HttpClient::replace_tls(const Tls& tls) {
-  TlsContext context(tls);
-  const std::scoped_lock lock(mutex_);
-  tls_ = std::move(context);
-  idle_.clear();
-}
+HttpClient::~HttpClient() = default;
 
-Socket HttpClient::connect(const Deadline& deadline) {
-  Socket socket(proxy_.value_or(address_), deadline);
-  if (proxy_) {
-    socket.write(head_of({"CONNECT"}, address_, address_.host_and_port()), deadline);
-    HttpResponse answer(*this, std::move(socket), false, deadline);
-    socket = answer.take_connection().first;
-    if (!answer.ok()) {
-      throw Error(SANDHOST_UNAVAILABLE,
-                  "the proxy " + proxy_->url + " answered " + std::to_string(answer.status()));
-    }
-  }
+HttpResponse HttpClient::send(HttpRequest request, const Deadline& deadline) {
+  std::optional<CurlConnection> connection;
   std::unique_lock lock(mutex_);
-  const std::optional<TlsContext> tls = tls_;
+  std::shared_ptr<const HttpRoute> current = route_;
+  if (!idle_.empty()) {
+    connection = std::move(idle_.back());
+    idle_.pop_back();
+  }
   lock.unlock();
-  if (tls) socket.start_tls(*tls, address_.host, deadline);
-  return socket;
+  auto exchange = std::make_unique<HttpResponse::Exchange>(
+      *this, std::move(current), connection ? std::move(*connection) : CurlConnection(),
+      std::move(request));
+  exchange->await_head(deadline);
+  return HttpResponse(std::move(exchange));
 }
 
-HttpResponse HttpClient::send(const HttpRequest& request, const Deadline& deadline) {
-  const std::string prefix = address_.scheme == "unix" ? "" : address_.path;
-  const std::string message = head_of(request, address_, prefix + request.target) + request.body;
-  std::optional<Socket> socket = take_idle();
-  if (!socket) socket = connect(deadline);
-  socket->write(message, deadline);
-  return {*this, std::move(*socket), request.method != "HEAD", deadline};
-}
-
-std::optional<Socket> HttpClient::take_idle() {
+std::shared_ptr<const HttpRoute> HttpClient::route() const {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(idle_, [](const auto& each) {
-    pollfd closed{each.first.fd(), POLLIN, 0};
-    return Clock::now() > each.second || ::poll(&closed, 1, 0) != 0;
-  });
-  if (idle_.empty()) return std::nullopt;
-  Socket socket = std::move(idle_.back().first);
-  idle_.pop_back();
-  return socket;
+  return route_;
 }
 
-void HttpClient::keep_idle(Socket socket) {
+void HttpClient::replace_tls(TlsClient tls) {
   const std::scoped_lock lock(mutex_);
-  if (idle_.size() < kMaxIdleConnections)
-    idle_.emplace_back(std::move(socket), Clock::now() + kIdleLife);
+  idle_.clear();
+  route_ = std::make_shared<HttpRoute>(HttpRoute{route_->address, std::move(tls), route_->proxy});
+}
+
+void HttpClient::keep_idle(const HttpRoute& used, CurlConnection& connection) {
+  const std::scoped_lock lock(mutex_);
+  if (&used == route_.get() && idle_.size() < kMaxIdleConnections)
+    idle_.push_back(std::move(connection));
 }
 
 }  // namespace sandhost::bundled

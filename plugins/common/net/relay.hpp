@@ -1,50 +1,45 @@
-// Joins the stream that the host is given to a remote process's standard input and output. What the
-// process writes to standard error is passed on only until the guest speaks. Only relay.cpp
-// compiles Asio and Beast's WebSocket.
+// A relay joins the stream that the host is given to the standard input and output of a process in
+// an engine. This header is what the owner of a relay sees. The engine's framing is supplied by a
+// subclass of Pump, in pump.hpp.
 #pragma once
 
-#include "common/net/http.hpp"
+#include <future>
+#include <memory>
+
+#include "common/deadline.hpp"
+#include "posix/fd.hpp"
 
 namespace sandhost::bundled {
 
-// Letting go of it closes both sides.
+class Pump;
+class RelayLoop;
+
+// Starts a thread that can run all of a backend's relays. The relays must not outlive the loop.
+std::shared_ptr<RelayLoop> start_relay_loop();
+
+// The owner's handle on a running relay. Any thread may use it.
 class Relay {
  public:
-  virtual ~Relay() = default;
-  virtual bool is_open() const = 0;
-  // Whether the engine says, within this long, that the process has exited.
-  virtual bool await_exit(Clock::duration at_most) = 0;
-};
+  explicit Relay(std::shared_ptr<Pump> pump);
+  Relay(const Relay&) = delete;
+  Relay& operator=(const Relay&) = delete;
+  // Asks the loop to close both sides, and does not wait for that.
+  ~Relay();
 
-struct Relayed {
-  std::unique_ptr<Relay> relay;
-  Fd stream;
-};
-
-// An answer to a WebSocket handshake that was not an upgrade.
-struct Declined : std::runtime_error {
-  Declined(unsigned code, const std::string& body, std::string wait)
-      : std::runtime_error(body), status(code), retry_after(std::move(wait)) {}
-  unsigned status;
-  std::string retry_after;
-};
-
-// One thread for all of a backend's relays, which must not outlive it.
-class Relays {
- public:
-  Relays();
-  Relays(const Relays&) = delete;
-  Relays& operator=(const Relays&) = delete;
-  ~Relays();
-
-  // Docker's attach: raw input, and output in frames with 8-byte headers.
-  Relayed attach(HttpResponse upgraded);
-  // Kubernetes's exec: a WebSocket whose messages each begin with a channel. Throws Declined.
-  Relayed exec(HttpClient& client, const HttpRequest& request, const Deadline& deadline);
+  // Returns false once the engine's side has ended.
+  bool is_open() const;
+  // Waits for up to `at_most`, and returns whether the engine reported that the process exited.
+  bool await_exit(Clock::duration at_most) const;
 
  private:
-  struct Loop;
-  std::unique_ptr<Loop> loop_;
+  std::shared_ptr<Pump> pump_;
+  std::shared_future<bool> exited_;
+};
+
+// A relay, and the end of its stream that goes to the host.
+struct RelayedStream {
+  std::unique_ptr<Relay> relay;
+  Fd stream;
 };
 
 }  // namespace sandhost::bundled

@@ -1,77 +1,53 @@
-// A connection to an engine: a Unix socket, TCP, or TLS.
+// A raw connection to an engine, for what libcurl cannot carry: upgraded connections and gRPC.
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <sys/types.h>
+
+#include <span>
+#include <string>
+#include <string_view>
 
 #include "common/deadline.hpp"
-#include "common/os.hpp"
-
-struct ssl_st;
-struct ssl_ctx_st;
+#include "common/net/route.hpp"
+#include "posix/fd.hpp"
 
 namespace sandhost::bundled {
 
-struct Tls {
-  // PEM. With no authority, the system's are trusted.
-  std::string authority;
-  std::string certificate;
-  std::string key;
-  // The name that the server must prove, if that is not its host.
-  std::string server_name;
-  bool verify = true;
-  // To ask for by ALPN, such as "h2".
-  std::string protocol;
-};
-
-struct Address {
-  // SCHEME://HOST[:PORT][/PATH], or unix://PATH. Throws Error.
-  static Address parse(const std::string& url, const std::string& usual_port);
-  std::string host_and_port() const;
-
-  std::string url;
-  std::string scheme;
-  std::string host;
-  std::string port;
-  std::string path;
-};
-
-class TlsContext {
- public:
-  explicit TlsContext(const Tls& tls);
-
- private:
-  friend class Socket;
-  std::shared_ptr<ssl_ctx_st> context_;
-  std::string server_name_;
-};
-
+// A non-blocking Unix, TCP or TLS connection. Only one thread may use it at a time.
 class Socket {
  public:
-  Socket(const Address& address, const Deadline& deadline);
-  void start_tls(const TlsContext& context, const std::string& host, const Deadline& deadline);
-
-  // With a count of zero: the poll events to wait for, or none if the connection has ended.
-  struct Moved {
+  // The outcome of an attempt to read or write. If both members are zero, the connection has ended.
+  struct IoResult {
     size_t count;
-    short wanted;
+    // The poll events to wait for before trying again.
+    short wait_events;
   };
-  Moved try_read(std::span<char> room);
-  Moved try_write(std::string_view bytes);
+
+  // Connects along `route`, and completes any TLS handshake. `alpn` is a protocol to ask for, such
+  // as "h2". Throws ConnectFailed or Error.
+  Socket(const HttpRoute& route, const Deadline& deadline, std::string_view alpn = {});
+
+  // Each of these moves what it can without blocking.
+  IoResult try_read(std::span<char> buffer);
+  IoResult try_write(std::string_view bytes);
+  // Writes all of `bytes`. Returns early if the peer has gone, which the next read reports.
   void write(std::string_view bytes, const Deadline& deadline);
+  // Tells the peer that nothing more will be written. Reading still works.
   void end_writing();
 
+  // Returns the fd to poll. The socket still owns it.
   int fd() const { return fd_.get(); }
-  // Why it ended, in a form to append to a message.
-  const std::string& trouble() const { return trouble_; }
+  // Returns ": REASON" if the connection ended with an error, and an empty string otherwise.
+  const std::string& error_suffix() const { return error_suffix_; }
 
  private:
-  Moved after_tls(int result);
-  Moved after_call(ssize_t result, short events);
+  void start_tls(const HttpRoute& route, std::string_view alpn, const Deadline& deadline);
+  IoResult tls_result(int result);
+  IoResult system_call_result(ssize_t result, short events);
 
   Fd fd_;
-  std::shared_ptr<ssl_st> tls_;
-  std::string trouble_;
+  tls::Owned<SSL> tls_{nullptr, nullptr};
+  std::string error_suffix_;
 };
 
 }  // namespace sandhost::bundled

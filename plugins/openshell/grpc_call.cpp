@@ -1,17 +1,22 @@
-#include "openshell/grpc.hpp"
+#include "openshell/grpc_call.hpp"
 
 #include <nghttp2/nghttp2.h>
 
+#include <array>
 #include <cstdlib>
+#include <new>
+#include <utility>
+#include <vector>
 
 #include "text/percent.hpp"
 
 namespace sandhost::bundled::openshell {
 namespace {
 
+// Each message is preceded by a compression flag and a 4-byte length.
 constexpr size_t kPrefixBytes = 5;
 constexpr size_t kMaxMessageBytes = size_t{32} << 20;
-constexpr size_t kPieceBytes = 65536;
+constexpr size_t kFrameChunkBytes = 65536;
 constexpr int32_t kWindowBytes = 4 << 20;
 
 std::string_view text_of(const uint8_t* bytes, size_t length) {
@@ -22,23 +27,23 @@ uint8_t* bytes_of(std::string& text) {
   return reinterpret_cast<uint8_t*>(text.data());
 }
 
-// As gRPC reads an answer that came from something in between.
-Code code_of_http(const std::string& status) {
-  if (status == "401") return Code::unauthenticated;
-  if (status == "403") return Code::permission_denied;
-  return status == "404" ? Code::unimplemented : Code::unavailable;
+// Maps the HTTP status of a response from a proxy, which has no gRPC status, to a gRPC code.
+GrpcCode code_of_http(const std::string& status) {
+  if (status == "401") return GrpcCode::unauthenticated;
+  if (status == "403") return GrpcCode::permission_denied;
+  return status == "404" ? GrpcCode::unimplemented : GrpcCode::unavailable;
 }
 
 }  // namespace
 
-struct Call::Callbacks {
-  static Call& call(void* user) { return *static_cast<Call*>(user); }
+struct GrpcCall::Callbacks {
+  static GrpcCall& call(void* user) { return *static_cast<GrpcCall*>(user); }
 
-  static ssize_t provide(nghttp2_session* /*session*/, int32_t /*stream*/, uint8_t* room,
+  static ssize_t provide(nghttp2_session* /*session*/, int32_t /*stream*/, uint8_t* buffer,
                          size_t length, uint32_t* flags, nghttp2_data_source* /*source*/,
                          void* user) {
     std::string& outgoing = call(user).outgoing_;
-    const size_t count = outgoing.copy(reinterpret_cast<char*>(room), length);
+    const size_t count = outgoing.copy(reinterpret_cast<char*>(buffer), length);
     outgoing.erase(0, count);
     if (outgoing.empty() && call(user).has_ended_sending_) {
       *flags |= NGHTTP2_DATA_FLAG_EOF;
@@ -48,7 +53,7 @@ struct Call::Callbacks {
     return static_cast<ssize_t>(count);
   }
 
-  static nghttp2_session* make_session(Call& owner) {
+  static nghttp2_session* make_session(GrpcCall& owner) {
     nghttp2_session_callbacks* table = nullptr;
     if (nghttp2_session_callbacks_new(&table) != 0) throw std::bad_alloc();
     nghttp2_session_callbacks_set_on_header_callback(
@@ -66,7 +71,7 @@ struct Call::Callbacks {
             call(user).incoming_ += text_of(bytes, length);
           return 0;
         });
-    // A server may finish while we are still sending.
+    // A server may finish while the client is still sending, which does not close the stream.
     nghttp2_session_callbacks_set_on_frame_recv_callback(
         table, [](nghttp2_session*, const nghttp2_frame* frame, void* user) {
           const bool is_content =
@@ -87,7 +92,8 @@ struct Call::Callbacks {
   }
 };
 
-Call::Call(Socket socket, const Address& address, const std::string& path, const Headers& metadata)
+GrpcCall::GrpcCall(Socket socket, const HttpAddress& address, const std::string& path,
+                   const Headers& metadata)
     : socket_(std::move(socket)), session_(Callbacks::make_session(*this), nghttp2_session_del) {
   check_headers(metadata);
   const std::array<nghttp2_settings_entry, 2> settings{
@@ -98,11 +104,11 @@ Call::Call(Socket socket, const Address& address, const std::string& path, const
   std::vector<std::pair<std::string, std::string>> all{
       {":method", "POST"},
       {":scheme", address.scheme == "https" ? "https" : "http"},
-      {":authority", address.host_and_port()},
+      {":authority", address.authority()},
       {":path", path},
       {"content-type", "application/grpc"},
       {"te", "trailers"},
-      {"user-agent", "sandhost/" SANDHOST_VERSION}};
+      {"user-agent", kUserAgent}};
   all.insert(all.end(), metadata.begin(), metadata.end());
   std::vector<nghttp2_nv> fields;
   fields.reserve(all.size());
@@ -115,7 +121,7 @@ Call::Call(Socket socket, const Address& address, const std::string& path, const
   if (stream_ < 0) fail(nghttp2_strerror(stream_));
 }
 
-void Call::send(std::string_view message) {
+void GrpcCall::send(std::string_view message) {
   outgoing_ += '\0';
   for (int shift = 24; shift >= 0; shift -= 8)
     outgoing_ += static_cast<char>(message.size() >> shift);
@@ -123,27 +129,29 @@ void Call::send(std::string_view message) {
   nghttp2_session_resume_data(session_.get(), stream_);
 }
 
-void Call::end_sending() {
+void GrpcCall::end_sending() {
   has_ended_sending_ = true;
   nghttp2_session_resume_data(session_.get(), stream_);
 }
 
-pollfd Call::advance() {
-  // Reading may open the window, or call for an answer.
+pollfd GrpcCall::advance() {
+  // Reading comes first, because it may open the flow-control window or call for an
+  // acknowledgement.
   const short for_reading = fill();
   const auto wanted = static_cast<short>(for_reading | flush());
   return {status_ || !wanted ? -1 : socket_.fd(), wanted, 0};
 }
 
-short Call::flush() {
+short GrpcCall::flush() {
   while (!status_) {
     const uint8_t* bytes = nullptr;
-    for (ssize_t count = 0; frames_.size() < kPieceBytes &&
+    for (ssize_t count = 0; frames_.size() < kFrameChunkBytes &&
                             (count = nghttp2_session_mem_send(session_.get(), &bytes)) > 0;)
       frames_ += text_of(bytes, count);
     if (frames_.empty()) break;
-    const Socket::Moved moved = socket_.try_write(frames_);
-    if (moved.count == 0) return moved.wanted;  // If it has ended, reading says why.
+    const Socket::IoResult moved = socket_.try_write(frames_);
+    // If the connection has ended, the next read reports the reason.
+    if (moved.count == 0) return moved.wait_events;
     frames_.erase(0, moved.count);
   }
   if (!nghttp2_session_want_read(session_.get()))
@@ -153,20 +161,20 @@ short Call::flush() {
   return 0;
 }
 
-short Call::fill() {
-  std::array<char, kPieceBytes> room;
+short GrpcCall::fill() {
+  std::array<char, kFrameChunkBytes> buffer;
   while (!status_ && next_message_bytes() == 0) {
-    const Socket::Moved moved = socket_.try_read(room);
-    if (moved.wanted) return moved.wanted;
-    if (moved.count == 0) fail("the connection closed" + socket_.trouble());
+    const Socket::IoResult moved = socket_.try_read(buffer);
+    if (moved.wait_events) return moved.wait_events;
+    if (moved.count == 0) fail("the connection closed" + socket_.error_suffix());
     const ssize_t used = nghttp2_session_mem_recv(
-        session_.get(), reinterpret_cast<const uint8_t*>(room.data()), moved.count);
+        session_.get(), reinterpret_cast<const uint8_t*>(buffer.data()), moved.count);
     if (used < 0) fail(nghttp2_strerror(static_cast<int>(used)));
   }
   return 0;
 }
 
-size_t Call::next_message_bytes() {
+size_t GrpcCall::next_message_bytes() {
   if (incoming_.size() < kPrefixBytes) return 0;
   size_t length = 0;
   for (size_t i = 1; i < kPrefixBytes; ++i)
@@ -178,7 +186,7 @@ size_t Call::next_message_bytes() {
   return incoming_.size() >= kPrefixBytes + length ? kPrefixBytes + length : 0;
 }
 
-std::optional<std::string> Call::take_message() {
+std::optional<std::string> GrpcCall::take_message() {
   const size_t length = next_message_bytes();
   if (length == 0) return std::nullopt;
   std::string message = incoming_.substr(kPrefixBytes, length - kPrefixBytes);
@@ -186,12 +194,12 @@ std::optional<std::string> Call::take_message() {
   return message;
 }
 
-void Call::close_stream(uint32_t error) {
+void GrpcCall::close_stream(uint32_t error) {
   if (status_) return;
   if (const std::string& code = headers_["grpc-status"]; !code.empty()) {
     const auto number = static_cast<uint8_t>(std::strtol(code.c_str(), nullptr, 10));
-    status_ = {static_cast<Code>(number),
-               text::percent_decode(headers_["grpc-message"]).value_or(headers_["grpc-message"])};
+    const std::string& message = headers_["grpc-message"];
+    status_ = {static_cast<GrpcCode>(number), text::percent_decode(message).value_or(message)};
   } else if (error != 0) {
     fail(std::string("the stream was reset: ") + nghttp2_http2_strerror(error));
   } else {
@@ -200,8 +208,8 @@ void Call::close_stream(uint32_t error) {
   }
 }
 
-void Call::fail(const std::string& why) {
-  if (!status_) status_ = {Code::unavailable, why};
+void GrpcCall::fail(const std::string& why) {
+  if (!status_) status_ = {GrpcCode::unavailable, why};
 }
 
 }  // namespace sandhost::bundled::openshell

@@ -1,0 +1,17 @@
+// Attaches to a container's standard streams. After an HTTP upgrade, the engine takes raw input,
+// and sends output in frames that each have an 8-byte header.
+#pragma once
+
+#include <string>
+
+#include "common/net/relay.hpp"
+#include "docker/engine_client.hpp"
+
+namespace sandhost::bundled::docker {
+
+// Attaches to `container`, which need not have started, and relays its streams on `loop`. Throws
+// Error.
+RelayedStream attach(const EngineClient& client, const std::string& container, RelayLoop& loop,
+                     const Deadline& deadline);
+
+}  // namespace sandhost::bundled::docker

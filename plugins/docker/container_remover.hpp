@@ -1,0 +1,35 @@
+// Removes this host's containers, and remembers those that could not be removed while the engine
+// was down. `sandhost gc` would leave them, because their host is alive.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <string>
+
+#include "docker/engine_client.hpp"
+
+namespace sandhost::bundled::docker {
+
+// Identifies a container that this host has asked the engine to create.
+struct ContainerRef {
+  std::string name;
+  Labels labels;
+  // The engine's id for the container. It is empty if the engine's response was lost.
+  std::string id{};
+};
+
+// Thread-safe.
+class ContainerRemover {
+ public:
+  // Removes `container` if it exists and is ours. On failure, keeps it for retry() and throws.
+  void remove(EngineClient& client, const ContainerRef& container, const Deadline& deadline);
+  // Tries again to remove the containers that were kept. Stops at the first failure, and does not
+  // throw.
+  void retry(EngineClient& client, const Deadline& deadline);
+
+ private:
+  std::mutex mutex_;
+  std::list<ContainerRef> containers_;
+};
+
+}  // namespace sandhost::bundled::docker
