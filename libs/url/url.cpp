@@ -30,16 +30,26 @@ std::string take_ipv6_zone(std::string& authority) {
   return zone;
 }
 
+// Boost.URL 1.81 ends a host such as 10.0.0.1.example after its IPv4 address. A letter in front of
+// a host that begins with a digit makes it read the whole name. Returns how many letters were
+// added.
+size_t prefix_numeric_host(std::string& text, size_t host_start) {
+  if (host_start >= text.size() || text[host_start] < '0' || text[host_start] > '9') return 0;
+  text.insert(host_start, 1, 'x');
+  return 1;
+}
+
 }  // namespace
 
 std::optional<HostPort> HostPort::parse(std::string_view text) {
   std::string authority(text);
   const std::string zone = take_ipv6_zone(authority);
+  const size_t added = prefix_numeric_host(authority, 0);
   const auto parsed = boost::urls::parse_authority(authority);
   if (!parsed || parsed->has_userinfo()) return std::nullopt;
   const auto port = parse_port(parsed->port());
   if (!port) return std::nullopt;
-  return HostPort{std::string(parsed->encoded_host_address()) + zone, *port};
+  return HostPort{std::string(parsed->encoded_host_address()).substr(added) + zone, *port};
 }
 
 std::string HostPort::text() const {
@@ -56,13 +66,21 @@ bool HostPort::is_loopback() const {
 }
 
 std::optional<ServerUrl> ServerUrl::parse(std::string_view text, uint16_t default_port) {
-  const auto parsed = boost::urls::parse_uri(text);
+  const size_t divider = text.find("://");
+  if (divider == std::string_view::npos) return std::nullopt;
+  std::string whole(text);
+  const size_t at_sign = text.substr(0, text.find_first_of("/?#", divider + 3)).rfind('@');
+  const size_t added =
+      prefix_numeric_host(whole, at_sign == std::string_view::npos ? divider + 3 : at_sign + 1);
+  const auto parsed = boost::urls::parse_uri(whole);
   if (!parsed || parsed->encoded_host().empty()) return std::nullopt;
+  // Boost.URL 1.81 takes the letters of a port such as 80x for the start of the path.
+  if (!parsed->encoded_path().empty() && !parsed->is_path_absolute()) return std::nullopt;
   const auto port = parsed->port().empty() ? default_port : parse_port(parsed->port());
   if (!port) return std::nullopt;
   ServerUrl url{.scheme = std::string(parsed->scheme()),
                 .has_userinfo = parsed->has_userinfo(),
-                .server = {std::string(parsed->encoded_host_address()), *port},
+                .server = {std::string(parsed->encoded_host_address()).substr(added), *port},
                 .target = std::string(parsed->encoded_target())};
   for (char& c : url.scheme) c = boost::urls::grammar::to_lower(c);
   return url;

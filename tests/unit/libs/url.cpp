@@ -40,8 +40,17 @@ TEST(ServerUrl, SplitsAUrl) {
   EXPECT_EQ(bare->target, "");
 }
 
+TEST(ServerUrl, ReadsANameThatBeginsWithAnAddress) {
+  const HostPort expected{"127.0.0.1.example", 6443};
+  EXPECT_EQ(HostPort::parse("127.0.0.1.example:6443"), expected);
+  for (const char* text :
+       {"https://127.0.0.1.example:6443/a@1", "https://1@127.0.0.1.example:6443"})
+    EXPECT_EQ(ServerUrl::parse(text, 443).value_or(ServerUrl()).server, expected) << text;
+}
+
 TEST(ServerUrl, RefusesOtherText) {
-  for (const char* bad : {"engine:80", "tcp://", "tcp://:80", "tcp://a:99999", "tcp://a/\r\nX: y"})
+  for (const char* bad : {"engine:80", "tcp://", "tcp://:80", "tcp://a:99999", "tcp://a:port",
+                          "tcp://a:80x", "tcp://[::1]x", "tcp://a/\r\nX: y"})
     EXPECT_FALSE(ServerUrl::parse(bad, 80)) << bad;
 }
 
