@@ -51,7 +51,7 @@ sandhost_place(sandhost lib EXPORT sandhost)
 sandhost_sources(sources src/proxy/tls)
 add_library(sandhost-tls MODULE ${sources})
 target_include_directories(sandhost-tls PRIVATE src)
-target_link_libraries(sandhost-tls PRIVATE OpenSSL::SSL)
+target_link_libraries(sandhost-tls PRIVATE sandhost_tls_setup sandhost_posix)
 sandhost_sanitize(sandhost-tls)
 sandhost_place(sandhost-tls ${SANDHOST_PRIVATE_DIR})
 

@@ -20,6 +20,9 @@ struct ClientOptions {
   std::string key_pem;
   // If false, the server's certificate is not checked at all.
   bool verify = true;
+  // If false, only the system's bundle of authorities is trusted, and not its hashed folder, which
+  // OpenSSL would search during each handshake.
+  bool search_ca_folder = true;
 };
 
 // Thrown when a certificate or key in ClientOptions cannot be used.

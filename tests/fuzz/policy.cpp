@@ -1,4 +1,5 @@
-// Any text is either a policy, or refused with a config error.
+// Checks that any text is either a policy or refused with a config error, and that no policy lets
+// a sandbox reach a loopback or metadata address.
 #include "policy/policy.hpp"
 
 #include <sandhost/result.hpp>

@@ -1,6 +1,10 @@
-// Whatever a sandbox sends the proxy, what goes on to the server is what was judged.
+// Checks that whatever a sandbox sends the proxy, the server receives only what the policy allowed.
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "fuzzing.hpp"
-#include "proxy/screen.hpp"
+#include "proxy/request_filter.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -18,12 +22,12 @@ network_policies:
         deny_rules: [{method: "*", path: /open/shut}, {method: "*", path: /open/a%20b}]
 )";
 
-void check_what_goes_on(const Head& request) {
+void check_forwarded(const HttpHead& request) {
   const std::string text = request.text();
-  MessageReader server(MessageReader::Kind::request);
+  HttpReader server(HttpReader::MessageKind::request);
   std::string_view piece;
   insist(server.put(text, piece) == text.size() && server.has_head(), "it is exactly one head");
-  const Head& seen = server.head();
+  const HttpHead& seen = server.head();
   insist(seen.method == request.method && seen.length == request.length &&
              seen.is_chunked == request.is_chunked,
          "its method and framing are kept");
@@ -36,31 +40,33 @@ void check_what_goes_on(const Head& request) {
     insist((path + "/").find(trick) == std::string::npos, "its path has one meaning");
 }
 
-void try_request(std::string_view input, const std::optional<Tunnel>& tunnel) {
+void try_request(std::string_view input, const std::optional<HttpOrigin>& tunnel) {
   static const Policy policy = Policy::load(parse_document(kPolicy, {}));
   static const std::vector<Credential> credentials{
       {.name = "KEY",
        .variable = "PATH",
        .scopes = {Credential::Scope::parse("api.example.test/open/a")}}};
-  MessageReader reader(MessageReader::Kind::request);
-  Screened screened;
-  Head request;
+  HttpReader reader(HttpReader::MessageKind::request);
+  FilteredRequest filtered;
+  HttpHead request;
   try {
     std::string_view piece;
     for (size_t used = 1; used > 0 && !reader.is_done(); input.remove_prefix(used))
       used = reader.put(input, piece);
     if (!reader.has_head()) return;
     request = reader.head();
-    screened = screen(policy, credentials, {"/bin/it"}, tunnel, request);
+    filtered = filter_request(policy, credentials, {"/bin/it"}, tunnel, request);
+    if (filtered.verdict.is_allowed)
+      apply_credentials(credentials, {credentials[0].read()}, request, filtered);
   } catch (const BadMessage&) {
     return;
   } catch (const BadTarget&) {
     return;
   }
-  if (!screened.verdict.is_allowed) return;
-  check_what_goes_on(request);
+  if (!filtered.verdict.is_allowed) return;
+  check_forwarded(request);
   insist(request.text().find(credentials[0].read()) == std::string::npos ||
-             (screened.route.is_secure && screened.path == "/open/a"),
+             (filtered.origin.is_secure && filtered.path == "/open/a"),
          "a secret goes only where it is bound");
 }
 
@@ -68,7 +74,7 @@ void try_request(std::string_view input, const std::optional<Tunnel>& tunnel) {
 
 void try_input(std::string_view input) {
   try_request(input, std::nullopt);
-  try_request(input, Tunnel{{"api.example.test", 443}, true});
+  try_request(input, HttpOrigin{{"api.example.test", 443}, true});
 }
 
 }  // namespace sandhost::detail

@@ -1,4 +1,4 @@
-"""The audit log: nothing runs unrecorded, and each line says whose it is."""
+"""Tests that nothing runs unrecorded, and that each audit line names its run or command."""
 
 import json
 

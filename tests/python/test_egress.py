@@ -1,4 +1,4 @@
-"""One policy on every backend, against real servers in a network with no route out."""
+"""Tests that one policy holds on every backend, against servers in a network with no route out."""
 
 import base64
 import hashlib
@@ -78,6 +78,8 @@ def curl(arguments):
 
 
 class Internet:
+    """Runs sandhost beside the servers of the `internet` rig, and reads what they received."""
+
     def __init__(self, folder):
         self.state, self.folder = up("internet"), folder
         self.token = "real-token-" + secrets.token_hex(8)
@@ -88,7 +90,7 @@ class Internet:
         return [json.loads(line) for line in self._log.read_bytes()[self._start :].splitlines()]
 
     def run(self, policy, *requests, where=("internet", "local"), **settings):
-        """The requests' results, from one session."""
+        """Runs the requests in one session under `policy`, and returns their results."""
         rig, backend = where
         state = up(rig)
         config = yaml.safe_load((ROOT / f"build/rigs/{rig}.yaml").read_text())
@@ -113,7 +115,8 @@ class Internet:
             "--backend",
             backend,
         ]
-        if rig == "gke":  # Its API server's port, in this network too.
+        if rig == "gke":
+            # The cluster's API server must be reachable from the servers' network too.
             port = (state / "port").read_text().strip()
             bridge = (
                 f"socat TCP-LISTEN:{port},bind=127.0.0.1,fork,reuseaddr UNIX:{state}/bridge.sock"
@@ -441,7 +444,7 @@ def test_a_credential_is_bound_to_a_path_however_that_is_spelled(internet):
 
 
 def in_the_network(code, *arguments):
-    """Runs Python in the servers' network, with mounts of its own."""
+    """Runs Python in the servers' network, with mounts of its own, and parses its JSON output."""
     up("internet")
     command = [ROOT / "tests/rigs/internet/enter", sys.executable, "-c", code, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)

@@ -1,4 +1,4 @@
-"""`sandhost policy check`."""
+"""Tests how policies are read and matched, through `sandhost policy check`."""
 
 import json
 import re
@@ -179,7 +179,7 @@ WIDE_AUDIT = rest("enforcement: audit, rules: [allow: {method: GET, path: /open}
         ("host: 8.8.8.8, port: 443", ["https://8.8.8.8/"], ["https://[::ffff:8.8.8.8]/"]),
         ("host: a.test, ports: [443, 6443]", ["/"], ["https://a.test:6443/"]),
         (rest("access: full, path: /v1/**"), ["/v1/a"], ["/v1", "/v2/a"]),
-        # The narrower endpoint is chosen by a looser match than its rules are.
+        # An endpoint's settings apply by a looser match of its path than its rules do.
         (both(WIDE_AUDIT, rest("access: full, path: /v1/**")), ["/v2", "/v1/a"], ["/v1"]),
         (both(WIDE_AUDIT, rest("access: full, path: /v1/*")), ["/v1/a"], ["/v1/a/b"]),
         (

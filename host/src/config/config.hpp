@@ -32,7 +32,7 @@ struct RetryPolicy {
   Duration max_backoff = 10s;
 };
 
-// One entry of `backends`, together with the keys that it inherits from the top level.
+// Holds an entry of `backends`, together with the keys that it inherits from the top level.
 struct BackendConfig {
   std::string name;
   // The plugin's name, or the absolute path of its file.
@@ -58,7 +58,7 @@ struct BackendConfig {
   Node origin;
 };
 
-// One entry of `routes`. A request matches if it has the language and all of the labels.
+// Holds an entry of `routes`. A request matches if it has the language and all of the labels.
 struct Route {
   // An empty language matches every request.
   std::string language;

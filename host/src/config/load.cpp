@@ -135,7 +135,7 @@ BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& 
   read(node["fallback"], backend.fallback);
   read_inheritable(node, backend, max_timeout);
   backend.origin = node["plugin"].is_null() ? node : node["plugin"];
-  backend.options = Node{.kind = Node::Kind::map,
+  backend.options = Node{.kind = Node::Shape::map,
                          .path = node.path + ".options",
                          .source = node.source,
                          .line = node.line};
@@ -208,7 +208,7 @@ std::string choose_default_backend(const Node& root, const std::string& asked) {
 
 // Returns a map whose only entry is `key`, with `node` as its value.
 Node wrap_in_map(const std::string& key, Node node) {
-  Node parent{.kind = Node::Kind::map, .source = node.source};
+  Node parent{.kind = Node::Shape::map, .source = node.source};
   node.key = key;
   parent.children.push_back(std::move(node));
   return parent;

@@ -32,12 +32,12 @@ class YamlConverter {
   void fill(Node& node, const YAML::Node& yaml, int depth) {
     if (depth > kMaxDepth) node.reject(fmt::format("this is nested more than {} deep", kMaxDepth));
     if (yaml.IsScalar()) {
-      node.kind = Node::Kind::scalar;
+      node.kind = Node::Shape::scalar;
       node.text = yaml.Scalar();
       node.is_quoted = yaml.Tag() == "!" || yaml.Tag() == "tag:yaml.org,2002:str";
       if (node.text.find('\0') != std::string::npos) node.reject("this holds a NUL character");
     } else if (yaml.IsSequence()) {
-      node.kind = Node::Kind::list;
+      node.kind = Node::Shape::list;
       for (const YAML::Node& item : yaml) {
         fill(add_child(node, item, fmt::format("{}[{}]", node.path, node.children.size())), item,
              depth + 1);
@@ -58,7 +58,7 @@ class YamlConverter {
   }
 
   void fill_map(Node& node, const YAML::Node& yaml, int depth) {
-    node.kind = Node::Kind::map;
+    node.kind = Node::Shape::map;
     std::set<std::string> seen;
     Node inherited{.path = node.path, .source = node.source, .line = node.line};
     for (const auto& entry : yaml) {
@@ -123,7 +123,7 @@ const Node& Node::operator[](std::string_view wanted) const {
 
 void Node::override_with(const Node& other) {
   if (other.is_null()) return;
-  if (kind != Kind::map || other.kind != Kind::map) {
+  if (kind != Shape::map || other.kind != Shape::map) {
     *this = other;
     return;
   }

@@ -23,21 +23,21 @@ struct DocumentSource {
   bool has_lines = true;
 };
 
-// One value of a document. A Node owns its children, so copying it copies the whole subtree.
+// A Node is one value of a document. It owns its children, so copying it copies the whole subtree.
 struct Node {
-  enum class Kind : uint8_t { null, scalar, list, map };
+  enum class Shape : uint8_t { null, scalar, list, map };
 
   // Returns the child whose key is `wanted`, or a null node if there is none, so that look-ups can
   // be chained.
   const Node& operator[](std::string_view wanted) const;
-  bool is_null() const { return kind == Kind::null; }
+  bool is_null() const { return kind == Shape::null; }
   // Lays `other` over this node. Two maps merge key by key, a null node changes nothing, and any
   // other node replaces this one.
   void override_with(const Node& other);
   // Throws a BadConfig Error with the message "FILE:LINE: PATH: why".
   [[noreturn]] void reject(const std::string& why) const;
 
-  Kind kind = Kind::null;
+  Shape kind = Shape::null;
   // A scalar's value.
   std::string text;
   // A list's items or a map's entries, in the order in which they were written.

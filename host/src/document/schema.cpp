@@ -103,13 +103,13 @@ class SchemaChecker {
     const Json declared = rule.value("type", Json());
     // Only the first of several types is used. Editors need the others, such as a size's number.
     const Json& type = declared.is_array() ? declared.at(0) : declared;
-    if (type == "object" || (type.is_null() && node.kind == Node::Kind::map)) {
+    if (type == "object" || (type.is_null() && node.kind == Node::Shape::map)) {
       return check_map(node, rule, {});
     }
-    if (type == "array" || (type.is_null() && node.kind == Node::Kind::list)) {
+    if (type == "array" || (type.is_null() && node.kind == Node::Shape::list)) {
       return check_list(node, rule);
     }
-    if (node.kind != Node::Kind::scalar) {
+    if (node.kind != Node::Shape::scalar) {
       node.reject(node.is_null() ? "this needs a value"
                                  : "this must be one value, not a list or a map");
     }
@@ -141,7 +141,7 @@ class SchemaChecker {
   }
 
   Json check_list(Node& node, const Json& rule) const {
-    if (node.kind != Node::Kind::list && !node.is_null()) {
+    if (node.kind != Node::Shape::list && !node.is_null()) {
       node.reject("this must be a list, such as [a, b]");
     }
     const Json each = rule.value("items", Json::object());
@@ -151,7 +151,7 @@ class SchemaChecker {
   }
 
   Json check_map(Node& node, const Json& rule, const Strings& skipped_keys) const {
-    if (node.kind != Node::Kind::map && !node.is_null()) {
+    if (node.kind != Node::Shape::map && !node.is_null()) {
       node.reject("this must be a map of `key: value`");
     }
     const Json properties = rule.value("properties", Json::object());

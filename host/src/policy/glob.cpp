@@ -9,8 +9,8 @@ namespace {
 constexpr size_t kMaxPatternBytes = 4096;
 constexpr int kMaxBraceDepth = 8;
 
-// A gateway's matcher knows only slashes. For dots it hides each slash, and makes each dot a
-// segment of its own, in both the pattern and the text.
+// A gateway's matcher knows only the slash as a separator. To separate by dots, it replaces each
+// slash with a NUL and each dot with "/./", in both the pattern and the text.
 std::string with_slashes(std::string_view text, char separator) {
   if (separator == '/') return std::string(text);
   std::string changed;
@@ -35,30 +35,31 @@ bool is_in_ranges(std::string_view ranges, unsigned char byte) {
 
 }  // namespace
 
-class Glob::Parser {
+// Turns a pattern into tokens, and records its pitfalls.
+class Glob::PatternParser {
  public:
-  Parser(std::string text, char separator, Surprises& surprises)
-      : text_(std::move(text)), separator_(separator), surprises_(surprises) {}
+  PatternParser(std::string text, char separator, Pitfalls& pitfalls)
+      : text_(std::move(text)), separator_(separator), pitfalls_(pitfalls) {}
 
-  // Reads to the end, or within braces to the next comma or closing brace.
+  // Reads tokens to the end of the pattern or, within braces, to the next comma or closing brace.
   Tokens read_sequence(int depth) {
     Tokens tokens;
     while (at_ < text_.size() && !(depth > 0 && (is_next(',') || is_next('}')))) {
       switch (const char c = text_[at_++]) {
-        case '?': tokens.push_back({Kind::any_byte}); break;
+        case '?': tokens.push_back({TokenKind::any_byte}); break;
         case '*': read_stars(tokens, depth); break;
         case '[': tokens.push_back(read_class()); break;
         case '{': tokens.push_back(read_alternatives(depth + 1)); break;
         case '}': throw std::invalid_argument("a } has no {");
-        case '\\': tokens.push_back({Kind::literal, {take("it ends in a backslash")}}); break;
-        default: tokens.push_back({Kind::literal, {c}});
+        case '\\': tokens.push_back({TokenKind::literal, {take("it ends in a backslash")}}); break;
+        default: tokens.push_back({TokenKind::literal, {c}});
       }
     }
     return tokens;
   }
 
  private:
-  using Kind = Token::Kind;
+  using TokenKind = Token::TokenKind;
 
   bool is_next(char c) const { return at_ < text_.size() && text_[at_] == c; }
   bool skip(char c) {
@@ -74,32 +75,33 @@ class Glob::Parser {
   void read_stars(Tokens& tokens, int depth) {
     const bool begins_segment = tokens.empty() || text_[at_ - 2] == '/';
     if (!skip('*')) {
-      surprises_.has_single_star = true;
-      return tokens.push_back({Kind::star});
+      pitfalls_.has_single_star = true;
+      return tokens.push_back({TokenKind::star});
     }
     const bool ends_branch = depth > 0 && !tokens.empty() && (is_next(',') || is_next('}'));
     if (!begins_segment || !(at_ == text_.size() || is_next('/') || ends_branch)) {
-      surprises_.has_partial_globstar = true;
-      return tokens.push_back({Kind::star});
+      pitfalls_.has_partial_globstar = true;
+      return tokens.push_back({TokenKind::star});
     }
     const bool is_last = !skip('/');
-    const bool follows_only_folders = tokens.size() == 1 && tokens[0].kind == Kind::folders;
+    const bool follows_only_folders = tokens.size() == 1 && tokens[0].kind == TokenKind::folders;
     if (tokens.empty())
-      tokens.push_back({Kind::folders});
+      tokens.push_back({TokenKind::folders});
     else if (!follows_only_folders)
-      tokens.push_back({is_last ? Kind::everything : Kind::folders});
+      tokens.push_back({is_last ? TokenKind::everything : TokenKind::folders});
     // A whole pattern of nothing but `**` segments matches everything.
-    if (depth == 0 && at_ == text_.size() && tokens.size() == 1) tokens[0].kind = Kind::everything;
+    if (depth == 0 && at_ == text_.size() && tokens.size() == 1)
+      tokens[0].kind = TokenKind::everything;
   }
 
   Token read_class() {
-    Token token{.kind = Kind::byte_class, .is_negated = skip('!') || skip('^')};
+    Token token{.kind = TokenKind::byte_class, .is_negated = skip('!') || skip('^')};
     std::string& ranges = token.bytes;
     bool is_in_range = false;
     for (char c = 0; (c = take("a [ is not closed")) != ']' || ranges.empty();) {
       if (static_cast<unsigned char>(c) > 0x7F)
         throw std::invalid_argument("[...] can hold only ASCII; write the choices as {a,b}");
-      surprises_.has_class_with_dot |= c == separator_ && c == '.';
+      pitfalls_.has_class_with_dot |= c == separator_ && c == '.';
       if (is_in_range) {
         ranges.back() = c;
         if (c < ranges[ranges.size() - 2]) throw std::invalid_argument("a range runs backwards");
@@ -111,20 +113,20 @@ class Glob::Parser {
       }
     }
     if (is_in_range) ranges.append(2, '-');
-    surprises_.has_class_with_slash |=
+    pitfalls_.has_class_with_slash |=
         separator_ == '/' && is_in_ranges(ranges, '/') != token.is_negated;
     return token;
   }
 
   Token read_alternatives(int depth) {
     if (depth > kMaxBraceDepth) throw std::invalid_argument("its braces are nested too deeply");
-    Token token{Kind::alternatives};
+    Token token{TokenKind::alternatives};
     do {
       Tokens branch = read_sequence(depth);
       const bool is_empty = std::ranges::all_of(branch, [](const Token& each) {
-        return each.kind == Kind::alternatives && each.branches.empty();
+        return each.kind == TokenKind::alternatives && each.branches.empty();
       });
-      surprises_.has_empty_alternative |= is_empty;
+      pitfalls_.has_empty_alternative |= is_empty;
       if (!is_empty) token.branches.push_back(std::move(branch));
     } while (take("a { is not closed") == ',');
     return token;
@@ -132,13 +134,14 @@ class Glob::Parser {
 
   std::string text_;
   char separator_;
-  Surprises& surprises_;
+  Pitfalls& pitfalls_;
   size_t at_ = 0;
 };
 
+// Matches by dynamic programming: each token maps one set of positions in the text to the next.
 class Glob::Matcher {
  public:
-  // Says for each place in the text whether the tokens so far match up to there.
+  // Element i says whether the tokens so far match the first i bytes of the text.
   using Reached = std::vector<char>;
 
   Matcher(std::string_view text, bool crosses_segments)
@@ -147,39 +150,39 @@ class Glob::Matcher {
   void advance(const Tokens& tokens, Reached& reached) const {
     for (const Token& token : tokens) {
       switch (token.kind) {
-        case Kind::literal:
-        case Kind::any_byte:
-        case Kind::byte_class: take_one_byte(token, reached); break;
-        case Kind::star:
-        case Kind::folders:
-        case Kind::everything: take_any_bytes(token.kind, reached); break;
-        case Kind::alternatives: take_any_branch(token, reached);
+        case TokenKind::literal:
+        case TokenKind::any_byte:
+        case TokenKind::byte_class: take_one_byte(token, reached); break;
+        case TokenKind::star:
+        case TokenKind::folders:
+        case TokenKind::everything: take_any_bytes(token.kind, reached); break;
+        case TokenKind::alternatives: take_any_branch(token, reached);
       }
     }
   }
 
  private:
-  using Kind = Token::Kind;
+  using TokenKind = Token::TokenKind;
 
   bool is_in_segment(char c) const { return crosses_segments_ || c != '/'; }
 
   void take_one_byte(const Token& token, Reached& reached) const {
     for (size_t i = text_.size(); i > 0; --i) {
       const char c = text_[i - 1];
-      reached[i] = reached[i - 1] && (token.kind == Kind::literal ? c == token.bytes[0]
-                                      : token.kind == Kind::any_byte
+      reached[i] = reached[i - 1] && (token.kind == TokenKind::literal ? c == token.bytes[0]
+                                      : token.kind == TokenKind::any_byte
                                           ? is_in_segment(c)
                                           : is_in_ranges(token.bytes, c) != token.is_negated);
     }
     reached[0] = 0;
   }
 
-  void take_any_bytes(Kind kind, Reached& reached) const {
+  void take_any_bytes(TokenKind kind, Reached& reached) const {
     bool is_running = false;
     for (size_t i = 1; i <= text_.size(); ++i) {
       const char c = text_[i - 1];
-      is_running = (is_running || reached[i - 1]) && (kind != Kind::star || is_in_segment(c));
-      reached[i] = reached[i] || (is_running && (kind != Kind::folders || c == '/'));
+      is_running = (is_running || reached[i - 1]) && (kind != TokenKind::star || is_in_segment(c));
+      reached[i] = reached[i] || (is_running && (kind != TokenKind::folders || c == '/'));
     }
   }
 
@@ -202,7 +205,7 @@ Glob::Glob(std::string pattern, char separator)
     : pattern_(std::move(pattern)), separator_(separator) {
   if (pattern_.size() > kMaxPatternBytes)
     throw std::invalid_argument("it is longer than 4096 bytes");
-  tokens_ = Parser(with_slashes(pattern_, separator), separator, surprises_).read_sequence(0);
+  tokens_ = PatternParser(with_slashes(pattern_, separator), separator, pitfalls_).read_sequence(0);
 }
 
 bool Glob::matches(std::string_view text, bool crosses_segments) const {

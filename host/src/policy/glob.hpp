@@ -1,3 +1,4 @@
+// Glob patterns for a policy's hosts, paths and values.
 #pragma once
 
 #include <cstdint>
@@ -7,59 +8,62 @@
 
 namespace sandhost::detail {
 
-// A pattern that matches what Rego's `glob.match` does in a gateway. `*` and `?` stop at
-// the separator, and `**` crosses it where it is a whole segment. It has `[a-z]`, `[!a]`, `{a,b}`
-// and `\`. Matching takes time in proportion to the two lengths' product, whatever the pattern.
+// A pattern that matches exactly what Rego's `glob.match` matches in a gateway. `*` and `?` stop at
+// the separator, and `**` crosses it when it is a whole segment. The syntax also has `[a-z]`,
+// `[!a]`, `{a,b}` and backslash escapes. Matching never backtracks: its time is at most
+// proportional to the pattern's length times the text's.
 class Glob {
  public:
-  // Parts of a pattern that do not match what they seem to.
-  struct Surprises {
-    // Within a segment, `**` is no more than `*`.
+  // Records the constructs in a pattern that do not match what they seem to.
+  struct Pitfalls {
+    // A `**` that is only part of a segment matches no more than `*` does.
     bool has_partial_globstar = false;
     // An empty alternative is ignored.
     bool has_empty_alternative = false;
     // A class such as `[!a]` matches a slash too.
     bool has_class_with_slash = false;
-    // Where the separator is a dot, no class matches it.
+    // A class cannot match a dot when the dot is the separator.
     bool has_class_with_dot = false;
+    // A `*` stops at the separator, which is easy to forget when that is a dot.
     bool has_single_star = false;
   };
 
-  // The separator is '/' or '.'. Throws std::invalid_argument.
+  // `separator` is '/' or '.'. Throws std::invalid_argument if the pattern is malformed.
   Glob(std::string pattern, char separator);
+  // Returns whether the pattern matches the whole of `text`.
   bool matches(std::string_view text) const { return matches(text, false); }
-  // As `matches`, but `*` and `?` do not stop at the separator.
+  // Works as `matches` does, except that `*` and `?` do not stop at the separator.
   bool matches_across_segments(std::string_view text) const { return matches(text, true); }
   const std::string& pattern() const { return pattern_; }
-  const Surprises& surprises() const { return surprises_; }
+  const Pitfalls& pitfalls() const { return pitfalls_; }
 
  private:
   struct Token;
   using Tokens = std::vector<Token>;
   struct Token {
-    enum class Kind : uint8_t {
+    enum class TokenKind : uint8_t {
       literal,
       any_byte,      // ?
       byte_class,    // [a-z]
       star,          // *
-      folders,       // **/, which is nothing or ends in a slash
+      folders,       // **/, which matches any number of whole segments
       everything,    // a final **
       alternatives,  // {a,b}
     };
-    Kind kind = Kind::literal;
-    // A literal's byte, or the first and last byte of each of a class's ranges.
+    TokenKind kind = TokenKind::literal;
+    // A literal holds its byte here. A class holds the first and the last byte of each range.
     std::string bytes;
     bool is_negated = false;
     std::vector<Tokens> branches;
   };
-  class Parser;
+  class PatternParser;
   class Matcher;
   bool matches(std::string_view text, bool crosses_segments) const;
 
   std::string pattern_;
   char separator_;
   Tokens tokens_;
-  Surprises surprises_;
+  Pitfalls pitfalls_;
 };
 
 }  // namespace sandhost::detail

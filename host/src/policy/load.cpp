@@ -1,6 +1,10 @@
+// Implements Policy::load, which builds a policy from its document.
 #include <algorithm>
 #include <charconv>
+#include <map>
+#include <utility>
 
+#include "base/error_text.hpp"
 #include "document/schema.hpp"
 #include "policy/native.hpp"
 #include "policy/overlap.hpp"
@@ -12,6 +16,7 @@ namespace sandhost::detail {
 namespace {
 
 constexpr size_t kMaxPaths = 256;
+// The proxy enforces these keys of an endpoint or a rule. Any other key needs a gateway.
 const Strings kEnforcedKeys{"host",     "port",       "ports",       "path",
                             "protocol", "tls",        "enforcement", "access",
                             "rules",    "deny_rules", "allowed_ips", "allow_encoded_slash",
@@ -19,7 +24,7 @@ const Strings kEnforcedKeys{"host",     "port",       "ports",       "path",
 
 using Use = PatternReader::Use;
 
-class Loader {
+class PolicyLoader {
  public:
   Policy load(Node& document) {
     const std::string checked = apply_schema(document, kPolicySchema);
@@ -32,7 +37,7 @@ class Loader {
   }
 
  private:
-  static Strings paths_in(const Node& list, bool are_writable) {
+  static Strings read_paths(const Node& list, bool are_writable) {
     if (list.children.size() > kMaxPaths) list.reject("this may have at most 256 paths");
     Strings paths;
     for (const Node& each : list.children) {
@@ -47,7 +52,8 @@ class Loader {
     return paths;
   }
 
-  static uint32_t id_in(const Node& node) {
+  // Reads a user or group id. Zero means the sandbox's own, whatever that is.
+  static uint32_t read_id(const Node& node) {
     uint32_t id = 0;
     if (node.is_null() || node.text == "sandbox") return id;
     const char* end = node.text.data() + node.text.size();
@@ -58,17 +64,18 @@ class Loader {
 
   void read_confinement(const Node& document) {
     const Node& files = document["filesystem_policy"];
-    protocol::Confinement& made = policy_.confinement;
-    made = {.restricts_files = !files.is_null(),
-            .needs_landlock = document["landlock"]["compatibility"].text == "hard_requirement",
-            .read_only = paths_in(files["read_only"], false),
-            .read_write = paths_in(files["read_write"], true),
-            .user = id_in(document["process"]["run_as_user"]),
-            .group = id_in(document["process"]["run_as_group"])};
-    if (files["include_workdir"].text == "true") made.read_write.emplace_back("/sandbox");
+    protocol::Confinement& confinement = policy_.confinement;
+    confinement = {
+        .restricts_files = !files.is_null(),
+        .needs_landlock = document["landlock"]["compatibility"].text == "hard_requirement",
+        .read_only = read_paths(files["read_only"], false),
+        .read_write = read_paths(files["read_write"], true),
+        .user = read_id(document["process"]["run_as_user"]),
+        .group = read_id(document["process"]["run_as_group"])};
+    if (files["include_workdir"].text == "true") confinement.read_write.emplace_back("/sandbox");
   }
 
-  void note_other_keys(const Node& node) {
+  void note_unenforceable_keys(const Node& node) {
     for (const Node& child : node.children) {
       if (std::ranges::count(kEnforcedKeys, child.key) == 0 && child.text != "false")
         policy_.unenforceable.push_back(child.path);
@@ -76,7 +83,8 @@ class Loader {
   }
 
   void read_entry(const Node& entry) {
-    // A program that the entry misses escapes its deny rules, if another entry lets it through.
+    // If the entry has deny rules, its `binaries` restrict: a program that they fail to match would
+    // escape those rules wherever another entry allows it.
     const bool denies = std::ranges::any_of(entry["endpoints"].children, [](const Node& each) {
       return !each["deny_rules"].is_null();
     });
@@ -94,7 +102,7 @@ class Loader {
           policy_.endpoints.emplace_back(Endpoint{.name = node.path, .binaries = binaries});
       read_destination(node, endpoint);
       read_rules(node, endpoint);
-      note_other_keys(node);
+      note_unenforceable_keys(node);
       for (const Endpoint& earlier : policy_.endpoints) {
         if (const std::string conflict = find_conflict(earlier, endpoint); !conflict.empty())
           node.reject(conflict);
@@ -104,7 +112,7 @@ class Loader {
 
   static void read_destination(const Node& node, Endpoint& endpoint) {
     if (!node["host"].is_null()) endpoint.host = PatternReader::host(node["host"]);
-    endpoint.names_one_host = endpoint.host && node["host"].text.find('*') == std::string::npos;
+    endpoint.has_exact_host = endpoint.host && node["host"].text.find('*') == std::string::npos;
     for (const Node& port :
          node["ports"].children.empty() ? std::vector{node["port"]} : node["ports"].children) {
       if (port.is_null()) node.reject("this needs a `port`");
@@ -114,10 +122,10 @@ class Loader {
         std::ranges::count(endpoint.ports, std::stoi(node["port"].text)) == 0)
       node["port"].reject("this has no effect beside `ports`; add it to that list");
     for (const Node& each : node["allowed_ips"].children) {
-      const auto network = Network::parse(each.text);
+      const auto network = IpNetwork::parse(each.text);
       if (!network)
         each.reject(quote(each.text) + " is not an address, or a range such as 10.0.0.0/8");
-      if (reach_of(network->first) == Reach::never)
+      if (classify(network->prefix) == AddressClass::forbidden)
         each.reject("no rule can allow a loopback, link-local or metadata address");
       endpoint.allowed_ips.push_back(*network);
     }
@@ -137,7 +145,7 @@ class Loader {
     for (const char* key : {"access", "rules", "deny_rules", "path"}) {
       if (!endpoint.has_rules && !node[key].is_null())
         node[key].reject("this has no effect without `protocol: rest`");
-      if (node[key].kind == Node::Kind::list && node[key].children.empty())
+      if (node[key].kind == Node::Shape::list && node[key].children.empty())
         node[key].reject("this is empty; give it a rule, or take it out");
     }
     if (!endpoint.has_rules) return;
@@ -183,7 +191,7 @@ class Loader {
     if (!node["path"].is_null()) endpoint.path = patterns_.endpoint_path(node["path"]);
   }
 
-  // Only a gateway applies the rule, but its patterns have the same pitfalls there.
+  // Checks the patterns of a rule that only a gateway applies. They have the same pitfalls there.
   void check_gateway_rule(const Node& node, Use use) {
     if (!node["path"].text.empty()) patterns_.rule_path(node["path"], use);
     for (const Node& each : node["query"].children) patterns_.matcher(each, use);
@@ -192,14 +200,14 @@ class Loader {
   }
 
   void check_values(const Node& node, Use use) {
-    if (node.kind == Node::Kind::scalar) patterns_.value(node, use);
+    if (node.kind == Node::Shape::scalar) patterns_.value(node, use);
     for (const Node& each : node.children) check_values(each, use);
   }
 
   Rule read_rule(const Node& node, const std::string& name, Use use) {
     if (node["method"].text.empty() || node["path"].is_null())
       node.reject("a rule needs a `method` and a `path`");
-    note_other_keys(node);
+    note_unenforceable_keys(node);
     Rule rule{name, patterns_.method(node["method"], use), patterns_.rule_path(node["path"], use)};
     for (const Node& each : node["query"].children)
       rule.query[each.key] = patterns_.matcher(each, use);
@@ -213,7 +221,7 @@ class Loader {
 }  // namespace
 
 Policy Policy::load(Node document) {
-  return Loader().load(document);
+  return PolicyLoader().load(document);
 }
 
 }  // namespace sandhost::detail

@@ -5,18 +5,19 @@
 namespace sandhost::detail {
 namespace {
 
-// A middleware's settings have no schema, so each takes its type from how it was written.
+// Converts a middleware's settings, which have no schema. A quoted scalar stays a string, and any
+// other becomes a number or a boolean if it looks like one.
 nlohmann::json as_written(const Node& node) {
   using nlohmann::json;
   if (node.is_null()) return nullptr;
-  if (node.kind == Node::Kind::scalar) {
+  if (node.kind == Node::Shape::scalar) {
     if (node.is_quoted) return node.text;
     if (node.text == "True" || node.text == "TRUE") return true;
     if (node.text == "False" || node.text == "FALSE") return false;
     json read = json::parse(node.text, nullptr, false);
     return read.is_number() || read.is_boolean() ? read : json(node.text);
   }
-  json all = node.kind == Node::Kind::list ? json::array() : json::object();
+  json all = node.kind == Node::Shape::list ? json::array() : json::object();
   for (const Node& child : node.children)
     (all.is_array() ? all[all.size()] : all[child.key]) = as_written(child);
   return all;
@@ -27,6 +28,7 @@ nlohmann::json as_written(const Node& node) {
 std::string native_policy(const Node& document, const std::string& checked) {
   using nlohmann::json;
   json policy = json::parse(checked);
+  // By default a gateway only audits an endpoint's rules, whereas sandhost enforces them.
   if (policy.contains("network_policies")) {
     for (json& entry : policy["network_policies"]) {
       if (!entry.contains("endpoints")) continue;

@@ -1,11 +1,15 @@
+// Converts a policy to the JSON that is given to a backend that enforces policies itself.
 #pragma once
+
+#include <string>
 
 #include "document/document.hpp"
 
 namespace sandhost::detail {
 
-// The policy for a backend that enforces it itself. `checked` is the document as the schema gave it
-// back. This adds the defaults that differ from a gateway's, and the types that the schema lacks.
+// Returns the JSON for a gateway. `checked` is what apply_schema returned for `document`. The
+// result spells out each default that differs from a gateway's, and gives a middleware's settings
+// the types with which they were written.
 std::string native_policy(const Node& document, const std::string& checked);
 
 }  // namespace sandhost::detail

@@ -3,10 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
+#include <stdexcept>
 
+#include "base/error_text.hpp"
 #include "policy/address.hpp"
 #include "policy/target.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -19,7 +23,7 @@ bool has_any_of(std::string_view text, std::string_view characters) {
   return text.find_first_of(characters) != std::string::npos;
 }
 
-Glob glob_in(const Node& node, std::string pattern, char separator) {
+Glob compile_glob(const Node& node, std::string pattern, char separator) {
   try {
     return {std::move(pattern), separator};
   } catch (const std::invalid_argument& fault) {
@@ -27,26 +31,27 @@ Glob glob_in(const Node& node, std::string pattern, char separator) {
   }
 }
 
-Glob path_in(const Node& node) {
+Glob read_path_glob(const Node& node) {
   if (!node.text.starts_with('/') && !node.text.starts_with("**"))
     node.reject("a path begins with / or **");
   for (const char* removed : {"//", "/./", "/../"}) {
     if ((node.text + (node.text.ends_with('.') ? "/" : "")).find(removed) != std::string::npos)
       node.reject(quote(node.text) + " never matches; write it with no `//`, `.` or `..` segment");
   }
-  return glob_in(node, node.text, '/');
+  return compile_glob(node, node.text, '/');
 }
 
-// Such as /search?q=1, where the `?` is a wildcard and the query is never seen.
+// Detects a path such as /search?q=1. Its `?` would be a wildcard, because a request's path is
+// matched without its query.
 bool seems_to_have_query(std::string_view path) {
   const size_t mark = path.find('?');
   return mark != std::string::npos && path.find('=', mark) < path.find('/', mark);
 }
 
 std::string encoded_byte(char byte) {
-  // These may stand in a path as they are, but mean something in a pattern.
+  // A path holds `*` and `,` unencoded, but a pattern must escape them.
   if (byte == '*' || byte == ',') return {'\\', byte};
-  return percent_encoded({&byte, 1}, kPlainInPath);
+  return text::percent_encode({&byte, 1}, kPlainInPath);
 }
 
 }  // namespace
@@ -62,7 +67,8 @@ std::string encode_path_pattern(std::string_view pattern) {
       encoded += encoded_byte(percent_decoded(pattern.substr(at, 3))[0]);
       at += 2;
     } else if (c == '\\' && at + 1 < pattern.size()) {
-      const std::string literal = percent_encoded(pattern.substr(++at, 1), "/-._~!$&'()*+,=:@");
+      const std::string literal =
+          text::percent_encode(pattern.substr(++at, 1), "/-._~!$&'()*+,=:@");
       encoded += literal.size() == 1 ? '\\' + literal : literal;
     } else if (c == '[') {
       const size_t first = at + (has_any_of(pattern.substr(at + 1, 1), "!^") ? 2 : 1);
@@ -70,7 +76,7 @@ std::string encode_path_pattern(std::string_view pattern) {
       encoded += pattern.substr(at, close + 1 - at);
       at = close;
     } else if (c == '%' && has_any_of(pattern.substr(at + 1, 2), "*?[{")) {
-      encoded += c;  // A wildcard stands for the digits.
+      encoded += c;  // The wildcard that follows stands for the escape's digits.
     } else {
       encoded += has_any_of({&c, 1}, "/*?{},\\") ? std::string(1, c) : encoded_byte(c);
     }
@@ -87,8 +93,8 @@ void PatternReader::report_narrow(const Node& node, Use use, const std::string& 
   warn(node, why);
 }
 
-void PatternReader::report_surprises(const Node& node, const Glob& glob, char separator, Use use) {
-  const Glob::Surprises& found = glob.surprises();
+void PatternReader::report_pitfalls(const Node& node, const Glob& glob, char separator, Use use) {
+  const Glob::Pitfalls& found = glob.pitfalls();
   const std::string shown = quote(node.text);
   if (found.has_partial_globstar) {
     report_narrow(node, use,
@@ -113,7 +119,7 @@ void PatternReader::report_surprises(const Node& node, const Glob& glob, char se
 Glob PatternReader::host(const Node& node) {
   const std::string host = lower_case(node.text);
   if (const auto address = IpAddress::parse(host)) {
-    if (reach_of(*address) == Reach::never)
+    if (classify(*address) == AddressClass::forbidden)
       node.reject("no rule can allow a loopback, link-local or metadata address");
     if (address->text() != host) node.reject("write this address as " + quote(address->text()));
     return {host, '.'};
@@ -127,7 +133,7 @@ Glob PatternReader::host(const Node& node) {
     node.reject(quote(node.text) +
                 " has an empty label; write it as in example.com, or **.example.com for all below");
   }
-  if (host.find('*') == std::string::npos) return glob_in(node, host, '.');
+  if (host.find('*') == std::string::npos) return compile_glob(node, host, '.');
   if (std::ranges::count(host, '.') < 2 || host.rfind('*') > host.rfind('.', host.rfind('.') - 1)) {
     node.reject(quote(node.text) + " is too wide; name the last two labels, as in *.example.com");
   }
@@ -137,25 +143,25 @@ Glob PatternReader::host(const Node& node) {
       node.reject("`**` can only be the whole first label, and a later `*` only a whole label");
     }
   }
-  return glob_in(node, host, '.');
+  return compile_glob(node, host, '.');
 }
 
 Glob PatternReader::binary(const Node& node, Use use) {
-  Glob glob = path_in(node);
+  Glob glob = read_path_glob(node);
   if (!has_any_of(node.text, "*") && has_any_of(node.text, "?[{\\")) {
     node.reject("a program's path is a pattern only if it has a `*`, so " + quote(node.text) +
                 " never matches; list each path, or use `*`");
   }
-  report_surprises(node, glob, '/', use);
+  report_pitfalls(node, glob, '/', use);
   return glob;
 }
 
 Glob PatternReader::rule_path(const Node& node, Use use) {
-  Glob glob = path_in(node);
+  Glob glob = read_path_glob(node);
   if (has_any_of(node.text, ";"))
     node.reject("no path with a `;` is matched or sent on; write the rule without that part");
   const auto is_never_plain = [](char c) {
-    return percent_encoded({&c, 1}, "/%-._~!$&'()*+,=:@?[]{}^\\").size() > 1;
+    return text::percent_encode({&c, 1}, "/%-._~!$&'()*+,=:@?[]{}^\\").size() > 1;
   };
   const std::string encoded = encode_path_pattern(node.text);
   if (std::ranges::any_of(encoded, is_never_plain)) {
@@ -170,11 +176,12 @@ Glob PatternReader::rule_path(const Node& node, Use use) {
   }
   if (seems_to_have_query(node.text))
     report_narrow(node, use, "a path is matched without its query; put that under `query`");
-  report_surprises(node, glob, '/', use);
+  report_pitfalls(node, glob, '/', use);
   return glob;
 }
 
-// A gateway matches this path twice, in two dialects, so it may have only what they share.
+// A gateway matches an endpoint's path with two different glob libraries, so only the syntax that
+// they share is accepted.
 Glob PatternReader::endpoint_path(const Node& node) {
   const std::string& text = node.text;
   if (text != "**" && !text.starts_with('/')) node.reject("an endpoint's path begins with /");
@@ -194,18 +201,18 @@ Glob PatternReader::endpoint_path(const Node& node) {
 }
 
 Glob PatternReader::value(const Node& node, Use use) {
-  if (node.kind != Node::Kind::scalar) node.reject("this must be a pattern");
-  Glob glob = glob_in(node, node.text, '.');
-  report_surprises(node, glob, '.', use);
+  if (node.kind != Node::Shape::scalar) node.reject("this must be a pattern");
+  Glob glob = compile_glob(node, node.text, '.');
+  report_pitfalls(node, glob, '.', use);
   return glob;
 }
 
 std::vector<Glob> PatternReader::matcher(const Node& node, Use use) {
   const Node& any = node["any"];
-  const bool is_plain = node.kind == Node::Kind::scalar;
+  const bool is_plain = node.kind == Node::Shape::scalar;
   if (!is_plain &&
-      (node.children.size() != 1 || (node["glob"].kind != Node::Kind::scalar &&
-                                     (any.kind != Node::Kind::list || any.children.empty())))) {
+      (node.children.size() != 1 || (node["glob"].kind != Node::Shape::scalar &&
+                                     (any.kind != Node::Shape::list || any.children.empty())))) {
     node.reject("this must be a pattern, or {any: [patterns]}");
   }
   std::vector<Glob> all;
@@ -217,7 +224,7 @@ std::vector<Glob> PatternReader::matcher(const Node& node, Use use) {
   for (const Node& each : any.children) all.push_back(value(each, use));
   if (use == Use::restricts && all.size() == 1 && all[0].pattern() == "*")
     node.reject("`*` stops at a dot, so a value such as a.b would pass; write '**' for any value");
-  if (use == Use::restricts && all.size() == 1 && all[0].surprises().has_single_star)
+  if (use == Use::restricts && all.size() == 1 && all[0].pitfalls().has_single_star)
     warn(node, "`*` stops at a dot; to deny more, write it as in {any: ['a*', 'a*.**']}");
   return all;
 }

@@ -1,8 +1,17 @@
-// A policy in OpenShell's format. docs/policy.md gives the rules.
+// A sandbox's policy, in OpenShell's format. docs/policy.md gives the rules.
+//
+// In this folder a "gateway" is OpenShell's own enforcer. The same policy must mean the same thing
+// to a gateway and to sandhost's proxy, so the matching here follows a gateway's, quirks included.
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include "base/strings.hpp"
 #include "document/document.hpp"
 #include "policy/address.hpp"
 #include "policy/glob.hpp"
@@ -11,32 +20,44 @@
 
 namespace sandhost::detail {
 
+// Holds an entry of an endpoint's `rules` or `deny_rules`, or one method of its `access` preset.
 struct Rule {
-  // Where it was written, such as "network_policies.pypi.endpoints[0].rules[1]".
+  // The place where the rule was written, such as "network_policies.pypi.endpoints[0].rules[1]".
   std::string name;
+  // An HTTP method in lower case, or "*".
   std::string method;
   Glob path;
+  // Maps each query parameter that the rule requires to the patterns that its value may match.
   std::map<std::string, std::vector<Glob>> query;
 };
 
+// Holds an entry of `endpoints`: the servers that it covers, the programs that may reach them, and
+// the requests that those programs may make.
 struct Endpoint {
-  // Whether its `path` makes it a candidate to settle a request's `enforcement` and `%2F`. That
-  // takes in more paths than its rules apply to: here `*` crosses `/`, and /v1/** includes /v1.
-  bool is_for(std::string_view request_path) const;
-  // Of the candidates, the one with the most is chosen.
+  // Returns whether this endpoint is a candidate to supply the `enforcement` and
+  // `allow_encoded_slash` settings for a request. The match is looser than the one that decides
+  // whether its rules apply: here `*` crosses `/`, and /v1/** includes /v1.
+  bool is_candidate_for(std::string_view request_path) const;
+  // Returns how specific `path` is. The most specific candidate supplies the settings.
   size_t specificity() const;
-  // Whether its bytes pass unread.
+  // Returns whether the proxy relays this endpoint's bytes without reading them.
   bool is_opaque() const { return is_tcp || skips_tls; }
 
+  // The place where the endpoint was written, such as "network_policies.pypi.endpoints[0]".
   std::string name;
-  // Unset: any host within `allowed_ips`.
+  // An endpoint with no host covers every host whose address is in `allowed_ips`.
   std::optional<Glob> host;
-  bool names_one_host = false;
+  // Whether `host` is set and has no wildcard.
+  bool has_exact_host = false;
   std::vector<uint16_t> ports;
+  // An endpoint with no path covers every path.
   std::optional<Glob> path;
-  std::vector<Network> allowed_ips;
+  std::vector<IpNetwork> allowed_ips;
   std::vector<Glob> binaries;
+  // Whether `protocol` asks for each request to be checked. If not, `allow` and `deny` are empty.
   bool has_rules = false;
+  // These flags stand for `enforcement: audit`, `protocol: tcp`, `tls: skip` and
+  // `allow_encoded_slash: true`.
   bool only_audits = false;
   bool is_tcp = false;
   bool skips_tls = false;
@@ -45,39 +66,55 @@ struct Endpoint {
   std::vector<Rule> deny;
 };
 
+// The policy's decision on a connection, a request or an address.
 struct Verdict {
   bool is_allowed = false;
-  // It breaks a rule that only audits.
+  // Whether the request breaks the rules, and is allowed only because the endpoint merely audits.
   bool is_audited = false;
+  // The name of the rule or endpoint that decided, or empty if none matched.
   std::string rule;
+  // Says why the request is denied or audited, in words for the user.
   std::string reason;
 };
 
-// What a policy grants one program at one host and port. It must not outlive the policy.
+// What a policy allows one program to do at one host and port. A Grant points into its Policy, and
+// must not outlive it.
 struct Grant {
+  // The decision on the connection itself. Call the methods below only if it is allowed.
   Verdict verdict;
+  // The endpoints that match the program, the host and the port.
   std::vector<const Endpoint*> endpoints;
 
+  // Returns whether each request on the connection must pass check_request.
   bool has_rules() const;
+  // Returns whether the proxy must relay the connection's bytes without reading them.
   bool is_opaque() const;
+  // Decides on one HTTP request. A deny rule wins over an allow rule, whatever their order.
   Verdict check_request(const std::string& method, const Target& target) const;
+  // Decides whether the proxy may connect to an address that the host's name resolved to.
   Verdict check_address(const IpAddress& address, uint16_t port) const;
 };
 
+// A Policy does not change once it is loaded, so any thread may read it.
 struct Policy {
-  // Throws a config error.
+  // Checks `document` and builds a policy from it. Throws a BadConfig Error.
   static Policy load(Node document);
-  // `binaries` are the program and its ancestors, and after protocol::kAliasMark, their symlinks.
+
+  // Returns what a program may do at `destination`. `binaries` holds the paths of the program and
+  // of its ancestors. A path that begins with protocol::kAliasMark is a symlink to one of them.
   Grant grant(const Strings& binaries, const Destination& destination) const;
+
+  // Returns whether the policy allows any connection, so that its sandboxes need a proxy.
   bool has_network() const { return !endpoints.empty(); }
 
-  // For a backend that enforces it itself.
+  // The whole policy as JSON, for a backend that enforces policies itself.
   std::string json;
-  // The parts that the guest enforces.
+  // The parts of the policy that the guest enforces.
   protocol::Confinement confinement;
   std::vector<Endpoint> endpoints;
-  // Keys that only a backend with a native policy enforces.
+  // The keys that only a gateway can enforce. Any other backend must refuse the policy.
   Strings unenforceable;
+  // Describes the parts that are valid, but probably do not do what their author meant.
   Strings warnings;
 };
 

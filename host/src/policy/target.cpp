@@ -7,13 +7,15 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/strings.hpp"
 #include "policy/address.hpp"
+#include "text/percent.hpp"
 
 namespace sandhost::detail {
 namespace {
 
 constexpr size_t kMaxTargetBytes = 16384;
-constexpr size_t kMaxJudgedPathBytes = 4096;
+constexpr size_t kMaxMatchedPathBytes = 4096;
 constexpr size_t kMaxHostBytes = 253;
 
 void require(bool holds, const char* otherwise) {
@@ -28,7 +30,8 @@ bool is_control(char c) {
   return static_cast<unsigned char>(c) < ' ' || c == 0x7F;
 }
 
-std::vector<std::string_view> pieces(std::string_view text, char separator) {
+// Splits `text` at each separator, keeping the empty parts.
+std::vector<std::string_view> split_all(std::string_view text, char separator) {
   std::vector<std::string_view> all;
   for (size_t end = 0; end != std::string::npos; text.remove_prefix(end + 1)) {
     all.push_back(text.substr(0, end = text.find(separator)));
@@ -36,9 +39,10 @@ std::vector<std::string_view> pieces(std::string_view text, char separator) {
   return all;
 }
 
-// Servers disagree on what a backslash or a `;` means in a path, and on whether to decode twice. So
-// a segment that any of them could take for `..` is refused.
-std::string segment_of(std::string_view raw, bool& has_encoded_slash) {
+// Returns a path segment in its normal encoding. Servers disagree on what a backslash or a `;`
+// means and on whether to decode twice, so a segment that any server could take for `..` is
+// refused.
+std::string normalize_segment(std::string_view raw, bool& has_encoded_slash) {
   const std::string decoded = percent_decoded(raw);
   require(std::ranges::none_of(decoded, is_control), "the path has a control character");
   require(decoded.find_first_of("\\;") == std::string::npos,
@@ -46,10 +50,10 @@ std::string segment_of(std::string_view raw, bool& has_encoded_slash) {
   const std::string lower = lower_case(decoded);
   for (const char* twice : {"%2e", "%2f", "%5c", "%25"})
     require(lower.find(twice) == std::string::npos, "the path is encoded twice");
-  std::string segment = percent_encoded(decoded, kPlainInPath);
+  std::string segment = text::percent_encode(decoded, kPlainInPath);
   if (decoded.find('/') == std::string::npos) return segment;
   has_encoded_slash = true;
-  for (const std::string_view part : pieces(decoded, '/'))
+  for (const std::string_view part : split_all(decoded, '/'))
     require(part != "." && part != "..", "the path hides a `..` behind %2F");
   return segment;
 }
@@ -62,11 +66,11 @@ bool is_valid_utf8(std::string_view text) {
   return true;
 }
 
-// A gateway refuses each of these.
-const char* objection_to(std::string_view text, const Target& target) {
+// Returns why a gateway would deny the target before it looked at any rule, or null.
+const char* find_denial_reason(std::string_view text, const Target& target) {
   if (std::ranges::any_of(text, [](unsigned char c) { return c > 0x7F; }))
     return "the URL has a character outside ASCII that is not percent-encoded";
-  if (text.size() - target.query.size() > kMaxJudgedPathBytes)
+  if (text.size() - target.query.size() > kMaxMatchedPathBytes)
     return "the path is longer than 4 KiB";
   for (const auto& [key, value] : target.parameters) {
     if (!is_valid_utf8(key) || !is_valid_utf8(value)) return "the query is not UTF-8";
@@ -76,33 +80,14 @@ const char* objection_to(std::string_view text, const Target& target) {
 
 }  // namespace
 
-std::string percent_decoded(std::string_view text) {
-  std::string bytes;
-  for (size_t at = 0; at < text.size(); ++at) {
-    auto byte = static_cast<uint8_t>(text[at]);
-    if (byte == '%') {
-      require(
-          at + 2 < text.size() &&
-              std::from_chars(&text[at + 1], &text[at + 2] + 1, byte, 16).ptr == &text[at + 2] + 1,
-          "a % is not followed by two hexadecimal digits");
-      at += 2;
-    }
-    bytes += static_cast<char>(byte);
-  }
-  return bytes;
+std::string percent_decoded(std::string_view encoded) {
+  auto bytes = text::percent_decode(encoded);
+  if (!bytes) throw BadTarget("a % is not followed by two hexadecimal digits");
+  return std::move(*bytes);
 }
 
-std::string percent_encoded(std::string_view text, std::string_view kept) {
-  std::string encoded;
-  for (const char c : text) {
-    const bool is_plain = is_alphanumeric(c) || kept.find(c) != std::string::npos;
-    encoded += is_plain ? std::string(1, c) : fmt::format("%{:02X}", static_cast<uint8_t>(c));
-  }
-  return encoded;
-}
-
-Destination Destination::parse(std::string_view authority, uint16_t usual_port) {
-  Destination parsed{lower_case(authority), usual_port};
+Destination Destination::parse(std::string_view authority, uint16_t default_port) {
+  Destination parsed{lower_case(authority), default_port};
   std::string& host = parsed.host;
   if (const size_t colon = host.find_last_of(":]");
       colon != std::string::npos && host[colon] == ':') {
@@ -127,7 +112,7 @@ Destination Destination::parse(std::string_view authority, uint16_t usual_port) 
       return is_alphanumeric(c) || c == '-' || c == '_';
     });
   };
-  require(host.size() <= kMaxHostBytes && std::ranges::all_of(pieces(host, '.'), is_label),
+  require(host.size() <= kMaxHostBytes && std::ranges::all_of(split_all(host, '.'), is_label),
           "the host is not a name or an address");
   return parsed;
 }
@@ -145,8 +130,8 @@ Target Target::parse(std::string_view text) {
   const size_t mark = std::min(text.find('?'), text.size());
   Target target{.query = std::string(text.substr(mark))};
   bool ends_in_slash = false;
-  for (const std::string_view raw : pieces(text.substr(1, mark - 1), '/')) {
-    const std::string segment = segment_of(raw, target.has_encoded_slash);
+  for (const std::string_view raw : split_all(text.substr(1, mark - 1), '/')) {
+    const std::string segment = normalize_segment(raw, target.has_encoded_slash);
     ends_in_slash = segment.empty() || segment == "." || segment == "..";
     if (!ends_in_slash) target.path.append("/").append(segment);
     if (segment != "..") continue;
@@ -157,14 +142,14 @@ Target Target::parse(std::string_view text) {
 
   std::string query = target.query.substr(target.query.empty() ? 0 : 1);
   std::ranges::replace(query, '+', ' ');
-  for (const std::string_view pair : pieces(query, '&')) {
+  for (const std::string_view pair : split_all(query, '&')) {
     const size_t equals = std::min(pair.find('='), pair.size());
     if (!pair.empty())
       target.parameters.emplace_back(
           percent_decoded(pair.substr(0, equals)),
           percent_decoded(pair.substr(std::min(equals + 1, pair.size()))));
   }
-  target.objection = objection_to(text, target);
+  target.denial_reason = find_denial_reason(text, target);
   return target;
 }
 

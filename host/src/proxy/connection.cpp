@@ -1,7 +1,17 @@
 #include "proxy/connection.hpp"
 
 #include <algorithm>
+#include <exception>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include "base/strings.hpp"
+#include "proxy/connection_io.hpp"
+#include "proxy/http_message.hpp"
+#include "proxy/request_filter.hpp"
 #include "proxy/upstream.hpp"
 
 namespace sandhost::detail {
@@ -9,9 +19,12 @@ namespace {
 
 // A sandbox's further connections wait in the backlog of the guest's listening socket.
 constexpr unsigned kMaxConnections = 64;
+// A path or a reason is cut to this length in a denial and in a status line.
 constexpr size_t kMaxShownBytes = 1024;
-// A program that is silent for this long is waiting for its server to speak first.
-constexpr Duration kFirstBytePatience = 1s;
+// A program that sends nothing into its tunnel for this long is assumed to be waiting for the
+// server to speak first.
+constexpr Duration kFirstByteTimeout = 1s;
+// Every TLS connection begins with this byte.
 constexpr char kTlsHandshake = 0x16;
 
 bool looks_like_http(std::string_view bytes) {
@@ -20,27 +33,33 @@ bool looks_like_http(std::string_view bytes) {
          (bytes.substr(end, 2) == " /" || bytes.substr(end, 5) == " http");
 }
 
-class Connection {
+// Serves one connection from a sandbox: its CONNECT, if it has one, and then each of its requests.
+class ProxyConnection {
  public:
-  explicit Connection(SandboxEgress& egress)
-      : proxy_(*egress.proxy), egress_(egress), wire_(proxy_.runtime().loop, *egress.link) {}
+  explicit ProxyConnection(SandboxEgress& egress)
+      : proxy_(*egress.proxy),
+        egress_(egress),
+        io_(proxy_.runtime().loop, *egress.link),
+        upstream_(proxy_, *egress.resolver, io_) {}
 
+  // Waits for the guest to hand over a connection. Returns false if the sandbox went away first.
   Task<bool> accept() {
-    while (!wire_.guest.binaries && !wire_.guest.is_gone())
-      co_await wire_.waker.sleep_until(kNever);
-    co_return wire_.guest.binaries.has_value();
+    while (!io_.guest.binaries && !io_.guest.is_gone()) co_await io_.waker.sleep_until(kNever);
+    co_return io_.guest.binaries.has_value();
   }
 
+  // Serves the connection to its end. A failure is answered with 400 or 502 if that is still
+  // possible.
   Task<> run() {
-    Head failure;
+    HttpHead failure;
     try {
-      for (bool goes_on = true; goes_on;) goes_on = co_await serve_request();
+      for (bool has_more = true; has_more;) has_more = co_await serve_request();
     } catch (const std::runtime_error& error) {
       const bool is_malformed = !is_forwarding_ && (dynamic_cast<const BadMessage*>(&error) ||
                                                     dynamic_cast<const BadTarget*>(&error));
       failure = {.status = is_malformed ? 400U : 502U, .reason = error.what()};
     }
-    server_.close();
+    upstream_.close();
     try {
       if (failure.status && !has_answered_) {
         co_await answer(failure.status, (failure.status == 400 ? "the request is not valid: "
@@ -48,116 +67,125 @@ class Connection {
                                             failure.reason);
       }
       client_.stream->end_writing();
-      co_await wire_.drain();
-    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
+      co_await io_.drain();
+    } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the program has gone
     }
   }
 
  private:
-  // Returns whether another may follow.
+  // Serves one request, and returns whether another may follow on this connection.
   Task<bool> serve_request() {
     has_answered_ = is_forwarding_ = false;
-    if (client_.unused.empty()) {
-      const bool has_more = co_await wire_.read_more(client_, kIdlePatience);
+    if (client_.buffer.empty()) {
+      const bool has_more = co_await io_.read_more(client_, kIdleTimeout);
       if (!has_more) co_return false;
     }
-    MessageReader reader(MessageReader::Kind::request);
-    co_await wire_.read_head(client_, reader);
-    job_ = wire_.guest.job;
-    Head& request = reader.head();
+    HttpReader reader(HttpReader::MessageKind::request);
+    co_await io_.read_head(client_, reader);
+    job_ = io_.guest.job;
+    HttpHead& request = reader.head();
     if (request.method == "CONNECT" && !tunnel_) co_return co_await open_tunnel(request);
 
     const Config& config = proxy_.config();
-    Screened screened =
-        screen(*config.policy, config.credentials, *wire_.guest.binaries, tunnel_, request);
+    FilteredRequest filtered =
+        filter_request(*config.policy, config.credentials, *io_.guest.binaries, tunnel_, request);
+    if (filtered.verdict.is_allowed && !config.credentials.empty()) {
+      const Strings secrets = co_await proxy_.secrets().read_for(filtered.origin.destination, io_);
+      apply_credentials(config.credentials, secrets, request, filtered);
+    }
     is_forwarding_ = true;
-    co_await admit(screened, request.method);
-    if (screened.verdict.is_allowed) co_return co_await forward(reader, screened.scrubber);
-    co_await deny(screened.verdict);
+    co_await admit(filtered, request.method);
+    if (filtered.verdict.is_allowed) co_return co_await forward(reader, filtered.scrubber);
+    co_await deny(filtered.verdict);
     co_return false;
   }
 
-  // Vets the server's addresses, records the decision, and only then connects. If the verdict still
-  // allows the request, the server is ready for it.
-  Task<> admit(Screened& screened, std::string_view method) {
-    Verdict& verdict = screened.verdict;
-    const bool must_open = verdict.is_allowed && !server_.can_carry(screened.route);
+  // Checks the server's addresses, records the decision, and only then connects. Either of the
+  // first two steps can turn the verdict into a denial. If neither does, the upstream is ready
+  // afterwards.
+  Task<> admit(FilteredRequest& filtered, std::string_view method) {
+    Verdict& verdict = filtered.verdict;
+    const bool must_connect = verdict.is_allowed && !upstream_.is_reusable_for(filtered.origin);
     std::exception_ptr failure;
     try {
-      if (must_open) {
-        Verdict vetted =
-            co_await server_.vet(*egress_.resolver, wire_, screened.route, screened.grant);
-        if (!vetted.is_allowed) verdict = std::move(vetted);
+      if (must_connect) {
+        Verdict for_addresses = co_await upstream_.resolve(filtered.origin, filtered.grant);
+        if (!for_addresses.is_allowed) verdict = std::move(for_addresses);
       }
     } catch (const std::runtime_error&) {
-      failure = std::current_exception();  // The name has left the machine, so it is recorded too.
+      // The name has already gone to a DNS server, so the request is recorded before it fails.
+      failure = std::current_exception();
     }
-    const Destination& destination = screened.route.destination;
-    std::string audit_failure = co_await record(verdict, destination, method, screened.path);
+    const Destination& destination = filtered.origin.destination;
+    std::string audit_failure = co_await record(verdict, destination, method, filtered.path);
     if (!audit_failure.empty() && verdict.is_allowed) {
       verdict = {.reason = std::move(audit_failure)};
-      co_await record(verdict, destination, method, screened.path);
+      co_await record(verdict, destination, method, filtered.path);
     }
     if (!verdict.is_allowed) co_return;
     if (failure) std::rethrow_exception(failure);
-    if (must_open) co_await server_.open(proxy_, *egress_.resolver, wire_);
+    if (must_connect) co_await upstream_.connect();
   }
 
-  // Returns whether requests follow in it.
-  Task<bool> open_tunnel(const Head& request) {
-    Tunnel tunnel{Destination::parse(request.target, 0)};
-    const Grant grant = proxy_.config().policy->grant(*wire_.guest.binaries, tunnel.destination);
+  // Handles a CONNECT. Returns true if the tunnel carries HTTP requests, which the caller then
+  // serves. Any other tunnel is relayed here until it ends.
+  Task<bool> open_tunnel(const HttpHead& request) {
+    HttpOrigin tunnel{Destination::parse(request.target, 0)};
+    const Grant grant = proxy_.config().policy->grant(*io_.guest.binaries, tunnel.destination);
     if (!grant.verdict.is_allowed) {
       co_await record(grant.verdict, tunnel.destination, request.method, "");
       co_await deny(grant.verdict);
       co_return false;
     }
-    if (grant.is_opaque()) co_return co_await pass_unread(tunnel, grant, true);
-    co_await wire_.write(*client_.stream, kEstablished);
+    if (grant.is_opaque()) co_return co_await relay_unparsed(tunnel, grant, true);
+    co_await io_.write(*client_.stream, kEstablished);
     has_answered_ = true;
-    const Duration patience = grant.has_rules() ? kIdlePatience : kFirstBytePatience;
-    if (client_.unused.empty()) co_await wire_.read_more(client_, patience);
-    if (client_.unused.bytes().starts_with(kTlsHandshake)) {
-      wire_.guest.unread(client_.unused.bytes());
-      client_tls_ = proxy_.tls().pose_as(tunnel.destination.host, wire_.guest);
+    const Duration timeout = grant.has_rules() ? kIdleTimeout : kFirstByteTimeout;
+    if (client_.buffer.empty()) co_await io_.read_more(client_, timeout);
+    if (client_.buffer.bytes().starts_with(kTlsHandshake)) {
+      io_.guest.unread(client_.buffer.bytes());
+      client_tls_ = proxy_.tls().accept(tunnel.destination.host, io_.guest);
       client_ = {client_tls_.get()};
       tunnel.is_secure = true;
-      co_await wire_.read_more(client_, patience);
+      co_await io_.read_more(client_, timeout);
     }
     tunnel_ = tunnel;
-    if (grant.has_rules() || looks_like_http(client_.unused.bytes())) co_return true;
+    if (grant.has_rules() || looks_like_http(client_.buffer.bytes())) co_return true;
     if (client_.stream->has_ended()) co_return false;
-    co_return co_await pass_unread(tunnel, grant, false);
+    co_return co_await relay_unparsed(tunnel, grant, false);
   }
 
-  Task<bool> pass_unread(const Tunnel& tunnel, const Grant& grant, bool owes_answer) {
+  // Relays a tunnel's bytes without parsing them. Always returns false, since no request follows.
+  Task<bool> relay_unparsed(const HttpOrigin& tunnel, const Grant& grant,
+                            bool must_answer_connect) {
     is_forwarding_ = true;
-    Screened screened{.verdict = grant.verdict, .route = tunnel, .grant = grant};
-    co_await admit(screened, "CONNECT");
-    const Verdict& verdict = screened.verdict;
+    FilteredRequest filtered{.verdict = grant.verdict, .origin = tunnel, .grant = grant};
+    co_await admit(filtered, "CONNECT");
+    const Verdict& verdict = filtered.verdict;
     if (!verdict.is_allowed) {
-      if (owes_answer) co_await deny(verdict);
+      if (must_answer_connect) co_await deny(verdict);
       co_return false;
     }
-    if (owes_answer) co_await wire_.write(*client_.stream, kEstablished);
+    if (must_answer_connect) co_await io_.write(*client_.stream, kEstablished);
     has_answered_ = true;
     Scrubber none;
-    co_await wire_.splice(client_, server_.side, none);
+    co_await io_.splice(client_, upstream_.server(), none);
     co_return false;
   }
 
-  // Returns whether all of it went. A server may answer and close before it has read the body.
-  Task<bool> send_request(MessageReader& reader) {
-    Head request = reader.head();
+  // Sends a request and its body, and returns whether the server took all of it. A server may
+  // answer and close before it has read the body, and that answer is still forwarded.
+  Task<bool> send_request(HttpReader& reader) {
+    HttpHead request = reader.head();
     request.keeps_alive = true;
     if (lower_case(request.field("expect")) == "100-continue")
-      co_await wire_.write(*client_.stream, "HTTP/1.1 100 Continue\r\n\r\n");
+      co_await io_.write(*client_.stream, "HTTP/1.1 100 Continue\r\n\r\n");
     request.remove("expect");
     const std::string text = request.text();
-    co_await wire_.write(*server_.side.stream, text);
+    co_await io_.write(*upstream_.server().stream, text);
     try {
       Scrubber none;
-      co_await wire_.pass_body(client_, reader, *server_.side.stream, request.is_chunked, none);
+      co_await io_.copy_body(client_, reader, *upstream_.server().stream, request.is_chunked, none);
     } catch (const BadMessage&) {
       is_forwarding_ = false;
       throw;
@@ -167,34 +195,38 @@ class Connection {
     co_return true;
   }
 
-  Task<bool> forward(MessageReader& asked, Scrubber& scrubber) {
-    const bool was_sent = co_await send_request(asked);
-    const Head& request = asked.head();
-    std::optional<MessageReader> reader;
+  // Sends a request to the server and its response to the sandbox. Returns whether another request
+  // may follow.
+  Task<bool> forward(HttpReader& request_reader, Scrubber& scrubber) {
+    const bool was_sent = co_await send_request(request_reader);
+    const HttpHead& request = request_reader.head();
+    std::optional<HttpReader> reader;
     do {
-      reader.emplace(request.method == "HEAD" ? MessageReader::Kind::response_without_body
-                                              : MessageReader::Kind::response);
-      co_await wire_.read_head(server_.side, *reader);
-    } while (reader->head().status / 100 == 1 && reader->head().status != kSwitching);
+      reader.emplace(request.method == "HEAD" ? HttpReader::MessageKind::response_without_body
+                                              : HttpReader::MessageKind::response);
+      co_await io_.read_head(upstream_.server(), *reader);
+    } while (reader->head().status / 100 == 1 && reader->head().status != kSwitchingProtocols);
 
-    Head response = reader->head();
-    const bool is_switching = response.status == kSwitching;
+    HttpHead response = reader->head();
+    const bool is_switching = response.status == kSwitchingProtocols;
     if (is_switching && !(request.is_websocket && response.is_websocket))
       throw std::runtime_error("it switched protocols unasked");
     response.is_websocket = is_switching;
+    // Alt-Svc would invite the program to try another port or protocol, which cannot be reached.
     response.remove("alt-svc");
-    response.is_chunked = !reader->is_done() && !response.length && !request.is_old;
-    response.keeps_alive = was_sent && request.keeps_alive && !request.is_old;
+    response.is_chunked = !reader->is_done() && !response.length && !request.is_http_1_0;
+    response.keeps_alive = was_sent && request.keeps_alive && !request.is_http_1_0;
     std::string text = response.text();
     scrubber.scrub(text);
     has_answered_ = true;
-    co_await wire_.write(*client_.stream, text);
+    co_await io_.write(*client_.stream, text);
     if (is_switching) {
-      co_await wire_.splice(client_, server_.side, scrubber);
+      co_await io_.splice(client_, upstream_.server(), scrubber);
       co_return false;
     }
-    co_await wire_.pass_body(server_.side, *reader, *client_.stream, response.is_chunked, scrubber);
-    if (!reader->head().keeps_alive) server_.close();
+    co_await io_.copy_body(upstream_.server(), *reader, *client_.stream, response.is_chunked,
+                           scrubber);
+    if (!reader->head().keeps_alive) upstream_.close();
     co_return response.keeps_alive;
   }
 
@@ -202,25 +234,26 @@ class Connection {
     co_await answer(403, "denied by policy: " + verdict.reason);
   }
 
-  // The reason is in the status line too, which is all that a program shows of a refused CONNECT.
+  // Sends the proxy's own error response. The reason goes in the status line as well as the body,
+  // because most programs show only that line of a refused CONNECT.
   Task<> answer(unsigned status, std::string why) {
     std::ranges::replace_if(why, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
     const std::string body = "sandhost: " + why + "\n";
-    const Head head{.status = status,
-                    .reason = why.substr(0, kMaxShownBytes),
-                    .fields = {{"Content-Type", "text/plain"}},
-                    .keeps_alive = false,
-                    .length = body.size()};
+    const HttpHead head{.status = status,
+                        .reason = why.substr(0, kMaxShownBytes),
+                        .fields = {{"Content-Type", "text/plain"}},
+                        .keeps_alive = false,
+                        .length = body.size()};
     const std::string text = head.text() + body;
     has_answered_ = true;
-    co_await wire_.write(*client_.stream, text);
+    co_await io_.write(*client_.stream, text);
   }
 
   // Reports a decision to the job that made the request and to the audit log. Returns why the log
   // could not take the line, or an empty string.
   Task<std::string> record(const Verdict& verdict, const Destination& destination,
                            std::string_view method, std::string_view path) {
-    const Strings& binaries = *wire_.guest.binaries;
+    const Strings& binaries = *io_.guest.binaries;
     const Denial what{binaries.empty() ? "" : binaries[0],
                       destination.host,
                       destination.port,
@@ -233,25 +266,29 @@ class Connection {
                                                              what, decision, verdict.rule);
   }
 
-  static constexpr unsigned kSwitching = 101;
-  static constexpr Duration kIdlePatience = 2min;
+  static constexpr unsigned kSwitchingProtocols = 101;
+  static constexpr Duration kIdleTimeout = 2min;
   static constexpr std::string_view kEstablished = "HTTP/1.1 200 Connection established\r\n\r\n";
 
   Proxy& proxy_;
   SandboxEgress& egress_;
-  Wire wire_;
-  std::unique_ptr<Stream> client_tls_;
-  Side client_{&wire_.guest};
-  Upstream server_;
-  std::optional<Tunnel> tunnel_;
+  ConnectionIo io_;
+  std::unique_ptr<ByteStream> client_tls_;
+  // The stream from the sandbox: the guest's, or the TLS on top of it.
+  BufferedStream client_{&io_.guest};
+  Upstream upstream_;
+  // The server that the connection's CONNECT named.
+  std::optional<HttpOrigin> tunnel_;
   // The channel of the run or command that made the current request.
   uint32_t job_ = 0;
+  // Whether the current request has been parsed, so that a malformed message is the server's.
   bool is_forwarding_ = false;
+  // Whether a response to the current request has begun, so that no error response can follow.
   bool has_answered_ = false;
 };
 
 Task<> serve_connection(std::shared_ptr<SandboxEgress> egress) {
-  Connection connection(*egress);
+  ProxyConnection connection(*egress);
   const bool is_accepted = co_await connection.accept();
   if (is_accepted) {
     egress->is_accepting = false;
@@ -263,7 +300,7 @@ Task<> serve_connection(std::shared_ptr<SandboxEgress> egress) {
   }
   if (egress->link->is_open()) co_return;
   // The sandbox has gone, so no later result will carry these warnings.
-  for (const std::string& warning : egress->attribution.take_strays())
+  for (const std::string& warning : egress->attribution.take_background_warnings())
     egress->proxy->runtime().log(LogLevel::warning, "{}", warning);
 }
 

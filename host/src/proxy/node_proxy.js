@@ -1,5 +1,5 @@
-// Loaded before a program. Node before version 22.21 ignores $HTTPS_PROXY, in `fetch` and `https`
-// alike.
+// Sends a Node program's connections through the egress proxy. $NODE_OPTIONS loads this file before
+// the program, because Node before version 22.21 ignores $HTTPS_PROXY in both `fetch` and `https`.
 const net = require('net');
 const tls = require('tls');
 const {Duplex} = require('stream');
@@ -9,12 +9,15 @@ const {connect: plainConnect} = net;
 const {connect: secureConnect} = tls;
 const toProxy = (...more) => plainConnect({host: proxy.hostname, port: proxy.port}, ...more);
 
+// Returns whether a connection's options name a host outside the sandbox.
 function isOutside(options) {
   const host = options?.host ?? options?.hostname;
   return Boolean(host) && !options.socket && !options.socketPath &&
       !/^(localhost|127\.[\d.]+|::1)$/.test(host);
 }
 
+// Asks the proxy for a tunnel. Returns the socket, and a stream of the bytes that follow the
+// response to the CONNECT.
 function tunnel(host, port) {
   const socket = toProxy();
   const stream = new Duplex({
@@ -43,11 +46,11 @@ tls.connect = (options, ...more) => {
   if (!isOutside(options)) return secureConnect(options, ...more);
   const {socket, stream} = tunnel(options.host ?? options.hostname, options.port || 443);
   const secure = secureConnect({...options, socket: stream}, ...more);
-  // So that a connection which is only kept alive does not keep the program running.
+  // Passing these calls on stops an idle keep-alive connection from keeping the program running.
   for (const name of ['ref', 'unref']) secure[name] = () => socket[name]() && secure;
   return secure;
 };
 
-// The proxy finds a plain request's server in its Host header.
+// Plain HTTP needs no tunnel, because the proxy finds the server in the Host header.
 net.connect = net.createConnection = (options, ...more) =>
     isOutside(options) ? toProxy(...more) : plainConnect(options, ...more);

@@ -15,14 +15,14 @@ namespace sandhost::detail {
 namespace {
 
 // The module is never unloaded, because OpenSSL registers handlers that run at exit.
-std::unique_ptr<Tls> load_tls_module(const std::string& extra_ca_file) {
+std::unique_ptr<TlsProvider> load_tls_module(const std::string& extra_ca_file) {
   void* handle = ::dlopen(tls_module().c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   void* entry = handle ? ::dlsym(handle, "sandhost_make_tls") : nullptr;
   if (!entry) {
     const char* reason = ::dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own
     throw std::runtime_error(fmt::format("cannot load {}; install sandhost again", reason));
   }
-  std::unique_ptr<Tls> tls;
+  std::unique_ptr<TlsProvider> tls;
   reinterpret_cast<decltype(&sandhost_make_tls)>(entry)(extra_ca_file, tls);
   return tls;
 }
@@ -30,7 +30,7 @@ std::unique_ptr<Tls> load_tls_module(const std::string& extra_ca_file) {
 }  // namespace
 
 Proxy::Proxy(Runtime& runtime, std::shared_ptr<const Config> config)
-    : runtime_(runtime), config_(std::move(config)) {
+    : runtime_(runtime), config_(std::move(config)), secrets_(runtime.blocking, config_) {
   assert_not_on_loop();
   // A missing secret is reported as a misconfigured backend, and not as a failure of each request.
   for (const Credential& credential : config_->credentials) credential.read();

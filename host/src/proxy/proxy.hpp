@@ -8,19 +8,20 @@
 #include "config/config.hpp"
 #include "link/guest_link.hpp"
 #include "proxy/attribution.hpp"
-#include "proxy/tls.hpp"
+#include "proxy/secret_reader.hpp"
+#include "proxy/tls_provider.hpp"
 #include "runtime/runtime.hpp"
 
 namespace sandhost::detail {
 
 class Resolver;
 
-// Holds what the sandboxes of one backend share: the config, and the TLS keys and certificates.
+// Holds what the sandboxes of one backend share: the config, the secrets and the TLS keys.
 class Proxy {
  public:
   // Loads the TLS module, generates keys, and checks that every secret can be read. This blocks, so
-  // it must not run on the loop. Neither the constructor nor the destructor uses `runtime`, so both
-  // may run on a thread that outlives the host. Throws std::runtime_error.
+  // it must not run on the loop. Neither the constructor nor the destructor touches `runtime`, so
+  // both may run on a thread that outlives the host. Throws std::runtime_error.
   Proxy(Runtime& runtime, std::shared_ptr<const Config> config);
 
   // Returns the environment variables that make programs use the proxy and trust its certificates,
@@ -33,12 +34,14 @@ class Proxy {
   // The proxy's connections use these accessors, on the loop.
   Runtime& runtime() const { return runtime_; }
   const Config& config() const { return *config_; }
-  Tls& tls() const { return *tls_; }
+  const SecretReader& secrets() const { return secrets_; }
+  TlsProvider& tls() const { return *tls_; }
 
  private:
   Runtime& runtime_;
   std::shared_ptr<const Config> config_;
-  std::unique_ptr<Tls> tls_;
+  SecretReader secrets_;
+  std::unique_ptr<TlsProvider> tls_;
 };
 
 // The proxy's state for one sandbox. The sandbox and its connections share it, on the loop.

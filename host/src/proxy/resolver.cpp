@@ -2,14 +2,21 @@
 
 #include <netdb.h>
 
+#include <array>
 #include <atomic>
+#include <map>
 #include <mutex>
+#include <optional>
 #include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "base/thread_check.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-constexpr Duration kLookUpPatience = std::chrono::seconds(10);
+constexpr Duration kLookUpTimeout = std::chrono::seconds(10);
 constexpr size_t kMaxLookUpsPerSandbox = 8;
 // A look-up can outlive its sandbox, so the process has a limit too.
 constexpr unsigned kMaxLookUpsPerProcess = 1024;
@@ -18,6 +25,7 @@ constexpr size_t kMaxAddresses = 8;
 std::atomic<unsigned> look_ups_in_process;
 
 std::vector<IpAddress> addresses_of(const std::string& host) {
+  assert_not_on_loop();
   std::vector<IpAddress> found;
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
@@ -27,21 +35,22 @@ std::vector<IpAddress> addresses_of(const std::string& host) {
     std::array<char, NI_MAXHOST> text{};
     ::getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0,
                   NI_NUMERICHOST);
-    // An address with a scope is link-local, and stands as `::`, which nothing allows.
+    // An address with a scope does not parse. It is link-local, so it is replaced by `::`, which
+    // every policy forbids.
     found.push_back(IpAddress::parse(text.data()).value_or(IpAddress()));
   }
   return found;
 }
 
 // Keeps a waker in a set for as long as its coroutine waits.
-class Enrolment {
+class WakerRegistration {
  public:
-  Enrolment(std::set<Waker*>& wakers, Waker& waker) : wakers_(wakers), waker_(waker) {
+  WakerRegistration(std::set<Waker*>& wakers, Waker& waker) : wakers_(wakers), waker_(waker) {
     wakers_.insert(&waker_);
   }
-  Enrolment(const Enrolment&) = delete;
-  Enrolment& operator=(const Enrolment&) = delete;
-  ~Enrolment() { wakers_.erase(&waker_); }
+  WakerRegistration(const WakerRegistration&) = delete;
+  WakerRegistration& operator=(const WakerRegistration&) = delete;
+  ~WakerRegistration() { wakers_.erase(&waker_); }
 
  private:
   std::set<Waker*>& wakers_;
@@ -50,20 +59,22 @@ class Enrolment {
 
 }  // namespace
 
-struct Resolver::Query {
+struct Resolver::LookUp {
+  // The addresses are unset while the look-up is running.
   std::optional<std::vector<IpAddress>> addresses;
 };
 
-struct Resolver::Shared {
-  // The threads use only these two. The loop is null once the resolver has gone.
+struct Resolver::SharedState {
+  // The look-ups' threads use only `mutex` and `loop`, which is null once the resolver has gone.
   std::mutex mutex;
   Loop* loop = nullptr;
 
-  std::map<std::string, std::shared_ptr<Query>> under_way;
+  // Only the loop uses the remaining members.
+  std::map<std::string, std::shared_ptr<LookUp>> running;
   std::set<Waker*> waiting;
 };
 
-Resolver::Resolver(Loop& loop) : shared_(std::make_shared<Shared>()) {
+Resolver::Resolver(Loop& loop) : shared_(std::make_shared<SharedState>()) {
   shared_->loop = &loop;
 }
 
@@ -72,45 +83,45 @@ Resolver::~Resolver() {
   shared_->loop = nullptr;
 }
 
-std::shared_ptr<Resolver::Query> Resolver::join_or_start(const std::string& host) {
-  auto& under_way = shared_->under_way;
-  if (const auto found = under_way.find(host); found != under_way.end()) return found->second;
-  if (under_way.size() >= kMaxLookUpsPerSandbox) return nullptr;
+std::shared_ptr<Resolver::LookUp> Resolver::join_or_start(const std::string& host) {
+  auto& running = shared_->running;
+  if (const auto found = running.find(host); found != running.end()) return found->second;
+  if (running.size() >= kMaxLookUpsPerSandbox) return nullptr;
   if (look_ups_in_process >= kMaxLookUpsPerProcess)
     throw std::runtime_error("too many name look-ups are waiting for a DNS server");
   start_thread_without_signals([shared = shared_, host] {
     ++look_ups_in_process;
     Callback deliver = [shared, host, addresses = addresses_of(host)] {
-      shared->under_way.extract(host).mapped()->addresses = addresses;
+      shared->running.extract(host).mapped()->addresses = addresses;
       for (Waker* waker : shared->waiting) waker->wake();
     };
     --look_ups_in_process;
     const std::scoped_lock lock(shared->mutex);
     if (shared->loop) shared->loop->post(std::move(deliver));
   }).detach();
-  return under_way[host] = std::make_shared<Query>();
+  return running[host] = std::make_shared<LookUp>();
 }
 
-Task<Resolver::Answer> Resolver::look_up(Wire& wire, const std::string& host) {
-  Answer answer;
+Task<Resolver::Resolution> Resolver::look_up(ConnectionIo& io, const std::string& host) {
+  Resolution resolution;
   if (const auto address = IpAddress::parse(host)) {
-    answer.addresses.push_back(*address);
-    co_return answer;
+    resolution.addresses.push_back(*address);
+    co_return resolution;
   }
-  const Enrolment enrolment(shared_->waiting, wire.waker);
-  const auto deadline = Clock::now() + kLookUpPatience;
-  std::shared_ptr<Query> query = join_or_start(host);
-  while (!(query && query->addresses) && Clock::now() < deadline) {
-    co_await wire.wait(deadline);
-    if (!query) query = join_or_start(host);
+  const WakerRegistration registration(shared_->waiting, io.waker);
+  const auto deadline = Clock::now() + kLookUpTimeout;
+  std::shared_ptr<LookUp> pending = join_or_start(host);
+  while (!(pending && pending->addresses) && Clock::now() < deadline) {
+    co_await io.wait(deadline);
+    if (!pending) pending = join_or_start(host);
   }
-  if (!query) throw std::runtime_error("the sandbox's other name look-ups did not end in time");
-  if (query->addresses) {
-    answer.addresses = *query->addresses;
+  if (!pending) throw std::runtime_error("the sandbox's other name look-ups did not end in time");
+  if (pending->addresses) {
+    resolution.addresses = *pending->addresses;
   } else {
-    answer.failure = "the look-up of its name did not end in time";
+    resolution.failure = "the look-up of its name did not end in time";
   }
-  co_return answer;
+  co_return resolution;
 }
 
 }  // namespace sandhost::detail

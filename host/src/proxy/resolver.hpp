@@ -1,36 +1,48 @@
-// Looks up names for one sandbox.
+// Looks up host names for one sandbox, without blocking the loop.
 #pragma once
 
+#include <memory>
+#include <string>
+#include <vector>
+
 #include "policy/address.hpp"
-#include "proxy/wire.hpp"
+#include "proxy/connection_io.hpp"
+#include "runtime/loop.hpp"
+#include "runtime/task.hpp"
 
 namespace sandhost::detail {
 
-// getaddrinfo honours the machine's own settings, but cannot be cancelled. So each look-up has a
-// thread that nothing waits for, and a sandbox has only a few of those, abandoned ones included.
-// It lives on the loop.
+// Resolves names with getaddrinfo, which honours the machine's settings but cannot be cancelled.
+// Each look-up therefore runs on a detached thread. The blocking pool is not used, because it keeps
+// every thread that it starts, and sandboxed code decides how many look-ups hang. A sandbox may
+// have only a few look-ups running, including those that have timed out, and connections that want
+// the same name share one. Use a Resolver only on the loop.
 class Resolver {
  public:
   explicit Resolver(Loop& loop);
   Resolver(const Resolver&) = delete;
   Resolver& operator=(const Resolver&) = delete;
+  // Abandons the look-ups that are still running.
   ~Resolver();
 
-  struct Answer {
+  struct Resolution {
     std::vector<IpAddress> addresses;
-    // Why there are no addresses.
+    // Says why `addresses` is empty, if it is.
     const char* failure = "its name is not known";
   };
-  // Throws std::runtime_error if the connection ends, or if the look-up cannot begin in time.
-  Task<Answer> look_up(Wire& wire, const std::string& host);
+
+  // Returns the addresses of `host`, which may itself be an IP address. Waits at most ten seconds.
+  // Throws std::runtime_error if the connection ends, or if the look-up cannot even start in time.
+  Task<Resolution> look_up(ConnectionIo& io, const std::string& host);
 
  private:
-  struct Shared;
-  struct Query;
-  // Returns null while the sandbox has no thread to spare.
-  std::shared_ptr<Query> join_or_start(const std::string& host);
+  struct SharedState;
+  struct LookUp;
+  // Returns the running look-up of `host`, or starts one. Returns null if the sandbox already has
+  // as many look-ups as it may.
+  std::shared_ptr<LookUp> join_or_start(const std::string& host);
 
-  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<SharedState> shared_;
 };
 
 }  // namespace sandhost::detail

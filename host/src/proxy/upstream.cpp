@@ -1,96 +1,104 @@
 #include "proxy/upstream.hpp"
 
-#include <sandhost/text.hpp>
+#include <fmt/core.h>
 
 #include <algorithm>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "text/base64.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-constexpr Duration kDialPatience = 10s;
-
-Task<std::unique_ptr<SocketStream>> dial(Proxy& proxy, Wire& wire, const Resolver::Answer& found,
-                                         uint16_t port) {
-  std::string why = found.failure;
-  for (const IpAddress& address : found.addresses) {
-    try {
-      auto socket = std::make_unique<SocketStream>(proxy.runtime().loop, wire.waker, address, port);
-      for (const auto deadline = Clock::now() + kDialPatience; !socket->is_connected();)
-        co_await wire.wait(deadline);
-      co_return std::move(socket);
-    } catch (const std::runtime_error& error) {
-      why = error.what();
-    }
-  }
-  throw std::runtime_error(why);
-}
-
-Task<> ask_for_tunnel(Wire& wire, Side& side, const Destination& destination,
-                      const std::string& login) {
-  Head request{
-      .method = "CONNECT", .target = destination.text(), .fields = {{"Host", destination.text()}}};
-  if (!login.empty())
-    request.fields.emplace_back("Proxy-Authorization", "Basic " + encode_base64(login));
-  const std::string text = request.text();
-  co_await wire.write(*side.stream, text);
-  MessageReader answer(MessageReader::Kind::response_without_body);
-  co_await wire.read_head(side, answer);
-  if (answer.head().status / 100 != 2)
-    throw std::runtime_error(fmt::format("the upstream proxy answered {}", answer.head().status));
-}
+// Each of a server's addresses gets this long to accept a connection.
+constexpr Duration kConnectTimeout = 10s;
 
 }  // namespace
 
-Task<Verdict> Upstream::vet(Resolver& resolver, Wire& wire, const Tunnel& wanted,
-                            const Grant& grant) {
+Task<Verdict> Upstream::resolve(const HttpOrigin& origin, const Grant& grant) {
   close();
-  route = wanted;
-  vetted = co_await resolver.look_up(wire, route.destination.host);
-  for (const IpAddress& address : vetted.addresses) {
-    Verdict verdict = grant.check_address(address, route.destination.port);
+  origin_ = origin;
+  checked_ = co_await resolver_.look_up(io_, origin_.destination.host);
+  for (const IpAddress& address : checked_.addresses) {
+    Verdict verdict = grant.check_address(address, origin_.destination.port);
     if (!verdict.is_allowed) co_return verdict;
   }
-  const auto has_list = [](const Endpoint* each) { return !each->allowed_ips.empty(); };
-  // Behind a proxy, outside names are often unknown. It is trusted with those, but not with a list.
-  if (vetted.addresses.empty() && std::ranges::any_of(grant.endpoints, has_list))
-    throw std::runtime_error(vetted.failure);
+  // Behind an upstream proxy, outside names often do not resolve. That proxy is trusted to resolve
+  // them, unless the policy has `allowed_ips`, which could then not be checked.
+  const auto has_allowed_ips = [](const Endpoint* each) { return !each->allowed_ips.empty(); };
+  if (checked_.addresses.empty() && std::ranges::any_of(grant.endpoints, has_allowed_ips))
+    throw std::runtime_error(checked_.failure);
   co_return grant.verdict;
 }
 
-Task<> Upstream::open(Proxy& proxy, Resolver& resolver, Wire& wire) {
-  const Destination& destination = route.destination;
-  const auto& egress = proxy.config().egress;
-  const bool is_direct =
-      !egress.proxy || std::ranges::any_of(egress.no_proxy, [&](const Glob& each) {
-        return each.matches(destination.host);
-      });
-  Resolver::Answer next_hop = vetted;
-  if (!is_direct) next_hop = co_await resolver.look_up(wire, egress.proxy->host);
-  socket = co_await dial(proxy, wire, next_hop, is_direct ? destination.port : egress.proxy->port);
-  side.stream = socket.get();
-  if (!is_direct) co_await ask_for_tunnel(wire, side, destination, egress.proxy_login);
-  if (route.is_secure) {
-    tls = proxy.tls().connect_to(destination.host, *socket);
-    side = {tls.get()};
+Task<> Upstream::connect() {
+  const Destination& destination = origin_.destination;
+  const auto& egress = proxy_.config().egress;
+  const auto matches_host = [&](const Glob& each) { return each.matches(destination.host); };
+  if (!egress.proxy || std::ranges::any_of(egress.no_proxy, matches_host)) {
+    co_await dial(checked_, destination.port);
+  } else {
+    const Resolver::Resolution next_hop = co_await resolver_.look_up(io_, egress.proxy->host);
+    co_await dial(next_hop, egress.proxy->port);
+    co_await open_proxy_tunnel();
+  }
+  if (origin_.is_secure) {
+    tls_ = proxy_.tls().connect(destination.host, *socket_);
+    server_ = {tls_.get()};
   }
 }
 
-bool Upstream::can_carry(const Tunnel& wanted) {
-  if (!side.stream || route.destination != wanted.destination ||
-      route.is_secure != wanted.is_secure)
+// Tries each address in turn, and reports the last one's failure.
+Task<> Upstream::dial(const Resolver::Resolution& next_hop, uint16_t port) {
+  std::string failure = next_hop.failure;
+  for (const IpAddress& address : next_hop.addresses) {
+    try {
+      auto socket = std::make_unique<SocketStream>(proxy_.runtime().loop, io_.waker, address, port);
+      for (const auto deadline = Clock::now() + kConnectTimeout; !socket->is_connected();)
+        co_await io_.wait(deadline);
+      socket_ = std::move(socket);
+      server_.stream = socket_.get();
+      co_return;
+    } catch (const std::runtime_error& error) {
+      failure = error.what();
+    }
+  }
+  throw std::runtime_error(failure);
+}
+
+// Asks the upstream proxy, with CONNECT, for a tunnel to the origin.
+Task<> Upstream::open_proxy_tunnel() {
+  const std::string authority = origin_.destination.text();
+  HttpHead request{.method = "CONNECT", .target = authority, .fields = {{"Host", authority}}};
+  if (const std::string& login = proxy_.config().egress.proxy_login; !login.empty())
+    request.fields.emplace_back("Proxy-Authorization", "Basic " + text::encode_base64(login));
+  const std::string head = request.text();
+  co_await io_.write(*server_.stream, head);
+  HttpReader response(HttpReader::MessageKind::response_without_body);
+  co_await io_.read_head(server_, response);
+  if (response.head().status / 100 != 2)
+    throw std::runtime_error(fmt::format("the upstream proxy answered {}", response.head().status));
+}
+
+bool Upstream::is_reusable_for(const HttpOrigin& origin) {
+  if (!server_.stream || origin_.destination != origin.destination ||
+      origin_.is_secure != origin.is_secure)
     return false;
   try {
     char byte = 0;
-    return side.unused.empty() && side.stream->read({&byte, 1}) == 0 && !side.stream->has_ended();
+    return server_.buffer.empty() && server_.stream->read({&byte, 1}) == 0 &&
+           !server_.stream->has_ended();
   } catch (const std::runtime_error&) {
     return false;
   }
 }
 
 void Upstream::close() {
-  side = {};
-  tls.reset();
-  socket.reset();
+  server_ = {};
+  tls_.reset();
+  socket_.reset();
 }
 
 }  // namespace sandhost::detail

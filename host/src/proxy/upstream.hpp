@@ -1,29 +1,58 @@
+// The proxy's connection to the server that a sandbox asked for.
 #pragma once
 
+#include <memory>
+
+#include "policy/policy.hpp"
+#include "proxy/byte_stream.hpp"
+#include "proxy/connection_io.hpp"
 #include "proxy/proxy.hpp"
+#include "proxy/request_filter.hpp"
 #include "proxy/resolver.hpp"
-#include "proxy/screen.hpp"
-#include "proxy/wire.hpp"
+#include "proxy/socket_stream.hpp"
+#include "runtime/task.hpp"
 
 namespace sandhost::detail {
 
-// A connection to a server.
-struct Upstream {
-  // Looks the name up, and has the grant judge every address. It sends the server nothing. Throws
-  // std::runtime_error if the look-up fails.
-  Task<Verdict> vet(Resolver& resolver, Wire& wire, const Tunnel& wanted, const Grant& grant);
-  // Dials the very addresses that were vetted, after which `side` is ready. Throws
-  // std::runtime_error if the server is out of reach.
-  Task<> open(Proxy& proxy, Resolver& resolver, Wire& wire);
-  // Whether it is open to this place, and the server has neither closed it nor spoken out of turn.
-  bool can_carry(const Tunnel& wanted);
+// Connects in two steps, so that the decision can be recorded between them. The second step uses
+// the very addresses that the first one checked, so a name that changes cannot get round the
+// policy. Use an Upstream only on the loop.
+class Upstream {
+ public:
+  // All three arguments must outlive this object.
+  Upstream(Proxy& proxy, Resolver& resolver, ConnectionIo& io)
+      : proxy_(proxy), resolver_(resolver), io_(io) {}
+
+  // Closes any earlier connection, looks up `origin`, and checks each of its addresses against
+  // `grant`. Nothing is sent to the server. Throws std::runtime_error if the look-up fails.
+  Task<Verdict> resolve(const HttpOrigin& origin, const Grant& grant);
+
+  // Connects to the origin that `resolve` allowed, through the config's `egress.proxy` if that
+  // applies. Throws std::runtime_error if the server cannot be reached.
+  Task<> connect();
+
+  // Returns whether a connection to `origin` is open and idle. A server that has closed it, or has
+  // sent bytes that no request asked for, makes it unusable.
+  bool is_reusable_for(const HttpOrigin& origin);
+
+  // Closes the connection, if there is one.
   void close();
 
-  Tunnel route;
-  Resolver::Answer vetted;
-  std::unique_ptr<SocketStream> socket;
-  std::unique_ptr<Stream> tls;
-  Side side;
+  // Returns the stream to the server, which is valid from `connect` until `close` or `resolve`.
+  BufferedStream& server() { return server_; }
+
+ private:
+  Task<> dial(const Resolver::Resolution& next_hop, uint16_t port);
+  Task<> open_proxy_tunnel();
+
+  Proxy& proxy_;
+  Resolver& resolver_;
+  ConnectionIo& io_;
+  HttpOrigin origin_;
+  Resolver::Resolution checked_;
+  std::unique_ptr<SocketStream> socket_;
+  std::unique_ptr<ByteStream> tls_;
+  BufferedStream server_;
 };
 
 }  // namespace sandhost::detail

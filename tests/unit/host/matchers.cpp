@@ -1,13 +1,16 @@
-// The policy's matchers and the proxy's readers, each beside a plainer model, on seeded inputs.
+// Compares the policy's matchers and the proxy's parsers with simpler models, on random inputs from
+// a fixed seed.
 #include <fmt/core.h>
 #include <fnmatch.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <random>
 
 #include "policy/patterns.hpp"
-#include "proxy/screen.hpp"
+#include "proxy/request_filter.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -105,12 +108,12 @@ TEST_F(Matchers, ANetworkHoldsWhatItsMaskSays) {
     const uint32_t first = below(UINT32_MAX);
     const uint32_t other = first ^ (1U << below(32));
     const size_t bits = below(33);
-    ASSERT_EQ(Network::parse(text_of(first) + "/" + std::to_string(bits))
+    ASSERT_EQ(IpNetwork::parse(text_of(first) + "/" + std::to_string(bits))
                   ->contains(*IpAddress::parse(text_of(other))),
               uint64_t{first ^ other} >> (32 - bits) == 0);
     for (const uint32_t shut : {0x7F000000 | first >> 8, 0xA9FE0000 | first >> 16}) {
       const std::string spelt = one_of({"", "::ffff:", "64:ff9b::", "::"}) + text_of(shut);
-      ASSERT_EQ(reach_of(*IpAddress::parse(spelt)), Reach::never) << spelt;
+      ASSERT_EQ(classify(*IpAddress::parse(spelt)), AddressClass::forbidden) << spelt;
     }
   }
 }
@@ -228,7 +231,7 @@ TEST_F(Matchers, ARequestEndsAtTheSamePlaceHoweverItArrives) {
         one_of({join({"Content-Length: " + size, body}, "\r\n\r\n"),
                 join({"Transfer-Encoding: chunked\r\n", size, body, "0\r\n\r\n"}, "\r\n")}) +
         "GET /next";
-    MessageReader reader(MessageReader::Kind::request);
+    HttpReader reader(HttpReader::MessageKind::request);
     std::string got;
     size_t used = 0;
     for (size_t arrived = 0; !reader.is_done();) {

@@ -1,4 +1,4 @@
-#include "proxy/message.hpp"
+#include "proxy/http_message.hpp"
 
 #include <fmt/core.h>
 
@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "policy/target.hpp"
+#include "base/strings.hpp"
 
 namespace sandhost::detail {
 
@@ -24,14 +24,15 @@ void require_of_message(bool holds, const char* otherwise) {
 
 }  // namespace
 
-class MessageReader::Parser {
+// Beast has one parser type for requests and another for responses. This base hides which is used.
+class HttpReader::ParserBase {
  public:
-  virtual ~Parser() = default;
+  virtual ~ParserBase() = default;
   virtual size_t feed(std::string_view bytes, error_code& error) = 0;
   virtual void feed_end(error_code& error) = 0;
   virtual bool is_over() const = 0;
 
-  Head head;
+  HttpHead head;
   bool has_head = false;
   std::string_view piece;
 };
@@ -39,7 +40,7 @@ class MessageReader::Parser {
 namespace {
 
 template <bool kIsRequest>
-class BeastParser : public MessageReader::Parser, http::basic_parser<kIsRequest> {
+class BeastParser : public HttpReader::ParserBase, http::basic_parser<kIsRequest> {
  public:
   explicit BeastParser(bool has_body) {
     this->header_limit(kMaxHeadBytes);
@@ -64,13 +65,15 @@ class BeastParser : public MessageReader::Parser, http::basic_parser<kIsRequest>
                                  [&](const auto& each) { return lower_case(each.first) == name; });
   }
 
+  // Refuses framing that two parsers could read differently, which is how requests are smuggled,
+  // and moves the framing and hop-by-hop fields out of `head.fields`.
   void finish_head() {
     const size_t encodings = count("transfer-encoding");
     require_of_message(encodings + count("content-length") <= 1,
                        "it has more than one Content-Length or Transfer-Encoding");
     require_of_message(
         encodings == 0 ||
-            (lower_case(head.field("transfer-encoding")) == "chunked" && !head.is_old),
+            (lower_case(head.field("transfer-encoding")) == "chunked" && !head.is_http_1_0),
         "its Transfer-Encoding is not just `chunked`");
     require_of_message(
         head.field("content-length").find_first_not_of("0123456789") == std::string::npos,
@@ -90,12 +93,12 @@ class BeastParser : public MessageReader::Parser, http::basic_parser<kIsRequest>
 
   void on_request_impl(http::verb /*known*/, BeastText method, BeastText target, int version,
                        error_code& /*error*/) override {
-    head = {.method = method, .target = target, .is_old = version < 11};
+    head = {.method = method, .target = target, .is_http_1_0 = version < 11};
   }
   void on_response_impl(int status, BeastText reason, int version, error_code& /*error*/) override {
-    head = {.status = static_cast<unsigned>(status), .reason = reason, .is_old = version < 11};
+    head = {.status = static_cast<unsigned>(status), .reason = reason, .is_http_1_0 = version < 11};
   }
-  // Trailers are dropped.
+  // A field that comes after the head is a trailer, and is dropped.
   void on_field_impl(http::field /*known*/, BeastText name, BeastText value,
                      error_code& /*error*/) override {
     if (!has_head) head.fields.emplace_back(name, value);
@@ -116,17 +119,17 @@ class BeastParser : public MessageReader::Parser, http::basic_parser<kIsRequest>
 
 }  // namespace
 
-std::string Head::field(std::string_view name) const {
+std::string HttpHead::field(std::string_view name) const {
   const auto found = std::ranges::find_if(
       fields, [&](const auto& each) { return lower_case(each.first) == name; });
   return found == fields.end() ? "" : found->second;
 }
 
-void Head::remove(std::string_view name) {
+void HttpHead::remove(std::string_view name) {
   std::erase_if(fields, [&](const auto& each) { return lower_case(each.first) == name; });
 }
 
-std::string Head::text() const {
+std::string HttpHead::text() const {
   std::string text = method.empty() ? fmt::format("HTTP/1.1 {:03} {}\r\n", status, reason)
                                     : fmt::format("{} {} HTTP/1.1\r\n", method, target);
   for (const auto& [name, value] : fields)
@@ -137,17 +140,17 @@ std::string Head::text() const {
   return text + (keeps_alive ? "\r\n" : "Connection: close\r\n\r\n");
 }
 
-MessageReader::MessageReader(Kind kind) {
-  if (kind == Kind::request) {
+HttpReader::HttpReader(MessageKind kind) {
+  if (kind == MessageKind::request) {
     parser_ = std::make_unique<BeastParser<true>>(true);
   } else {
-    parser_ = std::make_unique<BeastParser<false>>(kind == Kind::response);
+    parser_ = std::make_unique<BeastParser<false>>(kind == MessageKind::response);
   }
 }
 
-MessageReader::~MessageReader() = default;
+HttpReader::~HttpReader() = default;
 
-size_t MessageReader::put(std::string_view bytes, std::string_view& piece) {
+size_t HttpReader::put(std::string_view bytes, std::string_view& piece) {
   error_code error;
   parser_->piece = {};
   const size_t used = bytes.empty() ? 0 : parser_->feed(bytes, error);
@@ -157,21 +160,21 @@ size_t MessageReader::put(std::string_view bytes, std::string_view& piece) {
   return used;
 }
 
-void MessageReader::put_end() {
+void HttpReader::put_end() {
   error_code error;
   parser_->feed_end(error);
   require_of_message(!error, "the connection ended in the middle of a message");
 }
 
-bool MessageReader::has_head() const {
+bool HttpReader::has_head() const {
   return parser_->has_head;
 }
 
-bool MessageReader::is_done() const {
+bool HttpReader::is_done() const {
   return parser_->is_over();
 }
 
-Head& MessageReader::head() {
+HttpHead& HttpReader::head() {
   return parser_->head;
 }
 

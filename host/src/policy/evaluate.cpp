@@ -1,7 +1,11 @@
+// Evaluates a policy for a connection, a request or an address.
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
+#include <iterator>
 
+#include "base/error_text.hpp"
 #include "policy/policy.hpp"
 
 namespace sandhost::detail {
@@ -9,14 +13,14 @@ namespace {
 
 constexpr const char* kControlPortReason =
     "it is a cluster's control port, which no rule can allow";
-// etcd, the Kubernetes API and the kubelet.
+// These ports belong to etcd, the Kubernetes API server and the kubelet.
 constexpr std::array<uint16_t, 5> kControlPorts{2379, 2380, 6443, 10250, 10255};
 
 bool any_matches(const std::vector<Glob>& patterns, std::string_view text) {
   return std::ranges::any_of(patterns, [&](const Glob& each) { return each.matches(text); });
 }
 
-// A symlink's name counts only for the entry that gives that very name.
+// A symlink's path matches only an entry that spells it exactly, and never a pattern.
 bool names_program(const std::vector<Glob>& binaries, std::string_view path) {
   if (!path.starts_with(protocol::kAliasMark)) return any_matches(binaries, path);
   return std::ranges::count(binaries, path.substr(1), &Glob::pattern) > 0;
@@ -26,31 +30,36 @@ bool is_control_port(uint16_t port) {
   return std::ranges::count(kControlPorts, port) > 0;
 }
 
-// A gateway cannot match such a value, and a server may take the NUL for the value's end.
-bool hides_value_from(const Endpoint& endpoint, const Target& target) {
+// Returns whether a query parameter that a rule looks at has a NUL in its value. A gateway cannot
+// match such a value, and a server may take the NUL for the value's end.
+bool has_nul_in_checked_value(const Endpoint& endpoint, const Target& target) {
   return std::ranges::any_of(target.parameters, [&](const auto& parameter) {
-    const auto reads_it = [&](const Rule& rule) { return rule.query.contains(parameter.first); };
+    const auto checks_parameter = [&](const Rule& rule) {
+      return rule.query.contains(parameter.first);
+    };
     return parameter.second.find('\0') != std::string::npos &&
-           (std::ranges::any_of(endpoint.allow, reads_it) ||
-            std::ranges::any_of(endpoint.deny, reads_it));
+           (std::ranges::any_of(endpoint.allow, checks_parameter) ||
+            std::ranges::any_of(endpoint.deny, checks_parameter));
   });
 }
 
-// The endpoints whose settings hold for a path. There are several only if they are equally
+// Returns the endpoints whose settings hold for `path`. There are several only if they are equally
 // specific.
 std::vector<const Endpoint*> most_specific(const std::vector<const Endpoint*>& endpoints,
                                            const std::string& path) {
   std::vector<const Endpoint*> found;
   for (const Endpoint* each : endpoints) {
-    if (!each->has_rules || !each->is_for(path)) continue;
+    if (!each->has_rules || !each->is_candidate_for(path)) continue;
     if (!found.empty() && each->specificity() > found[0]->specificity()) found.clear();
     if (found.empty() || each->specificity() == found[0]->specificity()) found.push_back(each);
   }
   return found;
 }
 
-// A key that is repeated is allowed only if every value matches, and denied if any does.
-bool applies(const Rule& rule, const std::string& method, const Target& target, bool to_deny) {
+// Returns whether `rule` matches a request. If a query parameter is repeated, an allow rule must
+// match all of its values, and a deny rule need match only one.
+bool rule_matches(const Rule& rule, const std::string& method, const Target& target,
+                  bool is_deny_rule) {
   const std::string asked = lower_case(method);
   if (rule.method != "*" && rule.method != asked && !(rule.method == "get" && asked == "head"))
     return false;
@@ -61,13 +70,13 @@ bool applies(const Rule& rule, const std::string& method, const Target& target, 
              given += key == wanted.first;
              matching += key == wanted.first && any_matches(wanted.second, value);
            }
-           return matching > 0 && (to_deny || matching == given);
+           return matching > 0 && (is_deny_rule || matching == given);
          });
 }
 
 }  // namespace
 
-bool Endpoint::is_for(std::string_view request_path) const {
+bool Endpoint::is_candidate_for(std::string_view request_path) const {
   if (!path || path->matches_across_segments(request_path)) return true;
   const std::string_view pattern = path->pattern();
   return pattern.ends_with("/**") && request_path == pattern.substr(0, pattern.size() - 3);
@@ -102,7 +111,7 @@ Grant Policy::grant(const Strings& binaries, const Destination& destination) con
   }
   if (found.endpoints.empty()) return found;
   const auto may_be_private = [](const Endpoint* each) {
-    return each->names_one_host || !each->allowed_ips.empty();
+    return each->has_exact_host || !each->allowed_ips.empty();
   };
   if (is_control_port(destination.port) && std::ranges::any_of(found.endpoints, may_be_private))
     return {{.reason = kControlPortReason}};
@@ -120,30 +129,33 @@ bool Grant::is_opaque() const {
 
 Verdict Grant::check_request(const std::string& method, const Target& target) const {
   if (!has_rules()) return verdict;
-  if (target.objection) return {.reason = target.objection};
+  if (target.denial_reason) return {.reason = target.denial_reason};
   const std::string request = method + " " + quote(target.path);
-  std::vector<const Endpoint*> ruling;
-  std::ranges::copy_if(endpoints, std::back_inserter(ruling), [&](const Endpoint* each) {
+  std::vector<const Endpoint*> with_rules;
+  std::ranges::copy_if(endpoints, std::back_inserter(with_rules), [&](const Endpoint* each) {
     return each->has_rules && (!each->path || each->path->matches(target.path));
   });
-  // A request gets no more than every endpoint with a say in it would give.
-  std::vector<const Endpoint*> settling = most_specific(endpoints, target.path);
-  if (settling.empty())
+  // A setting relaxes the checks only if the most specific endpoints and all of those whose rules
+  // apply have it.
+  std::vector<const Endpoint*> with_settings = most_specific(endpoints, target.path);
+  if (with_settings.empty())
     return {.reason = fmt::format("no rule of {} allows {}", endpoints[0]->name, request)};
-  settling.insert(settling.end(), ruling.begin(), ruling.end());
-  if (std::ranges::any_of(ruling,
-                          [&](const Endpoint* each) { return hides_value_from(*each, target); }))
+  with_settings.insert(with_settings.end(), with_rules.begin(), with_rules.end());
+  if (std::ranges::any_of(with_rules, [&](const Endpoint* each) {
+        return has_nul_in_checked_value(*each, target);
+      }))
     return {.reason = "a value in the query has a NUL"};
   if (target.has_encoded_slash &&
-      !(std::ranges::all_of(settling, &Endpoint::allows_encoded_slash))) {
+      !(std::ranges::all_of(with_settings, &Endpoint::allows_encoded_slash))) {
     return {.reason = "the path has %2F, and the endpoint does not have `allow_encoded_slash`"};
   }
-  const bool only_audits = !ruling.empty() && std::ranges::all_of(settling, &Endpoint::only_audits);
-  for (const bool to_deny : {true, false}) {
-    for (const Endpoint* endpoint : ruling) {
-      for (const Rule& rule : to_deny ? endpoint->deny : endpoint->allow) {
-        if (!applies(rule, method, target, to_deny)) continue;
-        if (!to_deny) return {.is_allowed = true, .rule = rule.name};
+  const bool only_audits =
+      !with_rules.empty() && std::ranges::all_of(with_settings, &Endpoint::only_audits);
+  for (const bool is_deny_rule : {true, false}) {
+    for (const Endpoint* endpoint : with_rules) {
+      for (const Rule& rule : is_deny_rule ? endpoint->deny : endpoint->allow) {
+        if (!rule_matches(rule, method, target, is_deny_rule)) continue;
+        if (!is_deny_rule) return {.is_allowed = true, .rule = rule.name};
         return {only_audits, only_audits, rule.name,
                 fmt::format("{} is denied by {}", request, rule.name)};
       }
@@ -152,24 +164,28 @@ Verdict Grant::check_request(const std::string& method, const Target& target) co
   return {only_audits,
           only_audits,
           {},
-          fmt::format("no rule of {} allows {}", (ruling.empty() ? endpoints : ruling)[0]->name,
-                      request)};
+          fmt::format("no rule of {} allows {}",
+                      (with_rules.empty() ? endpoints : with_rules)[0]->name, request)};
 }
 
 Verdict Grant::check_address(const IpAddress& address, uint16_t port) const {
-  const Reach reach = reach_of(address);
-  if (reach == Reach::never)
+  const AddressClass address_class = classify(address);
+  if (address_class == AddressClass::forbidden)
     return {.reason =
                 "it is at a loopback, link-local or metadata address, which no rule can allow"};
-  if (reach != Reach::open && is_control_port(port)) return {.reason = kControlPortReason};
+  if (address_class != AddressClass::global && is_control_port(port))
+    return {.reason = kControlPortReason};
   bool has_list = false;
   for (const Endpoint* each : endpoints) {
     has_list |= !each->allowed_ips.empty();
-    const auto holds_it = [&](const Network& network) { return network.contains(address); };
-    if (std::ranges::any_of(each->allowed_ips, holds_it)) return verdict;
+    const auto contains_address = [&](const IpNetwork& network) {
+      return network.contains(address);
+    };
+    if (std::ranges::any_of(each->allowed_ips, contains_address)) return verdict;
   }
   if (has_list) return {.reason = "it is at an address outside `allowed_ips`"};
-  if (reach == Reach::open || std::ranges::any_of(endpoints, &Endpoint::names_one_host))
+  if (address_class == AddressClass::global ||
+      std::ranges::any_of(endpoints, &Endpoint::has_exact_host))
     return verdict;
   return {
       .reason =
