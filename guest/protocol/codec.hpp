@@ -31,7 +31,7 @@ struct ProtocolError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// One frame. The payload points into the Buffer that the frame was taken from.
+// A frame that has been received. The payload points into the Buffer that the frame was taken from.
 struct Frame {
   uint32_t channel;
   Type type;

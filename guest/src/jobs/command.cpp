@@ -32,7 +32,7 @@
 namespace sandhost::guest {
 namespace {
 
-// One of the command's output streams. `capped` is empty if the output has no limit.
+// Holds one of the command's output streams. `capped` is empty if the output has no limit.
 struct OutputSource {
   Type stream;
   Fd fd;

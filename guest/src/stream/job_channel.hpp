@@ -1,4 +1,4 @@
-// One job's share of the stream to the host, with its flow control.
+// A job's share of the stream to the host, with its flow control.
 //
 // A channel starts with protocol::kWindowBytes of credit. Sending data spends credit, and the host
 // returns credit as it consumes the data.

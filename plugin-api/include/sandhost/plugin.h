@@ -68,7 +68,7 @@ typedef struct sandhost_services {
   const void* (*extension)(const struct sandhost_services* self, sandhost_text name);
 } sandhost_services;
 
-/* One call from the host. */
+/* Describes the call that the host is making. */
 typedef struct sandhost_call {
   uint32_t size;
   /* Becomes readable when the host stops waiting. Poll it in every wait; do not read or close it.
@@ -80,7 +80,7 @@ typedef struct sandhost_call {
   void (*explain)(struct sandhost_call* self, sandhost_text message);
 } sandhost_call;
 
-/* One entry under `backends` in the config. */
+/* Describes an entry under `backends` in the config. */
 typedef struct sandhost_backend_config {
   uint32_t size;
   uint32_t program_count;

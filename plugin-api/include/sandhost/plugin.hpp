@@ -114,7 +114,7 @@ class Template {
   virtual Started fork(const sandhost_sandbox_spec& spec, const sandhost_call& call) = 0;
 };
 
-// One configured backend. A subclass needs a constructor that takes (const sandhost_services&,
+// A configured backend. A subclass needs a constructor that takes (const sandhost_services&,
 // const sandhost_backend_config&), and it must copy what it needs from the config. The host may
 // call the methods from several threads at once. It destroys the backend after all of its sandboxes
 // and templates.
