@@ -1,6 +1,7 @@
 # The library's layers, from the lowest up. Each is a folder of src/, and includes only from itself
 # and the layers before it. Unit tests and fuzzers link a layer as sandhost_host_NAME.
-set(layers base document description policy config runtime link proxy backend dispatch api)
+set(layers base document description policy config runtime admission link proxy plugin sandbox job
+           transport backend session dispatch api)
 
 add_library(sandhost_host_settings INTERFACE)
 target_include_directories(sandhost_host_settings INTERFACE src include)
@@ -29,7 +30,7 @@ sandhost_embed(sandhost_host_policy policy_schema.hpp
                kPolicySchema=${PROJECT_SOURCE_DIR}/config/policy.schema.json)
 sandhost_embed(sandhost_host_config config_schema.hpp
                kConfigSchema=${PROJECT_SOURCE_DIR}/config/sandhost.schema.json)
-sandhost_embed(sandhost_host_backend node_proxy.hpp kNodeProxy=src/proxy/node_proxy.js)
+sandhost_embed(sandhost_host_plugin node_proxy.hpp kNodeProxy=src/proxy/node_proxy.js)
 # abidiff reads the C API's types from the debug information.
 set_source_files_properties(src/api/c_api.cpp PROPERTIES COMPILE_OPTIONS -g2)
 

@@ -37,6 +37,7 @@ add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/test-plugins)
 sandhost_add_plugin(faulty plugins/faulty.cpp)
 target_link_libraries(sandhost_faulty PRIVATE sandhost_protocol)
+add_dependencies(sandhost-host-unit sandhost_faulty)
 sandhost_add_plugin(bubblewrap ../plugin-api/example/bubblewrap.c)
 sandhost_add_plugin(bubblewrap_cpp ../plugin-api/example/bubblewrap.cpp)
 # This plugin and its header are frozen as they were when ABI 1.0 was released.

@@ -1,8 +1,8 @@
-# They need clang: tools/fuzz builds and runs them.
+# The fuzzers need clang. tools/fuzz builds and runs them.
 set(host ${PROJECT_SOURCE_DIR}/host/src)
-add_executable(fuzz-frames frames.cpp ${host}/link/guest_link.cpp ${host}/dispatch/collector.cpp
+add_executable(fuzz-frames frames.cpp ${host}/link/guest_link.cpp ${host}/job/collector.cpp
                ${host}/api/operation.cpp ${host}/runtime/loop.cpp ${host}/runtime/operation_state.cpp
-               ${host}/runtime/buffer_budget.cpp ${host}/dispatch/repeat_filter.cpp)
+               ${host}/runtime/buffer_budget.cpp ${host}/job/repeat_filter.cpp)
 add_executable(fuzz-policy policy.cpp)
 add_executable(fuzz-request request.cpp)
 add_custom_target(fuzzers)

@@ -1,26 +1,26 @@
-// Whatever a guest sends, the host ends the job with a result that keeps to its limits.
+// Fuzzes the frames from a guest. Whatever they are, the job's result must keep to its limits.
 #include <sys/socket.h>
 
 #include <filesystem>
 #include <future>
 
-#include "dispatch/collector.hpp"
 #include "fuzzing.hpp"
+#include "job/collector.hpp"
 
 namespace sandhost::detail {
 namespace {
 
 constexpr uint64_t kOutputLimit = 64;
 
-// One job, whose guest says `frames` and goes.
-class Job {
+// One job, whose guest sends `frames` and then closes its stream.
+class FuzzedJob {
  public:
-  Job(Loop& loop, Collector::Terms terms, std::string_view frames)
-      : progress_(&loop, {}),
-        collector_(terms, progress_, result_),
+  FuzzedJob(Loop& loop, Collector::Options options, std::string_view frames)
+      : operation_(&loop, {}),
+        collector_(options, operation_, result_),
         waker_(loop),
-        link_(loop, connect(), {.lease_ms = 3600000}, false),
-        channel_(link_, waker_, terms.job, {},
+        link_(loop, connect(), {.lease_ms = 3600000}, GuestLink::Direction::duplex),
+        channel_(link_, waker_, options.job, {},
                  [this](const auto& frame) { channel_.acknowledge(collector_.take(frame)); }) {
     protocol::Buffer said;
     said.append(protocol::kGreeting);
@@ -53,7 +53,7 @@ class Job {
 
   Fd guest_;
   Result result_;
-  OperationState progress_;
+  OperationState operation_;
   Collector collector_;
   Waker waker_;
   GuestLink link_;
@@ -67,17 +67,17 @@ void try_input(std::string_view input) {
   if (input.empty()) return;
   static Loop loop;
   constexpr std::array kJobs{Type::run, Type::list_files, Type::read_file, Type::command};
-  const Collector::Terms terms{kJobs.at(input[0] & 3), input[0] & 4 ? kOutputLimit : 0,
-                               (input[0] & 8) != 0};
-  std::optional<Job> job;
+  const Collector::Options options{kJobs.at(input[0] & 3), input[0] & 4 ? kOutputLimit : 0,
+                                   (input[0] & 8) != 0};
+  std::optional<FuzzedJob> job;
   const auto ended = std::make_shared<std::promise<void>>();
-  const Callback finish = [&job, &terms, ended] {
-    job->check(terms.output_limit > 0);
+  const Callback finish = [&job, &options, ended] {
+    job->check(options.output_limit > 0);
     job.reset();
     ended->set_value();
   };
   loop.post([&] {
-    job.emplace(loop, terms, input.substr(1)).link().on_change = [&] {
+    job.emplace(loop, options, input.substr(1)).link().on_change = [&] {
       if (!job->link().is_open()) loop.post(finish);
     };
   });

@@ -1,4 +1,4 @@
-/* Built once for each way in which a plugin can be unfit to load. */
+/* A plugin that is unfit to load. The build makes one library for each of the faults below. */
 #include <sandhost/plugin.h>
 
 #if defined(BROKEN_no_entry)

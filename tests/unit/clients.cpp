@@ -1,5 +1,5 @@
-// What a server needs of the host. The server's own tests go further, but not under
-// ThreadSanitizer.
+// Tests the parts of the host that a server needs: clients, quotas and reloading. The server's own
+// tests go further, but they do not run under ThreadSanitizer.
 #include <thread>
 
 #include "support/fixture.hpp"
@@ -182,7 +182,8 @@ TEST_F(Clients, ReloadsUnderLoadLoseNothing) {
     for (int round = 0; round < 5; ++round) {
       reloading.reload();
       expect_output("new\n", reloading.run(say));
-      std::this_thread::sleep_for(300ms);  // So that old configs are dropped meanwhile.
+      // The pause lets old configs be dropped while runs are under way.
+      std::this_thread::sleep_for(300ms);
     }
   }
   scratch().write("config.yaml", "enf: {}");

@@ -1,4 +1,4 @@
-// The C and C++ APIs as an embedder meets them.
+// Tests the C and C++ APIs as an embedder uses them: from coroutines, threads and poll loops.
 #include <poll.h>
 #include <sandhost/sandhost.h>
 

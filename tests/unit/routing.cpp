@@ -1,4 +1,4 @@
-// Routes, retries, fallbacks, pauses and the queue, with faults from plugins/faulty.cpp.
+// Tests routes, retries, fallbacks, pauses and the queue, with faults from plugins/faulty.cpp.
 #include <thread>
 
 #include "support/fixture.hpp"
@@ -8,7 +8,8 @@ namespace {
 
 class Routing : public HostTest {
  protected:
-  // The default backend `a` follows the script. `b` is another of its kind, and always works.
+  // Opens a host with two faulty backends. The default, `a`, follows `faults`, and `b` always
+  // works.
   void script(const std::string& faults, const std::string& more_for_a = {},
               const std::string& more = {}) {
     configure("plugin_paths: ['" + (build_tree() / "lib/test-plugins").string() +

@@ -1,3 +1,4 @@
+// Host and Session, which forward to HostImpl.
 #include <sandhost/host.hpp>
 
 #include "api/host_impl.hpp"
@@ -106,7 +107,8 @@ Session& Session::operator=(Session&& other) noexcept {
 Session::~Session() {
   try {
     if (impl_ && owned_) start(CloseSession{.opening = opening_}).detach();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the idle timeout will end it
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // A destructor must not throw, and the idle timeout will end the session.
   }
 }
 

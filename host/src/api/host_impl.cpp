@@ -2,21 +2,47 @@
 
 #include <future>
 
+#include "base/error_text.hpp"
 #include "dispatch/validate.hpp"
+#include "job/outcome.hpp"
+#include "plugin/loader.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-Error closed() {
-  return {"HostClosed", "the host is closed"};
+Error host_is_closed() {
+  return {ErrorCode::host_closed, "the host is closed"};
 }
 
-// A slip in the default backend's options should show now. A plugin that will not load is met at
-// the first request instead, where there may be a fallback.
+Task<> as_task(Callback work) {
+  co_return work();
+}
+
+Task<> probe_backend(AsyncPlugin& plugin, CancelScope& scope, BackendReport& report) {
+  const auto probe = [](PluginInstance& instance, CallDeadline due) { return instance.probe(due); };
+  report = co_await plugin.call(AsyncPlugin::Lane::io, scope, plugin.new_deadline(), probe);
+}
+
+Task<> sweep_backend(AsyncPlugin& plugin, CancelScope& scope, bool dry_run, Sweep& sweep) {
+  // The failure is caught in the job, so that what was removed before it is still reported.
+  auto collect = [found = sweep, dry_run](PluginInstance& instance, CallDeadline due) mutable {
+    try {
+      instance.collect_garbage(dry_run, found.removed, due);
+    } catch (const Error& error) {
+      found.problem = error.what();
+    }
+    return found;
+  };
+  sweep =
+      co_await plugin.call(AsyncPlugin::Lane::io, scope, plugin.new_deadline(), std::move(collect));
+}
+
+// A mistake in the default backend's options is reported as the host is made. A plugin that will
+// not load is left for the first request to report, because that request may have a fallback.
 void check_default_options(const Config& config) {
   const BackendConfig& backend = config.backend("");
   if (backend.options.children.empty()) return;
-  Plugin plugin;
+  LoadedPlugin plugin;
   try {
     plugin = load_plugin_of(backend, config);
   } catch (const Error&) {
@@ -35,6 +61,12 @@ Config load_checked_config(const HostOptions& options) {
   return config;
 }
 
+std::shared_ptr<HostImpl> HostImpl::make(const HostOptions& options) {
+  return {new HostImpl(options), [](HostImpl* host) {
+            if (!host->is_in_a_fork()) delete host;
+          }};
+}
+
 HostImpl::HostImpl(const HostOptions& options)
     : options_(options), config_(std::make_shared<Config>(Config::load(options))) {
   check_default_options(*config_);
@@ -45,24 +77,23 @@ HostImpl::HostImpl(const HostOptions& options)
 }
 
 std::shared_ptr<const Config> HostImpl::config() const {
-  // In a fork the lock may be held for ever, and nothing else runs.
+  // In a fork, the lock may belong to a thread that does not exist there, and nothing reloads.
   if (is_in_a_fork()) return config_;
   const std::scoped_lock lock(config_mutex_);
   return config_;
 }
 
 std::shared_lock<std::shared_mutex> HostImpl::hold_open() {
-  if (is_in_a_fork()) throw closed();
+  if (is_in_a_fork()) throw host_is_closed();
   std::shared_lock lock(use_);
-  if (is_closed_) throw closed();
+  if (is_closed_) throw host_is_closed();
   return lock;
 }
 
 void HostImpl::reload() {
   const auto fresh = std::make_shared<const Config>(load_checked_config(options_));
-  const auto open = hold_open();
   Fd audit_file = AuditFile::open(fresh->audit_log);
-  call([&] {
+  run_on_loop([&] {
     runtime_->audit.replace_file(std::move(audit_file), fresh->audit_log);
     dispatcher_->reload(fresh);
     const std::scoped_lock lock(config_mutex_);
@@ -71,26 +102,17 @@ void HostImpl::reload() {
 }
 
 void HostImpl::update_client(const std::shared_ptr<const Client>& client) {
-  const auto open = hold_open();
-  call([&] { dispatcher_->update_client(client); });
+  run_on_loop([&] { dispatcher_->update_client(client); });
 }
 
 void HostImpl::remove_client(const std::string& name) {
-  const auto open = hold_open();
-  call([&] { dispatcher_->remove_client(name); });
+  run_on_loop([&] { dispatcher_->remove_client(name); });
 }
 
 Load HostImpl::load() {
-  const auto open = hold_open();
   Load found;
-  call([&] { found = dispatcher_->load(); });
+  run_on_loop([&] { found = dispatcher_->load(); });
   return found;
-}
-
-std::shared_ptr<HostImpl> HostImpl::make(const HostOptions& options) {
-  return {new HostImpl(options), [](HostImpl* core) {
-            if (!core->is_in_a_fork()) delete core;
-          }};
 }
 
 Operation HostImpl::start(Action action, Streaming streaming,
@@ -98,62 +120,51 @@ Operation HostImpl::start(Action action, Streaming streaming,
   const auto asked_at = Clock::now();
   try {
     if (is_in_a_fork()) {
-      throw Error("HostClosed",
+      throw Error(ErrorCode::host_closed,
                   "this host belongs to the process that this one was forked from; make a new one");
     }
-    // The empty name is the owner's, whose sessions no client may reach.
-    if (client && client->name.empty()) throw Error("BadRequest", "a Client needs a name");
+    // The empty name belongs to the host's owner, whose sessions no client may reach.
+    if (client && client->name.empty())
+      throw Error(ErrorCode::bad_request, "a Client needs a name");
     validate(action, *config(), client.get());
     if (std::holds_alternative<Connect>(action)) streaming = {true, true};
     const auto open = hold_open();
     // The owner's requests were in this process's memory already, so only clients' are counted.
     auto share = std::make_shared<BufferBudget::Share>(
         runtime_->buffers, client ? client->name : "", client ? bulk_bytes(action) : 0);
-    auto progress = std::make_shared<OperationState>(&runtime_->loop, streaming, std::move(client),
-                                                     std::move(share));
-    runtime_->loop.post([this, progress, asked_at, action = std::move(action)]() mutable {
-      runtime_->spawn(dispatcher_->perform(std::move(action), std::move(progress), asked_at));
+    auto operation = std::make_shared<OperationState>(&runtime_->loop, streaming, std::move(client),
+                                                      std::move(share));
+    runtime_->loop.post([this, operation, asked_at, action = std::move(action)]() mutable {
+      runtime_->spawn(dispatcher_->perform(std::move(action), std::move(operation), asked_at));
     });
-    return Operation(std::move(progress));
+    return Operation(std::move(operation));
   } catch (const Error& error) {
     Result result;
     if (const auto* request = std::get_if<Request>(&action)) {
       result.id = request->id.substr(0, 1024);
     }
-    set_failure(result, error.status(), error.name(), error.what());
+    set_failure(result, error);
     return finished_operation(std::move(result));
   }
 }
 
-void HostImpl::call(const Callback& work) {
-  auto task = std::make_shared<std::packaged_task<void()>>(work);
-  std::future<void> done = task->get_future();
-  runtime_->loop.post([task] { (*task)(); });
-  done.get();
+void HostImpl::run_on_loop(const Callback& work) {
+  const auto open = hold_open();
+  runtime_->submit([&work] { return as_task(work); }).get();
 }
 
-void HostImpl::with_engine(const std::string& name,
-                           const std::function<void(Engine&, Patience)>& work) {
-  const auto open = hold_open();
-  ContextPtr context;
-  Engine* engine = nullptr;
-  call([&] {
-    context = dispatcher_->context();
-    engine = &context->backend(context->config.backend(name)).engine();
-  });
-  const BackendConfig& backend = context->config.backend(name);
-  const PollableFlag never;
-  std::packaged_task<void()> task(
-      [&] { work(*engine, {Clock::now() + backend.start_timeout, never.fd()}); });
-  start_thread_without_signals([&] { task(); }).join();
-  task.get_future().get();
+void HostImpl::maintain(const std::string& backend, const Dispatcher::Maintenance& work) {
+  auto open = hold_open();
+  std::future<void> done = runtime_->submit([&] { return dispatcher_->maintain(backend, work); });
+  open.unlock();
+  done.get();
 }
 
 Sweep HostImpl::collect_garbage(const std::string& name, bool dry_run) {
   Sweep sweep{.backend = config()->backend(name).name};
   try {
-    with_engine(sweep.backend, [&](Engine& engine, Patience patience) {
-      engine.collect_garbage(dry_run, sweep.removed, patience);
+    maintain(sweep.backend, [&](SandboxProvider& provider, CancelScope& scope) {
+      return sweep_backend(provider.factory().plugin(), scope, dry_run, sweep);
     });
   } catch (const std::exception& error) {
     sweep.problem = error.what();
@@ -161,9 +172,9 @@ Sweep HostImpl::collect_garbage(const std::string& name, bool dry_run) {
   return sweep;
 }
 
-std::string HostImpl::trial_run_problem(const BackendConfig& backend) {
-  // It imports the modules itself, because a cold start only looks for them.
-  const Strings& preload = backend.languages.at("python").preload;
+std::string HostImpl::trial_run_problem(const BackendConfig& backend, const Config& config) {
+  // The trial imports the preloaded modules itself, because a cold start only looks for them.
+  const Strings& preload = backend.languages.at(config.language({})).preload;
   const std::string code = preload.empty() ? "" : "import " + join(preload, ", ");
   const Result trial = start(Request{.code = code, .backend = backend.name}, {}).wait();
   if (trial.error) return "a trial run failed: " + trial.error->message;
@@ -172,18 +183,21 @@ std::string HostImpl::trial_run_problem(const BackendConfig& backend) {
 }
 
 BackendReport HostImpl::diagnose(const std::string& name, bool with_trial) {
-  const auto settings = config();
-  const BackendConfig& backend = settings->backend(name);
+  const auto probed_config = config();
+  const BackendConfig& backend = probed_config->backend(name);
   BackendReport report;
   try {
-    with_engine(backend.name,
-                [&](Engine& engine, Patience patience) { report = engine.probe(patience); });
+    maintain(backend.name, [&](SandboxProvider& provider, CancelScope& scope) {
+      return probe_backend(provider.factory().plugin(), scope, report);
+    });
     if (with_trial) {
-      report.problem = trial_run_problem(backend);
-      const auto open = hold_open();
-      call([&] {
-        Context& context = *dispatcher_->context();
-        if (&context.config == settings.get()) context.backend(backend).correct(report);
+      report.problem = trial_run_problem(backend, *probed_config);
+      maintain(backend.name, [&](SandboxProvider& provider, CancelScope& /*scope*/) {
+        // After a reload, the provider is not the one that was probed.
+        const SandboxFactory& factory = provider.factory();
+        return as_task([&] {
+          if (factory.plugin().config == probed_config) factory.amend_report(report);
+        });
       });
     } else {
       report.notes.emplace_back("no code was tried, because the config does not mention it");
@@ -193,7 +207,7 @@ BackendReport HostImpl::diagnose(const std::string& name, bool with_trial) {
   }
   report.name = backend.name;
   report.plugin = backend.plugin;
-  report.is_default = backend.name == settings->default_backend;
+  report.is_default = backend.name == probed_config->default_backend;
   report.usable = report.problem.empty();
   return report;
 }
@@ -205,14 +219,11 @@ void HostImpl::close() {
       const std::unique_lock lock(use_);
       is_closed_ = true;
     }
-    std::promise<void> quiet;
-    runtime_->loop.post([&] {
-      dispatcher_->shut_down();
-      runtime_->when_no_tasks_remain([&] { quiet.set_value(); });
+    runtime_->drain([this] { dispatcher_->shut_down(); });
+    runtime_->drain([this] {
+      dispatcher_.reset();
+      runtime_->spawn(runtime_->audit.close());
     });
-    quiet.get_future().wait();
-    // On the loop, which has nothing else left to do: plugins expect a thread without signals.
-    call([this] { dispatcher_.reset(); });
     runtime_.reset();
   });
 }

@@ -1,5 +1,11 @@
+// The implementation of Host: the bridge from callers' threads to the event loop.
 #pragma once
 
+#include <unistd.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <shared_mutex>
 
 #include "dispatch/dispatcher.hpp"
@@ -9,19 +15,21 @@ namespace sandhost::detail {
 // Loads a config, and checks the options of every backend that it lists. Throws Error.
 Config load_checked_config(const HostOptions& options);
 
-// A host: the bridge between callers' threads and the loop.
+// Owns the runtime and the dispatcher. A Host and its Sessions share it. Any thread but the loop
+// may call any method, and Host documents those that it has in common with this class.
 class HostImpl {
  public:
-  explicit HostImpl(const HostOptions& options);
+  // Throws Error for a bad config. In a fork of the process, whose threads do not exist there, the
+  // returned pointer's deleter does nothing.
+  static std::shared_ptr<HostImpl> make(const HostOptions& options);
+
   HostImpl(const HostImpl&) = delete;
   HostImpl& operator=(const HostImpl&) = delete;
   ~HostImpl() { close(); }
 
-  // The deleter leaves a core alone in a fork, where its threads do not exist.
-  static std::shared_ptr<HostImpl> make(const HostOptions& options);
-
   Operation start(Action action, Streaming streaming,
                   std::shared_ptr<const Client> client = nullptr);
+  // With `with_trial`, the backend must also run some code to count as usable.
   BackendReport diagnose(const std::string& backend, bool with_trial);
   Sweep collect_garbage(const std::string& backend, bool dry_run);
   Load load();
@@ -29,17 +37,20 @@ class HostImpl {
   void update_client(const std::shared_ptr<const Client>& client);
   void remove_client(const std::string& name);
   void close();
+  // Returns the newest config, which stays valid through later reloads.
   std::shared_ptr<const Config> config() const;
 
  private:
+  explicit HostImpl(const HostOptions& options);
+
   bool is_in_a_fork() const { return ::getpid() != process_; }
-  // Keeps it from closing. Throws Error if it has.
+  // Keeps `close` from starting while the lock is held. Throws Error if the host is closed.
   std::shared_lock<std::shared_mutex> hold_open();
-  // Runs `work` on the loop, and waits for it.
-  void call(const Callback& work);
-  // Runs `work` off the loop, on a thread without signals, and waits for it.
-  void with_engine(const std::string& backend, const std::function<void(Engine&, Patience)>& work);
-  std::string trial_run_problem(const BackendConfig& backend);
+  // Runs `work` on the loop and waits for it. Throws Error if the host is closed.
+  void run_on_loop(const Callback& work);
+  // Waits for Dispatcher::maintain. `close` cancels the work and does not wait behind it.
+  void maintain(const std::string& backend, const Dispatcher::Maintenance& work);
+  std::string trial_run_problem(const BackendConfig& backend, const Config& config);
 
   const pid_t process_ = ::getpid();
   const HostOptions options_;
@@ -47,7 +58,8 @@ class HostImpl {
   std::shared_ptr<const Config> config_;
   std::optional<Runtime> runtime_;
   std::optional<Dispatcher> dispatcher_;
-  // Shared to use the two above, and exclusive to say that they are going.
+  // Callers share this mutex to use the runtime and the dispatcher. `close` takes it to set the
+  // flag.
   std::shared_mutex use_;
   bool is_closed_ = false;
   std::once_flag closing_;

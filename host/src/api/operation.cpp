@@ -1,19 +1,22 @@
+// Operation, which forwards to the state that it shares with the event loop.
+#include <sandhost/fields.hpp>
 #include <sandhost/operation.hpp>
+
+#include <utility>
 
 #include "runtime/operation_state.hpp"
 
 namespace sandhost {
 
 std::string_view to_string(Status status) {
-  constexpr std::array kNames{"ok",        "error",    "timeout",     "out_of_memory",
-                              "cancelled", "rejected", "unavailable", "lost"};
-  return kNames.at(static_cast<size_t>(status));
+  return enum_name(status);
 }
 
 Result require_ok(Result result) {
   if (result.ok()) return result;
-  if (result.error) throw Error(result.error->name, result.error->message, result.status);
-  throw Error("ExitCode", "it exited with code " + std::to_string(result.exit_code.value_or(-1)),
+  if (result.error) throw Error(*result.error, result.status);
+  throw Error(ErrorCode::exit_code,
+              "it exited with code " + std::to_string(result.exit_code.value_or(-1)),
               result.status);
 }
 

@@ -1,3 +1,4 @@
+// check_policy and ask_policy, which examine a policy file without a host.
 #include "policy/policy.hpp"
 
 #include <sandhost/policy.hpp>
@@ -16,12 +17,12 @@ std::vector<std::string> check_policy(const std::string& file) {
 PolicyAnswer ask_policy(const std::string& file, const PolicyQuestion& question) {
   const auto policy = detail::Policy::load(detail::load_document(file));
   if (!policy.unenforceable.empty())
-    throw Error("BadRequest", "only a gateway can answer for " + policy.unenforceable[0]);
+    throw Error(ErrorCode::bad_request, "only a gateway can answer for " + policy.unenforceable[0]);
   detail::Url url;
   try {
     url = detail::Url::parse(question.url);
   } catch (const detail::BadTarget& fault) {
-    throw Error("BadRequest", detail::quote(question.url) + ": " + fault.what());
+    throw Error(ErrorCode::bad_request, detail::quote(question.url) + ": " + fault.what());
   }
   const detail::Grant grant = policy.grant({question.binary}, url.destination);
   detail::Verdict verdict = grant.verdict;

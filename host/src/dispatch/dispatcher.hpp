@@ -1,55 +1,54 @@
+// The root of a host's state on the event loop.
 #pragma once
 
-#include <unordered_map>
+#include <functional>
+#include <list>
+#include <memory>
+#include <unordered_set>
 
-#include "dispatch/admission.hpp"
-#include "dispatch/exchange.hpp"
-#include "dispatch/sessions.hpp"
+#include "dispatch/action_context.hpp"
 
 namespace sandhost::detail {
 
-// Carries out actions. It lives on the loop.
+// Owns the backends, the sessions and the admission limits, and runs each action from its start to
+// its result. Apart from the constructor, use it only on the loop.
 class Dispatcher {
  public:
+  // A task that works on a backend for the host's owner, such as collecting its garbage.
+  using Maintenance = std::function<Task<>(SandboxProvider&, CancelScope&)>;
+
+  // Without `warm`, no backend has a pool.
   Dispatcher(Runtime& runtime, std::shared_ptr<const Config> config, bool warm);
 
-  // Always finishes `progress`.
-  Task<> perform(Action action, std::shared_ptr<OperationState> progress,
+  // Carries out `action`, and finishes `operation` with its result whatever happens.
+  Task<> perform(Action action, std::shared_ptr<OperationState> operation,
                  Clock::time_point asked_at);
-  const ContextPtr& context() const { return context_; }
+  // Runs `work` on the backend called `name`, in a scope that shut_down cancels. Throws whatever
+  // `work` throws, or Error if there is no such backend.
+  Task<> maintain(std::string name, Maintenance work);
+
+  // Starts to fill the default backend's pool. Other pools fill when they are first used.
   void fill_default_pool();
+  // Switches later actions to `config`. The old backends close once nothing uses them.
   void reload(std::shared_ptr<const Config> config);
+  // Host documents these three methods.
   void update_client(const std::shared_ptr<const Client>& client);
   void remove_client(const std::string& name);
   Load load() const;
-  // Cancels and closes everything. It is over when the runtime has no tasks.
+
+  // Cancels every action and closes every session. Destroy the dispatcher once the runtime has no
+  // tasks left. That closes the plugins, in further tasks.
   void shut_down();
 
  private:
-  Task<> carry_out(Request& request, OperationState& progress, Result& result);
-  Task<> carry_out(const OpenSession& open, OperationState& progress, Result& result);
-  Task<> carry_out(const CloseSession& close, OperationState& progress, Result& result);
-  Task<> carry_out(const ForwardPort& forward, OperationState& progress, Result& result);
-  template <class SessionAction>
-  Task<> carry_out(const SessionAction& action, OperationState& progress, Result& result);
-
-  Task<> run_cell(const Request& request, OperationState& progress, Result& result);
-  Task<> run_in_turn(SessionState& session, const Request& request, OperationState& progress,
-                     Result& result);
-  SessionPtr find_session(const std::string& id, OperationState& progress) const;
-  Task<Gate::Pass> admit_to(SessionState& session, Admission::Kind kind, OperationState& progress);
-  Task<SessionPtr> find_when_open(const std::string& id, OperationState& progress, Result& result);
-  void drop_unused_contexts();
-
   Runtime& runtime_;
   bool warm_;
-  ContextPtr context_;
-  std::vector<ContextPtr> replaced_;
-  Timer next_drop_;
+  MemoryBudgets memory_budgets_;
+  BackendSetPtr backends_;
   Admission admission_;
-  Sessions sessions_;
-  // Each action, with the result that it is filling in.
-  std::unordered_map<OperationState*, const Result*> under_way_;
+  SessionTable sessions_;
+  std::unordered_set<const RunningAction*> under_way_;
+  std::list<BackgroundScope> maintenance_;
 };
 
 }  // namespace sandhost::detail

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "base/error_text.hpp"
 #include "config/limits.hpp"
 
 namespace sandhost::detail {
@@ -15,33 +16,33 @@ constexpr size_t kMaxInputFiles = 10000;
 constexpr size_t kMaxNameBytes = 1024;
 constexpr size_t kMaxLabels = 256;
 constexpr size_t kMaxLabelBytes = size_t{64} << 10;
-// With the arguments, well within what exec allows.
+// The environment and the arguments together stay well within what exec allows.
 constexpr size_t kMaxEnvironmentBytes = size_t{512} << 10;
 constexpr size_t kMaxArgumentBytes = 131071;
 constexpr size_t kMaxListLength = 10000;
 
 void require(bool holds, const std::string& otherwise) {
-  if (!holds) throw Error("BadRequest", otherwise);
+  if (!holds) throw Error(ErrorCode::bad_request, otherwise);
 }
 
 void check_size(size_t size, size_t limit, const char* what, const char* cure = "") {
   if (size > limit) {
-    throw Error("BadRequest", fmt::format("{} is {} bytes, and may be at most {}{}", what, size,
-                                          describe_size(limit), cure));
+    throw Error(ErrorCode::bad_request, fmt::format("{} is {} bytes, and may be at most {}{}", what,
+                                                    size, describe_size(limit), cure));
   }
 }
 
 void check_path(const std::string& path) {
   check_size(path.size(), protocol::kMaxPathBytes, "a path");
   if (path.find('\0') != std::string::npos) {
-    throw Error("BadRequest", "the path " + quote(path) + " holds a NUL character");
+    throw Error(ErrorCode::bad_request, "the path " + quote(path) + " holds a NUL character");
   }
 }
 
 void check_mode(uint32_t mode) {
   if (mode <= 0777) return;
   throw Error(
-      "BadRequest",
+      ErrorCode::bad_request,
       fmt::format("the mode {} is not permissions; in decimal, 0644 is 420 and 0755 is 493", mode));
 }
 
@@ -57,8 +58,9 @@ void check_environment(const Dictionary& env) {
 
 void check_labels(const Dictionary& labels) {
   if (labels.size() > kMaxLabels) {
-    throw Error("BadRequest", fmt::format("there are {} `labels`, and there may be at most {}",
-                                          labels.size(), kMaxLabels));
+    throw Error(ErrorCode::bad_request,
+                fmt::format("there are {} `labels`, and there may be at most {}", labels.size(),
+                            kMaxLabels));
   }
   size_t total = 0;
   for (const auto& [name, value] : labels) total += name.size() + value.size();
@@ -69,15 +71,16 @@ void check_timeout(const std::optional<Duration>& timeout, const Config& config)
   if (!timeout) return;
   require(*timeout > 0ms, "the timeout must be more than zero");
   if (*timeout <= config.max_timeout) return;
-  throw Error("BadRequest",
+  throw Error(ErrorCode::bad_request,
               fmt::format("the timeout {} is longer than max_timeout, {}; raise that in the config",
                           describe_duration(*timeout), describe_duration(config.max_timeout)));
 }
 
 void check_files(const std::vector<File>& files) {
   if (files.size() > kMaxInputFiles) {
-    throw Error("BadRequest", fmt::format("a request may have at most {} files; send an archive",
-                                          kMaxInputFiles));
+    throw Error(
+        ErrorCode::bad_request,
+        fmt::format("a request may have at most {} files; send an archive", kMaxInputFiles));
   }
   size_t total = 0;
   for (const File& file : files) {
@@ -86,7 +89,7 @@ void check_files(const std::vector<File>& files) {
     check_size(file.mime_type.size(), kMaxNameBytes, "a file's MIME type");
     const auto path = std::filesystem::path(file.path).lexically_normal();
     if (path.is_absolute() || (!path.empty() && *path.begin() == "..")) {
-      throw Error("OutsideWorkspace",
+      throw Error(ErrorCode::outside_workspace,
                   "the file " + quote(file.path) +
                       " leads outside the working folder; give a path within it");
     }
@@ -98,6 +101,7 @@ void check_files(const std::vector<File>& files) {
              "; stream larger ones into a session");
 }
 
+// Checks the fields that choose and shape a sandbox. With `is_routed`, the action gets a new one.
 void check_sandbox(const auto& action, const Config& config, const Client* client, bool is_routed) {
   check_labels(action.labels);
   const std::string language = config.language(action.language);
@@ -148,6 +152,7 @@ void check_command(const Command& command, const Config& config) {
           "a terminal needs at least one column and one row");
 }
 
+// Every other action needs a session, and has its fields checked by their names.
 template <class T>
 void check(const T& action, const Config& config, const Client* /*client*/) {
   require(!action.session.empty(), "this action needs a `session`");

@@ -2,14 +2,17 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
+#include <cerrno>
+#include <span>
 
 namespace sandhost::detail {
 namespace {
 
 constexpr size_t kMaxBytesBeforeGreeting = 65536;
 constexpr size_t kIdleBufferBytes = 16384;
-// So that one busy sandbox cannot hold the loop.
+// Reading stops after this many calls, so that one busy sandbox cannot hold the loop.
 constexpr int kReadsPerTurn = 8;
 constexpr const char* kStreamEnded = "its connection to the host ended";
 
@@ -19,16 +22,17 @@ bool should_wait() {
 
 }  // namespace
 
-GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, bool is_replay)
-    : stream_(std::move(stream)),
+GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direction direction)
+    : loop_(loop),
+      stream_(std::move(stream)),
       watch_(
           std::in_place, loop, stream_.get(), [this] { receive(); }, [this] { flush(); }),
-      is_replay_(is_replay),
-      catch_up_(loop, [this] { receive(); }),
-      heartbeat_(loop, [this] { beat(); }),
+      direction_(direction),
+      resume_reading_(loop, [this] { receive(); }),
+      heartbeat_(loop, [this] { send_heartbeat(); }),
       heartbeat_interval_(setup.lease_ms / 4) {
   send(0, Type::setup, protocol::encode(setup));
-  heartbeat_.set(Clock::now() + heartbeat_interval_);
+  heartbeat_.set(loop_.now() + heartbeat_interval_);
   watch_->want_read();
 }
 
@@ -41,9 +45,9 @@ void GuestLink::close(const std::string& why) {
         ", after it said: " + std::string(said.substr(0, said.find_last_not_of(" \n") + 1));
   }
   watch_.reset();
-  catch_up_.cancel();
+  resume_reading_.cancel();
   heartbeat_.cancel();
-  // A fork of the embedder may hold the socket too.
+  // Closing the fd would not end the stream if a fork of the embedder holds the socket too.
   ::shutdown(stream_.get(), SHUT_RDWR);
   stream_.reset();
   wake_channels();
@@ -54,14 +58,14 @@ void GuestLink::wake_channels() {
   for (const auto& [id, channel] : channels_) channel->waker_.wake();
 }
 
-void GuestLink::beat() {
+void GuestLink::send_heartbeat() {
   if (outgoing_.empty()) send(0, Type::heartbeat, {});
-  heartbeat_.set(Clock::now() + heartbeat_interval_);
+  heartbeat_.set(loop_.now() + heartbeat_interval_);
 }
 
 void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
-  if (!watch_ || is_replay_) return;
-  if (channel != 0 && type != Type::credit) last_used_ = Clock::now();
+  if (!watch_ || !is_duplex()) return;
+  if (channel != 0 && type != Type::credit) last_used_ = loop_.now();
   std::array<char, protocol::kHeaderBytes> header{};
   protocol::store_header(header.data(), channel, type, payload.size());
   std::array<iovec, 2> parts{
@@ -69,7 +73,7 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
   msghdr message{};
   message.msg_iov = parts.data();
   message.msg_iovlen = parts.size();
-  // A failure shows on the reading side, after whatever the guest last said.
+  // A failure to send is ignored. The reading side reports it, after whatever the guest last said.
   auto sent = static_cast<size_t>(std::max<ssize_t>(
       outgoing_.empty() ? ::sendmsg(stream_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) : 0, 0));
   for (const iovec& part : parts) {
@@ -108,7 +112,7 @@ void GuestLink::receive() {
       if (!dispatch_frames()) return;
       if (static_cast<size_t>(count) < room.size()) break;
     }
-  } catch (const protocol::Malformed& fault) {
+  } catch (const protocol::ProtocolError& fault) {
     return close(std::string("its guest broke the protocol: ") + fault.what());
   } catch (const std::bad_alloc&) {
     return close("the host has no memory for its output");
@@ -118,7 +122,7 @@ void GuestLink::receive() {
 
 bool GuestLink::dispatch_frames() {
   for (;;) {
-    if (is_replay_ && incoming_.next_channel() > last_channel_) return false;
+    if (!is_duplex() && incoming_.next_channel() > last_channel_) return false;
     const auto frame = incoming_.take_frame();
     if (!frame) return true;
     dispatch(*frame);
@@ -130,7 +134,7 @@ bool GuestLink::skip_to_greeting() {
   in_frames_ = at != std::string::npos;
   if (in_frames_) incoming_.consume(at + protocol::kGreeting.size());
   if (!in_frames_ && incoming_.size() > kMaxBytesBeforeGreeting) {
-    throw protocol::Malformed("it never greeted");
+    throw protocol::ProtocolError("it never greeted");
   }
   return in_frames_;
 }
@@ -142,10 +146,10 @@ void GuestLink::dispatch(const protocol::Frame& frame) {
     }
     return;
   }
-  if (frame.type != Type::hello) throw protocol::Malformed("it never greeted");
+  if (frame.type != Type::hello) throw protocol::ProtocolError("it never greeted");
   const auto hello = protocol::decode<protocol::Hello>(frame.payload);
   if (hello.version != protocol::kVersion) {
-    throw protocol::Malformed("it is from another version of sandhost");
+    throw protocol::ProtocolError("it is from another version of sandhost");
   }
   workspace_ = hello.workspace.substr(0, protocol::kMaxPathBytes);
   refusal_ = hello.refusal.substr(0, protocol::kMaxPathBytes);
@@ -163,7 +167,7 @@ Channel::Channel(GuestLink& link, Waker& waker, Type job, std::string_view paylo
     : link_(link), waker_(waker), receiver_(std::move(receiver)), id_(++link.last_channel_) {
   link_.channels_[id_] = this;
   send(job, payload);
-  if (link_.is_replay_ && link_.is_open()) link_.catch_up_.set(Clock::now());
+  if (!link_.is_duplex() && link_.is_open()) link_.resume_reading_.set(link_.loop_.now());
 }
 
 Channel::~Channel() {
@@ -201,7 +205,8 @@ void Channel::take(const protocol::Frame& frame) {
   if (outcome) return;
   if (frame.type == Type::end) {
     outcome = protocol::decode<protocol::Outcome>(frame.payload);
-    if (outcome->ending > protocol::Ending::failed) outcome->ending = protocol::Ending::failed;
+    if (outcome->ending > protocol::EndReason::failed)
+      outcome->ending = protocol::EndReason::failed;
     waker_.wake();
   } else if (frame.type == Type::credit) {
     credit_ = std::min(credit_ + protocol::decode<uint32_t>(frame.payload), protocol::kWindowBytes);
@@ -209,7 +214,7 @@ void Channel::take(const protocol::Frame& frame) {
   } else if (receiver_) {
     receiver_(frame);
   } else {
-    throw protocol::Malformed("an unexpected frame");
+    throw protocol::ProtocolError("an unexpected frame");
   }
 }
 

@@ -1,10 +1,16 @@
-// The host's end of a guest's stream. Nothing that arrives on it is trusted.
+// The host's end of a guest's stream, which carries many jobs as channels. Nothing that arrives on
+// the stream is trusted. Use these classes only on the loop.
 #pragma once
 
 #include <sandhost/action.hpp>
 
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "posix/fd.hpp"
 #include "protocol/protocol.hpp"
-#include "runtime/pollable_flag.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
@@ -12,32 +18,44 @@ namespace sandhost::detail {
 using protocol::Type;
 class Channel;
 
+// Frames, buffers and routes the messages of one guest, and keeps its lease alive with heartbeats.
 class GuestLink {
  public:
-  // In a replay the guest already has all that the host would send. So nothing is sent, and what
-  // it says on a channel waits until that channel is opened here too.
-  GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, bool is_replay);
+  enum class Direction : uint8_t {
+    duplex,
+    // The guest follows a script that has all that the host would send, and cannot hear the host.
+    // Nothing is sent, and the frames of a channel wait until the host opens that channel too.
+    receive_only,
+  };
+
+  // Takes ownership of `stream`, and sends `setup` as the first frame.
+  GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direction direction);
   GuestLink(const GuestLink&) = delete;
   GuestLink& operator=(const GuestLink&) = delete;
   ~GuestLink() { close({}); }
 
-  // Wakes every channel. The first reason stands.
+  // Ends the stream, which makes the guest exit, and wakes every channel. Later calls do nothing.
   void close(const std::string& why);
   bool is_open() const { return watch_.has_value(); }
-  bool has_greeted() const { return has_greeted_; }
-  bool is_replay() const { return is_replay_; }
-  // Why the guest will run nothing, if it said so.
-  const std::string& refusal() const { return refusal_; }
-  // The limits that the guest found to differ from the plugin's claims, with how each holds. The
-  // text is empty for one that does not.
-  const Dictionary& found_limits() const { return found_limits_; }
-  const std::string& warning() const { return warning_; }
   const std::string& why_closed() const { return why_closed_; }
-  const std::string& workspace() const { return workspace_; }
-  // When a caller last sent anything.
+  bool is_duplex() const { return direction_ == Direction::duplex; }
+  // Returns when a job last sent anything but credit.
   Clock::time_point last_used() const { return last_used_; }
 
-  // Called when the guest greets, and when the link closes.
+  // Returns whether the guest's `hello` has arrived. The next four methods report what it said.
+  bool has_greeted() const { return has_greeted_; }
+  // Returns why the guest will run nothing, or an empty string.
+  const std::string& refusal() const { return refusal_; }
+  // Returns the limits that the guest found to differ from the plugin's claims, with how each
+  // holds. The text is empty for a limit that does not hold.
+  const Dictionary& found_limits() const { return found_limits_; }
+  // Returns a warning for every result from this sandbox, or an empty string.
+  const std::string& warning() const { return warning_; }
+  // Returns the working folder, as the sandboxed code sees it.
+  const std::string& workspace() const { return workspace_; }
+
+  // The link calls this when the guest greets and when the link closes. It must not destroy the
+  // link.
   Callback on_change;
 
  private:
@@ -46,22 +64,24 @@ class GuestLink {
   void flush();
   void receive();
   bool skip_to_greeting();
-  // Returns false if a replay has run ahead of the host.
+  // Returns false if a scripted guest has run ahead of the host.
   bool dispatch_frames();
   void dispatch(const protocol::Frame& frame);
   void wake_channels();
-  void beat();
+  void send_heartbeat();
 
+  Loop& loop_;
   Fd stream_;
   std::optional<FdWatcher> watch_;
-  bool is_replay_;
-  Timer catch_up_;
+  Direction direction_;
+  Timer resume_reading_;
   Timer heartbeat_;
   std::chrono::milliseconds heartbeat_interval_;
   protocol::Buffer incoming_;
   protocol::Buffer outgoing_;
   std::map<uint32_t, Channel*> channels_;
   uint32_t last_channel_ = 0;
+  // Whether kGreeting has been seen. Bytes before it are the engine's own messages.
   bool in_frames_ = false;
   bool has_greeted_ = false;
   std::string workspace_;
@@ -72,30 +92,35 @@ class GuestLink {
   Clock::time_point last_used_;
 };
 
-// One job in the guest. It must not outlive its link.
+// A channel carries one job in the guest, with its own flow control. A channel must not outlive its
+// link.
 class Channel {
  public:
-  // Takes the frames that carry the job's products. It may throw protocol::Malformed.
+  // Receives the frames that carry the job's output. It may throw protocol::ProtocolError, which
+  // closes the link.
   using Receiver = std::function<void(const protocol::Frame&)>;
 
-  // Wakes `waker` when there is room for input, and when the job is over.
+  // Starts the job. `waker` is woken when there is room for input and when the job is over.
   Channel(GuestLink& link, Waker& waker, Type job, std::string_view payload,
           Receiver receiver = {});
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
-  // Stops a job that is not over.
+  // Tells the guest to stop the job, unless it is over.
   ~Channel();
 
   uint32_t id() const { return id_; }
+  // Sends a control frame, which needs no credit.
   void send(Type type, std::string_view payload = {}) { link_.send(id_, type, payload); }
+  // Returns whether send_input would send anything.
   bool has_room() const;
-  // Sends what the window allows, and returns how much that was.
+  // Sends as much of `bytes` as the window allows, and returns how much that was.
   size_t send_input(std::string_view bytes);
-  // Lets the guest send as much again.
+  // Gives the guest credit for `bytes` of output that have been consumed.
   void acknowledge(size_t bytes);
 
+  // Returns whether the job has ended or the link has closed.
   bool is_over() const { return outcome.has_value() || !link_.is_open(); }
-  // Unset if the link closed first.
+  // How the job ended. It stays unset if the link closes first.
   std::optional<protocol::Outcome> outcome;
 
  private:

@@ -29,6 +29,9 @@ class AuditLog {
 
   // The record of one run or command. It is empty for any other action, and when there is no log.
   class Record {
+   public:
+    bool empty() const { return kind_ == nullptr; }
+
    private:
     friend class AuditLog;
     const char* kind_ = nullptr;

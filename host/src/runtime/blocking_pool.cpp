@@ -48,6 +48,11 @@ class PoolScheduler : public std::enable_shared_from_this<PoolScheduler> {
     }
   }
 
+  bool is_in_lane(const BlockingJob& job) {
+    const std::scoped_lock lock(mutex_);
+    return job.stage_ == BlockingJob::Stage::in_lane;
+  }
+
   void stop() {
     std::unique_lock lock(mutex_);
     loop_ = nullptr;
@@ -174,6 +179,19 @@ Task<bool> BlockingHandle::wait(Loop& loop, Clock::time_point deadline) {
   while (!is_done() && loop.now() < deadline) co_await waker.sleep_until(deadline);
   set_waker(nullptr);
   co_return is_done();
+}
+
+Task<bool> BlockingHandle::wait(Loop& loop, Clock::time_point deadline, CancelScope& scope) {
+  set_waker(scope.waker);
+  while (!is_done() && !scope.cancelled() && loop.now() < deadline) {
+    co_await scope.waker->sleep_until(deadline);
+  }
+  set_waker(nullptr);
+  co_return is_done();
+}
+
+bool BlockingHandle::is_in_lane() const {
+  return scheduler_->is_in_lane(*job_);
 }
 
 BlockingPool::BlockingPool(Loop& loop) : scheduler_(std::make_shared<PoolScheduler>(loop)) {}

@@ -14,6 +14,7 @@
 #include <utility>
 #include <variant>
 
+#include "runtime/cancel_scope.hpp"
 #include "runtime/pollable_flag.hpp"
 #include "runtime/task.hpp"
 
@@ -22,6 +23,7 @@ namespace sandhost::detail {
 // Tells a running job that nobody wants its result any more. Thread-safe.
 class CancelToken {
  public:
+  // Sets the token, and makes its fd readable.
   void cancel();
   bool is_cancelled() const { return is_cancelled_; }
   // Returns an fd that becomes readable on cancellation. The token owns the fd and makes it on
@@ -66,12 +68,12 @@ class BlockingJob {
   virtual void discard() noexcept = 0;
 
   CancelToken token_;
-  // The scheduler's mutex guards these three.
+  // The scheduler's mutex guards these three members.
   std::shared_ptr<LaneQueue> lane_;
   Stage stage_ = Stage::in_lane;
   bool is_result_wanted_ = true;
-  // Only the loop uses these two. The count is of the passes through the pool that have not been
-  // reported back. Discarding an unwanted result takes a second pass.
+  // Only the loop uses these two members. The count is of the passes through the pool that have not
+  // been reported back. Discarding an unwanted result takes a second pass.
   Waker* waker_ = nullptr;
   unsigned pending_passes_ = 1;
 };
@@ -89,6 +91,10 @@ class BlockingHandle {
   void set_waker(Waker* waker) { job_->waker_ = waker; }
   // Sleeps until the job is done or `deadline` passes, and returns is_done(). Replaces the waker.
   Task<bool> wait(Loop& loop, Clock::time_point deadline);
+  // This overload sleeps on the scope's waker, and also returns if the scope is cancelled.
+  Task<bool> wait(Loop& loop, Clock::time_point deadline, CancelScope& scope);
+  // Returns whether the job is still waiting behind others of its lane.
+  bool is_in_lane() const;
   // Fires the job's cancel token. A job that is still in its lane is destroyed here and never runs.
   // The result of any other is destroyed on a pool thread, because that may block too.
   void cancel();
@@ -177,7 +183,7 @@ class BlockingPool {
     return call;
   }
 
-  // The same, for a caller that waits with BlockingHandle::wait or not at all.
+  // This overload is for a caller that waits with BlockingHandle::wait, or not at all.
   template <class Function>
   auto start(const BlockingLane& lane, Function function) {
     using Handle = BlockingCall<std::invoke_result_t<Function&, CancelToken&>>;

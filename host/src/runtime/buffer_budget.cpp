@@ -36,10 +36,11 @@ void BufferBudget::Share::add(uint64_t bytes) {
   budget_->used_ += bytes;
 }
 
-// An action that nobody awaits may hold the place or the turn that an awaited one is queued for. A
-// client that does not read its results gets no more of them.
+// An awaited action may go past the limit. While one is queued, any other action may too, since it
+// could hold the permit that the awaited one needs. A client that is not reading its results gets
+// no exception.
 bool BufferBudget::Share::deserves_exception() const {
-  return (is_awaited_ || budget_->awaited_without_place_ > 0) &&
+  return (is_awaited_ || budget_->awaited_without_permit_ > 0) &&
          !budget_->is_behind(account_->second);
 }
 
@@ -66,7 +67,7 @@ bool BufferBudget::Share::take_overdraft() {
 
 void BufferBudget::Share::mark_awaited() {
   const std::scoped_lock lock(budget_->mutex_);
-  if (waits_for_place_ && !is_awaited_) ++budget_->awaited_without_place_;
+  if (waits_for_permit_ && !is_awaited_) ++budget_->awaited_without_permit_;
   is_awaited_ = true;
 }
 
@@ -97,15 +98,15 @@ bool BufferBudget::Share::may_queue() const {
 BufferBudget::Queued::Queued(Share& share, For what) : share_(share) {
   const std::scoped_lock lock(share.budget_->mutex_);
   share.account_->second.queued_bytes += share.request_bytes_;
-  share.waits_for_place_ = what == For::place;
-  if (share.waits_for_place_ && share.is_awaited_) ++share.budget_->awaited_without_place_;
+  share.waits_for_permit_ = what == For::permit;
+  if (share.waits_for_permit_ && share.is_awaited_) ++share.budget_->awaited_without_permit_;
 }
 
 BufferBudget::Queued::~Queued() {
   const std::scoped_lock lock(share_.budget_->mutex_);
   share_.account_->second.queued_bytes -= share_.request_bytes_;
-  if (share_.waits_for_place_ && share_.is_awaited_) --share_.budget_->awaited_without_place_;
-  share_.waits_for_place_ = false;
+  if (share_.waits_for_permit_ && share_.is_awaited_) --share_.budget_->awaited_without_permit_;
+  share_.waits_for_permit_ = false;
 }
 
 }  // namespace sandhost::detail

@@ -1,4 +1,4 @@
-// How a coroutine on the loop learns that its work is not wanted any more.
+// Lets a coroutine on the loop learn that its work is not wanted any more.
 #pragma once
 
 #include <sandhost/result.hpp>
@@ -38,6 +38,7 @@ class BackgroundScope : public CancelScope {
  public:
   explicit BackgroundScope(Loop& loop) : own_waker_(loop) { waker = &own_waker_; }
 
+  // Cancels the work and wakes its coroutine. `reason` must be a string literal.
   void cancel(const char* reason) {
     cancel_reason = reason;
     cancelled_ = true;

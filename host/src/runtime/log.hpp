@@ -18,8 +18,8 @@ namespace sandhost::detail {
 
 class CallbackSink;
 
-// One host's logger. It does not use spdlog's global logger, which belongs to the embedder. Every
-// method is thread-safe, and copies share one sink and one level.
+// The logger of one host. It does not use spdlog's global logger, which belongs to the embedder.
+// Every method is thread-safe, and copies share one sink and one level.
 class Log {
  public:
   using Sink = std::function<void(LogLevel, std::string_view)>;

@@ -101,7 +101,7 @@ class FdWatcher {
   FdWatcher& operator=(const FdWatcher&) = delete;
   ~FdWatcher();
 
-  // Each asks for one callback. Asking again while one is pending does nothing.
+  // Each of these methods asks for one callback. Asking again while one is pending does nothing.
   void want_read() { want(0); }
   void want_write() { want(1); }
 

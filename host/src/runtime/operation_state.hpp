@@ -97,7 +97,7 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   Loop* loop_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  // One flag for each Event, made when a caller first asks for its fd.
+  // Each Event has a flag, which is made when a caller first asks for its fd.
   std::array<std::optional<PollableFlag>, 3> flags_;
   std::function<void()> on_change_;
   std::list<Subscription> subscriptions_;

@@ -7,6 +7,15 @@ namespace {
 
 constexpr size_t kIoLaneWidth = 16;
 
+Task<> run_and_report(std::function<Task<>()> make_task, std::shared_ptr<std::promise<void>> done) {
+  try {
+    co_await make_task();
+    done->set_value();
+  } catch (...) {
+    done->set_exception(std::current_exception());
+  }
+}
+
 }  // namespace
 
 Runtime::Runtime(Log::Sink sink, LogLevel least, const std::string& audit_path,
@@ -28,9 +37,24 @@ void Runtime::spawn(Task<> task) {
   run_to_end(std::move(task));
 }
 
-void Runtime::when_no_tasks_remain(Callback callback) {
-  if (tasks_ == 0) return callback();
-  on_idle_ = std::move(callback);
+std::future<void> Runtime::submit(std::function<Task<>()> make_task) {
+  assert_not_on_loop();
+  const auto done = std::make_shared<std::promise<void>>();
+  std::future<void> future = done->get_future();
+  loop.post([this, done, make = std::move(make_task)] { spawn(run_and_report(make, done)); });
+  return future;
+}
+
+void Runtime::drain(const Callback& work) {
+  assert_not_on_loop();
+  const auto idle = std::make_shared<std::promise<void>>();
+  std::future<void> drained = idle->get_future();
+  loop.post([this, &work, idle] {
+    work();
+    if (tasks_ == 0) return idle->set_value();
+    on_idle_ = [idle] { idle->set_value(); };
+  });
+  drained.wait();
 }
 
 Runtime::DetachedTask Runtime::run_to_end(Task<> task) {

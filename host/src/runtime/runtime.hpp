@@ -2,13 +2,14 @@
 #pragma once
 
 #include <coroutine>
+#include <functional>
+#include <future>
 #include <memory>
 #include <string>
 
 #include "runtime/audit_log.hpp"
 #include "runtime/blocking_pool.hpp"
 #include "runtime/buffer_budget.hpp"
-#include "runtime/gate.hpp"
 #include "runtime/log.hpp"
 #include "runtime/task.hpp"
 
@@ -28,8 +29,14 @@ class Runtime {
   // Starts `task` at once and lets it run in the background. An exception from it is logged. Call
   // this on the loop.
   void spawn(Task<> task);
-  // Calls `callback` as soon as no spawned task is running. Call this on the loop.
-  void when_no_tasks_remain(Callback callback);
+  // Returns whether any spawned task is still running. Call this on the loop.
+  bool has_tasks() const { return tasks_ > 0; }
+
+  // Has the loop spawn the task that `make_task` returns. The future gives that task's exception.
+  // Call this off the loop.
+  std::future<void> submit(std::function<Task<>()> make_task);
+  // Runs `work` on the loop, and blocks until no task is running. Call this off the loop.
+  void drain(const Callback& work);
 
   const Log log;
   // Results hold their shares of the budget after the runtime has gone.
@@ -39,7 +46,6 @@ class Runtime {
   // The lane for short reads of files. Anything that may stall should have a lane of its own.
   const BlockingLane io_lane;
   AuditLog audit;
-  std::map<std::string, Gate> memory_budgets;
 
  private:
   // A coroutine that starts at once and frees itself when it ends.

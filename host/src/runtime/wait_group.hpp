@@ -17,11 +17,12 @@ class WaitGroup : public std::enable_shared_from_this<WaitGroup> {
   };
 
  public:
-  // One piece of work. It counts until it is destroyed, and keeps its group alive.
+  // A member stands for a piece of work until it is destroyed, and keeps its group alive.
   using Member = std::unique_ptr<WaitGroup, Leave>;
 
   explicit WaitGroup(Loop& loop) : waker_(loop) {}
 
+  // Adds a member.
   Member join() {
     ++members_;
     return {this, {shared_from_this()}};

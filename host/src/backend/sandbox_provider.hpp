@@ -1,0 +1,57 @@
+// Puts together the parts that serve one backend: its plugin, factory, pool, circuit breaker,
+// transport and memory budget.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "sandbox/sandbox_pool.hpp"
+#include "transport/transport.hpp"
+
+namespace sandhost::detail {
+
+// The memory budget of each backend, by its name. The budgets outlast a reload, so that sandboxes
+// from before it still count.
+using MemoryBudgets = std::map<std::string, FairSemaphore>;
+
+// Supplies the sandboxes of one backend. Use it only on the loop. Its sandboxes may outlive it.
+class SandboxProvider {
+ public:
+  // `backend` must be part of `config`. `memory_budgets` must outlive every sandbox. Without `warm`
+  // there is no pool.
+  SandboxProvider(Runtime& runtime, std::shared_ptr<const Config> config,
+                  const BackendConfig& backend, MemoryBudgets& memory_budgets, bool warm);
+  SandboxProvider(const SandboxProvider&) = delete;
+  SandboxProvider& operator=(const SandboxProvider&) = delete;
+  ~SandboxProvider() { pool_->stop(); }
+
+  // Waits for room in the memory budget, and returns a sandbox that no other request has used.
+  // Throws Error as Transport::acquire does.
+  Task<SandboxPtr> lease(const SandboxNeeds& needs, const ResolvedLimits& limits,
+                         OperationState& operation);
+
+  // Returns the transport that runs requests in leased sandboxes. Call it only after a lease.
+  Transport& transport() { return *transport_; }
+  SandboxFactory& factory() { return *factory_; }
+  SandboxPool& pool() const { return *pool_; }
+  CircuitBreaker& breaker() { return breaker_; }
+
+ private:
+  void choose_transport();
+  Task<FairSemaphore::Permit> reserve_memory(const ResolvedLimits& limits,
+                                             OperationState& operation);
+
+  const Config& config_;
+  const BackendConfig& backend_;
+  MemoryBudgets& memory_budgets_;
+  // The budget is null until the first lease that needs it.
+  FairSemaphore* memory_ = nullptr;
+  CircuitBreaker breaker_;
+  const std::shared_ptr<SandboxFactory> factory_;
+  const std::shared_ptr<SandboxPool> pool_;
+  // The transport is null until the backend has been probed.
+  std::unique_ptr<Transport> transport_;
+};
+
+}  // namespace sandhost::detail

@@ -1,0 +1,148 @@
+// Each kind of action has a `handle` overload in this file. A new action needs only an overload
+// here, and the build fails without one. A handler fills in `context.result`, and throws Error to
+// fail.
+//
+// `validate` has already checked the fields that it knows by name: `session`, `path`, `mode`,
+// `port` and `opening`. A handler checks any others itself.
+#include "dispatch/handlers.hpp"
+
+#include <fmt/core.h>
+
+#include "backend/fresh_run.hpp"
+#include "dispatch/cell.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+constexpr size_t kMaxForwardedPorts = 64;
+
+// Runs `job`, which moves data to or from a session's sandbox. A streamed transfer goes at the
+// caller's pace, so it has no timeout and only the session's life bounds it.
+Task<> transfer(ActionContext& context, const std::string& session_name, GuestJob job,
+                std::optional<WorkKind> kind) {
+  const SessionPtr session = co_await context.wait_for_session(session_name);
+  if (!job.streaming.input && !job.streaming.output) {
+    job.timeout = session->sandbox->backend.start_timeout;
+  }
+  co_await context.run_job(*session, job, kind);
+}
+
+// Runs a job whose output is a file, an archive or a listing.
+Task<> download(ActionContext& context, const std::string& session_name, Type type,
+                std::string payload, Streaming streaming) {
+  return transfer(context, session_name,
+                  {.type = type, .payload = std::move(payload), .streaming = streaming},
+                  streaming.output ? WorkKind::streamed_download : WorkKind::download);
+}
+
+// Runs a job that takes `input`, followed by whatever the caller streams.
+Task<> upload(ActionContext& context, const std::string& session_name, Type type,
+              std::string payload, std::string_view input) {
+  return transfer(context, session_name,
+                  {.type = type,
+                   .payload = std::move(payload),
+                   .input = input,
+                   .takes_input = true,
+                   .streaming = context.operation.streaming},
+                  std::nullopt);
+}
+
+GuestJob command_job(const Command& command, const ResolvedLimits& limits, Streaming streaming) {
+  const TerminalSize size = command.terminal.value_or(TerminalSize{0, 0});
+  const uint64_t output_limit = streaming.output ? 0 : limits.output;
+  const bool is_open_ended = (command.background || command.terminal) && !command.timeout;
+  return {.type = Type::command,
+          .payload = protocol::encode(protocol::Command{command.arguments,
+                                                        to_environment(command.env),
+                                                        command.folder,
+                                                        {size.columns, size.rows},
+                                                        output_limit}),
+          .input = command.input,
+          .takes_input = true,
+          .streaming = streaming,
+          .output_limit = output_limit,
+          .timeout = is_open_ended ? std::nullopt
+                                   : std::optional(command.timeout.value_or(limits.timeout)),
+          .keeps_session = command.keeps_session};
+}
+
+WorkKind admission_kind(const Command& command) {
+  if (command.terminal) return WorkKind::background;
+  if (!command.background) return WorkKind::foreground;
+  return command.keeps_session ? WorkKind::awaited_background : WorkKind::background;
+}
+
+Task<> handle(ActionContext& context, Request& request) {
+  if (!request.session.empty()) co_return co_await run_cell(context, request);
+  co_await context.wait_until_recorded();
+  const FairSemaphore::Permit permit =
+      co_await context.admission.admit(WorkKind::foreground, context.operation);
+  const BackendSetPtr backends = context.backends;
+  co_await run_fresh(*backends, request, context.operation, context.result);
+}
+
+Task<> handle(ActionContext& context, const OpenSession& open) {
+  const SessionTurn turn = co_await context.sessions.open(context.backends, open, context);
+  context.describe_session(*turn.session);
+  context.result.opening = turn.session->opening;
+  context.result.workspace = turn.session->sandbox->link().workspace();
+}
+
+Task<> handle(ActionContext& context, const CloseSession& close) {
+  context.result.session = close.session;
+  return context.sessions.close(context.session_key(close.session), close.opening);
+}
+
+Task<> handle(ActionContext& context, const Command& command) {
+  const SessionPtr session = co_await context.wait_for_session(command.session);
+  const GuestJob job = command_job(command, session->sandbox->limits, context.operation.streaming);
+  co_await context.run_job(*session, job, admission_kind(command));
+}
+
+Task<> handle(ActionContext& context, const ReadFile& read) {
+  return download(context, read.session, Type::read_file,
+                  protocol::encode(protocol::FileRequest{read.path}), context.operation.streaming);
+}
+
+Task<> handle(ActionContext& context, const WriteFile& write) {
+  return upload(context, write.session, Type::write_file,
+                protocol::encode(protocol::FileRequest{write.path, write.mode}), write.content);
+}
+
+Task<> handle(ActionContext& context, const ListFiles& list) {
+  return download(context, list.session, Type::list_files,
+                  protocol::encode(protocol::FileRequest{list.path, 0, list.recursive}), {});
+}
+
+Task<> handle(ActionContext& context, const SaveWorkspace& save) {
+  return download(context, save.session, Type::save_workspace, {}, context.operation.streaming);
+}
+
+Task<> handle(ActionContext& context, const RestoreWorkspace& restore) {
+  return upload(context, restore.session, Type::restore_workspace, {}, restore.archive);
+}
+
+Task<> handle(ActionContext& context, const Connect& connect) {
+  return upload(context, connect.session, Type::connect, protocol::encode(uint32_t{connect.port}),
+                {});
+}
+
+Task<> handle(ActionContext& context, const ForwardPort& forward) {
+  const SessionPtr session = co_await context.wait_for_session(forward.session);
+  auto& forwarders = session->forwarders;
+  if (forwarders.size() >= kMaxForwardedPorts && !forwarders.contains(forward.port)) {
+    throw Error(ErrorCode::bad_request,
+                fmt::format("a session can forward at most {} ports", kMaxForwardedPorts));
+  }
+  context.result.port =
+      forwarders.try_emplace(forward.port, context.runtime, session->sandbox, forward.port)
+          .first->second.port();
+}
+
+}  // namespace
+
+Task<> handle_action(ActionContext& context, Action& action) {
+  return std::visit([&](auto& each) { return handle(context, each); }, action);
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,73 @@
+#include "job/request_jobs.hpp"
+
+#include "base/error_text.hpp"
+
+namespace sandhost::detail {
+
+GuestJob file_job(const File& file, const BackendConfig& backend) {
+  return {.type = Type::write_file,
+          .payload = protocol::encode(protocol::FileRequest{file.path, file.mode}),
+          .input = file.content,
+          .takes_input = true,
+          .timeout = backend.start_timeout};
+}
+
+GuestJob code_job(const Request& request, const std::string& language, const BackendConfig& backend,
+                  const ResolvedLimits& limits, Streaming streaming) {
+  const bool is_unlimited = streaming.output && streaming.output_only &&
+                            !limits.has_own_output_limit && !request.limits.output;
+  const uint64_t output_limit = is_unlimited ? 0 : limits.output;
+  const bool has_input = !request.input.empty() || streaming.input;
+  return {.type = Type::run,
+          .payload = protocol::encode(protocol::Run{.language = backend.languages.at(language),
+                                                    .code = request.code,
+                                                    .environment = to_environment(request.env),
+                                                    .in_session = !request.session.empty(),
+                                                    .has_input = has_input,
+                                                    .output_limit = output_limit}),
+          .input = request.input,
+          .takes_input = has_input,
+          .streaming = streaming,
+          .output_limit = output_limit,
+          .timeout = request.timeout.value_or(limits.timeout)};
+}
+
+Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationState& operation) {
+  for (const File& file : request.files) {
+    const GuestJob job = file_job(file, sandbox.backend);
+    Result sent;
+    co_await exchange(sandbox, job, operation, sent);
+    operation.check_cancelled();
+    if (!sent.error) continue;
+    Failure& failure = *sent.error;
+    failure.message = "cannot write the input file " + quote(file.path) + ": " + failure.message;
+    if (sent.status == Status::lost || sent.status == Status::timeout) {
+      throw Error(ErrorCode::unavailable, failure.message);
+    }
+    throw Error(failure, Status::rejected);
+  }
+}
+
+Task<> run_code(RunningSandbox& sandbox, const Request& request, const std::string& language,
+                Streaming streaming, OperationState& operation, Result& result,
+                RepeatFilter* repeat_filter) {
+  ResolvedLimits limits = sandbox.limits;
+  if (request.limits.output) {
+    limits.output = ResolvedLimits::resolve(sandbox.backend, request.limits).output;
+  }
+  GuestJob job = code_job(request, language, sandbox.backend, limits, streaming);
+  job.repeat_filter = repeat_filter;
+  co_await exchange(sandbox, job, operation, result);
+}
+
+Task<> run_request(RunningSandbox& sandbox, const Request& request, const std::string& language,
+                   OperationState& operation, Result& result, RepeatFilter* repeat_filter) {
+  if (!request.files.empty()) co_await send_files(sandbox, request, operation);
+  if (!sandbox.link().is_open()) {
+    throw Error(ErrorCode::unavailable, "the sandbox was lost: " + sandbox.link().why_closed());
+  }
+  co_await run_code(sandbox, request, language, operation.streaming, operation, result,
+                    repeat_filter);
+}
+
+}  // namespace sandhost::detail

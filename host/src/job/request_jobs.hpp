@@ -1,0 +1,32 @@
+// Turns a Request into jobs for the guest: one for each input file, and then one for the code.
+#pragma once
+
+#include <string>
+
+#include "job/exchange.hpp"
+
+namespace sandhost::detail {
+
+// Returns the job that writes one input file. The job borrows the file's content.
+GuestJob file_job(const File& file, const BackendConfig& backend);
+
+// Returns the job that runs the request's code. The job borrows the request's input.
+GuestJob code_job(const Request& request, const std::string& language, const BackendConfig& backend,
+                  const ResolvedLimits& limits, Streaming streaming);
+
+// Writes the request's input files into the sandbox. Throws Error, whose status is `unavailable` if
+// the sandbox was lost or stopped answering.
+Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationState& operation);
+
+// Runs the request's code in the sandbox, and fills in `result`. Throws Error as `exchange` does.
+Task<> run_code(RunningSandbox& sandbox, const Request& request, const std::string& language,
+                Streaming streaming, OperationState& operation, Result& result,
+                RepeatFilter* repeat_filter);
+
+// Sends the files and then runs the code, in a sandbox whose guest waits for each job. Throws Error
+// only if the code was not sent.
+Task<> run_request(RunningSandbox& sandbox, const Request& request, const std::string& language,
+                   OperationState& operation, Result& result,
+                   RepeatFilter* repeat_filter = nullptr);
+
+}  // namespace sandhost::detail

@@ -1,0 +1,55 @@
+#include "plugin/enforcement.hpp"
+
+#include <sandhost/plugin.h>
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "node_proxy.hpp"
+#include "proxy/proxy.hpp"
+
+namespace sandhost::detail {
+
+Enforcement Enforcement::plan(const Config& config, const BackendConfig& backend,
+                              const BackendReport& report) {
+  const auto has = [&](const char* ability) {
+    return std::ranges::count(report.abilities, ability) > 0;
+  };
+  Enforcement planned{.env = backend.env};
+  if (has(SANDHOST_ABILITY_NATIVE_POLICY) && !config.credentials.empty()) {
+    planned.refusal =
+        "it holds credentials itself, so it cannot use `credentials`; give them to its engine";
+  }
+  if (has(SANDHOST_ABILITY_NATIVE_POLICY) || !config.policy) return planned;
+
+  const Policy& policy = *config.policy;
+  planned.confines = true;
+  planned.uses_proxy = policy.has_network();
+  planned.allows_templates = !policy.confinement.restricts_files;
+  if (!policy.unenforceable.empty()) {
+    planned.refusal = "it cannot enforce the policy's " + join(policy.unenforceable, ", ") +
+                      "; take that out, or use a backend that enforces policies itself";
+  }
+  for (const char* ability :
+       {SANDHOST_ABILITY_LIVE_INPUT, SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_OWN_ROOT}) {
+    if (!planned.uses_proxy || has(ability)) continue;
+    planned.refusal = fmt::format(
+        "it lacks `{}`, so it has no proxy for the policy's network_policies; use another mode or "
+        "backend",
+        ability);
+  }
+  if (planned.uses_proxy) planned.env.merge(Proxy::environment(config));
+  return planned;
+}
+
+std::string Enforcement::confinement(const Policy& policy, const std::string& authority) {
+  protocol::Confinement made = policy.confinement;
+  if (!policy.has_network()) return protocol::encode(made);
+  made.authority = authority;
+  made.node_script = kNodeProxy;
+  made.trusts_others = std::ranges::any_of(policy.endpoints, &Endpoint::is_opaque);
+  return protocol::encode(made);
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,169 @@
+// Wraps a plugin's C interface, for one backend, in C++ calls that block and throw. Code on the
+// event loop reaches it only through AsyncPlugin.
+#pragma once
+
+#include <sandhost/plugin.h>
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "config/limits.hpp"
+#include "plugin/enforcement.hpp"
+#include "runtime/log.hpp"
+#include "runtime/loop.hpp"
+#include "runtime/pollable_flag.hpp"
+
+namespace sandhost::detail {
+
+// Tells a plugin when the host will stop waiting for a call.
+struct CallDeadline {
+  Clock::time_point time;
+  // The fd becomes readable if the host stops waiting sooner.
+  int cancel_fd;
+};
+
+// A whole request, for SANDHOST_EXTENSION_REPLAY.
+struct ReplayScript {
+  std::string content;
+  Duration timeout;
+};
+
+// What the host must know about a backend before it asks for a sandbox.
+struct BackendTraits {
+  // The limit is zero unless the backend takes only whole requests.
+  uint64_t max_script_bytes = 0;
+  // The most memory that all of the sandboxes may have together, or zero for no limit.
+  uint64_t memory_budget = 0;
+  // The memory that each sandbox takes beyond its own limit.
+  uint64_t memory_overhead = 0;
+  bool templates_persist = false;
+  Enforcement enforcement;
+};
+
+// When an interpreter was started, by the calendar and by SANDHOST_EXTENSION_CHANGES.
+struct StartStamp {
+  // The revision is zero if the plugin does not notice changes.
+  uint64_t revision = 0;
+  std::chrono::system_clock::time_point time;
+};
+
+class PluginInstance;
+
+// Owns a plugin's sandbox, and keeps the plugin open until that is destroyed. Thread-safe. Every
+// method blocks, and so does the destructor unless `destroy` has been called.
+class SandboxHandle {
+ public:
+  SandboxHandle(std::shared_ptr<PluginInstance> plugin, sandhost_sandbox* sandbox)
+      : plugin_(std::move(plugin)), sandbox_(sandbox) {}
+  SandboxHandle(const SandboxHandle&) = delete;
+  SandboxHandle& operator=(const SandboxHandle&) = delete;
+  ~SandboxHandle() { destroy(); }
+
+  // Returns how many processes the memory limit has killed, or zero if the plugin cannot say.
+  uint32_t out_of_memory_kills();
+  // Destroys the sandbox, whose stream must be closed. A failure is logged. Later calls do nothing.
+  void destroy() noexcept;
+
+ private:
+  std::mutex mutex_;
+  // The plugin is null once the sandbox has been destroyed.
+  std::shared_ptr<PluginInstance> plugin_;
+  sandhost_sandbox* sandbox_;
+};
+
+// A sandbox that a plugin has just made. Dropping it closes the stream and then destroys the
+// sandbox, so it must be dropped off the loop.
+struct StartedSandbox {
+  std::shared_ptr<SandboxHandle> handle;
+  Fd stream;
+  std::string isolation;
+  bool can_inspect = false;
+  bool is_forked = false;
+  // A forked sandbox has its template's stamp.
+  StartStamp stamp;
+};
+
+// Opens the plugin on first use, and closes it on destruction. Thread-safe. Make it with
+// make_shared. It owns or shares everything that it uses, so a thread that is stuck in the plugin
+// may outlive the host. Methods block and throw Error unless their comments say otherwise.
+class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
+ public:
+  // Does not block. `backend` must be part of what `config` keeps alive.
+  PluginInstance(std::shared_ptr<const Config> config, const BackendConfig& backend, Log log);
+  PluginInstance(const PluginInstance&) = delete;
+  PluginInstance& operator=(const PluginInstance&) = delete;
+  ~PluginInstance();
+
+  // Probes the backend again, even if it has been probed before.
+  BackendReport probe(CallDeadline deadline);
+  // Probes the backend only if that has not succeeded yet.
+  BackendTraits traits(CallDeadline deadline);
+  // Returns the extensions that the plugin has and this host knows. Call it after a probe.
+  Strings extensions() const;
+
+  // Makes a sandbox. With `prefer_fork` it is forked from a template of the backend's warm
+  // language, if the plugin can do that.
+  StartedSandbox start(const ResolvedLimits& limits, bool prefer_fork, CallDeadline deadline);
+  // Makes a sandbox whose guest runs `script` at once.
+  StartedSandbox replay(const ResolvedLimits& limits, const ReplayScript& script,
+                        CallDeadline deadline);
+  // Removes what dead hosts have left, and appends each name to `removed` as it goes.
+  void collect_garbage(bool dry_run, Strings& removed, CallDeadline deadline);
+
+  // The next three methods are SANDHOST_EXTENSION_CHANGES. A revision of zero means unknown.
+  // quick_revision never blocks, and is the only plugin call that is allowed on the loop.
+  uint64_t quick_revision() const;
+  uint64_t revision() const;
+  void watch(const Strings& loaded_files, const StartStamp& stamp) const;
+
+ private:
+  friend class SandboxHandle;
+  struct HostServices : sandhost_services {
+    const PluginInstance* owner;
+  };
+  struct ForkTemplate {
+    std::shared_ptr<sandhost_template> handle;
+    StartStamp stamp;
+  };
+
+  // These two methods require `mutex_`.
+  void open(CallDeadline deadline);
+  const BackendReport& ensure_probed(CallDeadline deadline);
+
+  std::string check_limits(const ResolvedLimits& limits, CallDeadline deadline);
+  std::optional<StartedSandbox> try_fork(const sandhost_sandbox_spec& spec, uint64_t revision,
+                                         CallDeadline deadline);
+  ForkTemplate current_template(const ForkTemplate& failed, uint64_t revision,
+                                CallDeadline deadline);
+  StartedSandbox create(const sandhost_sandbox_spec& spec, sandhost_template* source,
+                        CallDeadline deadline);
+  StartedSandbox adopt(const sandhost_started& made);
+  template <class Table>
+  const Table* extension(std::string_view name) const;
+  sandhost_backend* opened_backend() const;
+  CallDeadline teardown_deadline() const;
+
+  const std::shared_ptr<const Config> config_;
+  const BackendConfig& backend_;
+  const Log log_;
+  HostServices services_;
+  // Teardown is never cancelled, because that would leave sandboxes behind.
+  const PollableFlag never_cancelled_;
+
+  std::mutex mutex_;
+  sandhost_plugin table_{};
+  std::optional<sandhost_backend*> opened_;
+  std::optional<BackendReport> report_;
+  BackendTraits traits_;
+  std::atomic<const sandhost_changes_extension*> changes_ = nullptr;
+
+  // Templates have their own lock, so that cold starts do not wait while one loads its modules.
+  std::mutex template_mutex_;
+  const sandhost_fork_extension* forks_ = nullptr;
+  ForkTemplate template_;
+  Clock::time_point no_template_until_;
+};
+
+}  // namespace sandhost::detail

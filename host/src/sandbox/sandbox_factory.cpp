@@ -1,0 +1,281 @@
+#include "sandbox/sandbox_factory.hpp"
+
+#include <sstream>
+#include <utility>
+
+#include "base/error_text.hpp"
+#include "runtime/scope_exit.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+using Lane = AsyncPlugin::Lane;
+
+// Forks are not warmed for this long after a request has had to wait.
+constexpr Duration kDemandMemory = 50ms;
+// A plugin needs longer to find out whether a script had started than to report a plain failure.
+constexpr Duration kReplayReplyGrace = 10s;
+
+// A scripted guest starts its code at once, so its silence does not prove that nothing ran.
+Error did_not_start(const GuestLink& link, const std::string& why) {
+  return {link.is_duplex() ? ErrorCode::unavailable : ErrorCode::sandbox_lost, why};
+}
+
+Strings absolute_paths_in(const std::string& lines) {
+  Strings paths;
+  std::istringstream stream(lines);
+  for (std::string line; std::getline(stream, line);) {
+    if (line.starts_with('/')) paths.push_back(line);
+  }
+  return paths;
+}
+
+}  // namespace
+
+SandboxFactory::SandboxFactory(std::shared_ptr<AsyncPlugin> plugin)
+    : plugin_(std::move(plugin)),
+      runtime_(plugin_->runtime),
+      backend_(plugin_->backend),
+      warm_language_(backend_.languages.at(backend_.warm_language)),
+      proxy_slot_(std::make_shared<std::shared_ptr<Proxy>>()) {}
+
+Task<> SandboxFactory::prepare(CancelScope& scope) {
+  if (traits_) co_return;
+  const auto deadline = plugin_->new_deadline();
+  const auto probe = [](PluginInstance& instance, CallDeadline due) {
+    return instance.traits(due);
+  };
+  BackendTraits found = co_await plugin_->call(Lane::io, scope, deadline, probe);
+  if (found.enforcement.uses_proxy && !proxy_) co_await start_proxy(scope, deadline);
+  if (!traits_) traits_ = std::move(found);
+}
+
+Task<> SandboxFactory::start_proxy(CancelScope& scope, Clock::time_point deadline) {
+  auto make = [slot = proxy_slot_, runtime = &runtime_, config = plugin_->config](CancelToken&) {
+    if (!*slot) *slot = std::make_shared<Proxy>(*runtime, config);
+    return *slot;
+  };
+  auto pending = runtime_.blocking.start(proxy_lane_, std::move(make));
+  const bool is_done =
+      co_await pending.wait(runtime_.loop, deadline + AsyncPlugin::kReplyGrace, scope);
+  scope.check_cancelled();
+  if (!is_done) {
+    throw Error(ErrorCode::unavailable,
+                "the proxy did not start within start_timeout, " +
+                    describe_duration(backend_.start_timeout) +
+                    "; check that the files of the credentials and egress.ca_file can be read");
+  }
+  try {
+    proxy_ = pending.take();
+  } catch (const std::runtime_error& error) {
+    throw Error(ErrorCode::misconfigured, error.what());
+  }
+}
+
+// Only Python's driver can load the library that serves forks.
+bool SandboxFactory::is_template_language(const std::string& language) const {
+  return language == backend_.warm_language && warm_language_.driver == protocol::Driver::python;
+}
+
+void SandboxFactory::note_demand() {
+  in_demand_until_ = runtime_.loop.now() + kDemandMemory;
+}
+
+Task<SandboxPtr> SandboxFactory::create(const ResolvedLimits& limits, const Dictionary& env,
+                                        const std::string& language, CancelScope& scope) {
+  const auto deadline = plugin_->new_deadline();
+  // Making a template for one request pays only if later processes can use it too.
+  const bool prefer_fork =
+      env.empty() && is_template_language(language) && traits().templates_persist;
+  SandboxPtr sandbox = co_await start(limits, env, prefer_fork, scope, deadline);
+  co_return co_await finish_start(std::move(sandbox), scope, deadline);
+}
+
+Task<SandboxPtr> SandboxFactory::create_warm(const ResolvedLimits& limits, CancelScope& scope) {
+  const auto deadline = plugin_->new_deadline();
+  SandboxPtr sandbox = co_await start_and_warm(limits, scope, deadline);
+  // A stale sandbox's modules changed while they were being loaded. It is replaced only once, in
+  // case they change every time.
+  if (sandbox->stamp.revision != 0 && sandbox->stamp.revision < revision_) {
+    sandbox.reset();
+    sandbox = co_await start_and_warm(limits, scope, deadline);
+  }
+  co_return std::move(sandbox);
+}
+
+Task<SandboxPtr> SandboxFactory::create_scripted(const ResolvedLimits& limits, ReplayScript script,
+                                                 CancelScope& scope) {
+  const auto deadline = plugin_->new_deadline();
+  auto replay = [limits, whole = std::move(script)](PluginInstance& instance, CallDeadline due) {
+    return instance.replay(limits, whole, due);
+  };
+  try {
+    StartedSandbox started =
+        co_await plugin_->call(Lane::start, scope, deadline, std::move(replay), kReplayReplyGrace);
+    SandboxPtr sandbox =
+        adopt(std::move(started), limits, {}, GuestLink::Direction::receive_only, scope);
+    if (traits().enforcement.confines) co_await confine(*sandbox, scope, deadline);
+    co_return co_await finish_start(std::move(sandbox), scope, deadline);
+  } catch (const PluginTimeout& error) {
+    throw Error(ErrorCode::sandbox_lost, error.what());
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    throw Error(ErrorCode::sandbox_lost, error.what());
+  }
+}
+
+// Returns a confined sandbox, whose guest may not have greeted yet.
+Task<SandboxPtr> SandboxFactory::start(const ResolvedLimits& limits, const Dictionary& env,
+                                       bool prefer_fork, CancelScope& scope,
+                                       Clock::time_point deadline) {
+  const bool forks = prefer_fork && traits().enforcement.allows_templates;
+  const auto make = [limits, forks](PluginInstance& instance, CallDeadline due) {
+    return instance.start(limits, forks, due);
+  };
+  StartedSandbox started = co_await plugin_->call(Lane::start, scope, deadline, make);
+  SandboxPtr sandbox = adopt(std::move(started), limits, env, GuestLink::Direction::duplex, scope);
+  note_revision(sandbox->stamp.revision);
+  if (traits().enforcement.confines) co_await confine(*sandbox, scope, deadline);
+  co_return std::move(sandbox);
+}
+
+Task<SandboxPtr> SandboxFactory::start_and_warm(const ResolvedLimits& limits, CancelScope& scope,
+                                                Clock::time_point deadline) {
+  const Dictionary no_env;
+  SandboxPtr sandbox =
+      co_await start(limits, no_env, is_template_language(backend_.warm_language), scope, deadline);
+  // Warming is also how the host learns which files a new template has loaded, so the first fork of
+  // each revision is warmed even while requests wait.
+  const bool is_hurried = sandbox->is_forked && runtime_.loop.now() < in_demand_until_ &&
+                          watched_revision_ == sandbox->stamp.revision;
+  if (!is_hurried) co_await warm_up(*sandbox, scope, deadline);
+  co_return co_await finish_start(std::move(sandbox), scope, deadline);
+}
+
+SandboxPtr SandboxFactory::adopt(StartedSandbox started, const ResolvedLimits& limits,
+                                 Dictionary env, GuestLink::Direction direction,
+                                 const CancelScope& scope) {
+  env.insert(traits().enforcement.env.begin(), traits().enforcement.env.end());
+  const protocol::Setup setup{static_cast<uint64_t>(plugin_->config->lease.count()),
+                              to_environment(env)};
+  return std::make_unique<RunningSandbox>(plugin_, std::move(started), setup, direction, limits,
+                                          scope.join_cleanup());
+}
+
+Task<> SandboxFactory::confine(RunningSandbox& sandbox, CancelScope& scope,
+                               Clock::time_point deadline) {
+  const auto take_warning = [&](const protocol::Frame& frame) {
+    if (frame.type != Type::warning || !sandbox.warnings.empty()) {
+      throw protocol::ProtocolError("an unexpected frame");
+    }
+    sandbox.warnings.emplace_back(frame.payload.substr(0, protocol::kMaxPathBytes));
+  };
+  const std::string payload =
+      Enforcement::confinement(*plugin_->config->policy, proxy_ ? proxy_->authority_pem() : "");
+  const Channel job(sandbox.link(), *scope.waker, Type::confine, payload, take_warning);
+  co_await wait_for_guest(sandbox, &job, scope, deadline);
+  if (job.outcome && job.outcome->ending != protocol::EndReason::finished) {
+    throw Error(ErrorCode::refused, job.outcome->error_message.substr(0, protocol::kMaxPathBytes));
+  }
+}
+
+Task<> SandboxFactory::warm_up(RunningSandbox& sandbox, CancelScope& scope,
+                               Clock::time_point deadline) {
+  std::string loaded_files;
+  const auto take_files = [&](const protocol::Frame& frame) {
+    if (frame.type != Type::out || loaded_files.size() > protocol::kMaxDisplayBytes) {
+      throw protocol::ProtocolError("an unexpected frame");
+    }
+    loaded_files += frame.payload;
+  };
+  const Channel job(sandbox.link(), *scope.waker, Type::warm, protocol::encode(warm_language_),
+                    take_files);
+  co_await wait_for_guest(sandbox, &job, scope, deadline);
+  // Any other trouble with the interpreter is left for the run to report, as a cold run would.
+  if (job.outcome && job.outcome->error_code() == ErrorCode::preload_failed) {
+    throw Error(ErrorCode::preload_failed,
+                job.outcome->error_message.substr(0, protocol::kMaxPathBytes));
+  }
+  if (loaded_files.empty()) co_return;
+  co_await watch_loaded_files(std::move(loaded_files), sandbox.stamp, scope, deadline);
+}
+
+// Waits for `job` to end or, without one, for the guest's greeting.
+Task<> SandboxFactory::wait_for_guest(RunningSandbox& sandbox, const Channel* job,
+                                      CancelScope& scope, Clock::time_point deadline) {
+  GuestLink& link = sandbox.link();
+  link.on_change = [&scope] { scope.waker->wake(); };
+  const ScopeExit stop_listening([&link] { link.on_change = nullptr; });
+  while (link.is_open() && !(job ? job->is_over() : link.has_greeted())) {
+    scope.check_cancelled();
+    if (runtime_.loop.now() >= deadline) {
+      throw did_not_start(link, "the sandbox did not start within start_timeout, " +
+                                    describe_duration(backend_.start_timeout));
+    }
+    co_await scope.waker->sleep_until(deadline);
+  }
+  // A scripted guest may have finished its whole script already.
+  if (!link.is_open() && (link.is_duplex() || !link.has_greeted())) {
+    throw did_not_start(link, "the sandbox did not start: " + link.why_closed());
+  }
+  found_limits_ = link.found_limits();
+  if (!link.refusal().empty()) throw Error(ErrorCode::refused, link.refusal());
+}
+
+Task<SandboxPtr> SandboxFactory::finish_start(SandboxPtr sandbox, CancelScope& scope,
+                                              Clock::time_point deadline) {
+  co_await wait_for_guest(*sandbox, nullptr, scope, deadline);
+  const std::string& warning = sandbox->link().warning();
+  if (!warning.empty()) sandbox->warnings.push_back(warning);
+  if (proxy_) sandbox->use_proxy(proxy_);
+  co_return std::move(sandbox);
+}
+
+// `files` has a path on each line. The list can be trusted because no request has reached the
+// sandbox that gave it.
+Task<> SandboxFactory::watch_loaded_files(std::string files, StartStamp stamp, CancelScope& scope,
+                                          Clock::time_point deadline) {
+  if (stamp.revision == 0 || (stamp.revision == watched_revision_ && files == watched_files_)) {
+    co_return;
+  }
+  auto watch = [files, stamp](PluginInstance& instance, CallDeadline /*due*/) {
+    instance.watch(absolute_paths_in(files), stamp);
+    return instance.revision();
+  };
+  const uint64_t revision = co_await plugin_->call(Lane::io, scope, deadline, std::move(watch));
+  note_revision(revision);
+  if (stamp.revision < watched_revision_) co_return;
+  watched_revision_ = stamp.revision;
+  watched_files_ = std::move(files);
+}
+
+Task<> SandboxFactory::refresh_revision(CancelScope& scope) {
+  uint64_t revision = plugin_->quick_revision();
+  if (revision == 0) {
+    const auto ask = [](PluginInstance& instance, CallDeadline) { return instance.revision(); };
+    revision = co_await plugin_->call(Lane::io, scope, plugin_->new_deadline(), ask);
+  }
+  note_revision(revision);
+}
+
+void SandboxFactory::note_revision(uint64_t revision) {
+  if (revision <= revision_) return;
+  if (std::exchange(revision_, revision) == 0) return;
+  runtime_.log(LogLevel::info, "backend {}: its files have changed, so sandboxes are made afresh",
+               backend_.name);
+  if (on_new_revision) on_new_revision();
+}
+
+void SandboxFactory::amend_report(BackendReport& report) const {
+  for (const auto& [name, how] : found_limits_) {
+    if (report.limits.erase(name) == 0) continue;
+    if (how.empty()) {
+      report.notes.push_back("seen from inside a sandbox, the limit `" + name + "` does not hold");
+    } else {
+      report.limits[name] = how;
+    }
+  }
+}
+
+}  // namespace sandhost::detail

@@ -1,0 +1,89 @@
+// Makes one backend's sandboxes: starts each through the plugin, waits for its guest, applies the
+// policy, and warms its interpreter.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "sandbox/running_sandbox.hpp"
+
+namespace sandhost::detail {
+
+// The factory knows nothing of pools or retries. Use it only on the loop. Every method that takes a
+// scope throws Error if the scope is cancelled, if the backend fails, or if start_timeout passes.
+// It throws std::system_error if the host itself lacks an fd or a thread. No method returns a null
+// sandbox.
+class SandboxFactory {
+ public:
+  explicit SandboxFactory(std::shared_ptr<AsyncPlugin> plugin);
+
+  // Probes the backend and starts its proxy, unless that has been done.
+  Task<> prepare(CancelScope& scope);
+  // This method and the three `create` methods require that `prepare` has succeeded.
+  const BackendTraits& traits() const { return *traits_; }
+
+  // Makes a sandbox in which nothing has run. `language` is what it is likely to run first.
+  Task<SandboxPtr> create(const ResolvedLimits& limits, const Dictionary& env,
+                          const std::string& language, CancelScope& scope);
+  // Makes a sandbox in which the interpreter of the backend's warm language is already waiting.
+  Task<SandboxPtr> create_warm(const ResolvedLimits& limits, CancelScope& scope);
+  // Makes a sandbox that runs `script` as soon as it starts. The code may therefore have run even
+  // if this fails, and the Error's status is then `lost`.
+  Task<SandboxPtr> create_scripted(const ResolvedLimits& limits, ReplayScript script,
+                                   CancelScope& scope);
+
+  // Returns whether `language` is the warm language and its interpreter can be a fork template.
+  bool is_template_language(const std::string& language) const;
+  // Records that a request has had to wait for a sandbox. For a moment afterwards forks are not
+  // warmed, since that only moves work ahead and would make the waiting longer.
+  void note_demand();
+
+  // Returns the newest revision that the plugin has reported. See SANDHOST_EXTENSION_CHANGES.
+  uint64_t revision() const { return revision_; }
+  // Asks the plugin for its revision. This leaves the loop only if the plugin cannot tell quickly.
+  Task<> refresh_revision(CancelScope& scope);
+  // The factory calls this when the revision rises, which makes older sandboxes stale.
+  Callback on_new_revision;
+
+  // Corrects the plugin's claims in `report` by what the newest guest found from inside.
+  void amend_report(BackendReport& report) const;
+  AsyncPlugin& plugin() const { return *plugin_; }
+
+ private:
+  Task<> start_proxy(CancelScope& scope, Clock::time_point deadline);
+  Task<SandboxPtr> start(const ResolvedLimits& limits, const Dictionary& env, bool prefer_fork,
+                         CancelScope& scope, Clock::time_point deadline);
+  Task<SandboxPtr> start_and_warm(const ResolvedLimits& limits, CancelScope& scope,
+                                  Clock::time_point deadline);
+  SandboxPtr adopt(StartedSandbox started, const ResolvedLimits& limits, Dictionary env,
+                   GuestLink::Direction direction, const CancelScope& scope);
+  Task<> confine(RunningSandbox& sandbox, CancelScope& scope, Clock::time_point deadline);
+  Task<> warm_up(RunningSandbox& sandbox, CancelScope& scope, Clock::time_point deadline);
+  Task<> wait_for_guest(RunningSandbox& sandbox, const Channel* job, CancelScope& scope,
+                        Clock::time_point deadline);
+  Task<SandboxPtr> finish_start(SandboxPtr sandbox, CancelScope& scope, Clock::time_point deadline);
+  Task<> watch_loaded_files(std::string files, StartStamp stamp, CancelScope& scope,
+                            Clock::time_point deadline);
+  void note_revision(uint64_t revision);
+
+  const std::shared_ptr<AsyncPlugin> plugin_;
+  Runtime& runtime_;
+  const BackendConfig& backend_;
+  const protocol::Language& warm_language_;
+  std::optional<BackendTraits> traits_;
+  Dictionary found_limits_;
+  Clock::time_point in_demand_until_;
+
+  std::shared_ptr<Proxy> proxy_;
+  // Requests that arrive together share one proxy: the first job in this lane fills the slot.
+  const BlockingLane proxy_lane_{1};
+  const std::shared_ptr<std::shared_ptr<Proxy>> proxy_slot_;
+
+  uint64_t revision_ = 0;
+  // The last list of loaded files that the plugin was told to watch, and its revision.
+  std::string watched_files_;
+  uint64_t watched_revision_ = 0;
+};
+
+}  // namespace sandhost::detail

@@ -1,0 +1,125 @@
+// Tests SandboxPool on a fake clock.
+#include "faulty_backend.hpp"
+
+namespace sandhost::detail {
+namespace {
+
+class Pool : public FakeClockTest {
+ protected:
+  // The pool holds two sandboxes, and one failure pauses the backend for ten seconds.
+  void start_pool(const std::string& script = "ok", const std::string& more = {}) {
+    start_backend(script, more);
+    breaker_.emplace(runtime_->loop, runtime_->log, "a", 1, 10s);
+    pool_ = std::make_shared<SandboxPool>(factory_, *breaker_);
+  }
+  void fill() {
+    pool_->fill();
+    ASSERT_TRUE(run_until([&] { return pool_->level().ready == 2; })) << logged();
+  }
+  PendingSandbox& take() {
+    return request([this](CancelScope& scope) { return pool_->take(scope); });
+  }
+  void TearDown() override {
+    if (pool_) pool_->stop();
+    pool_.reset();
+    FakeClockTest::TearDown();
+  }
+
+  std::optional<CircuitBreaker> breaker_;
+  std::shared_ptr<SandboxPool> pool_;
+};
+
+TEST_F(Pool, ServesOnlyTheBackendsOwnLimitsAndEnvironment) {
+  start_pool();
+  const BackendConfig& backend = config_->backend("a");
+  const ResolvedLimits usual = ResolvedLimits::resolve(backend, {});
+  EXPECT_TRUE(pool_->serves(usual, {}));
+  EXPECT_FALSE(pool_->serves(usual, {{"NAME", "value"}}));
+  EXPECT_FALSE(pool_->serves(ResolvedLimits::resolve(backend, {.memory = 64 << 20}), {}));
+  pool_->stop();
+  EXPECT_FALSE(pool_->serves(usual, {}));
+}
+
+TEST_F(Pool, RefillsAMomentAfterATake) {
+  start_pool();
+  fill();
+  ASSERT_TRUE(finished(take()).sandbox);
+  EXPECT_FALSE(runtime_->has_tasks());
+  advance(3ms);
+  EXPECT_TRUE(run_until([&] { return pool_->level().ready == 2; }));
+  EXPECT_EQ(calls_to("create"), 3);
+}
+
+TEST_F(Pool, DestroysAUsedSandboxAMomentLater) {
+  start_pool();
+  fill();
+  pool_->retire(std::move(finished(take()).sandbox));
+  EXPECT_FALSE(runtime_->has_tasks());
+  advance(300us);
+  EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 1; }));
+}
+
+TEST_F(Pool, PassesOverSandboxesThatDoNotAnswer) {
+  start_pool("no_pong");
+  fill();
+  // The pause keeps the pool from being refilled while the test runs.
+  breaker_->note_failure("the engine is down");
+  const PendingSandbox& pending = take();
+  advance(10s - 1ms);
+  EXPECT_FALSE(pending.is_over);
+  advance(1ms);
+  EXPECT_TRUE(pending.is_over && !pending.sandbox);
+  EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 2; }));
+}
+
+TEST_F(Pool, DropsTheSandboxesOfAnOlderRevision) {
+  start_pool();
+  put_file("revision", "1");
+  fill();
+  put_file("revision", "2");
+  const SandboxPtr& taken = finished(take()).sandbox;
+  EXPECT_TRUE(!taken || taken->stamp.revision == 2);
+  EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 2; }));
+  EXPECT_TRUE(run_until([&] { return pool_->level().ready == 2; }));
+  EXPECT_EQ(finished(take()).sandbox->stamp.revision, 2U);
+}
+
+TEST_F(Pool, WaitsForARequestAfterAFailure) {
+  start_pool("fail fail ok");
+  pool_->fill();
+  ASSERT_TRUE(run_until([&] { return !runtime_->has_tasks(); }));
+  advance(1h);
+  EXPECT_FALSE(runtime_->has_tasks());
+  EXPECT_THAT(logged(), ::testing::HasSubstr("cannot fill the pool: the engine is down"));
+  EXPECT_FALSE(finished(take()).sandbox);
+  EXPECT_TRUE(run_until([&] { return pool_->level().ready == 2; }));
+}
+
+TEST_F(Pool, IsNotFilledWhileTheBackendIsPaused) {
+  start_pool();
+  breaker_->note_failure("the engine is down");
+  pool_->fill();
+  EXPECT_FALSE(runtime_->has_tasks());
+  advance(10s);
+  fill();
+}
+
+TEST_F(Pool, StoppingCancelsRefills) {
+  start_pool();
+  put_file("create.wait");
+  pool_->fill();
+  ASSERT_TRUE(run_until([&] { return calls_to("create") == 2; }));
+  pool_->stop();
+  EXPECT_TRUE(run_until([&] { return !runtime_->has_tasks(); }));
+  EXPECT_EQ(pool_->level().size, 0U);
+}
+
+TEST_F(Pool, WarmsTheLanguageThatTheConfigNames) {
+  start_pool("ok", "warm_language: javascript");
+  fill();
+  EXPECT_EQ(calls_to("warm javascript"), 2);
+  EXPECT_EQ(calls_to("warm python"), 0);
+}
+
+}  // namespace
+}  // namespace sandhost::detail
