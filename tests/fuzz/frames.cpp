@@ -26,8 +26,9 @@ class FuzzedJob {
     said.append(protocol::kGreeting);
     said.append_frame(0, Type::hello, protocol::encode(protocol::Hello()));
     said.append(frames);
-    insist(::send(guest_.get(), said.bytes().data(), said.size(), 0) == std::ssize(said.bytes()),
-           "the input fits a socket");
+    check_invariant(
+        ::send(guest_.get(), said.bytes().data(), said.size(), 0) == std::ssize(said.bytes()),
+        "the input fits a socket");
     ::shutdown(guest_.get(), SHUT_WR);
   }
 
@@ -35,18 +36,19 @@ class FuzzedJob {
 
   void check(bool is_capped) {
     collector_.finish();
-    insist(!is_capped || result_.out.size() + result_.err.size() < 4 * kOutputLimit,
-           "output is capped");
+    check_invariant(!is_capped || result_.out.size() + result_.err.size() < 4 * kOutputLimit,
+                    "output is capped");
     for (const File& file : result_.files) {
       const std::filesystem::path path = std::filesystem::path("/top") / file.path;
-      insist(path.lexically_normal().string().starts_with("/top/"), "a file stays in its folder");
+      check_invariant(path.lexically_normal().string().starts_with("/top/"),
+                      "a file stays in its folder");
     }
   }
 
  private:
   Fd connect() {
     std::array<int, 2> ends{};
-    insist(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "there are sockets");
+    check_invariant(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0, "there are sockets");
     guest_.reset(ends[0]);
     return Fd(ends[1]);
   }

@@ -12,7 +12,7 @@ namespace sandhost::detail {
 void try_input(std::string_view input);
 
 // Aborts, which libFuzzer reports as a finding, unless the invariant that `what` describes holds.
-inline void insist(bool holds, const char* what) {
+inline void check_invariant(bool holds, const char* what) {
   if (holds) return;
   std::fprintf(stderr, "this does not hold: %s\n", what);
   std::abort();

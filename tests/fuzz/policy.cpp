@@ -13,17 +13,18 @@ void try_input(std::string_view input) {
   try {
     policy = Policy::load(parse_document(std::string(input), {.name = "fuzzed"}));
   } catch (const Error& error) {
-    return insist(std::string_view(error.what()).starts_with("fuzzed"), "an error names its file");
+    return check_invariant(std::string_view(error.what()).starts_with("fuzzed"),
+                           "an error names its file");
   }
   for (const char* host : {"pypi.org", "a.example.test"}) {
     const Grant grant = policy->grant({"/usr/bin/curl", "/usr/bin/python3"}, {host, 443});
     if (!grant.verdict.is_allowed) continue;
     const Verdict verdict = grant.check_request("GET", Target::parse("/v1/b?a=b&c=d"));
-    insist(!(verdict.is_allowed ? verdict.rule + verdict.reason : verdict.reason).empty(),
-           "a verdict says why");
+    check_invariant(!(verdict.is_allowed ? verdict.rule + verdict.reason : verdict.reason).empty(),
+                    "a verdict says why");
     for (const char* address : {"127.0.0.1", "::1", "169.254.169.254"})
-      insist(!grant.check_address(*IpAddress::parse(address), 443).is_allowed,
-             "no policy opens these");
+      check_invariant(!grant.check_address(*IpAddress::parse(address), 443).is_allowed,
+                      "no policy opens these");
   }
 }
 

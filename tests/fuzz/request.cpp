@@ -26,18 +26,19 @@ void check_forwarded(const HttpHead& request) {
   const std::string text = request.text();
   HttpReader server(HttpReader::MessageKind::request);
   std::string_view piece;
-  insist(server.put(text, piece) == text.size() && server.has_head(), "it is exactly one head");
+  check_invariant(server.put(text, piece) == text.size() && server.has_head(),
+                  "it is exactly one head");
   const HttpHead& seen = server.head();
-  insist(seen.method == request.method && seen.length == request.length &&
-             seen.is_chunked == request.is_chunked,
-         "its method and framing are kept");
-  insist(Destination::parse(seen.field("host"), 443).host == "api.example.test",
-         "its host is allowed");
+  check_invariant(seen.method == request.method && seen.length == request.length &&
+                      seen.is_chunked == request.is_chunked,
+                  "its method and framing are kept");
+  check_invariant(Destination::parse(seen.field("host"), 443).host == "api.example.test",
+                  "its host is allowed");
   const std::string path = percent_decoded(seen.target.substr(0, seen.target.find('?')));
-  insist(path.starts_with("/open/") && path != "/open/shut" && path != "/open/a b",
-         "its path is allowed");
+  check_invariant(path.starts_with("/open/") && path != "/open/shut" && path != "/open/a b",
+                  "its path is allowed");
   for (const char* trick : {"/../", "/./", "\\", ";"})
-    insist((path + "/").find(trick) == std::string::npos, "its path has one meaning");
+    check_invariant((path + "/").find(trick) == std::string::npos, "its path has one meaning");
 }
 
 void try_request(std::string_view input, const std::optional<HttpOrigin>& tunnel) {
@@ -65,9 +66,9 @@ void try_request(std::string_view input, const std::optional<HttpOrigin>& tunnel
   }
   if (!filtered.verdict.is_allowed) return;
   check_forwarded(request);
-  insist(request.text().find(credentials[0].read()) == std::string::npos ||
-             (filtered.origin.is_secure && filtered.path == "/open/a"),
-         "a secret goes only where it is bound");
+  check_invariant(request.text().find(credentials[0].read()) == std::string::npos ||
+                      (filtered.origin.is_secure && filtered.path == "/open/a"),
+                  "a secret goes only where it is bound");
 }
 
 }  // namespace
