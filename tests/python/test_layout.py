@@ -1,6 +1,7 @@
-"""The "May use" column of the table in docs/architecture.md."""
+"""Checks the source against the rules in "The source" in docs/architecture.md."""
 
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -8,28 +9,38 @@ from conftest import ROOT
 from rigs import output
 
 BACKENDS = sorted(path.parent.name for path in ROOT.glob("plugins/*/options.schema.json"))
+# An include's name is looked up beside the including file, and in each of these.
 INCLUDE_FOLDERS = [
     "plugin-api/include",
+    "plugin-api/conformance",
+    "libs",
     "host/include",
     "host/src",
     "guest",
     "guest/src",
     "plugins",
+    "plugins/common",
+    "server",
+    "tools/cli",
+    "tests",
 ]
-INCLUDE_FOLDERS += ["plugins/local", "tools/cli", "tools/server", "tests"]
 MAY_USE = {
-    "plugin-api": [],
-    "guest": [],
-    "host": ["plugin-api/include", "guest/protocol"],
+    "plugin-api/include": [],
+    "plugin-api/example": ["plugin-api/include"],
+    "plugin-api/conformance": ["plugin-api/include", "libs", "host/include"],
+    "libs": ["plugin-api/include/sandhost/fd.hpp"],
+    "guest": ["plugin-api/include", "libs", "host/include/sandhost/error_code.hpp"],
+    "host": ["plugin-api/include", "libs", "guest/protocol"],
     **{
-        f"plugins/{name}": ["plugin-api/include", "plugins/common"]
+        f"plugins/{name}": ["plugin-api/include", "libs", "plugins/common"]
         for name in [*BACKENDS, "common"]
     },
-    "tools": ["host/include", "plugin-api/include/sandhost/fd.hpp"],
+    "server": ["libs", "host/include"],
+    "server/core": ["libs", "host/include"],
+    "tools": ["libs", "host/include"],
     "examples": ["host/include"],
-    "tests/conformance": ["host/include", "plugin-api/include", "tests/support"],
 }
-MAY_USE["plugins/microvm"] += ["plugins/local/client"]
+PRODUCT = ["guest", "host", "libs", "plugin-api/include", "plugins", "server", "tools"]
 
 
 def sources(folder, *suffixes):
@@ -42,20 +53,60 @@ def native_sources(folder):
     return sources(folder, ".c", ".h", ".cpp", ".hpp")
 
 
+def includes(path):
+    """Yields each name that a file includes, with the project's files that the name could mean."""
+    for name in re.findall(r'^#include [<"](.+)[>"]', path.read_text(), re.M):
+        places = [path.parent, *(ROOT / each for each in INCLUDE_FOLDERS)]
+        # A name with no folder is a neighbour's, a generated file's or the system's.
+        places = places if "/" in name else places[:1]
+        if meant := [(place / name).resolve() for place in places if (place / name).is_file()]:
+            yield name, meant
+
+
+def forbidden_includes(folder, allowed):
+    return [
+        f"{path.relative_to(ROOT)} includes {name}"
+        for path in native_sources(folder)
+        for name, meant in includes(path)
+        if not any(each.is_relative_to(ROOT / place) for each in meant for place in allowed)
+    ]
+
+
 @pytest.mark.parametrize("folder", MAY_USE)
 def test_a_folder_includes_only_what_it_may(folder):
-    allowed = [ROOT / each for each in [folder, *MAY_USE[folder]]]
-    for path in native_sources(folder):
-        for name in re.findall(r'^#include [<"](.+)[>"]', path.read_text(), re.M):
-            places = [path.parent, *(ROOT / each for each in INCLUDE_FOLDERS)]
-            # A bare name is a neighbour's, or a generated file's.
-            places = places if "/" in name else places[:1]
-            meant = [(place / name).resolve() for place in places if (place / name).is_file()]
-            is_allowed = any(each.is_relative_to(place) for each in meant for place in allowed)
-            assert is_allowed or not meant, f"{path} includes {name}"
+    assert forbidden_includes(folder, [folder, *MAY_USE[folder]]) == []
 
 
-@pytest.mark.parametrize("folder", ["host", "tests/conformance", "tests/support"])
+@pytest.mark.parametrize("part", ["host", "guest"])
+def test_a_layer_includes_only_itself_and_those_below(part):
+    listed = re.search(
+        r"^set\(layers ([^)]+)\)", (ROOT / part / "CMakeLists.txt").read_text(), re.M
+    )
+    layers = [f"{part}/src/{name}" for name in listed[1].split()]
+    assert sorted(layers) == sorted(
+        f"{part}/src/{each.name}" for each in ROOT.glob(f"{part}/src/*")
+    )
+    outside = [*MAY_USE[part], f"{part}/include", f"{part}/protocol"]
+    for count, layer in enumerate(layers, 1):
+        assert forbidden_includes(layer, [*layers[:count], *outside]) == []
+
+
+def test_each_header_opens_with_what_it_is_for():
+    headers = [path for folder in PRODUCT for path in sources(folder, ".h", ".hpp")]
+    assert [path for path in headers if not path.read_text().startswith(("//", "/*"))] == []
+
+
+def test_no_name_means_three_classes():
+    files = defaultdict(list)
+    for folder in PRODUCT:
+        for path in native_sources(folder):
+            definition = r"^(?:class|struct) (?:SANDHOST_API )?(\w+)(?: final)? [:{]"
+            for name in re.findall(definition, path.read_text(), re.M):
+                files[name].append(str(path.relative_to(ROOT)))
+    assert {name: paths for name, paths in files.items() if len(paths) > 2} == {}
+
+
+@pytest.mark.parametrize("folder", ["host", "plugin-api/conformance"])
 def test_shared_code_names_no_backend(folder):
     # `local` is also a word, and OpenShell's is the policy's format.
     others = "|".join({*BACKENDS, "qemu", "gvisor"} - {"local"})
