@@ -1,7 +1,7 @@
 // A sandbox's policy, in OpenShell's format. docs/policy.md gives the rules.
 //
-// In this folder a "gateway" is OpenShell's own enforcer. The same policy must mean the same thing
-// to a gateway and to sandhost's proxy, so the matching here follows a gateway's, quirks included.
+// In this folder a "gateway" is the format's own enforcer, which a backend may use in place of the
+// proxy. A policy must mean the same to both, so the matching here follows a gateway's exactly.
 #pragma once
 
 #include <cstdint>
