@@ -168,15 +168,15 @@ struct Confinement {
   // The programs that the policy names. The guest resolves those that are symlinks.
   Strings binaries;
   // The certificate of the proxy's authority, as PEM. It is empty if there is no proxy.
-  std::string authority;
+  std::string ca_certificate;
   // Whether the proxy passes some TLS through untouched, so that clients need the system's roots
   // too.
-  bool trusts_others = false;
+  bool needs_system_roots = false;
   // The source of a script that makes node use the proxy.
   std::string node_script;
   static void fields(auto& self, auto& io) {
     io(self.restricts_files, self.needs_landlock, self.read_only, self.read_write, self.user,
-       self.group, self.binaries, self.authority, self.trusts_others, self.node_script);
+       self.group, self.binaries, self.ca_certificate, self.needs_system_roots, self.node_script);
   }
 };
 
@@ -284,12 +284,5 @@ struct Outcome {
        self.error_name, self.error_message, self.traceback, self.kernel_kills, self.raised_by_code);
   }
 };
-
-// The earlier names, until the host has moved to the ones above.
-using Malformed = ProtocolError;
-using Ending = EndReason;
-using Kind = FileType;
-using Entry = FileEntry;
-using Path = FileRequest;
 
 }  // namespace sandhost::protocol

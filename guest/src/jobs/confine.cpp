@@ -70,7 +70,7 @@ void restrict_files(SandboxState& sandbox, JobChannel& channel,
   for (const std::string& path : wanted.read_write) allow_listed(path, Access::all);
   // The interpreter must read the script, which is in the workspace.
   rules.allow(sandbox.workspace.path(), kReadOnly);
-  const bool has_proxy = !wanted.authority.empty();
+  const bool has_proxy = !wanted.ca_certificate.empty();
   if (has_proxy) {
     // OpenShell adds these paths to a policy that has network rules.
     for (const char* path : {"/usr", "/lib", "/etc", "/proc", "/app", "/var/log", "/dev/urandom"})
@@ -90,7 +90,7 @@ JobPtr start_confine(SandboxState& sandbox, JobChannel& channel,
                      const protocol::Confinement& wanted) {
   require_id("run_as_user", wanted.user, ::getuid());
   require_id("run_as_group", wanted.group, ::getgid());
-  if (!wanted.authority.empty()) set_up_proxy(sandbox, wanted);
+  if (!wanted.ca_certificate.empty()) set_up_proxy(sandbox, wanted);
   if (wanted.restricts_files) restrict_files(sandbox, channel, wanted);
   channel.end();
   return nullptr;

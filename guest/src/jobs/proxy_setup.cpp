@@ -39,8 +39,8 @@ void set_up_proxy(SandboxState& sandbox, const protocol::Confinement& wanted) {
   ::mkdir((folder + "/python").c_str(), 0755);
   write_whole_file(
       folder + "/authorities.pem",
-      wanted.authority +
-          (wanted.trusts_others ? read_file("/etc/ssl/certs/ca-certificates.crt") : ""));
+      wanted.ca_certificate +
+          (wanted.needs_system_roots ? read_file("/etc/ssl/certs/ca-certificates.crt") : ""));
   write_whole_file(folder + "/proxy.js", wanted.node_script);
   prepend_to_path(sandbox.environment, "PYTHONPATH=", folder + "/python");
   prepend_to_path(sandbox.environment, "PATH=", folder + "/python/bin");

@@ -46,9 +46,9 @@ Enforcement Enforcement::plan(const Config& config, const BackendConfig& backend
 std::string Enforcement::confinement(const Policy& policy, const std::string& authority) {
   protocol::Confinement made = policy.confinement;
   if (!policy.has_network()) return protocol::encode(made);
-  made.authority = authority;
+  made.ca_certificate = authority;
   made.node_script = kNodeProxy;
-  made.trusts_others = std::ranges::any_of(policy.endpoints, &Endpoint::is_opaque);
+  made.needs_system_roots = std::ranges::any_of(policy.endpoints, &Endpoint::is_opaque);
   return protocol::encode(made);
 }
 
