@@ -61,7 +61,7 @@ class Connection(Protocol):
     def diagnose(self, backend: str | None) -> list[BackendReport]: ...
     def close(self) -> None: ...
     def reset_after_fork(self) -> None:
-        """Drops the parent's state in a forked child, which has none of its threads or sandboxes."""
+        """Drops the parent's state in a forked child, which lacks its threads and sandboxes."""
 
 
 # These connections are closed at exit, and reset in a forked child.

@@ -17,7 +17,7 @@ ERROR_CODES = {code.value: code for code in ErrorCode}
 
 
 class Decoder:
-    """Decodes parsed JSON. A subclass decodes another format by overriding the first two methods."""
+    """Decodes parsed JSON. For another format, override `fields_in` and `converter`."""
 
     def fields_in(self, encoded: Any) -> Iterable[tuple[str, Any]]:
         """Returns the name and the value of each field that an encoded record has."""

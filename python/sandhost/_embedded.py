@@ -46,7 +46,7 @@ class _NativeOperation:
     def __init__(self, pointer: int) -> None:
         self._library = _native.library()
         self._pointer = pointer
-        # The watcher is kept between waits, so that reading a stream does not make one for each chunk.
+        # The watcher is kept between waits, so that a stream does not make one for each chunk.
         self._watcher: Watcher | None = None
 
     def wait_for(self, event: Event, milliseconds: int) -> bool:

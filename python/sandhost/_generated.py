@@ -25,7 +25,7 @@ EntryKind = Literal["file", "directory", "symlink", "other"]
 
 
 class ErrorCode(str, Enum):
-    """One of sandhost's own errors. The value is the error's name."""
+    """Identifies one of sandhost's own errors. The value is its name."""
 
     BAD_REQUEST = "BadRequest"
     OUTSIDE_WORKSPACE = "OutsideWorkspace"

@@ -25,7 +25,7 @@ class FieldInfo(NamedTuple):
 
 
 class ErrorInfo(NamedTuple):
-    """One row of the table of errors. error_code.hpp describes the columns."""
+    """A row of the table of errors. error_code.hpp describes the columns."""
 
     status: Literal[
         "error", "timeout", "out_of_memory", "cancelled", "rejected", "unavailable", "lost"

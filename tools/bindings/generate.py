@@ -1,4 +1,4 @@
-"""Writes python/sandhost/_generated.py from the description that the C++ structs give of themselves.
+"""Writes python/sandhost/_generated.py from the field lists of the C++ structs.
 
 usage: generate.py DESCRIBE OUTPUT
 
@@ -182,7 +182,7 @@ def field_table(name: str, owners: Description) -> str:
 
 
 def error_definitions(errors: Description) -> Iterator[str]:
-    summary = '"""One of sandhost\'s own errors. The value is the error\'s name."""'
+    summary = '"""Identifies one of sandhost\'s own errors. The value is its name."""'
     members = [f'{error_member(name)} = "{name}"' for name in errors]
     yield block("class ErrorCode(str, Enum):", [summary, "", *members])
     rows = [

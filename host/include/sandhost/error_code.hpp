@@ -97,7 +97,7 @@ enum class GrpcCode : uint8_t {
   unauthenticated = 16,
 };
 
-// One row of kErrorTable.
+// A row of kErrorTable, which says how every part of sandhost treats an error.
 struct ErrorInfo {
   ErrorCode code;
   // The name that users see, in `error.name` and in the `sandhost-error` trailer.

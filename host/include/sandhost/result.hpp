@@ -55,11 +55,11 @@ struct Failure {
   }
 };
 
-// One value that the code displayed, in each of its MIME types. As in a notebook, binary types such
+// A value that the code displayed, in each of its MIME types. As in a notebook, binary types such
 // as image/png are in base64.
 using Display = Dictionary;
 
-// One item in the listing of a folder.
+// An item in the listing of a folder.
 struct Entry {
   enum class Kind : uint8_t { file, directory, symlink, other };
   // The path is relative to the folder that was listed.

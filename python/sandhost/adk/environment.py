@@ -86,7 +86,7 @@ class SandhostEnvironment(BaseEnvironment):
         return session
 
     async def _use(self, ctx: Context | None, work: Callable[[AsyncSession], Awaitable[T]]) -> T:
-        """Calls `work` with the context's session. If that has ended, the next call gets another."""
+        """Calls `work` with the context's session. If it has ended, the next call gets another."""
         try:
             return await work(await self._session(ctx))
         except SessionError:

@@ -19,8 +19,8 @@ from .messages import METHODS, UNARY_METHODS, message_class, to_report, to_resul
 from .replicas import Channel, Replicas, address_in
 from .stream import Stream, UnaryCall
 
-# Cancelling a unary call drops its answer. These actions need the answer even then, to keep track of
-# which sessions are open, so they use Operate unless the caller blocks.
+# Cancelling a unary call drops its answer. These actions need the answer even then, to keep track
+# of which sessions are open, so they use Operate unless the caller blocks.
 _SESSION_LIFETIME_ACTIONS = ("open_session", "close_session")
 _SECONDS_TO_CLOSE = 30
 

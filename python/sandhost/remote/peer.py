@@ -26,7 +26,7 @@ _MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 
 
 class _Row(NamedTuple):
-    """One socket in the kernel's table."""
+    """A socket in the kernel's table."""
 
     state: int
     user: int
