@@ -64,8 +64,6 @@ def failed_result(code: ErrorCode, message: str) -> Result:
 
 def error_code_of(result: Result) -> ErrorCode | None:
     """Returns the result's error if it is sandhost's own, and not one of the sandboxed code's."""
-    if result.error and result.exit_code is None:  # The host does not set every code yet.
-        return next((code for code in ErrorCode if code == result.error.name), None)
     return result.error.code if result.error else None
 
 

@@ -120,6 +120,14 @@ def test_an_exception_in_the_code_is_never_taken_for_ours(config, name):
             assert (result.status, result.error.name, result.error.code) == ("error", name, None)
 
 
+def test_our_own_errors_have_a_code(config):
+    with sandhost.Host(config) as host:
+        assert host.run("while 1: pass", timeout=0.1).error.code is sandhost.ErrorCode.TIMEOUT
+        with pytest.raises(sandhost.SessionError) as raised:
+            host.run("1", session="none")
+        assert raised.value.result.error.code is sandhost.ErrorCode.UNKNOWN_SESSION
+
+
 def test_any_action_can_be_started_by_name(config):
     with sandhost.Host(config) as host, host.session() as session:
         assert session.start_action({"action": "write_file", "path": "a", "content": "1"}).wait().ok
