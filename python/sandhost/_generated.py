@@ -180,22 +180,22 @@ class ResultFields:
     error: Failure | None = None
     displays: list[dict[str, Any]] = field(default_factory=list)
     files: list[File] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    denials: list[Denial] = field(default_factory=list)
+    state_lost: bool = False
+    stdout_dropped: int = 0
+    stderr_dropped: int = 0
     id: str | None = None
+    session: str | None = None
     backend: str | None = None
     isolation: str | None = None
     attempts: int = 0
     duration_ms: float = 0.0
-    queued_ms: float = 0.0
-    stdout_dropped: int = 0
-    stderr_dropped: int = 0
-    state_lost: bool = False
-    warnings: list[str] = field(default_factory=list)
-    session: str | None = None
     workspace: str | None = None
     opening: str | None = None
-    port: int = 0
-    denials: list[Denial] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
+    port: int = 0
+    queued_ms: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -76,10 +76,15 @@ OPTIONS = {
 }
 
 # The tables below hold what Python's classes have beyond the description.
-# Callers may pass these fields by position, so they come first and in this order.
+# Callers may pass these fields by position, so they come first and in this order. A new field
+# needs no entry, because it goes after them.
 LEADING_FIELDS = {
     "file": ["path", "content", "mime_type"],
-    "result": ["status", "exit_code", "stdout", "stderr", "error", "displays", "files"],
+    "result": [
+        *("status", "exit_code", "stdout", "stderr", "error", "displays", "files", "warnings"),
+        *("denials", "state_lost", "stdout_dropped", "stderr_dropped", "id", "session", "backend"),
+        *("isolation", "attempts", "duration_ms", "workspace", "opening", "entries", "port"),
+    ],
 }
 # A result's `stdout` and `stderr` are properties that decode these attributes.
 ATTRIBUTE_NAMES = {("result", "stdout"): "stdout_bytes", ("result", "stderr"): "stderr_bytes"}
