@@ -24,11 +24,11 @@ constexpr long kMaxIdleSeconds = 20;
 
 // The embedder may use libcurl too. Initialization is counted and thread-safe, and this count is
 // never given back, so neither side can clean up under the other.
-CURLM* new_multi_handle() {
+CURLSH* new_share_handle() {
   static const CURLcode kInitialized = curl_global_init(CURL_GLOBAL_DEFAULT);
-  CURLM* multi = kInitialized == CURLE_OK ? curl_multi_init() : nullptr;
-  if (!multi) throw Error(SANDHOST_UNAVAILABLE, "cannot start libcurl");
-  return multi;
+  CURLSH* share = kInitialized == CURLE_OK ? curl_share_init() : nullptr;
+  if (!share) throw Error(SANDHOST_UNAVAILABLE, "cannot start libcurl");
+  return share;
 }
 
 // The process may have loaded another build of libcurl before this plugin. Only a build on OpenSSL
@@ -73,7 +73,10 @@ CURLcode set_up_tls(CURL* /*easy*/, void* new_context, void* user) {
 
 }  // namespace
 
-CurlConnection::CurlConnection() : multi_(new_multi_handle(), curl_multi_cleanup) {}
+CurlConnection::CurlConnection() : share_(new_share_handle(), curl_share_cleanup) {
+  if (curl_share_setopt(get(), CURLSHOPT_SHARE, CURL_LOCK_DATA_CONNECT) != CURLSHE_OK)
+    throw std::bad_alloc();
+}
 
 void CurlList::append(const std::string& line) {
   curl_slist* head = curl_slist_append(head_.get(), line.c_str());
@@ -83,8 +86,10 @@ void CurlList::append(const std::string& line) {
 
 CurlTransfer::CurlTransfer(const HttpRoute& route, const std::string& target,
                            CurlConnection& connection)
-    : route_(route), multi_(connection.get()), easy_(curl_easy_init(), curl_easy_cleanup) {
-  if (!easy_) throw std::bad_alloc();
+    : route_(route),
+      multi_(curl_multi_init(), curl_multi_cleanup),
+      easy_(curl_easy_init(), curl_easy_cleanup) {
+  if (!multi_ || !easy_) throw Error(SANDHOST_UNAVAILABLE, "cannot start libcurl");
   set(CURLOPT_ERRORBUFFER, error_text_.data());
   set(CURLOPT_NOSIGNAL, 1L);
   // Without this option, cancelling a transfer would wait for its name look-up.
@@ -99,11 +104,21 @@ CurlTransfer::CurlTransfer(const HttpRoute& route, const std::string& target,
   set(CURLOPT_USERAGENT, kUserAgent);
   set_destination(target);
   if (route.tls) set_tls();
-  if (curl_multi_add_handle(multi_, easy_.get()) != CURLM_OK) throw std::bad_alloc();
+  attach(connection);
+}
+
+void CurlTransfer::attach(CurlConnection& connection) {
+  // A connection cache learns of CURLOPT_NOSIGNAL only from a transfer that uses it, and otherwise
+  // changes the process's SIGPIPE handler while it closes. The multi handle has a cache of its own,
+  // so the transfer joins that one first.
+  curl_multi_add_handle(multi_.get(), easy_.get());
+  curl_multi_remove_handle(multi_.get(), easy_.get());
+  set(CURLOPT_SHARE, connection.get());
+  if (curl_multi_add_handle(multi_.get(), easy_.get()) != CURLM_OK) throw std::bad_alloc();
 }
 
 CurlTransfer::~CurlTransfer() {
-  curl_multi_remove_handle(multi_, easy_.get());
+  curl_multi_remove_handle(multi_.get(), easy_.get());
 }
 
 void CurlTransfer::check_option(CURLcode code) {
@@ -172,7 +187,7 @@ bool CurlTransfer::run_until(const std::function<bool()>& is_satisfied, const De
     const auto wait =
         std::clamp<Clock::duration>(std::min(at_most - waited, deadline.left()), 0s, 1h);
     curl_waitfd cancel{deadline.cancel_fd(), CURL_WAIT_POLLIN, 0};
-    curl_multi_poll(multi_, &cancel, cancel.fd < 0 ? 0 : 1,
+    curl_multi_poll(multi_.get(), &cancel, cancel.fd < 0 ? 0 : 1,
                     std::chrono::ceil<std::chrono::milliseconds>(wait).count(), nullptr);
     deadline.check();
   }
@@ -181,9 +196,9 @@ bool CurlTransfer::run_until(const std::function<bool()>& is_satisfied, const De
 
 void CurlTransfer::perform() {
   int count = 0;
-  if (const CURLMcode code = curl_multi_perform(multi_, &count); code != CURLM_OK)
+  if (const CURLMcode code = curl_multi_perform(multi_.get(), &count); code != CURLM_OK)
     throw Error(SANDHOST_UNAVAILABLE, std::string("libcurl failed: ") + curl_multi_strerror(code));
-  if (const CURLMsg* done = curl_multi_info_read(multi_, &count)) result_ = done->data.result;
+  if (const CURLMsg* done = curl_multi_info_read(multi_.get(), &count)) result_ = done->data.result;
 }
 
 void CurlTransfer::throw_connect_failed(int error_number) const {

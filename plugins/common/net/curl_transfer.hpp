@@ -15,16 +15,16 @@
 
 namespace sandhost::bundled {
 
-// A libcurl multi handle, which keeps the connection of its last transfer open for the next one.
-// Only one thread may use it at a time.
+// Keeps the connection of its last transfer open for the next one. Only one thread may use it at a
+// time. This is a share handle, because a multi handle would hold two more fds while it is idle.
 class CurlConnection {
  public:
   // Makes a handle that has no connection yet. Throws Error if libcurl is not usable.
   CurlConnection();
-  CURLM* get() const { return multi_.get(); }
+  CURLSH* get() const { return share_.get(); }
 
  private:
-  std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_;
+  std::unique_ptr<CURLSH, CURLSHcode (*)(CURLSH*)> share_;
 };
 
 // A list of strings, in the form that libcurl's options take.
@@ -77,13 +77,14 @@ class CurlTransfer {
   static void check_option(CURLcode code);
   void set_destination(const std::string& target);
   void set_tls();
+  void attach(CurlConnection& connection);
   void perform();
   [[noreturn]] void throw_failure() const;
   [[noreturn]] void throw_setup_failure(const std::string& detail) const;
   [[noreturn]] void throw_connect_failed(int error_number) const;
 
   const HttpRoute& route_;
-  CURLM* const multi_;
+  const std::unique_ptr<CURLM, CURLMcode (*)(CURLM*)> multi_;
   CurlList connect_to_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
   int send_attempts_ = 0;
