@@ -1,5 +1,7 @@
-"""A stalled file, pipe or engine delays no other work of the server or the command line, and
-does not keep either from exiting on a signal. Each test holds the stall until it has its answer."""
+"""A stalled file, pipe, engine or plugin cannot keep the server or the command line from exiting.
+
+Each test holds the stall until it has its answer, and compares no times.
+"""
 
 import contextlib
 import json
@@ -72,6 +74,19 @@ def silent_engine():
         engine.settimeout(90)
         options = {"host": f"unix://{folder}/socket"}
         yield engine, {"backends": {"docker": {"options": options, "start_timeout": "1h"}}}
+
+
+def hanging_plugin(folder, call):
+    """Returns a config whose plugin never returns from `call`, and a test of whether it is there."""
+    (folder / f"{call}.hang").touch()
+    (folder / "calls").touch()
+    backend = {"plugin": "faulty", "options": {"control": str(folder), "script": "ok"}}
+    config = {
+        "plugin_paths": [str(BUILD / "lib/test-plugins")],
+        "start_timeout": "1h",
+        "backends": {"a": backend},
+    }
+    return config, lambda: call in (folder / "calls").read_text().split()
 
 
 def config_with_token(path):
@@ -151,6 +166,27 @@ def test_the_server_stops_while_a_probe_waits_for_an_engine(silent_engine):
             assert (served.health(), probe.done()) == (1, False)
             served.process.send_signal(signal.SIGINT)
             assert served.process.wait(90) == 0
+
+
+# These cases are slow because the host gives a cancelled call up to a minute to clean up.
+@pytest.mark.slow
+@pytest.mark.parametrize("call", ["create", "collect"])
+def test_the_server_stops_while_a_plugin_ignores_its_cancellation(tmp_path, call):
+    config, is_hanging = hanging_plugin(tmp_path, call)
+    with serving({**config, "server": {"gc_interval": "1s"}}) as served:
+        eventually(is_hanging)
+        served.process.terminate()
+        assert served.process.wait(300) == 0
+
+
+@pytest.mark.slow
+def test_a_run_stops_while_a_plugin_ignores_its_cancellation(tmp_path):
+    config, is_hanging = hanging_plugin(tmp_path, "create")
+    (tmp_path / "config").write_text(json.dumps(config))
+    with started(BUILD / "bin/sandhost", "run", "-c", "1", "--config", tmp_path / "config") as run:
+        eventually(is_hanging)
+        run.terminate()
+        assert run.wait(300) == 128 + signal.SIGTERM
 
 
 @each_stop_signal
