@@ -1,7 +1,8 @@
 // A plugin for tests, which runs no code and goes wrong on demand. It has two options.
 //
 // `script` has a word for each sandbox in turn, which says how that sandbox fails. The last word
-// repeats. The plugin logs what it is asked, so that a test can count.
+// repeats. The plugin logs what it is asked, so that a test can count. If the first word is
+// `replay`, the backend takes each request whole, and the other words follow as usual.
 //
 // `control` names a folder through which a test watches and stalls the plugin's calls. Each call
 // appends its name to the file `calls` there. While the file NAME.hang exists, the call NAME blocks
@@ -74,10 +75,11 @@ class ControlFolder {
 class FakeGuest : public plugin::Sandbox {
  public:
   FakeGuest(const sandhost_services& services, const ControlFolder& control, std::string fault,
-            plugin::Fd stream)
+            std::string_view replayed, plugin::Fd stream)
       : services_(services),
         control_(control),
         fault_(std::move(fault)),
+        replayed_(replayed),
         stream_(std::move(stream)),
         thread_([this] { serve(); }) {}
 
@@ -111,12 +113,12 @@ class FakeGuest : public plugin::Sandbox {
       send(0, Type::hello, protocol::encode(protocol::Hello{}));
     }
     protocol::Buffer incoming;
+    incoming.append(replayed_);
+    while (const auto frame = incoming.take_frame()) take(*frame);
     for (ssize_t count = 0;
          (count = ::read(stream_.get(), incoming.room(4096).data(), 4096)) > 0;) {
       incoming.commit(static_cast<size_t>(count));
-      while (const auto frame = incoming.take_frame()) {
-        take(*frame);
-      }
+      while (const auto frame = incoming.take_frame()) take(*frame);
     }
   }
 
@@ -159,6 +161,8 @@ class FakeGuest : public plugin::Sandbox {
   const sandhost_services& services_;
   const ControlFolder& control_;
   std::string fault_;
+  // The frames of a whole request, or empty for a guest that reads them from its stream.
+  std::string replayed_;
   plugin::Fd stream_;
   std::thread thread_;
 };
@@ -174,6 +178,8 @@ class Faulty : public plugin::Backend {
     control_.enter("open");
     std::istringstream words(option(config, "script"));
     for (std::string word; words >> word;) script_.push_back(word);
+    replays_ = !script_.empty() && script_.front() == "replay";
+    if (replays_) script_.erase(script_.begin());
     if (script_.empty()) script_ = {"ok"};
   }
   ~Faulty() override { control_.enter("close"); }
@@ -191,6 +197,18 @@ class Faulty : public plugin::Backend {
 
   plugin::Started create(const sandhost_sandbox_spec& /*spec*/,
                          const sandhost_call& call) override {
+    return start(call, {});
+  }
+
+  uint64_t max_script_bytes() noexcept override { return replays_ ? 4096 : 0; }
+
+  plugin::Started replay(const sandhost_sandbox_spec& /*spec*/, const sandhost_script& script,
+                         const sandhost_call& call) override {
+    return start(call, plugin::view(script.content));
+  }
+
+ private:
+  plugin::Started start(const sandhost_call& call, std::string_view replayed) {
     const std::string& fault = script_[std::min<size_t>(made_++, script_.size() - 1)];
     services_.log(&services_, SANDHOST_LOG_INFO, plugin::text("asked for a sandbox"));
     control_.enter_or_throw("create", call);
@@ -203,13 +221,13 @@ class Faulty : public plugin::Backend {
     }
     std::array<int, 2> ends{};
     ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-    return {std::make_unique<FakeGuest>(services_, control_, fault, plugin::Fd(ends[0])),
+    return {std::make_unique<FakeGuest>(services_, control_, fault, replayed, plugin::Fd(ends[0])),
             plugin::Fd(ends[1])};
   }
 
- private:
   const sandhost_services& services_;
   const ControlFolder control_;
+  bool replays_ = false;
   std::vector<std::string> script_;
   std::atomic<size_t> made_ = 0;
 };
