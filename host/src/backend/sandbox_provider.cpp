@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <system_error>
+#include <exception>
 
 #include "admission/queueing.hpp"
 #include "base/error_text.hpp"
@@ -39,8 +39,10 @@ Task<SandboxPtr> SandboxProvider::lease(const SandboxNeeds& needs, const Resolve
     sandbox->memory_permit = std::move(memory);
     sandbox->limits = limits;
     co_return std::move(sandbox);
-  } catch (const std::system_error& error) {
-    // The host is short of fds or threads, which may pass.
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    // The host is short of fds, threads or memory, which may pass.
     throw Error(ErrorCode::unavailable, error.what());
   }
 }

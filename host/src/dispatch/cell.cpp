@@ -19,7 +19,10 @@ Task<SessionTurn> wait_for_turn(ActionContext& context, const Request& request) 
   }
   SessionTurn turn{context.find_session(request.session)};
   turn.permit = co_await acquire_permit(turn.session->turns, context.operation);
-  co_await context.wait_until_recorded();
+  if (!context.audit_record.empty()) {
+    const SessionActivity waiting(*turn.session, true);
+    co_await context.wait_until_recorded();
+  }
   co_return std::move(turn);
 }
 

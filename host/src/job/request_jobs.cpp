@@ -48,26 +48,20 @@ Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationStat
   }
 }
 
-Task<> run_code(RunningSandbox& sandbox, const Request& request, const std::string& language,
-                Streaming streaming, OperationState& operation, Result& result,
-                RepeatFilter* repeat_filter) {
+Task<> run_request(RunningSandbox& sandbox, const Request& request, const std::string& language,
+                   OperationState& operation, Result& result, RepeatFilter* repeat_filter) {
+  // The limit is resolved first, so that a request which asks for too much overwrites no file.
   ResolvedLimits limits = sandbox.limits;
   if (request.limits.output) {
     limits.output = ResolvedLimits::resolve(sandbox.backend, request.limits).output;
   }
-  GuestJob job = code_job(request, language, sandbox.backend, limits, streaming);
-  job.repeat_filter = repeat_filter;
-  co_await exchange(sandbox, job, operation, result);
-}
-
-Task<> run_request(RunningSandbox& sandbox, const Request& request, const std::string& language,
-                   OperationState& operation, Result& result, RepeatFilter* repeat_filter) {
   if (!request.files.empty()) co_await send_files(sandbox, request, operation);
   if (!sandbox.link().is_open()) {
     throw Error(ErrorCode::unavailable, "the sandbox was lost: " + sandbox.link().why_closed());
   }
-  co_await run_code(sandbox, request, language, operation.streaming, operation, result,
-                    repeat_filter);
+  GuestJob job = code_job(request, language, sandbox.backend, limits, operation.streaming);
+  job.repeat_filter = repeat_filter;
+  co_await exchange(sandbox, job, operation, result);
 }
 
 }  // namespace sandhost::detail

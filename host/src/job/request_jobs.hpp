@@ -18,11 +18,6 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
 // the sandbox was lost or stopped answering.
 Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationState& operation);
 
-// Runs the request's code in the sandbox, and fills in `result`. Throws Error as `exchange` does.
-Task<> run_code(RunningSandbox& sandbox, const Request& request, const std::string& language,
-                Streaming streaming, OperationState& operation, Result& result,
-                RepeatFilter* repeat_filter);
-
 // Sends the files and then runs the code, in a sandbox whose guest waits for each job. Throws Error
 // only if the code was not sent.
 Task<> run_request(RunningSandbox& sandbox, const Request& request, const std::string& language,

@@ -12,10 +12,14 @@ namespace {
 // A call that hangs keeps its place in its lane, so this also bounds the abandoned threads.
 constexpr size_t kPluginLaneWidth = 64;
 
-// Returns how long the host waits for a plugin to close, or to return from an abandoned call.
-// Removing a half-made sandbox from a slow engine can take about as long as starting one.
+// Returns how long the host waits for a plugin to close, or to return from an abandoned call. Such
+// a call may finish requests to its engine that cannot be cancelled, and then remove what they
+// made. The bundled plugins allow themselves up to 90 seconds for that, and a late sandbox's
+// `destroy` may take a whole start_timeout. A short start_timeout shortens the wait, so that it
+// also bounds how long a plugin that hangs keeps the process alive.
 Duration cleanup_time(const BackendConfig& backend) {
-  return std::clamp<Duration>(backend.start_timeout, 5s, 60s);
+  return std::max(backend.start_timeout + AsyncPlugin::kReplyGrace,
+                  std::clamp<Duration>(3 * backend.start_timeout, 5s, 90s));
 }
 
 std::string describe_silence(const BackendConfig& backend) {
@@ -60,6 +64,7 @@ AsyncPlugin::AsyncPlugin(Runtime& host, std::shared_ptr<const Config> whole_conf
       instance_(std::make_shared<PluginInstance>(config, backend, runtime.log)),
       start_lane_(kPluginLaneWidth),
       teardown_lane_(kPluginLaneWidth),
+      inspect_lane_(kPluginLaneWidth),
       io_lane_(kPluginLaneWidth) {}
 
 AsyncPlugin::~AsyncPlugin() {
@@ -105,7 +110,7 @@ Task<> AsyncPlugin::destroy(std::shared_ptr<SandboxHandle> sandbox) {
 
 Task<uint32_t> AsyncPlugin::out_of_memory_kills(std::shared_ptr<SandboxHandle> sandbox) {
   auto job = [owned = std::move(sandbox)](CancelToken&) { return owned->out_of_memory_kills(); };
-  BlockingCall<uint32_t> pending = runtime.blocking.start(teardown_lane_, std::move(job));
+  BlockingCall<uint32_t> pending = runtime.blocking.start(inspect_lane_, std::move(job));
   const bool is_done = co_await wait_for_teardown(pending);
   if (is_done) co_return pending.take();
   runtime.log(LogLevel::warning, "backend {}: cannot inspect a sandbox: {}", backend.name,

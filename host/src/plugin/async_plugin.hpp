@@ -19,7 +19,7 @@ class PluginTimeout : public Error {
 // The loop's handle on one backend's PluginInstance. Make it with make_shared, and use it only on
 // the loop. Destroying it closes the plugin in the background.
 //
-// Each backend has three lanes of its own, so that closing a sandbox never waits behind starting
+// Each backend has lanes of its own, so that closing a sandbox never waits behind starting
 // one, and a backend that hangs delays no other.
 //
 // A caller that is cancelled or runs out of time goes on at once, and its call is abandoned: the
@@ -84,6 +84,8 @@ class AsyncPlugin : public std::enable_shared_from_this<AsyncPlugin> {
   std::shared_ptr<PluginInstance> instance_;
   const BlockingLane start_lane_;
   const BlockingLane teardown_lane_;
+  // A failed run's result waits for `inspect`, which must not queue behind slow teardowns.
+  const BlockingLane inspect_lane_;
   const BlockingLane io_lane_;
   uint64_t finished_teardowns_ = 0;
 };

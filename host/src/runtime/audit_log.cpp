@@ -159,12 +159,16 @@ void AuditLog::begin(Record& record, const Action& action, const std::string& cl
   record.kind_ = kind;
 }
 
-Task<> AuditLog::wait_for_opening(Record& record) {
+Task<> AuditLog::wait_for_opening(Record& record, CancelScope& scope) {
   if (!record.opening_) co_return;
-  const std::string failure = co_await wait_for_write(*record.opening_);
+  const bool is_done =
+      co_await record.opening_->wait(loop_, loop_.now() + kAuditWriteTimeout, scope);
+  const std::string failure = is_done ? record.opening_->take() : kAuditStalled;
   record.opening_.reset();
-  record.was_refused_ = !failure.empty();
-  if (record.was_refused_) throw unrecorded(failure);
+  if (failure.empty()) co_return;
+  record.was_refused_ = true;
+  scope.check_cancelled();
+  throw unrecorded(failure);
 }
 
 Task<> AuditLog::finish(Record& record, Result& result) {

@@ -41,6 +41,7 @@ class AuditLog {
     std::optional<BlockingCall<std::string>> opening_;
     // The pool's thread sets this count if the opening line is written, and otherwise leaves zero.
     std::shared_ptr<size_t> reserved_bytes_;
+    // Whether the action gave up on its opening line, and so does not wait for its closing line.
     bool was_refused_ = false;
   };
 
@@ -56,8 +57,9 @@ class AuditLog {
   // Starts to write the opening line of a run or a command, and gives `result` an id if it has
   // none. Throws Error if too many lines are waiting.
   void begin(Record& record, const Action& action, const std::string& client, Result& result);
-  // Ends once the opening line has been written. Throws Error if it cannot be.
-  Task<> wait_for_opening(Record& record);
+  // Ends once the opening line has been written. Throws Error if it cannot be, or if `scope` is
+  // cancelled first.
+  Task<> wait_for_opening(Record& record, CancelScope& scope);
   // Writes the closing line. If the line has to wait, `result` gets a warning.
   Task<> finish(Record& record, Result& result);
 

@@ -12,7 +12,7 @@ struct RunningAction {
   // Ends once the audit log has recorded the action's start, and throws Error if the log cannot.
   // Await this before any code runs, but only after the action has taken its place in a session's
   // order, so that an action which needs no record cannot overtake it.
-  Task<> wait_until_recorded() { return runtime.audit.wait_for_opening(audit_record); }
+  Task<> wait_until_recorded() { return runtime.audit.wait_for_opening(audit_record, operation); }
 
   Runtime& runtime;
   OperationState& operation;

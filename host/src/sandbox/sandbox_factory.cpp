@@ -1,5 +1,6 @@
 #include "sandbox/sandbox_factory.hpp"
 
+#include <exception>
 #include <sstream>
 #include <utility>
 
@@ -32,12 +33,35 @@ Strings absolute_paths_in(const std::string& lines) {
 
 }  // namespace
 
+// Lets requests that arrive together share one attempt to start the proxy, whether it succeeds or
+// fails. Only jobs in the proxy's lane use it, and they run one at a time.
+class SandboxFactory::ProxySlot {
+ public:
+  std::shared_ptr<Proxy> get(Runtime& runtime, const std::shared_ptr<const Config>& config,
+                             Clock::time_point asked_at) {
+    if (proxy_) return proxy_;
+    if (failure_ && asked_at < failed_at_) std::rethrow_exception(failure_);
+    try {
+      return proxy_ = std::make_shared<Proxy>(runtime, config);
+    } catch (...) {
+      failure_ = std::current_exception();
+      failed_at_ = Clock::now();
+      throw;
+    }
+  }
+
+ private:
+  std::shared_ptr<Proxy> proxy_;
+  std::exception_ptr failure_;
+  Clock::time_point failed_at_;
+};
+
 SandboxFactory::SandboxFactory(std::shared_ptr<AsyncPlugin> plugin)
     : plugin_(std::move(plugin)),
       runtime_(plugin_->runtime),
       backend_(plugin_->backend),
       warm_language_(backend_.languages.at(backend_.warm_language)),
-      proxy_slot_(std::make_shared<std::shared_ptr<Proxy>>()) {}
+      proxy_slot_(std::make_shared<ProxySlot>()) {}
 
 Task<> SandboxFactory::prepare(CancelScope& scope) {
   if (traits_) co_return;
@@ -51,9 +75,9 @@ Task<> SandboxFactory::prepare(CancelScope& scope) {
 }
 
 Task<> SandboxFactory::start_proxy(CancelScope& scope, Clock::time_point deadline) {
-  auto make = [slot = proxy_slot_, runtime = &runtime_, config = plugin_->config](CancelToken&) {
-    if (!*slot) *slot = std::make_shared<Proxy>(*runtime, config);
-    return *slot;
+  auto make = [slot = proxy_slot_, runtime = &runtime_, config = plugin_->config,
+               asked_at = Clock::now()](CancelToken&) {
+    return slot->get(*runtime, config, asked_at);
   };
   auto pending = runtime_.blocking.start(proxy_lane_, std::move(make));
   const bool is_done =

@@ -51,6 +51,8 @@ class SandboxFactory {
   AsyncPlugin& plugin() const { return *plugin_; }
 
  private:
+  class ProxySlot;
+
   Task<> start_proxy(CancelScope& scope, Clock::time_point deadline);
   Task<SandboxPtr> start(const ResolvedLimits& limits, const Dictionary& env, bool prefer_fork,
                          CancelScope& scope, Clock::time_point deadline);
@@ -76,9 +78,8 @@ class SandboxFactory {
   Clock::time_point in_demand_until_;
 
   std::shared_ptr<Proxy> proxy_;
-  // Requests that arrive together share one proxy: the first job in this lane fills the slot.
   const BlockingLane proxy_lane_{1};
-  const std::shared_ptr<std::shared_ptr<Proxy>> proxy_slot_;
+  const std::shared_ptr<ProxySlot> proxy_slot_;
 
   uint64_t revision_ = 0;
   // The last list of loaded files that the plugin was told to watch, and its revision.

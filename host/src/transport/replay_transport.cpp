@@ -126,8 +126,10 @@ Task<> ReplayTransport::run(RunningSandbox& sandbox, const SandboxNeeds& needs,
     sandbox.link().close(error.what());
   }
   const Streaming streaming{.output = operation.streaming.output};
-  co_await run_code(sandbox, *needs.request, needs.language, streaming, operation, result,
-                    repeat_filter);
+  GuestJob job =
+      code_job(*needs.request, needs.language, sandbox.backend, sandbox.limits, streaming);
+  job.repeat_filter = repeat_filter;
+  co_await exchange(sandbox, job, operation, result);
   report_missed_input(operation, result);
 }
 

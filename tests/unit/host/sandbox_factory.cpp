@@ -77,7 +77,9 @@ TEST_P(HangingStart, FailsAtItsDeadlineAndDoesNotHoldUpTheClose) {
   EXPECT_EQ(pending.error, "the plugin 'faulty' did not answer within start_timeout, 20s");
 
   factory_.reset();
-  advance(20s);
+  advance(1min - 1ms);
+  EXPECT_TRUE(runtime_->has_tasks());
+  advance(1ms);
   EXPECT_TRUE(run_until([&] { return !runtime_->has_tasks(); }));
   EXPECT_EQ(calls_to("close"), 0);
 
@@ -101,7 +103,7 @@ TEST_F(Factory, AHangingDestroyIsGivenUp) {
   advance(21s);
   EXPECT_THAT(logged(),
               ::testing::HasSubstr("may be left over: the plugin 'faulty' did not answer"));
-  advance(20s);
+  advance(1min);
   EXPECT_FALSE(runtime_->has_tasks());
 }
 
@@ -111,9 +113,9 @@ TEST_F(Factory, AHangingCloseIsGivenUp) {
   finished(create()).sandbox.reset();
   factory_.reset();
   ASSERT_TRUE(run_until([&] { return calls_to("close") == 1; }));
-  advance(20s);
+  advance(1min);
   EXPECT_FALSE(runtime_->has_tasks());
-  EXPECT_THAT(logged(), ::testing::HasSubstr("the plugin 'faulty' did not close within 20s"));
+  EXPECT_THAT(logged(), ::testing::HasSubstr("the plugin 'faulty' did not close within 1m"));
 }
 
 }  // namespace

@@ -34,6 +34,17 @@ TEST_F(Stalls, ClosingDoesNotWaitBehindOpening) {
   for (Operation& each : openings) EXPECT_TRUE(each.wait().ok());
 }
 
+TEST_F(Stalls, AFailedRunDoesNotWaitBehindTeardowns) {
+  const Host host(options("vanish ok"));
+  const Session failing = host.open_session();
+  put_file("destroy.hang");
+  for (int i = 0; i < 64; ++i) EXPECT_TRUE(host.run("").ok());
+  EXPECT_TRUE(comes_true([&] { return calls_to("destroy") == 64; }));
+  EXPECT_TRUE(finishes(failing.start(Request{})));
+  EXPECT_EQ(calls_to("inspect"), 1);
+  remove_file("destroy.hang");
+}
+
 TEST_F(Stalls, APluginThatIsClosingAfterAReloadDelaysNobody) {
   const Host host(options());
   ASSERT_TRUE(host.run("").ok());
@@ -106,6 +117,9 @@ TEST_F(Stalls, ASlowAuditLogDelaysOnlyWhatItMustRecord) {
   EXPECT_TRUE(finishes(stalled.get_future()));
   EXPECT_TRUE(finishes(session.start(CloseSession{})));
   EXPECT_FALSE(run.wait_for(Operation::Event::finished, 0s));
+  Operation unwanted = host.start(Request{});
+  unwanted.cancel();
+  EXPECT_EQ(unwanted.wait().status, Status::cancelled);
   released.set_value();
   EXPECT_EQ(run.wait().status, Status::unavailable);
   EXPECT_EQ(calls_to("create"), 1);
