@@ -28,13 +28,13 @@ std::vector<Owned<X509>> read_certificates(const std::string& pem, const std::st
 
 void set_trust(SSL_CTX* context, const ClientOptions& options) {
   SSL_CTX_set_verify(context, options.verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, nullptr);
+  X509_STORE* store = SSL_CTX_get_cert_store(context);
+  if (options.allow_partial_chain) X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
   if (options.ca_pem.empty() && options.search_ca_folder) {
     SSL_CTX_set_default_verify_paths(context);
   } else if (options.ca_pem.empty()) {
     SSL_CTX_set_default_verify_file(context);
   } else {
-    X509_STORE* store = SSL_CTX_get_cert_store(context);
-    X509_STORE_set_flags(store, X509_V_FLAG_PARTIAL_CHAIN);
     for (const Owned<X509>& each : read_certificates(options.ca_pem, "certificate authority"))
       check(X509_STORE_add_cert(store, each.get()) == 1, "trust a certificate authority");
   }

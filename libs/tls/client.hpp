@@ -10,8 +10,7 @@ namespace sandhost::tls {
 
 // What a client trusts and presents. The defaults trust the system's certificate authorities.
 struct ClientOptions {
-  // Certificates in PEM to trust instead of the system's. An intermediate authority may be named
-  // without its root, as Docker and kubectl allow.
+  // Certificates in PEM to trust instead of the system's.
   std::string ca_pem;
   // The path of a file with more authorities to trust.
   std::string extra_ca_file;
@@ -23,6 +22,8 @@ struct ClientOptions {
   // If false, only the system's bundle of authorities is trusted, and not its hashed folder, which
   // OpenSSL would search during each handshake.
   bool search_ca_folder = true;
+  // If true, an intermediate authority can be trusted without its root.
+  bool allow_partial_chain = false;
 };
 
 // Thrown when a certificate or key in ClientOptions cannot be used.

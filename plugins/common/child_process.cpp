@@ -58,6 +58,8 @@ ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds
       ::posix_spawn_file_actions_adddup2(&settings.actions, copies.back().get(), target++);
     }
   }
+  // The embedder and libraries such as libcurl hold fds that are not close-on-exec.
+  ::posix_spawn_file_actions_addclosefrom_np(&settings.actions, static_cast<int>(fds.size()));
   pid_t pid = 0;
   errno = ::posix_spawnp(&pid, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
                          c_str_array(arguments).data(), environment);

@@ -13,7 +13,7 @@ namespace sandhost::bundled {
 class ChildProcess {
  public:
   // Starts `arguments[0]`, which is looked up in $PATH. The child's fd N is a copy of fds[N], or
-  // /dev/null where that is negative. Throws std::system_error.
+  // /dev/null where that is negative. It has no other fds. Throws std::system_error.
   ChildProcess(const Strings& arguments, const std::vector<int>& fds, char** environment);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import os
 import platform
 import select
 import socket
 import ssl
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -197,6 +199,30 @@ def test_an_address_that_cannot_work_is_named(tmp_path):
     assert ("a user or a password" in message, "cret" in message) == (True, False)
 
 
+@pytest.mark.slow
+def test_an_address_that_drops_packets_is_given_up_before_the_deadline():
+    # The kernel ignores further connections to a listener whose backlog is full.
+    with (
+        socket.create_server(("127.0.0.1", 0), backlog=0) as full,
+        socket.create_connection(full.getsockname()),
+    ):
+        address = f"127.0.0.1:{full.getsockname()[1]}"
+        assert "Connection timed out" in failure("docker", {"host": address}, start_timeout=40)
+
+
+def test_a_credential_helper_inherits_no_stray_fd(engine, tmp_path, monkeypatch):
+    helper = tmp_path / "docker-credential-fds"
+    helper.write_text("#!/bin/sh\nls -l /proc/self/fd/; exit 1")
+    helper.chmod(0o755)
+    (tmp_path / "config.json").write_text(json.dumps({"credsStore": "fds"}))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    with (tmp_path / "held-open").open("w") as held:
+        os.set_inheritable(held.fileno(), True)
+        listing = failure("docker", {"host": engine.authority, "pull": "always"})
+    assert ("0 -> " in listing, "held-open" in listing) == (True, False)
+
+
 CANCEL_A_LOOK_UP = """
 import fcntl, json, socket, struct, sys, sandhost
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
@@ -221,12 +247,13 @@ def test_a_name_look_up_that_hangs_can_be_cancelled(tmp_path):
     assert output(*isolated, sys.executable, "-c", CANCEL_A_LOOK_UP, config) == "closed\n"
 
 
-def make_certificate(folder, name):
-    """Returns the paths of a self-signed certificate for `name`, and of its key."""
+def make_certificate(folder, name, issuer=None):
+    """Returns the paths of a certificate for `name`, self-signed by default, and of its key."""
     certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
     subject = ["-subj", f"/CN={name}", "-addext", f"subjectAltName=DNS:{name}"]
     new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
-    output("openssl", "req", "-x509", *subject, *new_key, "-out", certificate)
+    signer = ["-CA", issuer[0], "-CAkey", issuer[1]] if issuer else []
+    output("openssl", "req", "-x509", *subject, *new_key, *signer, "-out", certificate)
     return str(certificate), str(key)
 
 
@@ -241,7 +268,7 @@ def api_server(tmp_path):
         handler.reply(200, pod if handler.command == "POST" else {"items": [pod]})
 
     def options(**cluster):
-        usual = {"server": f"https://{server.authority}", "certificate-authority": own[0]}
+        usual = {"server": f"https://{server.authority}", "certificate-authority": authority[0]}
         login = {"client-certificate": user[0], "client-key": user[1], "token": "sesame"}
         kubeconfig = {
             "current-context": "it",
@@ -252,7 +279,9 @@ def api_server(tmp_path):
         (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
         return {"kubeconfig": str(tmp_path / "kubeconfig")}
 
-    own, user = make_certificate(tmp_path, "api.test"), make_certificate(tmp_path, "user.test")
+    authority = make_certificate(tmp_path, "intermediate", make_certificate(tmp_path, "root"))
+    own = make_certificate(tmp_path, "api.test", authority)
+    user = make_certificate(tmp_path, "user.test")
     names_asked = set()
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=user[0])
     tls.verify_mode = ssl.CERT_REQUIRED
@@ -260,6 +289,7 @@ def api_server(tmp_path):
     tls.load_cert_chain(*own)
     with stand_in({"pods": pods, "exec": (400, {"message": "far enough"})}, tls) as server:
         server.options, server.names_asked, server.user_certificate = options, names_asked, user[0]
+        server.tls, server.intermediate = tls, authority[0]
         yield server
 
 
@@ -277,6 +307,19 @@ def test_the_server_must_prove_the_name_that_the_kubeconfig_gives(api_server):
         assert "is not trusted" in failure("gke", api_server.options(**cluster))
     assert api_server.requests == []
     assert "far enough" in failure("gke", api_server.options(**{"insecure-skip-tls-verify": True}))
+
+
+def test_an_intermediate_authority_among_the_systems_is_enough(api_server, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", api_server.intermediate)
+    options = api_server.options(**NAMED, **{"certificate-authority": ""})
+    assert "far enough" in failure("gke", options)
+
+
+@pytest.mark.slow
+def test_a_slow_handshake_is_limited_only_by_the_deadline(api_server):
+    delays = iter([12])
+    api_server.tls.sni_callback = lambda *_: time.sleep(next(delays, 0))
+    assert "far enough" in failure("gke", api_server.options(**NAMED))
 
 
 def test_a_proxy_url_carries_every_connection_and_sees_no_token(api_server, monkeypatch):

@@ -17,7 +17,11 @@
 namespace sandhost::bundled {
 namespace {
 
-constexpr long kConnectTimeoutSeconds = 10;
+// The kernel gives up on a silent address after about 10 seconds with this many repeated SYNs.
+constexpr int kSynRetries = 2;
+// libcurl's connect timeout also covers the name look-up and the handshakes, which only the
+// caller's deadline should limit.
+constexpr long kUnlimitedSeconds = 86400;
 constexpr int kDeadPeerSeconds = 60;
 // Servers and load balancers keep an idle connection for longer than this.
 constexpr long kMaxIdleSeconds = 20;
@@ -45,6 +49,7 @@ curl_socket_t open_socket(void* /*user*/, curlsocktype /*purpose*/, curl_sockadd
   const auto set = [fd](int level, int name, int value) {
     ::setsockopt(fd, level, name, &value, sizeof value);
   };
+  set(IPPROTO_TCP, TCP_SYNCNT, kSynRetries);
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, kDeadPeerSeconds / 2);
   set(IPPROTO_TCP, TCP_KEEPINTVL, kDeadPeerSeconds / 6);
@@ -95,7 +100,7 @@ CurlTransfer::CurlTransfer(const HttpRoute& route, const std::string& target,
   // Without this option, cancelling a transfer would wait for its name look-up.
   set(CURLOPT_QUICK_EXIT, 1L);
   set(CURLOPT_DNS_CACHE_TIMEOUT, 0L);
-  set(CURLOPT_CONNECTTIMEOUT, kConnectTimeoutSeconds);
+  set(CURLOPT_CONNECTTIMEOUT, kUnlimitedSeconds);
   set(CURLOPT_MAXAGE_CONN, kMaxIdleSeconds);
   set(CURLOPT_OPENSOCKETFUNCTION, open_socket);
   set(CURLOPT_PREREQFUNCTION, refuse_resend);

@@ -41,8 +41,10 @@ HttpAddress HttpAddress::parse(const std::string& written) {
   return address.scheme == "https" ? parse(written, 443) : address;
 }
 
-TlsClient::TlsClient(const tls::ClientOptions& options, std::string server_name)
+TlsClient::TlsClient(tls::ClientOptions options, std::string server_name)
     : server_name_(std::move(server_name)) {
+  // Docker and kubectl trust an intermediate authority without its root.
+  options.allow_partial_chain = true;
   try {
     context_ = tls::new_client_context(options);
   } catch (const tls::BadPem& error) {

@@ -39,7 +39,7 @@ class TlsClient {
  public:
   // `server_name` is the name that the server must prove. If it is empty, the address's host is
   // used. Throws Error.
-  explicit TlsClient(const tls::ClientOptions& options, std::string server_name = {});
+  explicit TlsClient(tls::ClientOptions options, std::string server_name = {});
 
   // Returns the context, which lives as long as any copy of this object.
   SSL_CTX* context() const { return context_.get(); }
