@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
 import warnings
@@ -14,7 +15,7 @@ from ._connection import STREAM_INPUT, STREAM_OUTPUT, Connection
 from ._embedded import EmbeddedConnection
 from ._generated import ACTION_FIELDS, ErrorCode
 from ._schema import PathLike
-from .errors import make_error, require_ok, require_started
+from .errors import RequestError, make_error, require_ok, require_started
 from .operation import AsyncOperation, Operation
 from .remote import Server
 from .results import Result
@@ -146,8 +147,10 @@ class BaseSession(Runner[Op]):
         )
 
     def __del__(self) -> None:
-        if self._closes_when_dropped and (closing := self._start_closing(will_wait=False)):
-            closing.detach()
+        # A host that was collected first refuses the call, and has ended its sessions already.
+        with contextlib.suppress(RequestError):
+            if self._closes_when_dropped and (closing := self._start_closing(will_wait=False)):
+                closing.detach()
 
     def detach(self) -> None:
         """Leaves the session open when this object is gone, for `host.run(code, session=id)`."""

@@ -43,7 +43,15 @@ class OperationImpl(Protocol):
         """Frees the operation, and cancels it unless it was detached. No call may follow."""
 
 
-class Connection(Protocol):
+class Closeable(Protocol):
+    """Something that must be closed before the interpreter exits."""
+
+    def close(self) -> None: ...
+    def reset_after_fork(self) -> None:
+        """Drops the parent's state in a forked child, which lacks its threads and sandboxes."""
+
+
+class Connection(Closeable, Protocol):
     """A host, in this process or on a server."""
 
     def start(
@@ -59,13 +67,10 @@ class Connection(Protocol):
         """Lets the session stay open after this connection has closed, where that is possible."""
 
     def diagnose(self, backend: str | None) -> list[BackendReport]: ...
-    def close(self) -> None: ...
-    def reset_after_fork(self) -> None:
-        """Drops the parent's state in a forked child, which lacks its threads and sandboxes."""
 
 
 # These connections are closed at exit, and reset in a forked child.
-open_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+open_connections: "weakref.WeakSet[Closeable]" = weakref.WeakSet()
 
 
 def _close_all() -> None:

@@ -93,6 +93,35 @@ class _NativeOperation:
 
     def release(self) -> None:
         self._library.sandhost_operation_free(self._pointer)
+        # A later finalizer in the same garbage cycle then gets an exception, and not freed memory.
+        del self._pointer
+
+
+class _BackgroundClose:
+    """Closes and frees a host on a thread of its own.
+
+    The interpreter's exit waits for that thread, because a host that is closing may still log
+    through Python. The `threading` module is not used, as its locks are unsafe in a finalizer.
+    """
+
+    def __init__(self, pointer: int) -> None:
+        self._running = _thread.allocate_lock()
+        self._running.acquire()
+        open_connections.add(self)
+        _thread.start_new_thread(self._free, (pointer,))
+
+    def _free(self, pointer: int) -> None:
+        try:
+            _native.library().sandhost_host_free(pointer)
+        finally:
+            self._running.release()
+
+    def close(self) -> None:
+        with self._running:
+            pass
+
+    def reset_after_fork(self) -> None:
+        self._running = _thread.allocate_lock()
 
 
 class EmbeddedConnection:
@@ -107,6 +136,7 @@ class EmbeddedConnection:
         warm: bool,
     ) -> None:
         self._pointer: int | None = None
+        self._closed = False
         self._library = _native.library()
         settings = dict(config) if isinstance(config, Mapping) else {}
         if policy is not None:
@@ -128,7 +158,6 @@ class EmbeddedConnection:
             )
         except (TypeError, ValueError) as error:
             raise make_error(ErrorCode.BAD_CONFIG, f"a bad config: {error}") from None
-        self._closed = False
         self._lock = threading.Lock()
         self._open()
         open_connections.add(self)
@@ -190,8 +219,11 @@ class EmbeddedConnection:
         self._lock = threading.Lock()
 
     def __del__(self) -> None:
-        if self._pointer and self._closed:
-            self._library.sandhost_host_free(self._pointer)
-        elif self._pointer:
+        # Other finalizers in the same garbage cycle may run after this one, and still call here.
+        pointer, self._pointer = self._pointer, None
+        was_closed, self._closed = self._closed, True
+        if pointer and was_closed:
+            self._library.sandhost_host_free(pointer)
+        elif pointer:
             # The garbage collector may run on any thread, even one that closing would wait for.
-            _thread.start_new_thread(self._library.sandhost_host_free, (self._pointer,))
+            _BackgroundClose(pointer)

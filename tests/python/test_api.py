@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import os
 import signal
 import subprocess
 import sys
@@ -228,6 +229,29 @@ print(sandhost.Host().run("print(1)").stdout, end="")
     done = python(code)
     assert (done.stdout, done.stderr) == ("1\n", "")
     assert not is_running("sleep 616")
+
+
+@pytest.mark.parametrize("ending", ["cycle.host.close()", "pass"])
+def test_finalizers_in_one_garbage_cycle_touch_no_freed_memory(ending):
+    code = f"""
+import contextlib, gc, sandhost
+class Canceller:
+    def __init__(self, operation): self.operation = operation
+    def __del__(self):
+        with contextlib.suppress(AttributeError): self.operation.cancel()
+gc.disable()
+cycle = type("Cycle", (), {{}})()
+cycle.itself, cycle.host = cycle, sandhost.Host()
+cycle.session = cycle.host.session()
+cycle.canceller = Canceller(cycle.session.spawn("sleep 6171"))
+{ending}
+del cycle
+gc.collect()
+"""
+    # glibc then overwrites what is freed, so that any use of it crashes.
+    perturbed = {"MALLOC_PERTURB_": "85", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    assert python(code, env={**os.environ, **perturbed}).stderr == ""
+    eventually(lambda: not is_running("sleep 6171"))
 
 
 @pytest.mark.parametrize(
