@@ -83,9 +83,8 @@ def test_a_layer_includes_only_itself_and_those_below(part):
         r"^set\(layers ([^)]+)\)", (ROOT / part / "CMakeLists.txt").read_text(), re.M
     )
     layers = [f"{part}/src/{name}" for name in listed[1].split()]
-    assert sorted(layers) == sorted(
-        f"{part}/src/{each.name}" for each in ROOT.glob(f"{part}/src/*")
-    )
+    folders = {path.relative_to(ROOT).parts[:3] for path in native_sources(f"{part}/src")}
+    assert set(layers) == {"/".join(each) for each in folders}
     outside = [*MAY_USE[part], f"{part}/include", f"{part}/protocol"]
     for count, layer in enumerate(layers, 1):
         assert forbidden_includes(layer, [*layers[:count], *outside]) == []

@@ -84,7 +84,9 @@ class GuestJobs {
     std::optional<GuestReply> reply;
     eventually([&] { return (reply = reply_in(read_text(stream), last_channel_)).has_value(); });
     ::kill(pid, SIGKILL);
-    ::waitpid(pid, nullptr, 0);
+    // This process adopts the guest's interpreters, which exit when their sockets close.
+    while (::wait(nullptr) > 0) {
+    }
     return reply.value();
   }
 

@@ -57,7 +57,7 @@ class ObjectReader {
   // Reads every field of `target`, and then calls finish().
   template <Described T>
   void read_all(T& target) {
-    T::fields(target, [this](const Field& field, auto& member) { read_field(field, member); });
+    T::fields(target, [&](const Field& field, auto& member) { read_field(field, member); });
     finish();
   }
 
