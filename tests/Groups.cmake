@@ -75,7 +75,13 @@ add_test(NAME unit.libs COMMAND sandhost-libs-unit)
 set_tests_properties(unit unit.host unit.libs PROPERTIES LABELS quick)
 add_test(NAME unit.slow COMMAND sandhost-unit --gtest_filter=*Slow*)
 set_tests_properties(unit.slow PROPERTIES LABELS full)
-sandhost_conform(local caller ${not_slow} quick)
+# The suite is run in two halves side by side, which keeps --quick short.
+foreach(half 0 1)
+  add_test(NAME conformance.local.caller.${half} COMMAND sandhost-conformance --config ${config}
+           --backend local --gtest_filter=${not_slow})
+  set_tests_properties(conformance.local.caller.${half} PROPERTIES LABELS quick TIMEOUT 900
+                       ENVIRONMENT "GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${half}")
+endforeach()
 
 set(runc "sandhost-guest --")
 set(gvisor runsc-sandbox)
@@ -134,10 +140,10 @@ sandhost_conform_on(microvm microvm qemu-system ${sample} sample)
 sandhost_conform_on(microvm microvm qemu-system -Cells.Slow*:Lifetime.Slow* full)
 
 # The suite runs inside a Python that has imported gRPC, which must not clash with the plugin.
-sandhost_conform_on(openshell openshell ${runc} ${pooled} standard
-  ${PROJECT_BINARY_DIR}/venv/bin/python ${CMAKE_CURRENT_SOURCE_DIR}/rigs/openshell/in_python.py
-  $<TARGET_FILE:sandhost_conformance>)
-sandhost_conform_on(openshell openshell ${runc} */Cold full)
+set(in_python ${PROJECT_BINARY_DIR}/venv/bin/python
+    ${CMAKE_CURRENT_SOURCE_DIR}/rigs/openshell/in_python.py $<TARGET_FILE:sandhost_conformance>)
+sandhost_conform_on(openshell openshell ${runc} ${sample} sample ${in_python})
+sandhost_conform_on(openshell openshell ${runc} ${not_slow} full ${in_python})
 sandhost_conform_on(openshell openshell-old ${runc} ${all_but_longest} full)
 
 # The Python tests.
@@ -153,5 +159,7 @@ foreach(rig IN LISTS rigs)
   sandhost_pytest(${rig} "${rig} and not slow" standard)
   sandhost_reserve_rig(python.${rig} ${rig})
 endforeach()
-sandhost_pytest(gke.slow "gke and slow" full)
-sandhost_reserve_rig(python.gke.slow gke)
+foreach(rig gke microvm)
+  sandhost_pytest(${rig}.slow "${rig} and slow" full)
+  sandhost_reserve_rig(python.${rig}.slow ${rig})
+endforeach()

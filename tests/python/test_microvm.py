@@ -60,6 +60,7 @@ def qemus(pid=None):
     return found
 
 
+@pytest.mark.slow
 def test_clones_share_no_randomness_and_know_the_time(tmp_path):
     preload = ["random", "numpy.random", "ssl", "uuid", "tempfile"]
     with sandhost.Host(config=config(preload=preload)) as host:
@@ -76,6 +77,7 @@ def test_clones_share_no_randomness_and_know_the_time(tmp_path):
     assert [len(set(column)) for column in zip(*rows, strict=True)] == [6] * 9
 
 
+@pytest.mark.slow
 def test_an_image_that_is_built_again_reaches_the_next_run(cache, image, caplog):
     caplog.set_level("DEBUG", "sandhost")
     rebuilt = cache / "images/rebuilt"
@@ -113,6 +115,7 @@ def test_qemu_is_confined_and_cannot_change_its_template():
             ram.write(b"x")
 
 
+@pytest.mark.slow
 def test_a_snapshot_is_kept_and_one_that_is_damaged_is_made_again(cache, tmp_path):
     settings = config(cache=str(cache))
     assert BOOTING in run_with(tmp_path, settings)
@@ -128,6 +131,7 @@ def test_a_snapshot_is_kept_and_one_that_is_damaged_is_made_again(cache, tmp_pat
     assert BOOTING in run_with(tmp_path, {**settings, "env": {"CHANGED": "1"}})
 
 
+@pytest.mark.slow
 def test_a_stored_snapshot_that_does_not_restore_is_made_again(cache, tmp_path):
     settings = config(cache=str(cache))
     run_with(tmp_path, settings)
@@ -139,6 +143,7 @@ def test_a_stored_snapshot_that_does_not_restore_is_made_again(cache, tmp_path):
     assert said.endswith("\n42\n")
 
 
+@pytest.mark.slow
 def test_only_snapshots_make_room_for_a_new_one(cache, tmp_path):
     (cache / "snapshots").mkdir()
     magic = b"sandhost-vm 1\n\0\0"
@@ -151,6 +156,7 @@ def test_only_snapshots_make_room_for_a_new_one(cache, tmp_path):
     assert {*users, *ours} - {*os.listdir(cache / "snapshots")} == {min(ours)}
 
 
+@pytest.mark.slow
 def test_a_full_disk_costs_only_the_stored_snapshot(cache, tmp_path):
     (cache / "snapshots").mkdir()
     setup = f"mount -t tmpfs -o size=1m tmpfs {cache}/snapshots"
@@ -160,6 +166,7 @@ def test_a_full_disk_costs_only_the_stored_snapshot(cache, tmp_path):
     assert said.endswith("\n42\n")
 
 
+@pytest.mark.slow
 def test_a_burst_queues_within_the_memory_budget():
     backend = {"limits": {"memory": "128MiB"}, "memory_budget": "600MiB"}
     code = "import time; print(time.time()); time.sleep(0.5); print(time.time())"
@@ -198,6 +205,7 @@ def test_a_cold_boot_gives_the_same_and_keeps_no_snapshot(cache, tmp_path):
     assert not (cache / "snapshots").exists()
 
 
+@pytest.mark.slow
 def test_several_cpus_and_npm_packages():
     code = "console.log(require('os').cpus().length, require('is-number')(5))"
     with sandhost.Host(config=config({"limits": {"cpus": 2, "memory": "256MiB"}})) as host:

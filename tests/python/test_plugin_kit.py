@@ -22,6 +22,7 @@ def installed():
         yield Path(prefix)
 
 
+@pytest.mark.slow
 def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp_path):
     guide = (installed / "share/doc/sandhost/docs/plugins.md").read_text()
     commands = re.search(r"^```sh\n(.*?)^```", guide, re.M | re.S)[1]
@@ -81,7 +82,13 @@ def test_new_refuses_a_bad_name_and_loses_nothing(name, tmp_path):
         ),
         ('"--proc",', '"--ro-bind", "/var", "/var", "--proc",', "AnOwnRoot", "claims own_root"),
         ('"--seal", ', "", "NoPrivilege", "--seal"),
-        ('"--watch-disk", limits[1], ', "", "Limit.Disk", "claims the disk limit"),
+        pytest.param(
+            '"--watch-disk", limits[1], ',
+            "",
+            "Limit.Disk",
+            "claims the disk limit",
+            marks=pytest.mark.slow,
+        ),
         ('TEXT("disk")', 'TEXT("disc")', "EveryName", "spelling"),
         ("waitpid(sandbox->pid, NULL, WNOHANG) == 0", "0", "SaysWhere", "must end and reap"),
         ("report->isolation(", "abort(), report->isolation(", "", "its crash ends the test"),
