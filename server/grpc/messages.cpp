@@ -183,7 +183,7 @@ class ProtoWriter {
   void write_all(T& record) {
     for_each_proto_field(
         record, message_,
-        [this](const Field& field, const ProtoField* to, auto& value) { write(field, to, value); });
+        [&](const Field& field, const ProtoField* to, auto& value) { write(field, to, value); });
   }
 
  private:
