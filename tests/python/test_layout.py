@@ -77,17 +77,29 @@ def test_a_folder_includes_only_what_it_may(folder):
     assert forbidden_includes(folder, [folder, *MAY_USE[folder]]) == []
 
 
+def layers_of(part):
+    text = (ROOT / part / "CMakeLists.txt").read_text()
+    return re.search(r"^set\(layers ([^)]+)\)", text, re.M)[1].split()
+
+
 @pytest.mark.parametrize("part", ["host", "guest"])
 def test_a_layer_includes_only_itself_and_those_below(part):
-    listed = re.search(
-        r"^set\(layers ([^)]+)\)", (ROOT / part / "CMakeLists.txt").read_text(), re.M
-    )
-    layers = [f"{part}/src/{name}" for name in listed[1].split()]
+    layers = [f"{part}/src/{name}" for name in layers_of(part)]
     folders = {path.relative_to(ROOT).parts[:3] for path in native_sources(f"{part}/src")}
     assert set(layers) == {"/".join(each) for each in folders}
     outside = [*MAY_USE[part], f"{part}/include", f"{part}/protocol"]
     for count, layer in enumerate(layers, 1):
         assert forbidden_includes(layer, [*layers[:count], *outside]) == []
+
+
+def test_no_layer_of_the_host_calls_one_above_it_through_a_public_header():
+    defined_above, upward = set(), []
+    for layer in reversed(layers_of("host")):
+        symbols = output("nm", "--demangle", ROOT / f"build/host/libsandhost_host_{layer}.a")
+        used = set(re.findall(r" U (.+)", symbols))
+        upward += [f"{layer} uses {name}" for name in used & defined_above]
+        defined_above |= set(re.findall(r" [TDBR] (.+)", symbols))
+    assert upward == []
 
 
 def test_each_header_opens_with_what_it_is_for():

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "api/change_queue.hpp"
+#include "api/host_impl.hpp"
 #include "description/c_api_json.hpp"
 #include "runtime/operation_state.hpp"
 

@@ -61,6 +61,12 @@ Config load_checked_config(const HostOptions& options) {
   return config;
 }
 
+Operation finished_operation(Result result) {
+  auto state = std::make_shared<OperationState>(nullptr, Streaming{});
+  state->finish(std::move(result));
+  return Operation(std::move(state));
+}
+
 std::shared_ptr<HostImpl> HostImpl::make(const HostOptions& options) {
   return {new HostImpl(options), [](HostImpl* host) {
             if (!host->is_in_a_fork()) delete host;

@@ -15,6 +15,9 @@ namespace sandhost::detail {
 // Loads a config, and checks the options of every backend that it lists. Throws Error.
 Config load_checked_config(const HostOptions& options);
 
+// Returns an Operation that has already ended with `result`.
+Operation finished_operation(Result result);
+
 // Owns the runtime and the dispatcher. A Host and its Sessions share it. Any thread but the loop
 // may call any method, and Host documents those that it has in common with this class.
 class HostImpl {

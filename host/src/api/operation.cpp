@@ -1,5 +1,4 @@
 // Operation, which forwards to the state that it shares with the event loop.
-#include <sandhost/fields.hpp>
 #include <sandhost/operation.hpp>
 
 #include <utility>
@@ -7,18 +6,6 @@
 #include "runtime/operation_state.hpp"
 
 namespace sandhost {
-
-std::string_view to_string(Status status) {
-  return enum_name(status);
-}
-
-Result require_ok(Result result) {
-  if (result.ok()) return result;
-  if (result.error) throw Error(*result.error, result.status);
-  throw Error(ErrorCode::exit_code,
-              "it exited with code " + std::to_string(result.exit_code.value_or(-1)),
-              result.status);
-}
 
 Operation::Operation(std::shared_ptr<detail::OperationState> state) : state_(std::move(state)) {}
 

@@ -10,12 +10,6 @@ constexpr size_t kSmallPiece = 16384;
 
 }  // namespace
 
-Operation finished_operation(Result result) {
-  auto state = std::make_shared<OperationState>(nullptr, Streaming{});
-  state->finish(std::move(result));
-  return Operation(std::move(state));
-}
-
 bool OperationState::holds(Event event) const {
   if (result_) return true;
   if (event == Event::readable) return !output_.empty();

@@ -114,7 +114,4 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   bool wake_is_posted_ = false;
 };
 
-// Returns an Operation that has already ended with `result`.
-Operation finished_operation(Result result);
-
 }  // namespace sandhost::detail
