@@ -1,6 +1,7 @@
 #include "docker/discovery.hpp"
 
 #include <unistd.h>
+#include <sandhost/plugin.hpp>
 
 #include <optional>
 

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 #include <yaml-cpp/yaml.h>
+#include <sandhost/plugin.hpp>
 
 #include <cstdint>
 #include <filesystem>
