@@ -1,5 +1,6 @@
 """The openshell backend, against the stand-in gateways."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -82,7 +83,9 @@ class Gateway:
             return outcome(host).error.message
 
     def set(self, name, value):
-        (self.folder / name).write_text(value if isinstance(value, str) else json.dumps(value))
+        with (self.folder / "settings.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (self.folder / name).write_text(value if isinstance(value, str) else json.dumps(value))
 
     def created(self):
         return json.loads((self.folder / "created.json").read_text())

@@ -15,6 +15,7 @@ Every workspace exists but "absent".
 
 import argparse
 import contextlib
+import fcntl
 import functools
 import importlib.metadata
 import json
@@ -114,7 +115,9 @@ class Gateway(openshell_pb2_grpc.OpenShellServicer):
         return otherwise
 
     def inject(self, method, context, after=False):
-        with self.lock:
+        # A test takes the same lock to change a setting, so this never undoes its change.
+        with (self.folder / "settings.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             faults = json.loads(self.setting("faults", "[]"))
             if faults and (faults[0]["method"], faults[0].get("after", False)) == (method, after):
                 (self.folder / "faults").write_text(json.dumps(faults[1:]))
