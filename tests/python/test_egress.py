@@ -7,6 +7,7 @@ import os
 import secrets
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 import yaml
@@ -592,3 +593,33 @@ def test_without_landlock_it_refuses_or_reports(internet):
 def test_what_cannot_be_enforced_is_refused_by_name(internet, where, policy, named):
     [result] = internet.run(policy, {"code": "print(1)", "session": None}, where=where)
     assert (result["stdout"], named in result["error"]["message"]) == ("", True), result
+
+
+@network
+def test_a_program_is_recognised_though_its_parent_exits_as_it_connects(internet):
+    code = """
+import os, socket, subprocess, time
+proxy = ("127.0.0.1", int(os.environ["http_proxy"].split(":")[2]))
+# These processes make the search for the client take longer.
+idle = [subprocess.Popen(["sleep", "100"]) for _ in range(50)]
+statuses = []
+for turn in range(200):
+    status, status_writer = os.pipe()
+    if (parent := os.fork()) == 0:
+        connected, connected_writer = os.pipe()
+        if os.fork() == 0:
+            connection = socket.create_connection(proxy)
+            os.write(connected_writer, b".")
+            connection.sendall(b"CONNECT api.example.test:443 HTTP/1.1\\r\\n\\r\\n")
+            os.write(status_writer, connection.recv(12)[9:])
+        else:
+            os.read(connected, 1)
+            time.sleep(turn % 20 / 4000)
+        os._exit(0)
+    os.waitpid(parent, 0)
+    statuses.append(os.read(status, 3).decode())
+    os.close(status), os.close(status_writer)
+print(*statuses)
+"""
+    [statuses] = internet.outputs(allowing(rest(access="full")), code)
+    assert Counter(statuses.split()) == {"200": 200}

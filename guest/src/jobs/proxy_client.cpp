@@ -16,6 +16,9 @@
 namespace sandhost::guest {
 namespace {
 
+// The lists in /proc can skip an entry while others come and go, so a failed search is repeated.
+constexpr int kMaxSearches = 3;
+
 // /proc/net/tcp writes an address as "IP:PORT", both in hexadecimal.
 uint64_t port_in(const std::string& address) {
   return to_number(std::string_view(address).substr(address.find(':') + 1), 16);
@@ -50,9 +53,7 @@ bool holds_socket(pid_t pid, const std::string& socket) {
   });
 }
 
-}  // namespace
-
-ProxyClient find_proxy_client(const sockaddr_in& address, const SandboxState& sandbox) {
+ProxyClient search_for_client(const sockaddr_in& address, const SandboxState& sandbox) {
   const std::string socket = socket_name(address);
   const std::vector<ProcessInfo> all = descendants();
   auto each = std::ranges::find_if(
@@ -65,6 +66,16 @@ ProxyClient find_proxy_client(const sockaddr_in& address, const SandboxState& sa
       client.programs.push_back(protocol::kAliasMark + alias->second);
   }
   return client;
+}
+
+}  // namespace
+
+ProxyClient find_proxy_client(const sockaddr_in& address, const SandboxState& sandbox) {
+  for (int search = 0; search < kMaxSearches; ++search) {
+    ProxyClient client = search_for_client(address, sandbox);
+    if (client.pid != 0) return client;
+  }
+  return {};
 }
 
 }  // namespace sandhost::guest

@@ -6,8 +6,8 @@
 #include <cerrno>
 #include <csignal>
 #include <cstddef>
-#include <iterator>
 #include <optional>
+#include <set>
 
 #include "posix/files.hpp"
 #include "posix/linux/files.hpp"
@@ -16,6 +16,9 @@
 
 namespace sandhost::guest {
 namespace {
+
+// Code that forks and exits without pause could otherwise keep a walk of its processes going.
+constexpr int kMaxWalkPasses = 4;
 
 // Returns nothing if the process has exited.
 std::optional<ProcessInfo> read_process(const std::string& pid) {
@@ -102,18 +105,28 @@ std::vector<ProcessInfo> descendants() {
     }
   }
   std::vector<ProcessInfo> found;
+  std::set<pid_t> seen;
   const auto add_children = [&](pid_t parent) {
     if (!kernel_lists_children) {
-      std::copy_if(all_processes.begin(), all_processes.end(), std::back_inserter(found),
-                   [&](const ProcessInfo& process) { return process.parent == parent; });
+      for (const ProcessInfo& process : all_processes) {
+        if (process.parent == parent && seen.insert(process.pid).second) found.push_back(process);
+      }
       return;
     }
     for (const std::string& child : children_of(parent)) {
+      if (!seen.insert(static_cast<pid_t>(to_number(child))).second) continue;
       if (const auto process = read_process(child)) found.push_back(*process);
     }
   };
-  add_children(::getpid());
-  for (size_t visited = 0; visited < found.size();) add_children(found[visited++].pid);
+  // A process that exits during the walk leaves its children to the guest, so the guest's own
+  // children are listed again until there is no new one.
+  size_t visited = 0;
+  for (int pass = 0; pass < kMaxWalkPasses; ++pass) {
+    const size_t seen_before = seen.size();
+    add_children(::getpid());
+    if (seen.size() == seen_before) break;
+    while (visited < found.size()) add_children(found[visited++].pid);
+  }
   return found;
 }
 
