@@ -9,6 +9,18 @@ function(sandhost_add_test_program name)
   add_dependencies(${name} product)
 endfunction()
 
+# Adds the program sandhost-FOLDER-unit for the tests in unit/FOLDER. They reach private classes, so
+# they link the given static libraries in place of the product.
+function(sandhost_add_private_tests folder)
+  set(name sandhost-${folder}-unit)
+  sandhost_sources(sources unit/${folder})
+  add_executable(${name} ${sources})
+  target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock_main)
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  sandhost_link_sanitizers(${name})
+endfunction()
+
 sandhost_add_test_program(sandhost-conformance $<TARGET_OBJECTS:sandhost_cases>)
 if(NOT SANDHOST_SANITIZE)
   add_library(sandhost_conformance MODULE $<TARGET_OBJECTS:sandhost_cases>)
@@ -17,21 +29,9 @@ endif()
 sandhost_sources(sources unit)
 sandhost_add_test_program(sandhost-unit ${sources})
 target_link_libraries(sandhost-unit PRIVATE sandhost_protocol Boost::headers)
-# These tests reach the host's private classes, so they link its layers and not the library.
-sandhost_sources(sources unit/host)
-add_executable(sandhost-host-unit ${sources})
-target_link_libraries(sandhost-host-unit PRIVATE sandhost_host_api GTest::gmock_main)
-target_compile_options(sandhost-host-unit PRIVATE -O0)
-set_target_properties(sandhost-host-unit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-sandhost_link_sanitizers(sandhost-host-unit)
-# These tests are of the libraries in libs/, and need none of the product.
-sandhost_sources(sources unit/libs)
-add_executable(sandhost-libs-unit ${sources})
-target_link_libraries(sandhost-libs-unit PRIVATE sandhost_landlock sandhost_posix_linux
-                      sandhost_seccomp sandhost_digest sandhost_url GTest::gmock_main)
-target_compile_options(sandhost-libs-unit PRIVATE -O0)
-set_target_properties(sandhost-libs-unit PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-sandhost_link_sanitizers(sandhost-libs-unit)
+sandhost_add_private_tests(host sandhost_host_api)
+sandhost_add_private_tests(libs sandhost_landlock sandhost_posix_linux sandhost_seccomp
+                           sandhost_digest sandhost_url)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/test-plugins)

@@ -20,6 +20,9 @@ using plugin::Error;
 // and must stay open while the deadline is in use. Any thread may use a deadline.
 class Deadline {
  public:
+  // How long a step may take that must not be left half done.
+  static constexpr std::chrono::milliseconds kUncancellableTime = 30s;
+
   // Takes the timeout and the cancel fd of a call from the host.
   explicit Deadline(const sandhost_call& call)
       : Deadline(std::chrono::milliseconds(call.timeout_ms), call.cancel_fd) {}
@@ -29,7 +32,7 @@ class Deadline {
 
   // Returns the deadline for a request that creates or removes something. Cancelling such a request
   // would leave its outcome unknown.
-  static Deadline uncancellable() { return Deadline(30s); }
+  static Deadline uncancellable() { return Deadline(kUncancellableTime); }
 
   // Returns a deadline with the same cancel fd that expires within `length`.
   Deadline at_most(Clock::duration length) const {

@@ -19,7 +19,9 @@ namespace sandhost::bundled::microvm {
 // Returns a call that cannot be cancelled. It is for starting or ending a process, which takes only
 // a moment and must not be left half done.
 inline sandhost_call uncancellable_call() {
-  return {.size = sizeof(sandhost_call), .cancel_fd = -1, .timeout_ms = 30'000};
+  return {.size = sizeof(sandhost_call),
+          .cancel_fd = -1,
+          .timeout_ms = Deadline::kUncancellableTime.count()};
 }
 
 // Owns one QEMU process, and kills it when it is destroyed. One thread at a time may use it.

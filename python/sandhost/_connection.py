@@ -69,18 +69,18 @@ class Connection(Closeable, Protocol):
     def diagnose(self, backend: str | None) -> list[BackendReport]: ...
 
 
-# These connections are closed at exit, and reset in a forked child.
-open_connections: "weakref.WeakSet[Closeable]" = weakref.WeakSet()
+# These connections and background tasks are closed at exit, and reset in a forked child.
+open_resources: "weakref.WeakSet[Closeable]" = weakref.WeakSet()
 
 
 def _close_all() -> None:
-    for connection in list(open_connections):
-        connection.close()
+    for resource in list(open_resources):
+        resource.close()
 
 
 def _reset_all() -> None:
-    for connection in list(open_connections):
-        connection.reset_after_fork()
+    for resource in list(open_resources):
+        resource.reset_after_fork()
 
 
 atexit.register(_close_all)

@@ -15,7 +15,7 @@ from typing import Any
 
 from . import _application, _native
 from ._actions import EncodedAction, to_json
-from ._connection import Event, open_connections
+from ._connection import Event, open_resources
 from ._decoding import Decoder
 from ._generated import ErrorCode
 from ._schema import PathLike
@@ -107,7 +107,7 @@ class _BackgroundClose:
     def __init__(self, pointer: int) -> None:
         self._running = _thread.allocate_lock()
         self._running.acquire()
-        open_connections.add(self)
+        open_resources.add(self)
         _thread.start_new_thread(self._free, (pointer,))
 
     def _free(self, pointer: int) -> None:
@@ -160,7 +160,7 @@ class EmbeddedConnection:
             raise make_error(ErrorCode.BAD_CONFIG, f"a bad config: {error}") from None
         self._lock = threading.Lock()
         self._open()
-        open_connections.add(self)
+        open_resources.add(self)
 
     def _open(self) -> int:
         with self._lock:

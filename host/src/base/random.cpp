@@ -2,18 +2,15 @@
 
 #include <unistd.h>
 
-#include <cerrno>
-#include <system_error>
+#include "posix/error.hpp"
+#include "text/hex.hpp"
 
 namespace sandhost::detail {
 
 std::string random_hex(size_t length) {
-  std::string name(length, '\0');
-  if (::getentropy(name.data(), length) < 0) {
-    throw std::system_error(errno, std::generic_category(), "getentropy");
-  }
-  for (char& c : name) c = "0123456789abcdef"[c & 0xF];
-  return name;
+  std::string bytes((length + 1) / 2, '\0');
+  posix::check(::getentropy(bytes.data(), bytes.size()), "getentropy");
+  return text::encode_hex(bytes).substr(0, length);
 }
 
 }  // namespace sandhost::detail

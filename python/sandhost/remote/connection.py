@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._actions import bad_request
-from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event, OperationImpl, open_connections
+from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event, OperationImpl, open_resources
 from .._generated import ErrorCode
 from ..errors import failed_result, require_ok
 from ..results import BackendReport, Result
@@ -55,7 +55,7 @@ class RemoteConnection:
         self._server, self._backend = server, backend
         self._is_closed = False
         self.reset_after_fork()
-        open_connections.add(self)
+        open_resources.add(self)
 
     def reset_after_fork(self) -> None:
         self._replicas = Replicas(self._server)
