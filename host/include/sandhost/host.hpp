@@ -42,8 +42,8 @@ struct HostOptions {
   // Whether to make sandboxes ahead of need. Turn this off in a process that runs one request.
   bool warm = true;
   // Receives the host's log messages, which never hold code, output or environment values. The
-  // function is called on the host's threads, one call at a time, and must not wait for the host.
-  // The message is valid only during the call.
+  // function is called on the host's threads, one call at a time. It must not block, because the
+  // host's other work waits for it. The message is valid only during the call.
   std::function<void(LogLevel, std::string_view)> log{};
 };
 

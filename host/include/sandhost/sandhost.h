@@ -36,7 +36,7 @@ typedef struct sandhost_bytes {
 
 /* Receives a log message, which is valid only during the call. The levels are 0 for debug, 1 for
  * info, 2 for warning and 3 for error. The function is called on the host's threads, one call at a
- * time, and must not wait for the host. */
+ * time. It must not block, because the host's other work waits for it. */
 typedef void (*sandhost_log_function)(void* context, int level, const char* message);
 
 /* Returns the version of the library, such as "0.1.0". */
