@@ -218,6 +218,23 @@ def test_a_run_stops_while_the_hosts_log_is_stalled(full_pipe):
         assert process.wait(90) == 128 + signal.SIGTERM
 
 
+def test_a_batch_goes_on_while_its_log_is_stalled_and_loses_no_line(tmp_path):
+    requests, results = tmp_path / "requests", tmp_path / "results"
+    requests.write_text('{"id": "each", "code": "print(1)"}\n' * 3)
+    reading, writing = os.pipe()
+    while not is_full(writing):
+        os.write(writing, bytes(select.PIPE_BUF))
+    with (
+        results.open("w") as stdout,
+        open(reading) as log,
+        started(SANDHOST, "batch", "-v", requests, stdout=stdout, stderr=writing) as process,
+    ):
+        os.close(writing)
+        eventually(lambda: results.read_text().count("\n") == 3)
+        assert log.read().count("run 'each': ok") == 3
+        assert process.wait(90) == 0
+
+
 def test_a_batch_stops_while_its_output_is_stalled(tmp_path, unread_pipe):
     (tmp_path / "requests").write_text('{"code": "print(\'x\' * 200_000)"}\n' * 4)
     with started(SANDHOST, "batch", tmp_path / "requests", stdout=unread_pipe) as process:

@@ -9,8 +9,10 @@
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <mutex>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "signals.hpp"
 
@@ -19,10 +21,13 @@ namespace {
 
 constexpr int kPollMilliseconds = 100;
 constexpr int kStallMilliseconds = 2000;
+constexpr size_t kMaxWaitingLogBytes = size_t{1} << 20;
 
 std::atomic<bool> lost_output = false;
 // An abandoned stream gets nothing more, so that what it did get has no gap. The index is the fd.
 std::array<std::atomic<bool>, STDERR_FILENO + 1> abandoned{};
+std::mutex log_mutex;
+std::string waiting_log;
 
 bool was_signalled() {
   return stop_signal() != 0 && stop_signal() != SIGPIPE;
@@ -95,7 +100,17 @@ void print_message(std::string_view message) {
 }
 
 void print_log_message(std::string_view message) {
-  write_stream(STDERR_FILENO, message_line(message), false);
+  const std::scoped_lock lock(log_mutex);
+  if (waiting_log.size() < kMaxWaitingLogBytes) waiting_log += message_line(message);
+  for (pollfd room{STDERR_FILENO, POLLOUT, 0}; !waiting_log.empty() && ::poll(&room, 1, 0) > 0;) {
+    write_stream(STDERR_FILENO, std::string_view(waiting_log).substr(0, PIPE_BUF), false);
+    waiting_log.erase(0, PIPE_BUF);
+  }
+}
+
+void flush_log_messages() {
+  const std::scoped_lock lock(log_mutex);
+  write_stream(STDERR_FILENO, std::exchange(waiting_log, {}), false);
 }
 
 }  // namespace sandhost::cli

@@ -24,7 +24,12 @@ bool output_was_lost();
 // code may have chosen part of the message.
 void print_message(std::string_view message);
 
-// Does what print_message does, on one of the host's threads, which no signal can interrupt.
+// Does what print_message does, but never waits for a slow reader, because the host's event loop
+// calls it. A message that finds no room is printed with a later one, or by flush_log_messages.
+// Messages are dropped while a MiB of them is waiting.
 void print_log_message(std::string_view message);
+
+// Prints the log messages that are still waiting.
+void flush_log_messages();
 
 }  // namespace sandhost::cli

@@ -33,8 +33,10 @@ int main(int argc, char** argv) {
   try {
     cli::prepare_process();
     const int status = cli::run_command_line(argc, argv);
+    cli::flush_log_messages();
     return cli::output_was_lost() ? cli::kExitFailure : status;
   } catch (const std::exception& error) {
+    cli::flush_log_messages();
     cli::print_message(error.what());
     return cli::kExitFailure;
   }
