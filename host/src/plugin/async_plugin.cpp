@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <system_error>
 
 #include "base/error_text.hpp"
 
@@ -63,12 +64,21 @@ AsyncPlugin::AsyncPlugin(Runtime& host, std::shared_ptr<const Config> whole_conf
       backend(own_config),
       instance_(std::make_shared<PluginInstance>(config, backend, runtime.log)),
       start_lane_(kPluginLaneWidth),
-      teardown_lane_(kPluginLaneWidth),
-      inspect_lane_(kPluginLaneWidth),
+      destroy_lane_{BlockingLane(kPluginLaneWidth)},
+      inspect_lane_{BlockingLane(kPluginLaneWidth)},
       io_lane_(kPluginLaneWidth) {}
 
 AsyncPlugin::~AsyncPlugin() {
   runtime.spawn(close_plugin(runtime, config, backend, std::move(instance_)));
+}
+
+// The plugin has not been called yet, so a failure here must not suggest that code may have run.
+int AsyncPlugin::cancel_fd_of(CancelToken& token) {
+  try {
+    return token.fd();
+  } catch (const std::system_error& error) {
+    throw Error(ErrorCode::unavailable, error.what());
+  }
 }
 
 Task<> AsyncPlugin::wait_or_abandon(BlockingHandle& pending, CancelScope& scope,
@@ -86,23 +96,23 @@ void AsyncPlugin::allow_cleanup(BlockingHandle pending, WaitGroup::Member member
 }
 
 // Time in the lane does not count against a job as long as the jobs ahead of it keep finishing.
-Task<bool> AsyncPlugin::wait_for_teardown(BlockingHandle& pending) {
+Task<bool> AsyncPlugin::wait_for_teardown(TeardownLane& lane, BlockingHandle& pending) {
   pending.detach();
   for (;;) {
     const bool was_in_lane = pending.is_in_lane();
-    const uint64_t finished_before = finished_teardowns_;
+    const uint64_t finished_before = lane.finished_calls;
     const bool is_done = co_await pending.wait(runtime.loop, new_deadline() + kReplyGrace);
     if (is_done) break;
-    if (!was_in_lane || finished_teardowns_ == finished_before) co_return false;
+    if (!was_in_lane || lane.finished_calls == finished_before) co_return false;
   }
-  ++finished_teardowns_;
+  ++lane.finished_calls;
   co_return true;
 }
 
 Task<> AsyncPlugin::destroy(std::shared_ptr<SandboxHandle> sandbox) {
   auto job = [owned = std::move(sandbox)](CancelToken&) { owned->destroy(); };
-  BlockingCall<void> pending = runtime.blocking.start(teardown_lane_, std::move(job));
-  const bool is_done = co_await wait_for_teardown(pending);
+  BlockingCall<void> pending = runtime.blocking.start(destroy_lane_.lane, std::move(job));
+  const bool is_done = co_await wait_for_teardown(destroy_lane_, pending);
   if (is_done) co_return;
   allow_cleanup(std::move(pending), {});
   throw PluginTimeout("a sandbox may be left over: " + describe_silence(backend));
@@ -110,8 +120,8 @@ Task<> AsyncPlugin::destroy(std::shared_ptr<SandboxHandle> sandbox) {
 
 Task<uint32_t> AsyncPlugin::out_of_memory_kills(std::shared_ptr<SandboxHandle> sandbox) {
   auto job = [owned = std::move(sandbox)](CancelToken&) { return owned->out_of_memory_kills(); };
-  BlockingCall<uint32_t> pending = runtime.blocking.start(inspect_lane_, std::move(job));
-  const bool is_done = co_await wait_for_teardown(pending);
+  BlockingCall<uint32_t> pending = runtime.blocking.start(inspect_lane_.lane, std::move(job));
+  const bool is_done = co_await wait_for_teardown(inspect_lane_, pending);
   if (is_done) co_return pending.take();
   runtime.log(LogLevel::warning, "backend {}: cannot inspect a sandbox: {}", backend.name,
               describe_silence(backend));

@@ -69,25 +69,31 @@ class AsyncPlugin : public std::enable_shared_from_this<AsyncPlugin> {
   const BackendConfig& backend;
 
  private:
+  // A lane whose calls cannot be cancelled, and the count by which their callers see its progress.
+  struct TeardownLane {
+    BlockingLane lane;
+    uint64_t finished_calls = 0;
+  };
+
+  static int cancel_fd_of(CancelToken& token);
   template <class Function>
   auto submit(Lane lane, Clock::time_point deadline, Function function) {
     return runtime.blocking.start(
         lane == Lane::start ? start_lane_ : io_lane_,
         [instance = instance_, deadline, body = std::move(function)](CancelToken& token) mutable {
-          return body(*instance, CallDeadline{deadline, token.fd()});
+          return body(*instance, CallDeadline{deadline, cancel_fd_of(token)});
         });
   }
   Task<> wait_or_abandon(BlockingHandle& pending, CancelScope& scope, Clock::time_point deadline);
-  Task<bool> wait_for_teardown(BlockingHandle& pending);
+  Task<bool> wait_for_teardown(TeardownLane& lane, BlockingHandle& pending);
   void allow_cleanup(BlockingHandle pending, WaitGroup::Member member);
 
   std::shared_ptr<PluginInstance> instance_;
   const BlockingLane start_lane_;
-  const BlockingLane teardown_lane_;
+  TeardownLane destroy_lane_;
   // A failed run's result waits for `inspect`, which must not queue behind slow teardowns.
-  const BlockingLane inspect_lane_;
+  TeardownLane inspect_lane_;
   const BlockingLane io_lane_;
-  uint64_t finished_teardowns_ = 0;
 };
 
 }  // namespace sandhost::detail

@@ -10,8 +10,8 @@ namespace sandhost::detail {
 // performs the action.
 struct RunningAction {
   // Ends once the audit log has recorded the action's start, and throws Error if the log cannot.
-  // Await this before any code runs, but only after the action has taken its place in a session's
-  // order, so that an action which needs no record cannot overtake it.
+  // Await this before any code runs. A cell takes its turn in its session first, so that cells
+  // keep their order.
   Task<> wait_until_recorded() { return runtime.audit.wait_for_opening(audit_record, operation); }
 
   Runtime& runtime;

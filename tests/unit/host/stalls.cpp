@@ -45,6 +45,23 @@ TEST_F(Stalls, AFailedRunDoesNotWaitBehindTeardowns) {
   remove_file("destroy.hang");
 }
 
+TEST_F(Stalls, ACloseBehindHangingTeardownsIsGivenUpWhileRunsKeepFailing) {
+  const Host host(options("ok vanish", "start_timeout: 2s"));
+  const Session session = host.open_session();
+  put_file("destroy.hang");
+  const auto fail_a_run = [&] { EXPECT_FALSE(host.run("").ok()); };
+  EXPECT_TRUE(comes_true([&] {
+    fail_a_run();
+    return calls_to("destroy") == 64;
+  }));
+  const Operation closing = session.start(CloseSession{});
+  EXPECT_TRUE(comes_true([&] {
+    fail_a_run();
+    return closing.wait_for(Operation::Event::finished, 200ms);
+  }));
+  remove_file("destroy.hang");
+}
+
 TEST_F(Stalls, APluginThatIsClosingAfterAReloadDelaysNobody) {
   const Host host(options());
   ASSERT_TRUE(host.run("").ok());
