@@ -84,8 +84,12 @@ void Ruleset::add_rule(const Fd& file, Access access, std::string_view subject) 
   check(::syscall(SYS_landlock_add_rule, fd(), LANDLOCK_RULE_PATH_BENEATH, &rule, 0), subject);
 }
 
+int restrict_self(int ruleset_fd) {
+  return static_cast<int>(::syscall(SYS_landlock_restrict_self, ruleset_fd, 0));
+}
+
 void Ruleset::enforce() const {
-  check(::syscall(SYS_landlock_restrict_self, fd(), 0), "Landlock");
+  check(restrict_self(fd()), "Landlock");
 }
 
 }  // namespace sandhost::landlock

@@ -30,6 +30,10 @@ enum class Scope : uint8_t {
   files_and_ipc,
 };
 
+// Does what Ruleset::enforce does, given the ruleset's fd. On failure, it returns -1 with errno
+// set, so it is safe between fork and exec.
+int restrict_self(int ruleset_fd);
+
 // A ruleset denies every access that its ABI version can deny, except what a rule allows. It has no
 // effect until a process enforces it. The constructor and the methods throw std::system_error.
 class Ruleset {

@@ -6,7 +6,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -22,6 +21,7 @@
 #include "base/clock.hpp"
 #include "base/error.hpp"
 #include "base/io.hpp"
+#include "landlock/ruleset.hpp"
 #include "posix/error.hpp"
 #include "posix/files.hpp"
 #include "posix/process.hpp"
@@ -136,8 +136,7 @@ void ProcessManager::exec_in_child(const LaunchSpec& launch, int report_fd) cons
     ::_exit(::write(report_fd, &number, sizeof number) > 0 ? 127 : 126);
   };
 
-  for (const Fd& ruleset : rulesets_)
-    require(::syscall(SYS_landlock_restrict_self, ruleset.get(), 0) == 0);
+  for (const Fd& ruleset : rulesets_) require(landlock::restrict_self(ruleset.get()) == 0);
   start_session();
 
   // The fds are first copied above the target range, so that no dup2 overwrites another's source.
