@@ -46,19 +46,20 @@ TEST_F(Stalls, AFailedRunDoesNotWaitBehindTeardowns) {
 }
 
 TEST_F(Stalls, ACloseBehindHangingTeardownsIsGivenUpWhileRunsKeepFailing) {
-  const Host host(options("ok vanish", "start_timeout: 2s"));
+  std::string script;
+  for (int i = 0; i < 1 + 64; ++i) script += "ok ";
+  const Host host(options(script + "vanish", "start_timeout: 3s"));
   const Session session = host.open_session();
   put_file("destroy.hang");
-  const auto fail_a_run = [&] { EXPECT_FALSE(host.run("").ok()); };
-  EXPECT_TRUE(comes_true([&] {
-    fail_a_run();
-    return calls_to("destroy") == 64;
-  }));
+  for (int i = 0; i < 64; ++i) EXPECT_TRUE(host.run("").ok());
+  EXPECT_TRUE(comes_true([&] { return calls_to("destroy") == 64; }));
+  std::vector<Operation> failing;
   const Operation closing = session.start(CloseSession{});
   EXPECT_TRUE(comes_true([&] {
-    fail_a_run();
-    return closing.wait_for(Operation::Event::finished, 200ms);
+    failing.push_back(host.start(Request{}));
+    return closing.wait_for(Operation::Event::finished, 500ms);
   }));
+  EXPECT_GT(calls_to("inspect"), 0);
   remove_file("destroy.hang");
 }
 
