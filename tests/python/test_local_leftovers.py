@@ -54,9 +54,10 @@ def has_ended(pid):
 
 
 def kill_together(pids):
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        # Children die first, because a stopped process wakes if its parent's death orphans its group.
-        for pid in reversed(pids):
+    # Parents stop first, because a supervisor that sees its guest stop removes the folder. Children
+    # die first, because a stopped process wakes if its parent's death orphans its group.
+    for number, order in [(signal.SIGSTOP, pids), (signal.SIGKILL, reversed(pids))]:
+        for pid in order:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
     eventually(lambda: all(map(has_ended, pids)))
