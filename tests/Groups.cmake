@@ -155,6 +155,8 @@ sandhost_pytest(quick ${plain} quick -k ${quick_files})
 sandhost_pytest(server ${plain} standard -k test_server)
 sandhost_pytest(plain ${plain} standard -k "not (${quick_files} or test_server)")
 sandhost_pytest(slow "slow and not (${any_rig})" full)
+# This group compiles the product twice, on CPUs that it shares with the engines' groups.
+set_tests_properties(python.slow PROPERTIES TIMEOUT 5400)
 foreach(rig IN LISTS rigs)
   sandhost_pytest(${rig} "${rig} and not slow" standard)
   sandhost_reserve_rig(python.${rig} ${rig})
