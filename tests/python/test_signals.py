@@ -58,10 +58,14 @@ def is_full(pipe):
     return not select.select([], [pipe], [], 0)[1]
 
 
+def fill(pipe):
+    while not is_full(pipe):
+        os.write(pipe, bytes(select.PIPE_BUF))
+
+
 @pytest.fixture
 def full_pipe(unread_pipe):
-    while not is_full(unread_pipe):
-        os.write(unread_pipe, bytes(select.PIPE_BUF))
+    fill(unread_pipe)
     return unread_pipe
 
 
@@ -222,8 +226,7 @@ def test_a_batch_goes_on_while_its_log_is_stalled_and_loses_no_line(tmp_path):
     requests, results = tmp_path / "requests", tmp_path / "results"
     requests.write_text('{"id": "each", "code": "print(1)"}\n' * 3)
     reading, writing = os.pipe()
-    while not is_full(writing):
-        os.write(writing, bytes(select.PIPE_BUF))
+    fill(writing)
     with (
         results.open("w") as stdout,
         open(reading) as log,
