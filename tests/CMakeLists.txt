@@ -18,7 +18,9 @@ function(sandhost_add_private_tests folder)
   target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock_main)
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-  sandhost_link_sanitizers(${name})
+  # The linker keeps the tests' copy of a template that the product uses too, so the tests are
+  # instrumented as well.
+  sandhost_sanitize(${name})
 endfunction()
 
 sandhost_add_test_program(sandhost-conformance $<TARGET_OBJECTS:sandhost_cases>)

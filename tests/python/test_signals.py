@@ -172,7 +172,7 @@ def test_the_server_stops_while_a_probe_waits_for_an_engine(silent_engine):
             assert served.process.wait(90) == 0
 
 
-# These cases are slow because the host gives a cancelled call up to a minute to clean up.
+# These cases are slow because the host gives a cancelled call up to 90 seconds to clean up.
 @pytest.mark.slow
 @pytest.mark.parametrize("call", ["create", "collect"])
 def test_the_server_stops_while_a_plugin_ignores_its_cancellation(tmp_path, call):

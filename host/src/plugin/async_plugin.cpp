@@ -15,12 +15,10 @@ constexpr size_t kPluginLaneWidth = 64;
 
 // Returns how long the host waits for a plugin to close, or to return from an abandoned call. Such
 // a call may finish requests to its engine that cannot be cancelled, and then remove what they
-// made. The bundled plugins allow themselves up to 90 seconds for that, and a late sandbox's
-// `destroy` may take a whole start_timeout. A short start_timeout shortens the wait, so that it
-// also bounds how long a plugin that hangs keeps the process alive.
+// made. The bundled plugins allow themselves up to 90 seconds for that. The wait is never longer,
+// because it is also how long a plugin that hangs keeps the process alive.
 Duration cleanup_time(const BackendConfig& backend) {
-  return std::max(backend.start_timeout + AsyncPlugin::kReplyGrace,
-                  std::clamp<Duration>(3 * backend.start_timeout, 5s, 90s));
+  return std::clamp<Duration>(3 * backend.start_timeout, 5s, 90s);
 }
 
 std::string describe_silence(const BackendConfig& backend) {
