@@ -416,6 +416,25 @@ print(greeting + lines.read())"""
 
 
 @network
+@pytest.mark.parametrize("pauses", [(1.5, 0), (0, 1.5), (1.5, 1.5)])
+def test_a_program_that_is_slow_to_speak_is_served_like_any_other(internet, pauses):
+    ask = f"""
+import http.client, os, ssl, time
+tunnel = http.client.HTTPConnection("127.0.0.1", 3128)
+tunnel.set_tunnel("api.example.test", 443)
+tunnel.connect()
+time.sleep({pauses[0]})
+context = ssl.create_default_context()
+tunnel.sock = context.wrap_socket(tunnel.sock, server_hostname="api.example.test")
+time.sleep({pauses[1]})
+tunnel.request("GET", "/a", headers={{"Authorization": os.environ["TOKEN"]}})
+print(tunnel.getresponse().read().decode())"""
+    credentials = token_for("api.example.test")
+    assert internet.outputs(allowing({}), ask, credentials=credentials) == ["served /a"]
+    assert internet.token in [each["headers"].get("Authorization") for each in internet.received()]
+
+
+@network
 def test_a_rule_that_only_audits_lets_it_pass(internet):
     audit = internet.folder / "audit"
     policy = allowing(rest(access="read-only", enforcement="audit"))

@@ -21,8 +21,8 @@ namespace {
 constexpr unsigned kMaxConnections = 64;
 // A path or a reason is cut to this length in a denial and in a status line.
 constexpr size_t kMaxShownBytes = 1024;
-// A program that sends nothing into its tunnel for this long is assumed to be waiting for the
-// server to speak first.
+// A program that sends nothing into its tunnel for this long may be waiting for the server to speak
+// first, so the proxy then connects to the server.
 constexpr Duration kFirstByteTimeout = 1s;
 // Every TLS connection begins with this byte.
 constexpr char kTlsHandshake = 0x16;
@@ -131,46 +131,66 @@ class ProxyConnection {
   // serves. Any other tunnel is relayed here until it ends.
   Task<bool> open_tunnel(const HttpHead& request) {
     HttpOrigin tunnel{Destination::parse(request.target, 0)};
+    // An earlier request on this connection may have left another server connected.
+    upstream_.close();
     const Grant grant = proxy_.config().policy->grant(*io_.guest.binaries, tunnel.destination);
     if (!grant.verdict.is_allowed) {
       co_await record(grant.verdict, tunnel.destination, request.method, "");
       co_await deny(grant.verdict);
       co_return false;
     }
-    if (grant.is_opaque()) co_return co_await relay_unparsed(tunnel, grant, true);
+    if (grant.is_opaque()) {
+      const bool is_connected = co_await connect_tunnel(tunnel, grant);
+      if (!is_connected) co_return false;
+    }
     co_await io_.write(*client_.stream, kEstablished);
     has_answered_ = true;
-    const Duration timeout = grant.has_rules() ? kIdleTimeout : kFirstByteTimeout;
-    if (client_.buffer.empty()) co_await io_.read_more(client_, timeout);
-    if (client_.buffer.bytes().starts_with(kTlsHandshake)) {
-      io_.guest.unread(client_.buffer.bytes());
-      client_tls_ = proxy_.tls().accept(tunnel.destination.host, io_.guest);
-      client_ = {client_tls_.get()};
-      tunnel.is_secure = true;
-      co_await io_.read_more(client_, timeout);
+    if (!grant.is_opaque()) {
+      const bool has_bytes = co_await begin_reading_tunnel(tunnel, grant);
+      if (!has_bytes) co_return false;
+      tunnel_ = tunnel;
+      if (grant.has_rules() || looks_like_http(client_.buffer.bytes())) co_return true;
+      const bool is_connected = co_await connect_tunnel(tunnel, grant);
+      if (!is_connected) co_return false;
     }
-    tunnel_ = tunnel;
-    if (grant.has_rules() || looks_like_http(client_.buffer.bytes())) co_return true;
-    if (client_.stream->has_ended()) co_return false;
-    co_return co_await relay_unparsed(tunnel, grant, false);
-  }
-
-  // Relays a tunnel's bytes without parsing them. Always returns false, since no request follows.
-  Task<bool> relay_unparsed(const HttpOrigin& tunnel, const Grant& grant,
-                            bool must_answer_connect) {
-    is_forwarding_ = true;
-    FilteredRequest filtered{.verdict = grant.verdict, .origin = tunnel, .grant = grant};
-    co_await admit(filtered, "CONNECT");
-    const Verdict& verdict = filtered.verdict;
-    if (!verdict.is_allowed) {
-      if (must_answer_connect) co_await deny(verdict);
-      co_return false;
-    }
-    if (must_answer_connect) co_await io_.write(*client_.stream, kEstablished);
-    has_answered_ = true;
     Scrubber none;
     co_await io_.splice(client_, upstream_.server(), none);
     co_return false;
+  }
+
+  // Waits for a tunnel's first plain bytes, and terminates TLS if the program starts it. Returns
+  // false if the tunnel ended first.
+  Task<bool> begin_reading_tunnel(HttpOrigin& tunnel, const Grant& grant) {
+    const bool has_bytes = co_await wait_for_first_bytes(tunnel, grant);
+    if (!has_bytes || !client_.buffer.bytes().starts_with(kTlsHandshake)) co_return has_bytes;
+    io_.guest.unread(client_.buffer.bytes());
+    client_tls_ = proxy_.tls().accept(tunnel.destination.host, io_.guest);
+    client_ = {client_tls_.get()};
+    tunnel.is_secure = true;
+    upstream_.close();
+    co_return co_await wait_for_first_bytes(tunnel, grant);
+  }
+
+  // Waits until the program or the server speaks, and returns false if the tunnel ended first. A
+  // silent program may only be slow, so its bytes still decide how the tunnel is served.
+  Task<bool> wait_for_first_bytes(const HttpOrigin& tunnel, const Grant& grant) {
+    if (!client_.buffer.empty()) co_return true;
+    const bool has_bytes =
+        co_await io_.read_more(client_, grant.has_rules() ? kIdleTimeout : kFirstByteTimeout);
+    if (has_bytes || grant.has_rules() || client_.stream->has_ended()) co_return has_bytes;
+    const bool is_connected = co_await connect_tunnel(tunnel, grant);
+    if (is_connected) co_await io_.read_either(client_, upstream_.server());
+    co_return is_connected;
+  }
+
+  // Connects a tunnel to its server, unless that has been done. Returns false if it was denied.
+  Task<bool> connect_tunnel(const HttpOrigin& tunnel, const Grant& grant) {
+    if (upstream_.is_connected()) co_return true;
+    is_forwarding_ = true;
+    FilteredRequest filtered{.verdict = grant.verdict, .origin = tunnel, .grant = grant};
+    co_await admit(filtered, "CONNECT");
+    if (!filtered.verdict.is_allowed && !has_answered_) co_await deny(filtered.verdict);
+    co_return filtered.verdict.is_allowed;
   }
 
   // Sends a request and its body, and returns whether the server took all of it. A server may

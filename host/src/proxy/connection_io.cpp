@@ -44,6 +44,15 @@ Task<bool> ConnectionIo::read_more(BufferedStream& from, std::optional<Duration>
   co_return true;
 }
 
+Task<> ConnectionIo::read_either(BufferedStream& one, BufferedStream& other) {
+  const auto has_changed = [](BufferedStream& from) {
+    return read_once(from) > 0 || from.stream->has_ended();
+  };
+  for (const auto deadline = Clock::now() + kStallTimeout;
+       !has_changed(one) && !has_changed(other);)
+    co_await wait(deadline);
+}
+
 Task<> ConnectionIo::write(ByteStream& to, std::string_view bytes) {
   for (auto deadline = kNever; !bytes.empty();) {
     const size_t count = to.write(bytes);

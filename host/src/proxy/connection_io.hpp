@@ -41,6 +41,9 @@ class ConnectionIo {
   // after `timeout` if one is given.
   Task<bool> read_more(BufferedStream& from, std::optional<Duration> timeout = std::nullopt);
 
+  // Waits until one of two streams has added to its buffer or has ended.
+  Task<> read_either(BufferedStream& one, BufferedStream& other);
+
   // Writes all of `bytes`.
   Task<> write(ByteStream& to, std::string_view bytes);
 

@@ -31,6 +31,9 @@ class Upstream {
   // applies. Throws std::runtime_error if the server cannot be reached.
   Task<> connect();
 
+  // Returns whether `connect` has succeeded since the last `close` or `resolve`.
+  bool is_connected() const { return server_.stream != nullptr; }
+
   // Returns whether a connection to `origin` is open and idle. A server that has closed it, or has
   // sent bytes that no request asked for, makes it unusable.
   bool is_reusable_for(const HttpOrigin& origin);
