@@ -408,7 +408,8 @@ greeting = [lines.readline() for _ in range(3)][-1]
 proxy.sendall(b"ping"); proxy.shutdown(socket.SHUT_WR)
 print(greeting + lines.read())"""
     for endpoint in ({"port": 7}, {"port": 7, "protocol": "tcp"}):
-        assert internet.outputs(allowing(endpoint), talk) == [r"b'hello\nping'"]
+        for egress in ({}, {"proxy": "http://proxy.example.test:3129"}):
+            assert internet.outputs(allowing(endpoint), talk, egress=egress) == [r"b'hello\nping'"]
     [issuer] = internet.outputs(
         allowing({"tls": "skip"}), bash(f"curl -kvs {API} 2>&1 | grep issuer:")
     )

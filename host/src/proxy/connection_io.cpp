@@ -45,11 +45,10 @@ Task<bool> ConnectionIo::read_more(BufferedStream& from, std::optional<Duration>
 }
 
 Task<> ConnectionIo::read_either(BufferedStream& one, BufferedStream& other) {
-  const auto has_changed = [](BufferedStream& from) {
-    return read_once(from) > 0 || from.stream->has_ended();
+  const auto is_ready = [](BufferedStream& from) {
+    return !from.buffer.empty() || read_once(from) > 0 || from.stream->has_ended();
   };
-  for (const auto deadline = Clock::now() + kStallTimeout;
-       !has_changed(one) && !has_changed(other);)
+  for (const auto deadline = Clock::now() + kStallTimeout; !is_ready(one) && !is_ready(other);)
     co_await wait(deadline);
 }
 

@@ -41,7 +41,7 @@ class ConnectionIo {
   // after `timeout` if one is given.
   Task<bool> read_more(BufferedStream& from, std::optional<Duration> timeout = std::nullopt);
 
-  // Waits until one of two streams has added to its buffer or has ended.
+  // Waits until one of two streams has bytes in its buffer or has ended.
   Task<> read_either(BufferedStream& one, BufferedStream& other);
 
   // Writes all of `bytes`.

@@ -154,7 +154,9 @@ class Web(BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.note()
         with socket.create_connection(self.path.split(":")) as server:
-            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            # A real proxy's answer can share a packet with the server's greeting.
+            greeting = server.recv(100) if self.path.endswith(":7") else b""
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + greeting)
             threading.Thread(target=pour, args=(self.connection, server)).start()
             pour(server, self.connection)
         self.close_connection = True
