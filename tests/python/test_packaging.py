@@ -46,7 +46,8 @@ def test_a_wheel_carries_its_libraries(folder):
     (site,) = folder.glob("venv/lib/*/site-packages")
     linked = run("ldd", *site.glob("sandhost/native/lib/**/libsandhost*.so"))
     outside = set(re.findall(r"lib([\w+-]+)\.so\S* => /(?:usr/)?lib", linked))
-    assert outside <= {"c", "m", "gcc_s", "stdc++", "z"}
+    # Every manylinux system has these. libresolv is part of glibc, and libcurl's Kerberos needs it.
+    assert outside <= {"c", "m", "resolv", "gcc_s", "stdc++", "z"}
     assert list(site.glob("sandhost.libs.licenses/libssl*"))
 
 
