@@ -10,8 +10,8 @@ target_include_directories(sandhost_common_changes PUBLIC ..)
 target_link_libraries(sandhost_common_changes PUBLIC sandhost_posix_linux)
 sandhost_sanitize(sandhost_common_changes)
 
-add_library(sandhost_common STATIC archive.cpp container.cpp timestamp.cpp ownership.cpp deadline.cpp
-            run_program.cpp)
+add_library(sandhost_common STATIC archive.cpp container.cpp guests.cpp timestamp.cpp ownership.cpp
+            deadline.cpp run_program.cpp)
 target_link_libraries(sandhost_common PUBLIC sandhost_common_process sandhost_digest
                       nlohmann_json::nlohmann_json PRIVATE LibArchive::LibArchive)
 sandhost_sanitize(sandhost_common)

@@ -4,7 +4,6 @@
 
 #include "posix/files.hpp"
 #include "posix/strings.hpp"
-#include "text/digest.hpp"
 
 namespace sandhost::bundled {
 namespace {
@@ -15,20 +14,12 @@ constexpr uint64_t kGvisorHeadroomBytes = uint64_t{256} << 20;
 }  // namespace
 
 void require_architecture(std::string_view architecture, const std::string& what) {
-  if (architecture == "x86_64") architecture = "amd64";
-  if (architecture == "aarch64") architecture = "arm64";
+  architecture = oci_architecture(architecture);
   if (architecture == kArchitecture) return;
   const std::string own(kArchitecture);
   throw plugin::Error(SANDHOST_MISCONFIGURED,
                       what + " is for the CPU architecture " + std::string(architecture) +
                           ", and this sandhost's guest is for " + own + "; use one for " + own);
-}
-
-GuestBinary::GuestBinary(const std::string& path)
-    : content(read_file(path)), name("sandhost-guest-" + text::digest(content).substr(0, 16)) {
-  if (content.empty()) {
-    throw plugin::Error(SANDHOST_MISCONFIGURED, "cannot read " + path + "; install sandhost again");
-  }
 }
 
 ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor)

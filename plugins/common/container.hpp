@@ -1,5 +1,5 @@
-// What the plugins that run the guest in a container or a VM share: the guest's binary and command
-// line, the layout of the sandbox, and what the backend reports to the host.
+// What the plugins that run the guest in a container or a VM share: the guest's command line, the
+// layout of the sandbox, and what the backend reports to the host.
 #pragma once
 
 #include <sandhost/guest.hpp>
@@ -9,6 +9,8 @@
 #include <string>
 #include <string_view>
 
+#include "common/guests.hpp"
+
 namespace sandhost::bundled {
 
 inline constexpr const char* kDefaultImage = "python:3.11-slim";
@@ -16,28 +18,9 @@ inline constexpr const char* kGuestFolder = "/.sandhost";
 inline constexpr const char* kGuestName = "sandhost-guest";
 inline constexpr const char* kGuestInContainer = "/.sandhost/sandhost-guest";
 
-// The guest's CPU architecture, as OCI names it.
-#if defined(__x86_64__)
-inline constexpr std::string_view kArchitecture = "amd64";
-#elif defined(__aarch64__)
-inline constexpr std::string_view kArchitecture = "arm64";
-#else
-#error "name this architecture as OCI does"
-#endif
-
 // Throws Error unless the guest can run on `architecture`. `what` names the image, engine or option
 // that has this architecture, for the message.
 void require_architecture(std::string_view architecture, const std::string& what);
-
-// The guest's executable, read into memory so that it can be copied into an engine.
-struct GuestBinary {
-  // Reads the file at `path`. Throws Error if it cannot.
-  explicit GuestBinary(const std::string& path);
-
-  std::string content;
-  // The name of the volume or ConfigMap that holds the copy. It includes a digest of the content.
-  std::string name;
-};
 
 // How the enforcement of one sandbox's limits is divided between the engine and the guest.
 struct ContainerPlan {
