@@ -14,6 +14,16 @@ endif()
 set(SANDHOST_DEFAULT_BACKEND local)
 
 include(cmake/Conventions.cmake)
+
+# cmake/OtherGuest.cmake sets this, to cross-compile only the programs that run in a sandbox.
+if(SANDHOST_ONLY_GUEST)
+  add_subdirectory(plugin-api)
+  add_subdirectory(libs)
+  add_subdirectory(guest)
+  add_subdirectory(plugins/microvm/init)
+  return()
+endif()
+
 include(cmake/Dependencies.cmake)
 
 add_subdirectory(plugin-api)
@@ -32,6 +42,7 @@ add_subdirectory(tools/image)
 add_custom_target(product DEPENDS sandhost_cli sandhost_local sandhost-local-helper sandhost-fork
                   sandhost_docker sandhost_gke sandhost_microvm sandhost-vm-init sandhost_image
                   sandhost_openshell)
+include(cmake/OtherGuest.cmake)
 if(SANDHOST_SERVER)
   add_subdirectory(server)
   add_dependencies(product sandhost_server)

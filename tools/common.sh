@@ -10,6 +10,10 @@ say() {
   printf 'sandhost: %s\n' "$*" >&2
 }
 
+is_installed() {
+  [[ $(dpkg-query -Wf '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
+}
+
 # Installs those of the named Debian packages that are missing.
 install_packages() {
   local package missing=() as_root=()
@@ -18,8 +22,7 @@ install_packages() {
     return
   fi
   for package; do
-    [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
-      missing+=("$package")
+    is_installed "$package" || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   if ((EUID != 0)); then
@@ -45,6 +48,19 @@ install_build_packages() {
     libprotobuf-dev protobuf-compiler-grpc "${more[@]}" "$@"
 }
 
+# Installs the compiler that builds the guest for the other of x86-64 and arm64, or says why not.
+install_cross_compiler() {
+  local target=aarch64-linux-gnu
+  [[ $(uname -m) == x86_64 ]] || target=x86_64-linux-gnu
+  if command -v "$target-g++" >/dev/null; then return; fi
+  # apt would remove gcc-multilib without asking.
+  if is_installed gcc-multilib; then
+    say "the guest for ${target%%-*} needs g++-${target/_/-}, which conflicts with gcc-multilib; remove that, or build in a container"
+    return 1
+  fi
+  install_packages "g++-${target/_/-}" && command -v "$target-g++" >/dev/null
+}
+
 # install_requirements VENV FILE makes a virtual environment with the packages that FILE lists.
 install_requirements() {
   if cmp -s "$2" "$1/requirements.txt"; then return; fi
@@ -60,6 +76,8 @@ install_test_packages() {
   # Installing the fuzzers' runtime may upgrade libc's headers, which would void ccache after a build.
   install_build_packages libclang-rt-19-dev abigail-tools bubblewrap git make perl zsh \
     python3-venv python3-pip python3-numpy python3-pandas python3-matplotlib python3-pil "${more[@]}"
+  # Outside CI, the tests of the other architecture's guest are skipped if it cannot be built.
+  install_cross_compiler || [[ -z ${CI-} ]]
   install_requirements "$venv" "$root/tests/requirements.txt"
 }
 

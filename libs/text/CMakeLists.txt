@@ -3,6 +3,8 @@ add_library(sandhost_text STATIC base64.cpp hex.cpp percent.cpp)
 target_include_directories(sandhost_text PUBLIC ..)
 
 # The digest is a target of its own, so that only the code that hashes loads OpenSSL.
-add_library(sandhost_digest STATIC digest.cpp)
-target_link_libraries(sandhost_digest PUBLIC sandhost_text PRIVATE OpenSSL::Crypto)
-sandhost_sanitize(sandhost_digest)
+if(NOT SANDHOST_ONLY_GUEST)
+  add_library(sandhost_digest STATIC digest.cpp)
+  target_link_libraries(sandhost_digest PUBLIC sandhost_text PRIVATE OpenSSL::Crypto)
+  sandhost_sanitize(sandhost_digest)
+endif()

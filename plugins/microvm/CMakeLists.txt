@@ -1,10 +1,5 @@
-# init/ is the first process in each VM. The other files run in the host's process.
-sandhost_sources(sources init)
-add_executable(sandhost-vm-init ${sources})
-target_include_directories(sandhost-vm-init PRIVATE ..)
-target_link_libraries(sandhost-vm-init PRIVATE sandhost_posix_linux)
-target_link_options(sandhost-vm-init PRIVATE -static -s)
-sandhost_place(sandhost-vm-init ${SANDHOST_PLUGIN_DIR})
+# init/ runs in each VM. The other files run in the host's process.
+add_subdirectory(init)
 
 sandhost_sources(sources .)
 sandhost_add_plugin(microvm ${sources})

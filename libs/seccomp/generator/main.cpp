@@ -11,8 +11,8 @@ namespace sandhost::seccomp {
 namespace {
 
 // Writes the array NAME and, if the filter holds the guest's pid, the constant NAMEPidIndex.
-void write_filter(std::ostream& out, const std::string& name, const FilterBuilder& filter) {
-  const std::vector<sock_filter> instructions = filter.compile();
+void write_filter(std::ostream& out, const std::string& name,
+                  const std::vector<sock_filter>& instructions) {
   out << "inline constexpr sock_filter " << name << "[] = {\n";
   for (const sock_filter& each : instructions) {
     out << "{" << each.code << "," << +each.jt << "," << +each.jf << "," << each.k << "U},\n";
@@ -27,16 +27,28 @@ void write_filter(std::ostream& out, const std::string& name, const FilterBuilde
   }
 }
 
+void write_filters(std::ostream& out, uint32_t architecture) {
+  const auto write = [&](const std::string& name, const FilterBuilder& filter) {
+    write_filter(out, name, filter.compile(architecture));
+  };
+  write("kGuestFilter", guest_rules());
+  write("kMeasuredGuestFilter", with_measured_memory(guest_rules()));
+  write("kAllowlistFilter", allowlist_rules());
+  write("kSealFilter", seal_rules());
+  write("kMeasuredSealFilter", with_measured_memory(seal_rules()));
+  write("kForkTracingFilter", fork_tracing_rules());
+  write("kCpuPinningFilter", cpu_pinning_rules());
+  write("kFallbackFilter", fallback_rules());
+}
+
+// The rules take their constants from this machine's headers, so they must use only those that are
+// the same on both architectures. O_DIRECTORY, O_NOFOLLOW, O_DIRECT and O_TMPFILE are not.
 void write_header(std::ostream& out) {
-  out << "#pragma once\n#include <linux/filter.h>\n";
-  write_filter(out, "kGuestFilter", guest_rules());
-  write_filter(out, "kMeasuredGuestFilter", with_measured_memory(guest_rules()));
-  write_filter(out, "kAllowlistFilter", allowlist_rules());
-  write_filter(out, "kSealFilter", seal_rules());
-  write_filter(out, "kMeasuredSealFilter", with_measured_memory(seal_rules()));
-  write_filter(out, "kForkTracingFilter", fork_tracing_rules());
-  write_filter(out, "kCpuPinningFilter", cpu_pinning_rules());
-  write_filter(out, "kFallbackFilter", fallback_rules());
+  out << "#pragma once\n#include <linux/filter.h>\n#if defined(__x86_64__)\n";
+  write_filters(out, SCMP_ARCH_X86_64);
+  out << "#elif defined(__aarch64__)\n";
+  write_filters(out, SCMP_ARCH_AARCH64);
+  out << "#else\n#error \"sandhost has seccomp filters only for x86-64 and arm64\"\n#endif\n";
 }
 
 }  // namespace
