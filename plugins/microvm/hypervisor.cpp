@@ -16,6 +16,7 @@
 #include "common/confinement/client/host_environment.hpp"
 #include "common/confinement/client/programs.hpp"
 #include "common/container.hpp"
+#include "common/guests.hpp"
 #include "microvm/init/control.hpp"
 #include "posix/files.hpp"
 #include "posix/linux/files.hpp"
@@ -31,7 +32,7 @@ constexpr uint64_t kQemuBytes = 64 * kMiB;
 // This limit leaves room for an emulator's translated code.
 constexpr uint64_t kMaxQemuBytes = 512 * kMiB;
 constexpr uint32_t kMaxQemuThreads = 128;
-// Under KVM a boot takes a small part of this.
+// Under KVM a boot and a restore take a small part of this.
 constexpr auto kKvmBootTimeout = 10s;
 constexpr size_t kSnapshotsInMemory = 4;
 constexpr const char* kKvm = "/dev/kvm";
@@ -41,16 +42,33 @@ constexpr const char* kWithoutKvm = ". `accel: tcg` runs without KVM, but is no 
   throw Error(SANDHOST_MISCONFIGURED, why);
 }
 
-std::string find_qemu(const std::string& name) {
-  if (kArchitecture != "amd64")
-    misconfigured("microVMs are for x86-64 alone, and this machine is " +
-                  std::string(kArchitecture));
+// Throws Error if the image needs emulation and the options do not ask for it.
+const Platform& choose_platform(const MicrovmOptions& options, const VmImage& image) {
+  if (options.uses_kvm && image.architecture != kArchitecture) {
+    misconfigured("the image '" + options.image + "' is for " + image.architecture +
+                  ", and KVM runs only this machine's " + std::string(kArchitecture) +
+                  "; build it again on this machine" + kWithoutKvm);
+  }
+  return Platform::of(image.architecture);
+}
+
+std::string find_qemu(const MicrovmOptions& options, const Platform& platform) {
+  const std::string name = options.qemu.empty() ? platform.program : options.qemu;
   std::string path = confinement::find_program(name, false);
-  if (path.empty())
+  if (path.empty()) {
     misconfigured("there is no " + name +
-                  "; install QEMU (on Debian or Ubuntu: sudo apt-get install qemu-system-x86), or "
-                  "set the option `qemu`");
+                  "; install QEMU (on Debian or Ubuntu: sudo apt-get install " + platform.package +
+                  "), or set the option `qemu`");
+  }
   return path;
+}
+
+// Returns the content of the image's architecture's build of the program at `path`.
+std::string executable_for(const MicrovmOptions& options, const VmImage& image,
+                           const std::string& path) {
+  return Guests(path)
+      .for_architecture(image.architecture, "the image '" + options.image + "'")
+      .content;
 }
 
 // Returns the group that QEMU must keep to open /dev/kvm once it has dropped root, or zero if it
@@ -101,10 +119,11 @@ Hypervisor::Hypervisor(const MicrovmOptions& options, const sandhost_services& s
                        const Deadline& deadline)
     : options_(options),
       services_(services),
-      qemu_(find_qemu(options.qemu)),
       image_(options.cache, options.image),
-      init_(GuestBinary(options.plugin_folder + "/sandhost-vm-init").content),
-      guest_(GuestBinary(options.guest).content),
+      platform_(choose_platform(options, image_)),
+      qemu_(find_qemu(options, platform_)),
+      init_(executable_for(options, image_, options.plugin_folder + "/sandhost-vm-init")),
+      guest_(executable_for(options, image_, options.guest)),
       fingerprint_(text::digest(init_ + guest_ + image_.stamp +
                                 stamp_of(Fd(::open(qemu_.c_str(), O_PATH | O_CLOEXEC))) +
                                 describe_host())),
@@ -140,22 +159,38 @@ bool Hypervisor::has_cpu_cgroup() {
   return launcher()->cgroups().limits() & SANDHOST_LIMIT_CPUS;
 }
 
-// Boots a VM, because /dev/kvm can open and still fail to run a kernel. A file in the cache records
+// Boots a VM and, if snapshots are on, saves and restores it.
+void Hypervisor::run_test_vm(const Deadline& deadline) {
+  const TemplateCommand command;
+  const sandhost_sandbox_spec spec{.id = plugin::text("proof"),
+                                   .memory_bytes = 128 * kMiB,
+                                   .disk_bytes = 16 * kMiB,
+                                   .millicpus = 1000};
+  const VmRequest request{command, spec, shape_for(spec)};
+  if (!options_.uses_snapshots) {
+    boot(request, Fd(), deadline);
+    return;
+  }
+  const std::shared_ptr<VmSnapshot> snapshot = take_snapshot(request, deadline);
+  restore(request, *snapshot, *snapshot->ram(), deadline);
+}
+
+// /dev/kvm can open and still fail to run a kernel, or to restore one. A file in the cache records
 // a success until this machine restarts.
 void Hypervisor::verify_kvm(const Deadline& deadline) {
   const std::string path = options_.cache + "/kvm-works";
-  const std::string proof = read_file("/proc/sys/kernel/random/boot_id") + fingerprint_;
+  const std::string proof = read_file("/proc/sys/kernel/random/boot_id") + fingerprint_ +
+                            (options_.uses_snapshots ? " restores" : " boots");
   if (read_file(path) == proof) return;
-  const sandhost_sandbox_spec spec{
-      .id = plugin::text("proof"), .memory_bytes = 128 * kMiB, .millicpus = 1000};
   try {
-    boot({{}, spec, shape_for(spec)}, Fd(), deadline.at_most(kKvmBootTimeout));
+    run_test_vm(deadline.at_most(kKvmBootTimeout));
   } catch (const Error& error) {
     // This wait throws if it was the caller's own deadline that passed.
     deadline.sleep(0s);
     const bool hung = error.code() == SANDHOST_INTERRUPTED;
     misconfigured("/dev/kvm opens, but does not work: " +
-                  std::string(hung ? "a VM did not boot within 10s" : error.what()) + kWithoutKvm);
+                  std::string(hung ? "a test VM did not start within 10s" : error.what()) +
+                  kWithoutKvm);
   }
   const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
   std::ignore = ::write(file.get(), proof.data(), proof.size());
@@ -172,7 +207,8 @@ void Hypervisor::describe(plugin::Report& report) {
   report.enforces("disk", "the size of a tmpfs in the VM");
   report.memory_budget(host_memory_bytes() * 4 / 5 / kMiB * kMiB, kKernelBytes + kQemuBytes);
   report.note("QEMU is " + qemu_);
-  report.note("the image is " + options_.image + " (" + image_.summary + ")");
+  report.note("the image is " + options_.image + " (" + image_.summary + "), for " +
+              image_.architecture);
   if (!options_.uses_kvm)
     report.note("software emulation is no security boundary; only QEMU's own confinement holds");
 }
@@ -186,7 +222,7 @@ VmShape Hypervisor::shape_for(const sandhost_sandbox_spec& spec) {
   }
   // Emulating several CPUs makes each one slower, so an emulated VM gets them only on request.
   const unsigned wanted = options_.uses_kvm || is_required ? (spec.millicpus + 999) / 1000 : 1;
-  return {options_.uses_kvm, ram_for(spec.memory_bytes),
+  return {platform_, options_.uses_kvm, ram_for(spec.memory_bytes),
           std::clamp(wanted, 1U, confinement::available_cpus())};
 }
 
@@ -257,13 +293,18 @@ std::shared_ptr<Hypervisor::SnapshotSlot> Hypervisor::slot_for(const std::string
   return slot;
 }
 
+std::shared_ptr<VmSnapshot> Hypervisor::take_snapshot(const VmRequest& request,
+                                                      const Deadline& deadline) {
+  const Fd ram = make_ram(request.shape.ram_bytes);
+  const std::string devices = boot(request, ram, deadline)->save(deadline);
+  return VmSnapshot::take(devices, ram, request.shape.ram_bytes);
+}
+
 std::shared_ptr<VmSnapshot> Hypervisor::make_snapshot(const VmRequest& request,
                                                       const std::string& path,
                                                       const Deadline& deadline) {
   log(SANDHOST_LOG_INFO, "booting a VM to take a snapshot of it");
-  const Fd ram = make_ram(request.shape.ram_bytes);
-  const std::string devices = boot(request, ram, deadline)->save(deadline);
-  std::shared_ptr<VmSnapshot> snapshot = VmSnapshot::take(devices, ram, request.shape.ram_bytes);
+  std::shared_ptr<VmSnapshot> snapshot = take_snapshot(request, deadline);
   try {
     snapshot->store(path);
     remove_old_snapshots(options_.cache + "/snapshots");
@@ -272,6 +313,14 @@ std::shared_ptr<VmSnapshot> Hypervisor::make_snapshot(const VmRequest& request,
         error.what() + std::string("; the snapshot will last only as long as this process"));
   }
   return snapshot;
+}
+
+plugin::Started Hypervisor::restore(const VmRequest& request, const VmSnapshot& snapshot,
+                                    const Fd& ram, const Deadline& deadline) {
+  auto machine = launch(request, StartMode::restore, {image_.root.get(), ram.get()});
+  machine->restore(snapshot.devices(), deadline);
+  Fd stream = machine->resume(request.spec, deadline);
+  return {std::move(machine), std::move(stream)};
 }
 
 plugin::Started Hypervisor::clone(const VmRequest& request, const Deadline& deadline) {
@@ -288,11 +337,9 @@ plugin::Started Hypervisor::clone(const VmRequest& request, const Deadline& dead
     const std::shared_ptr<const Fd> ram = snapshot->ram();
     lock.unlock();
     try {
-      auto machine = launch(request, StartMode::restore, {image_.root.get(), ram->get()});
-      machine->restore(snapshot->devices(), deadline);
-      Fd stream = machine->resume(request.spec, deadline);
+      plugin::Started started = restore(request, *snapshot, *ram, deadline);
       slot->is_unverified = false;
-      return {std::move(machine), std::move(stream)};
+      return started;
     } catch (const Error& error) {
       if (error.code() != SANDHOST_UNAVAILABLE || !slot->is_unverified || !may_load) throw;
       // The stored snapshot is stale in a way that its key does not show, so a new one is made.

@@ -64,6 +64,7 @@ class Hypervisor {
   std::shared_ptr<confinement::SandboxLauncher> launcher();
   bool has_cpu_cgroup();
   void verify_kvm(const Deadline& deadline);
+  void run_test_vm(const Deadline& deadline);
   VmShape shape_for(const sandhost_sandbox_spec& spec);
   std::unique_ptr<VirtualMachine> launch(const VmRequest& request, StartMode mode,
                                          const std::vector<int>& files);
@@ -73,14 +74,19 @@ class Hypervisor {
   std::string initramfs(const TemplateCommand& command) const;
   std::string snapshot_path(const VmRequest& request) const;
   std::shared_ptr<SnapshotSlot> slot_for(const std::string& path);
+  std::shared_ptr<VmSnapshot> take_snapshot(const VmRequest& request, const Deadline& deadline);
+  // Takes a snapshot, and stores it at `path` if it can.
   std::shared_ptr<VmSnapshot> make_snapshot(const VmRequest& request, const std::string& path,
                                             const Deadline& deadline);
+  plugin::Started restore(const VmRequest& request, const VmSnapshot& snapshot, const Fd& ram,
+                          const Deadline& deadline);
   plugin::Started clone(const VmRequest& request, const Deadline& deadline);
 
   const MicrovmOptions& options_;
   const sandhost_services& services_;
-  std::string qemu_;
   VmImage image_;
+  const Platform& platform_;
+  std::string qemu_;
   // These members hold the content of the two executables that go into each initramfs.
   std::string init_;
   std::string guest_;

@@ -78,6 +78,11 @@ VmImage::VmImage(const std::string& cache, const std::string& name) {
   }
   id = std::filesystem::path(folder).filename();
   summary = text_at(manifest, "summary");
+  architecture = manifest.contains("architecture") ? text_at(manifest, "architecture") : "amd64";
+  if (architecture != "amd64" && architecture != "arm64") {
+    refuse("the image '" + name + "' is for the CPU architecture '" + architecture +
+           "', and microVMs are for amd64 and arm64; make it again with " + command);
+  }
   environment = manifest.value("environment", Strings());
 }
 

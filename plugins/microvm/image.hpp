@@ -22,6 +22,8 @@ struct VmImage {
   // The stamp changes if one of the files is changed in place.
   std::string stamp;
   std::string summary;
+  // The architecture is "amd64" or "arm64".
+  std::string architecture;
   Strings environment;
   Fd kernel;
   Fd initramfs;

@@ -11,7 +11,7 @@ MicrovmOptions MicrovmOptions::parse(const sandhost_backend_config& config) {
   const Json options = parse_json(plugin::view(config.options_json));
   return {.image = options.value("image", "default"),
           .cache = options.value("cache", VmImage::default_cache()),
-          .qemu = options.value("qemu", "qemu-system-x86_64"),
+          .qemu = options.value("qemu", ""),
           .kernel_arguments = options.value("kernel_arguments", ""),
           .uses_kvm = options.value("accel", "kvm") == "kvm",
           .uses_snapshots = options.value("snapshots", true),

@@ -15,6 +15,7 @@ struct MicrovmOptions {
   // The image's name, and the folder that holds images and snapshots.
   std::string image;
   std::string cache;
+  // An empty name stands for the QEMU of the image's architecture.
   std::string qemu;
   std::string kernel_arguments;
   bool uses_kvm;

@@ -4,11 +4,35 @@
 #include <locale>
 #include <sstream>
 
+#include "common/guests.hpp"
 #include "posix/files.hpp"
 #include "posix/linux/procfs.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
+
+// Under KVM, a VM that could run VMs of its own, or use the performance counters, would reach much
+// more of the host's kernel.
+constexpr Platform kAmd64{.architecture = "amd64",
+                          .program = "qemu-system-x86_64",
+                          .package = "qemu-system-x86",
+                          // Debian's kernels find virtio devices only by ACPI.
+                          .machine = "microvm,acpi=on,rtc=on",
+                          // `host` leaves out the invariant TSC, which would forbid a snapshot.
+                          .kvm_cpu = "host,-vmx,-svm,pmu=off",
+                          .emulated_cpu = "max",
+                          .kernel_arguments = "console=ttyS0 reboot=t"};
+
+constexpr Platform kArm64{
+    .architecture = "arm64",
+    .program = "qemu-system-aarch64",
+    .package = "qemu-system-arm",
+    // KVM may have only the host's own interrupt controller. `virt` has no nested VMs by default.
+    .machine = "virt,gic-version=max,acpi=off",
+    .kvm_cpu = "host,pmu=off",
+    // `max` has pointer authentication and SVE, which are slow to emulate.
+    .emulated_cpu = "neoverse-n1",
+    .kernel_arguments = "console=ttyAMA0"};
 
 std::string cpuinfo_field(const std::string& name) {
   static const Strings kLines = split(read_file("/proc/cpuinfo"), '\n');
@@ -18,19 +42,20 @@ std::string cpuinfo_field(const std::string& name) {
   return {};
 }
 
-std::string kernel_command_line(bool uses_kvm) {
-  std::string line =
-      "console=ttyS0 quiet loglevel=1 reboot=t panic=-1 oops=panic cryptomgr.notests "
-      "transparent_hugepage=never";
-  if (uses_kvm) return line;
+std::string kernel_command_line(const VmShape& shape) {
+  std::string line = std::string(shape.platform.kernel_arguments) +
+                     " quiet loglevel=1 panic=-1 oops=panic cryptomgr.notests "
+                     "transparent_hugepage=never";
+  if (shape.uses_kvm || &shape.platform != &kAmd64) return line;
+  line += " tsc=reliable no_timer_check";
+  if (kArchitecture != "amd64") return line;
   // An emulated CPU reads the host's TSC, and the kernel can hang as it calibrates it, so the
   // kernel is told the rate. BogoMIPS is twice the rate in MHz.
   double bogomips = 0;
   std::istringstream digits(cpuinfo_field("bogomips"));
   digits.imbue(std::locale::classic());
   digits >> bogomips;
-  return line + " tsc=reliable no_timer_check tsc_early_khz=" +
-         std::to_string(std::lround(bogomips * 500));
+  return line + " tsc_early_khz=" + std::to_string(std::lround(bogomips * 500));
 }
 
 std::string socket_on(const std::string& id, QemuFd fd) {
@@ -38,6 +63,10 @@ std::string socket_on(const std::string& id, QemuFd fd) {
 }
 
 }  // namespace
+
+const Platform& Platform::of(std::string_view architecture) {
+  return architecture == kArm64.architecture ? kArm64 : kAmd64;
+}
 
 Strings qemu_command(const std::string& program, const VmShape& shape, StartMode mode,
                      const std::string& kernel_arguments) {
@@ -51,12 +80,11 @@ Strings qemu_command(const std::string& program, const VmShape& shape, StartMode
     command.insert(command.end(), {option, value});
   };
   add("-accel", shape.uses_kvm ? "kvm" : "tcg,tb-size=128");
-  // A VM that could run VMs of its own would reach much more of KVM. `host` leaves out
-  // the invariant TSC, which would forbid a snapshot.
-  add("-cpu", shape.uses_kvm ? "host,-vmx,-svm" : "max");
+  add("-cpu", shape.uses_kvm ? shape.platform.kvm_cpu : shape.platform.emulated_cpu);
   add("-smp", std::to_string(shape.cpus));
-  // Debian's kernels find virtio devices only by ACPI. Merged pages would leak between VMs.
-  add("-machine", "microvm,acpi=on,rtc=on,memory-backend=ram,mem-merge=off,dump-guest-core=off");
+  // Merged pages would leak between VMs.
+  add("-machine", std::string(shape.platform.machine) +
+                      ",memory-backend=ram,mem-merge=off,dump-guest-core=off");
   add("-m", size);
   add("-object", ram + ",id=ram,merge=off,size=" + size);
   add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
@@ -78,14 +106,19 @@ Strings qemu_command(const std::string& program, const VmShape& shape, StartMode
   } else {
     add("-kernel", fd_path(kKernelFd));
     add("-initrd", fd_path(kInitramfsFd));
-    add("-append", kernel_command_line(shape.uses_kvm) + " " + kernel_arguments);
+    add("-append", kernel_command_line(shape) + " " + kernel_arguments);
   }
   return command;
 }
 
 std::string describe_host() {
-  return cpuinfo_field("model name") + cpuinfo_field("microcode") + cpuinfo_field("flags") +
-         read_file("/proc/sys/kernel/osrelease");
+  std::string description;
+  // x86-64 has the first three fields, and arm64 has the others.
+  for (const char* name : {"model name", "microcode", "flags", "CPU implementer", "CPU part",
+                           "CPU variant", "CPU revision", "Features"}) {
+    description += cpuinfo_field(name);
+  }
+  return description + read_file("/proc/sys/kernel/osrelease");
 }
 
 }  // namespace sandhost::bundled::microvm

@@ -3,13 +3,31 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "posix/strings.hpp"
 
 namespace sandhost::bundled::microvm {
 
+// What differs between the VMs of one CPU architecture and another.
+struct Platform {
+  // Returns the platform of "amd64" or "arm64".
+  static const Platform& of(std::string_view architecture);
+
+  std::string_view architecture;
+  // QEMU's program, and the Debian package that has it.
+  const char* program;
+  const char* package;
+  // The values of QEMU's -machine and -cpu.
+  const char* machine;
+  const char* kvm_cpu;
+  const char* emulated_cpu;
+  const char* kernel_arguments;
+};
+
 // The virtual hardware, which must be the same for a snapshot and its clones.
 struct VmShape {
+  const Platform& platform;
   bool uses_kvm;
   uint64_t ram_bytes;
   unsigned cpus;

@@ -27,7 +27,6 @@ namespace fs = std::filesystem;
 
 constexpr std::array<char, 16> kMagic{"sandhost-vm 1\n"};
 constexpr size_t kDigestBytes = 64;
-constexpr size_t kPageBytes = 4096;
 constexpr uint64_t kMaxGrowthBytes = uint64_t{256} << 20;
 constexpr size_t kKeptSnapshots = 12;
 
@@ -62,6 +61,12 @@ std::string_view bytes_of(const T* items, size_t count) {
 void write_at(const Fd& file, uint64_t offset, std::string_view bytes) {
   ::lseek(file.get(), static_cast<off_t>(offset), SEEK_SET);
   write_all(file.get(), bytes, "cannot hold a snapshot in memory");
+}
+
+// Extents are whole pages of the host's, which may be 16 or 64 KiB, so that their total is the
+// memory that the RAM file takes.
+size_t page_bytes() {
+  return static_cast<size_t>(::getpagesize());
 }
 
 uint64_t allocated_bytes(const Fd& file) {
@@ -118,14 +123,14 @@ std::shared_ptr<VmSnapshot> VmSnapshot::take(std::string_view devices, const Fd&
   auto made = std::make_shared<VmSnapshot>(std::string(devices), ram_bytes);
   std::vector<Extent>& extents = made->extents_;
   const MappedFile mapped(ram, ram_bytes);
-  const std::string zeros(kPageBytes, '\0');
+  const std::string zeros(page_bytes(), '\0');
   for (off_t at = 0; (at = ::lseek(ram.get(), at, SEEK_DATA)) >= 0;) {
-    for (const off_t hole = ::lseek(ram.get(), at, SEEK_HOLE); at < hole; at += kPageBytes) {
+    for (const off_t hole = ::lseek(ram.get(), at, SEEK_HOLE); at < hole; at += std::ssize(zeros)) {
       const auto offset = static_cast<uint64_t>(at);
-      if (mapped.bytes().substr(offset, kPageBytes) == zeros) continue;
+      if (mapped.bytes().substr(offset, zeros.size()) == zeros) continue;
       if (extents.empty() || extents.back().offset + extents.back().length != offset)
         extents.push_back({offset, 0});
-      extents.back().length += kPageBytes;
+      extents.back().length += zeros.size();
     }
   }
   made->copy_and_seal(ram);
@@ -177,7 +182,7 @@ std::shared_ptr<VmSnapshot> VmSnapshot::load(const std::string& path, uint64_t r
   SnapshotHeader header{};
   take(sizeof header).copy(reinterpret_cast<char*>(&header), sizeof header);
   if (header.magic != kMagic || header.ram_bytes != ram_bytes ||
-      header.extents > ram_bytes / kPageBytes)
+      header.extents > ram_bytes / page_bytes())
     return nullptr;
 
   std::vector<Extent> extents(header.extents);

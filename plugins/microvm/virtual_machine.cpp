@@ -56,7 +56,7 @@ std::string find_panic(const std::string& console) {
       at == std::string::npos
           ? ""
           : console.substr(at, std::min<size_t>(console.find_first_of("\r\n", at) - at, 200));
-  std::erase_if(line, [](char c) { return c < ' '; });
+  std::erase_if(line, [](char c) { return c < ' ' || c > '~'; });
   return line;
 }
 

@@ -1,5 +1,6 @@
 # Packs `sandhost image` into one zip file that Python can run, which is installed beside the guest.
-set(parts __init__ build cache command_line debian files kernel layers messages oci programs)
+set(parts __init__ architectures build cache command_line debian files foreign kernel layers messages
+    oci programs)
 list(TRANSFORM parts REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/\\0.py")
 set(program ${PROJECT_BINARY_DIR}/${SANDHOST_PRIVATE_DIR}/sandhost-image.pyz)
 set(staged ${CMAKE_CURRENT_BINARY_DIR}/staged)

@@ -2,12 +2,11 @@
 
 import argparse
 import contextlib
-import platform
 import shutil
 import tarfile
 from pathlib import Path
 
-from . import debian, kernel, oci
+from . import architectures, debian, foreign, kernel, oci
 from .cache import FORMAT, INITRAMFS, KERNEL, ROOT, Image, ImageCache, key_of
 from .files import sha256_of
 from .layers import MergedTree
@@ -44,17 +43,21 @@ def pack(layers: list[Path], work: Path, into: Path) -> None:
 
 def build(cache: ImageCache, arguments: argparse.Namespace) -> Image:
     """Builds and names an image, or reuses one in the cache that has the same recipe."""
-    if platform.machine() != "x86_64":
-        raise ImageError(f"microVMs are for x86-64 alone, and this machine is {platform.machine()}")
+    architecture = arguments.arch
+    is_foreign = architecture != architectures.native()
     packages = {kind: sorted(set(getattr(arguments, kind))) for kind in ("apt", "pip", "npm")}
     extras = [each for kind in packages.values() for each in kind]
     if arguments.archive and extras:
         raise ImageError("--from takes the image as it is; put the packages in that image")
+    if is_foreign and extras:
+        raise ImageError(
+            f"adding packages to an {architecture} image needs an {architecture} machine; build it there and use `sandhost image export`, or give --from a container image that has them"
+        )
     sources = debian.AptSources.find(arguments.suite, arguments.mirror)
-    kernel_key = key_of([sources.suite, sources.lines, kernel.MODULES])
-    contents = (
-        sha256_of(arguments.archive) if arguments.archive else [debian.BASE_PACKAGES, packages]
-    )
+    stated = [] if architecture == architectures.UNSTATED else [architecture]
+    kernel_key = key_of([sources.suite, sources.lines, kernel.MODULES, *stated])
+    base = [debian.BASE_PACKAGES, "extracted" if is_foreign else packages]
+    contents = sha256_of(arguments.archive) if arguments.archive else base
     recipe = key_of([FORMAT, kernel_key, contents])
 
     with cache.lock_for_change() as work:
@@ -66,18 +69,20 @@ def build(cache: ImageCache, arguments: argparse.Namespace) -> Image:
             needs_kernel = arguments.refresh or not boot.exists()
             require("tar2sqfs", *(["mmdebstrap"] if needs_kernel or not arguments.archive else []))
             if arguments.archive:
-                layers, environment = oci.read(arguments.archive, work)
+                layers, environment = oci.read(arguments.archive, architecture, work)
                 summary = f"from {arguments.archive.name}"
+            elif is_foreign:
+                layers, environment = foreign.make_root(sources, architecture, work), ENVIRONMENT
+                summary = f"Debian {sources.suite}, extracted"
             else:
                 layers, environment = [debian.make_root(sources, packages, work)], ENVIRONMENT
                 summary = " ".join(["Debian", sources.suite, *extras])
             if needs_kernel:
-                kernel.fetch(sources, work, boot)
+                kernel.fetch(sources, architecture, work, boot)
             for name in KERNEL, INITRAMFS:
                 shutil.copy(boot / name, work / "image")
             pack(layers, work, work / "image" / ROOT)
-            image = cache.add(
-                work / "image", {"recipe": recipe, "environment": environment, "summary": summary}
-            )
+            details = {"recipe": recipe, "environment": environment, "summary": summary}
+            image = cache.add(work / "image", {**details, "architecture": architecture})
         cache.set_name(image, arguments.name)
         return image

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .architectures import UNSTATED
 from .files import atomic_replace, sha256_of
 from .messages import ImageError, print_message
 
@@ -55,6 +56,7 @@ class Image:
                 f"the image has format {self.manifest['format']}, from a newer sandhost; upgrade this one"
             )
         self.id: str = self.manifest["id"]
+        self.architecture: str = self.manifest.get("architecture", UNSTATED)
         self.size: int = sum(self.manifest["files"][name]["size"] for name in FILES)
 
     def is_intact(self) -> bool:

@@ -7,7 +7,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from . import build, cache, oci
+from . import architectures, build, cache, oci
 from .messages import ImageError, print_message
 
 EXAMPLES = """examples:
@@ -45,6 +45,13 @@ def parse() -> argparse.Namespace:
 
     building = add("build", "Build an image from Debian's packages, or from a container image")
     building.add_argument("--name", type=image_name, default="default")
+    building.add_argument(
+        "--arch",
+        type=architectures.canonical,
+        choices=architectures.ARCHITECTURES,
+        default=architectures.native(),
+        help="the CPU architecture (default: this machine's)",
+    )
     for kind in "apt", "pip", "npm":
         building.add_argument(
             f"--{kind}",
@@ -95,7 +102,8 @@ def run_subcommand(arguments: argparse.Namespace) -> None:
         print(arguments.name, image.id)
     elif arguments.command == "list":
         for known, image in images.named().items():
-            print(f"{known:20} {image.id} {image.size >> 20:6} MiB  {image.manifest['summary']}")
+            size, summary = image.size >> 20, image.manifest["summary"]
+            print(f"{known:20} {image.id} {size:6} MiB  {summary} ({image.architecture})")
     elif arguments.command == "rm":
         images.remove(arguments.names)
     elif arguments.command == "export":

@@ -14,7 +14,11 @@ from .programs import output_of, require, run
 
 BASE_PACKAGES = ("python3", "python3-pip", "python3-venv", "nodejs", "ca-certificates", "mawk")
 DEFAULT_SUITE = "bookworm"
-EXCLUDED_SHARE_FOLDERS = ("doc", "info", "locale", "man")
+PATH_FILTERS = (
+    *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")),
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-include=/usr/share/man/man[1-9]",
+)
 ADVICE = (
     "mmdebstrap failed; see above. It needs Debian's mirror, and root or a range in /etc/subuid"
 )
@@ -183,13 +187,7 @@ def make_root(sources: AptSources, packages: dict[str, list[str]], work: Path) -
         CLEAN_UP,
     ]
     options = ["--variant=essential", "--include=" + ",".join([*BASE_PACKAGES, *apt])]
-    options += [
-        f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in EXCLUDED_SHARE_FOLDERS
-    ]
-    options += [
-        "--dpkgopt=path-include=/usr/share/doc/*/copyright",
-        "--dpkgopt=path-include=/usr/share/man/man[1-9]",
-    ]
+    options += PATH_FILTERS
     options += [f"--customize-hook={hook}" for hook in hooks]
     print_message(f"installing Debian {sources.suite}")
     bootstrap(

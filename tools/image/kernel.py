@@ -22,12 +22,12 @@ def _cpio(files: dict[str, bytes]) -> bytes:
     return archive
 
 
-def fetch(sources: debian.AptSources, work: Path, into: Path) -> None:
+def fetch(sources: debian.AptSources, architecture: str, work: Path, into: Path) -> None:
     """Writes the kernel and the initramfs to `into`. Modules are numbered in their load order."""
     print_message("fetching the kernel")
-    debian.bootstrap(
-        sources, ["--variant=extract", "--include=linux-image-cloud-amd64"], work / "kernel.tar", {}
-    )
+    package = f"linux-image-cloud-{architecture}"
+    options = ["--variant=extract", f"--architectures={architecture}", f"--include={package}"]
+    debian.bootstrap(sources, options, work / "kernel.tar", {})
     with tarfile.open(work / "kernel.tar") as archive:
 
         def content(member: tarfile.TarInfo) -> bytes:
@@ -56,7 +56,7 @@ def fetch(sources: debian.AptSources, work: Path, into: Path) -> None:
         kernels = [each for each in files if re.search(r"/vmlinuz[^/]*$", each.name)]
         if not kernels:
             raise ImageError(
-                f"Debian {sources.suite}'s linux-image-cloud-amd64 holds no kernel; try another --suite"
+                f"Debian {sources.suite}'s {package} holds no kernel; try another --suite"
             )
         staged = work / "kernel"
         staged.mkdir()

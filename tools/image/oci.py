@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 from typing import IO, Any
 
+from .architectures import ARCHITECTURES
 from .cache import ROOT, Image
 from .files import atomic_replace, sha256_of
 from .messages import ImageError, print_message
 from .programs import run
 
-ARCHITECTURE = "amd64"
 MEDIA = "application/vnd.oci.image."
 MAX_JSON_BYTES = 16 << 20
 
@@ -23,8 +23,8 @@ MAX_JSON_BYTES = 16 << 20
 class ArchiveReader:
     """Finds the images in a `docker save` or OCI archive. A missing member raises KeyError."""
 
-    def __init__(self, archive: tarfile.TarFile) -> None:
-        self.archive = archive
+    def __init__(self, archive: tarfile.TarFile, architecture: str) -> None:
+        self.archive, self.architecture = archive, architecture
 
     def open(self, name: str) -> IO[bytes]:
         for path in name, "./" + name:
@@ -36,14 +36,14 @@ class ArchiveReader:
         return json.loads(self.open(name).read(MAX_JSON_BYTES))
 
     def manifests(self, index: Any, depth: int = 0) -> list[tuple[str, list[str]]]:
-        """Returns the paths of the config and layers of each image that may suit this CPU."""
+        """Returns the paths of the config and layers of each image that may suit the architecture."""
         if "layers" in index:
             return [(_blob(index["config"]), [_blob(layer) for layer in index["layers"]])]
         entries = index["manifests"] if depth < 4 else []
         ours = [
             each
             for each in entries
-            if each.get("platform", {}).get("architecture", ARCHITECTURE) == ARCHITECTURE
+            if each.get("platform", {}).get("architecture") in (None, self.architecture)
         ]
         return [
             found
@@ -71,18 +71,19 @@ def _decompress(source: IO[bytes], path: Path) -> None:
         run("zstd", "-dq", "--rm", path.rename(path.with_suffix(".zst")), "-o", path)
 
 
-def read(path: Path, work: Path) -> tuple[list[Path], list[str]]:
+def read(path: Path, architecture: str, work: Path) -> tuple[list[Path], list[str]]:
     """Extracts an image's layers into `work`, uncompressed. Returns them and its environment."""
     try:
         with tarfile.open(path) as archive:
-            reader = ArchiveReader(archive)
+            reader = ArchiveReader(archive, architecture)
             images = reader.images()
             if len(images) != 1:
                 raise ImageError(f"{path} holds {len(images)} images; save just one")
             config, names = reader.json(images[0][0]), images[0][1]
-            if config["architecture"] != ARCHITECTURE:
+            if (found := config["architecture"]) != architecture:
+                other_cure = f", or give --arch {found}" if found in ARCHITECTURES else ""
                 raise ImageError(
-                    f"{path} is for the CPU architecture {config['architecture']}; use one for {ARCHITECTURE}"
+                    f"{path} is for the CPU architecture {found}; use one for {architecture}{other_cure}"
                 )
             layers = [work / f"layer-{number}.tar" for number in range(len(names))]
             for name, layer, wanted in zip(
@@ -141,7 +142,12 @@ def write(image: Image, tag: str, path: Path) -> None:
         rootfs = {"type": "layers", "diff_ids": [layer["digest"]]}
         config = add_blob(
             "config.v1+json",
-            {"architecture": ARCHITECTURE, "os": "linux", "config": settings, "rootfs": rootfs},
+            {
+                "architecture": image.architecture,
+                "os": "linux",
+                "config": settings,
+                "rootfs": rootfs,
+            },
         )
         manifest = add_blob(
             "manifest.v1+json",

@@ -1,5 +1,5 @@
-// The interface between the plugin and a VM's first process. The two ship together and are both
-// x86-64, so messages are sent as they lie in memory.
+// The interface between the plugin and a VM's first process. The two ship together, and x86-64 and
+// arm64 lay these structs out alike, so messages are sent as they lie in memory.
 #pragma once
 
 #include <array>
