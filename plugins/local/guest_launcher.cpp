@@ -150,6 +150,7 @@ void GuestLauncher::describe(plugin::Report& report) const {
   report.enforces("processes", means(SANDHOST_LIMIT_PROCESSES,
                                      has_namespaces ? "RLIMIT_NPROC" : "counted by the helper"));
   report.enforces("disk", has_namespaces ? "the size of a tmpfs" : "RLIMIT_FSIZE, and measured");
+  report.note(cgroups.describe_place());
   const uint32_t abi = base_request_.options.landlock_abi;
   report.note(abi ? "seccomp, and Landlock ABI " + std::to_string(abi)
                   : "seccomp; this kernel has no Landlock");

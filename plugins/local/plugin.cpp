@@ -32,8 +32,8 @@ class LocalBackend : public plugin::Backend {
                       std::to_string(options_.gpus.size()) + " of NVIDIA's, which sandboxes share");
     }
     if (!denial_.empty()) {
-      report.note(denial_ + ", so this is the weaker fallback. " +
-                  std::string(confinement::kNamespacesAdvice));
+      report.note(denial_ + ", so this is the weaker fallback");
+      report.note(confinement::namespaces_advice(options_.plugin_folder));
     }
   }
 
@@ -109,12 +109,14 @@ class LocalBackend : public plugin::Backend {
       const std::string denial = std::string("user namespaces are denied (") + why.what() + ")";
       if (launchers_[0].launcher || options_.isolation != "auto") {
         throw plugin::Error(SANDHOST_MISCONFIGURED,
-                            denial + ". " + std::string(confinement::kNamespacesAdvice));
+                            denial + ". " + confinement::namespaces_advice(options_.plugin_folder));
       }
       try {
         launcher = std::make_shared<GuestLauncher>(options_, false, 0, call, watch);
       } catch (const plugin::Error& error) {
-        throw plugin::Error(error.code(), denial + ", and " + error.what());
+        throw plugin::Error(error.code(),
+                            denial + ", and " + error.what() + ". " +
+                                confinement::namespaces_advice(options_.plugin_folder));
       }
       use_namespaces_ = false;
       denial_ = denial;

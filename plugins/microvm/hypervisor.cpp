@@ -150,7 +150,8 @@ std::shared_ptr<confinement::SandboxLauncher> Hypervisor::launcher() {
                                                                uncancellable_call(), plan_mounts);
   } catch (const confinement::NamespacesDenied& why) {
     misconfigured("QEMU is confined by user namespaces, which are denied (" +
-                  std::string(why.what()) + "). " + std::string(confinement::kNamespacesAdvice));
+                  std::string(why.what()) + "). " +
+                  confinement::namespaces_advice(options_.plugin_folder));
   }
   return launcher_;
 }

@@ -91,7 +91,9 @@ def test_the_next_host_removes_them(tmpdir):
 
 def cgroups_of(pid):
     walk = os.walk("/sys/fs/cgroup")
-    return [path for path, _, _ in walk if Path(path).name.startswith(f"sandhost-{pid}-")]
+    # Under systemd they may lie in a scope with a similar name, which is systemd's own.
+    named = [path for path, _, _ in walk if Path(path).name.startswith(f"sandhost-{pid}-")]
+    return [path for path in named if not path.endswith(".scope")]
 
 
 def test_gc_removes_them_and_nothing_else(tmpdir):

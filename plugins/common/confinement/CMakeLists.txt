@@ -29,7 +29,8 @@ sandhost_place(sandhost-local-helper ${SANDHOST_PLUGIN_DIR})
 sandhost_sources(sources client)
 add_library(sandhost_confinement STATIC ${sources})
 target_link_libraries(sandhost_confinement PUBLIC sandhost_confinement_cleanup
-                      sandhost_confinement_protocol sandhost_common_process sandhost_landlock)
+                      sandhost_confinement_protocol sandhost_common_process sandhost_landlock
+                      sandhost_text)
 target_compile_definitions(sandhost_confinement PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
 sandhost_sanitize(sandhost_confinement)
 sandhost_keep_small(sandhost_confinement sandhost_confinement_cleanup)

@@ -8,9 +8,7 @@
 #include <sandhost/plugin.hpp>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
-#include <string_view>
 #include <system_error>
 #include <tuple>
 
@@ -24,56 +22,13 @@ namespace {
 
 constexpr uint64_t kPeriodMicroseconds = 100000;
 
-struct CgroupController {
-  std::string_view name;
-  uint32_t limit;
-};
-constexpr std::array<CgroupController, 3> kControllers{{{"memory", SANDHOST_LIMIT_MEMORY},
-                                                        {"pids", SANDHOST_LIMIT_PROCESSES},
-                                                        {"cpu", SANDHOST_LIMIT_CPUS}}};
-
-uint32_t limits_named(const Strings& controllers) {
-  uint32_t limits = 0;
-  for (const CgroupController& each : kControllers) {
-    if (std::ranges::find(controllers, each.name) != controllers.end()) limits |= each.limit;
-  }
-  return limits;
-}
-
-struct CgroupHierarchy {
-  std::string own_folder;
-  bool is_root;
-  // The limits that a v1 hierarchy has controllers for. It is zero for cgroup v2.
-  uint32_t v1_limits;
-};
-
-// Returns this process's cgroup in each mounted hierarchy that could limit something.
-std::vector<CgroupHierarchy> own_hierarchies() {
-  const Strings memberships = split(read_file("/proc/self/cgroup"), '\n');
-  std::vector<CgroupHierarchy> found;
-  for (const std::string& line : split(read_file("/proc/self/mountinfo"), '\n')) {
-    const size_t dash = line.find(" - cgroup");
-    if (dash == std::string::npos) continue;
-    const Strings mount = split(line, ' ');
-    const bool is_v2 = line.compare(dash, 11, " - cgroup2 ") == 0;
-    const uint32_t limits = is_v2 ? 0 : limits_named(split(mount.back(), ','));
-    if (!is_v2 && limits == 0) continue;
-    const std::string root = mount.at(3) == "/" ? "" : mount.at(3);
-    for (const std::string& membership : memberships) {
-      const size_t first = membership.find(':') + 1;
-      const size_t second = membership.find(':', first);
-      const Strings controllers = split(membership.substr(first, second - first), ',');
-      const std::string path = membership.substr(second + 1);
-      if (controllers.empty() != is_v2 || limits_named(controllers) != limits) continue;
-      if (!is_within(path, root)) continue;
-      const std::string below = path == "/" ? "" : path.substr(root.size());
-      found.push_back({mount.at(4) + below, below.empty(), limits});
-    }
-  }
-  return found;
-}
-
 }  // namespace
+
+std::string new_cgroup_name() {
+  uint32_t unique = 0;
+  std::ignore = ::getrandom(&unique, sizeof unique, 0);
+  return std::string(kCgroupPrefix) + std::to_string(::getpid()) + "-" + std::to_string(unique);
+}
 
 CgroupFolder::CgroupFolder(std::string path) : path_(std::move(path)) {
   check(::mkdir(path_.c_str(), 0755), "cannot make the cgroup " + path_);
@@ -91,58 +46,38 @@ uint32_t SandboxCgroups::out_of_memory_kills() const {
   return static_cast<uint32_t>(number_after(read_file(events_file), "\noom_kill "));
 }
 
-BackendCgroups::BackendCgroups(const std::string& where) {
-  if (where == "none") return;
-  if (where != "auto") {
-    if (add_v2_parent(where)) return;
-    throw plugin::Error(SANDHOST_MISCONFIGURED,
-                        "cannot make cgroups under '" + where +
-                            "': it must be a cgroup v2 folder that this user may write to, with "
-                            "controllers in its cgroup.subtree_control. Or set `cgroup` to auto");
-  }
-  for (const CgroupHierarchy& each : own_hierarchies()) {
-    if (each.v1_limits != 0) {
-      const bool has_quotas = ::access((each.own_folder + "/cpu.cfs_quota_us").c_str(), F_OK) == 0;
-      add_parent(each.own_folder, false,
-                 each.v1_limits & ~limits() & ~(has_quotas ? 0U : unsigned{SANDHOST_LIMIT_CPUS}));
-    } else if (!add_v2_parent(each.own_folder) && !each.is_root) {
-      // A v2 cgroup that holds processes cannot limit its children, so the backend's goes beside
-      // it.
-      add_v2_parent(each.own_folder.substr(0, each.own_folder.rfind('/')));
+BackendCgroups::BackendCgroups(CgroupSites found) : found_(std::move(found)) {
+  for (const CgroupSite& site : found_.sites) {
+    // A process can be in only one cgroup v2.
+    if (site.is_v2 && std::ranges::any_of(parents_, &ParentCgroup::is_v2)) continue;
+    try {
+      if (const uint32_t wanted = site.limits & ~limits()) add_parent(site, wanted);
+    } catch (const std::system_error& error) {
+      found_.problem = error.what();
     }
   }
 }
 
-bool BackendCgroups::add_v2_parent(const std::string& outer) {
-  std::string offered = read_file(outer + "/cgroup.subtree_control");
-  std::erase(offered, '\n');
-  const uint32_t wanted = limits_named(split(offered, ' ')) & ~limits();
-  if (::access((outer + "/cgroup.procs").c_str(), W_OK) < 0 || !add_parent(outer, true, wanted)) {
-    return false;
+void BackendCgroups::add_parent(const CgroupSite& site, uint32_t limits) {
+  CgroupFolder folder(site.folder + "/" + new_cgroup_name());
+  Fd lock(check(::open(folder.path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder.path()));
+  mark_cgroup(lock);
+  if (site.is_v2 &&
+      !write_kernel_file(lock.get(), "cgroup.subtree_control", enabling_text(limits))) {
+    fail("cannot enable the controllers of " + folder.path());
   }
-  std::string enable;
-  for (const CgroupController& each : kControllers) {
-    if (wanted & each.limit) enable += "+" + std::string(each.name) + " ";
-  }
-  if (write_kernel_file(parents_.back().lock.get(), "cgroup.subtree_control", enable)) return true;
-  parents_.pop_back();
-  return false;
+  parents_.push_back({std::move(folder), std::move(lock), site.is_v2, limits});
 }
 
-bool BackendCgroups::add_parent(const std::string& outer, bool is_v2, uint32_t limits) {
-  if (limits == 0 || ::access(outer.c_str(), W_OK) < 0) return false;
-  uint32_t unique = 0;
-  std::ignore = ::getrandom(&unique, sizeof unique, 0);
-  try {
-    CgroupFolder folder(outer + "/" + std::string(kCgroupPrefix) + std::to_string(::getpid()) +
-                        "-" + std::to_string(unique));
-    Fd lock(check(::open(folder.path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "open"));
-    mark_cgroup(lock);
-    parents_.push_back({std::move(folder), std::move(lock), is_v2, limits});
-    return true;
-  } catch (const std::system_error&) {
-    return false;
+std::string BackendCgroups::describe_place() const {
+  if (parents_.empty()) return "there are no cgroups, because " + found_.problem;
+  if (!found_.unit.empty())
+    return "cgroups are made in " + found_.unit + ", which systemd has delegated";
+  std::string text;
+  for (const std::string& path : paths()) {
+    text.append(text.empty() ? "cgroups are made in " : ", ").append(path, 0, path.rfind('/'));
   }
+  return text;
 }
 
 uint32_t BackendCgroups::limits() const {

@@ -8,10 +8,14 @@
 #include <utility>
 #include <vector>
 
+#include "common/confinement/client/cgroup_sites.hpp"
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::bundled::confinement {
+
+// Returns a name for a new cgroup, which shows the host that made it.
+std::string new_cgroup_name();
 
 // Owns one cgroup. The constructor makes it or throws std::system_error, and the destructor removes
 // it if it is empty.
@@ -43,14 +47,15 @@ struct SandboxCgroups {
 // must outlive every SandboxCgroups that it makes.
 class BackendCgroups {
  public:
-  // Makes a parent for each controller that this user may use. `where` is "auto", "none" or a
-  // cgroup v2 folder. Throws plugin::Error if it is a folder that cannot be used.
-  explicit BackendCgroups(const std::string& where);
+  // Makes a parent for each controller, at the first of the sites where that works.
+  explicit BackendCgroups(CgroupSites found);
 
   // Returns the SANDHOST_LIMIT_* bits of the limits that these cgroups can enforce.
   uint32_t limits() const;
   // Returns "cgroup v1" or "cgroup v2", whichever enforces the SANDHOST_LIMIT_* bit `limit`.
   std::string describe(uint32_t limit) const;
+  // Returns a sentence that says where the cgroups are made, or why there are none.
+  std::string describe_place() const;
   // Returns the paths of the parent cgroups.
   Strings paths() const;
   // Makes a sandbox's cgroups, with the limits of `spec`. Throws std::system_error.
@@ -67,11 +72,12 @@ class BackendCgroups {
     bool is_v2;
     uint32_t limits;
   };
-  bool add_parent(const std::string& outer, bool is_v2, uint32_t limits);
-  bool add_v2_parent(const std::string& outer);
+  void add_parent(const CgroupSite& site, uint32_t limits);
   static void set_limits(const ParentCgroup& parent, const std::string& path,
                          const sandhost_sandbox_spec& spec);
 
+  // The sites must outlive the parents.
+  CgroupSites found_;
   std::vector<ParentCgroup> parents_;
 };
 

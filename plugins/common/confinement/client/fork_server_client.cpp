@@ -59,17 +59,21 @@ void ForkServerClient::send_config(const HelperConfig& config) const {
     fail("there are too many mounts");
 }
 
-bool ForkServerClient::wait_until_ready(const sandhost_call& call, const Fd& output_socket,
-                                        std::string& output) const {
+std::optional<std::string> ForkServerClient::wait_until_ready(const sandhost_call& call,
+                                                              const Fd& output_socket,
+                                                              std::string& output) const {
   for (int open_output = output_socket.get();
        !wait_for_fd(call, socket_.get(), POLLIN, open_output);) {
     if (!read_output(output_socket, output)) open_output = -1;
   }
   const auto reply = receive_message(socket_.get());
-  if (reply) throw_if_failed(*reply, SANDHOST_MISCONFIGURED);
-  while (!reply && read_output(output_socket, output)) {
+  if (reply) {
+    throw_if_failed(*reply, SANDHOST_MISCONFIGURED);
+    return reply->bytes.substr(1);
   }
-  return reply.has_value();
+  while (read_output(output_socket, output)) {
+  }
+  return std::nullopt;
 }
 
 bool ForkServerClient::is_gone() const {

@@ -3,6 +3,7 @@
 
 #include <sandhost/plugin.h>
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,11 +30,11 @@ class ForkServerClient {
   // Sends the helper its first message. A template needs none.
   void send_config(const HelperConfig& config) const;
 
-  // Waits for the server's first reply, and meanwhile keeps in `output` the last of what the server
-  // writes to `output_socket`, which may be empty. Returns false if the server ended without a
-  // reply. Throws NamespacesDenied or plugin::Error if the reply is a failure.
-  bool wait_until_ready(const sandhost_call& call, const Fd& output_socket,
-                        std::string& output) const;
+  // Waits for a reply that the server sends as it starts, and returns its text, or nothing if the
+  // server ended first. Meanwhile it keeps in `output` the last of what the server writes to
+  // `output_socket`, which may be empty. Throws NamespacesDenied or plugin::Error for a failure.
+  std::optional<std::string> wait_until_ready(const sandhost_call& call, const Fd& output_socket,
+                                              std::string& output) const;
 
   // Returns whether the server has closed its socket. The call does not block.
   bool is_gone() const;

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <stdexcept>
 #include <utility>
@@ -17,9 +16,19 @@
 #include "posix/error.hpp"
 #include "posix/files.hpp"
 #include "posix/linux/process.hpp"
+#include "posix/process.hpp"
 
 namespace sandhost::bundled::confinement {
 namespace {
+
+// A manager answers within milliseconds unless it is stuck, and limits can be enforced without it.
+constexpr uint64_t kScopeTimeoutMs = 15000;
+
+CgroupSites sites_for(const std::string& option) {
+  if (option == "auto") return find_own_sites();
+  if (option == "none") return {.problem = "the option `cgroup` is none"};
+  return {.sites = {site_at(option)}};
+}
 
 class ConfinedSandbox : public plugin::Sandbox {
  public:
@@ -54,9 +63,18 @@ SandboxLauncher::SandboxLauncher(const LauncherOptions& options, const sandhost_
                         "this kernel has no Landlock (it needs Linux 5.13, with landlock in the "
                         "lsm= boot option)");
   }
-  start_helper(options.plugin_folder);
+  // The search may move this process to another cgroup, where the helper should then start.
+  CgroupSites sites = sites_for(options.cgroup);
+  if (sites.wants_scope) sites = start_helper_in_scope(options, call, sites.problem);
+  if (!helper_) start_helper(options.plugin_folder);
   plan_mounts(mount_plan_.emplace(use_namespaces_, sandbox_user_ != 0));
-  cgroups_.emplace(options.cgroup);
+  cgroups_.emplace(std::move(sites));
+  if (options.cgroup != "auto" && options.cgroup != "none" && cgroups_->limits() == 0) {
+    throw plugin::Error(SANDHOST_MISCONFIGURED,
+                        "cannot make cgroups under '" + options.cgroup +
+                            "': it must be a cgroup v2 folder that this user may write to, with "
+                            "controllers in its cgroup.subtree_control. Or set `cgroup` to auto");
+  }
   const HelperConfig config = make_config(options);
   fork_server_->send_config(config);
   fill_base_request(config);
@@ -65,16 +83,54 @@ SandboxLauncher::SandboxLauncher(const LauncherOptions& options, const sandhost_
   }
 }
 
-void SandboxLauncher::start_helper(const std::string& plugin_folder) {
-  const Strings arguments{plugin_folder + "/sandhost-local-helper",
-                          use_namespaces_ ? "namespaces" : "landlock",
-                          std::to_string(sandbox_user_), SANDHOST_VERSION};
+void SandboxLauncher::start_helper(const std::string& plugin_folder, const ScopeCommand* scope,
+                                   int errors) {
+  Strings arguments = scope ? scope->arguments : Strings();
+  arguments.insert(arguments.end(),
+                   {plugin_folder + "/" + kHelperName, use_namespaces_ ? "namespaces" : "landlock",
+                    std::to_string(sandbox_user_), SANDHOST_VERSION});
+  if (scope) arguments.emplace_back("in-scope");
+  const Strings environment = scope ? scope->environment : Strings();
   SocketPair sockets = make_socket_pair(SOCK_SEQPACKET);
   const Fd host = open_pidfd(::getpid());
-  std::array<char*, 1> no_environment{};
-  helper_.emplace(arguments, std::vector{-1, -1, -1, sockets.far.get(), host.get()},
-                  no_environment.data());
+  helper_.emplace(arguments, std::vector{-1, -1, errors, sockets.far.get(), host.get()},
+                  c_str_array(environment).data());
   fork_server_.emplace(std::move(sockets.near));
+}
+
+// An ordinary user may move a process only within one delegated tree, so the fork server, whose
+// children join the sandboxes' cgroups, has to start in the scope. If systemd gives no scope, no
+// helper is left running, and the result says why.
+CgroupSites SandboxLauncher::start_helper_in_scope(const LauncherOptions& options,
+                                                   const sandhost_call& call,
+                                                   const std::string& why_needed) {
+  const auto without_scope = [&](const std::string& reason) {
+    return CgroupSites{.problem = why_needed + ", and " + reason +
+                                  ". Run the host in a login session, or alone in a unit with "
+                                  "Delegate=yes"};
+  };
+  const std::optional<ScopeCommand> scope = find_scope_command();
+  if (!scope) return without_scope("this user has no systemd manager to ask for a scope");
+  SocketPair errors = make_socket_pair(SOCK_STREAM);
+  start_helper(options.plugin_folder, &*scope, errors.far.get());
+  errors.far.reset();
+  sandhost_call brief = call;
+  brief.timeout_ms = std::min(call.timeout_ms / 2, kScopeTimeoutMs);
+  std::string printed;
+  try {
+    if (const auto memberships = fork_server_->wait_until_ready(brief, errors.near, printed)) {
+      return find_sites_in_scope(scope->unit, *memberships);
+    }
+  } catch (const plugin::Error& error) {
+    send_signal(helper_->pidfd(), SIGKILL);
+    pollfd cancelled{call.cancel_fd, POLLIN, 0};
+    if (error.code() != SANDHOST_INTERRUPTED || ::poll(&cancelled, 1, 0) > 0) throw;
+    printed = "it did not answer in time";
+  }
+  fork_server_.reset();
+  helper_.reset();
+  std::ranges::replace(printed, '\n', ' ');
+  return without_scope("systemd gave no scope (" + trimmed(printed) + ")");
 }
 
 HelperConfig SandboxLauncher::make_config(const LauncherOptions& options) const {

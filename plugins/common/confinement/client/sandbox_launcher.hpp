@@ -9,24 +9,19 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "common/child_process.hpp"
 #include "common/confinement/client/cgroups.hpp"
 #include "common/confinement/client/fork_server_client.hpp"
 #include "common/confinement/client/mount_plan.hpp"
+#include "common/confinement/client/namespaces_advice.hpp"
+#include "common/confinement/client/systemd_scope.hpp"
 #include "common/confinement/protocol/messages.hpp"
 #include "common/confinement/protocol/spawn_request.hpp"
 #include "posix/fd.hpp"
 
 namespace sandhost::bundled::confinement {
-
-// The advice that goes with a NamespacesDenied.
-inline constexpr std::string_view kNamespacesAdvice =
-    "To allow them: on Ubuntu, give sandhost-local-helper an AppArmor profile with `userns,`; in a "
-    "container, relax its seccomp profile and /proc masks; elsewhere see the sysctl "
-    "user.max_user_namespaces";
 
 // The settings of a SandboxLauncher that do not concern what sandboxes see.
 struct LauncherOptions {
@@ -38,7 +33,7 @@ struct LauncherOptions {
   // If this is false, sandboxes are confined with Landlock and seccomp alone.
   bool use_namespaces = true;
   uint32_t max_landlock_abi = UINT32_MAX;
-  // The `where` of BackendCgroups.
+  // Where cgroups are made: "auto", "none" or a cgroup v2 folder.
   std::string cgroup = "auto";
   // A supplementary group that sandboxes keep when the host is root, or zero for none.
   unsigned group = 0;
@@ -49,7 +44,7 @@ struct LauncherOptions {
 class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
  public:
   // Starts the helper, and waits until it is ready. `plan_mounts` adds what sandboxes should see
-  // beyond the system's files. It runs while the helper starts, before anything is mounted. Throws
+  // beyond the system's files. It runs before anything is mounted. Throws
   // NamespacesDenied if namespaces are wanted and denied, and another exception on any other
   // failure.
   SandboxLauncher(const LauncherOptions& options, const sandhost_call& call,
@@ -75,7 +70,10 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
   const ForkServerClient& fork_server() const { return *fork_server_; }
 
  private:
-  void start_helper(const std::string& plugin_folder);
+  void start_helper(const std::string& plugin_folder, const ScopeCommand* scope = nullptr,
+                    int errors = -1);
+  CgroupSites start_helper_in_scope(const LauncherOptions& options, const sandhost_call& call,
+                                    const std::string& why_needed);
   HelperConfig make_config(const LauncherOptions& options) const;
   void fill_base_request(const HelperConfig& config);
 

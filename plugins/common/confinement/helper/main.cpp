@@ -1,9 +1,11 @@
-// usage: sandhost-local-helper namespaces|landlock USER VERSION
+// usage: sandhost-local-helper namespaces|landlock USER VERSION [in-scope]
 //
 // The helper does the work that a plugin must not do in the embedder's process. It starts a fork
 // server, waits for the host to end, and then kills the server and removes the backend's cgroups.
 // With namespaces, the server is the first process of a pid namespace that holds every sandbox, so
 // they all end when it does.
+//
+// With `in-scope`, systemd-run has started the helper, which first tells the plugin its cgroups.
 #include <fcntl.h>
 #include <grp.h>
 #include <poll.h>
@@ -29,6 +31,7 @@
 #include "common/confinement/spawn/fork_server.hpp"
 #include "common/confinement/spawn/restrictions.hpp"
 #include "posix/error.hpp"
+#include "posix/files.hpp"
 #include "posix/linux/files.hpp"
 #include "posix/linux/process.hpp"
 #include "posix/process.hpp"
@@ -148,13 +151,15 @@ void start_and_watch_server(const HelperArguments& arguments, Strings& cgroups) 
   ::kill(server, SIGKILL);
 }
 
-int run_helper(std::string_view isolation, const char* user, std::string_view version) {
+int run_helper(std::string_view isolation, const char* user, std::string_view version,
+               bool is_in_scope) {
   Strings cgroups;
   const int status = run_and_report([&] {
     // A host starts a new helper when its venv is replaced, and sandhost may be in that venv.
     if (version != SANDHOST_VERSION) {
       throw std::runtime_error("another version of sandhost has been installed; restart this host");
     }
+    if (is_in_scope) send_reply(kRequestFd, ReplyCode::ok, read_file("/proc/self/cgroup"));
     start_and_watch_server({.use_namespaces = isolation == "namespaces",
                             .sandbox_user = static_cast<unsigned>(std::stoul(user))},
                            cgroups);
@@ -169,5 +174,6 @@ int run_helper(std::string_view isolation, const char* user, std::string_view ve
 }  // namespace sandhost::bundled::confinement
 
 int main(int argc, char** argv) {
-  return argc == 4 ? sandhost::bundled::confinement::run_helper(argv[1], argv[2], argv[3]) : 2;
+  if (argc != 4 && argc != 5) return 2;
+  return sandhost::bundled::confinement::run_helper(argv[1], argv[2], argv[3], argc == 5);
 }

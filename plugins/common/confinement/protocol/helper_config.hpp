@@ -9,6 +9,9 @@
 
 namespace sandhost::bundled::confinement {
 
+// The helper's file name, in the folder of the bundled plugins.
+inline constexpr const char* kHelperName = "sandhost-local-helper";
+
 // The paths at which the helper puts sandhost's own programs in the root.
 inline constexpr const char* kGuestPath = "/.sandhost/sandhost-guest";
 inline constexpr const char* kForkLibraryPath = "/.sandhost/libsandhost-fork.so";
