@@ -153,6 +153,7 @@ class Buffer {
   std::string_view bytes() const { return {data_.get() + begin_, size()}; }
   size_t size() const { return end_ - begin_; }
   bool empty() const { return begin_ == end_; }
+  size_t capacity() const { return capacity_; }
 
   // Returns at least `count` writable bytes at the back of the queue. Call commit() to keep them.
   std::span<char> room(size_t count) {

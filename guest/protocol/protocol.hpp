@@ -21,7 +21,7 @@ namespace sandhost::protocol {
 
 // The guest's first bytes. Anything before them was printed by the engine, or by a failed start.
 inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
-inline constexpr uint32_t kVersion = 2;
+inline constexpr uint32_t kVersion = 3;
 
 // Each side may have this much unacknowledged data on one channel, so that a slow reader delays no
 // other channel.
@@ -56,6 +56,8 @@ enum class Type : uint8_t {
   setup,      // Setup, from the host.
   heartbeat,  // The host sends this to renew its lease.
   timeout,    // A uint64_t of milliseconds that the next run may take. Only a replay script has it.
+  receipt,    // A uint64_t count of the bytes received, from either side. See resumption.hpp.
+  goodbye,    // The host will not resume the stream, so the guest must exit.
 
   // The host sends these frames to start a job. opens_channel() depends on their order.
   ping,
@@ -121,8 +123,10 @@ struct Hello {
   Strings limits;
   // The host adds this warning to every result from the sandbox.
   std::string warning;
+  // The key for a ResumeRequest. It is empty unless the stream is resumable.
+  std::string resume_key;
   static void fields(auto& self, auto& io) {
-    io(self.version, self.workspace, self.refusal, self.limits, self.warning);
+    io(self.version, self.workspace, self.refusal, self.limits, self.warning, self.resume_key);
   }
 };
 

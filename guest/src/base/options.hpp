@@ -25,6 +25,7 @@ struct GuestOptions {
   Strings system_paths;
   std::string workspace;
   bool on_gvisor = false;
+  bool dumpable = false;
 
   uint64_t watch_memory = 0;
   uint64_t watch_disk = 0;
@@ -49,6 +50,11 @@ struct GuestOptions {
 
   uint64_t keep_ms = 0;
   bool kept = false;
+
+  // This is how long to wait for --attach, and is zero unless the guest has --resumable.
+  uint64_t resumable_ms = 0;
+  bool attach = false;
+  bool resume = false;
 
   std::string replay;
   pid_t adopt = 0;

@@ -112,7 +112,8 @@ void ProcessHandle::kill_tree() const {
 // SIGSTOP is not used on gVisor, which hangs up a whole process group when one member dies while
 // another is stopped.
 ProcessManager::ProcessManager(const GuestOptions& options)
-    : first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP) {
+    : first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP),
+      owns_every_process_(::getpid() == 1 && !options.resumable_ms) {
   if (options.landlock_fd >= 0) {
     restrict_to(take_inherited_fd(options.landlock_fd, SANDHOST_GUEST_LANDLOCK_FD));
   }
@@ -206,7 +207,7 @@ void ProcessManager::kill_started_since(const ProcessTimestamp& since, pid_t int
 void ProcessManager::kill_all() {
   const auto deadline = Clock::now() + std::chrono::seconds(5);
   while (reap() && Clock::now() < deadline) {
-    if (::getpid() == 1) {
+    if (owns_every_process_) {
       ::kill(-1, SIGKILL);
     } else {
       kill_trees(first_signal_, [](const ProcessInfo&) { return true; });

@@ -96,6 +96,8 @@ class ProcessManager {
   std::vector<Fd> rulesets_;
   // The signal that freezes a tree of processes before it is killed.
   int first_signal_;
+  // The sandbox's first process can kill all others at once, unless one of them is its attacher.
+  bool owns_every_process_;
   // A signalfd for SIGCHLD.
   Fd exits_;
   // Has an entry for each live handle, with the wait status once the process has been reaped.

@@ -50,6 +50,7 @@ void deliver(GuestJob& job, const protocol::Frame& frame) {
 void GuestServer::serve(protocol::Hello hello) {
   if (sandbox_.options.pause_fd >= 0) pause_for_snapshot(sandbox_);
   hello.workspace = sandbox_.workspace.path();
+  hello.resume_key = stream_.resume_key();
   stream_.outgoing().append_frame(0, Type::hello, protocol::encode(hello));
   is_refusing_ = !hello.refusal.empty();
   Poller poller;
@@ -86,6 +87,7 @@ void GuestServer::dispatch(const protocol::Frame& frame) {
   if (frame.type == Type::setup) {
     const auto setup = decode<protocol::Setup>(frame.payload);
     lease_ = std::chrono::milliseconds(setup.lease_ms);
+    stream_.set_receipt_delay(lease_ / 8);
     sandbox_.environment = merge_environment(sandbox_.environment, setup.environment);
   } else if (protocol::opens_channel(frame.type)) {
     open_channel(frame);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "base/clock.hpp"
@@ -21,8 +22,8 @@ namespace sandhost::guest {
 class GuestServer {
  public:
   // Takes over standard input and output. `keeper` must outlive the server.
-  GuestServer(GuestOptions options, KeeperClient& keeper)
-      : sandbox_(std::move(options)), keeper_(keeper) {}
+  GuestServer(GuestOptions options, KeeperClient& keeper, std::optional<Resumption> resumption)
+      : sandbox_(std::move(options)), keeper_(keeper), stream_(std::move(resumption)) {}
   GuestServer(const GuestServer&) = delete;
   GuestServer& operator=(const GuestServer&) = delete;
   // Kills every process in the sandbox.

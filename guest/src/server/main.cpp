@@ -1,16 +1,18 @@
-// The guest's entry point. Its flags decide whether it becomes a fork template, a keeper, the
-// player of a script, or the server of the host's jobs.
+// The guest's entry point. Its flags decide whether it becomes a fork template, a keeper, an
+// attacher, the player of a script, or the server of the host's jobs.
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <csignal>
 #include <exception>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
 
 #include "base/options.hpp"
+#include "base/stray_fds.hpp"
 #include "container/canary.hpp"
 #include "container/inspection.hpp"
 #include "container/keeper.hpp"
@@ -21,9 +23,17 @@
 #include "protocol/protocol.hpp"
 #include "server/guest_server.hpp"
 #include "server/templates.hpp"
+#include "stream/attachment.hpp"
+#include "stream/host_stream.hpp"
 
 namespace sandhost::guest {
 namespace {
+
+Resumption wait_for_first_stream(std::chrono::milliseconds timeout) {
+  Resumption resumption;
+  resumption.attacher = resumption.listener.accept_first(timeout);
+  return resumption;
+}
 
 int run(const Strings& arguments) {
   GuestOptions options = GuestOptions::parse(arguments);
@@ -33,7 +43,11 @@ int run(const Strings& arguments) {
   }
   if (!options.template_arguments.empty() && options.pause_fd < 0) exec_fork_template(options);
   // This keeps code that runs as the same user out of the guest's memory and fds.
-  ::prctl(PR_SET_DUMPABLE, 0);
+  if (!options.dumpable) ::prctl(PR_SET_DUMPABLE, 0);
+  if (options.attach || options.resume) {
+    options.attach ? attach_to_guest() : resume_with_guest();
+    return 0;
+  }
   std::string refusal = options.canary.empty() ? "" : check_canary(options.canary);
   if (options.keep_ms) {
     run_keeper(std::chrono::milliseconds(options.keep_ms), refusal);
@@ -42,11 +56,15 @@ int run(const Strings& arguments) {
   if (!options.replay.empty()) {
     if (const auto exit_code = fork_and_replay(options.replay)) return *exit_code;
   }
+  close_stray_fds(options);
+  std::optional<Resumption> resumption;
+  if (options.resumable_ms)
+    resumption = wait_for_first_stream(std::chrono::milliseconds(options.resumable_ms));
   KeeperClient keeper = options.kept ? KeeperClient::join(refusal) : KeeperClient();
   protocol::Hello hello{.refusal = refusal};
   inspect_container(options, hello);
   apply_restrictions(options);
-  GuestServer server(std::move(options), keeper);
+  GuestServer server(std::move(options), keeper, std::move(resumption));
   server.serve(std::move(hello));
   // On a backend where no process can leave the guest's process group, this ends the whole sandbox
   // at once.

@@ -5,7 +5,10 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <iterator>
 #include <span>
+#include <string_view>
+#include <utility>
 
 #include "posix/error.hpp"
 
@@ -19,35 +22,94 @@ Fd duplicate_stream(int standard_fd) {
   return non_blocking(Fd(check(::fcntl(standard_fd, F_DUPFD_CLOEXEC, 10), "the host's stream")));
 }
 
+// An engine may not end a stream while any process holds it. A policy may hide /dev/null, so an
+// empty pipe takes the streams' place.
+void let_go_of_standard_streams() {
+  const Pipe empty = make_pipe();
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    check(::dup2(empty.read.get(), fd), "dup2");
+}
+
 }  // namespace
 
-HostStream::HostStream()
-    : input_(duplicate_stream(STDIN_FILENO)), output_(duplicate_stream(STDOUT_FILENO)) {
-  outgoing_.append(protocol::kGreeting);
+HostStream::HostStream(std::optional<Resumption> resumption)
+    : input_(duplicate_stream(STDIN_FILENO)),
+      output_(duplicate_stream(STDOUT_FILENO)),
+      resumption_(std::move(resumption)),
+      outgoing_(resumption_.has_value()) {
+  if (resumption_) let_go_of_standard_streams();
+  outgoing().append(protocol::kGreeting);
 }
 
 void HostStream::watch(Poller& poller) const {
   poller.want_read(input_);
-  if (!outgoing_.empty()) poller.want_write(output_);
+  if (!outgoing_.unsent().empty()) poller.want_write(output_);
+  if (!resumption_) return;
+  resumption_->listener.watch(poller);
+  poller.want_read(resumption_->attacher);
+  poller.wake_at(receipt_due());
+}
+
+bool HostStream::follow_attachments(Resumption& resumption, const Poller& poller) {
+  if (poller.ready(resumption.attacher)) {
+    for (Fd* fd : {&resumption.attacher, &input_, &output_}) fd->reset();
+  }
+  std::optional<Attachment> next = resumption.listener.accept_next(poller);
+  if (!next || !outgoing_.rewind_to(next->received_by_host)) return false;
+  resumption.attacher = std::move(next->attacher);
+  input_ = non_blocking(std::move(next->input));
+  output_ = non_blocking(std::move(next->output));
+  const std::string reply = std::string(protocol::kGreeting) +
+                            protocol::encode(protocol::ResumeReply{true, received_.total()});
+  // A new stream has room for the reply unless it has broken already.
+  if (::write(output_.get(), reply.data(), reply.size()) != std::ssize(reply)) output_.reset();
+  return true;
 }
 
 bool HostStream::receive(const Poller& poller) {
-  if (!poller.ready(input_)) return false;
+  if (resumption_ && follow_attachments(*resumption_, poller)) return true;
+  if (!input_ || !poller.ready(input_)) return false;
   const std::span<char> room = incoming_.room_for_frames();
   const ssize_t count = ::read(input_.get(), room.data(), room.size());
   if (count > 0) {
     incoming_.commit(static_cast<size_t>(count));
+    received_.add(static_cast<size_t>(count));
   } else if (count == 0 || errno != EAGAIN) {
     input_.reset();
   }
   return count > 0;
 }
 
+std::optional<protocol::Frame> HostStream::next_frame() {
+  while (const auto frame = incoming_.take_frame()) {
+    if (frame->type == protocol::Type::receipt) {
+      outgoing_.confirm(protocol::decode<uint64_t>(frame->payload));
+    } else if (frame->type == protocol::Type::goodbye) {
+      has_heard_goodbye_ = true;
+    } else {
+      return frame;
+    }
+  }
+  return std::nullopt;
+}
+
+// Receipts also show the host that the stream works, so even a heartbeat gets one.
+Clock::time_point HostStream::receipt_due() const {
+  if (received_.unreported() == 0) return kNever;
+  return received_.unreported() >= protocol::kReceiptBytes ? last_receipt_
+                                                           : last_receipt_ + receipt_delay_;
+}
+
 void HostStream::flush() {
-  if (outgoing_.empty() || !output_) return;
-  const ssize_t count = ::write(output_.get(), outgoing_.bytes().data(), outgoing_.size());
+  if (resumption_ && Clock::now() >= receipt_due()) {
+    outgoing().append_frame(0, protocol::Type::receipt, received_.make_receipt());
+    last_receipt_ = Clock::now();
+  }
+  const std::string_view unsent = outgoing_.unsent();
+  if (unsent.empty() || !output_) return;
+  const ssize_t count = ::write(output_.get(), unsent.data(), unsent.size());
   if (count >= 0) {
-    outgoing_.consume(static_cast<size_t>(count));
+    outgoing_.mark_sent(static_cast<size_t>(count));
   } else if (errno != EAGAIN) {
     output_.reset();
   }

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <span>
+#include <utility>
 
 namespace sandhost::detail {
 namespace {
@@ -14,6 +15,9 @@ constexpr size_t kMaxBytesBeforeGreeting = 65536;
 constexpr size_t kIdleBufferBytes = 16384;
 // Reading stops after this many calls, so that one busy sandbox cannot hold the loop.
 constexpr int kReadsPerTurn = 8;
+// Input waits while this much is kept for sending again, so that a guest that gives credit and no
+// receipts cannot fill the host's memory.
+constexpr size_t kMaxUnconfirmedBytes = size_t{4} << 20;
 constexpr const char* kStreamEnded = "its connection to the host ended";
 
 bool should_wait() {
@@ -22,49 +26,92 @@ bool should_wait() {
 
 }  // namespace
 
+// Until the guest has greeted, the link cannot know whether it will have to send anything again.
 GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direction direction)
     : loop_(loop),
-      stream_(std::move(stream)),
-      watch_(
-          std::in_place, loop, stream_.get(), [this] { receive(); }, [this] { flush(); }),
       direction_(direction),
       resume_reading_(loop, [this] { receive(); }),
       heartbeat_(loop, [this] { send_heartbeat(); }),
-      heartbeat_interval_(setup.lease_ms / 4) {
+      heartbeat_interval_(setup.lease_ms / 4),
+      outgoing_(is_duplex()) {
+  use_stream(std::move(stream));
   send(0, Type::setup, protocol::encode(setup));
+}
+
+void GuestLink::use_stream(Fd stream) {
+  stream_ = std::move(stream);
+  watch_.emplace(loop_, stream_.get(), [this] { receive(); }, [this] { flush(); }).want_read();
+  has_heard_since_heartbeat_ = true;
   heartbeat_.set(loop_.now() + heartbeat_interval_);
-  watch_->want_read();
+}
+
+void GuestLink::drop_stream() {
+  watch_.reset();
+  resume_reading_.cancel();
+  heartbeat_.cancel();
+  // Closing the fd would not end the stream if a fork of the embedder holds the socket too.
+  if (stream_) ::shutdown(stream_.get(), SHUT_RDWR);
+  stream_.reset();
 }
 
 void GuestLink::close(const std::string& why) {
   if (!is_open()) return;
+  // A resumable guest that misses this frame ends when its plugin destroys the sandbox.
+  if (outgoing_.is_resumable()) send(0, Type::goodbye, {});
+  is_open_ = false;
   why_closed_ = why;
   if (!in_frames_ && !incoming_.empty()) {
     const std::string_view said = incoming_.bytes().substr(0, 2000);
     why_closed_ +=
         ", after it said: " + std::string(said.substr(0, said.find_last_not_of(" \n") + 1));
   }
-  watch_.reset();
-  resume_reading_.cancel();
-  heartbeat_.cancel();
-  // Closing the fd would not end the stream if a fork of the embedder holds the socket too.
-  ::shutdown(stream_.get(), SHUT_RDWR);
-  stream_.reset();
+  drop_stream();
   wake_channels();
   if (on_change) on_change();
+}
+
+void GuestLink::handle_broken_stream(const std::string& why) {
+  if (resume_key_.empty() || !on_broken) return close(why);
+  drop_stream();
+  on_broken();
+}
+
+protocol::ResumeRequest GuestLink::next_resume_request() {
+  return {.key = resume_key_, .attempt = ++resume_attempts_, .received = received_.total()};
+}
+
+void GuestLink::resume(Fd stream, uint64_t received, std::string_view rest) {
+  if (!is_open()) return;
+  if (!outgoing_.rewind_to(received))
+    return close("its guest broke the protocol: it cannot have received what it says");
+  incoming_.append(rest);
+  received_.add(rest.size());
+  use_stream(std::move(stream));
+  flush();
+  resume_reading_.set(loop_.now());
 }
 
 void GuestLink::wake_channels() {
   for (const auto& [id, channel] : channels_) channel->waker_.wake();
 }
 
+// A resumable guest answers all that it hears within an eighth of the lease. If it does not, the
+// stream is taken to hang, and half of the lease is left in which to replace it.
 void GuestLink::send_heartbeat() {
-  if (outgoing_.empty()) send(0, Type::heartbeat, {});
+  const bool is_silent = !std::exchange(has_heard_since_heartbeat_, false);
+  if (is_silent && !resume_key_.empty() && on_broken) return handle_broken_stream({});
+  if (outgoing_.unsent().empty()) {
+    resume_key_.empty() ? send(0, Type::heartbeat, {}) : send_receipt();
+  }
   heartbeat_.set(loop_.now() + heartbeat_interval_);
 }
 
+void GuestLink::send_receipt() {
+  send(0, Type::receipt, received_.make_receipt());
+}
+
 void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
-  if (!watch_ || !is_duplex()) return;
+  if (!is_open() || !is_duplex()) return;
   if (channel != 0 && type != Type::credit) last_used_ = loop_.now();
   std::array<char, protocol::kHeaderBytes> header{};
   protocol::store_header(header.data(), channel, type, payload.size());
@@ -74,25 +121,26 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
   message.msg_iov = parts.data();
   message.msg_iovlen = parts.size();
   // A failure to send is ignored. The reading side reports it, after whatever the guest last said.
+  const bool may_send_now = stream_ && outgoing_.unsent().empty();
   auto sent = static_cast<size_t>(std::max<ssize_t>(
-      outgoing_.empty() ? ::sendmsg(stream_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) : 0, 0));
+      may_send_now ? ::sendmsg(stream_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) : 0, 0));
   for (const iovec& part : parts) {
-    const size_t skipped = std::min(sent, part.iov_len);
-    sent -= skipped;
-    if (skipped < part.iov_len) {
-      outgoing_.append({static_cast<char*>(part.iov_base) + skipped, part.iov_len - skipped});
-    }
+    const size_t sent_of_part = std::min(sent, part.iov_len);
+    sent -= sent_of_part;
+    outgoing_.append({static_cast<char*>(part.iov_base), part.iov_len}, sent_of_part);
   }
-  if (!outgoing_.empty()) watch_->want_write();
+  if (watch_ && !outgoing_.unsent().empty()) watch_->want_write();
 }
 
+// Bytes that cannot be sent count as sent. If the stream is resumed, the guest says what it lacks.
 void GuestLink::flush() {
-  const ssize_t count = ::send(stream_.get(), outgoing_.bytes().data(), outgoing_.size(),
-                               MSG_DONTWAIT | MSG_NOSIGNAL);
+  const std::string_view unsent = outgoing_.unsent();
+  const ssize_t count =
+      ::send(stream_.get(), unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   if (count >= 0 || !should_wait()) {
-    outgoing_.consume(count < 0 ? outgoing_.size() : static_cast<size_t>(count));
+    outgoing_.mark_sent(count < 0 ? unsent.size() : static_cast<size_t>(count));
   }
-  if (outgoing_.empty()) {
+  if (outgoing_.unsent().empty()) {
     wake_channels();
   } else if (watch_) {
     watch_->want_write();
@@ -101,22 +149,32 @@ void GuestLink::flush() {
 
 void GuestLink::receive() {
   try {
-    if (in_frames_ && !dispatch_frames()) return;
-    for (int reads = 0; reads < kReadsPerTurn; ++reads) {
-      const std::span<char> room = in_frames_ ? incoming_.room_for_frames() : incoming_.room(4096);
-      const ssize_t count = ::recv(stream_.get(), room.data(), room.size(), MSG_DONTWAIT);
-      if (count < 0 && should_wait()) break;
-      if (count <= 0) return close(kStreamEnded);
-      incoming_.commit(static_cast<size_t>(count));
-      if (!in_frames_ && !skip_to_greeting()) continue;
-      if (!dispatch_frames()) return;
-      if (static_cast<size_t>(count) < room.size()) break;
-    }
+    read_frames();
   } catch (const protocol::ProtocolError& fault) {
-    return close(std::string("its guest broke the protocol: ") + fault.what());
+    close(std::string("its guest broke the protocol: ") + fault.what());
   } catch (const std::bad_alloc&) {
-    return close("the host has no memory for its output");
+    close("the host has no memory for its output");
   }
+}
+
+void GuestLink::read_frames() {
+  if (in_frames_ && !dispatch_frames()) return;
+  for (int reads = 0; reads < kReadsPerTurn && stream_; ++reads) {
+    const std::span<char> room = in_frames_ ? incoming_.room_for_frames() : incoming_.room(4096);
+    const ssize_t count = ::recv(stream_.get(), room.data(), room.size(), MSG_DONTWAIT);
+    if (count < 0 && should_wait()) break;
+    if (count <= 0) return handle_broken_stream(kStreamEnded);
+    incoming_.commit(static_cast<size_t>(count));
+    has_heard_since_heartbeat_ = true;
+    if (in_frames_) {
+      received_.add(static_cast<size_t>(count));
+    } else if (!skip_to_greeting()) {
+      continue;
+    }
+    if (!dispatch_frames()) return;
+    if (static_cast<size_t>(count) < room.size()) break;
+  }
+  if (!resume_key_.empty() && received_.unreported() >= protocol::kReceiptBytes) send_receipt();
   if (watch_) watch_->want_read();
 }
 
@@ -132,20 +190,32 @@ bool GuestLink::dispatch_frames() {
 bool GuestLink::skip_to_greeting() {
   const size_t at = incoming_.bytes().find(protocol::kGreeting);
   in_frames_ = at != std::string::npos;
-  if (in_frames_) incoming_.consume(at + protocol::kGreeting.size());
-  if (!in_frames_ && incoming_.size() > kMaxBytesBeforeGreeting) {
+  if (in_frames_) {
+    received_.add(incoming_.size() - at);
+    incoming_.consume(at + protocol::kGreeting.size());
+  } else if (incoming_.size() > kMaxBytesBeforeGreeting) {
     throw protocol::ProtocolError("it never greeted");
   }
   return in_frames_;
 }
 
 void GuestLink::dispatch(const protocol::Frame& frame) {
-  if (has_greeted_) {
-    if (const auto found = channels_.find(frame.channel); found != channels_.end()) {
-      found->second->take(frame);
-    }
-    return;
+  if (!has_greeted_) return take_hello(frame);
+  if (frame.channel == 0 && frame.type == Type::receipt) return take_receipt(frame);
+  if (const auto found = channels_.find(frame.channel); found != channels_.end()) {
+    found->second->take(frame);
   }
+}
+
+// A receipt that was sent before the stream broke can arrive after a later count, and is ignored.
+void GuestLink::take_receipt(const protocol::Frame& frame) {
+  const bool was_full = outgoing_.unconfirmed() >= kMaxUnconfirmedBytes;
+  outgoing_.confirm(protocol::decode<uint64_t>(frame.payload));
+  if (was_full) wake_channels();
+  if (channels_.empty()) outgoing_.trim(kIdleBufferBytes);
+}
+
+void GuestLink::take_hello(const protocol::Frame& frame) {
   if (frame.type != Type::hello) throw protocol::ProtocolError("it never greeted");
   const auto hello = protocol::decode<protocol::Hello>(frame.payload);
   if (hello.version != protocol::kVersion) {
@@ -157,6 +227,11 @@ void GuestLink::dispatch(const protocol::Frame& frame) {
   for (const std::string& limit : hello.limits) {
     const size_t equals = limit.find('=');
     found_limits_[limit.substr(0, equals)] = limit.substr(equals + 1, protocol::kMaxPathBytes);
+  }
+  if (is_duplex() && hello.resume_key.size() == protocol::kResumeKeyBytes) {
+    resume_key_ = hello.resume_key;
+  } else {
+    outgoing_.stop_keeping();
   }
   has_greeted_ = true;
   if (on_change) on_change();
@@ -180,7 +255,9 @@ Channel::~Channel() {
 }
 
 bool Channel::has_room() const {
-  return credit_ > 0 && link_.outgoing_.empty() && !is_over();
+  const protocol::SendQueue& queue = link_.outgoing_;
+  return credit_ > 0 && queue.unsent().empty() && queue.unconfirmed() < kMaxUnconfirmedBytes &&
+         !is_over();
 }
 
 size_t Channel::send_input(std::string_view bytes) {

@@ -11,6 +11,7 @@
 
 #include "posix/fd.hpp"
 #include "protocol/protocol.hpp"
+#include "protocol/resumption.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
@@ -19,6 +20,8 @@ using protocol::Type;
 class Channel;
 
 // Frames, buffers and routes the messages of one guest, and keeps its lease alive with heartbeats.
+// If the guest is resumable and `on_broken` is set, the link stays open when its stream breaks, and
+// jobs wait until it has another.
 class GuestLink {
  public:
   enum class Direction : uint8_t {
@@ -36,7 +39,7 @@ class GuestLink {
 
   // Ends the stream, which makes the guest exit, and wakes every channel. Later calls do nothing.
   void close(const std::string& why);
-  bool is_open() const { return watch_.has_value(); }
+  bool is_open() const { return is_open_; }
   const std::string& why_closed() const { return why_closed_; }
   bool is_duplex() const { return direction_ == Direction::duplex; }
   // Returns when a job last sent anything but credit.
@@ -57,28 +60,51 @@ class GuestLink {
   // The link calls this when the guest greets and when the link closes. It must not destroy the
   // link.
   Callback on_change;
+  // The link calls this, from the loop, when a resumable stream has ended or fallen silent. The
+  // owner must then call resume() or close().
+  Callback on_broken;
+
+  // Returns what to ask the guest on a new stream.
+  protocol::ResumeRequest next_resume_request();
+  // Goes on over `stream`, on which the guest has said that it has `received` bytes, and has then
+  // sent `rest`. Does nothing if the link has closed.
+  void resume(Fd stream, uint64_t received, std::string_view rest);
 
  private:
   friend class Channel;
+  void use_stream(Fd stream);
+  void drop_stream();
+  void handle_broken_stream(const std::string& why);
   void send(uint32_t channel, Type type, std::string_view payload);
   void flush();
   void receive();
+  void read_frames();
   bool skip_to_greeting();
   // Returns false if a scripted guest has run ahead of the host.
   bool dispatch_frames();
   void dispatch(const protocol::Frame& frame);
+  void take_hello(const protocol::Frame& frame);
+  void take_receipt(const protocol::Frame& frame);
   void wake_channels();
   void send_heartbeat();
+  void send_receipt();
 
   Loop& loop_;
+  // These two are empty while the stream is broken, and once the link has closed.
   Fd stream_;
   std::optional<FdWatcher> watch_;
+  bool is_open_ = true;
   Direction direction_;
   Timer resume_reading_;
   Timer heartbeat_;
   std::chrono::milliseconds heartbeat_interval_;
   protocol::Buffer incoming_;
-  protocol::Buffer outgoing_;
+  protocol::SendQueue outgoing_;
+  protocol::ReceivedCount received_;
+  // The key is empty unless the guest has said that it is resumable.
+  std::string resume_key_;
+  uint64_t resume_attempts_ = 0;
+  bool has_heard_since_heartbeat_ = true;
   std::map<uint32_t, Channel*> channels_;
   uint32_t last_channel_ = 0;
   // Whether kGreeting has been seen. Bytes before it are the engine's own messages.

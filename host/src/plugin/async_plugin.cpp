@@ -61,10 +61,10 @@ AsyncPlugin::AsyncPlugin(Runtime& host, std::shared_ptr<const Config> whole_conf
       config(std::move(whole_config)),
       backend(own_config),
       instance_(std::make_shared<PluginInstance>(config, backend, runtime.log)),
-      start_lane_(kPluginLaneWidth),
+      lanes_{BlockingLane(kPluginLaneWidth), BlockingLane(kPluginLaneWidth),
+             BlockingLane(kPluginLaneWidth)},
       destroy_lane_{BlockingLane(kPluginLaneWidth)},
-      inspect_lane_{BlockingLane(kPluginLaneWidth)},
-      io_lane_(kPluginLaneWidth) {}
+      inspect_lane_{BlockingLane(kPluginLaneWidth)} {}
 
 AsyncPlugin::~AsyncPlugin() {
   runtime.spawn(close_plugin(runtime, config, backend, std::move(instance_)));

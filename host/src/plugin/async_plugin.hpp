@@ -1,6 +1,7 @@
 // Calls a plugin from the event loop, by way of the blocking pool.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <type_traits>
 
@@ -28,8 +29,9 @@ class PluginTimeout : public Error {
 class AsyncPlugin : public std::enable_shared_from_this<AsyncPlugin> {
  public:
   enum class Lane : uint8_t {
-    start,  // Calls that make sandboxes.
-    io,     // Probes, garbage collection and checks for changed files.
+    start,   // Calls that make sandboxes.
+    resume,  // Calls for new streams, which must come within the lease.
+    io,      // Probes, garbage collection and checks for changed files.
   };
   // A plugin that runs out of time gets this much longer to say what it was waiting for.
   static constexpr Duration kReplyGrace = 1s;
@@ -79,7 +81,7 @@ class AsyncPlugin : public std::enable_shared_from_this<AsyncPlugin> {
   template <class Function>
   auto submit(Lane lane, Clock::time_point deadline, Function function) {
     return runtime.blocking.start(
-        lane == Lane::start ? start_lane_ : io_lane_,
+        lanes_.at(static_cast<size_t>(lane)),
         [instance = instance_, deadline, body = std::move(function)](CancelToken& token) mutable {
           return body(*instance, CallDeadline{deadline, cancel_fd_of(token)});
         });
@@ -89,11 +91,11 @@ class AsyncPlugin : public std::enable_shared_from_this<AsyncPlugin> {
   void allow_cleanup(BlockingHandle pending, WaitGroup::Member member);
 
   std::shared_ptr<PluginInstance> instance_;
-  const BlockingLane start_lane_;
+  // There is one of these for each Lane.
+  const std::array<BlockingLane, 3> lanes_;
   TeardownLane destroy_lane_;
   // A failed run's result waits for `inspect`, which must not queue behind slow teardowns.
   TeardownLane inspect_lane_;
-  const BlockingLane io_lane_;
 };
 
 }  // namespace sandhost::detail

@@ -207,6 +207,8 @@ const BackendReport& PluginInstance::ensure_probed(CallDeadline deadline) {
   const auto* forks = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
   traits_.templates_persist = forks && forks->templates_persist;
   changes_ = extension<sandhost_changes_extension>(SANDHOST_EXTENSION_CHANGES);
+  resumes_ = extension<sandhost_resume_extension>(SANDHOST_EXTENSION_RESUME);
+  if (resumes_) report.found.abilities.emplace_back(SANDHOST_ABILITY_RESUMABLE);
   if (const auto* replays = extension<sandhost_replay_extension>(SANDHOST_EXTENSION_REPLAY)) {
     traits_.max_script_bytes = replays->max_script_bytes(opened_backend());
   } else {
@@ -230,8 +232,8 @@ BackendTraits PluginInstance::traits(CallDeadline deadline) {
 }
 
 Strings PluginInstance::extensions() const {
-  Strings names{SANDHOST_EXTENSION_FORK, SANDHOST_EXTENSION_REPLAY, SANDHOST_EXTENSION_GC,
-                SANDHOST_EXTENSION_CHANGES};
+  Strings names{SANDHOST_EXTENSION_FORK, SANDHOST_EXTENSION_REPLAY, SANDHOST_EXTENSION_RESUME,
+                SANDHOST_EXTENSION_GC, SANDHOST_EXTENSION_CHANGES};
   std::erase_if(names, [this](const std::string& name) { return !extension<void>(name); });
   return names;
 }
@@ -349,7 +351,8 @@ StartedSandbox PluginInstance::replay(const ResolvedLimits& limits, const Replay
 StartedSandbox PluginInstance::adopt(const sandhost_started& made) {
   return {.handle = std::make_shared<SandboxHandle>(shared_from_this(), made.sandbox),
           .stream = Fd(made.stream_fd),
-          .can_inspect = table_.inspect != nullptr};
+          .can_inspect = table_.inspect != nullptr,
+          .can_resume = resumes_ != nullptr};
 }
 
 // Returns a template that is of `revision` and is not `failed`, or an empty one if none can be
@@ -401,6 +404,16 @@ uint32_t SandboxHandle::out_of_memory_kills() {
   const sandhost_code code =
       plugin_->table_.inspect(plugin_->opened_backend(), sandbox_, &call, &state);
   return code == SANDHOST_OK ? state.out_of_memory_kills : 0;
+}
+
+Fd SandboxHandle::open_new_stream(CallDeadline deadline) {
+  const std::scoped_lock lock(mutex_);
+  const sandhost_resume_extension* resumes = plugin_ ? plugin_->resumes_.load() : nullptr;
+  if (!resumes) throw Error(ErrorCode::sandbox_lost, "the sandbox has ended");
+  PluginCall call(deadline);
+  int32_t stream = -1;
+  call.check(resumes->resume(plugin_->opened_backend(), sandbox_, &call, &stream));
+  return Fd(stream);
 }
 
 void SandboxHandle::destroy() noexcept {

@@ -63,6 +63,9 @@ class SandboxHandle {
 
   // Returns how many processes the memory limit has killed, or zero if the plugin cannot say.
   uint32_t out_of_memory_kills();
+  // Returns a new stream to the guest, from SANDHOST_EXTENSION_RESUME. Throws Error, with
+  // ErrorCode::sandbox_lost if the sandbox has ended.
+  Fd open_new_stream(CallDeadline deadline);
   // Destroys the sandbox, whose stream must be closed. A failure is logged. Later calls do nothing.
   void destroy() noexcept;
 
@@ -80,6 +83,7 @@ struct StartedSandbox {
   Fd stream;
   std::string isolation;
   bool can_inspect = false;
+  bool can_resume = false;
   bool is_forked = false;
   // A forked sandbox has its template's stamp.
   StartStamp stamp;
@@ -158,6 +162,7 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
   std::optional<BackendReport> report_;
   BackendTraits traits_;
   std::atomic<const sandhost_changes_extension*> changes_ = nullptr;
+  std::atomic<const sandhost_resume_extension*> resumes_ = nullptr;
 
   // Templates have their own lock, so that cold starts do not wait while one loads its modules.
   std::mutex template_mutex_;

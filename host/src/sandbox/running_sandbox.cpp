@@ -32,16 +32,26 @@ RunningSandbox::RunningSandbox(std::shared_ptr<AsyncPlugin> plugin, StartedSandb
   try {
     link_ = std::make_shared<GuestLink>(plugin_->runtime.loop, std::move(started.stream), setup,
                                         direction);
+    if (started.can_resume) {
+      resumer_ = std::make_shared<StreamResumer>(plugin_, handle_, link_);
+      link_->on_broken = [this] { resumer_->start(); };
+    }
   } catch (...) {
     started.stream.reset();
+    link_.reset();
     destroy_in_background();
     throw;
   }
 }
 
 RunningSandbox::~RunningSandbox() {
-  link_->close({});
+  close_link({});
   if (handle_) destroy_in_background();
+}
+
+void RunningSandbox::close_link(const std::string& why) {
+  link_->close(why);
+  if (resumer_) std::exchange(resumer_, nullptr)->stop();
 }
 
 void RunningSandbox::destroy_in_background() {
@@ -53,12 +63,14 @@ void RunningSandbox::use_proxy(std::shared_ptr<Proxy> proxy) {
 }
 
 Task<> RunningSandbox::destroy(std::string why) {
-  link_->close(why);
+  close_link(why);
   co_await plugin_->destroy(std::move(handle_));
 }
 
 Task<bool> RunningSandbox::ran_out_of_memory() {
   if (!can_inspect_ || !handle_) co_return false;
+  // An attempt to resume a link that has since closed would keep the plugin's sandbox busy.
+  if (resumer_ && !link_->is_open()) resumer_->stop();
   const uint32_t kills = co_await plugin_->out_of_memory_kills(handle_);
   co_return kills > std::exchange(kills_seen_, std::max(kills, kills_seen_));
 }

@@ -8,6 +8,7 @@
 #include "link/guest_link.hpp"
 #include "plugin/async_plugin.hpp"
 #include "proxy/proxy.hpp"
+#include "sandbox/stream_resumer.hpp"
 
 namespace sandhost::detail {
 
@@ -52,6 +53,7 @@ class RunningSandbox {
   FairSemaphore::Permit memory_permit;
 
  private:
+  void close_link(const std::string& why);
   void destroy_in_background();
 
   std::shared_ptr<AsyncPlugin> plugin_;
@@ -62,6 +64,8 @@ class RunningSandbox {
   uint32_t kills_seen_ = 0;
   // The link is shared because the proxy's connections hold it a moment longer.
   std::shared_ptr<GuestLink> link_;
+  // The resumer is null unless the plugin can resume a stream and the link is open.
+  std::shared_ptr<StreamResumer> resumer_;
 };
 
 using SandboxPtr = std::unique_ptr<RunningSandbox>;

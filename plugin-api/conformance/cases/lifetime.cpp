@@ -180,7 +180,8 @@ TEST_F(Lifetime, AKilledHostLeavesNothing) {
   SKIP_UNLESS_SEEN();
   scratch();
   const auto before = list_resources();
-  const pid_t killed = start_busy_host("60s");
+  // A resumable guest cannot tell a dead host from a broken stream, and waits out its lease.
+  const pid_t killed = start_busy_host(has(SANDHOST_ABILITY_RESUMABLE) ? "5s" : "600s");
   host().collect_garbage(backend_report().name);
   EXPECT_FALSE(sandbox_processes(killed).empty()) << "a live host's sandbox was collected";
   host().close();

@@ -7,6 +7,9 @@
  * These flags are part of the plugin ABI: within ABI 1.x, none is removed, respelled or given a
  * different meaning. A flag's value is the next argument. Numbers are decimal, and a limit of zero
  * means no limit. The guest exits with status 1 if it does not know a flag.
+ *
+ * The guest closes every fd that it inherits, except its standard streams and those that a flag
+ * names. Only a template interpreter keeps the others, for the plugin's fork library.
  */
 #ifndef SANDHOST_GUEST_H
 #define SANDHOST_GUEST_H
@@ -34,6 +37,11 @@
  * Says that the sandbox runs on gVisor, where memory is measured and processes are killed in
  * different ways. */
 #define SANDHOST_GUEST_ON_GVISOR "--on-gvisor"
+
+/* --dumpable
+ * Leaves the guest's files in /proc open to its own user, for an engine that must read them. Code
+ * can then read them too, so the plugin must not claim SANDHOST_ABILITY_HIDDEN_GUEST. */
+#define SANDHOST_GUEST_DUMPABLE "--dumpable"
 
 /* ---- Limits that the guest enforces ---- */
 
@@ -123,6 +131,27 @@
 /* --kept
  * Connects to the guest that has --keep, and then serves the host as usual. */
 #define SANDHOST_GUEST_KEPT "--kept"
+
+/* ---- Engines whose streams can break ----
+ *
+ * These flags go with SANDHOST_EXTENSION_RESUME. The sandbox needs a network namespace of its own,
+ * and must be able to start more processes in it. */
+
+/* --resumable MILLISECONDS
+ * Serves the host on the streams of a process with --attach, and waits this long for one. If that
+ * stream breaks, the guest and its code go on, and the guest waits for --resume until the host's
+ * lease runs out. It exits at once when the host closes the stream on purpose. */
+#define SANDHOST_GUEST_RESUMABLE "--resumable"
+
+/* --attach
+ * Passes this process's standard streams to the guest with --resumable, as that guest's first
+ * stream. Exits when that guest exits or gets another stream. */
+#define SANDHOST_GUEST_ATTACH "--attach"
+
+/* --resume
+ * Like --attach, for each later stream. The guest takes the stream only if the host sends its key
+ * on it, so code in the sandbox cannot attach. */
+#define SANDHOST_GUEST_RESUME "--resume"
 
 /* ---- For the extensions in <sandhost/plugin.h> ---- */
 

@@ -38,6 +38,7 @@ class GuestCommand {
   GuestCommand& system(std::string_view path) { return add(SANDHOST_GUEST_SYSTEM, path); }
   GuestCommand& workspace(std::string_view folder) { return add(SANDHOST_GUEST_WORKSPACE, folder); }
   GuestCommand& on_gvisor() { return add(SANDHOST_GUEST_ON_GVISOR); }
+  GuestCommand& dumpable() { return add(SANDHOST_GUEST_DUMPABLE); }
 
   // These flags set limits that the guest enforces.
   GuestCommand& watch_memory(uint64_t bytes) { return add(SANDHOST_GUEST_WATCH_MEMORY, bytes); }
@@ -80,6 +81,13 @@ class GuestCommand {
     return add(SANDHOST_GUEST_KEEP, std::to_string(timeout.count()));
   }
   GuestCommand& kept() { return add(SANDHOST_GUEST_KEPT); }
+
+  // These flags are for engines whose streams can break.
+  GuestCommand& resumable(std::chrono::milliseconds timeout) {
+    return add(SANDHOST_GUEST_RESUMABLE, std::to_string(timeout.count()));
+  }
+  GuestCommand& attach() { return add(SANDHOST_GUEST_ATTACH); }
+  GuestCommand& resume() { return add(SANDHOST_GUEST_RESUME); }
 
   // These flags are for the replay and fork extensions.
   GuestCommand& replay(std::string_view file) { return add(SANDHOST_GUEST_REPLAY, file); }

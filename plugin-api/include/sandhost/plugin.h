@@ -48,7 +48,7 @@ enum {
   SANDHOST_MISCONFIGURED = 2, /* Needs a person: the host falls back without retrying. */
   SANDHOST_REFUSED = 3,       /* This sandbox's restrictions cannot be enforced. */
   SANDHOST_INTERRUPTED = 4,   /* sandhost_call.cancel_fd became readable. */
-  SANDHOST_LOST = 5           /* From `replay` alone: the code may have started. */
+  SANDHOST_LOST = 5           /* From `replay` and `resume` alone, which say what it means. */
 };
 
 enum {
@@ -92,7 +92,7 @@ typedef struct sandhost_backend_config {
   /* Returns one option: a string as it is, or any other value as JSON. `data` is null if the option
    * is unset. A name such as "mounts/0/source" reaches into lists and maps. */
   sandhost_text (*option)(const struct sandhost_backend_config* self, sandhost_text name);
-  /* The guest, a static executable on this machine. */
+  /* The guest, a static executable on this machine and for its CPU architecture. */
   sandhost_text guest_path;
   /* The folder that the plugin was loaded from. */
   sandhost_text plugin_folder;
@@ -111,6 +111,8 @@ typedef struct sandhost_backend_config {
 /* The host adds these two itself, unless the backend has SANDHOST_EXTENSION_REPLAY. */
 #define SANDHOST_ABILITY_SESSIONS "sessions"
 #define SANDHOST_ABILITY_LIVE_INPUT "live_input" /* A running sandbox can hear its host. */
+/* The host adds this one itself if the backend has SANDHOST_EXTENSION_RESUME. */
+#define SANDHOST_ABILITY_RESUMABLE "resumable"
 
 /* The plugin enforces the whole policy, or refuses it. Without this, the host and the guest do. */
 #define SANDHOST_ABILITY_NATIVE_POLICY "native_policy"
@@ -294,6 +296,23 @@ typedef struct sandhost_replay_extension {
                           const sandhost_script* script, sandhost_call* call,
                           sandhost_started* started);
 } sandhost_replay_extension;
+
+/* ---- Extension: going on after a stream breaks ----
+ *
+ * For an engine whose stream can end while the sandbox lives. The plugin starts the guest with
+ * `--resumable MILLISECONDS`, and `create` returns the stream of a process with `--attach`. If that
+ * stream ends or falls silent, the host asks for another, and keeps asking until the lease runs
+ * out. The host and the guest then make up for whatever bytes were lost. */
+#define SANDHOST_EXTENSION_RESUME "resume/1"
+
+typedef struct sandhost_resume_extension {
+  uint32_t size;
+  /* [exclusive on the sandbox] Drops the sandbox's old stream, which the host has closed. Starts
+   * the guest's program in the sandbox with `--resume`, and gives that process's stream as `create`
+   * does. Fail with SANDHOST_LOST if the sandbox has ended; the host retries any other failure. */
+  sandhost_code (*resume)(sandhost_backend* backend, sandhost_sandbox* sandbox, sandhost_call* call,
+                          int32_t* stream_fd);
+} sandhost_resume_extension;
 
 /* ---- Extension: removing what dead hosts have left ---- */
 #define SANDHOST_EXTENSION_GC "gc/1"

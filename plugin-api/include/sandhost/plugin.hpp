@@ -95,6 +95,11 @@ class Sandbox {
   virtual ~Sandbox() = default;
   // Fills in what the engine knows about the sandbox, after code fails or the stream breaks.
   virtual void inspect(const sandhost_call& /*call*/, sandhost_sandbox_state& /*state*/) {}
+  // Returns a new stream to the guest, if the backend's can_resume() is true. Throws Error with
+  // SANDHOST_LOST if the sandbox has ended.
+  virtual Fd resume(const sandhost_call& /*call*/) {
+    throw Error(SANDHOST_LOST, "this sandbox's stream cannot be resumed");
+  }
   // Ends everything in the sandbox and waits until it is gone. It is called exactly once, and the
   // object is then deleted even if this throws.
   virtual void destroy(const sandhost_call& call) = 0;
@@ -141,6 +146,9 @@ class Backend {
                          const sandhost_call& /*call*/) {
     throw Error(SANDHOST_MISCONFIGURED, "this backend cannot replay");
   }
+
+  // A backend offers SANDHOST_EXTENSION_RESUME if can_resume() returns true.
+  virtual bool can_resume() noexcept { return false; }
 
   // A backend offers SANDHOST_EXTENSION_GC if it overrides collect().
   virtual void collect(const sandhost_call& /*call*/, Sweep /*sweep*/) {}
@@ -219,6 +227,14 @@ inline constexpr sandhost_replay_extension kReplayTable = {
         },
 };
 
+inline constexpr sandhost_resume_extension kResumeTable = {
+    .size = sizeof(sandhost_resume_extension),
+    .resume =
+        [](sandhost_backend*, sandhost_sandbox* sandbox, sandhost_call* call, int32_t* stream_fd) {
+          return guarded(call, [&] { *stream_fd = object(sandbox)->resume(*call).release(); });
+        },
+};
+
 inline constexpr sandhost_gc_extension kGcTable = {
     .size = sizeof(sandhost_gc_extension),
     .collect =
@@ -270,6 +286,7 @@ const void* find_extension(sandhost_backend* handle, sandhost_text name) {
     return backend.templates_persist() ? &kForkTable<true> : &kForkTable<false>;
   }
   if (view(name) == SANDHOST_EXTENSION_REPLAY && backend.max_script_bytes()) return &kReplayTable;
+  if (view(name) == SANDHOST_EXTENSION_RESUME && backend.can_resume()) return &kResumeTable;
   if (view(name) == SANDHOST_EXTENSION_CHANGES && !InheritsRevision<MyBackend>)
     return &kChangesTable;
   return view(name) == SANDHOST_EXTENSION_GC && !InheritsCollect<MyBackend> ? &kGcTable : nullptr;

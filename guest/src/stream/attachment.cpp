@@ -1,0 +1,136 @@
+#include "stream/attachment.hpp"
+
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+#include <sandhost/guest.h>
+
+#include "base/io.hpp"
+#include "posix/error.hpp"
+#include "posix/linux/socket_message.hpp"
+#include "protocol/protocol.hpp"
+#include "protocol/resumption.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+// The address is abstract, so it is private to the sandbox's network namespace and leaves no file.
+constexpr sockaddr_un kAttachAddress{AF_UNIX, "\0sandhost-stream"};
+// An attacher's message carries its three standard streams, and then the socket that it waits on.
+constexpr size_t kAttacherFd = 3;
+constexpr std::string_view kFirstMessage = "first";
+// An engine may start --attach before the guest listens. These tries take at least 15 seconds.
+constexpr int kAttachTries = 3000;
+constexpr int kAttachPauseMs = 5;
+
+const sockaddr* attach_address() {
+  return reinterpret_cast<const sockaddr*>(&kAttachAddress);
+}
+
+// With datagrams there are no connections, which code could hold open to keep the host out.
+Fd make_datagram_socket(int flags) {
+  return Fd(check(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | flags, 0), "socket"));
+}
+
+// Takes the next message, and returns it if it has the shape of an attacher's.
+std::optional<SocketMessage> take_offer(const Fd& socket) {
+  std::optional<SocketMessage> message = receive_message(socket.get());
+  // An empty datagram is still in the queue.
+  if (!message) ::recv(socket.get(), nullptr, 0, 0);
+  if (message && message->fds.size() != kAttacherFd + 1) message.reset();
+  return message;
+}
+
+// The time that this takes does not depend on where the two differ.
+bool is_same_key(std::string_view given, std::string_view key) {
+  int difference = given.size() == key.size() ? 0 : 1;
+  for (size_t i = 0; i < key.size() && i < given.size(); ++i) difference |= given[i] ^ key[i];
+  return difference == 0;
+}
+
+// Passes the standard streams to the guest, and waits until it lets go of them. Returns false if no
+// guest is listening.
+bool lend_streams(std::string_view message) {
+  const Fd socket = make_datagram_socket(0);
+  if (::connect(socket.get(), attach_address(), sizeof kAttachAddress) < 0) {
+    if (errno == ECONNREFUSED) return false;
+    fail("the guest's socket");
+  }
+  SocketPair guest = make_socket_pair(SOCK_STREAM);
+  if (!send_message(socket.get(), message,
+                    {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, guest.far.get()})) {
+    fail("the guest's socket");
+  }
+  guest.far.reset();
+  while (guest.near) read_some(guest.near);
+  return true;
+}
+
+}  // namespace
+
+AttachmentListener::AttachmentListener()
+    : socket_(make_datagram_socket(SOCK_NONBLOCK)), key_(protocol::kResumeKeyBytes, '\0') {
+  check(::bind(socket_.get(), attach_address(), sizeof kAttachAddress), SANDHOST_GUEST_RESUMABLE);
+  check(::getentropy(key_.data(), key_.size()), "getentropy");
+}
+
+Fd AttachmentListener::accept_first(Clock::duration timeout) {
+  Poller poller;
+  for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline; poller.clear()) {
+    watch(poller);
+    poller.wake_at(deadline);
+    poller.wait();
+    std::optional<SocketMessage> offer = poller.ready(socket_) ? take_offer(socket_) : std::nullopt;
+    if (!offer || offer->bytes != kFirstMessage) continue;
+    for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+      check(::dup2(offer->fds[fd].get(), fd), "dup2");
+    return std::move(offer->fds[kAttacherFd]);
+  }
+  throw std::runtime_error("no " SANDHOST_GUEST_ATTACH " came in time");
+}
+
+std::optional<Attachment> AttachmentListener::accept_next(const Poller& poller) {
+  if (!poller.ready(socket_)) return std::nullopt;
+  std::optional<SocketMessage> offer = take_offer(socket_);
+  if (!offer || offer->bytes.size() != protocol::ResumeRequest::kBytes) return std::nullopt;
+  // The key and its length are compared first, because a stranger's bytes may not decode.
+  const std::string start = protocol::encode(key_);
+  if (!is_same_key(std::string_view(offer->bytes).substr(0, start.size()), start))
+    return std::nullopt;
+  const auto request = protocol::decode<protocol::ResumeRequest>(offer->bytes);
+  if (request.attempt <= last_attempt_) return std::nullopt;
+  last_attempt_ = request.attempt;
+  return Attachment{.input = std::move(offer->fds[STDIN_FILENO]),
+                    .output = std::move(offer->fds[STDOUT_FILENO]),
+                    .attacher = std::move(offer->fds[kAttacherFd]),
+                    .received_by_host = request.received};
+}
+
+void attach_to_guest() {
+  for (int tries = 1; !lend_streams(kFirstMessage); ++tries) {
+    if (tries == kAttachTries) throw std::runtime_error("no guest has " SANDHOST_GUEST_RESUMABLE);
+    ::poll(nullptr, 0, kAttachPauseMs);
+  }
+}
+
+void resume_with_guest() {
+  const std::string request =
+      read_up_to(STDIN_FILENO, protocol::ResumeRequest::kBytes, "standard input");
+  if (request.size() != protocol::ResumeRequest::kBytes)
+    throw std::runtime_error(SANDHOST_GUEST_RESUME ": the host's request is incomplete");
+  if (lend_streams(request)) return;
+  write_all(STDOUT_FILENO,
+            std::string(protocol::kGreeting) + protocol::encode(protocol::ResumeReply{}),
+            "standard output");
+}
+
+}  // namespace sandhost::guest

@@ -1,0 +1,57 @@
+// Implements --resumable, --attach and --resume, for engines whose streams can break.
+//
+// A resumable guest does not use its own standard streams. The engine starts a second process, the
+// attacher, which passes its streams to the guest over a Unix socket. The attacher then waits until
+// the guest lets go of them, because an engine ends a stream when its process exits.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/clock.hpp"
+#include "base/poller.hpp"
+#include "posix/fd.hpp"
+
+namespace sandhost::guest {
+
+// The streams that an attacher has passed to the guest.
+struct Attachment {
+  Fd input;
+  Fd output;
+  // This socket becomes readable if the attacher dies, and closing it makes the attacher exit.
+  Fd attacher;
+  // How many of the guest's bytes the host has received.
+  uint64_t received_by_host = 0;
+};
+
+// The guest's end of the socket. Code can send to the socket too, so it takes streams only from a
+// sender that knows the key.
+class AttachmentListener {
+ public:
+  // Starts to listen. Throws std::system_error.
+  AttachmentListener();
+
+  // Waits for --attach, which needs no key because no code has run yet. Its streams become this
+  // process's standard streams, so that a failure to start reaches the host. Returns its
+  // Attachment::attacher. Throws std::runtime_error after `timeout`.
+  Fd accept_first(Clock::duration timeout);
+
+  // Returns the key, which the guest gives to the host alone.
+  const std::string& key() const { return key_; }
+  void watch(Poller& poller) const { poller.want_read(socket_); }
+  // Returns the streams of a --resume, if one has arrived with the key and is the newest so far.
+  std::optional<Attachment> accept_next(const Poller& poller);
+
+ private:
+  Fd socket_;
+  std::string key_;
+  uint64_t last_attempt_ = 0;
+};
+
+// These two functions act as the attacher, for --attach and --resume. They throw if the streams
+// cannot be passed on.
+void attach_to_guest();
+void resume_with_guest();
+
+}  // namespace sandhost::guest
