@@ -184,7 +184,7 @@ std::string VirtualMachine::migrate(const std::string& command, std::string_view
       (command == "migrate" ? monitor_command("stop") : "") +
       monitor_command(command, {{"uri", "fd:state"}});
   SocketPair state = make_bulk_socket_pair();
-  confinement::send_message(monitor_.get(), commands, {state.far.get()});
+  send_message(monitor_.get(), commands, {state.far.get()});
   state.far.reset();
   std::string output;
   for (std::string status; status != "completed";) {
@@ -214,7 +214,7 @@ std::string VirtualMachine::save(const Deadline& deadline) {
 
 void VirtualMachine::restore(std::string_view devices, const Deadline& deadline) {
   migrate("migrate-incoming", devices, deadline);
-  confinement::send_message(monitor_.get(), monitor_command("cont"), {});
+  send_message(monitor_.get(), monitor_command("cont"), {});
 }
 
 Fd VirtualMachine::resume(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
