@@ -11,7 +11,7 @@ list(TRANSFORM layers PREPEND src/ OUTPUT_VARIABLE folders)
 sandhost_sources(sources ${folders})
 add_executable(sandhost-guest ${sources})
 target_include_directories(sandhost-guest PRIVATE src)
-target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin sandhost_posix_linux
+target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin sandhost_posix
                       sandhost_landlock sandhost_seccomp sandhost_text)
 sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
 

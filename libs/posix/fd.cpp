@@ -10,18 +10,19 @@
 #include <cerrno>
 
 #include "posix/error.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::inline posix {
 
 Pipe make_pipe(int flags) {
   std::array<int, 2> ends{};
-  check(::pipe2(ends.data(), flags | O_CLOEXEC), "pipe");
+  if (!open_pipe(ends, flags)) fail("pipe");
   return {Fd(ends[0]), Fd(ends[1])};
 }
 
 SocketPair make_socket_pair(int type) {
   std::array<int, 2> ends{};
-  check(::socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  if (!open_socket_pair(ends, type)) fail("socketpair");
   return {Fd(ends[0]), Fd(ends[1])};
 }
 

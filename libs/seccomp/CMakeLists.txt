@@ -7,7 +7,7 @@ else()
   sandhost_sources(sources generator)
   add_executable(sandhost_generate_filters ${sources})
   target_include_directories(sandhost_generate_filters SYSTEM PRIVATE ${SECCOMP_INCLUDE_DIR})
-  target_link_libraries(sandhost_generate_filters PRIVATE sandhost_posix_linux ${SECCOMP_LIBRARY})
+  target_link_libraries(sandhost_generate_filters PRIVATE sandhost_posix ${SECCOMP_LIBRARY})
 
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
   file(MAKE_DIRECTORY ${generated})

@@ -2,12 +2,12 @@
 # OpenSSL nor libarchive.
 add_library(sandhost_common_process STATIC child_process.cpp)
 target_include_directories(sandhost_common_process PUBLIC ..)
-target_link_libraries(sandhost_common_process PUBLIC sandhost_posix_linux)
+target_link_libraries(sandhost_common_process PUBLIC sandhost_posix)
 sandhost_sanitize(sandhost_common_process)
 
 add_library(sandhost_common_changes STATIC change_watcher.cpp)
 target_include_directories(sandhost_common_changes PUBLIC ..)
-target_link_libraries(sandhost_common_changes PUBLIC sandhost_posix_linux)
+target_link_libraries(sandhost_common_changes PUBLIC sandhost_posix)
 sandhost_sanitize(sandhost_common_changes)
 
 add_library(sandhost_common STATIC archive.cpp container.cpp guests.cpp timestamp.cpp ownership.cpp

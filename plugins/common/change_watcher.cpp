@@ -1,10 +1,6 @@
 #include "common/change_watcher.hpp"
 
 #include <dirent.h>
-#include <fcntl.h>
-#include <sys/inotify.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <sandhost/plugin.hpp>
 
@@ -17,26 +13,11 @@
 #include <string_view>
 
 #include "posix/files.hpp"
-#include "posix/linux/files.hpp"
 
 namespace sandhost::bundled {
 namespace {
 
 using Aspect = ChangeWatcher::Aspect;
-
-constexpr uint32_t kListingEvents = IN_CREATE | IN_DELETE | IN_MOVE;
-constexpr uint32_t kWatchedEvents = kListingEvents | IN_MODIFY | IN_ATTRIB | IN_ONLYDIR;
-
-// Returns all zeros if the path does not exist.
-struct statx extended_status(const std::string& path) {
-  struct statx status{};
-  if (::statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &status) < 0) return {};
-  return status;
-}
-
-uint64_t nanoseconds_of(const statx_timestamp& time) {
-  return (static_cast<uint64_t>(time.tv_sec) * 1'000'000'000) + time.tv_nsec;
-}
 
 bool could_be_imported(std::string_view name, bool may_be_folder) {
   if (name.find('.') == std::string_view::npos) return may_be_folder && name != "__pycache__";
@@ -61,13 +42,12 @@ bool is_listing(Aspect aspect) {
 
 std::string take_stamp(const ChangeWatcher::Subject& subject) {
   const auto& [path, aspect] = subject;
-  const struct statx status = extended_status(path);
+  const FileStatus status = file_status(path);
   // The time of birth tells a new file from a deleted one whose inode number it has taken.
-  std::array<uint64_t, 6> numbers{status.stx_dev_major, status.stx_dev_minor, status.stx_ino,
-                                  nanoseconds_of(status.stx_btime)};
+  std::array<uint64_t, 5> numbers{status.device, status.inode, status.born};
   if (aspect == Aspect::content) {
-    numbers[4] = status.stx_size;
-    numbers[5] = nanoseconds_of(status.stx_ctime);
+    numbers[3] = status.size;
+    numbers[4] = status.changed;
   }
   std::string stamp(reinterpret_cast<const char*>(numbers.data()), sizeof numbers);
   if (!is_listing(aspect)) return stamp;
@@ -80,7 +60,7 @@ std::string take_stamp(const ChangeWatcher::Subject& subject) {
 
 // A time in the future comes from another clock, and would count as a change for ever.
 bool was_changed_since(const std::string& path, uint64_t since_ns) {
-  const uint64_t changed = nanoseconds_of(extended_status(path).stx_ctime);
+  const uint64_t changed = file_status(path).changed;
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   return changed > since_ns && changed <= static_cast<uint64_t>(now.count());
 }
@@ -104,7 +84,7 @@ std::vector<ChangeWatcher::Subject> subjects_of(const sandhost_loaded_files& loa
       if (is_within(inside, each.target)) path = each.source + inside.substr(each.target.size());
     }
     if (path.empty()) continue;
-    if (!S_ISDIR(extended_status(path).stx_mode)) {
+    if (!file_status(path).is_folder) {
       subjects.emplace_back(path, Aspect::content);
       continue;
     }
@@ -147,8 +127,8 @@ void ChangeWatcher::add_loaded(const sandhost_loaded_files& loaded,
   const std::vector<Subject> subjects = subjects_of(loaded, mappings);
   const std::scoped_lock lock(mutex_);
   if (loaded.revision != revision_ || subjects.empty()) return;
-  if (!inotify_) {
-    inotify_.reset(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  if (!events_.is_open()) {
+    events_.open();
     for (const auto& [subject, stamp] : stamps_) add_watches(subject);
     needs_check_ = true;
   }
@@ -161,14 +141,14 @@ void ChangeWatcher::add_loaded(const sandhost_loaded_files& loaded,
 
 void ChangeWatcher::begin_revision() {
   ++revision_;
-  for (const auto& [path, descriptor] : folders_) ::inotify_rm_watch(inotify_.get(), descriptor);
+  for (const auto& [path, descriptor] : folders_) events_.unwatch(descriptor);
   anchors_.clear();
   stamps_.clear();
   folders_.clear();
   names_.clear();
   listed_folders_.clear();
   has_network_anchor_ = needs_check_ = false;
-  is_inotify_reliable_ = true;
+  are_events_reliable_ = true;
   for (const std::string& path : permanent_anchors_) add_stamp({path, Aspect::anchor});
 }
 
@@ -176,8 +156,7 @@ void ChangeWatcher::look_for_changes() {
   read_events();
   // A folder that was missing may have appeared, and needs a watch before it is looked into.
   for (auto& [path, descriptor] : folders_) {
-    if (needs_check_ && descriptor < 0)
-      descriptor = ::inotify_add_watch(inotify_.get(), path.c_str(), kWatchedEvents);
+    if (needs_check_ && descriptor < 0) descriptor = events_.watch(path);
   }
   const auto differs = [](const auto& each) { return take_stamp(each.first) != each.second; };
   if (!anchors_are_unchanged() || (needs_check_ && std::ranges::any_of(stamps_, differs)))
@@ -205,7 +184,7 @@ bool ChangeWatcher::add_stamp(const Subject& subject) {
 }
 
 void ChangeWatcher::add_watches(const Subject& subject) {
-  if (!inotify_) return;
+  if (!events_.is_open()) return;
   const auto& [path, aspect] = subject;
   if (is_listing(aspect)) listed_folders_.insert(watch_folder(path));
   watch_folders_above(path);
@@ -224,27 +203,20 @@ void ChangeWatcher::watch_folders_above(const std::string& path) {
 int ChangeWatcher::watch_folder(const std::string& path) {
   const auto [found, is_new] = folders_.try_emplace(path);
   if (!is_new) return found->second;
-  found->second = ::inotify_add_watch(inotify_.get(), path.c_str(), kWatchedEvents);
+  found->second = events_.watch(path);
   // If a missing folder appears, the watch on its parent reports it.
   const bool has_failed = found->second < 0 && errno != ENOENT && errno != ENOTDIR;
-  if (has_failed || is_on_network(path)) is_inotify_reliable_ = false;
+  if (has_failed || is_on_network(path)) are_events_reliable_ = false;
   return found->second;
 }
 
 void ChangeWatcher::read_events() {
   if (stamps_.empty()) return;
-  needs_check_ |= !inotify_ || !is_inotify_reliable_;
-  alignas(inotify_event) std::array<char, 8192> events;
-  ssize_t length = 0;
-  while (inotify_ && (length = ::read(inotify_.get(), events.data(), events.size())) > 0) {
-    for (ssize_t at = 0; at < length;) {
-      const auto* event = reinterpret_cast<const inotify_event*>(events.data() + at);
-      at += static_cast<ssize_t>(sizeof *event + event->len);
-      // An event with no name is an overflow, an unmount or a change to the watched folder itself.
-      needs_check_ |= event->len == 0 || names_.contains(std::string_view(event->name)) ||
-                      ((event->mask & kListingEvents) && listed_folders_.contains(event->wd));
-    }
-  }
+  needs_check_ |= !events_.is_open() || !are_events_reliable_;
+  events_.read([this](const FolderEvents::Event& event) {
+    needs_check_ |= event.name.empty() || names_.contains(event.name) ||
+                    (event.changes_listing && listed_folders_.contains(event.watch));
+  });
 }
 
 }  // namespace sandhost::bundled

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "posix/fd.hpp"
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::bundled {
@@ -26,15 +26,15 @@ struct MappedPath {
 // Implements SANDHOST_EXTENSION_CHANGES for a backend. It is thread-safe.
 //
 // The watcher keeps a stamp of each path, made from its metadata, and a change is a stamp that
-// differs. Taking hundreds of stamps would double the time of a pooled run, so inotify says when
-// that is worth doing. Where inotify is unavailable or unreliable, every stamp is taken every time.
+// differs. Taking hundreds of stamps would double the time of a pooled run, so the kernel's
+// events say when that is worth doing. Where those are unavailable or unreliable, every stamp is
+// taken every time.
 class ChangeWatcher {
  public:
   // Says what about a path counts as a change.
   enum class Aspect : uint8_t {
-    // As `identity`, but checked every time without inotify, which also sees a new mount or a
-    // change
-    // in a chain of symlinks. Keep anchors few, because each costs a system call.
+    // As `identity`, but checked every time and not on events, so that a new mount counts, or a
+    // change in a chain of symlinks. Keep anchors few, because each costs a system call.
     anchor,
     // The path leads to another file or folder.
     identity,
@@ -80,16 +80,16 @@ class ChangeWatcher {
   std::map<Subject, std::string> stamps_;
   bool has_network_anchor_ = false;
 
-  // The inotify instance is opened only once a pool exists, because a user may have only a few and
-  // closing one is slow.
-  Fd inotify_;
+  // The events are opened only once a pool exists, because a user may have only a few such queues
+  // and closing one is slow.
+  FolderEvents events_;
   // This map gives each folder's watch descriptor, which is negative if it has none.
   std::map<std::string, int> folders_;
   // An event matters only if it concerns one of `names_`, or changes the entries of one of
   // `listed_folders_`.
   std::set<std::string, std::less<>> names_;
   std::set<int> listed_folders_;
-  bool is_inotify_reliable_ = true;
+  bool are_events_reliable_ = true;
   bool needs_check_ = false;
 };
 

@@ -3,14 +3,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
 
 #include "posix/error.hpp"
-#include "posix/linux/process.hpp"
+#include "posix/portability.hpp"
 #include "posix/process.hpp"
 
 namespace sandhost::bundled {
@@ -59,26 +58,29 @@ ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds
     }
   }
   // The embedder and libraries such as libcurl hold fds that are not close-on-exec.
-  ::posix_spawn_file_actions_addclosefrom_np(&settings.actions, static_cast<int>(fds.size()));
+  close_fds_on_spawn(settings.actions, static_cast<int>(fds.size()));
   pid_t pid = 0;
   errno = ::posix_spawnp(&pid, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
                          c_str_array(arguments).data(), environment);
   if (errno != 0) fail("cannot start " + arguments[0]);
-  pidfd_ = open_pidfd(pid);
+  ended_ = watch_child(pid);
 }
 
 int ChildProcess::exit_code() const {
-  siginfo_t ended{};
-  const auto id = static_cast<id_t>(pidfd_.get());
-  if (TEMP_FAILURE_RETRY(::waitid(P_PIDFD, id, &ended, WEXITED | WNOWAIT)) < 0) return -1;
-  return ended.si_status + (ended.si_code == CLD_EXITED ? 0 : 128);
+  return wait_for_child(ended_, false);
+}
+
+void ChildProcess::kill() const {
+  kill_child(ended_);
 }
 
 ChildProcess::~ChildProcess() {
-  pollfd ended{pidfd_.get(), POLLIN, 0};
-  if (TEMP_FAILURE_RETRY(::poll(&ended, 1, kExitTimeoutMs)) <= 0) send_signal(pidfd_, SIGKILL);
-  siginfo_t ignored{};
-  TEMP_FAILURE_RETRY(::waitid(P_PIDFD, static_cast<id_t>(pidfd_.get()), &ignored, WEXITED));
+  pollfd ended{ended_.get(), POLLIN, 0};
+  int ready = 0;
+  while ((ready = ::poll(&ended, 1, kExitTimeoutMs)) < 0 && errno == EINTR) {
+  }
+  if (ready <= 0) kill();
+  wait_for_child(ended_, true);
 }
 
 }  // namespace sandhost::bundled

@@ -20,14 +20,15 @@ class ChildProcess {
   // Blocks for up to 30 seconds while the child ends by itself, then kills it, and reaps it.
   ~ChildProcess();
 
-  // Returns the child's pidfd, which becomes readable once the child has ended.
-  const Fd& pidfd() const { return pidfd_; }
+  // Returns an fd that becomes readable once the child has ended.
+  const Fd& ended() const { return ended_; }
+  void kill() const;
   // Waits until the child has ended, and returns its exit code. The result is 128 + N if signal N
   // ended it, and -1 if the embedder has reaped it.
   int exit_code() const;
 
  private:
-  Fd pidfd_;
+  Fd ended_;
 };
 
 }  // namespace sandhost::bundled

@@ -6,8 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "posix/files.hpp"
-#include "posix/linux/procfs.hpp"
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 #include "text/digest.hpp"
 
@@ -20,23 +19,17 @@ constexpr const char* kNeededLabel = "sandhost/needed-for";
 constexpr std::chrono::seconds kMargin = 1min;
 constexpr std::string_view kUnknown = "unknown";
 
-// Returns an id of this boot and these namespaces, within which a pid and a start time name one
-// process.
+// Returns an id of the place within which a pid and a start time name one process.
 std::string this_machine() {
-  const std::string boot = read_file("/proc/sys/kernel/random/boot_id");
-  if (boot.empty() || read_link("/proc/self") != std::to_string(::getpid()))
-    return std::string(kUnknown);
-  const std::string place = boot + read_file("/proc/sys/kernel/hostname") +
-                            read_link("/proc/self/ns/pid") + read_link("/proc/self/ns/time");
-  return text::digest(place).substr(0, 16);
+  const std::string scope = describe_pid_scope();
+  return scope.empty() ? std::string(kUnknown) : text::digest(scope).substr(0, 16);
 }
 
-bool is_alive(const std::string& pid, const std::string& start_tick) {
-  if (const auto status = read_process_stat(pid)) {
-    return std::to_string(status->start_tick) == start_tick && !status->has_exited();
-  }
-  // /proc may hide the process from this user.
+bool is_alive(const std::string& pid, const std::string& start) {
   const auto number = static_cast<pid_t>(to_number(pid));
+  if (const auto life = read_process_life(number))
+    return std::to_string(life->start) == start && !life->has_exited;
+  // The process may be hidden from this user.
   return number <= 0 || ::kill(number, 0) == 0 || errno != ESRCH;
 }
 
@@ -48,11 +41,11 @@ std::string label_value(const Labels& labels, const char* key) {
 
 Labels sandbox_labels(std::string_view id, Clock::duration needed_for) {
   const std::string pid = std::to_string(::getpid());
-  const uint64_t start_tick = read_process_stat("self").value_or(ProcessStat()).start_tick;
+  const uint64_t start = read_process_life(::getpid()).value_or(ProcessLife()).start;
   return {
       {kKindLabel, "sandbox"},
       {kIdLabel, std::string(id)},
-      {kOwnerLabel, this_machine() + "." + pid + "." + std::to_string(start_tick)},
+      {kOwnerLabel, this_machine() + "." + pid + "." + std::to_string(start)},
       {kNeededLabel, std::to_string(std::chrono::ceil<std::chrono::seconds>(needed_for).count())}};
 }
 

@@ -4,12 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 
 #include "common/child_process.hpp"
 #include "posix/error.hpp"
-#include "posix/linux/files.hpp"
-#include "posix/linux/process.hpp"
+#include "posix/portability.hpp"
 #include "posix/process.hpp"
 
 namespace sandhost::bundled {
@@ -36,14 +34,13 @@ ProgramOutput run_program(const Strings& arguments, Strings variables, std::stri
   }
   // The streams are files and not pipes, so that a daemon which the program starts cannot hold its
   // output open.
-  const std::array files{make_memory_file("in", input), make_memory_file("out"),
-                         make_memory_file("err")};
+  const std::array files{make_unnamed_file(input), make_unnamed_file(), make_unnamed_file()};
   const ChildProcess child(arguments, {files[0].get(), files[1].get(), files[2].get()},
                            c_str_array(variables).data());
   try {
-    deadline.poll(child.pidfd().get(), POLLIN);
+    deadline.poll(child.ended().get(), POLLIN);
   } catch (const Error& error) {
-    send_signal(child.pidfd(), SIGKILL);
+    child.kill();
     throw Error(error.code(), arguments[0] + " did not answer: " + error.what());
   }
   return {child.exit_code() > 0, read_output_file(files[1]), read_output_file(files[2])};

@@ -125,11 +125,56 @@ def test_shared_code_names_no_backend(folder):
     assert [path for path in native_sources(folder) if named.search(path.read_text())] == []
 
 
-def test_the_host_makes_no_call_that_only_linux_has_without_a_portable_branch():
-    only_linux = re.compile(r'<linux/|<sys/(epoll|eventfd|prctl|signalfd|syscall|timerfd)|"/proc')
-    guarded = re.compile(r"^#ifdef __linux__$.*?^#else$", re.M | re.S)
-    texts = {path: guarded.sub("", path.read_text()) for path in native_sources("host")}
-    assert [path for path, text in texts.items() if only_linux.search(text)] == []
+# These are the C headers that macOS has too, and those of libraries. Any other fails the test.
+PORTABLE_HEADER = re.compile(
+    r"""arpa/inet|dirent|dlfcn|fcntl|fnmatch|grp|netdb|netinet/(in|tcp)|poll|pthread|pwd|signal
+    |spawn|stddef|stdint|strings|termios|unistd
+    |sys/(file|ioctl|mman|random|resource|socket|stat|statvfs|time|types|uio|un|utsname|wait)
+    |archive\w*|(curl|fmt|nghttp2|openssl|sandhost|spdlog|yaml-cpp)/.*""",
+    re.X,
+)
+# Linux adds these names to portable headers.
+ONLY_LINUX = re.compile(
+    r"""\b(accept4|close_range|copy_file_range|dup3|execvpe|fallocate|fdatasync|get_nprocs
+    |getdents64|getrandom|gettid|memfd_create|memrchr|mremap|pipe2|posix_fadvise|ppoll|prlimit
+    |renameat2|sched_[gs]etaffinity|secure_getenv|sigtimedwait|sigwaitinfo|statx|syscall|unshare
+    |\w+_np|st_[acm]tim|AT_EMPTY_PATH
+    |CLOCK_BOOTTIME|CLOCK_\w+_COARSE|F_OFD_\w+|F_[GS]ETPIPE_SZ|MSG_(CMSG_CLOEXEC|MORE|NOSIGNAL)
+    |O_(DIRECT|NOATIME|PATH|TMPFILE)|P_PIDFD|POLLRDHUP|SO_PEERCRED|SOCK_(CLOEXEC|NONBLOCK|SEQPACKET)
+    |TCP_(CORK|KEEPIDLE|QUICKACK|SYNCNT|USER_TIMEOUT)|TEMP_FAILURE_RETRY|__linux__)\b
+    |"/proc/|posix/linux/""",
+    re.X,
+)
+
+
+def linux_only_names(text):
+    code = re.sub(r"^\s*//.*", "", text, flags=re.M)
+    headers = re.findall(r"^#include <(.+)\.h>", code, re.M)
+    names = [match[0] for match in ONLY_LINUX.finditer(code)]
+    return names + [name for name in headers if not PORTABLE_HEADER.fullmatch(name)]
+
+
+def test_one_file_has_the_calls_that_only_linux_has():
+    folders = [
+        "host",
+        "tools/cli",
+        "plugins/common",
+        "libs/posix",
+        "libs/text",
+        "libs/tls",
+        "libs/url",
+    ]
+    # Confinement is made of Linux's namespaces, and another system would need its own launcher.
+    for_linux = [ROOT / "plugins/common/confinement", ROOT / "libs/posix/linux"]
+    found = {
+        str(path.relative_to(ROOT)): names
+        for folder in folders
+        for path in native_sources(folder)
+        if not any(map(path.is_relative_to, for_linux))
+        and (names := linux_only_names(path.read_text()))
+    }
+    assert {"pipe2", "sys/inotify", '"/proc/'} <= set(found.pop("libs/posix/portability.cpp"))
+    assert found == {}
 
 
 def test_python_reaches_native_code_only_through_the_c_api():

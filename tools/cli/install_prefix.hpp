@@ -3,11 +3,13 @@
 
 #include <filesystem>
 
+#include "posix/portability.hpp"
+
 namespace sandhost::cli {
 
-// Returns the folder that holds bin/ and lib/. Throws std::filesystem::filesystem_error.
+// Returns the folder that holds bin/ and lib/. Throws std::system_error.
 inline std::filesystem::path install_prefix() {
-  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  return std::filesystem::path(own_program_path()).parent_path().parent_path();
 }
 
 }  // namespace sandhost::cli

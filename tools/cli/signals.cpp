@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "posix/error.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::cli {
 namespace {
@@ -34,7 +35,7 @@ extern "C" void on_signal(int number) {
 }  // namespace
 
 void catch_signals() {
-  check(::pipe2(wakeup_pipe.data(), O_CLOEXEC | O_NONBLOCK), "cannot make a pipe");
+  if (!open_pipe(wakeup_pipe, O_NONBLOCK)) fail("cannot make a pipe");
   for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGWINCH}) {
     struct sigaction action{};
     ::sigaction(number, nullptr, &action);

@@ -8,6 +8,8 @@
 #include <span>
 #include <utility>
 
+#include "posix/portability.hpp"
+
 namespace sandhost::detail {
 namespace {
 
@@ -117,13 +119,10 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
   protocol::store_header(header.data(), channel, type, payload.size());
   std::array<iovec, 2> parts{
       {{header.data(), header.size()}, {const_cast<char*>(payload.data()), payload.size()}}};
-  msghdr message{};
-  message.msg_iov = parts.data();
-  message.msg_iovlen = parts.size();
   // A failure to send is ignored. The reading side reports it, after whatever the guest last said.
   const bool may_send_now = stream_ && outgoing_.unsent().empty();
-  auto sent = static_cast<size_t>(std::max<ssize_t>(
-      may_send_now ? ::sendmsg(stream_.get(), &message, MSG_DONTWAIT | MSG_NOSIGNAL) : 0, 0));
+  auto sent =
+      static_cast<size_t>(std::max<ssize_t>(may_send_now ? send_some(stream_.get(), parts) : 0, 0));
   for (const iovec& part : parts) {
     const size_t sent_of_part = std::min(sent, part.iov_len);
     sent -= sent_of_part;
@@ -135,8 +134,7 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
 // Bytes that cannot be sent count as sent. If the stream is resumed, the guest says what it lacks.
 void GuestLink::flush() {
   const std::string_view unsent = outgoing_.unsent();
-  const ssize_t count =
-      ::send(stream_.get(), unsent.data(), unsent.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  const ssize_t count = send_some(stream_.get(), unsent);
   if (count >= 0 || !should_wait()) {
     outgoing_.mark_sent(count < 0 ? unsent.size() : static_cast<size_t>(count));
   }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string_view>
 
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 #include "protocol/protocol.hpp"
 
@@ -36,8 +37,7 @@ Task<ResumeAnswer> ask_to_resume(Loop& loop, const Fd& stream,
                                  const protocol::ResumeRequest& request, CancelScope& scope,
                                  Clock::time_point deadline) {
   // A new stream has room for the request. If it has broken already, reading reports that.
-  const std::string message = protocol::encode(request);
-  ::send(stream.get(), message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  send_some(stream.get(), protocol::encode(request));
   FdWatcher watcher(loop, stream.get(), [&scope] { scope.waker->wake(); }, {});
   std::string bytes;
   for (;;) {

@@ -1,5 +1,6 @@
 #include "proxy/socket_stream.hpp"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -10,6 +11,8 @@
 #include <cstring>
 #include <stdexcept>
 #include <system_error>
+
+#include "posix/portability.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -25,8 +28,7 @@ Fd begin_connecting(const IpAddress& address, uint16_t port) {
   std::memcpy(&v4.sin_addr, &address.bytes.at(sizeof v6.sin6_addr - sizeof v4.sin_addr),
               sizeof v4.sin_addr);
   std::memcpy(&v6.sin6_addr, address.bytes.data(), sizeof v6.sin6_addr);
-  Fd socket(::socket(address.is_v4() ? AF_INET : AF_INET6,
-                     SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Fd socket = open_stream_socket(address.is_v4() ? AF_INET : AF_INET6, O_NONBLOCK);
   if (!socket) throw_socket_error(errno);
   const int on = 1;
   ::setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -65,7 +67,7 @@ size_t SocketStream::read(std::span<char> buffer) {
 }
 
 size_t SocketStream::write(std::string_view bytes) {
-  const ssize_t count = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  const ssize_t count = send_some(socket_.get(), bytes);
   if (count < 0 && errno != EAGAIN) throw_socket_error(errno);
   if (count < 0) watcher_.want_write();
   return static_cast<size_t>(std::max<ssize_t>(count, 0));

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/thread_check.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -78,18 +79,14 @@ bool AuditFile::append(const std::string& line, size_t bytes_to_reserve) {
 
 // A pipe, a device and some filesystems cannot reserve space. For those this returns true, and only
 // the write itself can fail.
-bool AuditFile::make_room([[maybe_unused]] size_t bytes) {
-#ifdef FALLOC_FL_KEEP_SIZE
+bool AuditFile::make_room(size_t bytes) {
   struct stat status{};
   if (::fstat(file_.get(), &status) < 0 || !S_ISREG(status.st_mode) ||
-      ::fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, status.st_size, static_cast<off_t>(bytes)) == 0)
+      reserve_space(file_.get(), status.st_size, bytes))
     return true;
   if (errno != ENOSPC && errno != EDQUOT && errno != EFBIG) return true;
   error_number_ = errno;
   return false;
-#else
-  return true;
-#endif
 }
 
 // A line goes out in one write if possible, so that the lines of several hosts do not interleave.

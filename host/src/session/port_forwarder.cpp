@@ -1,5 +1,6 @@
 #include "session/port_forwarder.hpp"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "posix/portability.hpp"
 #include "runtime/scope_exit.hpp"
 #include "session/peer_user.hpp"
 
@@ -34,7 +36,7 @@ constexpr Duration kAcceptRetryDelay = 50ms;
 constexpr Duration kDrainTimeout = 30s;
 
 Fd listen_on_loopback() {
-  Fd listener(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Fd listener = open_stream_socket(AF_INET, O_NONBLOCK);
   const sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
   if (!listener ||
       ::bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 ||
@@ -76,8 +78,7 @@ class ForwardedConnection {
   // Returns false if the client has gone.
   bool send_to_client() {
     if (to_client_.empty()) return true;
-    const ssize_t count = ::send(socket_.get(), to_client_.bytes().data(), to_client_.size(),
-                                 MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = send_some(socket_.get(), to_client_.bytes());
     if (count < 0 && errno != EAGAIN) return false;
     const auto sent = static_cast<size_t>(std::max<ssize_t>(count, 0));
     to_client_.consume(sent);
@@ -157,7 +158,7 @@ uint16_t PortForwarder::port() const {
 
 void PortForwarder::accept() {
   const bool has_room = shared_->connections < kMaxForwardedConnections;
-  Fd socket(has_room ? ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC) : -1);
+  Fd socket = has_room ? accept_connection(listener_.get()) : Fd();
   if (!socket && (!has_room || errno != EAGAIN))
     return retry_.set(Clock::now() + kAcceptRetryDelay);
   if (socket) shared_->runtime.spawn(forward_connection(shared_, std::move(socket)));

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,17 +45,6 @@ Fd make_memory_file(const char* name, std::string_view content) {
   write_all(file.get(), content, name);
   ::lseek(file.get(), 0, SEEK_SET);
   return file;
-}
-
-bool is_on_network(const std::string& path) {
-  // The types are NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS (two), Lustre, GPFS, GFS2, OCFS2 and
-  // VirtualBox's shared folders.
-  constexpr std::array<uint32_t, 14> kTypes{
-      0x6969,     0x517b,     0xff534d42, 0xfe534d42, 0x65735546, 0x01021997, 0x00c36400,
-      0x5346414f, 0x6b414653, 0x0bd00bd0, 0x47504653, 0x01161970, 0x7461636f, 0x786f4256};
-  struct statfs system{};
-  return ::statfs(path.c_str(), &system) == 0 &&
-         std::ranges::count(kTypes, static_cast<uint32_t>(system.f_type)) != 0;
 }
 
 }  // namespace sandhost::inline posix

@@ -23,8 +23,4 @@ bool write_kernel_file(int folder, const std::string& name, std::string_view val
 // std::system_error.
 Fd make_memory_file(const char* name, std::string_view content = {});
 
-// Returns whether `path` is on a file system that another machine can change without this kernel's
-// knowledge.
-bool is_on_network(const std::string& path);
-
 }  // namespace sandhost::inline posix

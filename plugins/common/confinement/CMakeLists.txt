@@ -13,7 +13,7 @@ foreach(part protocol cleanup spawn)
   sandhost_sources(sources ${part})
   add_library(sandhost_confinement_${part} STATIC ${sources})
   target_include_directories(sandhost_confinement_${part} PUBLIC ${PROJECT_SOURCE_DIR}/plugins)
-  target_link_libraries(sandhost_confinement_${part} PUBLIC sandhost_posix_linux)
+  target_link_libraries(sandhost_confinement_${part} PUBLIC sandhost_posix)
 endforeach()
 target_link_libraries(sandhost_confinement_spawn PUBLIC sandhost_confinement_protocol
                       sandhost_landlock sandhost_seccomp)

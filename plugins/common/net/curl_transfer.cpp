@@ -1,7 +1,5 @@
 #include "common/net/curl_transfer.hpp"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <sys/socket.h>
 
@@ -13,6 +11,7 @@
 #include <system_error>
 
 #include "common/net/errors.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::bundled {
 namespace {
@@ -44,17 +43,10 @@ bool curl_uses_openssl() {
 
 // libcurl's own sockets are not close-on-exec, and take many minutes to notice a dead peer.
 curl_socket_t open_socket(void* /*user*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
-  const int fd = ::socket(address->family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (fd < 0 || address->family == AF_UNIX) return fd;
-  const auto set = [fd](int level, int name, int value) {
-    ::setsockopt(fd, level, name, &value, sizeof value);
-  };
-  set(IPPROTO_TCP, TCP_SYNCNT, kSynRetries);
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, kDeadPeerSeconds / 2);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, kDeadPeerSeconds / 6);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, kDeadPeerSeconds * 1000);
-  return fd;
+  Fd socket = open_stream_socket(address->family, 0);
+  if (socket && address->family != AF_UNIX)
+    detect_dead_peer(socket.get(), kSynRetries, kDeadPeerSeconds);
+  return socket.release();
 }
 
 // When a reused connection ends without a response, libcurl sends the request again on a new one.

@@ -10,6 +10,7 @@
 
 #include "common/net/curl_transfer.hpp"
 #include "posix/error.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::bundled {
 namespace {
@@ -79,7 +80,7 @@ Socket::IoResult Socket::try_read(std::span<char> buffer) {
 // OpenSSL can raise SIGPIPE, which is blocked in every thread that a plugin runs on.
 Socket::IoResult Socket::try_write(std::string_view bytes) {
   if (tls_) return tls_result(SSL_write(tls_.get(), bytes.data(), static_cast<int>(bytes.size())));
-  return system_call_result(::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL), POLLOUT);
+  return system_call_result(send_some(fd(), bytes), POLLOUT);
 }
 
 void Socket::write(std::string_view bytes, const Deadline& deadline) {

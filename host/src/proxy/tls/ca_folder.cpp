@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "posix/files.hpp"
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::detail {
@@ -19,7 +20,7 @@ namespace {
 
 // Reads a setting as OpenSSL does, so that a set-user-ID program ignores the variable.
 std::string openssl_setting(const char* variable, const char* built_in) {
-  const char* value = ::secure_getenv(variable);
+  const char* value = trusted_env(variable);
   return value ? value : built_in;
 }
 

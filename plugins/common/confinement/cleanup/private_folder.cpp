@@ -16,6 +16,7 @@
 #include "posix/files.hpp"
 #include "posix/linux/files.hpp"
 #include "posix/linux/procfs.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::bundled::confinement {
 namespace {

@@ -122,7 +122,7 @@ CgroupSites SandboxLauncher::start_helper_in_scope(const LauncherOptions& option
       return find_sites_in_scope(scope->unit, *memberships);
     }
   } catch (const plugin::Error& error) {
-    send_signal(helper_->pidfd(), SIGKILL);
+    helper_->kill();
     pollfd cancelled{call.cancel_fd, POLLIN, 0};
     if (error.code() != SANDHOST_INTERRUPTED || ::poll(&cancelled, 1, 0) > 0) throw;
     printed = "it did not answer in time";
