@@ -84,7 +84,7 @@ def start(tmp_path):
 @pytest.fixture
 def resumable(start):
     """Gives a resumable guest's process, its first stream, and a function that asks for another."""
-    guest = start("--resumable", "60000").process
+    guest = start("--detached", "60000").process
     first = start("--attach")
     right_key = first.read_hello()[-16:]
 
@@ -140,6 +140,16 @@ def test_a_resumed_stream_goes_on_in_the_middle_of_a_frame(resumable):
     assert [second.read_frame()[:2] for _ in range(2)] == [(1, "end"), (2, "end")]
 
 
+def test_a_guest_can_resume_the_stream_that_it_was_started_with(start):
+    first = start("--resumable")
+    key = first.read_hello()[-16:]
+    first.socket.close()
+    second = start("--resume")
+    second.socket.sendall(struct.pack("<I16sQQ", 16, key, 1, 0))
+    assert second.read(len(GREETING) + 9) == GREETING + struct.pack("<?Q", True, 0)
+    assert second.read_hello().endswith(key)
+
+
 def test_only_a_new_request_with_the_key_takes_the_stream(resumable, start):
     _, first, resume = resumable
     current = resume(5, first.received)
@@ -169,4 +179,4 @@ def test_the_guest_ends_with_its_lease_if_nobody_resumes(resumable):
 
 
 def test_the_guest_ends_if_nobody_attaches(start):
-    assert start("--resumable", "10").process.wait(60) == 1
+    assert start("--detached", "10").process.wait(60) == 1

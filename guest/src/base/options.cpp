@@ -70,12 +70,14 @@ constexpr auto kGuestFlags = std::to_array<GuestFlag>({
      "only wait this long for a guest with --kept, and end when that one does"},
     {SANDHOST_GUEST_KEPT, &GuestOptions::kept, "",
      "join the guest with --keep, as a sandbox's second process"},
-    {SANDHOST_GUEST_RESUMABLE, &GuestOptions::resumable_ms, "MILLISECONDS",
-     "wait this long for --attach, and outlive a stream that breaks"},
+    {SANDHOST_GUEST_RESUMABLE, &GuestOptions::resumable, "",
+     "outlive a stream that breaks, and wait for --resume"},
+    {SANDHOST_GUEST_DETACHED, &GuestOptions::detached_ms, "MILLISECONDS",
+     "likewise, but start with no stream, and wait this long for --attach"},
     {SANDHOST_GUEST_ATTACH, &GuestOptions::attach, "",
-     "only give the guest with --resumable its first stream"},
+     "only give the guest with --detached its first stream"},
     {SANDHOST_GUEST_RESUME, &GuestOptions::resume, "",
-     "only give that guest a new stream (see the resume extension)"},
+     "only give a resumable guest a new stream (see the resume extension)"},
     {SANDHOST_GUEST_REPLAY, &GuestOptions::replay, "FILE",
      "play the host's part from a script (see the replay extension)"},
     {SANDHOST_GUEST_ADOPT, &GuestOptions::adopt, "PID",
@@ -133,6 +135,7 @@ GuestOptions GuestOptions::parse(const Strings& arguments) {
       set_option(options, flag->member, *next++);
     }
   }
+  options.resumable |= options.detached_ms != 0;
   return options;
 }
 

@@ -51,8 +51,8 @@ struct GuestOptions {
   uint64_t keep_ms = 0;
   bool kept = false;
 
-  // This is how long to wait for --attach, and is zero unless the guest has --resumable.
-  uint64_t resumable_ms = 0;
+  bool resumable = false;  // --detached sets this too.
+  uint64_t detached_ms = 0;
   bool attach = false;
   bool resume = false;
 

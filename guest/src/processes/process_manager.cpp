@@ -113,7 +113,7 @@ void ProcessHandle::kill_tree() const {
 // another is stopped.
 ProcessManager::ProcessManager(const GuestOptions& options)
     : first_signal_(options.on_gvisor ? SIGKILL : SIGSTOP),
-      owns_every_process_(::getpid() == 1 && !options.resumable_ms) {
+      owns_every_process_(::getpid() == 1 && !options.resumable) {
   if (options.landlock_fd >= 0) {
     restrict_to(take_inherited_fd(options.landlock_fd, SANDHOST_GUEST_LANDLOCK_FD));
   }

@@ -29,9 +29,11 @@
 namespace sandhost::guest {
 namespace {
 
-Resumption wait_for_first_stream(std::chrono::milliseconds timeout) {
+std::optional<Resumption> prepare_resumption(const GuestOptions& options) {
+  if (!options.resumable) return std::nullopt;
   Resumption resumption;
-  resumption.attacher = resumption.listener.accept_first(timeout);
+  if (const std::chrono::milliseconds timeout(options.detached_ms); timeout.count() != 0)
+    resumption.attacher = resumption.listener.accept_first(timeout);
   return resumption;
 }
 
@@ -57,9 +59,7 @@ int run(const Strings& arguments) {
     if (const auto exit_code = fork_and_replay(options.replay)) return *exit_code;
   }
   close_stray_fds(options);
-  std::optional<Resumption> resumption;
-  if (options.resumable_ms)
-    resumption = wait_for_first_stream(std::chrono::milliseconds(options.resumable_ms));
+  std::optional<Resumption> resumption = prepare_resumption(options);
   KeeperClient keeper = options.kept ? KeeperClient::join(refusal) : KeeperClient();
   protocol::Hello hello{.refusal = refusal};
   inspect_container(options, hello);

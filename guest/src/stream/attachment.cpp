@@ -117,7 +117,7 @@ std::optional<Attachment> AttachmentListener::accept_next(const Poller& poller) 
 
 void attach_to_guest() {
   for (int tries = 1; !lend_streams(kFirstMessage); ++tries) {
-    if (tries == kAttachTries) throw std::runtime_error("no guest has " SANDHOST_GUEST_RESUMABLE);
+    if (tries == kAttachTries) throw std::runtime_error("no guest has " SANDHOST_GUEST_DETACHED);
     ::poll(nullptr, 0, kAttachPauseMs);
   }
 }

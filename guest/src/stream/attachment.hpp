@@ -1,7 +1,7 @@
-// Implements --resumable, --attach and --resume, for engines whose streams can break.
+// Implements --resumable, --detached, --attach and --resume, for engines whose streams can break.
 //
-// A resumable guest does not use its own standard streams. The engine starts a second process, the
-// attacher, which passes its streams to the guest over a Unix socket. The attacher then waits until
+// To give a guest a stream, the engine starts another process, the attacher, which passes its own
+// streams to the guest over a Unix socket. The attacher then waits until
 // the guest lets go of them, because an engine ends a stream when its process exits.
 #pragma once
 

@@ -14,9 +14,10 @@
 
 namespace sandhost::guest {
 
-// What a resumable guest has once its first stream has been attached.
+// What a resumable guest has beside its stream.
 struct Resumption {
   AttachmentListener listener;
+  // This is empty if the stream is the one that the guest was started with.
   Fd attacher;
 };
 

@@ -16,17 +16,22 @@ class Resumption : public SessionTest {
 
 TEST_F(Resumption, NothingIsLostOrRepeated) {
   const Session session = host().open_session();
-  const Result result = expect_status(Status::ok, session.run(R"(
-import glob, os, signal, time
-killed, line = set(), 0
-while len(killed) < 3:
+  const Result found = expect_status(Status::ok, session.run(R"(
+import contextlib, glob, os, signal, time
+def attachers():
     for path in glob.glob("/proc/[0-9]*/cmdline"):
         try: words = open(path).read().split("\0")
         except OSError: continue
         if words[0].endswith("sandhost-guest") and {"--attach", "--resume"} & set(words):
-            killed.add(path)
-            try: os.kill(int(path.split("/")[2]), signal.SIGKILL)
-            except ProcessLookupError: pass
+            yield int(path.split("/")[2])
+print(len(list(attachers()))))"));
+  if (found.out == "0\n") GTEST_SKIP() << "the code cannot see a process with --attach";
+  const Result result = expect_status(Status::ok, session.run(R"(
+killed, line = set(), 0
+while len(killed) < 3:
+    for pid in attachers():
+        killed.add(pid)
+        with contextlib.suppress(ProcessLookupError): os.kill(pid, signal.SIGKILL)
     print(line, flush=True)
     line += 1
     time.sleep(0.3)

@@ -52,7 +52,7 @@ std::span<const Advice> all_advice() {
       {"Operations.", "The working folder must belong to the code's user, on a file system that supports links, permissions and FIFOs. $HOME must be writable, and the image needs sh and coreutils."},
 
       {"Resumption.Nothing", "The plugin offers resume/1, but a broken stream was not replaced. The stream must close when its process exits, and `resume` must start the guest's program with --resume in the same sandbox."},
-      {"Resumption.", "The plugin offers resume/1, so it must start the guest with --resumable, in a network namespace of the sandbox's own."},
+      {"Resumption.", "The plugin offers resume/1, so it must start the guest with --resumable or --detached, in a network namespace of the sandbox's own."},
 
       {"Script.Sockets", "The plugin claims loopback, but a connection to localhost failed. Give the sandbox its own loopback interface, bring it up, and put localhost in /etc/hosts. Otherwise drop the claim."},
       {"Script.Multiprocessing", "The plugin claims own_root, so multiprocessing must work. Give the sandbox a writable /dev/shm."},

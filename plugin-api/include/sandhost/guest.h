@@ -137,20 +137,25 @@
  * These flags go with SANDHOST_EXTENSION_RESUME. The sandbox needs a network namespace of its own,
  * and must be able to start more processes in it. */
 
-/* --resumable MILLISECONDS
- * Serves the host on the streams of a process with --attach, and waits this long for one. If that
- * stream breaks, the guest and its code go on, and the guest waits for --resume until the host's
- * lease runs out. It exits at once when the host closes the stream on purpose. */
+/* --resumable
+ * Keeps the guest and its code running when the stream breaks, and waits for --resume until the
+ * host's lease runs out. The guest still exits at once when the host closes the stream on purpose.
+ */
 #define SANDHOST_GUEST_RESUMABLE "--resumable"
 
+/* --detached MILLISECONDS
+ * Like --resumable, for a guest whose standard streams do not lead to the host, such as a sandbox's
+ * first process. Waits this long for --attach. */
+#define SANDHOST_GUEST_DETACHED "--detached"
+
 /* --attach
- * Passes this process's standard streams to the guest with --resumable, as that guest's first
+ * Passes this process's standard streams to the guest with --detached, as that guest's first
  * stream. Exits when that guest exits or gets another stream. */
 #define SANDHOST_GUEST_ATTACH "--attach"
 
 /* --resume
- * Like --attach, for each later stream. The guest takes the stream only if the host sends its key
- * on it, so code in the sandbox cannot attach. */
+ * Like --attach, for each later stream of either kind of guest. The guest takes the stream only if
+ * the host sends its key on it, so code in the sandbox cannot attach. */
 #define SANDHOST_GUEST_RESUME "--resume"
 
 /* ---- For the extensions in <sandhost/plugin.h> ---- */

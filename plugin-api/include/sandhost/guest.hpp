@@ -83,8 +83,9 @@ class GuestCommand {
   GuestCommand& kept() { return add(SANDHOST_GUEST_KEPT); }
 
   // These flags are for engines whose streams can break.
-  GuestCommand& resumable(std::chrono::milliseconds timeout) {
-    return add(SANDHOST_GUEST_RESUMABLE, std::to_string(timeout.count()));
+  GuestCommand& resumable() { return add(SANDHOST_GUEST_RESUMABLE); }
+  GuestCommand& detached(std::chrono::milliseconds timeout) {
+    return add(SANDHOST_GUEST_DETACHED, std::to_string(timeout.count()));
   }
   GuestCommand& attach() { return add(SANDHOST_GUEST_ATTACH); }
   GuestCommand& resume() { return add(SANDHOST_GUEST_RESUME); }

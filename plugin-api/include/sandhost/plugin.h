@@ -300,9 +300,8 @@ typedef struct sandhost_replay_extension {
 /* ---- Extension: going on after a stream breaks ----
  *
  * For an engine whose stream can end while the sandbox lives. The plugin starts the guest with
- * `--resumable MILLISECONDS`, and `create` returns the stream of a process with `--attach`. If that
- * stream ends or falls silent, the host asks for another, and keeps asking until the lease runs
- * out. The host and the guest then make up for whatever bytes were lost. */
+ * `--resumable` or `--detached`. If the stream ends or falls silent, the host asks for another, and
+ * keeps asking until the lease runs out. The host and the guest then send again what was lost. */
 #define SANDHOST_EXTENSION_RESUME "resume/1"
 
 typedef struct sandhost_resume_extension {
