@@ -140,26 +140,34 @@ class ProxyConnection {
       co_return false;
     }
     if (grant.is_opaque()) {
-      const bool is_connected = co_await connect_tunnel(tunnel, grant);
-      if (!is_connected) co_return false;
+      co_await relay_tunnel(tunnel, grant);
+      co_return false;
     }
-    co_await io_.write(*client_.stream, kEstablished);
-    has_answered_ = true;
-    if (!grant.is_opaque()) {
-      const bool has_bytes = co_await begin_reading_tunnel(tunnel, grant);
-      if (!has_bytes) co_return false;
-      tunnel_ = tunnel;
-      if (grant.has_rules() || looks_like_http(client_.buffer.bytes())) co_return true;
-      const bool is_connected = co_await connect_tunnel(tunnel, grant);
-      if (!is_connected) co_return false;
-    }
-    Scrubber none;
-    co_await io_.splice(client_, upstream_.server(), none);
+    co_await confirm_tunnel();
+    const bool has_bytes = co_await begin_reading_tunnel(tunnel, grant);
+    if (!has_bytes) co_return false;
+    tunnel_ = tunnel;
+    if (grant.has_rules() || looks_like_http(client_.buffer.bytes())) co_return true;
+    co_await relay_tunnel(tunnel, grant);
     co_return false;
   }
 
+  Task<> confirm_tunnel() {
+    co_await io_.write(*client_.stream, kEstablished);
+    has_answered_ = true;
+  }
+
+  // Connects to the server unless that is denied, and passes bytes both ways without reading them.
+  Task<> relay_tunnel(const HttpOrigin& tunnel, const Grant& grant) {
+    const bool is_connected = co_await connect_tunnel(tunnel, grant);
+    if (!is_connected) co_return;
+    if (!has_answered_) co_await confirm_tunnel();
+    Scrubber none;
+    co_await io_.splice(client_, upstream_.server(), none);
+  }
+
   // Waits for a tunnel's first plain bytes, and terminates TLS if the program starts it. Returns
-  // false if the tunnel ended first.
+  // false if the tunnel ended or was denied first.
   Task<bool> begin_reading_tunnel(HttpOrigin& tunnel, const Grant& grant) {
     const bool has_bytes = co_await wait_for_first_bytes(tunnel, grant);
     if (!has_bytes || !client_.buffer.bytes().starts_with(kTlsHandshake)) co_return has_bytes;
@@ -171,8 +179,9 @@ class ProxyConnection {
     co_return co_await wait_for_first_bytes(tunnel, grant);
   }
 
-  // Waits until the program or the server speaks, and returns false if the tunnel ended first. A
-  // silent program may only be slow, so its bytes still decide how the tunnel is served.
+  // Waits until the program or the server speaks, and returns false if the tunnel ended or was
+  // denied first. A silent program may only be slow, so its bytes still decide how the tunnel is
+  // served.
   Task<bool> wait_for_first_bytes(const HttpOrigin& tunnel, const Grant& grant) {
     if (!client_.buffer.empty()) co_return true;
     const bool has_bytes =
