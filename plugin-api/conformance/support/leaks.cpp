@@ -27,6 +27,22 @@ std::vector<fs::path> list(const fs::path& folder) {
   return entries;
 }
 
+// A rootless engine may give its sandboxes no cgroup, but still mounts files into them from a
+// folder that has the id in its path. The fourth field of a mount is its path in its file system.
+bool belongs_to(const fs::path& process, const std::vector<std::string>& ids) {
+  const auto has_an_id = [&](const std::string& text) {
+    return std::ranges::any_of(ids,
+                               [&](const auto& id) { return text.find(id) != std::string::npos; });
+  };
+  if (has_an_id(read_text(process / "cgroup"))) return true;
+  std::istringstream mounts(read_text(process / "mountinfo"));
+  for (std::string skipped, source; mounts >> skipped >> skipped >> skipped >> source;
+       std::getline(mounts, skipped)) {
+    if (has_an_id(source)) return true;
+  }
+  return false;
+}
+
 void add_cgroups(const fs::path& folder, const std::string& mark, std::vector<std::string>& found) {
   for (const fs::path& entry : list(folder)) {
     std::error_code gone;
@@ -91,11 +107,9 @@ std::vector<std::string> engine_objects(pid_t host) {
 
 std::vector<pid_t> processes_with(const std::string& text, pid_t host) {
   std::vector<pid_t> found = descendants();
-  for (const std::string& id : engine_objects(host)) {
-    for (const fs::path& process : list("/proc")) {
-      if (read_text(process / "cgroup").find(id) == std::string::npos) continue;
-      found.push_back(std::stoi(process.filename()));
-    }
+  const std::vector<std::string> ids = engine_objects(host);
+  for (const fs::path& process : ids.empty() ? std::vector<fs::path>() : list("/proc")) {
+    if (belongs_to(process, ids)) found.push_back(std::stoi(process.filename()));
   }
   std::erase_if(found, [&](pid_t pid) { return command_of(pid).find(text) == std::string::npos; });
   return found;

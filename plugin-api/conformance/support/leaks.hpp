@@ -16,7 +16,7 @@ namespace sandhost::testing {
 struct SandboxLookup {
   // The program given by --witness, or empty. It takes a host's pid, and prints the id of each
   // object that the host has in the backend's engine. Every process of a sandbox has one of these
-  // ids in the path of its cgroup.
+  // ids in the path of its cgroup, or in the source of one of its mounts.
   std::string witness;
   // The text given by --sandbox-process. It selects, as for processes_running(), the process that a
   // test kills in order to kill a sandbox.
