@@ -1,6 +1,7 @@
 #include "docker/container_spec.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "docker/guest_volume.hpp"
 #include "docker/mounts.hpp"
@@ -16,16 +17,10 @@ constexpr unsigned kDefaultUser = 65534;
 constexpr int64_t kGvisorThreads = 512;
 constexpr int64_t kGvisorThreadsEach = 4;
 
-// Rootless Podman describes the kernel's controllers, though it can use none of cgroup v1's.
-bool offers(const Json& info, const char* limit) {
-  const bool drops_limits = at(info, "Rootless") == true && text_at(info, "CgroupVersion") == "1";
-  return at(info, limit) == true && !drops_limits;
-}
-
 }  // namespace
 
 ContainerSpec::ContainerSpec(const Json& options, const Json& info, const EngineClient& client,
-                             const std::string& guest_volume)
+                             EngineLimits limits, const std::string& guest_volume)
     : image_(options.value("image", kDefaultImage)),
       runtime_(options.value("runtime", text_at(info, "DefaultRuntime"))),
       user_(std::to_string(options.value("user", kDefaultUser))),
@@ -35,17 +30,12 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
       // Podman would make a missing source, and so show the code an empty folder.
       checks_sources_(is_podman_ && client.is_on_this_machine() &&
                       text_at(info, "Name") == trimmed(read_file("/proc/sys/kernel/hostname"))),
-      limits_memory_(offers(info, "MemoryLimit")),
-      // Podman reports SwapLimit only on cgroup v1, and by default allows as much swap as memory.
-      limits_swap_(is_podman_ || at(info, "SwapLimit") == true),
-      limits_cpus_(offers(info, "CpuCfsQuota")),
-      limits_processes_(offers(info, "PidsLimit")),
+      limits_(std::move(limits)),
       cpus_(info.value("NCPU", 1)) {
   if (text_at(info, "OSType") != "linux") {
     throw Error(SANDHOST_MISCONFIGURED, "the engine runs " + text_at(info, "OSType") +
                                             " containers; switch it to Linux ones");
   }
-  require_architecture(text_at(info, "Architecture"), "the engine");
   // Podman silently ignores a request's `Runtime`, and uses its default.
   if (is_podman_ && runtime_ != text_at(info, "DefaultRuntime")) {
     throw Error(SANDHOST_MISCONFIGURED,
@@ -67,13 +57,14 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
 void ContainerSpec::describe(plugin::Report& report) const {
   const bool is_ordinary = contains(runtime_, "runc") || contains(runtime_, "crun");
   describe_container(report, is_ordinary ? "" : runtime_, is_gvisor_);
-  report.enforces("memory", is_gvisor_ || !limits_memory_ ? "measured many times a second"
+  report.enforces("memory", is_gvisor_ || !limits_.memory ? "measured many times a second"
                                                           : "the container's cgroup");
-  if (limits_cpus_) report.enforces("cpus", "the container's cgroup");
-  if (limits_processes_ || is_gvisor_)
+  if (limits_.cpus) report.enforces("cpus", "the container's cgroup");
+  if (limits_.processes || is_gvisor_)
     report.enforces("processes", is_gvisor_ ? "RLIMIT_NPROC" : "the container's cgroup");
   // Podman drops a request for a number of devices.
   if (!is_podman_) report.enforces("gpus", "asked of the engine");
+  if (!limits_.advice.empty()) report.note(limits_.advice);
   report.note("the image is " + image_);
 }
 
@@ -96,7 +87,7 @@ Json ContainerSpec::loader(const Labels& labels) const {
 Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
   if (checks_sources_) require_sources(mounts_);
   ContainerPlan plan(spec, is_gvisor_);
-  if (!limits_memory_) plan.guest_command.watch_memory(spec.memory_bytes);
+  if (!limits_.memory) plan.guest_command.watch_memory(spec.memory_bytes);
   if (is_gvisor_) {
     plan.guest_command.processes(spec.processes);
   } else {
@@ -121,11 +112,16 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
             {"Tmpfs", {{"/workspace", tmpfs}, {"/tmp", tmpfs}}},
             {"ShmSize", spec.disk_bytes},
             {"Mounts", covers_submounts_ ? with_submounts(mounts_) : mounts_}};
+  if (is_podman_) {
+    require_plain_names(host["Mounts"]);
+    // Docker has no such value. Podman's default comes from containers.conf, and may be `host`.
+    host["PidMode"] = host["UTSMode"] = "private";
+  }
   host["Mounts"].push_back(guest_mount(true));
-  if (limits_memory_) host["Memory"] = plan.memory_bytes;
-  if (limits_memory_ && limits_swap_) host["MemorySwap"] = plan.memory_bytes;
-  if (limits_cpus_) host["NanoCpus"] = std::min<uint64_t>(spec.millicpus, cpus_ * 1000) * 1'000'000;
-  if (limits_processes_ && spec.processes) {
+  if (limits_.memory) host["Memory"] = plan.memory_bytes;
+  if (limits_.memory && limits_.swap) host["MemorySwap"] = plan.memory_bytes;
+  if (limits_.cpus) host["NanoCpus"] = std::min<uint64_t>(spec.millicpus, cpus_ * 1000) * 1'000'000;
+  if (limits_.processes && spec.processes) {
     host["PidsLimit"] =
         is_gvisor_ ? kGvisorThreads + (kGvisorThreadsEach * spec.processes) : spec.processes;
   }

@@ -7,6 +7,7 @@
 #include "common/container.hpp"
 #include "common/json.hpp"
 #include "docker/engine_client.hpp"
+#include "docker/engine_limits.hpp"
 
 namespace sandhost::bundled::docker {
 
@@ -16,11 +17,11 @@ class ContainerSpec {
   // `info` is the engine's response to GET /info, and `guest_volume` names the guest's volume.
   // Throws Error for options that the engine cannot honour.
   ContainerSpec(const Json& options, const Json& info, const EngineClient& client,
-                const std::string& guest_volume);
+                EngineLimits limits, const std::string& guest_volume);
 
   // Reports the isolation and the limits that these containers have.
   void describe(plugin::Report& report) const;
-  // Returns the request for a sandbox's container. Throws Error if a mount's source is missing.
+  // Returns the request for a sandbox's container. Throws Error if a mount cannot be made.
   Json sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const;
   // Returns the request for a container that is never started, and that mounts the guest's volume
   // writable so that the guest can be copied in.
@@ -38,10 +39,7 @@ class ContainerSpec {
   bool is_podman_;
   bool covers_submounts_;
   bool checks_sources_;
-  bool limits_memory_;
-  bool limits_swap_;
-  bool limits_cpus_;
-  bool limits_processes_;
+  EngineLimits limits_;
   uint64_t cpus_;
 };
 

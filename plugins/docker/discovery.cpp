@@ -61,7 +61,9 @@ std::optional<ClientOptions> tls_from_environment() {
 
 // Prefers a socket that this user may open, and then Docker's to Podman's.
 std::string default_socket() {
-  const std::string runtime_folder = get_env("XDG_RUNTIME_DIR");
+  std::string runtime_folder = get_env("XDG_RUNTIME_DIR");
+  // Cron, su and MCP clients do not pass the variable on.
+  if (runtime_folder.empty()) runtime_folder = "/run/user/" + std::to_string(::geteuid());
   const Strings paths{"/var/run/docker.sock", runtime_folder + "/docker.sock",
                       runtime_folder + "/podman/podman.sock", "/run/podman/podman.sock"};
   for (const int mode : {W_OK, F_OK}) {

@@ -19,7 +19,8 @@ constexpr long kNewestVersion = 51;
 ConnectFailed with_remedy(const ConnectFailed& error) {
   return {error.code(), std::string(error.what()) +
                             (error.code() == SANDHOST_UNAVAILABLE
-                                 ? "; start Docker or Podman's socket, or set DOCKER_HOST"
+                                 ? "; start Docker or Podman's socket (`systemctl --user start "
+                                   "podman.socket`), or set DOCKER_HOST"
                                  : "; join the socket's group, or use a rootless engine")};
 }
 
@@ -62,7 +63,11 @@ EngineClient::EngineClient(const HttpRoute& route, const Deadline& deadline)
                     "', and sandhost needs 1.40; use Docker 19.03 or later");
   }
   version_ = "1." + std::to_string(std::min(minor, kNewestVersion));
-  is_podman_ = !pong.header("Libpod-Api-Version").empty();
+  podman_version_ = pong.header("Libpod-Api-Version");
+}
+
+std::string EngineClient::describe() const {
+  return address().url + ", API " + version_ + (is_podman() ? ", Podman " + podman_version_ : "");
 }
 
 HttpResponse EngineClient::send(HttpRequest request, const Deadline& deadline) {
@@ -88,6 +93,12 @@ HttpResponse EngineClient::open(HttpRequest request, const Deadline& deadline) {
 
 EngineReply EngineClient::call(HttpRequest request, const Deadline& deadline) {
   HttpResponse response = open(std::move(request), deadline);
+  return EngineReply::read(response, deadline);
+}
+
+EngineReply EngineClient::call_libpod(HttpRequest request, const Deadline& deadline) {
+  request.target = "/v" + text::percent_encode(podman_version_) + "/libpod" + request.target;
+  HttpResponse response = send(std::move(request), deadline);
   return EngineReply::read(response, deadline);
 }
 

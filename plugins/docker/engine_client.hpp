@@ -42,6 +42,8 @@ class EngineClient {
   HttpResponse open(HttpRequest request, const Deadline& deadline);
   // Sends a request, and reads the whole response.
   EngineReply call(HttpRequest request, const Deadline& deadline);
+  // Does the same in Podman's own API, where the request's target follows "/libpod".
+  EngineReply call_libpod(HttpRequest request, const Deadline& deadline);
   // Removes a container, and waits until it is gone. The caller must know that `id` is ours.
   void remove_container(const std::string& id, const Deadline& deadline);
 
@@ -51,11 +53,11 @@ class EngineClient {
   std::string versioned(const std::string& target) const { return "/v" + version_ + target; }
 
   const HttpAddress& address() const { return route_.address; }
-  // Returns the engine's address and the API's version, for a report.
-  std::string describe() const { return address().url + ", API " + version_; }
+  // Returns the engine's address and version, for a report.
+  std::string describe() const;
   // Returns whether the engine is reached by a Unix socket. A forwarded socket counts too.
   bool is_on_this_machine() const { return address().is_unix(); }
-  bool is_podman() const { return is_podman_; }
+  bool is_podman() const { return !podman_version_.empty(); }
 
  private:
   HttpResponse send(HttpRequest request, const Deadline& deadline);
@@ -63,7 +65,7 @@ class EngineClient {
   const HttpRoute route_;
   HttpClient client_;
   std::string version_;
-  bool is_podman_ = false;
+  std::string podman_version_;
 };
 
 // Returns the query parameter "filters=...", for an object that maps each filter to its values.

@@ -8,6 +8,7 @@
 
 #include "common/json.hpp"
 #include "docker/guest_volume.hpp"
+#include "docker/podman_volume.hpp"
 #include "text/percent.hpp"
 
 namespace sandhost::bundled::docker {
@@ -61,6 +62,8 @@ void collect_volumes(EngineClient& client, plugin::Sweep& sweep, const Deadline&
   for (const Json& each : at(listed.require("list volumes"), "Volumes")) {
     const std::string name = text_at(each, "Name");
     if (!is_guest_volume(each) || is_volume_in_use(client, name, deadline)) continue;
+    const auto lock = try_lock_volume(client, name);
+    if (!lock) continue;
     // The engine refuses if the volume has come into use meanwhile.
     if (sweep.dry_run() ||
         client.call({"DELETE", "/volumes/" + text::percent_encode(name)}, deadline).ok())

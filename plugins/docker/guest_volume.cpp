@@ -13,14 +13,6 @@ bool is_guest_volume(const Json& volume) {
   return labels.contains(kKindLabel) && labels.at(kKindLabel) == "guest";
 }
 
-void make_guest_volume(EngineClient& client, const GuestBinary& guest, const Deadline& deadline) {
-  const Json volume{{"Name", guest.name}, {"Labels", guest_volume_labels()}};
-  const EngineReply made = client.call({"POST", "/volumes/create", volume.dump()}, deadline);
-  // Podman fails the slower of two callers that make the same volume.
-  if (!made.ok() && !client.call({"GET", "/volumes/" + guest.name}, deadline).ok())
-    made.require("make the volume " + guest.name);
-}
-
 bool has_guest(EngineClient& client, const std::string& container, const Deadline& deadline) {
   return client
       .call({"HEAD", "/containers/" + container + "/archive?path=" + kGuestInContainer}, deadline)

@@ -16,9 +16,6 @@ Labels guest_volume_labels();
 // Returns whether `volume`, the engine's description of a volume, has those labels.
 bool is_guest_volume(const Json& volume);
 
-// Creates an empty volume for `guest`, unless the volume exists. Throws Error.
-void make_guest_volume(EngineClient& client, const GuestBinary& guest, const Deadline& deadline);
-
 // Returns whether the guest is in the volume, as seen through a container that mounts it.
 bool has_guest(EngineClient& client, const std::string& container, const Deadline& deadline);
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "common/container.hpp"
+#include "common/guests.hpp"
 #include "docker/registry_auth.hpp"
 #include "posix/strings.hpp"
 #include "text/percent.hpp"
@@ -85,7 +86,8 @@ SandboxImage::SandboxImage(const Json& options, ProgressLog log)
       pull_policy_(options.value("pull", "missing")),
       log_(std::move(log)) {}
 
-void SandboxImage::ensure(EngineClient& client, const Deadline& deadline) {
+void SandboxImage::ensure(EngineClient& client, std::string_view architecture,
+                          const Deadline& deadline) {
   if (is_present_) return;
   const HttpRequest inspect{"GET", "/images/" + text::percent_encode(name_, "-._~/:@") + "/json"};
   EngineReply found = client.call(inspect, deadline);
@@ -102,8 +104,14 @@ void SandboxImage::ensure(EngineClient& client, const Deadline& deadline) {
     pull(client, name_, log_, deadline);
     found = client.call(inspect, deadline);
   }
-  require_architecture(text_at(found.require("find the image " + name_), "Architecture"),
-                       "the image " + name_);
+  const std::string built_for = text_at(found.require("find the image " + name_), "Architecture");
+  if (oci_architecture(built_for) != architecture) {
+    const std::string wanted(architecture);
+    throw Error(SANDHOST_MISCONFIGURED, "the image " + name_ + " is for the CPU architecture " +
+                                            built_for + ", and the engine runs on " + wanted +
+                                            "; pull or build it with `--platform linux/" + wanted +
+                                            "`");
+  }
   is_present_ = true;
 }
 

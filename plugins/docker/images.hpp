@@ -5,6 +5,7 @@
 #include <functional>
 #include <mutex>
 #include <string>
+#include <string_view>
 
 #include "common/json.hpp"
 #include "docker/engine_client.hpp"
@@ -20,10 +21,10 @@ class SandboxImage {
   // Reads the options `image` and `pull`.
   SandboxImage(const Json& options, ProgressLog log);
 
-  // Pulls the image if the option `pull` calls for that, and checks that the guest can run in it.
-  // After one success, does nothing until invalidate() is called. A caller waits for another only
-  // if both need to pull. Throws Error.
-  void ensure(EngineClient& client, const Deadline& deadline);
+  // Pulls the image if the option `pull` calls for that, and checks that it is for the
+  // engine's `architecture`. After one success, does nothing until invalidate() is called. A caller
+  // waits for another only if both need to pull. Throws Error.
+  void ensure(EngineClient& client, std::string_view architecture, const Deadline& deadline);
   // Makes the next ensure() ask the engine again.
   void invalidate() { is_present_ = false; }
 

@@ -68,6 +68,19 @@ void require_sources(const Json& mounts) {
   }
 }
 
+void require_plain_names(const Json& mounts) {
+  for (const Json& mount : mounts) {
+    for (const char* field : {"Source", "Target"}) {
+      const std::string name = text_at(mount, field);
+      if (name.find_first_of(",\"\n") == std::string::npos) continue;
+      throw plugin::Error(SANDHOST_MISCONFIGURED,
+                          "Podman's socket cannot mount '" + name +
+                              "', which has a comma, a double quote or a line break; in `mounts`, "
+                              "give a symlink as the `source`, and a `target` without them");
+    }
+  }
+}
+
 Json with_submounts(const Json& mounts) {
   Json all = mounts;
   if (mounts.empty()) return all;

@@ -11,6 +11,10 @@ Json mount_of(const Json& entry);
 // Throws Error if the source of a bind mount in `mounts` does not exist on this machine.
 void require_sources(const Json& mounts);
 
+// Throws Error if a path in `mounts` has a character that Podman would read as syntax. Its socket
+// joins a mount's fields into a line of CSV without quoting them, and parses that.
+void require_plain_names(const Json& mounts);
+
 // Returns `mounts`, and a read-only bind mount for each of this machine's mounts below their
 // sources. crun brings such submounts along writable, even when it is asked to leave them out.
 Json with_submounts(const Json& mounts);

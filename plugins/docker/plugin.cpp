@@ -8,14 +8,17 @@
 #include <vector>
 
 #include "common/change_watcher.hpp"
+#include "common/guests.hpp"
 #include "common/json.hpp"
 #include "common/net/relay.hpp"
 #include "docker/container_remover.hpp"
 #include "docker/container_spec.hpp"
 #include "docker/discovery.hpp"
+#include "docker/engine_limits.hpp"
 #include "docker/garbage.hpp"
 #include "docker/guest_volume.hpp"
 #include "docker/images.hpp"
+#include "docker/podman_volume.hpp"
 #include "docker/sandbox.hpp"
 #include "options_schema.hpp"
 #include "posix/fd.hpp"
@@ -24,14 +27,19 @@
 namespace sandhost::bundled::docker {
 namespace {
 
-// A client for the engine, and the container requests that suit it. Each probe replaces this.
+// A client for the engine, and the guest and the requests that suit it. Each probe replaces this.
 struct ProbedEngine {
-  ProbedEngine(const Json& options, const GuestBinary& guest, const Deadline& deadline)
+  ProbedEngine(const Json& options, const Guests& guests, const Deadline& deadline)
       : client(std::make_shared<EngineClient>(find_engine(options), deadline)),
-        spec(options, client->call({"GET", "/info"}, deadline).require("describe itself"), *client,
-             guest.name) {}
+        info(client->call({"GET", "/info"}, deadline).require("describe itself")),
+        architecture(oci_architecture(text_at(info, "Architecture"))),
+        guest(guests.for_architecture(architecture, "the engine")),
+        spec(options, info, *client, find_limits(*client, info, deadline), guest.name) {}
 
   const std::shared_ptr<EngineClient> client;
+  const Json info;
+  const std::string architecture;
+  const GuestBinary& guest;
   const ContainerSpec spec;
 };
 
@@ -55,7 +63,7 @@ class DockerBackend : public plugin::Backend {
  public:
   DockerBackend(const sandhost_services& services, const sandhost_backend_config& config)
       : options_(parse_json(plugin::view(config.options_json))),
-        guest_(config.guest_path.data),
+        guests_(config.guest_path.data),
         image_(options_,
                [&services](const std::string& line) {
                  services.log(&services, SANDHOST_LOG_INFO, plugin::text(line));
@@ -68,9 +76,15 @@ class DockerBackend : public plugin::Backend {
   }
 
   void probe(const sandhost_call& call, plugin::Report report) override {
-    auto found = std::make_shared<ProbedEngine>(options_, guest_, Deadline(call));
+    auto found = std::make_shared<ProbedEngine>(options_, guests_, Deadline(call));
     found->spec.describe(report);
     report.note("the engine is at " + found->client->describe());
+    // Rootless Podman 4 may choose this driver by itself.
+    if (text_at(found->info, "Driver") == "vfs") {
+      report.note(
+          "the engine's storage driver is vfs, which copies the whole image for each sandbox; set "
+          "the driver to overlay");
+    }
     const std::scoped_lock lock(engine_mutex_);
     engine_ = std::move(found);
   }
@@ -107,17 +121,18 @@ class DockerBackend : public plugin::Backend {
     return engine_;
   }
 
-  // No lock is held while the container is created, so a slow or failing engine delays each caller
-  // only by its own requests.
+  // Callers do not wait for each other to create their containers, so a slow or failing engine
+  // delays each only by its own requests.
   plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
     const std::shared_ptr<ProbedEngine> probed = engine();
     EngineClient& client = *probed->client;
     remover_.retry(client, deadline.at_most(2s));
     const std::string id(plugin::view(spec.id));
     const Labels labels = sandbox_labels(id, deadline.left());
-    image_.ensure(client, deadline);
-    // Podman drops the labels of a volume that it creates for a mount, and `gc` needs them.
-    if (client.is_podman()) make_guest_volume(client, guest_, deadline);
+    image_.ensure(client, probed->architecture, deadline);
+    // The hold outlives a sandbox that fails, whose container would keep a damaged volume in use.
+    PodmanVolume::Hold hold;
+    if (client.is_podman()) hold = podman_volume_.prepare(client, probed->guest.name, deadline);
     auto sandbox = std::make_unique<DockerSandbox>(probed->client, remover_,
                                                    ContainerRef{"sandhost-" + id, labels});
     sandbox->create(probed->spec.sandbox(spec, labels));
@@ -126,6 +141,7 @@ class DockerBackend : public plugin::Backend {
         install_guest(*probed, {"sandhost-loader-" + id, labels}, sandbox->name(), deadline);
       has_guest_ = true;
     }
+    hold = {};
     Fd stream = sandbox->start(*relay_loop_, deadline);
     return {std::move(sandbox), std::move(stream)};
   }
@@ -137,11 +153,16 @@ class DockerBackend : public plugin::Backend {
     if (has_guest(*probed.client, sandbox_name, deadline)) return;
     DockerSandbox loader(probed.client, remover_, loader_ref);
     loader.create(probed.spec.loader(loader_ref.labels));
-    write_guest(*probed.client, loader.name(), guest_, deadline);
+    try {
+      write_guest(*probed.client, loader.name(), probed.guest, deadline);
+    } catch (const Error& error) {
+      if (error.code() != SANDHOST_INTERRUPTED) podman_volume_.mark_damaged();
+      throw;
+    }
   }
 
   const Json options_;
-  const GuestBinary guest_;
+  const Guests guests_;
   SandboxImage image_;
   ChangeWatcher changes_;
   const std::shared_ptr<RelayLoop> relay_loop_ = start_relay_loop();
@@ -149,6 +170,7 @@ class DockerBackend : public plugin::Backend {
   std::mutex engine_mutex_;
   std::shared_ptr<ProbedEngine> engine_;
   std::mutex install_mutex_;
+  PodmanVolume podman_volume_;
   // This is true if the guest has been seen in its volume since the last failure.
   std::atomic<bool> has_guest_ = false;
 };

@@ -1,5 +1,7 @@
 #include "docker/registry_auth.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <system_error>
 
@@ -89,14 +91,22 @@ Json credentials_in(const Json& settings, const std::string& image, const std::s
   return entry;
 }
 
+// Returns the files in which `docker login` and `podman login` keep credentials.
+Strings login_files() {
+  const std::string runtime = get_env("XDG_RUNTIME_DIR");
+  const std::string config = get_env("XDG_CONFIG_HOME");
+  return {get_env("REGISTRY_AUTH_FILE"), cli_config_folder() + "/config.json",
+          runtime.empty() ? "/run/containers/" + std::to_string(::getuid()) + "/auth.json"
+                          : runtime + "/containers/auth.json",
+          (config.empty() ? get_env("HOME") + "/.config" : config) + "/containers/auth.json"};
+}
+
 }  // namespace
 
 std::string registry_credentials(const std::string& image, const Deadline& deadline) {
   const std::string registry = registry_of(image);
   const std::string server = registry == kDefaultRegistry ? kDefaultRegistryKey : registry;
-  for (const std::string& path :
-       {get_env("REGISTRY_AUTH_FILE"), cli_config_folder() + "/config.json",
-        get_env("XDG_RUNTIME_DIR") + "/containers/auth.json"}) {
+  for (const std::string& path : login_files()) {
     Json credentials = credentials_in(read_cli_file(path), image, server, deadline);
     if (credentials.empty()) continue;
     credentials["serveraddress"] = server;

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import select
 import socket
 import socketserver
@@ -53,3 +54,11 @@ class EngineProxy(socketserver.ThreadingUnixStreamServer):
                 if not (piece := source.recv(65536)):
                     return
                 (engine if source is client else client).sendall(piece)
+
+
+def changed_answer(line, send, change):
+    """Returns the engine's response to the GET in `line`, after `change` has edited its JSON."""
+    # HTTP/1.0 keeps the body from coming in chunks.
+    body = json.loads(send(line.replace("HTTP/1.1", "HTTP/1.0"), b"").partition(b"\r\n\r\n")[2])
+    change(body)
+    return b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + json.dumps(body).encode()

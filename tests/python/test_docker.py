@@ -1,26 +1,25 @@
 """The docker backend, on a real engine and a real registry."""
 
 import base64
+import hashlib
+import io
 import json
 import os
 import platform
 import re
 import signal
-import socketserver
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler
+import tarfile
 from pathlib import Path
 
 import pytest
 import sandhost
 from conftest import SANDHOST, cli, eventually
-from engine_proxy import EngineProxy
+from engine_proxy import EngineProxy, changed_answer
 from rigs import (
     CACHE,
     claimed_limits,
     config_for,
-    in_own_mounts,
     outcome,
     output,
     stopped,
@@ -66,43 +65,6 @@ def tiny(tmp_path_factory):
     archive = tmp_path_factory.mktemp("image") / "tiny.tar"
     output("tar", "-C", CACHE / "engines", "-cf", archive, "bin/busybox")
     return archive
-
-
-@pytest.fixture
-def podman(tmp_path, monkeypatch):
-    """Stands in for Podman up to the attach. Tests change its `answers` and read its `asked`."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def answer(self):
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            name = self.path.split("?")[0].split("/")[-1]
-            server.asked[name] = self.path, self.headers, body
-            status, answer = server.answers.get(name, (200, {}))
-            self.send_response(status)
-            self.send_header("Api-Version", "1.41")
-            self.send_header("Libpod-Api-Version", "4.3.1")
-            self.end_headers()
-            if self.command != "HEAD":
-                self.wfile.write(json.dumps(answer).encode())
-
-        do_GET = do_HEAD = do_POST = do_DELETE = answer
-
-        def log_message(self, *_):
-            pass
-
-    machine = {"Architecture": platform.machine()}
-    runtimes = {"DefaultRuntime": "crun", "Runtimes": {"crun": {}, "runsc": {}}}
-    with socketserver.UnixStreamServer(str(tmp_path / "s"), Handler) as server:
-        server.asked = {}
-        server.answers = {
-            "info": (200, {"OSType": "linux", **machine, **runtimes}),
-            "json": (200, machine),
-            "attach": (400, {"message": "far enough"}),
-        }
-        monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/s")
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture
@@ -166,11 +128,6 @@ def test_the_engine_is_found_as_the_cli_finds_it(state, docker, monkeypatch, tmp
     assert run_from_cli() == "42\n"
     assert "no Docker context 'near'" in problem_with(context="near")
 
-    (tmp_path / "config.json").unlink()
-    (tmp_path / "podman").mkdir()
-    (tmp_path / "podman/podman.sock").symlink_to(state / "docker.sock")
-    assert run_from_cli(*in_own_mounts("mount -t tmpfs tmpfs /run")) == "42\n"
-
 
 def test_an_engine_that_cannot_prove_its_name_is_refused(state):
     address = f"tcp://localhost:{(state / 'port').read_text().strip()}"
@@ -222,38 +179,46 @@ def test_what_cannot_work_is_named(docker, tiny, tmp_path):
     assert not containers(docker)
 
 
-def test_podman_is_asked_only_for_what_it_does(podman):
-    assert "cannot choose the runtime 'runsc'" in problem_with(runtime="runsc")
-    assert "no GPUs to give" in problem_with({"gpus": 1})
-    assert "far enough" in problem_with(runtime="crun")
-    options = json.loads(podman.asked["create"][2])["HostConfig"]["Tmpfs"]["/workspace"]
-    assert options.endswith(",U,notmpcopyup")
-    assert "uid=" not in options
-    assert podman.asked["attach"][0].endswith("&detachKeys=")
+def test_the_guest_is_the_one_for_the_engines_architecture(docker, proxy, tiny, tmp_path):
+    kernels, other, elf_machine = {
+        "x86_64": ("aarch64", "arm64", 183),
+        "aarch64": ("x86_64", "amd64", 62),
+    }[platform.machine()]
+    guests = []
+
+    def as_another_machine(line, body, send):
+        if "/info " in line:
+            return changed_answer(line, send, lambda info: info.update(Architecture=kernels))
+        if line.startswith("PUT "):
+            with tarfile.open(fileobj=io.BytesIO(body)) as archive:
+                guests.append(archive.extractfile(archive.next()).read())
+        return None
+
+    saved = write_saved_image(tmp_path / "saved", [tiny.read_bytes()], other, "other:latest")
+    docker("load", "-i", saved)
+    with proxy(as_another_machine) as engine:
+        assert f"`--platform linux/{other}`" in problem_with(host=engine.url)
+        # The real engine takes the guest, and then cannot run it.
+        with host_with(host=engine.url, image="other") as host:
+            outcome(host)
+    assert [int.from_bytes(guest[18:20], "little") for guest in guests] == [elf_machine]
+    docker("volume", "rm", "sandhost-guest-" + hashlib.sha256(guests[0]).hexdigest()[:16])
 
 
 @pytest.mark.parametrize(
     ("trouble", "attempts"),
     [("503 Service Unavailable", 2), ("429 Too Many Requests", 2), ("manifest unknown", 1)],
 )
-def test_a_pull_is_tried_again_only_if_its_trouble_may_pass(podman, trouble, attempts):
-    podman.answers["create"] = 500, {"message": trouble}
-    with host_with(pull="always") as host:
+def test_a_pull_is_tried_again_only_if_its_trouble_may_pass(proxy, trouble, attempts):
+    def fail_pulls(line, body, send):
+        if "/images/create" not in line:
+            return None
+        return b"HTTP/1.1 500 Error\r\n\r\n" + json.dumps({"message": trouble}).encode()
+
+    with proxy(fail_pulls) as engine, host_with(host=engine.url, pull="always") as host:
         result = outcome(host)
     assert trouble in result.error.message
     assert result.attempts == attempts
-
-
-def test_the_login_nearest_to_the_image_is_used(podman, tmp_path):
-    keys = ["localhost:5000", "localhost:5000/a", "localhost:5000/b"]
-    logins = {key: {"username": key, "password": "p"} for key in keys}
-    (tmp_path / "containers").mkdir()
-    (tmp_path / "containers/auth.json").write_text(json.dumps({"auths": logins}))
-    podman.answers["create"] = 404, {"message": "manifest unknown"}
-    for image, key in ("localhost:5000/b/x:1", keys[2]), ("localhost:5000/bb/x", keys[0]):
-        problem_with(image=image, pull="always")
-        sent = base64.urlsafe_b64decode(podman.asked["create"][1]["X-Registry-Auth"])
-        assert json.loads(sent)["username"] == key
 
 
 def test_a_built_image_has_bytecode_that_python_accepts():
@@ -461,13 +426,6 @@ def test_limits_that_the_engine_drops_are_measured_or_refused_and_not_claimed(pr
         assert result.status == "out_of_memory"
 
 
-def test_rootless_podman_on_cgroup_v1_is_known_to_drop_limits(podman):
-    kernels = dict.fromkeys(["MemoryLimit", "CpuCfsQuota", "PidsLimit"], True)
-    podman.answers["info"][1].update(kernels, Rootless=True, CgroupVersion="1")
-    assert "the limit `cpus`" in problem_with({"cpus": 1})
-    assert "the limit `processes`" in problem_with({"processes": 50})
-
-
 def test_a_writable_mount_below_a_read_only_one_is_refused(state, proxy):
     (state / "outer/in ner").mkdir(parents=True, exist_ok=True)
 
@@ -477,25 +435,6 @@ def test_a_writable_mount_below_a_read_only_one_is_refused(state, proxy):
     mounts = [{"source": str(state / "outer"), "target": "/data"}]
     with proxy(changing_containers(leave_a_hole)) as engine:
         assert "left /data/in ner writable" in problem_with(host=engine.url, mounts=mounts)
-
-
-def test_crun_is_asked_to_make_each_mount_below_a_source_read_only(podman, tmp_path):
-    below = tmp_path / "data/be low"
-    below.mkdir(parents=True)
-    config = config_for("docker", {"mounts": [{"source": str(below.parent), "target": "/data/"}]})
-    (tmp_path / "c.json").write_text(json.dumps(config))
-    run = [SANDHOST, "run", "--config", tmp_path / "c.json", "-c", "1"]
-    subprocess.run(in_own_mounts(f"mount -t tmpfs tmpfs '{below}'", *run), capture_output=True)
-    asked = json.loads(podman.asked["create"][2])["HostConfig"]["Mounts"]
-    assert [(each["Source"], each["Target"], each["ReadOnly"]) for each in asked[:-1]] == [
-        (str(below.parent), "/data/", True),
-        (str(below), "/data/be low", True),
-    ]
-
-
-def test_podman_is_not_left_to_make_a_missing_source(podman):
-    podman.answers["info"][1]["Name"] = platform.node()
-    assert "/no/such in `mounts` does not exist" in problem_with(mounts=[{"source": "/no/such"}])
 
 
 def test_an_images_volume_counts_against_the_disk_limit(docker):

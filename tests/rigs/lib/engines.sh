@@ -52,3 +52,16 @@ fetch_engines() {
 write_container_image() {
   build_test_image --oci image.tar --tag python:3.11-slim
 }
+
+# Writes the settings of a registry on port 5000, which admits `user` with the password `password`.
+configure_registry() {
+  # shellcheck disable=SC2016
+  perl -e 'print "user:", crypt("password", q($2y$04$) . "." x 22), "\n"' >"$state/htpasswd"
+  fill_in <"$root/tests/rigs/lib/registry.yaml" >"$state/registry.yaml"
+}
+
+# list_containers SOCKET PID prints the ids of the containers that the host with this pid has made.
+list_containers() {
+  curl -sSf --unix-socket "$1" 'http://engine/containers/json?all=1' |
+    jq -r --arg pid "$2" '.[] | select((.Labels["sandhost/owner"] // "" | split(".")[1]) == $pid) | .Id'
+}
