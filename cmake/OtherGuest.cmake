@@ -2,9 +2,6 @@
 # Each is put beside the host's own, with "-amd64" or "-arm64" added to its name. CMake has one
 # compiler to a build, so this starts a second build of the project, with SANDHOST_ONLY_GUEST.
 option(SANDHOST_OTHER_GUEST "Build the guest for both x86-64 and arm64, given a cross compiler" ON)
-if(NOT SANDHOST_OTHER_GUEST OR SANDHOST_SANITIZE)
-  return()
-endif()
 
 block()
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
@@ -14,20 +11,25 @@ block()
     set(processor x86_64)
     set(architecture amd64)
   endif()
-  find_program(SANDHOST_CROSS_CC ${processor}-linux-gnu-gcc)
-  find_program(SANDHOST_CROSS_CXX ${processor}-linux-gnu-g++)
-  if(NOT SANDHOST_CROSS_CC OR NOT SANDHOST_CROSS_CXX)
-    message(STATUS "There is no ${processor}-linux-gnu-g++, so this build has no ${architecture} guest")
-    # Installing the compiler changes this folder, so the next build looks for it again.
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS /usr/bin)
-    return()
-  endif()
-
   set(folder ${PROJECT_BINARY_DIR}/${architecture})
   set(guest ${SANDHOST_PRIVATE_DIR}/sandhost-guest)
   set(init ${SANDHOST_PLUGIN_DIR}/sandhost-vm-init)
   set(other_guest ${PROJECT_BINARY_DIR}/${guest}-${architecture})
   set(other_init ${PROJECT_BINARY_DIR}/${init}-${architecture})
+
+  find_program(SANDHOST_CROSS_CC ${processor}-linux-gnu-gcc NO_CACHE)
+  find_program(SANDHOST_CROSS_CXX ${processor}-linux-gnu-g++ NO_CACHE)
+  if(NOT SANDHOST_CROSS_CXX)
+    message(STATUS "There is no ${processor}-linux-gnu-g++, so this build has no ${architecture} guest")
+    # Installing the compiler changes this folder, so the next build looks for it again.
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS /usr/bin)
+  endif()
+  if(NOT SANDHOST_CROSS_CXX OR NOT SANDHOST_OTHER_GUEST OR SANDHOST_SANITIZE)
+    # An earlier build's programs would fall behind the host's protocol.
+    file(REMOVE ${other_guest} ${other_init})
+    return()
+  endif()
+
   # The host's own two programs are made from the same files, so they show when to build again. The
   # flags are emptied because those in $CFLAGS, $CXXFLAGS and $LDFLAGS are for the host's compiler.
   add_custom_command(OUTPUT ${other_guest} ${other_init}

@@ -64,6 +64,17 @@ def test_an_installed_tree_has_both_programs(tmp_path):
         assert os.access(installed, os.X_OK)
 
 
+@pytest.mark.slow
+def test_a_build_with_no_cross_compiler_goes_on_and_keeps_no_old_guest(tmp_path):
+    old = tmp_path / GUEST.relative_to(ROOT / "build")
+    old.parent.mkdir(parents=True)
+    old.touch()
+    said = output("cmake", "-GNinja", "-S", ROOT, "-B", tmp_path, "-DSANDHOST_CROSS_CXX=OFF")
+    assert "this build has no arm64 guest" in said
+    assert GUEST.name not in output("ninja", "-C", tmp_path, "-t", "targets", "all")
+    assert not old.exists()
+
+
 def cache_with_image(folder, architecture):
     """Returns a cache with an image whose files are only stand-ins."""
     cli("image", "import", ROOT / "tests/formats/image-1.tar", "--name", "test", "--cache", folder)
