@@ -30,6 +30,7 @@ def blocks(language):
 def test_a_python_example_prints_what_its_comments_say(code, tmp_path, monkeypatch):
     promised = re.findall(r"print\(.*\)  # (.*)", code)
     assert promised or "print(" not in code
+    monkeypatch.setenv("MODEL", "never-called")
     with contextlib.ExitStack() as stack:
         if "sandhost.connect" in code:
             (tmp_path / "sandhost.sock").symlink_to(
@@ -37,6 +38,11 @@ def test_a_python_example_prints_what_its_comments_say(code, tmp_path, monkeypat
             )
             monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
         assert list(filter(None, python(code, cwd=tmp_path).stdout.splitlines())) == promised
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_example_names_a_model_that_will_retire(page):
+    assert re.findall(r"""model=["'].*|gemini-\d\S*""", page.read_text()) == []
 
 
 COMMANDS = [
