@@ -38,3 +38,32 @@ metadata: {name: sandhost-job, namespace: sandboxes}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandhost-job}
 subjects:
   - {kind: ServiceAccount, name: sandhost, namespace: sandhost}
+---
+# Both modes prove that a sandbox has no network by the addresses at which the API server is ready.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: sandhost-canary, namespace: default}
+rules:
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: sandhost-canary, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandhost-canary}
+subjects:
+  - {kind: ServiceAccount, name: sandhost, namespace: sandhost}
+---
+# Only a pod in a GKE compute class needs this, so that the host can read its node's CPU
+# architecture. Remove the binding if you select no compute class.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: sandhost-nodes}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: sandhost-nodes}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandhost-nodes}
+subjects:
+  - {kind: ServiceAccount, name: sandhost, namespace: sandhost}

@@ -55,7 +55,10 @@ void set_identity(SSL_CTX* context, const ClientOptions& options) {
   const Owned<EVP_PKEY> key(
       PEM_read_bio_PrivateKey(open_pem(options.key_pem).get(), nullptr, no_password, nullptr),
       EVP_PKEY_free);
-  check_pem(key && SSL_CTX_use_PrivateKey(context, key.get()) == 1, "client key");
+  // Only the last call notices a key of another type than the certificate's.
+  check_pem(key && SSL_CTX_use_PrivateKey(context, key.get()) == 1 &&
+                SSL_CTX_check_private_key(context) == 1,
+            "client key");
 }
 
 bool require_name(X509_VERIFY_PARAM* parameters, const std::string& host) {

@@ -6,6 +6,20 @@
 
 namespace sandhost::bundled::gke {
 
+std::string Cluster::likely_architecture() {
+  const std::scoped_lock lock(architecture_mutex_);
+  if (!expected_architecture_.empty()) return expected_architecture_;
+  // Without a selector or the right to read the node, nothing would show that a guess is wrong. The
+  // user is then asked to choose a compute class that matches this machine.
+  if (manifests.has_compute_class()) return std::string(kArchitecture);
+  return text_at(version, "platform") == "linux/arm64" ? "arm64" : "amd64";
+}
+
+void Cluster::expect_architecture(std::string architecture) {
+  const std::scoped_lock lock(architecture_mutex_);
+  expected_architecture_ = std::move(architecture);
+}
+
 void Cluster::remove_later(std::string id) noexcept {
   constexpr size_t kMaxRemembered = 10000;
   const std::scoped_lock lock(mutex_);

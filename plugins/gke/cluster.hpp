@@ -5,19 +5,24 @@
 #include <mutex>
 #include <string>
 
+#include "gke/canaries.hpp"
 #include "gke/kube_client.hpp"
 #include "gke/manifests.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::bundled::gke {
 
-// A client for the cluster, and the pods whose removal has to be tried again. Each sandbox holds a
-// reference, because a probe may replace the backend's. Thread-safe.
+// A client for the cluster, what has been learnt about it, and the pods whose removal has to be
+// tried again. Each sandbox holds a reference, because a probe may replace the backend's.
+// Thread-safe.
 class Cluster {
  public:
-  // `builder` must outlive the cluster. Throws Error if the kubeconfig is not usable.
-  explicit Cluster(const Manifests& builder)
-      : manifests(builder), client(find_context(builder.options())) {}
+  // `builder` must outlive the cluster. Throws Error if the kubeconfig is not usable, or the API
+  // server does not answer.
+  Cluster(const Manifests& builder, const Deadline& deadline)
+      : manifests(builder),
+        client(find_context(builder.options())),
+        version(client.server_version(deadline)) {}
   Cluster(const Cluster&) = delete;
   Cluster& operator=(const Cluster&) = delete;
   ~Cluster() { retry_removals(); }
@@ -29,10 +34,19 @@ class Cluster {
   // doing so.
   void retry_removals() noexcept;
 
+  // Returns the CPU architecture to try first.
+  std::string likely_architecture();
+  // Sets that architecture. An empty one brings back the first guess.
+  void expect_architecture(std::string architecture);
+
   const Manifests& manifests;
   KubeClient client;
+  const Json version;
+  Canaries canaries{client, manifests};
 
  private:
+  std::mutex architecture_mutex_;
+  std::string expected_architecture_;
   std::mutex mutex_;
   Strings unremoved_ids_;
 };

@@ -11,11 +11,12 @@
 
 namespace sandhost::bundled::gke {
 
-// Keeps a token, or the certificate from an exec plugin, fresh. Thread-safe.
+// Keeps the token, the client certificate and the trusted authorities fresh. Thread-safe.
 class KubeCredentials {
  public:
-  // Both arguments must outlive this object. `http` is given each new client certificate.
-  KubeCredentials(const KubeContext& context, HttpClient& http) : context_(context), http_(http) {}
+  // Both arguments must outlive this object. `http` is given each new TLS set-up.
+  KubeCredentials(const KubeContext& context, HttpClient& http)
+      : context_(context), http_(http), tls_(context.tls) {}
 
   // Renews the credentials if they are due, and puts any token in `headers`. Returns their
   // generation, which changes at each renewal. Throws Error.
@@ -24,12 +25,15 @@ class KubeCredentials {
   void invalidate(unsigned generation, const Deadline& deadline);
 
  private:
+  void reload_tls_files();
+  void use_tls(const tls::ClientOptions& options);
   void renew(const Deadline& deadline);
   void run_exec_plugin(const Json& exec, const Deadline& deadline);
 
   const KubeContext& context_;
   HttpClient& http_;
   std::mutex mutex_;
+  tls::ClientOptions tls_;
   std::string token_;
   unsigned generation_ = 0;
   // This is a Unix time, because the steady clock stops while the machine is suspended.

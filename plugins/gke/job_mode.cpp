@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "common/json.hpp"
+#include "gke/placement.hpp"
 #include "gke/pods.hpp"
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
@@ -37,10 +38,10 @@ class LogReader {
       : client_(client), pod_(std::move(pod)), stream_(stream), deadline_(deadline) {}
 
   // Follows the log, and opens it again if it is cut. Returns whether the guest's last line was
-  // read.
-  bool follow() {
-    for (auto give_up = Clock::now() + kOutageTimeout; Clock::now() < give_up;
-         deadline_.sleep(kRetryInterval)) {
+  // read. A node that has not been reached yet is waited for until `start_by`.
+  bool follow(Clock::time_point start_by) {
+    std::string fault;
+    for (auto give_up = start_by; Clock::now() < give_up; deadline_.sleep(kRetryInterval)) {
       try {
         // The pod is read before the log. If the pod had already ended and the log has nothing new,
         // no more will come.
@@ -60,9 +61,11 @@ class LogReader {
         if (error.code() == SANDHOST_INTERRUPTED ||
             (error.code() != SANDHOST_UNAVAILABLE && next_line_ == 0))
           throw;
+        fault = error.what();
       }
-      give_up = std::min(give_up, Clock::now() + kOutageTimeout);
+      if (give_up == Clock::time_point::max()) give_up = Clock::now() + kOutageTimeout;
     }
+    explain(fault);
     return false;
   }
 
@@ -115,21 +118,22 @@ class LogReader {
 
 class JobSandbox : public plugin::Sandbox {
  public:
-  JobSandbox(ClusterPtr cluster, std::string_view id)
-      : cluster_(std::move(cluster)), id_(id), name_("sandhost-" + id_) {}
+  JobSandbox(ClusterPtr cluster, const PodPlan& plan)
+      : cluster_(std::move(cluster)), id_(plan.id), name_(plan.name()) {}
   JobSandbox(const JobSandbox&) = delete;
   JobSandbox& operator=(const JobSandbox&) = delete;
   ~JobSandbox() override { stop_reading(); }
 
-  Fd start(const sandhost_sandbox_spec& spec, const sandhost_script& script,
+  Fd start(const PodPlan& plan, const sandhost_sandbox_spec& spec, const sandhost_script& script,
            const Deadline& deadline) {
     KubeClient& client = cluster_->client;
     const auto lifetime =
         deadline.left() + std::chrono::milliseconds(script.timeout_ms) + kDeadlineMargin;
     // The Job's pod waits for the ConfigMap, so no code can start until that exists.
-    const Json job = client.create("jobs", cluster_->manifests.job(name_, spec, lifetime),
+    const Json job = client.create("jobs", cluster_->manifests.job(plan, spec, lifetime),
                                    Deadline::uncancellable());
     job_ = ObjectRef::of(job);
+    check_node(*cluster_, plan, name_, deadline);
     has_script_ = may_start_ = true;
     try {
       script_ = ObjectRef::of(client.create(
@@ -140,7 +144,7 @@ class JobSandbox : public plugin::Sandbox {
       throw;
     }
     try {
-      pod_ = text_at(await_pod(*cluster_, id_, name_, deadline), "metadata/name");
+      pod_ = text_at(await_pod(*cluster_, plan, name_, deadline), "metadata/name");
     } catch (const PodNotStarted&) {
       may_start_ = false;
       throw;
@@ -148,9 +152,11 @@ class JobSandbox : public plugin::Sandbox {
 
     SocketPair stream = make_bulk_socket_pair();
     stop_ = make_socket_pair(SOCK_STREAM);
-    reader_ = std::thread([this, lifetime, far = std::move(stream.far)] {
+    // The reader gives up just before the host would, so that it can say why.
+    const auto start_by = Clock::now() + std::max<Clock::duration>(deadline.left() - 500ms, 500ms);
+    reader_ = std::thread([this, lifetime, start_by, far = std::move(stream.far)] {
       const Deadline until_stopped(lifetime, stop_.far.get());
-      read_log(far.get(), until_stopped);
+      read_log(far.get(), start_by, until_stopped);
       is_reading_ = false;
       ::shutdown(far.get(), SHUT_RDWR);
     });
@@ -183,11 +189,11 @@ class JobSandbox : public plugin::Sandbox {
   }
 
  private:
-  void read_log(int stream, const Deadline& deadline) noexcept {
+  void read_log(int stream, Clock::time_point start_by, const Deadline& deadline) noexcept {
     LogReader reader(cluster_->client, pod_, stream, deadline);
     try {
       try {
-        has_ended_ = reader.follow();
+        has_ended_ = reader.follow(start_by);
       } catch (const Error& error) {
         reader.explain(error.what());
       }
@@ -238,15 +244,16 @@ class JobSandbox : public plugin::Sandbox {
 
 plugin::Started start_job(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
                           const sandhost_script& script, const Deadline& deadline) {
-  ensure_guest(*cluster, deadline);
-  auto sandbox = std::make_unique<JobSandbox>(cluster, plugin::view(spec.id));
-  try {
-    Fd stream = sandbox->start(spec, script, deadline);
-    return {std::move(sandbox), std::move(stream)};
-  } catch (const std::exception& error) {
-    if (sandbox->abandon()) throw;
-    throw Error(SANDHOST_LOST, error.what());
-  }
+  return place_sandbox(*cluster, plugin::view(spec.id), deadline, [&](const PodPlan& plan) {
+    auto sandbox = std::make_unique<JobSandbox>(cluster, plan);
+    try {
+      Fd stream = sandbox->start(plan, spec, script, deadline);
+      return plugin::Started{std::move(sandbox), std::move(stream)};
+    } catch (const std::exception& error) {
+      if (sandbox->abandon()) throw;
+      throw Error(SANDHOST_LOST, error.what());
+    }
+  });
 }
 
 }  // namespace sandhost::bundled::gke

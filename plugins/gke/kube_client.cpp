@@ -192,8 +192,27 @@ RelayedStream KubeClient::exec(const std::string& pod, const Strings& command,
   return relayed;
 }
 
-std::string KubeClient::server_version(const Deadline& deadline) {
-  return text_at(call_unless_absent({"GET", "/version"}, deadline), "gitVersion");
+Json KubeClient::get_if_allowed(const std::string& path, const Deadline& deadline) {
+  try {
+    return call_unless_absent({"GET", path}, deadline);
+  } catch (const ApiError& error) {
+    if (error.status() != 403) throw;
+    return {};
+  }
+}
+
+Json KubeClient::server_version(const Deadline& deadline) {
+  return call_unless_absent({"GET", "/version"}, deadline);
+}
+
+std::pair<Json, url::HostPort> KubeClient::api_versions(const Deadline& deadline) {
+  try {
+    HttpResponse response = send({"GET", "/api"}, deadline);
+    return {parse_json(response.read_all(deadline)), response.peer()};
+  } catch (const ApiError& error) {
+    if (error.status() != 403 && error.status() != 404) throw;
+    return {};
+  }
 }
 
 }  // namespace sandhost::bundled::gke

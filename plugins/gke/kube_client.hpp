@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/json.hpp"
@@ -78,8 +79,13 @@ class KubeClient {
   // Runs `command` in the pod's container. The relay must not outlive this client.
   RelayedStream exec(const std::string& pod, const Strings& command, const Deadline& deadline);
 
-  // Returns the server's version, such as "v1.33.1".
-  std::string server_version(const Deadline& deadline);
+  // Returns the object at `path`, which is a whole path and not one within the namespace. Returns
+  // null if it does not exist or this user may not read it.
+  Json get_if_allowed(const std::string& path, const Deadline& deadline);
+  // Returns the server's `/version`, with fields such as `gitVersion` and `platform`.
+  Json server_version(const Deadline& deadline);
+  // Returns the server's `/api`, and the address that it came from. Both are empty if it is denied.
+  std::pair<Json, url::HostPort> api_versions(const Deadline& deadline);
   const KubeContext& context() const { return context_; }
 
  private:

@@ -9,6 +9,7 @@
 #include <map>
 #include <utility>
 
+#include "gke/proxy.hpp"
 #include "posix/files.hpp"
 #include "posix/process.hpp"
 #include "posix/strings.hpp"
@@ -114,6 +115,11 @@ std::string pem_in(const Json& entry, const std::string& key) {
   return pem;
 }
 
+// Returns the file that pem_in() reads, or an empty string.
+std::string pem_file_in(const Json& entry, const std::string& key) {
+  return text_at(entry, key + "-data").empty() ? text_at(entry, key) : "";
+}
+
 HttpAddress address_of(const std::string& url) {
   const std::string whole = contains(url, "://") ? url : "https://" + url;
   if (!whole.starts_with("https://") && !whole.starts_with("http://"))
@@ -137,16 +143,14 @@ KubeContext from_files(const Strings& paths, const std::string& asked_context) {
                     .tls = {.ca_pem = pem_in(cluster, "certificate-authority"),
                             .certificate_pem = pem_in(user, "client-certificate"),
                             .key_pem = pem_in(user, "client-key"),
-
                             .verify = text_at(cluster, "insecure-skip-tls-verify") != "true"},
+                    .ca_file = pem_file_in(cluster, "certificate-authority"),
+                    .certificate_file = pem_file_in(user, "client-certificate"),
+                    .key_file = pem_file_in(user, "client-key"),
                     .tls_server_name = text_at(cluster, "tls-server-name"),
                     .name_space = text_at(context, "namespace"),
                     .user = user};
-  if (const std::string proxy = text_at(cluster, "proxy-url"); !proxy.empty()) {
-    if (!proxy.starts_with("http://"))
-      misconfigured("the kubeconfig's proxy-url must be an http:// one");
-    found.proxy = address_of(proxy);
-  }
+  found.proxy = find_proxy(found.server, text_at(cluster, "proxy-url"));
   return found;
 }
 
@@ -159,8 +163,11 @@ KubeContext from_own_pod() {
         "container clusters get-credentials`, or set KUBECONFIG");
   }
   const auto port = static_cast<uint16_t>(to_number(get_env("KUBERNETES_SERVICE_PORT")));
-  return {.server = address_of(url::HostPort{host, port}.text()),
+  const HttpAddress server = address_of(url::HostPort{host, port}.text());
+  return {.server = server,
+          .proxy = find_proxy(server, ""),
           .tls = {.ca_pem = read_file(folder + "ca.crt")},
+          .ca_file = folder + "ca.crt",
           .name_space = trimmed(read_file(folder + "namespace")),
           .user = {{"tokenFile", folder + "token"}}};
 }

@@ -13,8 +13,12 @@ namespace sandhost::bundled::gke {
 // One context of a kubeconfig, or the like for the cluster that this process runs in.
 struct KubeContext {
   HttpAddress server;
-  std::optional<HttpAddress> proxy;
+  std::optional<ProxyServer> proxy;
   tls::ClientOptions tls;
+  // The files that the parts of `tls` were read from. A path is empty if its part has no file.
+  std::string ca_file;
+  std::string certificate_file;
+  std::string key_file;
   // The name that the server must prove, if that is not its host.
   std::string tls_server_name;
   std::string name_space;

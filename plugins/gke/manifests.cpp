@@ -14,12 +14,9 @@
 namespace sandhost::bundled::gke {
 namespace {
 
-constexpr const char* kArchitectureLabel = "kubernetes.io/arch";
 constexpr const char* kComputeClassLabel = "cloud.google.com/compute-class";
 constexpr const char* kGpuResource = "nvidia.com/gpu";
 constexpr const char* kScriptPath = "/.sandhost-request/script";
-// The kubelet expands these variables to the API server's address.
-constexpr const char* kDefaultCanary = "$(KUBERNETES_SERVICE_HOST):$(KUBERNETES_SERVICE_PORT)";
 constexpr double kDefaultCpuRequest = 0.1;
 constexpr uint64_t kDefaultMemoryRequest = uint64_t{256} << 20;
 // A pod cannot tell a slow host from a dead one, so this is how long it may outlive its host. The
@@ -54,14 +51,13 @@ Json config_map(const Json& metadata, const char* key, std::string_view content)
 
 Manifests::Manifests(Json options, const std::string& guest_path)
     : options_(std::move(options)),
-      guest_(guest_path),
+      guests_(guest_path),
       runtime_class_(options_.value("runtime_class", "gvisor")),
       is_gvisor_(names_gvisor(runtime_class_)),
       limits_processes_(is_gvisor_ || !options_.contains("user")) {
   if (runtime_class_ == "none") runtime_class_.clear();
-  const Json selector = options_.value("node_selector", Json::object());
-  require_architecture(selector.value(kArchitectureLabel, std::string(kArchitecture)),
-                       "the `node_selector`");
+  if (const std::string selected = selected_architecture(); !selected.empty())
+    guests_.for_architecture(selected, "the `node_selector`");
   for (const Json& mount : at(options_, "mounts")) check_mount_target(mount["target"]);
 }
 
@@ -72,8 +68,14 @@ void Manifests::describe(plugin::Report& report) const {
   if (limits_processes_) report.enforces("processes", "RLIMIT_NPROC");
   report.enforces("gpus", std::string("asked of the cluster as ") + kGpuResource);
   report.note("the image is " + options_.value("image", kDefaultImage));
-  if (options_.value("network", "") == "unenforced")
-    report.note("nothing checks that sandboxes have no network");
+}
+
+std::string Manifests::selected_architecture() const {
+  return options_.value("node_selector", Json::object()).value(kArchitectureLabel, "");
+}
+
+bool Manifests::has_compute_class() const {
+  return at(options_, "node_selector").contains(kComputeClassLabel);
 }
 
 std::chrono::milliseconds Manifests::attach_timeout() const {
@@ -92,9 +94,9 @@ plugin::GuestCommand Manifests::guest_command(const sandhost_sandbox_spec& spec)
   return command;
 }
 
-Json Manifests::guest_config_map() const {
-  return config_map({{"name", guest_.name}, {"labels", {{kKindLabel, "guest"}}}}, kGuestName,
-                    guest_.content);
+Json Manifests::guest_config_map(const GuestBinary& guest) {
+  return config_map({{"name", guest.name}, {"labels", {{kKindLabel, "guest"}}}}, kGuestName,
+                    guest.content);
 }
 
 Json Manifests::resources(const sandhost_sandbox_spec& spec) const {
@@ -111,10 +113,8 @@ Json Manifests::resources(const sandhost_sandbox_spec& spec) const {
              std::to_string(std::min(asked.value("memory", kDefaultMemoryRequest), memory))}}}};
 }
 
-Json Manifests::container(const sandhost_sandbox_spec& spec, plugin::GuestCommand command) const {
-  if (options_.value("network", "") != "unenforced") {
-    command.canary(options_.value("canary", kDefaultCanary));
-  }
+Json Manifests::container(const sandhost_sandbox_spec& spec,
+                          const plugin::GuestCommand& command) const {
   Json variables;
   for (const auto& [name, value] :
        Labels{{"HOME", "/tmp"}, {"TMPDIR", "/tmp"}, {"USER", "sandbox"}}) {
@@ -136,11 +136,10 @@ Json Manifests::container(const sandhost_sandbox_spec& spec, plugin::GuestComman
             {"capabilities", {{"drop", {"ALL"}}}}}}};
 }
 
-void Manifests::add_placement(Json& pod, bool has_gpus) const {
+void Manifests::add_placement(Json& pod, const std::string& architecture, bool has_gpus) const {
   pod["nodeSelector"] = at(options_, "node_selector");
-  // GKE refuses these two selectors beside a custom compute class.
-  if (!pod["nodeSelector"].contains(kComputeClassLabel)) {
-    pod["nodeSelector"][kArchitectureLabel] = kArchitecture;
+  if (!has_compute_class()) {
+    pod["nodeSelector"][kArchitectureLabel] = architecture;
     pod["nodeSelector"]["kubernetes.io/os"] = "linux";
   }
   Json& tolerations = pod["tolerations"] = options_.value("tolerations", Json::array());
@@ -151,12 +150,21 @@ void Manifests::add_placement(Json& pod, bool has_gpus) const {
                            {"value", "gvisor"},
                            {"effect", "NoSchedule"}});
   }
+  // GKE taints its Arm nodes, to keep programs for x86 off them.
+  if (architecture == "arm64") {
+    tolerations.push_back({{"key", kArchitectureLabel},
+                           {"operator", "Equal"},
+                           {"value", "arm64"},
+                           {"effect", "NoSchedule"}});
+  }
   if (has_gpus)
     tolerations.push_back(
         {{"key", kGpuResource}, {"operator", "Exists"}, {"effect", "NoSchedule"}});
 }
 
-Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, plugin::GuestCommand command) const {
+Json Manifests::pod_spec(const PodPlan& plan, const sandhost_sandbox_spec& spec,
+                         plugin::GuestCommand command) const {
+  if (!plan.canaries.empty()) command.canary(plan.canaries);
   const unsigned user = options_.value("user", is_gvisor_ ? kNobody : unique_user(spec));
   Json pod{
       {"restartPolicy", "Never"},
@@ -172,11 +180,11 @@ Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, plugin::GuestCommand
         {"runAsUser", user},
         {"runAsGroup", user},
         {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
-      {"containers", Json::array({container(spec, std::move(command))})}};
-  add_placement(pod, spec.gpus > 0);
+      {"containers", Json::array({container(spec, command)})}};
+  add_placement(pod, plan.architecture, spec.gpus > 0);
   for (const Json& secret : at(options_, "pull_secrets"))
     pod["imagePullSecrets"].push_back({{"name", secret}});
-  add_volume(pod, kGuestFolder, "configMap", {{"name", guest_.name}, {"defaultMode", 0555}});
+  add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", 0555}});
   for (const char* folder : {"/sandbox", "/tmp"}) {
     add_volume(pod, folder, "emptyDir",
                {{"medium", "Memory"}, {"sizeLimit", std::to_string(spec.disk_bytes)}});
@@ -188,24 +196,24 @@ Json Manifests::pod_spec(const sandhost_sandbox_spec& spec, plugin::GuestCommand
   return pod;
 }
 
-Json Manifests::pod(const std::string& name, const sandhost_sandbox_spec& spec,
+Json Manifests::pod(const PodPlan& plan, const sandhost_sandbox_spec& spec,
                     Clock::duration time_left) const {
   const std::chrono::milliseconds wait(
       std::clamp<int64_t>(time_left / 1ms, 1, attach_timeout().count()));
-  return {
-      {"apiVersion", "v1"},
-      {"kind", "Pod"},
-      {"metadata", {{"name", name}, {"labels", sandbox_labels(plugin::view(spec.id), time_left)}}},
-      {"spec", pod_spec(spec, plugin::GuestCommand(kGuestInContainer).keep(wait))}};
+  return {{"apiVersion", "v1"},
+          {"kind", "Pod"},
+          {"metadata", {{"name", plan.name()}, {"labels", sandbox_labels(plan.id, time_left)}}},
+          {"spec", pod_spec(plan, spec, plugin::GuestCommand(kGuestInContainer).keep(wait))}};
 }
 
-Json Manifests::job(const std::string& name, const sandhost_sandbox_spec& spec,
+Json Manifests::job(const PodPlan& plan, const sandhost_sandbox_spec& spec,
                     Clock::duration lifetime) const {
   plugin::GuestCommand command = guest_command(spec);
   command.replay(kScriptPath);
-  Json pod = pod_spec(spec, std::move(command));
+  const std::string name = plan.name();
+  Json pod = pod_spec(plan, spec, std::move(command));
   add_volume(pod, "/.sandhost-request", "configMap", {{"name", name}, {"defaultMode", 0444}});
-  const Labels labels = sandbox_labels(plugin::view(spec.id), lifetime);
+  const Labels labels = sandbox_labels(plan.id, lifetime);
   return {{"apiVersion", "batch/v1"},
           {"kind", "Job"},
           {"metadata", {{"name", name}, {"labels", labels}}},

@@ -24,12 +24,14 @@ class GkeBackend : public plugin::Backend {
         uses_jobs_(manifests_.options().value("mode", "pool") == "job") {}
 
   void probe(const sandhost_call& call, plugin::Report report) override {
-    auto found = std::make_shared<Cluster>(manifests_);
-    const std::string version = found->client.server_version(Deadline(call));
+    const Deadline deadline(call);
+    auto found = std::make_shared<Cluster>(manifests_, deadline);
     manifests_.describe(report);
     const KubeContext& context = found->client.context();
-    report.note("Kubernetes " + version + " at " + context.server.url + ", namespace " +
-                context.name_space);
+    const std::string via = context.proxy ? " through " + context.proxy->address.url : "";
+    report.note("Kubernetes " + text_at(found->version, "gitVersion") + " at " +
+                context.server.url + via + ", namespace " + context.name_space);
+    report.note(found->canaries.describe(deadline));
     const std::scoped_lock lock(mutex_);
     cluster_ = std::move(found);
   }

@@ -42,8 +42,15 @@ bool lost_race_for_quota(const std::string& message) {
   return contains(message, "fulfilled on resourcequotas");
 }
 
+// These are the words of containerd, CRI-O and the kubelet.
 bool lacks_runtime(const std::string& message) {
-  return contains(message, "no runtime for");
+  return contains(message, "no runtime for") ||
+         contains(message, "failed to find runtime handler") ||
+         (contains(message, "RuntimeHandler") && contains(message, "not supported"));
+}
+
+bool has_node(const Json& pod) {
+  return !text_at(pod, "spec/nodeName").empty();
 }
 
 void check_waiting(const Json& waiting, const Json& pod) {
@@ -59,11 +66,19 @@ void check_waiting(const Json& waiting, const Json& pod) {
     throw PodNotStarted(SANDHOST_UNAVAILABLE, "the container cannot start: " + why);
 }
 
-// Watches one sandbox's pod and its events until the pod starts, or is shown not to.
+// Watches one sandbox's pod and its events until the pod reaches a goal, or is shown not to.
 class PodWatch {
  public:
-  PodWatch(Cluster& cluster, std::string_view id, std::string job, const Deadline& deadline)
-      : cluster_(cluster), selector_(id_label(id)), job_(std::move(job)), deadline_(deadline) {}
+  using Goal = bool (*)(const Json& pod);
+
+  PodWatch(Cluster& cluster, const PodPlan& plan, std::string job, Goal goal,
+           const Deadline& deadline)
+      : cluster_(cluster),
+        guest_(plan.guest),
+        selector_(id_label(plan.id)),
+        job_(std::move(job)),
+        goal_(goal),
+        deadline_(deadline) {}
 
   Json await() {
     try {
@@ -72,14 +87,16 @@ class PodWatch {
       if (error.code() != SANDHOST_INTERRUPTED) throw;
       const std::string why = "the pod had not started when " +
                               (error.what() + (last_message_.empty() ? "" : ": " + last_message_));
-      if (text_at(pod_, "spec/nodeName").empty()) throw PodNotStarted(error.code(), why);
-      throw Error(error.code(), why);
+      if (has_node(pod_)) throw Error(error.code(), why);
+      if (fits_no_node_ && !is_node_coming_ && deadline_.left() <= 0s)
+        throw NoSuitableNode(error.code(), why);
+      throw PodNotStarted(error.code(), why);
     }
     return pod_;
   }
 
  private:
-  // Returns true once the pod has started, and false if the watch ends or expires first.
+  // Returns true once the pod has reached the goal, and false if the watch ends or expires first.
   bool list_and_watch() {
     const ObjectList pods = cluster_.client.list_labelled("pods", selector_, deadline_);
     if (pods.items.empty() && !pod_.is_null()) throw_deleted();
@@ -113,10 +130,10 @@ class PodWatch {
     throw Error(SANDHOST_UNAVAILABLE, "the pod was deleted as it started");
   }
 
-  // Records the pod's latest state, and returns whether it has started.
+  // Records the pod's latest state, and returns whether it has reached the goal.
   bool update(const Json& pod) {
     pod_ = pod;
-    if (has_started(pod)) return true;
+    if (goal_(pod)) return true;
     if (!at(pod, "metadata/deletionTimestamp").is_null()) throw_deleted();
     if (const Json& ended = at(state_of(pod), "terminated");
         !ended.is_null() || text_at(pod, "status/phase") == "Failed") {
@@ -134,11 +151,18 @@ class PodWatch {
 
   void note_unschedulable(const std::string& why) {
     last_message_ = "no node can take the pod: " + why;
+    fits_no_node_ = !are_nodes_full(why);
     if (cluster_.manifests.options().value("autoscaling", false)) return;
-    throw PodNotStarted(are_nodes_full(why) ? SANDHOST_UNAVAILABLE : SANDHOST_MISCONFIGURED,
-                        last_message_ +
-                            " Check the options `node_selector`, `tolerations` and `requests`, and "
-                            "`limits.gpus`; or set `autoscaling: true` to wait for a new node");
+    give_up_on_nodes(SANDHOST_UNAVAILABLE,
+                     last_message_ +
+                         " Check the options `node_selector`, `tolerations` and `requests`, and "
+                         "`limits.gpus`; or set `autoscaling: true` to wait for a new node");
+  }
+
+  // `code_if_full` is for nodes that suit the pod, and only have no room for it.
+  [[noreturn]] void give_up_on_nodes(sandhost_code code_if_full, const std::string& why) const {
+    if (fits_no_node_) throw NoSuitableNode(SANDHOST_MISCONFIGURED, why);
+    throw PodNotStarted(code_if_full, why);
   }
 
   void check_events() {
@@ -159,35 +183,40 @@ class PodWatch {
         throw PodNotStarted(error.code(), error.what());
       }
       // This event remains after a node has been found, so it counts only while there is none.
-      if (reason == "NotTriggerScaleUp" && text_at(pod_, "spec/nodeName").empty() &&
-          !may_scale_later(message))
-        throw PodNotStarted(SANDHOST_MISCONFIGURED, last_message_ + " " + message);
-      if (reason == "FailedCreatePodSandBox") {
-        throw PodNotStarted(lacks_runtime(message) ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
-                            "the node cannot make the pod: " + message);
-      }
+      if (reason == "NotTriggerScaleUp" && !has_node(pod_) && !may_scale_later(message))
+        give_up_on_nodes(SANDHOST_MISCONFIGURED, last_message_ + " " + message);
+      // Nominated is Karpenter's word. Any NotTriggerScaleUp that gets here only means a delay.
+      is_node_coming_ |=
+          reason == "TriggeredScaleUp" || reason == "Nominated" || reason == "NotTriggerScaleUp";
+      // The kubelet tries again by itself, as it must until a new node's network plugin is ready.
+      if (reason == "FailedCreatePodSandBox" && lacks_runtime(message))
+        throw PodNotStarted(SANDHOST_MISCONFIGURED, "the node cannot make the pod: " + message);
       // `sandhost gc` may have removed the guest's ConfigMap just as this pod was created.
-      if (reason == "FailedMount") ensure_guest(cluster_, deadline_);
+      if (reason == "FailedMount") ensure_guest(cluster_, guest_, deadline_);
       if (reason != "FailedScheduling") last_message_ = message;
     }
     events_due_ = Clock::now() + kEventInterval;
   }
 
   Cluster& cluster_;
+  const GuestBinary& guest_;
   LabelSelector selector_;
   std::string job_;
+  Goal goal_;
   const Deadline& deadline_;
   Json pod_;
   std::string last_message_;
+  bool fits_no_node_ = false;
+  bool is_node_coming_ = false;
   Clock::time_point events_due_ = Clock::now() + kEventInterval;
 };
 
 }  // namespace
 
-void ensure_guest(Cluster& cluster, const Deadline& deadline) {
-  if (cluster.client.exists("configmaps/" + cluster.manifests.guest_name(), deadline)) return;
+void ensure_guest(Cluster& cluster, const GuestBinary& guest, const Deadline& deadline) {
+  if (cluster.client.exists("configmaps/" + guest.name, deadline)) return;
   try {
-    cluster.client.create("configmaps", cluster.manifests.guest_config_map(), deadline);
+    cluster.client.create("configmaps", Manifests::guest_config_map(guest), deadline);
   } catch (const ApiError& error) {
     if (error.status() != 409) throw;
   }
@@ -203,9 +232,28 @@ void remove_all_of(KubeClient& client, const std::string& resource, std::string_
     client.remove(resource, ObjectRef::of(object), 0, deadline);
 }
 
-Json await_pod(Cluster& cluster, std::string_view id, const std::string& job,
+Json await_pod(Cluster& cluster, const PodPlan& plan, const std::string& job,
                const Deadline& deadline) {
-  return PodWatch(cluster, id, job, deadline).await();
+  return PodWatch(cluster, plan, job, has_started, deadline).await();
+}
+
+void check_node(Cluster& cluster, const PodPlan& plan, const std::string& job,
+                const Deadline& deadline) {
+  if (!cluster.manifests.has_compute_class() || !cluster.manifests.selected_architecture().empty())
+    return;
+  const std::string name =
+      text_at(PodWatch(cluster, plan, job, has_node, deadline).await(), "spec/nodeName");
+  const Json node =
+      cluster.client.get_if_allowed("/api/v1/nodes/" + text::percent_encode(name), deadline);
+  const std::string architecture = text_at(node, "status/nodeInfo/architecture");
+  if (architecture.empty() || architecture == plan.architecture) return;
+  throw WrongArchitecture(architecture, "the node " + name + " is for " + architecture +
+                                            ", and the pod was for " + plan.architecture +
+                                            "; use a compute class that has one CPU architecture");
+}
+
+bool is_running(const Json& pod) {
+  return state_of(pod).contains("running");
 }
 
 bool has_started(const Json& pod) {
@@ -229,7 +277,7 @@ void remove_pod(KubeClient& client, const ObjectRef& pod, bool has_ended,
   for (;; deadline.sleep(kPollInterval)) {
     const Json now = client.get("pods/" + pod.name, deadline);
     if (ObjectRef::of(now).uid != pod.uid) return;
-    if (!state_of(now).contains("running")) break;
+    if (!is_running(now)) break;
   }
   client.remove("pods", pod, 0, deadline);
 }

@@ -4,6 +4,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "common/json.hpp"
 #include "gke/cluster.hpp"
@@ -15,8 +16,26 @@ struct PodNotStarted : Error {
   using Error::Error;
 };
 
-// Creates the ConfigMap that holds the guest, unless it exists.
-void ensure_guest(Cluster& cluster, const Deadline& deadline);
+// Thrown when no node suits the pod, and none is on its way. One of another architecture might.
+struct NoSuitableNode : PodNotStarted {
+  using PodNotStarted::PodNotStarted;
+};
+
+// Thrown when the pod has been given a node on which its guest cannot run.
+struct WrongArchitecture : PodNotStarted {
+  WrongArchitecture(std::string architecture, const std::string& why)
+      : PodNotStarted(SANDHOST_UNAVAILABLE, why), of_node(std::move(architecture)) {}
+
+  std::string of_node;
+};
+
+// Thrown when a pod has ended while the host could not reach it.
+struct PodStoppedWaiting : Error {
+  using Error::Error;
+};
+
+// Creates the ConfigMap that holds `guest`, unless it exists.
+void ensure_guest(Cluster& cluster, const GuestBinary& guest, const Deadline& deadline);
 
 // Returns the selector for every object of the sandbox with this id.
 LabelSelector id_label(std::string_view id);
@@ -27,8 +46,16 @@ void remove_all_of(KubeClient& client, const std::string& resource, std::string_
 
 // Returns the pod once its container has started. Throws PodNotStarted as soon as the cluster shows
 // that it will not start. `job` is the name of the pod's Job, or empty for a bare pod.
-Json await_pod(Cluster& cluster, std::string_view id, const std::string& job,
+Json await_pod(Cluster& cluster, const PodPlan& plan, const std::string& job,
                const Deadline& deadline);
+
+// If no selector ties the pod to its architecture, waits until it has a node, and throws
+// WrongArchitecture if that node is shown to have another. Otherwise returns at once.
+void check_node(Cluster& cluster, const PodPlan& plan, const std::string& job,
+                const Deadline& deadline);
+
+// Returns whether the pod's container is running.
+bool is_running(const Json& pod);
 
 // Returns whether the pod's container is running or has run.
 bool has_started(const Json& pod);

@@ -1,15 +1,13 @@
 #include "gke/pool_mode.hpp"
 
-#include <sys/socket.h>
-
-#include <algorithm>
-#include <array>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "common/json.hpp"
+#include "gke/attach.hpp"
+#include "gke/placement.hpp"
 #include "gke/pods.hpp"
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
@@ -44,14 +42,14 @@ class PodSandbox : public plugin::Sandbox {
     }
   }
 
-  Fd start(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
+  Fd start(const PodPlan& plan, const sandhost_sandbox_spec& spec, const Deadline& deadline) {
     const Manifests& manifests = cluster_->manifests;
     const auto pod_waits_until = Clock::now() + manifests.attach_timeout();
     may_exist_ = true;
-    pod_ = ObjectRef::of(
-        cluster_->client.create("pods", manifests.pod("sandhost-" + id_, spec, deadline.left()),
-                                Deadline::uncancellable()));
-    await_pod(*cluster_, id_, "", deadline);
+    pod_ = ObjectRef::of(cluster_->client.create("pods", manifests.pod(plan, spec, deadline.left()),
+                                                 Deadline::uncancellable()));
+    check_node(*cluster_, plan, "", deadline);
+    await_pod(*cluster_, plan, "", deadline);
     RelayedStream relayed = attach(spec, pod_waits_until, deadline);
     relay_ = std::move(relayed.relay);
     return std::move(relayed.stream);
@@ -83,22 +81,12 @@ class PodSandbox : public plugin::Sandbox {
   RelayedStream attach(const sandhost_sandbox_spec& spec, Clock::time_point pod_waits_until,
                        const Deadline& deadline) {
     const Strings command = cluster_->manifests.guest_command(spec).kept().arguments();
-    RelayedStream relayed;
     try {
-      relayed = cluster_->client.exec(pod_.name, command, deadline);
-    } catch (const ApiError& error) {
-      if (Clock::now() < pod_waits_until || (error.status() != 400 && error.status() != 500)) throw;
+      return exec_when_reachable(cluster_->client, pod_, command, deadline);
+    } catch (const ExecRefused& error) {
+      if (Clock::now() < pod_waits_until) throw;
       throw attached_too_late(error.what());
     }
-    if (Clock::now() < pod_waits_until) return relayed;
-    // A newer API server accepts the stream first, and then sends its refusal on it as a Status.
-    std::array<char, 4096> start{};
-    deadline.poll(relayed.stream.get(), POLLIN);
-    const ssize_t count = ::recv(relayed.stream.get(), start.data(), start.size(), MSG_PEEK);
-    const Json status =
-        parse_json({start.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))});
-    if (status.is_object()) throw attached_too_late(text_at(status, "message"));
-    return relayed;
   }
 
   ClusterPtr cluster_;
@@ -112,11 +100,12 @@ class PodSandbox : public plugin::Sandbox {
 
 plugin::Started start_pod(const ClusterPtr& cluster, const sandhost_sandbox_spec& spec,
                           const Deadline& deadline) {
-  ensure_guest(*cluster, deadline);
   cluster->retry_removals();
-  auto sandbox = std::make_unique<PodSandbox>(cluster, plugin::view(spec.id));
-  Fd stream = sandbox->start(spec, deadline);
-  return {std::move(sandbox), std::move(stream)};
+  return place_sandbox(*cluster, plugin::view(spec.id), deadline, [&](const PodPlan& plan) {
+    auto sandbox = std::make_unique<PodSandbox>(cluster, plan.id);
+    Fd stream = sandbox->start(plan, spec, deadline);
+    return plugin::Started{std::move(sandbox), std::move(stream)};
+  });
 }
 
 }  // namespace sandhost::bundled::gke

@@ -12,6 +12,8 @@ import sandhost
 ROOT = Path(__file__).resolve().parents[2]
 SANDHOST = str(ROOT / "build/bin/sandhost")
 
+pytest_plugins = ["gke_cluster"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def isolated_environment(tmp_path_factory):

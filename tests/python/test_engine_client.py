@@ -267,9 +267,13 @@ def api_server(tmp_path):
             pod["metadata"] = {**json.loads(handler.body)["metadata"], "uid": "1"}
         handler.reply(200, pod if handler.command == "POST" else {"items": [pod]})
 
-    def options(**cluster):
+    def options(login=None, **cluster):
         usual = {"server": f"https://{server.authority}", "certificate-authority": authority[0]}
-        login = {"client-certificate": user[0], "client-key": user[1], "token": "sesame"}
+        login = {
+            "client-certificate": user[0],
+            "client-key": user[1],
+            **(login or {"token": "sesame"}),
+        }
         kubeconfig = {
             "current-context": "it",
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
@@ -277,7 +281,7 @@ def api_server(tmp_path):
             "users": [{"name": "it", "user": login}],
         }
         (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
-        return {"kubeconfig": str(tmp_path / "kubeconfig")}
+        return {"kubeconfig": str(tmp_path / "kubeconfig"), "network": "unenforced"}
 
     authority = make_certificate(tmp_path, "intermediate", make_certificate(tmp_path, "root"))
     own = make_certificate(tmp_path, "api.test", authority)
@@ -342,6 +346,113 @@ def test_a_proxy_url_carries_every_connection_and_sees_no_token(api_server, monk
         assert not any("Authorization" in headers for _, headers, _ in proxy.requests)
         proxy.answers[api_server.authority] = 403, {}
         assert f"the proxy http://{proxy.authority} answered 403" in failure("gke", options)
+
+
+def test_a_token_file_is_read_again_when_its_token_is_refused(api_server, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("old\n")
+
+    def rotate(handler):
+        token.write_text("new\n")
+        handler.reply(200 if handler.headers["Authorization"] == "Bearer new" else 401, {})
+
+    def lose_the_file(handler):
+        had_file = token.exists()
+        token.unlink(missing_ok=True)
+        handler.reply(*((401, {}) if had_file else (400, {"message": "far enough"})))
+
+    api_server.answers.update(version=rotate, exec=lose_the_file)
+    assert "far enough" in failure("gke", api_server.options({"tokenFile": str(token)}, **NAMED))
+    sent = [headers["Authorization"] for _, headers, _ in api_server.requests]
+    assert (sent[0], set(sent[1:])) == ("Bearer old", {"Bearer new"})
+
+
+FIRST_HOPS = """
+import json, os, sys, sandhost
+from rigs import config_for, outcome
+for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+    del os.environ[name]
+for server, variables in json.loads(sys.argv[1]):
+    with open("kubeconfig", "w") as file:
+        json.dump({
+            "current-context": "it",
+            "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+            "clusters": [{"name": "it", "cluster": {"server": server}}],
+        }, file)
+    os.environ.update(variables)
+    config = config_for("gke", {"kubeconfig": os.path.abspath("kubeconfig")})
+    with sandhost.Host(config=config, warm=False) as host:
+        print(outcome(host).error.message)
+    for name in variables:
+        del os.environ[name]
+"""
+
+
+def first_hops(folder, cases):
+    """Returns the error for each server and environment, in a namespace that has no network."""
+    (folder / "nsswitch.conf").write_text("hosts: files\n")
+    setup = f'mount --bind {folder}/nsswitch.conf /etc/nsswitch.conf; "$@"'
+    isolated = ["unshare", "--map-root-user", "--net", "--mount", "sh", "-ec", setup, "sh"]
+    command = [*isolated, sys.executable, "-c", FIRST_HOPS, json.dumps(cases)]
+    return output(*command, cwd=folder).splitlines()
+
+
+def test_no_proxy_follows_gos_rules(tmp_path):
+    cases = [
+        ("api.corp.test", "", True),
+        ("api.corp.test", "*", False),
+        ("api.corp.test", "other.test, CORP.test ", False),
+        ("API.corp.test", "api.corp.test", False),
+        ("api.corp.test", "orp.test", True),
+        ("api.corp.test", ".corp.test", False),
+        ("api.corp.test", "*.corp.test", False),
+        ("corp.test", ".corp.test,*.corp.test", True),
+        ("corp.test", "corp.test:443", False),
+        ("corp.test:6443", "corp.test:443,:6443", True),
+        ("192.0.2.130", "192.0.2.130", False),
+        ("192.0.2.130", "192.0.2.130:443", False),
+        ("192.0.2.130", "192.0.2.130:80,192.0.2.13,2.130", True),
+        ("192.0.2.130", "192.0.2.129/25", False),
+        ("192.0.2.130", "192.0.2.0/25,192.0.2.130/33,192.0.2.0/,::/0", True),
+        ("192.0.2.130", "0.0.0.0/0", False),
+        ("[2001:db8::1]", "2001:DB8:0::1", False),
+        ("[2001:db8::1]", "[2001:db8::1]:443", False),
+        ("[2001:db8::1]", "2001:db8::/32", False),
+        ("[2001:db8::1]", "2001:db9::/32,[2001:db8::1]:80,0.0.0.0/0", True),
+        ("localhost", "", False),
+        ("127.0.0.2", "", False),
+        ("[::1]", "", False),
+    ]
+    asked = [
+        (f"https://{host}", {"HTTPS_PROXY": "proxy.test:3128", "NO_PROXY": exempt})
+        for host, exempt, _ in cases
+    ]
+    errors = first_hops(tmp_path, asked)
+    found = [(*case[:2], "proxy.test" in error) for case, error in zip(cases, errors, strict=True)]
+    assert found == cases
+
+
+def test_the_proxy_variables_are_read_in_gos_order(tmp_path):
+    secure, plain = "https://api.test", "http://api.test"
+    cases = [
+        (secure, {"https_proxy": "http://lower.test"}, "find http://lower.test"),
+        (secure, {"https_proxy": "lower.test", "HTTPS_PROXY": "upper.test"}, "http://upper.test"),
+        (secure, {"https_proxy": "lower.test", "no_proxy": "api.test"}, f"find {secure}"),
+        (secure, {"https_proxy": "lower.test", "no_proxy": "*", "NO_PROXY": "x"}, "lower.test"),
+        (secure, {"HTTP_PROXY": "upper.test", "ALL_PROXY": "upper.test"}, f"find {secure}"),
+        (plain, {"HTTP_PROXY": "upper.test", "HTTPS_PROXY": "other.test"}, "http://upper.test"),
+        (plain, {"HTTP_PROXY": "upper.test", "REQUEST_METHOD": "GET"}, "in a CGI program"),
+        (
+            secure,
+            {"HTTPS_PROXY": "https://me:secret@upper.test"},
+            "$HTTPS_PROXY must have the form",
+        ),
+        (secure, {"HTTPS_PROXY": "me:secret@upper.test:port"}, "$HTTPS_PROXY must have the form"),
+    ]
+    errors = first_hops(tmp_path, [case[:2] for case in cases])
+    for (_, _, wanted), error in zip(cases, errors, strict=True):
+        assert wanted in error
+        assert "secret" not in error
 
 
 def test_only_the_plugins_that_call_an_engine_load_libcurl():

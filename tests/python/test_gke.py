@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import queue
 import re
 import signal
@@ -11,102 +12,12 @@ import time
 from types import SimpleNamespace
 
 import pytest
-import sandhost
-from api_server_proxy import ApiServerProxy, answer
+from api_server_proxy import answer
 from conftest import ROOT, SANDHOST, cli, eventually
-from rigs import CACHE, config_for, in_own_mounts, outcome, output, stopped, up
+from gke_cluster import SLEEP, begin, both_modes, described
+from rigs import outcome, output, stopped
 
 pytestmark = pytest.mark.gke
-
-SLEEP = "import time; print('up'); time.sleep(600)"
-both_modes = pytest.mark.parametrize("mode", ["pool", "job"])
-
-
-class Cluster:
-    def __init__(self, state):
-        self.state, self.port = state, int((state / "port").read_text())
-        self.program = [CACHE / "kubernetes/bin/kubectl", f"--kubeconfig={state}/admin.kubeconfig"]
-        self.program.append(f"--cache-dir={state}/kubectl")
-
-    def kubectl(self, *words, **options):
-        return output(*self.program, *words, **options)
-
-    def made(self, kinds="pods,jobs,configmaps"):
-        listing = self.kubectl("get", kinds, "-l", "sandhost/kind=sandbox", "-o", "json")
-        return json.loads(listing)["items"]
-
-    @contextlib.contextmanager
-    def having(self, *objects):
-        text = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
-        self.kubectl("create", "-f-", input=text)
-        try:
-            yield
-        finally:
-            self.kubectl("delete", "--ignore-not-found", "--wait=false", "-f-", input=text)
-
-    def token(self, mode="pool"):
-        return self.kubeconfig(mode)["users"][0]["user"]["token"]
-
-    def kubeconfig(self, mode="pool"):
-        return json.loads((self.state / f"{mode}.kubeconfig").read_text())
-
-    def write_kubeconfig(self, path, user, **cluster):
-        config = self.kubeconfig()
-        config["users"][0]["user"] = user
-        config["clusters"][0]["cluster"].update(cluster)
-        path.write_text(json.dumps(config))
-        return str(path)
-
-    def config(self, mode="pool", backend=None, **options):
-        usual = {"mode": mode, "kubeconfig": f"{self.state}/{mode}.kubeconfig"}
-        return config_for("gke", {**usual, "runtime_class": "none", **options}, **backend or {})
-
-    def host(self, *arguments, **options):
-        return sandhost.Host(config=self.config(*arguments, **options))
-
-    def outcome(self, *arguments, code="print(6*7)", **options):
-        with self.host(*arguments, **options) as host:
-            return outcome(host, code)
-
-
-@pytest.fixture(scope="module")
-def started():
-    cluster = Cluster(up("gke"))
-    yield cluster
-    # A pod that is deleted by force leaves the API before it leaves the node.
-    node = [CACHE / "engines/usr/bin/ctr", "-a", cluster.state / "containerd.sock", "-n", "k8s.io"]
-    eventually(lambda: output(*node, "tasks", "list", "-q") == "")
-
-
-@pytest.fixture
-def cluster(started):
-    yield started
-    eventually(lambda: started.made() == [])
-
-
-@pytest.fixture
-def proxied(cluster, tmp_path):
-    """Starts a proxy that calls `intercept`. Returns its kubeconfig and its list of requests."""
-    with contextlib.ExitStack() as stack:
-
-        def start(mode, intercept):
-            server = ApiServerProxy(
-                cluster.port, cluster.state / "ca.pem", cluster.token(mode), intercept
-            )
-            address = f"http://127.0.0.1:{stack.enter_context(server).server_address[1]}"
-            return cluster.write_kubeconfig(tmp_path / "proxied", {}, server=address), server.seen
-
-        yield start
-
-
-def described(kind, name, version="v1", **more):
-    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **more}
-
-
-def begin(host, **options):
-    running = host.start(SLEEP, timeout=600, **options)
-    next(iter(running))
-    return running
 
 
 @both_modes
@@ -139,87 +50,6 @@ def test_a_pod_is_hardened_and_placed(cluster, mode):
         assert made["ConfigMap"]["metadata"]["ownerReferences"][0]["uid"] == job["metadata"]["uid"]
 
 
-@both_modes
-def test_code_runs_only_where_the_canary_is_out_of_reach(cluster, mode):
-    reach = "import os, socket; socket.create_connection((os.environ['KUBERNETES_SERVICE_HOST'], 443), 0.2)"
-    enforce = ROOT / "tests/rigs/gke/enforce"
-    try:
-        output(enforce, "drop")
-        assert cluster.outcome(mode, code=reach).error.name == "TimeoutError"
-        output(enforce, "accept")
-        refused = cluster.outcome(mode, runtime_class="gvisor")
-        assert (refused.status, refused.stdout) == ("rejected", "")
-        assert "`network: unenforced`" in refused.error.message
-        assert cluster.outcome(mode, code=reach, network="unenforced").ok
-    finally:
-        output(enforce, "reject")
-    assert "not an IP address" in cluster.outcome(mode, canary="nonsense").error.message
-
-
-@both_modes
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"image": "localhost:1/none"}, "cannot pull the image localhost:1/none"),
-        ({"image": "absent", "pull": "never"}, "ErrImageNeverPull"),
-        ({"node_selector": {"pool": "none"}}, "didn't match Pod's node affinity/selector"),
-        ({"node_selector": {"kubernetes.io/arch": "s390x"}}, "CPU architecture s390x"),
-        ({"runtime_class": "absent"}, 'RuntimeClass "absent" not found'),
-        ({"namespace": "sandhost"}, 'cannot get resource "configmaps"'),
-        ({"backend": {"limits": {"gpus": 1}}}, "Insufficient nvidia.com/gpu"),
-        ({"backend": {"limits": {"cpus": 300}}}, "exceeded quota"),
-        ({"context": "absent"}, "no context 'absent'"),
-    ],
-)
-def test_a_pod_that_cannot_start_gives_its_cause(cluster, mode, options, cause):
-    result = cluster.outcome(mode, **options)
-    assert result.status == "unavailable"
-    assert cause in result.error.message
-    assert "start_timeout" not in result.error.message
-
-
-def test_a_runtime_that_no_node_has_is_named(cluster):
-    with cluster.having(described("RuntimeClass", "kata", "node.k8s.io/v1", handler="kata")):
-        assert 'no runtime for "kata"' in cluster.outcome(runtime_class="kata").error.message
-
-
-@both_modes
-def test_with_autoscaling_it_waits_for_a_node(cluster, mode):
-    options = {"node_selector": {"pool": "none"}, "autoscaling": True}
-    result = cluster.outcome(mode, {"start_timeout": 1, "retry": {"attempts": 1}}, **options)
-    assert result.status == "unavailable"
-    assert "start_timeout ran out: no node can take the pod" in result.error.message
-
-
-@pytest.mark.parametrize(
-    ("reason", "message", "waits"),
-    [
-        ("NotTriggerScaleUp", "1 max node group size reached", True),
-        ("NotTriggerScaleUp", "1 in backoff after failed scale-up", True),
-        ("NotTriggerScaleUp", "1 node(s) had untolerated taint", False),
-        ("FailedCreate", 'Operation cannot be fulfilled on resourcequotas "q"', True),
-    ],
-)
-def test_it_waits_through_events_that_pass(cluster, proxied, reason, message, waits):
-    events = answer(200, json.dumps({"items": [{"reason": reason, "message": message}]}))
-    kubeconfig, _ = proxied("job", lambda line, _: events if "/events" in line else None)
-    options = {"node_selector": {"pool": "none"}, "autoscaling": True, "kubeconfig": kubeconfig}
-    result = cluster.outcome("job", {"start_timeout": 5, "retry": {"attempts": 1}}, **options)
-    assert result.status == "unavailable"
-    assert message in result.error.message
-    assert ("start_timeout ran out" in result.error.message) == waits
-
-
-def test_a_compute_class_is_the_only_selector(cluster):
-    selector = {"cloud.google.com/compute-class": "mine"}
-    with cluster.host(node_selector=selector, autoscaling=True) as host:
-        running = host.start("pass")
-        eventually(lambda: cluster.made("pods"))
-        [pod] = cluster.made("pods")
-        running.cancel()
-    assert pod["spec"]["nodeSelector"] == selector
-
-
 def test_each_role_serves_only_its_mode(cluster):
     for mode, other, verb in ("pool", "job", 'create resource "pods"'), ("job", "pool", "jobs"):
         result = cluster.outcome(mode, kubeconfig=f"{cluster.state}/{other}.kubeconfig")
@@ -246,49 +76,6 @@ def test_a_claim_is_mounted_read_only(cluster):
         result = cluster.outcome(code=code, mounts=[{"claim": name, "target": "/data"}])
     assert result.stdout == "text\n"
     assert "Read-only file system" in result.error.message
-
-
-def test_certificates_and_a_pods_own_account(cluster, tmp_path):
-    state = cluster.state
-    user = {"client-certificate": f"{state}/user.pem", "client-key": f"{state}/user.key"}
-    user["exec"] = {"command": "not-asked"}
-    assert cluster.outcome(kubeconfig=cluster.write_kubeconfig(tmp_path / "k", user)).ok
-
-    account = tmp_path / "secrets/kubernetes.io/serviceaccount"
-    account.mkdir(parents=True)
-    (account / "token").write_text(cluster.token())
-    (account / "namespace").write_text("sandboxes")
-    (account / "ca.crt").write_text((state / "ca.pem").read_text())
-    variables = ["KUBERNETES_SERVICE_HOST=127.0.0.1", f"KUBERNETES_SERVICE_PORT={cluster.port}"]
-    command = ["env", "-i", *variables, SANDHOST, "run", "--backend", "gke", "-c", "print(6*7)"]
-    assert output(*in_own_mounts(f"mount --bind {tmp_path} /run", *command)) == "42\n"
-
-
-def test_an_exec_plugin_is_asked_again_when_refused_or_expired(cluster, tmp_path):
-    certificate = {
-        "clientCertificateData": (cluster.state / "user.pem").read_text(),
-        "clientKeyData": (cluster.state / "user.key").read_text(),
-    }
-    answers = [
-        {"token": "revoked"},
-        {"token": cluster.token(), "expirationTimestamp": "2001-01-01T00:00:00+01:00"},
-        {**certificate, "expirationTimestamp": "2999-01-01T00:00:00Z"},
-    ]
-    (tmp_path / "answers").write_text("".join(json.dumps({"status": a}) + "\n" for a in answers))
-    plugin = tmp_path / "plugin"
-    plugin.write_text('#!/bin/sh\necho "$KUBERNETES_EXEC_INFO" >>$LOG; sed -n "$(wc -l <$LOG)p" $1')
-    plugin.chmod(0o755)
-    version, log = "client.authentication.k8s.io/v1beta1", tmp_path / "log"
-    run = {"apiVersion": version, "command": "./plugin", "args": [f"{tmp_path}/answers"]}
-    user = {"exec": {**run, "env": [{"name": "LOG", "value": str(log)}]}}
-    assert cluster.outcome(kubeconfig=cluster.write_kubeconfig(tmp_path / "k", user)).ok
-    assert [json.loads(line)["apiVersion"] for line in log.read_text().splitlines()] == [
-        version
-    ] * 3
-
-    user = {"exec": {"command": "no-such-plugin", "installHint": "Get it from us"}}
-    missing = cluster.outcome(kubeconfig=cluster.write_kubeconfig(tmp_path / "k", user))
-    assert "Get it from us" in missing.error.message
 
 
 def test_it_waits_when_told_to_and_lists_again_when_a_watch_expires(cluster, proxied):
@@ -322,43 +109,6 @@ def test_a_read_is_repeated_after_a_cut_or_a_server_timeout(cluster, proxied):
 
     result = cluster.outcome("job", kubeconfig=proxied("job", intercept)[0])
     assert (result.stdout, result.attempts, faults) == ("42\n", 1, [])
-
-
-def test_an_exec_that_never_answers_leaves_no_pod(cluster, proxied):
-    kubeconfig, seen = proxied("pool", lambda line, _: b"" if "/exec" in line else None)
-    limits = {"start_timeout": 5, "retry": {"attempts": 1}}
-    result = cluster.outcome("pool", limits, kubeconfig=kubeconfig)
-    assert result.status == "unavailable"
-    assert "start_timeout" in result.error.message
-    assert any("/exec" in line for line in seen)
-
-
-def test_a_pod_ends_itself_if_its_host_dies_before_attaching(cluster, proxied, tmp_path):
-    kubeconfig, seen = proxied("pool", lambda line, _: b"" if "/exec" in line else None)
-    config = tmp_path / "config.json"
-    config.write_text(
-        json.dumps(cluster.config("pool", {"start_timeout": "1h"}, kubeconfig=kubeconfig))
-    )
-    command = [SANDHOST, "run", "--config", config, "-c", "pass"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as killed:
-        eventually(lambda: any("/exec" in line for line in seen))
-        killed.kill()
-    try:
-        eventually(lambda: cluster.made("pods")[0]["status"]["phase"] == "Succeeded")
-    finally:
-        assert "removed pod" in cli("gc", "--config", config).stdout
-
-
-def test_a_host_that_attaches_too_late_says_what_to_raise(cluster, proxied):
-    def wait_until_it_has_ended(line, _):
-        if "/exec" in line:
-            eventually(lambda: cluster.made("pods")[0]["status"]["phase"] == "Succeeded")
-
-    kubeconfig, _ = proxied("pool", wait_until_it_has_ended)
-    once = {"retry": {"attempts": 1}}
-    result = cluster.outcome("pool", once, kubeconfig=kubeconfig, attach_timeout=1)
-    assert (result.status, result.error.name) == ("unavailable", "Unavailable")
-    assert "raise the option `attach_timeout`" in result.error.message
 
 
 @pytest.mark.parametrize("fault", ["gap", "cut", "denied"])
@@ -541,3 +291,44 @@ def test_the_adk_executor_runs_under_gvisor(cluster, mode):
         done = executor.execute_code(SimpleNamespace(), CodeExecutionInput(code=code))
     assert "gVisor" in done.stdout
     assert [file.name for file in done.output_files] == ["f"]
+
+
+SCRIPTED_MODEL = """
+import os
+from google.adk.models import BaseLlm, LLMRegistry, LlmResponse
+from google.genai import types
+
+class Scripted(BaseLlm):
+    @classmethod
+    def supported_models(cls):
+        return ["MY_MODEL"]
+
+    async def generate_content_async(self, request, stream=False):
+        text = "```python\\nprint(6*7)\\n```"
+        if len(request.contents) > 1:
+            text = f"{os.environ['GOOGLE_API_KEY']} got {request.contents[-1].parts[0].text!r}"
+        yield LlmResponse(content=types.Content(role="model", parts=[types.Part(text=text)]))
+
+LLMRegistry.register(Scripted)
+"""
+
+
+@pytest.mark.slow
+def test_the_guides_agent_runs(cluster, tmp_path):
+    guide = (ROOT / "docs/gke-guide.md").read_text()
+    (tmp_path / "analyst").mkdir()
+    (tmp_path / "analyst/__init__.py").write_text(SCRIPTED_MODEL)
+    starts = {
+        "sandhost.yaml": "yaml\n(",
+        "analyst/agent.py": "py\n(",
+        "analyst/.env": "sh\n(GOOGLE",
+    }
+    for name, start in starts.items():
+        (tmp_path / name).write_text(re.search(f"```{start}.*?)```", guide, re.S)[1])
+    user = {"token": cluster.token()}
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "k", user, server="https://127.0.0.1")
+    env = {"PATH": os.environ["PATH"], "PYTHONPATH": os.environ["PYTHONPATH"]}
+    env |= {"HOME": str(tmp_path), "TMPDIR": str(tmp_path), "KUBECONFIG": kubeconfig}
+    command = cluster.in_network("adk", "run", "analyst")
+    said = output(*command, input="What is 6*7?\nexit\n", cwd=tmp_path, env=env)
+    assert re.search("MY_KEY got .*42", said)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 import yaml
 from conftest import ROOT, eventually
+from gke_cluster import Cluster
 from rigs import CACHE, archive_of, in_own_mounts, output, up, write_saved_image
-from test_gke import Cluster
 
 pytestmark = [pytest.mark.gke, pytest.mark.slow]
 

@@ -100,6 +100,7 @@ CurlTransfer::CurlTransfer(const HttpRoute& route, const std::string& target,
   set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   set(CURLOPT_USERAGENT, kUserAgent);
   set_destination(target);
+  set_proxy();
   if (route.tls) set_tls();
   attach(connection);
 }
@@ -137,10 +138,19 @@ void CurlTransfer::set_destination(const std::string& target) {
   set(CURLOPT_URL, (origin + address.path_prefix + target).c_str());
   set(CURLOPT_PATH_AS_IS, 1L);
   if (address.is_unix()) set(CURLOPT_UNIX_SOCKET_PATH, address.socket_path.c_str());
+}
+
+void CurlTransfer::set_proxy() {
   // An empty value makes libcurl ignore the matching environment variables.
-  set(CURLOPT_PROXY, (route_.proxy ? "http://" + route_.proxy->authority() : "").c_str());
+  set(CURLOPT_PROXY, "");
   set(CURLOPT_NOPROXY, "");
-  set(CURLOPT_HTTPPROXYTUNNEL, long{route_.proxy.has_value()});
+  if (!route_.proxy) return;
+  const ProxyServer& proxy = *route_.proxy;
+  set(CURLOPT_PROXY,
+      ((proxy.is_socks ? "socks5h://" : "http://") + proxy.address.authority()).c_str());
+  if (!proxy.userinfo.empty()) set(CURLOPT_PROXYUSERPWD, proxy.userinfo.c_str());
+  set(CURLOPT_SOCKS5_AUTH, static_cast<long>(CURLAUTH_BASIC));
+  set(CURLOPT_HTTPPROXYTUNNEL, long{!proxy.is_socks});
   set(CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
 }
 
@@ -201,7 +211,7 @@ void CurlTransfer::perform() {
 void CurlTransfer::throw_connect_failed(int error_number) const {
   const bool is_permanent = error_number == EACCES || error_number == ENAMETOOLONG;
   throw ConnectFailed(is_permanent ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
-                      "cannot connect to " + route_.proxy.value_or(route_.address).url + ": " +
+                      "cannot connect to " + route_.first_hop().url + ": " +
                           std::generic_category().message(error_number));
 }
 
@@ -213,10 +223,15 @@ void CurlTransfer::throw_failure() const {
   };
   if (const long status = info<long>(CURLINFO_HTTP_CONNECTCODE);
       status >= 300 && send_attempts_ == 0) {
-    throw Error(SANDHOST_UNAVAILABLE,
-                "the proxy " + route_.proxy->url + " answered " + std::to_string(status));
+    const std::string what =
+        "the proxy " + route_.first_hop().url + " answered " + std::to_string(status);
+    if (status != 407) throw Error(SANDHOST_UNAVAILABLE, what);
+    throw Error(SANDHOST_MISCONFIGURED, what + "; put the right USER:PASSWORD@ in its URL");
   }
   switch (*result_) {
+    case CURLE_PROXY:
+      throw Error(SANDHOST_UNAVAILABLE,
+                  "the proxy " + route_.first_hop().url + " failed: " + detail);
     case CURLE_GOT_NOTHING:
     case CURLE_ABORTED_BY_CALLBACK: throw cut("");
     case CURLE_PARTIAL_FILE:
@@ -245,8 +260,7 @@ void CurlTransfer::throw_setup_failure(const std::string& detail) const {
   }
   // libcurl reports a socket's path that is too long as a failed look-up.
   if (route_.address.is_unix()) throw_connect_failed(ENAMETOOLONG);
-  throw Error(SANDHOST_UNAVAILABLE,
-              "cannot find " + route_.proxy.value_or(route_.address).url + ": " + detail);
+  throw Error(SANDHOST_UNAVAILABLE, "cannot find " + route_.first_hop().url + ": " + detail);
 }
 
 }  // namespace sandhost::bundled

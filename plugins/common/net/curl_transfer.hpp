@@ -76,6 +76,7 @@ class CurlTransfer {
  private:
   static void check_option(CURLcode code);
   void set_destination(const std::string& target);
+  void set_proxy();
   void set_tls();
   void attach(CurlConnection& connection);
   void perform();

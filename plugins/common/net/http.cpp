@@ -93,6 +93,11 @@ class HttpResponse::Exchange {
 
   unsigned status() const { return transfer_->info<long>(CURLINFO_RESPONSE_CODE); }
   std::string header(const char* name) const { return transfer_->header(name); }
+  url::HostPort peer() const {
+    const char* address = transfer_->info<const char*>(CURLINFO_PRIMARY_IP);
+    const url::HostPort& server = route_->address.server;
+    return route_->proxy || !address ? server : url::HostPort{address, server.port};
+  }
 
   // The part of the body that has arrived and has not been read.
   std::string body;
@@ -146,6 +151,10 @@ unsigned HttpResponse::status() const {
 
 std::string HttpResponse::header(const char* name) const {
   return exchange_->header(name);
+}
+
+url::HostPort HttpResponse::peer() const {
+  return exchange_->peer();
 }
 
 std::string HttpResponse::read_all(const Deadline& deadline) {

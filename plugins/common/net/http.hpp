@@ -44,6 +44,8 @@ class HttpResponse {
   bool ok() const { return status() / 100 == 2; }
   // Returns the value of a header, or an empty string.
   std::string header(const char* name) const;
+  // Returns the server that answered. Its host is an IP address, unless a proxy looked the name up.
+  url::HostPort peer() const;
 
   // Returns the rest of the body.
   std::string read_all(const Deadline& deadline);

@@ -53,6 +53,14 @@ class TlsClient {
   std::string server_name_;
 };
 
+// A proxy that opens tunnels, by HTTP's CONNECT or by SOCKS5. It looks up the server's name itself.
+struct ProxyServer {
+  HttpAddress address;
+  bool is_socks = false;
+  // USER:PASSWORD, percent-encoded, or empty.
+  std::string userinfo;
+};
+
 // Everything that is needed to open a connection to a server.
 struct HttpRoute {
   // Throws the error for a server whose certificate fails verification. Requires `tls`.
@@ -60,11 +68,13 @@ struct HttpRoute {
   // Throws the error for any other failed TLS handshake. `suffix` is empty, or ": REASON".
   [[noreturn]] void throw_handshake_failed(const std::string& suffix) const;
 
+  // Returns the address that a connection is made to, which is the proxy's if there is one.
+  const HttpAddress& first_hop() const { return proxy ? proxy->address : address; }
+
   HttpAddress address;
   // The connection uses TLS if and only if this is set, whatever the address's scheme is.
   std::optional<TlsClient> tls;
-  // An HTTP proxy to tunnel through with CONNECT.
-  std::optional<HttpAddress> proxy;
+  std::optional<ProxyServer> proxy;
 };
 
 }  // namespace sandhost::bundled
