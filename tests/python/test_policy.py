@@ -78,6 +78,11 @@ def test_it_says_which_rule_decides(binary, method, url, status, said):
         ("protocol: rest, rules: [allow: {method: GET, path: '/a[!b]'}]", "matches a `/` too"),
         ("protocol: rest, rules: [allow: {method: GTE, path: /a}]", "check its spelling"),
         ("protocol: graphql, access: full", "protocol: graphql"),
+        ("protocol: rest, rules: [allow: {method: GET, path: '/a b'}]", "write '/a%20b'"),
+        ("tls: terminate", "newer gateways refuse"),
+        ("tls: passthrough", "newer gateways refuse"),
+        ("allowed_ips: [10.0.0.0/8, 169.254.0.0/16]", "the whole endpoint is blocked"),
+        ("allowed_ips: [128.0.0.0/2]", "the whole endpoint is blocked"),
     ],
 )
 def test_it_warns(check, more, warning):
@@ -94,9 +99,8 @@ def test_it_warns(check, more, warning):
         ("host: a.test, port: 70000", "65535"),
         ("host: 'https://a.test', port: 443", "no scheme"),
         ("host: '*.com', port: 443", "too wide"),
-        ("host: 127.0.0.1, port: 80", "no rule can allow"),
-        ("port: 80, allowed_ips: [169.254.0.0/16]", "no rule can allow"),
-        ("host: a.test, port: 443, access: full", "no effect without `protocol: rest`"),
+        ("host: '', port: 80", "needs a `host`"),
+        ("host: a.test, port: 443, access: read-only", "no effect without `protocol: rest`"),
         ("host: a.test, port: 443, protocol: rest", "needs `access` or `rules`"),
         (
             "host: a.test, port: 443, protocol: rest, rules: [allow: {method: GET, path: '/[a'}]",
@@ -158,6 +162,13 @@ WIDE_AUDIT = rest("enforcement: audit, rules: [allow: {method: GET, path: /open}
     ("endpoint", "allowed", "denied"),
     [
         (allow("/My%20Docs/**"), ["/My%20Docs/a", "/%4dy%20Docs/"], ["/My%20Docs", "/MyDocs/a"]),
+        (allow("/My Docs/**"), ["/My%20Docs/a"], ["/MyDocs/a"]),
+        (rest("access: full, path: '/My Docs/**'"), ["/My%20Docs/a"], ["/MyDocs/a"]),
+        ("host: 127.0.0.1, port: 443", [], ["https://127.0.0.1/"]),
+        ("host: 8.8.8.8, port: 443, allowed_ips: [0.0.0.0/0]", [], ["https://8.8.8.8/"]),
+        ("host: '', port: 443, allowed_ips: [8.8.8.8]", ["https://8.8.8.8/"], ["https://8.8.4.4/"]),
+        ("host: a.test, port: 443, access: full", ["/a"], ["https://b.test/"]),
+        (rest("access: full, tls: skip"), ["/a"], ["https://b.test/"]),
         (deny("/My%20Docs/**"), ["/MyDocs/a"], ["/My%20Docs/a", "/x/../My%20%44ocs/a"]),
         (deny("/caf%C3%A9"), ["/cafe"], ["/caf%c3%a9", "/café"]),
         (allow("/a?c"), ["/abc"], ["/a%20c", "/a/c"]),
@@ -197,7 +208,7 @@ def test_a_request_is_judged_as_a_gateway_would(allows, endpoint, allowed, denie
     ("endpoint", "cure"),
     [
         (deny("/My Docs/**"), "write '/My%20Docs/**'"),
-        (allow("/My Docs/**"), "write '/My%20Docs/**'"),
+        (deny("/a") + ", path: '/My Docs/**'", "write '/My%20Docs/**'"),
         (deny("/café"), "write '/caf%C3%A9'"),
         (deny("/%40scope%2fname"), "write '/@scope%2Fname'"),
         (deny("/100%"), "write '/100%25'"),
@@ -252,3 +263,125 @@ def test_a_rule_that_would_not_hold_is_refused_with_its_cure(check, endpoint, cu
 def test_a_program_is_a_pattern_only_with_a_star(check, path):
     done = check(with_endpoint("host: a.test, port: 1").replace("/bin/it", f"'{path}'"))
     assert (done.returncode, "list each path" in done.stderr) == (1, True)
+
+
+def speaking(protocol, more):
+    return f"host: a.test, port: 443, protocol: {protocol}, {more}"
+
+
+def rules(*allowed):
+    return "rules: [" + ", ".join(f"allow: {{{each}}}" for each in allowed) + "]"
+
+
+FULL = rest("access: full")
+READ_TOOL = "method: tools/call, tool: read"
+ALL_METHODS = "mcp: {allow_all_known_mcp_methods: true}"
+SIGNED = FULL + ", credential_signing: sigv4, signing_service: s3"
+PRIVATE = ", allowed_ips: [10.0.0.1]"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "cause"),
+    [
+        ("host: 8.8.8.8, port: 53, protocol: tcp", "needs a host name"),
+        ("port: 53, protocol: tcp" + PRIVATE, "needs a host name"),
+        (f"host: {'a' * 64}.test, port: 53, protocol: tcp", "too long"),
+        (speaking("tcp", "enforcement: enforce"), "passes the bytes unread"),
+        (speaking("tcp", "access: full"), "passes the bytes unread"),
+        (speaking("tcp", "allow_encoded_slash: false"), None),
+        (FULL + ", credential_signing: sigv5", "sigv4"),
+        (FULL + ", credential_signing: sigv4", "needs a `signing_service`"),
+        (SIGNED + ", request_body_credential_rewrite: true", "cannot be rewritten"),
+        (SIGNED, None),
+        (FULL + ", " + ALL_METHODS, "only for `protocol: mcp`"),
+        (rest(rules("method: GET, path: /a, tool: read")), "only for `protocol: mcp`"),
+        (speaking("websocket", "path: /a"), "needs `access` or `rules`"),
+        (speaking("websocket", rules("")), "none of these rules"),
+        (speaking("websocket", rules("method: GET, operation_type: query")), "a rule of its own"),
+        (
+            speaking("websocket", rules("method: WEBSOCKET_TEXT", "operation_type: query")),
+            "by their `operation_type`",
+        ),
+        (speaking("websocket", rules("method: GET, path: /a", "operation_type: query")), None),
+        (speaking("graphql", rules("operation_name: a")), "needs an `operation_type`"),
+        (speaking("graphql", rules("operation_type: query, fields: ['']")), "cannot be empty"),
+        (speaking("graphql", "access: full, persisted_queries: allow"), "allow_registered"),
+        (
+            speaking("graphql", "access: full, graphql_persisted_queries: {a: {fields: [b]}}"),
+            "needs an `operation_type`",
+        ),
+        (speaking("json-rpc", "access: full"), "has no presets"),
+        (speaking("json-rpc", "path: /a"), "needs `rules`"),
+        (speaking("json-rpc", rules("method: 'eth_*'")), "cannot be a pattern"),
+        (speaking("json-rpc", rules("method: a, path: /a")), "the endpoint's `path`"),
+        (speaking("json-rpc", rules("method: '*'")), None),
+        (speaking("mcp", "path: /a"), "needs `rules`, or"),
+        ("port: 1, protocol: mcp, " + ALL_METHODS + PRIVATE, "needs a `host`"),
+        (speaking("mcp", ALL_METHODS), None),
+        (speaking("mcp", rules("tool: read")), "needs a `method`"),
+        (speaking("mcp", f"{rules('tool: read')}, {ALL_METHODS}"), None),
+        (speaking("mcp", rules("method: '*'")), "only after `tools/`"),
+        (speaking("mcp", rules("method: ping, tool: read")), "the method tools/call"),
+        (speaking("mcp", rules(READ_TOOL + ", params: {arguments: {a: b}}")), "not its arguments"),
+        (speaking("mcp", rules(READ_TOOL + ", params: {name: b}")), "keep one"),
+        (speaking("mcp", rules("method: tools/call, tool: {any: []}")), "{any: [patterns]}"),
+        (
+            speaking("mcp", rules(READ_TOOL + "*") + ", mcp: {strict_tool_names: false}"),
+            "only with",
+        ),
+        (speaking("mcp", rules(READ_TOOL, "method: 'tools/*'")), "covers every tool"),
+        (speaking("mcp", rules(READ_TOOL) + ", deny_rules: [method: tools/call]"), "every tool"),
+        (both(FULL, speaking("graphql", "access: full")), "differ in `protocol`"),
+        (both(FULL, speaking("graphql", "access: full, path: /graphql")), None),
+        (both(FULL, "host: a.test, port: 443"), None),
+        (both(FULL + PRIVATE, "host: a.test, port: 443" + PRIVATE), "differ in `protocol`"),
+        (both(FULL + PRIVATE, FULL + ", allowed_ips: [10.0.0.1/32]"), "differ in `allowed_ips`"),
+        (both(FULL, SIGNED), "differ in `credential_signing`"),
+        (both(FULL, FULL + ", credential_binding: {provider: a}"), "in `credential_binding`"),
+        (both(FULL + ", path: '/a?c'", SIGNED + ", path: '/?bc'"), "differ in"),
+        (both(FULL + ", path: '/a?c'", SIGNED + ", path: '/?bd'"), None),
+        (
+            both(*(speaking("mcp", ALL_METHODS[:-1] + f", max_body_bytes: {n}}}") for n in (1, 2))),
+            "differ in `max_body_bytes`",
+        ),
+        (both("host: '*.a.b.test', port: 1", "host: 'x.*.b.test', port: 1, tls: skip"), "differ"),
+        (both("host: '**.b.test', port: 1", "host: b.test, port: 1, tls: skip"), None),
+    ],
+)
+def test_an_endpoint_is_refused_if_openshell_would_refuse_it(check, endpoint, cause):
+    done = check(with_endpoint(endpoint))
+    assert done.returncode == (1 if cause else 0), done.stderr
+    assert (cause or "") in done.stderr
+
+
+def middleware(include=("a.test",), exclude=(), **more):
+    return {"middleware": "acme", "endpoints": {"include": include, "exclude": exclude}, **more}
+
+
+def middlewares(*entries):
+    return {"network_middlewares": {f"m{n}": each for n, each in enumerate(entries)}}
+
+
+@pytest.mark.parametrize(
+    ("sections", "cause"),
+    [
+        (middlewares(middleware(), middleware(order=1)), None),
+        (middlewares(middleware(), middleware(order=0)), "give it its own"),
+        (middlewares(*(middleware(order=n) for n in range(11))), "at most 10"),
+        (middlewares({"middleware": "acme"}), "the hosts that it applies to"),
+        (middlewares(middleware(on_error="maybe")), "fail_closed"),
+        (middlewares(middleware(["a.test"] * 33)), "at most 32"),
+        (middlewares(middleware(["{a,b}.test"])), "not a host pattern"),
+        (middlewares(middleware(["a[.test"])), "not closed"),
+        (middlewares(middleware(["**"])), "add that host to `exclude`"),
+        (middlewares(middleware(["**"], ["*.test"])), None),
+        (middlewares(middleware(["**"], on_error="fail_open")), None),
+        ({"network_policies": {"_provider_a": {}}}, "rename this"),
+        ({"filesystem_policy": {"read_only": ["/a"] * 200, "read_write": ["/b"] * 57}}, "in all"),
+    ],
+)
+def test_a_section_is_refused_if_openshell_would_refuse_it(check, sections, cause):
+    unread = yaml.safe_load(with_endpoint("host: unread.test, port: 443, tls: skip"))
+    done = check(json.dumps(unread | sections))
+    assert done.returncode == (1 if cause else 0), done.stderr
+    assert (cause or "") in done.stderr

@@ -110,6 +110,12 @@ Grant Policy::grant(const Strings& binaries, const Destination& destination) con
         allowed.empty() ? "no program" : "only " + join(allowed, ", "));
   }
   if (found.endpoints.empty()) return found;
+  if (const auto blocked = std::ranges::find_if(found.endpoints, &Endpoint::is_blocked);
+      blocked != found.endpoints.end()) {
+    return {{.reason = (*blocked)->name +
+                       " is blocked, because its `allowed_ips` has a loopback, link-local or "
+                       "metadata address; narrow that list"}};
+  }
   const auto may_be_private = [](const Endpoint* each) {
     return each->has_exact_host || !each->allowed_ips.empty();
   };

@@ -3,9 +3,12 @@
 #include <charconv>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "base/error_text.hpp"
 #include "document/schema.hpp"
+#include "policy/gateway_rules.hpp"
+#include "policy/middlewares.hpp"
 #include "policy/native.hpp"
 #include "policy/overlap.hpp"
 #include "policy/patterns.hpp"
@@ -24,6 +27,16 @@ const Strings kEnforcedKeys{"host",     "port",       "ports",       "path",
 
 using Use = PatternReader::Use;
 
+// A gateway blocks an endpoint that lists such a range, even for the range's other addresses.
+bool has_forbidden_addresses(const IpNetwork& network) {
+  const auto contains = [&](const char* text) {
+    const auto address = IpAddress::parse(text);
+    return address && network.contains(*address);
+  };
+  return classify(network.prefix) == AddressClass::forbidden || contains("127.0.0.1") ||
+         contains("169.254.0.1") || contains("fe80::1");
+}
+
 class PolicyLoader {
  public:
   Policy load(Node& document) {
@@ -31,6 +44,7 @@ class PolicyLoader {
     policy_.json = native_policy(document, checked);
     read_confinement(document);
     for (const Node& entry : document["network_policies"].children) read_entry(entry);
+    check_middlewares(document["network_middlewares"], policy_.endpoints);
     if (!document["network_middlewares"].children.empty())
       policy_.unenforceable.emplace_back("network_middlewares");
     return std::move(policy_);
@@ -38,7 +52,6 @@ class PolicyLoader {
 
  private:
   static Strings read_paths(const Node& list, bool are_writable) {
-    if (list.children.size() > kMaxPaths) list.reject("this may have at most 256 paths");
     Strings paths;
     for (const Node& each : list.children) {
       const std::string& path = paths.emplace_back(each.text);
@@ -55,7 +68,7 @@ class PolicyLoader {
   // Reads a user or group id. Zero means the sandbox's own, whatever that is.
   static uint32_t read_id(const Node& node) {
     uint32_t id = 0;
-    if (node.is_null() || node.text == "sandbox") return id;
+    if (node.text.empty() || node.text == "sandbox") return id;
     const char* end = node.text.data() + node.text.size();
     if (std::from_chars(node.text.data(), end, id).ptr != end || id == 0 || id == UINT32_MAX)
       node.reject("this must be `sandbox`, or a number from 1 to 4294967294");
@@ -64,6 +77,8 @@ class PolicyLoader {
 
   void read_confinement(const Node& document) {
     const Node& files = document["filesystem_policy"];
+    if (files["read_only"].children.size() + files["read_write"].children.size() > kMaxPaths)
+      files.reject("this may have at most 256 paths in all");
     protocol::Confinement& confinement = policy_.confinement;
     confinement = {
         .restricts_files = !files.is_null(),
@@ -82,7 +97,16 @@ class PolicyLoader {
     }
   }
 
+  void warn_if_obsolete(const Node& node) {
+    if (node.is_null()) return;
+    policy_.warnings.push_back(node.path +
+                               " has no effect, and newer gateways refuse a file that has it; "
+                               "take it out");
+  }
+
   void read_entry(const Node& entry) {
+    if (entry.key.starts_with("_provider_"))
+      entry.reject("a gateway keeps the names that begin with _provider_ for itself; rename this");
     // If the entry has deny rules, its `binaries` restrict: a program that they fail to match would
     // escape those rules wherever another entry allows it.
     const bool denies = std::ranges::any_of(entry["endpoints"].children, [](const Node& each) {
@@ -91,6 +115,7 @@ class PolicyLoader {
     std::vector<Glob> binaries;
     for (const Node& binary : entry["binaries"].children) {
       const Node& path = binary["path"];
+      warn_if_obsolete(binary["harness"]);
       binaries.push_back(patterns_.binary(path, denies ? Use::restricts : Use::permits));
       if (path.text.find('*') == std::string::npos)
         policy_.confinement.binaries.push_back(path.text);
@@ -103,15 +128,17 @@ class PolicyLoader {
       read_destination(node, endpoint);
       read_rules(node, endpoint);
       note_unenforceable_keys(node);
-      for (const Endpoint& earlier : policy_.endpoints) {
-        if (const std::string conflict = find_conflict(earlier, endpoint); !conflict.empty())
-          node.reject(conflict);
+      for (size_t i = 0; i < endpoint_nodes_.size(); ++i) {
+        const std::string conflict =
+            find_conflict({policy_.endpoints[i], *endpoint_nodes_[i]}, {endpoint, node});
+        if (!conflict.empty()) node.reject(conflict);
       }
+      endpoint_nodes_.push_back(&node);
     }
   }
 
-  static void read_destination(const Node& node, Endpoint& endpoint) {
-    if (!node["host"].is_null()) endpoint.host = PatternReader::host(node["host"]);
+  void read_destination(const Node& node, Endpoint& endpoint) {
+    if (!node["host"].text.empty()) endpoint.host = patterns_.host(node["host"]);
     endpoint.has_exact_host = endpoint.host && node["host"].text.find('*') == std::string::npos;
     for (const Node& port :
          node["ports"].children.empty() ? std::vector{node["port"]} : node["ports"].children) {
@@ -125,8 +152,12 @@ class PolicyLoader {
       const auto network = IpNetwork::parse(each.text);
       if (!network)
         each.reject(quote(each.text) + " is not an address, or a range such as 10.0.0.0/8");
-      if (classify(network->prefix) == AddressClass::forbidden)
-        each.reject("no rule can allow a loopback, link-local or metadata address");
+      if (has_forbidden_addresses(*network)) {
+        endpoint.is_blocked = true;
+        policy_.warnings.push_back(each.path +
+                                   " has a loopback, link-local or metadata address, which no rule "
+                                   "can allow, so the whole endpoint is blocked; narrow it");
+      }
       endpoint.allowed_ips.push_back(*network);
     }
     if (!endpoint.host && endpoint.allowed_ips.empty())
@@ -138,16 +169,19 @@ class PolicyLoader {
     endpoint.has_rules = !protocol.empty() && protocol != "tcp";
     endpoint.is_tcp = protocol == "tcp";
     endpoint.skips_tls = node["tls"].text == "skip";
+    if (!endpoint.skips_tls) warn_if_obsolete(node["tls"]);
     if (endpoint.is_tcp)
       policy_.warnings.push_back(node.path +
                                  " is reached only by a CONNECT to $HTTPS_PROXY, unless the "
                                  "backend enforces policies itself");
-    for (const char* key : {"access", "rules", "deny_rules", "path"}) {
-      if (!endpoint.has_rules && !node[key].is_null())
+    for (const std::string key : {"access", "rules", "deny_rules", "path"}) {
+      const bool allows_all = key == "access" && node[key].text == "full";
+      if (!endpoint.has_rules && !node[key].is_null() && !allows_all)
         node[key].reject("this has no effect without `protocol: rest`");
       if (node[key].kind == Node::Shape::list && node[key].children.empty())
         node[key].reject("this is empty; give it a rule, or take it out");
     }
+    check_gateway_endpoint(node);
     if (!endpoint.has_rules) return;
     if (!node["access"].is_null() && !node["rules"].is_null())
       node.reject("this has both `access` and `rules`; keep one");
@@ -159,8 +193,11 @@ class PolicyLoader {
       for (const Node& each : node["deny_rules"].children) check_gateway_rule(each, Use::restricts);
       return;
     }
-    if (node["access"].is_null() && node["rules"].is_null())
-      node.reject("this needs `access` or `rules`");
+    // The endpoint allows every request, so the proxy has no need to read them.
+    if (endpoint.skips_tls) {
+      endpoint.has_rules = false;
+      return;
+    }
 
     const std::map<std::string, Strings> presets{
         {"", {}},
@@ -176,7 +213,9 @@ class PolicyLoader {
   }
 
   void read_settings(const Node& node, Endpoint& endpoint) {
-    if (endpoint.skips_tls) {
+    const bool restricts =
+        node["access"].text != "full" || !node["deny_rules"].is_null() || !node["path"].is_null();
+    if (endpoint.skips_tls && restricts) {
       node["tls"].reject(
           "`skip` passes HTTPS unread, so no rule would hold; take it out, or take "
           "out `protocol` and the rules");
@@ -188,13 +227,17 @@ class PolicyLoader {
       node.reject("a gateway cannot enforce rules for `sql`; write `enforcement: audit`");
     }
     endpoint.allows_encoded_slash = node["allow_encoded_slash"].text == "true";
-    if (!node["path"].is_null()) endpoint.path = patterns_.endpoint_path(node["path"]);
+    const Use use = node["deny_rules"].is_null() ? Use::permits : Use::restricts;
+    if (!node["path"].is_null()) endpoint.path = patterns_.endpoint_path(node["path"], use);
   }
 
   // Checks the patterns of a rule that only a gateway applies. They have the same pitfalls there.
   void check_gateway_rule(const Node& node, Use use) {
     if (!node["path"].text.empty()) patterns_.rule_path(node["path"], use);
     for (const Node& each : node["query"].children) patterns_.matcher(each, use);
+    for (const Node* tool : {&node["tool"], &node["params"]["name"]}) {
+      if (!tool->is_null()) PatternReader::check_matcher_shape(*tool);
+    }
     for (const char* key : {"operation_name", "fields", "tool", "params"})
       check_values(node[key], use);
   }
@@ -215,6 +258,8 @@ class PolicyLoader {
   }
 
   Policy policy_;
+  // These are the nodes that policy_.endpoints were read from.
+  std::vector<const Node*> endpoint_nodes_;
   PatternReader patterns_{policy_.warnings};
 };
 

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "policy/patterns.hpp"
+
 namespace sandhost::detail {
 namespace {
 
@@ -23,6 +25,16 @@ nlohmann::json as_written(const Node& node) {
   return all;
 }
 
+void encode_allowed_paths(nlohmann::json& endpoint) {
+  const auto encode = [](nlohmann::json& owner) {
+    if (owner.contains("path"))
+      owner["path"] = encode_path_pattern(owner["path"].get<std::string>());
+  };
+  encode(endpoint);
+  if (!endpoint.contains("rules")) return;
+  for (nlohmann::json& rule : endpoint["rules"]) encode(rule["allow"]);
+}
+
 }  // namespace
 
 std::string native_policy(const Node& document, const std::string& checked) {
@@ -34,6 +46,7 @@ std::string native_policy(const Node& document, const std::string& checked) {
       if (!entry.contains("endpoints")) continue;
       for (json& endpoint : entry["endpoints"]) {
         if (endpoint.value("protocol", "tcp") != "tcp") endpoint.emplace("enforcement", "enforce");
+        encode_allowed_paths(endpoint);
       }
     }
   }

@@ -1,88 +1,151 @@
 #include "policy/overlap.hpp"
 
 #include <algorithm>
-#include <string_view>
+#include <map>
+#include <set>
 #include <utility>
+#include <vector>
+
+#include "policy/gateway_rules.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-// Returns whether some text could match both patterns, if each wildcard may stand for anything.
-bool patterns_overlap(std::string_view left, std::string_view right) {
-  constexpr const char* kWildcards = "*?";
-  const auto head = [](std::string_view text) {
-    return text.substr(0, text.find_first_of(kWildcards));
-  };
-  const auto tail = [](std::string_view text) {
-    return text.substr(text.find_last_of(kWildcards) + 1);
-  };
-  if (head(left) == left) std::swap(left, right);
-  if (head(left) == left) return left == right;
-  if (head(right) == right) return Glob(std::string(left), '/').matches_across_segments(right);
-  return (head(left).starts_with(head(right)) || head(right).starts_with(head(left))) &&
-         (tail(left).ends_with(tail(right)) || tail(right).ends_with(tail(left)));
+// Returns whether some sequence matches both patterns. The item `run` stands for any number of
+// items, and `can_coincide` says whether two other items can match the same one.
+template <class Pattern>
+bool sequences_overlap(const Pattern& left, const Pattern& right,
+                       const typename Pattern::value_type& run, const auto& can_coincide) {
+  // Element j of row i says whether the first i and the first j items can match the same prefix.
+  std::vector<char> row(right.size() + 1);
+  row[0] = 1;
+  for (size_t i = 0;; ++i) {
+    std::vector<char> next(row.size());
+    for (size_t j = 0; j < row.size(); ++j) {
+      if (!row[j]) continue;
+      const bool has_left = i < left.size();
+      const bool has_right = j < right.size();
+      if ((has_left && left[i] == run) || (has_right && right[j] == run)) {
+        next[j] = 1;
+        if (has_right) row[j + 1] = 1;
+      } else if (has_left && has_right && can_coincide(left[i], right[j])) {
+        next[j + 1] = 1;
+      }
+    }
+    if (i == left.size()) return row.back();
+    row = std::move(next);
+  }
 }
 
-// The hosts are compared label by label from the end, because only the first label can be `**`.
-bool hosts_overlap(const Endpoint& one, const Endpoint& other) {
-  if (!one.host || !other.host) return true;
-  std::string_view left = one.host->pattern();
-  std::string_view right = other.host->pattern();
-  while (left != "**" && right != "**") {
-    const size_t left_dot = left.rfind('.');
-    const size_t right_dot = right.rfind('.');
-    if (!patterns_overlap(left.substr(left_dot + 1), right.substr(right_dot + 1))) return false;
-    if (left_dot == std::string::npos || right_dot == std::string::npos)
-      return left_dot == right_dot;
-    left = left.substr(0, left_dot);
-    right = right.substr(0, right_dot);
-  }
-  return true;
+// Here `*` and `?` match any characters, including a separator.
+bool patterns_overlap(std::string_view left, std::string_view right) {
+  return sequences_overlap(left, right, '*', [](char one, char other) {
+    return one == other || one == '?' || other == '?';
+  });
+}
+
+// A gateway takes `**/` for one wildcard when it compares two endpoints' paths.
+std::string comparable_path(const Endpoint& endpoint) {
+  std::string path = endpoint.path ? endpoint.path->pattern() : "*";
+  for (size_t at = 0; (at = path.find("**/", at)) != std::string::npos;) path.erase(at + 1, 2);
+  return path;
 }
 
 bool paths_overlap(const Endpoint& one, const Endpoint& other) {
-  if (!one.path || !other.path) return true;
-  return patterns_overlap(one.path->pattern(), other.path->pattern()) ||
-         one.is_candidate_for(other.path->pattern()) || other.is_candidate_for(one.path->pattern());
+  return patterns_overlap(comparable_path(one), comparable_path(other));
 }
 
-bool have_same_networks(const Endpoint& one, const Endpoint& other) {
-  const auto includes = [](const Endpoint& whole, const Endpoint& part) {
-    return std::ranges::all_of(part.allowed_ips, [&](const IpNetwork& network) {
-      return std::ranges::count(whole.allowed_ips, network) > 0;
-    });
+// A gateway compares the entries as they are written, so 10.0.0.1 differs from 10.0.0.1/32.
+std::set<std::string> written_networks(const Node& node) {
+  std::set<std::string> all;
+  for (const Node& each : node["allowed_ips"].children) all.insert(lower_case(each.text));
+  return all;
+}
+
+// Returns whether a gateway could take a request's settings from this endpoint. One that has
+// nothing but a destination never competes.
+bool has_request_settings(const WrittenEndpoint& written) {
+  const std::string& protocol = written.node["protocol"].text;
+  return (!protocol.empty() && protocol != "tcp") || written.endpoint.skips_tls ||
+         !written.endpoint.allowed_ips.empty() || !written.node["credential_binding"].is_null();
+}
+
+// Returns the settings by their keys, with the defaults filled in.
+std::map<std::string, std::string> request_settings(const Node& node) {
+  const auto text_or = [](const Node& value, const char* otherwise) {
+    return value.text.empty() || value.text == "0" ? otherwise : value.text;
   };
-  return includes(one, other) && includes(other, one);
+  constexpr const char* kBodyBytes = "65536";
+  const std::string& protocol = node["protocol"].text;
+  std::map<std::string, std::string> all{
+      {"`enforcement`", text_or(node["enforcement"], protocol.empty() ? "audit" : "enforce")},
+      {"`credential_binding`", node["credential_binding"]["provider"].text}};
+  for (const char* key :
+       {"allow_encoded_slash", "websocket_credential_rewrite", "request_body_credential_rewrite",
+        "credential_signing", "signing_service", "signing_region"})
+    all["`" + std::string(key) + "`"] = text_or(node[key], "false");
+  if (protocol == "websocket") all["having GraphQL rules"] = has_graphql_policy(node) ? "yes" : "";
+  if (protocol == "graphql")
+    all["`graphql_max_body_bytes`"] = text_or(node["graphql_max_body_bytes"], kBodyBytes);
+  if (protocol == "mcp" || protocol == "json-rpc") {
+    const Node& options = node["mcp"].is_null() ? node["json_rpc"] : node["mcp"];
+    all["`max_body_bytes`"] = text_or(options["max_body_bytes"], kBodyBytes);
+    all["`strict_tool_names`"] = text_or(node["mcp"]["strict_tool_names"], "true");
+  }
+  return all;
 }
 
-// Returns a key on which two overlapping endpoints must agree and do not, or null.
-const char* conflicting_key(const Endpoint& one, const Endpoint& other) {
+// On a gateway, `audit` on the narrower endpoint would allow what the wider one denies.
+bool voids_denials(const Endpoint& narrow, const Endpoint& wide) {
+  if (narrow.specificity() <= wide.specificity()) return false;
+  return narrow.only_audits && !wide.only_audits && !wide.deny.empty() &&
+         (paths_overlap(narrow, wide) || narrow.is_candidate_for(wide.path->pattern()));
+}
+
+// Returns something on which two endpoints for one host must agree and do not, or nothing.
+std::string find_difference(const WrittenEndpoint& earlier, const WrittenEndpoint& later) {
+  const Endpoint& one = earlier.endpoint;
+  const Endpoint& other = later.endpoint;
   if (one.skips_tls != other.skips_tls) return "`tls: skip`";
   if (one.is_tcp != other.is_tcp) return "`protocol: tcp`";
-  if (!have_same_networks(one, other)) return "`allowed_ips`";
-  if (!one.has_rules || !other.has_rules) return nullptr;
-  if (one.specificity() == other.specificity()) {
-    if (one.only_audits != other.only_audits && paths_overlap(one, other)) return "`enforcement`";
-    if (one.allows_encoded_slash != other.allows_encoded_slash && paths_overlap(one, other))
-      return "`allow_encoded_slash`";
-    return nullptr;
+  if (written_networks(earlier.node) != written_networks(later.node)) return "`allowed_ips`";
+  if (voids_denials(one, other) || voids_denials(other, one)) return "`enforcement`";
+  if (!has_request_settings(earlier) || !has_request_settings(later) ||
+      one.specificity() != other.specificity() || !paths_overlap(one, other))
+    return {};
+  if (earlier.node["protocol"].text != later.node["protocol"].text) return "`protocol`";
+  const auto others = request_settings(later.node);
+  for (const auto& [key, value] : request_settings(earlier.node)) {
+    if (others.at(key) != value) return key;
   }
-  // On a gateway, `audit` on the narrower endpoint would allow what the wider one denies.
-  const bool is_narrower = one.specificity() > other.specificity();
-  const Endpoint& narrow = is_narrower ? one : other;
-  const Endpoint& wide = is_narrower ? other : one;
-  const bool voids_denials = narrow.only_audits && !wide.only_audits && !wide.deny.empty();
-  return voids_denials && paths_overlap(one, other) ? "`enforcement`" : nullptr;
+  return {};
 }
 
 }  // namespace
 
-std::string find_conflict(const Endpoint& earlier, const Endpoint& later) {
-  if (&earlier == &later) return {};
-  if (std::ranges::find_first_of(earlier.ports, later.ports) == earlier.ports.end()) return {};
-  const char* key = conflicting_key(earlier, later);
-  if (!key || !hosts_overlap(earlier, later)) return {};
-  return "this overlaps " + earlier.name + ", and they differ in " + key +
+bool hosts_overlap(std::string_view left, std::string_view right) {
+  // A label `**` stands for one label, and then for any number more.
+  const auto labels_of = [](std::string_view host) {
+    Strings labels;
+    for (const std::string& label : split(host, '.')) {
+      if (label == "**") labels.emplace_back("*");
+      labels.push_back(label);
+    }
+    return labels;
+  };
+  return sequences_overlap(labels_of(left), labels_of(right), "**", patterns_overlap);
+}
+
+std::string find_conflict(const WrittenEndpoint& earlier, const WrittenEndpoint& later) {
+  const Endpoint& one = earlier.endpoint;
+  const Endpoint& other = later.endpoint;
+  if (std::ranges::find_first_of(one.ports, other.ports) == one.ports.end()) return {};
+  if (one.host && other.host && !hosts_overlap(one.host->pattern(), other.host->pattern()))
+    return {};
+  const std::string difference = find_difference(earlier, later);
+  if (difference.empty()) return {};
+  return "this overlaps " + one.name + ", and they differ in " + difference +
          "; make them agree, or give them hosts or ports that do not overlap";
 }
 

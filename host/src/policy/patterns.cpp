@@ -120,7 +120,7 @@ Glob PatternReader::host(const Node& node) {
   const std::string host = lower_case(node.text);
   if (const auto address = IpAddress::parse(host)) {
     if (classify(*address) == AddressClass::forbidden)
-      node.reject("no rule can allow a loopback, link-local or metadata address");
+      warn(node, "no rule can allow a loopback, link-local or metadata address");
     if (address->text() != host) node.reject("write this address as " + quote(address->text()));
     return {host, '.'};
   }
@@ -170,9 +170,11 @@ Glob PatternReader::rule_path(const Node& node, Use use) {
         "as in {%20,_}");
   }
   if (encoded != node.text) {
-    node.reject(
-        fmt::format("{} never matches, since a path is matched in its encoded form; write {}",
-                    quote(node.text), quote(encoded)));
+    report_narrow(node, use,
+                  fmt::format("a gateway never matches {}, since it matches a path in its encoded "
+                              "form; write {}",
+                              quote(node.text), quote(encoded)));
+    glob = compile_glob(node, encoded, '/');
   }
   if (seems_to_have_query(node.text))
     report_narrow(node, use, "a path is matched without its query; put that under `query`");
@@ -182,7 +184,7 @@ Glob PatternReader::rule_path(const Node& node, Use use) {
 
 // A gateway matches an endpoint's path with two different glob libraries, so only the syntax that
 // they share is accepted.
-Glob PatternReader::endpoint_path(const Node& node) {
+Glob PatternReader::endpoint_path(const Node& node, Use use) {
   const std::string& text = node.text;
   if (text != "**" && !text.starts_with('/')) node.reject("an endpoint's path begins with /");
   if (has_any_of(text, "{[\\")) {
@@ -197,7 +199,9 @@ Glob PatternReader::endpoint_path(const Node& node) {
         "in an endpoint's path, what comes before a final /** cannot be a pattern; write "
         "it out, or put the pattern in `rules`");
   }
-  return rule_path(node, Use::restricts);
+  Glob glob = rule_path(node, use);
+  report_pitfalls(node, glob, '/', Use::restricts);
+  return glob;
 }
 
 Glob PatternReader::value(const Node& node, Use use) {
@@ -207,14 +211,19 @@ Glob PatternReader::value(const Node& node, Use use) {
   return glob;
 }
 
-std::vector<Glob> PatternReader::matcher(const Node& node, Use use) {
+void PatternReader::check_matcher_shape(const Node& node) {
   const Node& any = node["any"];
-  const bool is_plain = node.kind == Node::Shape::scalar;
-  if (!is_plain &&
+  if (node.kind != Node::Shape::scalar &&
       (node.children.size() != 1 || (node["glob"].kind != Node::Shape::scalar &&
                                      (any.kind != Node::Shape::list || any.children.empty())))) {
     node.reject("this must be a pattern, or {any: [patterns]}");
   }
+}
+
+std::vector<Glob> PatternReader::matcher(const Node& node, Use use) {
+  check_matcher_shape(node);
+  const Node& any = node["any"];
+  const bool is_plain = node.kind == Node::Shape::scalar;
   std::vector<Glob> all;
   if (any.is_null()) {
     const Node& only = is_plain ? node : node["glob"];

@@ -24,17 +24,20 @@ class PatternReader {
   explicit PatternReader(Strings& warnings) : warnings_(warnings) {}
 
   // Reads an endpoint's host: an IP address, or a name that may have wildcards.
-  static Glob host(const Node& node);
+  Glob host(const Node& node);
   // Reads the path of a program.
   Glob binary(const Node& node, Use use);
-  // Reads a rule's path, which must be percent-encoded as Target::path is.
+  // Reads a rule's path. In a rule that restricts, it must be percent-encoded as Target::path is.
+  // In any other, it is encoded here, and native_policy() does the same for a gateway.
   Glob rule_path(const Node& node, Use use);
   // Reads an endpoint's path, which has a smaller syntax than a rule's.
-  Glob endpoint_path(const Node& node);
+  Glob endpoint_path(const Node& node, Use use);
   // Reads a pattern for a name or a value, in which dots are the separators.
   Glob value(const Node& node, Use use);
   // Reads the patterns for a query parameter: a pattern, {glob: pattern} or {any: [patterns]}.
   std::vector<Glob> matcher(const Node& node, Use use);
+  // Checks only that a node has one of the three forms that matcher() reads.
+  static void check_matcher_shape(const Node& node);
   // Reads an HTTP method or "*", and returns it in lower case.
   std::string method(const Node& node, Use use);
 

@@ -53,6 +53,8 @@ struct Endpoint {
   // An endpoint with no path covers every path.
   std::optional<Glob> path;
   std::vector<IpNetwork> allowed_ips;
+  // Whether `allowed_ips` has an address that no rule can allow, which blocks every connection.
+  bool is_blocked = false;
   std::vector<Glob> binaries;
   // Whether `protocol` asks for each request to be checked. If not, `allow` and `deny` are empty.
   bool has_rules = false;

@@ -160,7 +160,8 @@ network_policies:
       - {host: b.test, port: 1, protocol: rest, access: full, enforcement: audit}
       - {host: c.test, port: 1, protocol: tcp}
 network_middlewares:
-  it: {middleware: m, config: {a: "123", b: 'true', c: 123, d: true, e: [!!str 1, 1.5, x]}}
+  it: {middleware: m, endpoints: {include: [a.test]},
+       config: {a: "123", b: 'true', c: 123, d: true, e: [!!str 1, 1.5, x]}}
 )",
                                                        {}))
                                .json;
