@@ -97,7 +97,14 @@ void ProcessHandle::signal(int number) const {
 }
 
 void ProcessHandle::signal_group(int number) const {
-  if (manager_ && !status() && ::kill(-pid_, number) < 0) signal(number);
+  if (!manager_ || status() || ::kill(-pid_, number) == 0) return;
+  // OpenShell 0.1 denies signals to a group, so there each member is signalled by itself. They are
+  // listed first, because the leader may react by starting another.
+  const auto others = errno == EPERM ? descendants() : std::vector<ProcessInfo>();
+  signal(number);
+  for (const ProcessInfo& process : others) {
+    if (process.pid != pid_ && ::getpgid(process.pid) == pid_) ::kill(process.pid, number);
+  }
 }
 
 void ProcessHandle::kill_tree() const {
@@ -117,6 +124,7 @@ ProcessManager::ProcessManager(const GuestOptions& options)
   if (options.landlock_fd >= 0) {
     restrict_to(take_inherited_fd(options.landlock_fd, SANDHOST_GUEST_LANDLOCK_FD));
   }
+  if (options.dumpable) hide_from_children();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // Every signal is blocked, so that code which signals its whole process group does not end the
   // guest.
@@ -126,6 +134,18 @@ ProcessManager::ProcessManager(const GuestOptions& options)
   sigemptyset(&signals);
   sigaddset(&signals, SIGCHLD);
   exits_ = Fd(check(::signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC), "signalfd"));
+}
+
+// Code that runs as the same user could open a dumpable guest's memory and fds. Landlock denies
+// that to a process in a domain below the guest's, even if the domain's rules allow everything.
+// Its first ABI would also forbid moving a file to another folder.
+void ProcessManager::hide_from_children() {
+  constexpr uint32_t kAbi = 2;
+  if (landlock::abi_version() < kAbi) return;
+  landlock::Ruleset everything(kAbi, landlock::Scope::files);
+  if (!everything.allow("/", landlock::Access::all)) return;
+  check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "no_new_privs");
+  restrict_to(std::move(everything).release());
 }
 
 void ProcessManager::exec_in_child(const LaunchSpec& launch, int report_fd) const {

@@ -91,6 +91,7 @@ class ProcessManager {
 
   // Reaps without blocking, and returns whether any child is left.
   bool reap();
+  void hide_from_children();
   [[noreturn]] void exec_in_child(const LaunchSpec& launch, int report_fd) const;
 
   std::vector<Fd> rulesets_;
