@@ -103,7 +103,7 @@ std::string encode(GatewayProtocol protocol, const std::string& type, const Json
         write_one(protocol, entry, 2, kind.substr(1), each);
       }
     } else {
-      write_one(protocol, out, number, kind, value);
+      write_one(protocol, out, number, kind.substr(kind[0] == '>' ? 1 : 0), value);
     }
   }
   return bytes;
@@ -116,7 +116,7 @@ Json decode(GatewayProtocol protocol, const std::string& type, std::string_view 
     const auto field = std::find_if(fields.begin(), fields.end(),
                                     [&](const Json& each) { return each[0] == in.tag(); });
     const std::string kind = field == fields.end() ? "" : (*field)[1].get<std::string>();
-    if (kind.empty()) {
+    if (kind.empty() || kind[0] == '>') {
       in.skip();
     } else if (kind[0] == '*') {
       message[field.key()].push_back(read_one(protocol, in, kind.substr(1)));

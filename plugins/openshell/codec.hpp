@@ -2,7 +2,7 @@
 //
 // In a table, a message is {FIELD: [NUMBER, TYPE]}, and an enum is {WORD: NUMBER}. A TYPE is
 // string, int, bool, double or the name of another entry. A leading `*` makes it a list, and `%` a
-// map.
+// map. A leading `>` marks a field that is only sent, and is skipped when a gateway echoes it.
 #pragma once
 
 #include <cstdint>

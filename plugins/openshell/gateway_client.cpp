@@ -16,9 +16,12 @@ constexpr int kOldestPatch = 111;
 constexpr int kPageSize = 100;
 constexpr int kMaxAttempts = 3;
 constexpr auto kRateLimitPause = 1s;
-// These are values of the gateway's enums for its health and for a configuration's admission.
+// These are values of the gateway's enums for its health, a configuration's admission, a policy's
+// source and a policy's status.
 constexpr int kUnhealthy = 3;
 constexpr int kRejected = 3;
+constexpr int kGlobalSource = 2;
+constexpr int kFailedToLoad = 3;
 
 GatewayProtocol protocol_of(const std::string& version, const std::string& chosen) {
   std::istringstream in(version.substr(version.starts_with('v') ? 1 : 0));
@@ -59,6 +62,7 @@ SandboxState state_of(const Json& sandbox) {
                        (number_at(sandbox, "metadata/created_at_ms") / 1000);
   SandboxState state{.id = text_at(sandbox, "metadata/id"),
                      .name = text_at(sandbox, "metadata/name"),
+                     .image = text_at(sandbox, "spec/template/image"),
                      .age = std::chrono::seconds(made ? std::time(nullptr) - made : 0),
                      .phase = phase_of(number_at(sandbox, "status/phase"))};
   for (const auto& [key, value] : at(sandbox, "metadata/labels").items()) state.labels[key] = value;
@@ -112,21 +116,23 @@ GatewayClient::GatewayClient(GatewayConfig config, const std::string& chosen,
   protocol_ = protocol_of(version_, chosen);
 }
 
-void GatewayClient::create(const std::string& name, const Json& spec, const Labels& labels,
-                           bool& may_exist, const Deadline& deadline) const {
+SandboxState GatewayClient::create(const std::string& name, const Json& spec, const Labels& labels,
+                                   bool& may_exist, const Deadline& deadline) const {
   const std::string request =
       encode(protocol_, "CreateSandboxRequest",
              in_workspace({{"name", name}, {"spec", spec}, {"labels", labels}}));
-  GrpcStatus status;
+  UnaryReply reply;
   do {
     const Deadline uncancellable = Deadline::uncancellable();
     const std::unique_ptr<GrpcCall> call = open("CreateSandbox", uncancellable);
     may_exist = true;
-    status = finish(*call, request, "SandboxResponse", uncancellable).status;
+    reply = finish(*call, request, "SandboxResponse", uncancellable);
+    const GrpcStatus& status = reply.status;
     may_exist = !is_permanent(status.code) && status.code != GrpcCode::already_exists &&
                 !is_rate_limited(status);
-  } while (wait_if_rate_limited(status, deadline));
-  if (status.code != GrpcCode::ok) fail_to("make a sandbox", status);
+  } while (wait_if_rate_limited(reply.status, deadline));
+  if (reply.status.code != GrpcCode::ok) fail_to("make a sandbox", reply.status);
+  return state_of(at(reply.message, "sandbox"));
 }
 
 std::optional<SandboxState> GatewayClient::find(const std::string& name,
@@ -170,6 +176,35 @@ void GatewayClient::remove(const std::string& name, const Labels& labels,
   if (status.code == GrpcCode::not_found) return;
   if (status.code != GrpcCode::ok) fail_to("delete a sandbox", status);
   for (auto pause = 10ms; is_there(); pause = std::min(pause * 2, 500ms)) deadline.sleep(pause);
+}
+
+bool GatewayClient::has_global_policy(const SandboxState& sandbox, const Deadline& deadline) const {
+  const Json request = protocol_ == GatewayProtocol::v0_0 ? Json{{"sandbox_id", sandbox.id}}
+                                                          : in_workspace({{"name", sandbox.name}});
+  UnaryReply reply =
+      call_with_retries("GetSandboxConfig", request, "GetSandboxConfigResponse", deadline);
+  if (reply.status.code == GrpcCode::ok)
+    return number_at(reply.message, "policy_source") == kGlobalSource;
+  if (reply.status.code == GrpcCode::permission_denied) {
+    reply.status.message +=
+        "; log in with the scope `config:read`, or set the option `accept_gateway_policy: true`";
+  }
+  // The sandbox has just been deleted, so another sandbox may succeed.
+  if (reply.status.code == GrpcCode::not_found) reply.status = {.message = reply.status.message};
+  fail_to("say which policy is in force", reply.status);
+}
+
+std::optional<std::string> GatewayClient::policy_rejection(const SandboxState& sandbox,
+                                                           const Deadline& deadline) const {
+  const char* key = protocol_ == GatewayProtocol::v0_0 ? "name" : "sandbox";
+  const UnaryReply reply =
+      call_with_retries("GetSandboxPolicyStatus", in_workspace({{key, sandbox.name}}),
+                        "GetSandboxPolicyStatusResponse", deadline);
+  // A sandbox that has only ever been under a global policy may have no revision of its own.
+  if (reply.status.code == GrpcCode::not_found) return std::nullopt;
+  if (reply.status.code != GrpcCode::ok) fail_to("say whether the policy was loaded", reply.status);
+  if (number_at(reply.message, "revision/status") != kFailedToLoad) return std::nullopt;
+  return text_at(reply.message, "revision/load_error");
 }
 
 std::unique_ptr<GrpcCall> GatewayClient::exec(const SandboxState& sandbox, const Strings& command,

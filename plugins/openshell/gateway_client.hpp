@@ -23,6 +23,7 @@ struct SandboxState {
 
   std::string id;
   std::string name;
+  std::string image;
   Labels labels;
   std::chrono::seconds age;
   Phase phase;
@@ -43,8 +44,8 @@ class GatewayClient {
 
   // Creates a sandbox, and does not wait for it to be ready. Even when it throws, it leaves
   // `may_exist` true unless it is certain that nothing was created.
-  void create(const std::string& name, const Json& spec, const Labels& labels, bool& may_exist,
-              const Deadline& deadline) const;
+  SandboxState create(const std::string& name, const Json& spec, const Labels& labels,
+                      bool& may_exist, const Deadline& deadline) const;
   // Returns the sandbox with this name, or nothing if there is none.
   std::optional<SandboxState> find(const std::string& name, const Deadline& deadline) const;
   // Returns the sandboxes that the gateway selects for `label`, which is KEY=VALUE.
@@ -52,6 +53,11 @@ class GatewayClient {
   // Deletes a sandbox, and waits until it is gone. The gateway deletes by name, so this first
   // checks that the sandbox with this name has these labels, and leaves any other alone.
   void remove(const std::string& name, const Labels& labels, const Deadline& deadline) const;
+  // Returns whether the gateway's global policy is in force in a sandbox, in place of its own.
+  bool has_global_policy(const SandboxState& sandbox, const Deadline& deadline) const;
+  // Returns why a sandbox's supervisor rejected its policy, or nothing if it has not.
+  std::optional<std::string> policy_rejection(const SandboxState& sandbox,
+                                              const Deadline& deadline) const;
   // Starts `command` in a sandbox. Further messages on the returned call are the command's input.
   std::unique_ptr<GrpcCall> exec(const SandboxState& sandbox, const Strings& command,
                                  const Deadline& deadline) const;

@@ -20,13 +20,25 @@ constexpr size_t kShownBytes = 2000;
 }  // namespace
 
 GuestStream::GuestStream(const GatewayClient& gateway, std::unique_ptr<GrpcCall> call,
-                         std::string_view guest, const Deadline& deadline)
+                         const ChooseGuest& choose, const Deadline& deadline)
     : protocol_(gateway.protocol()), call_(std::move(call)) {
+  // A login shell may have printed something first.
+  exchange(gateway, "", kPlatformMarker, deadline);
+  const Strings words = split(exchange(gateway, "", "\n", deadline), ' ');
+  const std::string_view guest =
+      choose({.architecture = words.empty() ? "" : words[0], .has_python = words.size() > 1});
+  send(std::to_string(guest.size()) + "\n");
+  exchange(gateway, guest, kUploadedMarker, deadline);
+  has_standard_output_ = false;
+}
+
+std::string GuestStream::exchange(const GatewayClient& gateway, std::string_view input,
+                                  std::string_view marker, const Deadline& deadline) {
   size_t mark = 0;
-  while ((mark = for_host_.find(kUploadedMarker)) == std::string::npos) {
-    for (; !guest.empty() && call_->unsent() < kStreamChunkBytes;
-         guest.remove_prefix(std::min(guest.size(), kStreamChunkBytes)))
-      send(guest.substr(0, kStreamChunkBytes));
+  while ((mark = for_host_.find(marker)) == std::string::npos) {
+    for (; !input.empty() && call_->unsent() < kStreamChunkBytes;
+         input.remove_prefix(std::min(input.size(), kStreamChunkBytes)))
+      send(input.substr(0, kStreamChunkBytes));
     if (for_host_.size() > kShownBytes) for_host_.erase(0, for_host_.size() - kShownBytes);
     pollfd wanted = call_->advance();
     if (take_event()) continue;
@@ -43,15 +55,15 @@ GuestStream::GuestStream(const GatewayClient& gateway, std::unique_ptr<GrpcCall>
           "the guest could not be put in the sandbox: " + trimmed(for_host_) +
               "; the image needs bash and coreutils, and the policy `include_workdir: true`");
     }
-    if (guest.empty() || call_->unsent() >= kStreamChunkBytes) deadline.poll({&wanted, 1});
+    if (input.empty() || call_->unsent() >= kStreamChunkBytes) deadline.poll({&wanted, 1});
   }
-  // A login shell may have printed something first.
-  for_host_.erase(0, mark + kUploadedMarker.size());
-  has_standard_output_ = false;
+  std::string before = for_host_.substr(0, mark);
+  for_host_.erase(0, mark + marker.size());
+  return before;
 }
 
 GuestStream::~GuestStream() {
-  ::shutdown(host_.get(), SHUT_RDWR);
+  end();
   if (thread_.joinable()) thread_.join();
 }
 
@@ -70,6 +82,10 @@ Fd GuestStream::start() {
     ::shutdown(host_.get(), SHUT_RDWR);
   });
   return std::move(stream.near);
+}
+
+void GuestStream::end() const {
+  ::shutdown(host_.get(), SHUT_RDWR);
 }
 
 void GuestStream::send(std::string_view input) {

@@ -1,13 +1,17 @@
 // The openshell backend, which has an OpenShell gateway create each sandbox.
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
-#include "common/container.hpp"
+#include "common/guests.hpp"
 #include "common/json.hpp"
 #include "openshell/guest_stream.hpp"
+#include "openshell/image_choice.hpp"
+#include "openshell/policy_in_force.hpp"
 #include "openshell/policy_message.hpp"
 #include "openshell/sandbox_spec.hpp"
 #include "options_schema.hpp"
@@ -26,8 +30,10 @@ SandboxState await_ready(const GatewayClient& gateway, const std::string& name,
       if (!state) throw Error(SANDHOST_UNAVAILABLE, "the sandbox was deleted as it started");
       if (state->phase == SandboxState::Phase::ready) return *state;
       conditions = state->conditions;
-      if (state->phase == SandboxState::Phase::ended)
-        throw Error(SANDHOST_MISCONFIGURED, "the sandbox did not start: " + conditions);
+      if (state->phase == SandboxState::Phase::ended) {
+        throw Error(SANDHOST_MISCONFIGURED, "the sandbox did not start: " + conditions +
+                                                " (its `image` is " + state->image + ")");
+      }
       deadline.sleep(pause);
     }
   } catch (const Error& error) {
@@ -36,10 +42,33 @@ SandboxState await_ready(const GatewayClient& gateway, const std::string& name,
   }
 }
 
+// What a backend's sandboxes share. The backend outlives them.
+struct BackendState {
+  BackendState(const sandhost_services& given, const sandhost_backend_config& config)
+      : services(given),
+        options(parse_json(plugin::view(config.options_json))),
+        protocol(text_at(options, "protocol")),
+        policy(parse_json(plugin::view(config.policy_json))),
+        guests(config.guest_path.data),
+        images(text_at(options, "image")) {}
+
+  void warn(const std::string& message) const {
+    services.log(&services, SANDHOST_LOG_WARNING, plugin::text(message));
+  }
+
+  const sandhost_services& services;
+  const Json options;
+  const std::string protocol;
+  const Json policy;
+  const Guests guests;
+  ImageChoice images;
+  std::atomic<bool> has_warned_of_image = false;
+};
+
 class OpenShellSandbox : public plugin::Sandbox {
  public:
-  OpenShellSandbox(GatewayConfig config, std::string protocol, std::string name)
-      : config_(std::move(config)), protocol_(std::move(protocol)), name_(std::move(name)) {}
+  OpenShellSandbox(BackendState& backend, std::string name)
+      : backend_(backend), config_(find_gateway(backend.options)), name_(std::move(name)) {}
   OpenShellSandbox(const OpenShellSandbox&) = delete;
   OpenShellSandbox& operator=(const OpenShellSandbox&) = delete;
   ~OpenShellSandbox() override {
@@ -50,51 +79,86 @@ class OpenShellSandbox : public plugin::Sandbox {
     }
   }
 
-  Fd start(const Json& spec, const Strings& command, const GuestBinary& guest,
-           const Deadline& deadline) {
-    const GatewayClient gateway(config_, protocol_, deadline);
-    labels_ = sandbox_labels(name_, deadline.left());
-    gateway.create(name_, spec, labels_, may_exist_, deadline);
+  Fd start(const sandhost_sandbox_spec& limits, const Deadline& deadline) {
+    const GatewayClient gateway(config_, backend_.protocol, deadline);
+    create(gateway, limits, deadline);
     const SandboxState ready = await_ready(gateway, name_, deadline);
-    return stream_.emplace(gateway, gateway.exec(ready, command, deadline), guest.content, deadline)
-        .start();
+    const bool needs_own_policy = !backend_.options.value("accept_gateway_policy", false);
+    if (needs_own_policy) refuse_global_policy(gateway, ready, deadline);
+    if (!backend_.policy.is_null()) require_loaded_policy(gateway, ready, deadline);
+
+    const Strings command = guest_command(gateway.protocol(), backend_.policy, limits);
+    const auto choose = [&](const SandboxPlatform& found) { return guest_for(found, ready.image); };
+    Fd stream =
+        stream_.emplace(gateway, gateway.exec(ready, command, deadline), choose, deadline).start();
+    if (needs_own_policy) {
+      watcher_.emplace(config_, backend_.protocol, ready, [this](const std::string& reason) {
+        backend_.warn("the sandbox " + name_ + " was ended, because " + reason);
+        stream_->end();
+      });
+    }
+    return stream;
   }
 
   void destroy(const sandhost_call& call) override { remove(Deadline(call)); }
 
  private:
-  void remove(const Deadline& deadline) {
-    stream_.reset();
-    if (std::exchange(may_exist_, false))
-      GatewayClient(config_, protocol_, deadline).remove(name_, labels_, deadline);
+  void create(const GatewayClient& gateway, const sandhost_sandbox_spec& limits,
+              const Deadline& deadline) {
+    const std::string& url = config_.route.address.url;
+    const std::string image = backend_.images.image_for(url);
+    Json spec =
+        sandbox_spec(backend_.options, policy_message(backend_.policy), limits, deadline.left());
+    spec["template"]["image"] = image;
+    labels_ = sandbox_labels(name_, deadline.left());
+    const SandboxState made = gateway.create(name_, spec, labels_, may_exist_, deadline);
+    if (!image.empty() || !backend_.images.replaces_default(url, made.image)) return;
+    gateway.remove(name_, labels_, deadline);
+    spec["template"]["image"] = kPythonImage;
+    gateway.create(name_, spec, labels_, may_exist_, deadline);
   }
 
+  std::string_view guest_for(const SandboxPlatform& platform, const std::string& image) const {
+    if (!platform.has_python && !backend_.options.contains("image") &&
+        !backend_.has_warned_of_image.exchange(true)) {
+      backend_.warn("the gateway's default image, " + image +
+                    ", has no python3; to run Python, set the option `image` to one such as " +
+                    kPythonImage);
+    }
+    return backend_.guests.for_architecture(platform.architecture, "the gateway's sandbox").content;
+  }
+
+  void remove(const Deadline& deadline) {
+    watcher_.reset();
+    stream_.reset();
+    if (std::exchange(may_exist_, false))
+      GatewayClient(config_, backend_.protocol, deadline).remove(name_, labels_, deadline);
+  }
+
+  BackendState& backend_;
   const GatewayConfig config_;
-  const std::string protocol_;
   const std::string name_;
   Labels labels_;
   bool may_exist_ = false;
   std::optional<GuestStream> stream_;
+  std::optional<GlobalPolicyWatcher> watcher_;
 };
 
 class OpenShellBackend : public plugin::Backend {
  public:
-  OpenShellBackend(const sandhost_services& /*services*/, const sandhost_backend_config& config)
-      : options_(parse_json(plugin::view(config.options_json))),
-        protocol_(text_at(options_, "protocol")),
-        policy_(parse_json(plugin::view(config.policy_json))),
-        guest_(config.guest_path.data) {}
+  OpenShellBackend(const sandhost_services& services, const sandhost_backend_config& config)
+      : state_(services, config) {}
 
   void probe(const sandhost_call& call, plugin::Report report) override {
-    const GatewayConfig config = find_gateway(options_);
-    const GatewayClient gateway(config, protocol_, Deadline(call));
+    const GatewayConfig config = find_gateway(state_.options);
+    const GatewayClient gateway(config, state_.protocol, Deadline(call));
     // The health check needs no credentials, so this call is what tests them.
     gateway.find("sandhost-probe", Deadline(call));
     report.isolation("openshell");
     for (const char* ability :
          {SANDHOST_ABILITY_NATIVE_POLICY, SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_OWN_ROOT})
       report.ability(ability);
-    if (!policy_.contains("filesystem_policy")) report.ability(SANDHOST_ABILITY_TERMINAL);
+    if (!state_.policy.contains("filesystem_policy")) report.ability(SANDHOST_ABILITY_TERMINAL);
     report.enforces("memory", "measured many times a second, under a limit asked of the gateway");
     report.enforces("cpus", "asked of the gateway");
     report.enforces("gpus", "asked of the gateway");
@@ -103,21 +167,19 @@ class OpenShellBackend : public plugin::Backend {
     report.note("the gateway is at " + config.route.address.url + ", and is version " +
                 gateway.version());
     report.note("the workspace is " + config.workspace);
+    if (state_.options.value("accept_gateway_policy", false))
+      report.note("a global policy on the gateway may replace sandhost's");
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
-    const Deadline deadline(call);
-    auto sandbox =
-        std::make_unique<OpenShellSandbox>(find_gateway(options_), protocol_, spec.id.data);
-    Fd stream =
-        sandbox->start(sandbox_spec(options_, policy_message(policy_), spec, deadline.left()),
-                       guest_command(guest_.content.size(), policy_, spec), guest_, deadline);
+    auto sandbox = std::make_unique<OpenShellSandbox>(state_, spec.id.data);
+    Fd stream = sandbox->start(spec, Deadline(call));
     return {std::move(sandbox), std::move(stream)};
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
     const Deadline deadline(call);
-    const GatewayClient gateway(find_gateway(options_), protocol_, deadline);
+    const GatewayClient gateway(find_gateway(state_.options), state_.protocol, deadline);
     for (const SandboxState& each : gateway.list(std::string(kKindLabel) + "=sandbox", deadline)) {
       if (!is_abandoned(each.labels, each.phase == SandboxState::Phase::ready, each.age)) continue;
       if (!sweep.dry_run()) gateway.remove(each.name, each.labels, deadline);
@@ -126,10 +188,7 @@ class OpenShellBackend : public plugin::Backend {
   }
 
  private:
-  const Json options_;
-  const std::string protocol_;
-  const Json policy_;
-  const GuestBinary guest_;
+  BackendState state_;
 };
 
 constexpr sandhost_plugin kPlugin =

@@ -16,26 +16,18 @@ Json take(Json& object, const char* key) {
   return value;
 }
 
-// The gateway takes a flat map of matchers, so nested names are joined with dots.
-void add_matcher(const std::string& name, const Json& written, Json& matchers) {
-  if (!written.is_object() || at(written, "any").is_array() ||
-      (at(written, "glob").is_string() && written.size() == 1)) {
-    matchers[name] = written.is_object() ? written : Json{{"glob", written}};
-    return;
-  }
-  for (const auto& [key, inner] : written.items())
-    add_matcher(std::string(name).append(".").append(key), inner, matchers);
-}
-
 void convert_rule(Json& rule) {
   if (const Json tool = take(rule, "tool"); !tool.is_null()) rule["params"].emplace("name", tool);
   for (const char* key : {"query", "params"}) {
     const Json written = take(rule, key);
-    for (const auto& [name, each] : written.items()) add_matcher(name, each, rule[key]);
+    for (const auto& [name, each] : written.items())
+      rule[key][name] = each.is_object() ? each : Json{{"glob", each}};
   }
 }
 
 void convert_endpoint(Json& endpoint) {
+  // The values `terminate` and `passthrough` do nothing on 0.0, and 0.1 refuses them.
+  if (text_at(endpoint, "tls") != "skip") endpoint.erase("tls");
   if (at(endpoint, "ports").empty()) endpoint["ports"] = Json::array({endpoint["port"]});
   endpoint["port"] = endpoint["ports"][0];
   Json limit = at(take(endpoint, "json_rpc"), "max_body_bytes");

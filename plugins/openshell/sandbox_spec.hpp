@@ -3,17 +3,20 @@
 
 #include "common/deadline.hpp"
 #include "common/json.hpp"
+#include "openshell/codec.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::bundled::openshell {
 
-// Returns a SandboxSpec message. The sandbox ends when the guest exits, or if the guest has not
-// been uploaded within `time_left` or the option `attach_timeout`, whichever is shorter.
+// Returns a SandboxSpec message with no image. The sandbox ends when the guest exits, or if the
+// guest has not been uploaded within `time_left` or the option `attach_timeout`, whichever is
+// shorter.
 Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits,
                   Clock::duration time_left);
 
-// Returns a command that reads `guest_bytes` of its input into a file, prints kUploadedMarker, and
-// runs that file as the guest. `policy` is the user's policy file.
-Strings guest_command(size_t guest_bytes, const Json& policy, const sandhost_sandbox_spec& limits);
+// Returns a command that takes the guest from a GuestStream, and runs it with the image's
+// environment. `policy` is the user's policy file.
+Strings guest_command(GatewayProtocol protocol, const Json& policy,
+                      const sandhost_sandbox_spec& limits);
 
 }  // namespace sandhost::bundled::openshell

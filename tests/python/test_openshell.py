@@ -30,10 +30,14 @@ network_policies:
       - {host: a.example, port: 443, protocol: rest, access: read-write,
          deny_rules: [{method: GET, path: /a, query: {q: "x*", r: {any: [y, z]}}}]}
       - {host: c.example, port: 443, tls: skip}
+      - {host: d.example, port: 443, tls: terminate}
+      - {host: e.example, port: 443, tls: passthrough, protocol: rest,
+         rules: [allow: {method: GET, path: "/My Docs/*"}]}
       - {host: b.example, ports: [1, 2], protocol: mcp, mcp: {max_body_bytes: 9, strict_tool_names: false},
-         rules: [{allow: {method: tools/call, tool: read, params: {arguments: {path: "/a/*"}}}}]}
+         rules: [{allow: {method: tools/call, tool: read}}]}
 network_middlewares:
-  redact: {middleware: openshell/regex, order: -1, config: {mode: redact, most: 3, all: [true, "true", "1"]}}
+  redact: {middleware: acme, order: -1, endpoints: {include: [a.example]},
+           config: {mode: redact, most: 3, all: [true, "true", "1"]}}
 """
 CHECK_TABLES = """
 import json, sys
@@ -61,7 +65,7 @@ def check(message):
             seen.add(own)
             for word, value in tables[own].items():
                 assert field.enum_type.values_by_number[value].name.endswith(word.upper().replace("-", "_"))
-        assert kind == many + own, (message.name, name)
+        assert kind.removeprefix(">") == many + own, (message.name, name)
 for method in openshell_pb2.DESCRIPTOR.services_by_name["OpenShell"].methods:
     for message in (method.input_type, method.output_type):
         if message.name in tables: check(message)
@@ -75,7 +79,9 @@ class Gateway:
         self.endpoint = f"unix://{self.folder}/gateway.sock"
 
     def host(self, policy=None, backend=None, **options):
-        config = config_for("openshell", {"endpoint": self.endpoint, **options}, **backend or {})
+        options = {"endpoint": self.endpoint, "image": "python:3.11-slim", **options}
+        options = {key: value for key, value in options.items() if value is not None}
+        config = config_for("openshell", options, **backend or {})
         return sandhost.Host(config=config, policy=policy, warm=False)
 
     def failure(self, **arguments):
@@ -102,7 +108,7 @@ class Gateway:
 def gateway(request):
     made = Gateway(request.param)
     yield made
-    for name in ("version", "token", "faults", "careless", "taken"):
+    for name in ("version", "token", "faults", "careless", "taken", "image", "global", "rejected"):
         (made.folder / name).unlink(missing_ok=True)
     eventually(lambda: made.sandboxes() == [])
 
@@ -185,7 +191,9 @@ def test_the_gateway_is_given_everything(gateway, tmp_path):
         {"run_as_user": "998"},
         {"compatibility": "hard_requirement"},
     )
-    web, unread, tools = policy["network_policies"]["api"]["endpoints"]
+    web, unread, terminated, passed, tools = policy["network_policies"]["api"]["endpoints"]
+    assert "tls" not in {*terminated, *passed}
+    assert passed["rules"][0]["allow"]["path"] == "/My%20Docs/*"
     words = [unread["tls"], web["enforcement"], web["access"]]
     words = [each.lower().replace("_", "-") for each in words]
     assert all(map(str.endswith, words, ["skip", "enforce", "read-write"]))
@@ -196,13 +204,11 @@ def test_the_gateway_is_given_everything(gateway, tmp_path):
         9,
         {"strict_tool_names": False},
     )
-    assert tools["rules"][0]["allow"]["params"] == {
-        "name": {"glob": "read"},
-        "arguments.path": {"glob": "/a/*"},
-    }
+    assert tools["rules"][0]["allow"]["params"] == {"name": {"glob": "read"}}
     assert policy["network_middlewares"]["redact"] == {
         "name": "redact",
-        "middleware": "openshell/regex",
+        "middleware": "acme",
+        "endpoints": {"include": ["a.example"]},
         "order": -1,
         "config": {"mode": "redact", "most": 3, "all": [True, "true", "1"]},
     }
@@ -265,6 +271,7 @@ def test_passing_faults_are_retried_and_leave_nothing(gateway):
         ("Health", False),
         ("CreateSandbox", True),
         ("GetSandbox", False),
+        ("GetSandboxConfig", False),
         ("ExecSandboxInteractive", False),
         ("DeleteSandbox", False),
     ]:

@@ -20,7 +20,7 @@ while client.get({name!r}, workspace="default").status.phase != ended: time.slee
 def test_a_sandbox_ends_itself_if_its_host_dies_before_attaching(tmp_path):
     gateway = Gateway("0.1")
     config = tmp_path / "config.json"
-    options = {"endpoint": gateway.endpoint}
+    options = {"endpoint": gateway.endpoint, "image": "python:3.11-slim"}
     config.write_text(json.dumps(config_for("openshell", options, start_timeout="1h")))
     # The first fault lets the host's probe pass. The rest keep it polling.
     limit = {"code": "RESOURCE_EXHAUSTED", "message": "gRPC rate limit exceeded"}

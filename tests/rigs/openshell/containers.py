@@ -10,6 +10,8 @@ import subprocess
 import time
 from pathlib import Path
 
+from images import IMAGES, STANDARD_PATH, Image
+
 USER = 998
 DENIED_CALLS = [
     "ptrace",
@@ -26,7 +28,8 @@ DENIED_CALLS = [
     "execveat",
     "userfaultfd",
 ]
-SUPERVISOR = ["/usr/bin/python3", "-I", "-S", "/supervisor.py"]
+# Some images hide the name python3.
+SUPERVISOR = ["/usr/bin/python3.11", "-I", "-S", "/supervisor.py"]
 USUAL_READ = ["/usr", "/lib", "/etc", "/proc", "/app", "/var/log", "/dev/urandom"]
 
 
@@ -44,6 +47,30 @@ def _resources(template):
     return resources
 
 
+def _denials(protocol):
+    def deny(call, operator, value, value_two=0):
+        argument = {"index": 0, "op": operator, "value": value, "valueTwo": value_two}
+        return {"names": [call], "action": "SCMP_ACT_ERRNO", "args": [argument]}
+
+    denials = [{"names": DENIED_CALLS, "action": "SCMP_ACT_ERRNO"}]
+    denials.append(deny("seccomp", "SCMP_CMP_EQ", 1))
+    if protocol == "0.1":
+        # A pid that is zero or negative names a process group, or every process.
+        denials.append(deny("kill", "SCMP_CMP_MASKED_EQ", 0xFFFFFFFF, 0))
+        denials.append(deny("kill", "SCMP_CMP_MASKED_EQ", 1 << 31, 1 << 31))
+    return denials
+
+
+def _environment(protocol, spec):
+    image = IMAGES.get(spec.template.image, Image())
+    variables = {"PATH": STANDARD_PATH, "LANG": "C.UTF-8", **image.environment}
+    # The Docker driver of 0.0 replaces the image's PATH, and its variables reach the main command.
+    if protocol == "0.0":
+        variables.update(PATH=STANDARD_PATH, OPENSHELL_ENDPOINT="https://gateway.invalid")
+    variables.update(HOME="/sandbox", USER="sandbox", SHELL="/bin/bash", TERM="dumb")
+    return [f"{name}={value}" for name, value in {**variables, "OPENSHELL_SANDBOX": 1}.items()]
+
+
 def _filesystem_rules(spec):
     files = spec.policy.filesystem
     has_workdir = files.include_workdir or not spec.policy.HasField("filesystem")
@@ -56,11 +83,10 @@ def _filesystem_rules(spec):
 
 
 class Container:
-    def __init__(self, folder, root, cgroup, spec, labels):
+    def __init__(self, folder, protocol, root, cgroup, spec, labels):
         self._folder = folder
         self._runc = ["runc", "--root", folder / "runc", "--log", folder / "log"]
-        self._rules = _filesystem_rules(spec)
-        self._variables = [f"{name}={value}" for name, value in spec.environment.items()]
+        self._settings = [protocol, _filesystem_rules(spec)]
         config = {
             "ociVersion": "1.0.2",
             "root": {"path": root, "readonly": True},
@@ -68,16 +94,11 @@ class Container:
             "process": {
                 "args": [
                     *SUPERVISOR,
-                    "--first",
-                    self._rules,
+                    "first",
+                    *self._settings,
                     *(spec.command or ["/bin/sleep", "inf"]),
                 ],
-                "env": [
-                    "PATH=/usr/local/bin:/usr/bin:/bin",
-                    "HOME=/sandbox",
-                    "LANG=C.UTF-8",
-                    *self._variables,
-                ],
+                "env": _environment(protocol, spec),
                 "cwd": "/sandbox",
                 "user": {"uid": USER, "gid": USER},
                 "capabilities": {},
@@ -108,7 +129,7 @@ class Container:
                 "resources": _resources(spec.template),
                 "seccomp": {
                     "defaultAction": "SCMP_ACT_ALLOW",
-                    "syscalls": [{"names": DENIED_CALLS, "action": "SCMP_ACT_ERRNO"}],
+                    "syscalls": _denials(protocol),
                 },
             },
         }
@@ -132,7 +153,8 @@ class Container:
         if request.workdir:
             line = f"cd {shlex.quote(request.workdir)} && {line}"
         flags = "-c" if getattr(request, "no_login_shell", False) else "-lc"
-        command = [*self._runc, "exec", "it", *SUPERVISOR, self._rules, "/bin/bash", flags, line]
+        supervised = [*SUPERVISOR, "exec", *self._settings, "/bin/bash", flags, line]
+        command = [*self._runc, "exec", "it", *supervised]
         pipe = subprocess.PIPE
         return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0)
 

@@ -8,8 +8,12 @@ It serves plaintext on STATE/PROTOCOL/gateway.sock. Files beside that socket ste
             after its work
   careless  if it has any text, a list ignores its label selector
   taken     if it has any text, a new sandbox gets no labels, as if its name were another user's
+  image     the default image, in place of the one that the version comes with
+  global    if it has any text, a global policy is in force in every sandbox
+  rejected  if it has any text, a new sandbox's supervisor rejects its policy for that reason
 
-It writes each CreateSandboxRequest to `created.json`. The images "missing" and "slow" never start.
+It writes each CreateSandboxRequest to `created.json`. The images "missing" and "slow" never start,
+those in images.py have their changes, and any other name is the test image.
 Every workspace exists but "absent".
 """
 
@@ -30,11 +34,13 @@ from pathlib import Path
 import grpc
 from containers import Container
 from google.protobuf import json_format
+from images import MINIMAL, mount_images
 from openshell._proto import openshell_pb2 as pb
-from openshell._proto import openshell_pb2_grpc
+from openshell._proto import openshell_pb2_grpc, sandbox_pb2
 
 VERSION = importlib.metadata.version("openshell")
 IS_OLD = VERSION.startswith("0.0.")
+DEFAULT_IMAGE = "ghcr.io/nvidia/openshell-community/sandboxes/base:latest" if IS_OLD else MINIMAL
 Code = grpc.StatusCode
 
 
@@ -63,7 +69,7 @@ def guarded(method):
 
 
 class Sandbox:
-    def __init__(self, arguments, folder, request, workspace):
+    def __init__(self, arguments, root, folder, request, workspace, rejection):
         self.message = pb.Sandbox(spec=request.spec)
         about = self.message.metadata
         about.id, about.workspace = str(uuid.uuid4()), workspace
@@ -74,9 +80,11 @@ class Sandbox:
         else:
             about.created_time.GetCurrentTime()
         self.container = None
-        if request.spec.template.image not in ("missing", "slow"):
+        self.rejection = rejection
+        # Version 0.0 starts a sandbox whose policy was rejected, and 0.1 keeps it waiting.
+        if request.spec.template.image not in ("missing", "slow") and (IS_OLD or not rejection):
             self.container = Container(
-                folder / about.id, arguments.root, arguments.cgroup, request.spec, request.labels
+                folder / about.id, VERSION[:3], root, arguments.cgroup, request.spec, request.labels
             )
         self.is_deleted = False
 
@@ -86,6 +94,10 @@ class Sandbox:
         status = now.status
         if self.is_deleted:
             status.phase = pb.SANDBOX_PHASE_DELETING
+        elif self.rejection and not IS_OLD:
+            status.phase = pb.SANDBOX_PHASE_PROVISIONING
+            status.configuration_admission.state = pb.CONFIGURATION_ADMISSION_STATE_REJECTED
+            status.configuration_admission.error = self.rejection
         elif not self.container:
             is_slow = now.spec.template.image == "slow"
             status.phase = pb.SANDBOX_PHASE_PROVISIONING if is_slow else pb.SANDBOX_PHASE_ERROR
@@ -106,6 +118,7 @@ class Sandbox:
 class Gateway(openshell_pb2_grpc.OpenShellServicer):
     def __init__(self, arguments, folder):
         self.arguments, self.folder = arguments, folder
+        self.roots = mount_images(folder / "images", arguments.root)
         self.sandboxes = {}
         self.lock = threading.Lock()
 
@@ -144,6 +157,13 @@ class Gateway(openshell_pb2_grpc.OpenShellServicer):
         require(context, found, "sandbox not found", Code.NOT_FOUND)
         return found
 
+    def find_by_id(self, context, wanted):
+        found = [
+            each for each in self.sandboxes.copy().values() if each.message.metadata.id == wanted
+        ]
+        require(context, found, "sandbox not found", Code.NOT_FOUND)
+        return found[0]
+
     @guarded
     def Health(self, request, context):
         return pb.HealthResponse(
@@ -167,6 +187,10 @@ class Gateway(openshell_pb2_grpc.OpenShellServicer):
             not any(key.startswith("OPENSHELL_") for key in spec.environment),
             "reserved variable",
         )
+        for rule in spec.policy.network_policies.values():
+            for endpoint in rule.endpoints:
+                is_known = IS_OLD or endpoint.tls <= sandbox_pb2.NETWORK_TLS_MODE_SKIP
+                require(context, is_known, "tls may only be skip")
         for provider in spec.providers:
             require(
                 context,
@@ -183,13 +207,37 @@ class Gateway(openshell_pb2_grpc.OpenShellServicer):
             )
             if self.setting("taken"):
                 request.labels.clear()
-            made = Sandbox(self.arguments, self.folder / "sandboxes", request, workspace)
+            spec.template.image = spec.template.image or self.setting("image", DEFAULT_IMAGE)
+            root = self.roots.get(spec.template.image, self.arguments.root)
+            folder, rejection = self.folder / "sandboxes", self.setting("rejected")
+            made = Sandbox(self.arguments, root, folder, request, workspace, rejection)
             self.sandboxes[workspace, made.message.metadata.name] = made
         return pb.SandboxResponse(sandbox=made.describe())
 
     @guarded
     def GetSandbox(self, request, context):
         return pb.SandboxResponse(sandbox=self.find(request, context, request.name).describe())
+
+    @guarded
+    def GetSandboxConfig(self, request, context):
+        sandbox = (
+            self.find_by_id(context, request.sandbox_id)
+            if IS_OLD
+            else self.find(request, context, request.name)
+        )
+        if self.setting("global"):
+            return sandbox_pb2.GetSandboxConfigResponse(policy_source="POLICY_SOURCE_GLOBAL")
+        return sandbox_pb2.GetSandboxConfigResponse(
+            policy=sandbox.message.spec.policy, policy_source="POLICY_SOURCE_SANDBOX"
+        )
+
+    @guarded
+    def GetSandboxPolicyStatus(self, request, context):
+        sandbox = self.find(request, context, request.name if IS_OLD else request.sandbox)
+        status = pb.POLICY_STATUS_FAILED if sandbox.rejection else pb.POLICY_STATUS_LOADED
+        return pb.GetSandboxPolicyStatusResponse(
+            revision={"version": 1, "status": status, "load_error": sandbox.rejection}
+        )
 
     @guarded
     def ListSandboxes(self, request, context):
@@ -257,15 +305,7 @@ class Gateway(openshell_pb2_grpc.OpenShellServicer):
             "newline",
         )
         if IS_OLD:
-            sandbox = next(
-                (
-                    each
-                    for each in self.sandboxes.copy().values()
-                    if each.message.metadata.id == request.sandbox_id
-                ),
-                None,
-            )
-            require(context, sandbox, "sandbox not found", Code.NOT_FOUND)
+            sandbox = self.find_by_id(context, request.sandbox_id)
         else:
             sandbox = self.find(request, context, request.sandbox)
         require(

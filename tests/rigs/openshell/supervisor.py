@@ -1,9 +1,11 @@
-"""usage: supervisor.py [--first] FILESYSTEM_POLICY COMMAND...
+"""usage: supervisor.py first|exec PROTOCOL FILESYSTEM_POLICY COMMAND...
 
-Runs in a sandbox. It applies the policy by Landlock and becomes the command, or with --first stays
-as the first process until the command ends.
+Runs in a sandbox, and starts the command as that version of OpenShell does, under Landlock. With
+`exec` it becomes the command. With `first` it stays as the first process until the command ends.
 """
 
+import _socket
+import _thread
 import ctypes
 import os
 import struct
@@ -29,13 +31,48 @@ def restrict(policy):
     assert call(RESTRICT_SELF, ruleset, 0) == 0
 
 
-is_first = sys.argv[1] == "--first"
-policy, *command = sys.argv[1 + is_first :]
-if is_first and (main := os.fork()):
-    while os.wait()[0] != main:
-        pass
-    sys.exit()
+def identify(pid):
+    """Returns the executables of a process and its ancestors, which 0.1 opens for each connect."""
+    found = []
+    while pid > 1:
+        os.close(os.open(f"/proc/{pid}/exe", os.O_RDONLY))
+        found.append(os.readlink(f"/proc/{pid}/exe"))
+        with open(f"/proc/{pid}/stat") as status:
+            pid = int(status.read().rpartition(")")[2].split()[1])
+    return " ".join(found)
+
+
+def tell_callers_who_they_are(listener):
+    """Like 0.1's broker, this has the code's user and no capabilities, and is outside Landlock."""
+    while True:
+        caller = _socket.socket(fileno=listener._accept()[0])
+        (pid,) = struct.unpack("i", caller.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 4))
+        try:
+            answer = identify(pid)
+        except OSError as error:
+            answer = f"denied: {error}"
+        caller.send(answer.encode())
+        caller.close()
+
+
+role, protocol, policy, *command = sys.argv[1:]
+environment = dict(os.environ)
+if role == "exec":
+    kept = ("PATH", "HOME", "USER", "SHELL", "TERM", "OPENSHELL_SANDBOX")
+    environment = {name: environment[name] for name in kept}
+else:
+    broker = _socket.socket(_socket.AF_UNIX)
+    broker.bind("\0identify")
+    broker.listen()
+    if main := os.fork():
+        _thread.start_new_thread(tell_callers_who_they_are, (broker,))
+        while os.wait()[0] != main:
+            pass
+        os._exit(0)
+if protocol == "0.0":
+    # OpenShell 0.0.111 leaks this fd to every command.
+    os.set_inheritable(os.open("/proc/self/ns/net", os.O_RDONLY), True)
 restrict(policy)
 for ignored_by_python in (13, 25):
     ctypes.CDLL(None).signal(ignored_by_python, None)
-os.execv(command[0], command)
+os.execve(command[0], command, environment)
