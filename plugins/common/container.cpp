@@ -13,15 +13,6 @@ constexpr uint64_t kGvisorHeadroomBytes = uint64_t{256} << 20;
 
 }  // namespace
 
-void require_architecture(std::string_view architecture, const std::string& what) {
-  architecture = oci_architecture(architecture);
-  if (architecture == kArchitecture) return;
-  const std::string own(kArchitecture);
-  throw plugin::Error(SANDHOST_MISCONFIGURED,
-                      what + " is for the CPU architecture " + std::string(architecture) +
-                          ", and this sandhost's guest is for " + own + "; use one for " + own);
-}
-
 ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor)
     : memory_bytes(spec.memory_bytes + (is_gvisor && spec.memory_bytes ? kGvisorHeadroomBytes : 0)),
       guest_command(kGuestInContainer) {

@@ -18,10 +18,6 @@ inline constexpr const char* kGuestFolder = "/.sandhost";
 inline constexpr const char* kGuestName = "sandhost-guest";
 inline constexpr const char* kGuestInContainer = "/.sandhost/sandhost-guest";
 
-// Throws Error unless the guest can run on `architecture`. `what` names the image, engine or option
-// that has this architecture, for the message.
-void require_architecture(std::string_view architecture, const std::string& what);
-
 // How the enforcement of one sandbox's limits is divided between the engine and the guest.
 struct ContainerPlan {
   // On gVisor the whole sandbox is one process on the node, which the kernel would kill at the

@@ -320,7 +320,7 @@ plugin::Started Hypervisor::restore(const VmRequest& request, const VmSnapshot& 
                                     const Fd& ram, const Deadline& deadline) {
   auto machine = launch(request, StartMode::restore, {image_.root.get(), ram.get()});
   machine->restore(snapshot.devices(), deadline);
-  Fd stream = machine->resume(request.spec, deadline);
+  Fd stream = machine->wake(request.spec, deadline);
   return {std::move(machine), std::move(stream)};
 }
 
@@ -356,7 +356,7 @@ plugin::Started Hypervisor::start(const TemplateCommand& command, const sandhost
   const VmRequest request{command, spec, shape_for(spec)};
   if (options_.uses_snapshots) return clone(request, deadline);
   std::unique_ptr<VirtualMachine> machine = boot(request, Fd(), deadline);
-  Fd stream = machine->resume(spec, deadline);
+  Fd stream = machine->wake(spec, deadline);
   return {std::move(machine), std::move(stream)};
 }
 

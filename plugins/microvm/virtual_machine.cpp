@@ -217,7 +217,7 @@ void VirtualMachine::restore(std::string_view devices, const Deadline& deadline)
   send_message(monitor_.get(), monitor_command("cont"), {});
 }
 
-Fd VirtualMachine::resume(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
+Fd VirtualMachine::wake(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
   ResumeMessage message{.memory_bytes = spec.memory_bytes,
                         .disk_bytes = spec.disk_bytes,
                         .processes = spec.processes};

@@ -27,7 +27,7 @@ inline sandhost_call uncancellable_call() {
 // Owns one QEMU process, and kills it when it is destroyed. One thread at a time may use it.
 //
 // A new VM either boots, with await_boot(), or is restored from a snapshot. It is then either saved
-// or resumed. Those four methods throw Error, with the last output of QEMU and the console.
+// or woken. Those four methods throw Error, with the last output of QEMU and the console.
 class VirtualMachine : public plugin::Sandbox {
  public:
   // Starts QEMU's `command`. It gets copies of `files` as its fds from kRootFd on, and
@@ -48,7 +48,7 @@ class VirtualMachine : public plugin::Sandbox {
   // Loads the state that save() returned, and starts the VM's CPUs.
   void restore(std::string_view devices, const Deadline& deadline);
   // Gives the VM fresh randomness, its limits and the time, and returns the guest's stream.
-  Fd resume(const sandhost_sandbox_spec& spec, const Deadline& deadline);
+  Fd wake(const sandhost_sandbox_spec& spec, const Deadline& deadline);
 
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override;
   void destroy(const sandhost_call& call) override;
