@@ -19,7 +19,7 @@ EngineLimits limits_of_controllers(const Json& controllers, bool is_rootless) {
   EngineLimits limits{.memory = has("memory"), .cpus = has("cpu"), .processes = has("pids")};
   if (is_rootless && !(limits.memory && limits.cpus && limits.processes)) {
     limits.advice =
-        "systemd gives this user too few cgroup controllers for every limit; set "
+        "systemd withholds a cgroup controller from this user, so a limit is missing; set "
         "`Delegate=cpu memory pids` for user@.service, and log in again";
   }
   return limits;

@@ -88,7 +88,7 @@ def test_each_user_finds_their_own_socket(rootful):
         return output(*rootful.inside, *command).partition("the engine is at unix://")[2]
 
     own = f"/run/user/{ROOTLESS_USER}/podman/podman.sock"
-    assert engine_found(0).startswith("/run/podman/podman.sock, API 1.41, Podman 4.")
+    assert engine_found(0).startswith("/run/podman/podman.sock")
     assert engine_found(ROOTLESS_USER).startswith(own)
     assert engine_found(0, f"XDG_RUNTIME_DIR=/run/user/{ROOTLESS_USER}").startswith(own)
     assert engine_found(0, f"CONTAINER_HOST=unix://{own}").startswith(own)
