@@ -90,6 +90,12 @@ bool is_systemd_hierarchy(const CgroupHierarchy& hierarchy) {
   return !unit_folder(hierarchy).empty() || has_systemd_at(hierarchy.mount_point);
 }
 
+// A manager in another pid namespace would take the helper's pid for that of some other process.
+bool is_systemd_first_process(const CgroupHierarchy& hierarchy) {
+  const Strings pids = split(read_file(hierarchy.mount_point + "/init.scope/cgroup.procs"), '\n');
+  return std::ranges::find(pids, "1") != pids.end();
+}
+
 void add_v1_site(const CgroupHierarchy& hierarchy, CgroupSites& found) {
   const std::string folder = hierarchy.folder();
   const bool has_quotas = ::access((folder + "/cpu.cfs_quota_us").c_str(), F_OK) == 0;
@@ -172,17 +178,19 @@ CgroupSites find_own_sites() {
                 "systemd owns them, and they are read-only here or are cgroup v1, which it "
                 "delegates only to root"};
   }
+  std::string problem = "systemd has not delegated this process's cgroup";
   for (const CgroupHierarchy& each : places) {
     const std::string unit = unit_folder(each);
     if (unit.empty() || !is_delegated(unit)) continue;
     const std::string name = unit.substr(unit.rfind('/') + 1);
     if (CgroupSites found = sites_in_unit(name, places); !found.sites.empty()) return found;
-    return {.wants_scope = true,
-            .problem = name +
-                       " is delegated, but it holds other programs too, or gives this user "
-                       "no controllers"};
+    problem = name + " is delegated, but it holds other programs too, or has no controllers";
+    break;
   }
-  return {.wants_scope = true, .problem = "systemd has not delegated this process's cgroup"};
+  if (std::ranges::none_of(places, is_systemd_first_process)) {
+    return {.problem = problem + ", and systemd is outside this pid namespace"};
+  }
+  return {.wants_scope = true, .problem = problem};
 }
 
 CgroupSites find_sites_in_scope(const std::string& scope, const std::string& memberships) {

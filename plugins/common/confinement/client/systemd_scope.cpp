@@ -1,11 +1,9 @@
 #include "common/confinement/client/systemd_scope.hpp"
 
-#include <sys/socket.h>
-#include <sys/un.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/confinement/client/cgroups.hpp"
-#include "posix/fd.hpp"
 #include "posix/files.hpp"
 #include "posix/process.hpp"
 
@@ -21,19 +19,12 @@ std::string find_systemd_run() {
   return {};
 }
 
-// Returns whether this user's manager listens in the runtime folder, and is in this pid namespace.
-// A manager outside it would take the helper's pid for that of some other process.
+// Returns whether a manager of this user's has its socket in the runtime folder.
 bool has_manager(const std::string& runtime_folder) {
-  const std::string path = runtime_folder + "/systemd/private";
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  if (!runtime_folder.starts_with('/') || path.size() >= sizeof address.sun_path) return false;
-  path.copy(address.sun_path, path.size());
-  const Fd socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) == 0 &&
-         ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid != 0 &&
-         peer.uid == ::geteuid();
+  struct stat status{};
+  return runtime_folder.starts_with('/') &&
+         ::stat((runtime_folder + "/systemd/private").c_str(), &status) == 0 &&
+         status.st_uid == ::geteuid();
 }
 
 // Returns the runtime folder of the manager to ask, or an empty string if there is none.
