@@ -29,6 +29,13 @@ bool is_already_stopping(const EngineReply& failure) {
   return contains(failure.message(), "container state improper");
 }
 
+// The runtime makes a keyring for each container, and the kernel gives an ordinary user 200 keys.
+std::string remedy_for(const std::string& message) {
+  if (!contains(message, "keyring") || !contains(message, "quota exceeded")) return "";
+  return "; to run more sandboxes at once, raise the sysctl kernel.keys.maxkeys, or set `keyring = "
+         "false` in Podman's containers.conf";
+}
+
 }  // namespace
 
 EngineReply EngineReply::parse(unsigned status, const std::string& text) {
@@ -48,7 +55,7 @@ const Json& EngineReply::require(const std::string& action) const {
   if (ok()) return body;
   const bool is_transient = status >= 500 || status == 404 || status == 409 || status == 429;
   throw Error(is_transient ? SANDHOST_UNAVAILABLE : SANDHOST_MISCONFIGURED,
-              "the engine cannot " + action + ": " + message());
+              "the engine cannot " + action + ": " + message() + remedy_for(message()));
 }
 
 EngineClient::EngineClient(const HttpRoute& route, const Deadline& deadline)

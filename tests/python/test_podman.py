@@ -147,6 +147,23 @@ def test_doctor_names_a_storage_driver_that_copies_the_image(rootless, tmp_path)
         assert "storage driver is vfs" in str(host.diagnose("it")[0].notes)
 
 
+def test_running_out_of_keys_names_the_cure(rootless, tmp_path):
+    """The proxy answers as rootless Podman does at about its 200th container."""
+    said = {"message": "crun: create keyring `7db5`: Disk quota exceeded: OCI runtime error"}
+
+    def fail_to_attach(line, body, send):
+        if "/attach" not in line:
+            return None
+        return b"HTTP/1.1 409 Conflict\r\n\r\n" + json.dumps(said).encode()
+
+    with (
+        EngineProxy(tmp_path / "proxy", rootless.socket, fail_to_attach) as proxy,
+        rootless.host(host=proxy.url) as host,
+    ):
+        assert "set `keyring = false`" in outcome(host).error.message
+    assert not rootless.containers()
+
+
 READ_CPU_QUOTA = "cd /sys/fs/cgroup; cat cpu.max || cat cpu/cpu.cfs_quota_us"
 
 
