@@ -34,9 +34,9 @@ exec tail --pid="$(<.sandhost/pid)" -s 0.2 -f .sandhost/pid)~";
 // script appends the working folder's path, as the value of the last flag.
 //
 // The image's variables override those of the exec's login shell. The main command also inherits
-// the supervisor's own, which are left out. OpenShell's Docker driver may
-// have replaced the image's PATH with the standard one, even for the main command. The image's venv
-// and the folders that the login shell put first then go in front of that.
+// the supervisor's own, which are left out. OpenShell's Docker driver may have replaced the image's
+// PATH with the standard one, even for the main command. The image's venv and the folders that the
+// login shell put first then go in front of that.
 constexpr const char* kUploadScript = R"~(set -e
 mkdir -p .sandhost
 mkdir sandhost
