@@ -597,7 +597,7 @@ def test_without_landlock_it_refuses_or_reports(internet):
         ),
         pytest.param(
             ("internet", "local"),
-            allowing({"credential_signing": "sigv4"}),
+            allowing({"credential_signing": "sigv4", "signing_service": "s3"}),
             "credential_signing",
             marks=network,
         ),
