@@ -98,18 +98,14 @@ class AttachPump : public Pump {
   Output frame_kind_ = Output::diagnostic;
 };
 
-}  // namespace
-
-RelayedStream attach(const EngineClient& client, const std::string& container, RelayLoop& loop,
-                     const Deadline& deadline) {
+RelayedStream post_and_relay(const EngineClient& client, const std::string& target,
+                             const std::string& body, RelayLoop& loop, const Deadline& deadline) {
   const HttpAddress& address = client.address();
-  // Without an empty `detachKeys`, Podman looks for its detach keys even in a binary stream.
-  const std::string target = client.versioned(
-      "/containers/" + container + "/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=");
   Socket socket = client.connect(deadline);
-  socket.write("POST " + address.path_prefix + target +
+  socket.write("POST " + address.path_prefix + client.versioned(target) +
                    " HTTP/1.1\r\nHost: " + address.authority() + "\r\nUser-Agent: " + kUserAgent +
-                   "\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
+                   "\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Type: application/json" +
+                   "\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" + body,
                deadline);
   flat_buffer received;
   try {
@@ -124,6 +120,21 @@ RelayedStream attach(const EngineClient& client, const std::string& container, R
   RelayedStream relayed{std::make_unique<Relay>(pump), std::move(stream.near)};
   asio::post(loop.context(), [pump] { pump->start(); });
   return relayed;
+}
+
+}  // namespace
+
+RelayedStream attach(const EngineClient& client, const std::string& container, RelayLoop& loop,
+                     const Deadline& deadline) {
+  // Without an empty `detachKeys`, Podman looks for its detach keys even in a binary stream.
+  const std::string query = "?stream=1&stdin=1&stdout=1&stderr=1&detachKeys=";
+  return post_and_relay(client, "/containers/" + container + "/attach" + query, "", loop, deadline);
+}
+
+RelayedStream start_exec(const EngineClient& client, const std::string& id, RelayLoop& loop,
+                         const Deadline& deadline) {
+  return post_and_relay(client, "/exec/" + id + "/start", R"({"Detach": false, "Tty": false})",
+                        loop, deadline);
 }
 
 }  // namespace sandhost::bundled::docker

@@ -26,6 +26,9 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
       user_(std::to_string(options.value("user", kDefaultUser))),
       guest_volume_(guest_volume),
       is_podman_(client.is_podman()),
+      // A local socket breaks only when its engine stops. Podman's exec has no way to turn off its
+      // detach keys, which a binary stream may contain.
+      is_resumable_(!client.is_on_this_machine() && !is_podman_),
       covers_submounts_(contains(runtime_, "crun") && client.is_on_this_machine()),
       // Podman would make a missing source, and so show the code an empty folder.
       checks_sources_(is_podman_ && client.is_on_this_machine() &&
@@ -88,6 +91,7 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
   if (checks_sources_) require_sources(mounts_);
   ContainerPlan plan(spec, is_gvisor_);
   if (!limits_.memory) plan.guest_command.watch_memory(spec.memory_bytes);
+  if (is_resumable_) plan.guest_command.resumable();
   if (is_gvisor_) {
     plan.guest_command.processes(spec.processes);
   } else {
@@ -137,7 +141,7 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
           {"Env", {"HOME=/tmp", "TMPDIR=/tmp", "USER=sandbox"}},
           {"Healthcheck", {{"Test", {"NONE"}}}},
           {"StopSignal", "SIGKILL"},
-          // The container's input closes when the host's connection does, and the guest then exits.
+          // The container's input closes when the host's connection does, which tells the guest.
           {"OpenStdin", true},
           {"StdinOnce", true},
           {"AttachStdin", true},

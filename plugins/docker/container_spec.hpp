@@ -21,6 +21,8 @@ class ContainerSpec {
 
   // Reports the isolation and the limits that these containers have.
   void describe(plugin::Report& report) const;
+  // Returns whether the guests of these containers outlive a stream that breaks.
+  bool is_resumable() const { return is_resumable_; }
   // Returns the request for a sandbox's container. Throws Error if a mount cannot be made.
   Json sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const;
   // Returns the request for a container that is never started, and that mounts the guest's volume
@@ -37,6 +39,7 @@ class ContainerSpec {
   Json mounts_ = Json::array();
   bool is_gvisor_;
   bool is_podman_;
+  bool is_resumable_;
   bool covers_submounts_;
   bool checks_sources_;
   EngineLimits limits_;

@@ -105,6 +105,8 @@ class DockerBackend : public plugin::Backend {
     return make_sandbox(spec, deadline);
   }
 
+  bool can_resume() noexcept override { return engine()->spec.is_resumable(); }
+
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
     collect_garbage(*engine()->client, sweep, Deadline(call));
   }

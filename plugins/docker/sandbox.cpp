@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "common/container.hpp"
 #include "docker/attach.hpp"
 #include "posix/strings.hpp"
 
@@ -36,6 +37,8 @@ DockerSandbox::~DockerSandbox() {
 }
 
 void DockerSandbox::create(const Json& body) {
+  // As another user than the code, the process is out of its reach from the start.
+  attacher_user_ = text_at(body, "User").starts_with("65533:") ? "65532:65532" : "65533:65533";
   const EngineReply created = client_->call(
       {"POST", "/containers/create?name=" + name(), body.dump()}, Deadline::uncancellable());
   // A 5xx may come from a proxy, which does not know whether the engine made the container.
@@ -44,6 +47,7 @@ void DockerSandbox::create(const Json& body) {
 }
 
 Fd DockerSandbox::start(RelayLoop& loop, const Deadline& deadline) {
+  loop_ = &loop;
   // Attaching comes first, so that none of the guest's output is missed.
   RelayedStream relayed = attach(*client_, name(), loop, deadline);
   relay_ = std::move(relayed.relay);
@@ -71,6 +75,24 @@ void DockerSandbox::inspect(const sandhost_call& call, sandhost_sandbox_state& s
       deadline);
   if (events.ok() && events.await_line(kEventTimeout, deadline) && events.read_line(deadline))
     state.out_of_memory_kills = 1;
+}
+
+Fd DockerSandbox::resume(const sandhost_call& call) {
+  const Deadline deadline(call);
+  const Json exec{{"Cmd", plugin::GuestCommand(kGuestInContainer).resume().arguments()},
+                  {"User", attacher_user_},
+                  {"AttachStdin", true},
+                  {"AttachStdout", true},
+                  {"AttachStderr", true}};
+  const EngineReply made =
+      client_->call({"POST", "/containers/" + name() + "/exec", exec.dump()}, deadline);
+  // A container that is paused gets a 409 too, and may go on.
+  if (made.status == 404 || (made.status == 409 && !contains(made.message(), "paused")))
+    throw Error(SANDHOST_LOST, "the container has ended");
+  RelayedStream relayed = start_exec(
+      *client_, text_at(made.require("run a command in a container"), "Id"), *loop_, deadline);
+  relay_ = std::move(relayed.relay);
+  return std::move(relayed.stream);
 }
 
 void DockerSandbox::destroy(const sandhost_call& call) {

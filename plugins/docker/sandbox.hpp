@@ -34,6 +34,7 @@ class DockerSandbox : public plugin::Sandbox {
   Fd start(RelayLoop& loop, const Deadline& deadline);
 
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override;
+  Fd resume(const sandhost_call& call) override;
   void destroy(const sandhost_call& call) override;
 
  private:
@@ -44,6 +45,9 @@ class DockerSandbox : public plugin::Sandbox {
   bool may_exist_ = true;
   // The Unix time at which the container started, by the engine's clock.
   int64_t started_at_ = 0;
+  // The user that `resume` starts its process as.
+  std::string attacher_user_;
+  RelayLoop* loop_ = nullptr;
   std::unique_ptr<Relay> relay_;
 };
 
