@@ -61,17 +61,6 @@ RelayedStream exec_once(KubeClient& client, const std::string& pod, const String
   return relayed;
 }
 
-// Returns false if the API server cannot say.
-bool has_stopped(KubeClient& client, const ObjectRef& pod, const Deadline& deadline) {
-  try {
-    const Json now = client.get("pods/" + pod.name, deadline);
-    return ObjectRef::of(now).uid != pod.uid || !is_running(now);
-  } catch (const Error& error) {
-    if (error.code() == SANDHOST_INTERRUPTED) throw;
-    return false;
-  }
-}
-
 }  // namespace
 
 RelayedStream exec_when_reachable(KubeClient& client, const ObjectRef& pod, const Strings& command,

@@ -88,7 +88,7 @@ plugin::GuestCommand Manifests::guest_command(const sandhost_sandbox_spec& spec)
   // and cp -a.
   command.workspace("/sandbox/workspace");
   if (limits_processes_ && spec.processes) {
-    // The pod's first process counts against the limit too.
+    // The guest's attacher, or the player of its script, counts against the limit too.
     command.processes(spec.processes + 1);
   }
   return command;
@@ -184,7 +184,9 @@ Json Manifests::pod_spec(const PodPlan& plan, const sandhost_sandbox_spec& spec,
   add_placement(pod, plan.architecture, spec.gpus > 0);
   for (const Json& secret : at(options_, "pull_secrets"))
     pod["imagePullSecrets"].push_back({{"name", secret}});
-  add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", 0555}});
+  // Linux hides a process whose program is unreadable from its first instruction, so code cannot
+  // take the fds of an attacher as it starts.
+  add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", 0111}});
   for (const char* folder : {"/sandbox", "/tmp"}) {
     add_volume(pod, folder, "emptyDir",
                {{"medium", "Memory"}, {"sizeLimit", std::to_string(spec.disk_bytes)}});
@@ -203,7 +205,7 @@ Json Manifests::pod(const PodPlan& plan, const sandhost_sandbox_spec& spec,
   return {{"apiVersion", "v1"},
           {"kind", "Pod"},
           {"metadata", {{"name", plan.name()}, {"labels", sandbox_labels(plan.id, time_left)}}},
-          {"spec", pod_spec(plan, spec, plugin::GuestCommand(kGuestInContainer).keep(wait))}};
+          {"spec", pod_spec(plan, spec, guest_command(spec).detached(wait))}};
 }
 
 Json Manifests::job(const PodPlan& plan, const sandhost_sandbox_spec& spec,

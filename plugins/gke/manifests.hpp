@@ -50,7 +50,7 @@ class Manifests {
   // Returns the ConfigMap that holds `guest`. Two guests would not fit in one.
   static Json guest_config_map(const GuestBinary& guest);
 
-  // Returns a pod whose first process only waits for the host to start the guest by exec.
+  // Returns a pod whose first process is the guest, which waits for the host to attach by exec.
   // `time_left` is how much longer the host may take to do that.
   Json pod(const PodPlan& plan, const sandhost_sandbox_spec& spec, Clock::duration time_left) const;
   // Returns a Job that replays the script in the ConfigMap of the same name. The cluster ends the

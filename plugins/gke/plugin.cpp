@@ -40,6 +40,8 @@ class GkeBackend : public plugin::Backend {
     return start_pod(cluster(), spec, Deadline(call));
   }
 
+  bool can_resume() noexcept override { return !uses_jobs_; }
+
   uint64_t max_script_bytes() noexcept override { return uses_jobs_ ? kMaxScriptBytes : 0; }
 
   plugin::Started replay(const sandhost_sandbox_spec& spec, const sandhost_script& script,

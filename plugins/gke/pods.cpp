@@ -256,6 +256,16 @@ bool is_running(const Json& pod) {
   return state_of(pod).contains("running");
 }
 
+bool has_stopped(KubeClient& client, const ObjectRef& pod, const Deadline& deadline) {
+  try {
+    const Json now = client.get("pods/" + pod.name, deadline);
+    return ObjectRef::of(now).uid != pod.uid || !is_running(now);
+  } catch (const Error& error) {
+    if (error.code() == SANDHOST_INTERRUPTED) throw;
+    return false;
+  }
+}
+
 bool has_started(const Json& pod) {
   const Json& state = state_of(pod);
   return state.contains("running") ||

@@ -57,6 +57,9 @@ void check_node(Cluster& cluster, const PodPlan& plan, const std::string& job,
 // Returns whether the pod's container is running.
 bool is_running(const Json& pod);
 
+// Asks whether the pod has ended or been deleted. Returns false if the API server cannot say.
+bool has_stopped(KubeClient& client, const ObjectRef& pod, const Deadline& deadline);
+
 // Returns whether the pod's container is running or has run.
 bool has_started(const Json& pod);
 

@@ -50,7 +50,20 @@ class PodSandbox : public plugin::Sandbox {
                                                  Deadline::uncancellable()));
     check_node(*cluster_, plan, "", deadline);
     await_pod(*cluster_, plan, "", deadline);
-    RelayedStream relayed = attach(spec, pod_waits_until, deadline);
+    RelayedStream relayed = attach(pod_waits_until, deadline);
+    relay_ = std::move(relayed.relay);
+    return std::move(relayed.stream);
+  }
+
+  // An exec that is cut can report success, so only the pod's status says whether the guest has
+  // gone.
+  Fd resume(const sandhost_call& call) override {
+    const Deadline deadline(call);
+    relay_.reset();
+    if (has_stopped(cluster_->client, pod_, deadline))
+      throw Error(SANDHOST_LOST, "the pod has ended");
+    RelayedStream relayed = cluster_->client.exec(
+        pod_.name, plugin::GuestCommand(kGuestInContainer).resume().arguments(), deadline);
     relay_ = std::move(relayed.relay);
     return std::move(relayed.stream);
   }
@@ -58,15 +71,15 @@ class PodSandbox : public plugin::Sandbox {
   // The guest reports the out-of-memory kills that it survives, so the cluster is asked only after
   // the guest has gone.
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override {
-    if (!relay_->is_open())
+    if (!relay_ || !relay_->is_open())
       state.out_of_memory_kills = ran_out_of_memory(cluster_->client, pod_.name, Deadline(call));
   }
 
-  // When the guest exits, the pod's first process exits too, which ends everything in the
-  // container.
+  // The guest is the pod's first process, so its exit ends everything in the container. The exec
+  // ends only then.
   void destroy(const sandhost_call& call) override {
     may_exist_ = false;
-    const bool has_ended = relay_->await_exit(kExitTimeout);
+    const bool has_ended = relay_ && relay_->await_exit(kExitTimeout);
     relay_.reset();
     try {
       remove_pod(cluster_->client, pod_, has_ended, Deadline(call).at_most(30s));
@@ -78,9 +91,8 @@ class PodSandbox : public plugin::Sandbox {
 
  private:
   // After `pod_waits_until`, a failure may mean that the pod has given up waiting for the host.
-  RelayedStream attach(const sandhost_sandbox_spec& spec, Clock::time_point pod_waits_until,
-                       const Deadline& deadline) {
-    const Strings command = cluster_->manifests.guest_command(spec).kept().arguments();
+  RelayedStream attach(Clock::time_point pod_waits_until, const Deadline& deadline) {
+    const Strings command = plugin::GuestCommand(kGuestInContainer).attach().arguments();
     try {
       return exec_when_reachable(cluster_->client, pod_, command, deadline);
     } catch (const ExecRefused& error) {
@@ -93,6 +105,7 @@ class PodSandbox : public plugin::Sandbox {
   std::string id_;
   ObjectRef pod_;
   bool may_exist_ = false;
+  // The relay is null while the stream is broken.
   std::unique_ptr<Relay> relay_;
 };
 
