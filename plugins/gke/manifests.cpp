@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "posix/strings.hpp"
 #include "text/base64.hpp"
 #include "text/digest.hpp"
 
@@ -185,8 +186,10 @@ Json Manifests::pod_spec(const PodPlan& plan, const sandhost_sandbox_spec& spec,
   for (const Json& secret : at(options_, "pull_secrets"))
     pod["imagePullSecrets"].push_back({{"name", secret}});
   // Linux hides a process whose program is unreadable from its first instruction, so code cannot
-  // take the fds of an attacher as it starts.
-  add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", 0111}});
+  // take the fds of an attacher as it starts. gVisor cannot run such a program, and a class of any
+  // name may be gVisor.
+  const int mode = runtime_class_.empty() || contains(runtime_class_, "kata") ? 0111 : 0555;
+  add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", mode}});
   for (const char* folder : {"/sandbox", "/tmp"}) {
     add_volume(pod, folder, "emptyDir",
                {{"medium", "Memory"}, {"sizeLimit", std::to_string(spec.disk_bytes)}});
