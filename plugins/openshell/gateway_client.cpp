@@ -208,10 +208,11 @@ std::optional<std::string> GatewayClient::policy_rejection(const SandboxState& s
 }
 
 std::unique_ptr<GrpcCall> GatewayClient::exec(const SandboxState& sandbox, const Strings& command,
-                                              const Deadline& deadline) const {
+                                              bool wants_profile, const Deadline& deadline) const {
   Json start = protocol_ == GatewayProtocol::v0_0 ? Json{{"sandbox_id", sandbox.id}}
                                                   : in_workspace({{"sandbox", sandbox.name}});
   start["command"] = command;
+  if (!wants_profile && protocol_ != GatewayProtocol::v0_0) start["no_login_shell"] = true;
   std::unique_ptr<GrpcCall> call = open("ExecSandboxInteractive", deadline);
   call->send(encode(protocol_, "ExecSandboxInput", {{"start", start}}));
   return call;

@@ -59,8 +59,9 @@ class GatewayClient {
   std::optional<std::string> policy_rejection(const SandboxState& sandbox,
                                               const Deadline& deadline) const;
   // Starts `command` in a sandbox. Further messages on the returned call are the command's input.
+  // A 0.0 gateway runs it in a login shell, whatever `wants_profile` is.
   std::unique_ptr<GrpcCall> exec(const SandboxState& sandbox, const Strings& command,
-                                 const Deadline& deadline) const;
+                                 bool wants_profile, const Deadline& deadline) const;
 
   // Throws the Error "the gateway at URL did not ACTION", with the reason and any known remedy.
   [[noreturn]] void fail_to(const std::string& action, const GrpcStatus& status) const;

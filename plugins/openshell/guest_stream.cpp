@@ -19,9 +19,8 @@ constexpr size_t kShownBytes = 2000;
 
 }  // namespace
 
-GuestStream::GuestStream(const GatewayClient& gateway, std::unique_ptr<GrpcCall> call,
-                         const ChooseGuest& choose, const Deadline& deadline)
-    : protocol_(gateway.protocol()), call_(std::move(call)) {
+void GuestStream::upload(const GatewayClient& gateway, const ChooseGuest& choose,
+                         const Deadline& deadline) {
   // A login shell may have printed something first.
   exchange(gateway, "", kPlatformMarker, deadline);
   const Strings words = split(exchange(gateway, "", "\n", deadline), ' ');

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 
 #include "openshell/gateway_client.hpp"
 #include "posix/fd.hpp"
@@ -30,18 +31,19 @@ using ChooseGuest = std::function<std::string_view(const SandboxPlatform&)>;
 // Owns an exec call, and the thread that relays it.
 class GuestStream {
  public:
-  // Uploads the guest that `choose` returns, and waits for kUploadedMarker. If the command ends
-  // first, throws an Error that quotes its output.
-  GuestStream(const GatewayClient& gateway, std::unique_ptr<GrpcCall> call,
-              const ChooseGuest& choose, const Deadline& deadline);
+  GuestStream(GatewayProtocol protocol, std::unique_ptr<GrpcCall> call)
+      : protocol_(protocol), call_(std::move(call)) {}
   GuestStream(const GuestStream&) = delete;
   GuestStream& operator=(const GuestStream&) = delete;
   // Closes both sides, and waits for the thread.
   ~GuestStream();
 
+  // Uploads the guest that `choose` returns, and waits for kUploadedMarker. If the command ends
+  // first, throws an Error that quotes its output. Call it only before start().
+  void upload(const GatewayClient& gateway, const ChooseGuest& choose, const Deadline& deadline);
   // Starts the thread, and returns the host's end of the stream. Call it only once.
   Fd start();
-  // Ends the host's stream for good. Any thread may call this once start() has returned.
+  // Ends the host's stream. Any thread may call this once start() has returned.
   void end() const;
 
  private:

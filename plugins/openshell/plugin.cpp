@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -89,15 +90,35 @@ class OpenShellSandbox : public plugin::Sandbox {
 
     const Strings command = guest_command(gateway.protocol(), backend_.policy, limits);
     const auto choose = [&](const SandboxPlatform& found) { return guest_for(found, ready.image); };
-    Fd stream =
-        stream_.emplace(gateway, gateway.exec(ready, command, deadline), choose, deadline).start();
+    GuestStream& first =
+        stream_.emplace(gateway.protocol(), gateway.exec(ready, command, true, deadline));
+    first.upload(gateway, choose, deadline);
+    Fd stream = first.start();
     if (needs_own_policy) {
       watcher_.emplace(config_, backend_.protocol, ready, [this](const std::string& reason) {
         backend_.warn("the sandbox " + name_ + " was ended, because " + reason);
+        const std::scoped_lock lock(mutex_);
+        reason_to_end_ = reason;
         stream_->end();
       });
     }
     return stream;
+  }
+
+  Fd resume(const sandhost_call& call) override {
+    const Deadline deadline(call);
+    const GatewayClient gateway(config_, backend_.protocol, deadline);
+    const std::optional<SandboxState> state = gateway.find(name_, deadline);
+    if (!state || state->phase == SandboxState::Phase::ended ||
+        !is_same_sandbox(state->labels, labels_)) {
+      throw Error(SANDHOST_LOST, "the sandbox has ended");
+    }
+    if (state->phase != SandboxState::Phase::ready)
+      throw Error(SANDHOST_UNAVAILABLE, "the sandbox is not ready: " + state->conditions);
+    std::unique_ptr<GrpcCall> exec = gateway.exec(*state, resume_command(), false, deadline);
+    const std::scoped_lock lock(mutex_);
+    if (!reason_to_end_.empty()) throw Error(SANDHOST_LOST, reason_to_end_);
+    return stream_.emplace(gateway.protocol(), std::move(exec)).start();
   }
 
   void destroy(const sandhost_call& call) override { remove(Deadline(call)); }
@@ -140,7 +161,10 @@ class OpenShellSandbox : public plugin::Sandbox {
   const std::string name_;
   Labels labels_;
   bool may_exist_ = false;
+  // The watcher's thread shares the next two members.
+  std::mutex mutex_;
   std::optional<GuestStream> stream_;
+  std::string reason_to_end_;
   std::optional<GlobalPolicyWatcher> watcher_;
 };
 
@@ -176,6 +200,8 @@ class OpenShellBackend : public plugin::Backend {
     Fd stream = sandbox->start(spec, Deadline(call));
     return {std::move(sandbox), std::move(stream)};
   }
+
+  bool can_resume() noexcept override { return true; }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
     const Deadline deadline(call);

@@ -22,16 +22,21 @@ constexpr uint64_t kHeadroomBytes = uint64_t{256} << 20;
 constexpr int64_t kDefaultAttachTimeoutMs = 30'000;
 
 // Only the sandbox's main command inherits the image's environment, so it saves that for the upload
-// script. It waits $0 seconds for the guest, and then lives as long as the guest does. The guest
-// becomes executable only when it is complete, so a stalled upload times out too.
+// script. It waits $0 seconds for that script to write the guest's command line, and then becomes
+// the guest. The sandbox thus lives as long as the guest does, whatever happens to an exec.
 constexpr const char* kWaitForGuestScript = R"~(mkdir -p .sandhost &&
 env -0 >.sandhost/environment.part && mv .sandhost/environment{.part,}
-until [[ -x .sandhost/sandhost-guest ]]; do ((SECONDS < $0)) || exit; sleep 0.1; done
-exec tail --pid="$(<.sandhost/pid)" -s 0.2 -f .sandhost/pid)~";
+until [[ -e .sandhost/command ]]; do ((SECONDS < $0)) || exit; sleep 0.02; done
+while IFS= read -r -d '' word; do command+=("$word"); done <.sandhost/command
+exec "${command[@]}")~";
 
 // The upload goes to the working folder, the only place that is meant to be writable and
 // executable. $0 and $1 are the markers to print, and the remaining arguments are the guest's. The
-// script appends the working folder's path, as the value of the last flag.
+// script adds the flags that need the working folder's path.
+//
+// Code can write in that folder too, and so could put a program of its own in the way of a later
+// exec: in place of the guest's, or in the profile of the exec's login shell. The guest guards
+// both, and an empty profile keeps that shell from reading any other in the home folder.
 //
 // The image's variables override those of the exec's login shell. The main command also inherits
 // the supervisor's own, which are left out. OpenShell's Docker driver may have replaced the image's
@@ -40,7 +45,6 @@ exec tail --pid="$(<.sandhost/pid)" -s 0.2 -f .sandhost/pid)~";
 constexpr const char* kUploadScript = R"~(set -e
 mkdir -p .sandhost
 mkdir sandhost
-echo $$ >.sandhost/pid
 until [[ -e .sandhost/environment ]]; do sleep 0.02; done
 variables=() path=$PATH venv= front=
 while IFS= read -r -d '' entry; do
@@ -65,8 +69,17 @@ head -c "$size" >.sandhost/sandhost-guest
 chmod 500 .sandhost/sandhost-guest
 printf %s "$1"
 shift
-exec env -u SHLVL -u PWD -u OLDPWD -u _ -- "${variables[@]}" PATH="$front$path" HOME=/tmp \
-  TMPDIR=/tmp .sandhost/sandhost-guest "$@" "$(pwd -P)")~";
+here=$(pwd -P)
+{ rm -f ~/.bash_profile && : >~/.bash_profile; } 2>/dev/null || true
+{
+  printf '%s\0' env -i --
+  env -0 -u SHLVL -u PWD -u OLDPWD -u _
+  printf '%s\0' "${variables[@]}" PATH="$front$path" HOME=/tmp TMPDIR=/tmp \
+    .sandhost/sandhost-guest "$@" --watch-growth "$here" --guard "$here/.sandhost" \
+    --guard "$here/.sandhost/sandhost-guest" --guard ~/.bash_profile
+} >.sandhost/command.part
+mv .sandhost/command{.part,}
+exec .sandhost/sandhost-guest --attach)~";
 
 }  // namespace
 
@@ -110,9 +123,11 @@ Strings guest_command(GatewayProtocol protocol, const Json& policy,
   // RLIMIT_NPROC counts all of the user's processes on the node, so it is set only on request.
   if (limits.required_limits & SANDHOST_LIMIT_PROCESSES) command.processes(limits.processes);
   add_limit_checks(command, limits);
-  Strings arguments = command.arguments();
-  arguments.emplace_back(SANDHOST_GUEST_WATCH_GROWTH);
-  return arguments;
+  return command.detached(std::chrono::milliseconds(kDefaultAttachTimeoutMs)).arguments();
+}
+
+Strings resume_command() {
+  return plugin::GuestCommand(".sandhost/sandhost-guest").resume().arguments();
 }
 
 }  // namespace sandhost::bundled::openshell

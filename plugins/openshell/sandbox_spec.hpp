@@ -14,9 +14,12 @@ namespace sandhost::bundled::openshell {
 Json sandbox_spec(const Json& options, const Json& policy, const sandhost_sandbox_spec& limits,
                   Clock::duration time_left);
 
-// Returns a command that takes the guest from a GuestStream, and runs it with the image's
-// environment. `policy` is the user's policy file.
+// Returns a command that takes the guest from a GuestStream, has the sandbox's main command run it
+// with the image's environment, and attaches to it. `policy` is the user's policy file.
 Strings guest_command(GatewayProtocol protocol, const Json& policy,
                       const sandhost_sandbox_spec& limits);
+
+// Returns the command that gives the guest a new stream.
+Strings resume_command();
 
 }  // namespace sandhost::bundled::openshell

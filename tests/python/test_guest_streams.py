@@ -178,5 +178,11 @@ def test_the_guest_ends_with_its_lease_if_nobody_resumes(resumable):
     assert guest.wait(50) == 0
 
 
+def test_a_detached_guest_ends_on_sigterm(resumable):
+    guest, _, _ = resumable
+    guest.terminate()
+    assert guest.wait(50) == 0
+
+
 def test_the_guest_ends_if_nobody_attaches(start):
     assert start("--detached", "10").process.wait(60) == 1

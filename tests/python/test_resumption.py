@@ -157,3 +157,25 @@ def test_a_paused_host_finds_its_session_after_the_gateway_has_ended_its_stream(
         proxy.is_down = False
         host.send_signal(signal.SIGCONT)
         assert run("print(x + 1)")["stdout"] == "42\n"
+
+
+TAMPER = {
+    "profile": "open('/sandbox/.bash_profile', 'a').write('true')",
+    "program": "os.rename('/sandbox/.sandhost', '/sandbox/x'); os.rename('/sandbox/x', '/sandbox/.sandhost')",
+    "neither": "open('/sandbox/.profile', 'w').write('exit')",
+}
+
+
+@pytest.mark.openshell
+@pytest.mark.parametrize("target", TAMPER)
+def test_code_cannot_put_a_program_in_the_way_of_a_resuming_exec(target):
+    options = {"endpoint": f"unix://{up('openshell')}/0.0/gateway.sock"}
+    with sandhost.Host(config=config_for("openshell", options)) as host:
+        code = f"""
+import glob, os, time
+{TAMPER[target]}
+for path in glob.glob("/proc/[0-9]*/cmdline"):
+    if open(path).read().endswith("--attach\\0"): os.kill(int(path.split("/")[2]), 9)
+time.sleep(0.5)
+"""
+        assert outcome(host, code).status == ("ok" if target == "neither" else "lost")

@@ -1,10 +1,12 @@
 #include "base/io.hpp"
 
 #include <fcntl.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstddef>
 
 #include "posix/error.hpp"
@@ -24,6 +26,14 @@ Fd open_subfolder(int parent, const std::string& name) {
   // On gVisor, O_DIRECTORY overrides O_NOFOLLOW unless O_PATH is also set.
   const Fd place(::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
   return Fd(place ? ::openat(place.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1);
+}
+
+Fd watch_for_termination() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd"));
 }
 
 Fd take_inherited_fd(int number, std::string_view flag) {

@@ -16,6 +16,9 @@ std::string_view read_some(Fd& fd);
 // result is empty and errno is set.
 Fd open_subfolder(int parent, const std::string& name);
 
+// Blocks SIGTERM, and returns an fd that becomes readable when that signal arrives.
+Fd watch_for_termination();
+
 // Takes ownership of the inherited fd `number` and makes it close-on-exec. If the fd is not open,
 // throws std::system_error with `flag`, the option that named the fd, as its subject.
 Fd take_inherited_fd(int number, std::string_view flag);

@@ -55,6 +55,7 @@ struct GuestOptions {
   uint64_t detached_ms = 0;
   bool attach = false;
   bool resume = false;
+  Strings guarded_paths;
 
   std::string replay;
   pid_t adopt = 0;

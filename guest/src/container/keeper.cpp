@@ -1,12 +1,10 @@
 #include "container/keeper.hpp"
 
 #include <poll.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <chrono>
-#include <csignal>
 #include <cstdint>
 #include <string_view>
 
@@ -52,12 +50,7 @@ bool wait_readable(const Fd& fd, const Fd& terminations, Clock::time_point deadl
 }  // namespace
 
 void run_keeper(Clock::duration timeout, const std::string& refusal) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGTERM);
-  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
-  const Fd terminations(check(::signalfd(-1, &signals, 0), "signalfd"));
-
+  const Fd terminations = watch_for_termination();
   Fd listener = make_socket();
   check(::bind(listener.get(), address(), sizeof kAddress), SANDHOST_GUEST_KEEP);
   check(::listen(listener.get(), 1), SANDHOST_GUEST_KEEP);

@@ -11,6 +11,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/io.hpp"
 #include "base/options.hpp"
 #include "base/stray_fds.hpp"
 #include "container/canary.hpp"
@@ -31,9 +32,11 @@ namespace {
 
 std::optional<Resumption> prepare_resumption(const GuestOptions& options) {
   if (!options.resumable) return std::nullopt;
-  Resumption resumption;
-  if (const std::chrono::milliseconds timeout(options.detached_ms); timeout.count() != 0)
+  Resumption resumption{AttachmentListener(options.guarded_paths)};
+  if (const std::chrono::milliseconds timeout(options.detached_ms); timeout.count() != 0) {
     resumption.attacher = resumption.listener.accept_first(timeout);
+    resumption.terminations = watch_for_termination();
+  }
   return resumption;
 }
 

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -77,10 +78,25 @@ bool lend_streams(std::string_view message) {
 
 }  // namespace
 
-AttachmentListener::AttachmentListener()
-    : socket_(make_datagram_socket(SOCK_NONBLOCK)), key_(protocol::kResumeKeyBytes, '\0') {
+AttachmentListener::AttachmentListener(Strings guarded_paths)
+    : socket_(make_datagram_socket(SOCK_NONBLOCK)),
+      guarded_paths_(std::move(guarded_paths)),
+      guarded_stamp_(stamp_guarded_paths()),
+      key_(protocol::kResumeKeyBytes, '\0') {
   check(::bind(socket_.get(), attach_address(), sizeof kAttachAddress), SANDHOST_GUEST_RESUMABLE);
   check(::getentropy(key_.data(), key_.size()), "getentropy");
+}
+
+// Code cannot set a file's time of change, and even renaming a file and putting it back moves it.
+std::string AttachmentListener::stamp_guarded_paths() const {
+  std::string stamp;
+  for (const std::string& path : guarded_paths_) {
+    struct stat status{};
+    ::lstat(path.c_str(), &status);
+    stamp += protocol::encode(status.st_ino) + protocol::encode(status.st_ctim.tv_sec) +
+             protocol::encode(status.st_ctim.tv_nsec);
+  }
+  return stamp;
 }
 
 Fd AttachmentListener::accept_first(Clock::duration timeout) {
@@ -106,6 +122,8 @@ std::optional<Attachment> AttachmentListener::accept_next(const Poller& poller) 
   const std::string start = protocol::encode(key_);
   if (!is_same_key(std::string_view(offer->bytes).substr(0, start.size()), start))
     return std::nullopt;
+  if (stamp_guarded_paths() != guarded_stamp_)
+    throw std::runtime_error("a path from " SANDHOST_GUEST_GUARD " has changed");
   const auto request = protocol::decode<protocol::ResumeRequest>(offer->bytes);
   if (request.attempt <= last_attempt_) return std::nullopt;
   last_attempt_ = request.attempt;

@@ -12,6 +12,7 @@
 #include "base/clock.hpp"
 #include "base/poller.hpp"
 #include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::guest {
 
@@ -29,8 +30,8 @@ struct Attachment {
 // sender that knows the key.
 class AttachmentListener {
  public:
-  // Starts to listen. Throws std::system_error.
-  AttachmentListener();
+  // Starts to listen, and notes the state of the paths from --guard. Throws std::system_error.
+  explicit AttachmentListener(Strings guarded_paths);
 
   // Waits for --attach, which needs no key because no code has run yet. Its streams become this
   // process's standard streams, so that a failure to start reaches the host. Returns its
@@ -41,10 +42,15 @@ class AttachmentListener {
   const std::string& key() const { return key_; }
   void watch(Poller& poller) const { poller.want_read(socket_); }
   // Returns the streams of a --resume, if one has arrived with the key and is the newest so far.
+  // Throws std::runtime_error if a guarded path has changed.
   std::optional<Attachment> accept_next(const Poller& poller);
 
  private:
+  std::string stamp_guarded_paths() const;
+
   Fd socket_;
+  Strings guarded_paths_;
+  std::string guarded_stamp_;
   std::string key_;
   uint64_t last_attempt_ = 0;
 };

@@ -47,6 +47,7 @@ void HostStream::watch(Poller& poller) const {
   if (!resumption_) return;
   resumption_->listener.watch(poller);
   poller.want_read(resumption_->attacher);
+  poller.want_read(resumption_->terminations);
   poller.wake_at(receipt_due());
 }
 
@@ -67,6 +68,7 @@ bool HostStream::follow_attachments(Resumption& resumption, const Poller& poller
 }
 
 bool HostStream::receive(const Poller& poller) {
+  if (resumption_ && poller.ready(resumption_->terminations)) is_told_to_end_ = true;
   if (resumption_ && follow_attachments(*resumption_, poller)) return true;
   if (!input_ || !poller.ready(input_)) return false;
   const std::span<char> room = incoming_.room_for_frames();
@@ -85,7 +87,7 @@ std::optional<protocol::Frame> HostStream::next_frame() {
     if (frame->type == protocol::Type::receipt) {
       outgoing_.confirm(protocol::decode<uint64_t>(frame->payload));
     } else if (frame->type == protocol::Type::goodbye) {
-      has_heard_goodbye_ = true;
+      is_told_to_end_ = true;
     } else {
       return frame;
     }

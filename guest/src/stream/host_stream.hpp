@@ -19,6 +19,8 @@ struct Resumption {
   AttachmentListener listener;
   // This is empty if the stream is the one that the guest was started with.
   Fd attacher;
+  // This becomes readable on SIGTERM. Only a detached guest has it.
+  Fd terminations;
 };
 
 // Buffers frames in both directions, and never blocks. A resumable stream stays open when its fds
@@ -47,8 +49,8 @@ class HostStream {
   // Frees the buffers if they are large and unused, so that an idle guest holds little memory.
   void trim();
 
-  // Returns whether the host has gone for good.
-  bool closed() const { return has_heard_goodbye_ || (!resumption_ && (!input_ || !output_)); }
+  // Returns whether the stream has ended for good.
+  bool closed() const { return is_told_to_end_ || (!resumption_ && (!input_ || !output_)); }
   // Returns whether so much is queued that jobs should stop producing output.
   bool congested() const { return outgoing_.unsent().size() >= protocol::kChunkBytes; }
 
@@ -65,7 +67,7 @@ class HostStream {
   protocol::ReceivedCount received_;
   Clock::duration receipt_delay_{};
   Clock::time_point last_receipt_;
-  bool has_heard_goodbye_ = false;
+  bool is_told_to_end_ = false;
 };
 
 }  // namespace sandhost::guest

@@ -116,9 +116,9 @@
  * counted by --watch-disk. */
 #define SANDHOST_GUEST_CHECK_MOUNTS "--check-mounts"
 
-/* --canary IP:PORT
- * Refuses to run code if a TCP connection to this address succeeds, which shows that the sandbox's
- * network is open. */
+/* --canary IP:PORT[,...]
+ * Refuses to run code if a TCP connection to any of these addresses succeeds, which shows that the
+ * sandbox's network is open. */
 #define SANDHOST_GUEST_CANARY "--canary"
 
 /* ---- Engines that attach the stream to a second process ---- */
@@ -145,7 +145,8 @@
 
 /* --detached MILLISECONDS
  * Like --resumable, for a guest whose standard streams do not lead to the host, such as a sandbox's
- * first process. Waits this long for --attach. */
+ * first process. Waits this long for --attach. Exits on SIGTERM, which is how engines stop such a
+ * process. */
 #define SANDHOST_GUEST_DETACHED "--detached"
 
 /* --attach
@@ -157,6 +158,12 @@
  * Like --attach, for each later stream of either kind of guest. The guest takes the stream only if
  * the host sends its key on it, so code in the sandbox cannot attach. */
 #define SANDHOST_GUEST_RESUME "--resume"
+
+/* --guard PATH
+ * Makes a resumable guest exit, and not take a new stream, if PATH has changed since the guest
+ * started. Name each file or folder that code can write and that the engine runs on the way to
+ * --resume, because a program there would learn the key. May be repeated. */
+#define SANDHOST_GUEST_GUARD "--guard"
 
 /* ---- For the extensions in <sandhost/plugin.h> ---- */
 

@@ -89,6 +89,7 @@ class GuestCommand {
   }
   GuestCommand& attach() { return add(SANDHOST_GUEST_ATTACH); }
   GuestCommand& resume() { return add(SANDHOST_GUEST_RESUME); }
+  GuestCommand& guard(std::string_view path) { return add(SANDHOST_GUEST_GUARD, path); }
 
   // These flags are for the replay and fork extensions.
   GuestCommand& replay(std::string_view file) { return add(SANDHOST_GUEST_REPLAY, file); }
