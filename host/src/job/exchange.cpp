@@ -47,7 +47,7 @@ class Exchange {
           (is_due || operation_.cancelled() || collector_.overflowed())) {
         stop(is_due ? Status::timeout : Status::cancelled);
         if (channel_.is_over()) break;
-      } else if (is_due) {
+      } else if (is_due && !replace_silent_stream()) {
         sandbox_.link().close("its guest did not answer when told to stop");
         break;
       }
@@ -74,6 +74,14 @@ class Exchange {
       sandbox_.link().close("it was cancelled");
     }
   }
+
+  // A session's guest may be silent only because its stream hangs, so it gets one new stream.
+  bool replace_silent_stream() {
+    return is_in_session() && !std::exchange(has_replaced_stream_, true) &&
+           sandbox_.link().replace_stream();
+  }
+
+  bool is_in_session() const { return !result_.session.empty(); }
 
   void take(const protocol::Frame& frame) {
     if (const size_t held = collector_.take(frame); held > 0) {
@@ -115,13 +123,19 @@ class Exchange {
     }
   }
 
+  // Returns when the guest was last heard from, or could first answer. A session's guest is not
+  // blamed while its stream is broken, because giving up on it would lose the session.
+  Clock::time_point silent_since() const {
+    const GuestLink& link = sandbox_.link();
+    if (link.is_broken() && is_in_session()) return Clock::now();
+    return std::max({since_, collector_.last_activity(), link.attached_at()});
+  }
+
   Clock::time_point deadline() const {
-    if (stopped_because_ != Status::ok) {
-      return std::min(std::max(since_, collector_.last_activity()) + kStopGrace,
-                      since_ + kLongestGrace);
-    }
+    if (stopped_because_ != Status::ok)
+      return std::min(silent_since() + kStopGrace, since_ + kLongestGrace);
     if (!job_.timeout) return kNever;
-    return (runs_code_ ? since_ : std::max(since_, collector_.last_activity())) + *job_.timeout;
+    return (runs_code_ ? since_ : silent_since()) + *job_.timeout;
   }
 
   void forward_caller_updates() {
@@ -196,7 +210,7 @@ class Exchange {
     // An exception explains the failure better. In a session, the kill may also be an older job's.
     const bool raised = result_.error && !result_.error->traceback.empty();
     if (result_.status == Status::lost || result_.exit_code == 128 + SIGKILL ||
-        (!raised && result_.session.empty())) {
+        (!raised && !is_in_session())) {
       set_out_of_memory(sandbox_.limits.memory, result_);
     } else {
       result_.warnings.emplace_back("the memory limit has killed one of the code's processes");
@@ -214,6 +228,7 @@ class Exchange {
   std::string piece_;
   std::string_view unsent_;
   bool input_is_open_;
+  bool has_replaced_stream_ = false;
   // The status is `ok` until the host tells the guest to stop.
   Status stopped_because_ = Status::ok;
   // The time from which the current deadline counts.

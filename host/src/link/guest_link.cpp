@@ -43,6 +43,7 @@ GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direct
 void GuestLink::use_stream(Fd stream) {
   stream_ = std::move(stream);
   watch_.emplace(loop_, stream_.get(), [this] { receive(); }, [this] { flush(); }).want_read();
+  attached_at_ = loop_.now();
   has_heard_since_heartbeat_ = true;
   heartbeat_.set(loop_.now() + heartbeat_interval_);
 }
@@ -72,10 +73,12 @@ void GuestLink::close(const std::string& why) {
   if (on_change) on_change();
 }
 
-void GuestLink::handle_broken_stream(const std::string& why) {
-  if (resume_key_.empty() || !on_broken) return close(why);
+bool GuestLink::replace_stream() {
+  if (!stream_ || resume_key_.empty() || !on_broken) return false;
   drop_stream();
+  wake_channels();
   on_broken();
+  return true;
 }
 
 protocol::ResumeRequest GuestLink::next_resume_request() {
@@ -101,7 +104,7 @@ void GuestLink::wake_channels() {
 // stream is taken to hang, and half of the lease is left in which to replace it.
 void GuestLink::send_heartbeat() {
   const bool is_silent = !std::exchange(has_heard_since_heartbeat_, false);
-  if (is_silent && !resume_key_.empty() && on_broken) return handle_broken_stream({});
+  if (is_silent && replace_stream()) return;
   if (outgoing_.unsent().empty()) {
     resume_key_.empty() ? send(0, Type::heartbeat, {}) : send_receipt();
   }
@@ -161,7 +164,10 @@ void GuestLink::read_frames() {
     const std::span<char> room = in_frames_ ? incoming_.room_for_frames() : incoming_.room(4096);
     const ssize_t count = ::recv(stream_.get(), room.data(), room.size(), MSG_DONTWAIT);
     if (count < 0 && should_wait()) break;
-    if (count <= 0) return handle_broken_stream(kStreamEnded);
+    if (count <= 0) {
+      if (!replace_stream()) close(kStreamEnded);
+      return;
+    }
     incoming_.commit(static_cast<size_t>(count));
     has_heard_since_heartbeat_ = true;
     if (in_frames_) {

@@ -60,9 +60,16 @@ class GuestLink {
   // The link calls this when the guest greets and when the link closes. It must not destroy the
   // link.
   Callback on_change;
-  // The link calls this, from the loop, when a resumable stream has ended or fallen silent. The
+  // The link calls this when a resumable stream has ended or fallen silent. The
   // owner must then call resume() or close().
   Callback on_broken;
+
+  // Returns whether the link is open, and is waiting for a new stream.
+  bool is_broken() const { return is_open_ && !stream_; }
+  // Returns when the link got its current stream.
+  Clock::time_point attached_at() const { return attached_at_; }
+  // Treats the stream as broken, and returns true, if it can be resumed.
+  bool replace_stream();
 
   // Returns what to ask the guest on a new stream.
   protocol::ResumeRequest next_resume_request();
@@ -74,7 +81,6 @@ class GuestLink {
   friend class Channel;
   void use_stream(Fd stream);
   void drop_stream();
-  void handle_broken_stream(const std::string& why);
   void send(uint32_t channel, Type type, std::string_view payload);
   void flush();
   void receive();
@@ -116,6 +122,7 @@ class GuestLink {
   std::string warning_;
   std::string why_closed_;
   Clock::time_point last_used_;
+  Clock::time_point attached_at_;
 };
 
 // A channel carries one job in the guest, with its own flow control. A channel must not outlive its

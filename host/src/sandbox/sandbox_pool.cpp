@@ -62,7 +62,7 @@ Task<bool> SandboxPool::is_usable(RunningSandbox& sandbox, CancelScope& scope) {
     if (sandbox.stamp.revision < factory_->revision()) co_return false;
   }
   const auto deadline = runtime_.loop.now() + std::min(kPingTimeout, backend_.start_timeout);
-  while (!ping.is_over() && runtime_.loop.now() < deadline) {
+  while (!ping.is_over() && !sandbox.link().is_broken() && runtime_.loop.now() < deadline) {
     co_await scope.waker->sleep_until(deadline);
     scope.check_cancelled();
   }
