@@ -178,10 +178,42 @@ def test_the_guest_ends_with_its_lease_if_nobody_resumes(resumable):
     assert guest.wait(50) == 0
 
 
-def test_a_detached_guest_ends_on_sigterm(resumable):
-    guest, _, _ = resumable
+def test_a_detached_guest_ends_on_sigterm_only_from_its_parent(resumable):
+    guest, first, _ = resumable
+    first.socket.sendall(frame(3, "ping"))
+    first.read_frame()
+    subprocess.run(["sh", "-c", f"kill -TERM {guest.pid}; kill -ALRM {guest.pid}"], check=True)
+    for channel in (1, 2):
+        first.socket.sendall(frame(channel, "ping"))
+        assert first.read_frame()[:2] == (channel, "end")
     guest.terminate()
     assert guest.wait(50) == 0
+
+
+BLOCK_THE_GUEST = r"""
+import fcntl, os, select, signal, socket, struct, sys, time
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # This brings loopback up.
+server = socket.create_server(("127.0.0.1", 0))
+full = socket.create_connection(server.getsockname())
+full.setblocking(False)
+while select.select([], [full], [], 0.1)[1]: full.send(bytes(65536))
+full.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+os.kill(int(sys.argv[1]), signal.SIGSTOP)
+sender = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+sender.connect(b"\0sandhost-stream".ljust(108, b"\0"))
+socket.send_fds(sender, [b"x"], [full.fileno()])
+full.close()
+os.kill(int(sys.argv[1]), signal.SIGCONT)
+time.sleep(600)
+"""
+
+
+@pytest.mark.slow
+def test_the_guest_ends_after_its_lease_even_if_code_has_blocked_it(resumable, start):
+    guest, first, _ = resumable
+    first.socket.sendall(lease(5000))
+    start("-c", BLOCK_THE_GUEST, str(guest.pid), program=sys.executable)
+    assert guest.wait(100) == 1
 
 
 def test_the_guest_ends_if_nobody_attaches(start):

@@ -79,7 +79,7 @@ constexpr auto kGuestFlags = std::to_array<GuestFlag>({
     {SANDHOST_GUEST_RESUME, &GuestOptions::resume, "",
      "only give a resumable guest a new stream (see the resume extension)"},
     {SANDHOST_GUEST_GUARD, &GuestOptions::guarded_paths, "PATH",
-     "exit instead of taking a new stream if this has changed"},
+     "exit when the stream breaks, if this has changed"},
     {SANDHOST_GUEST_REPLAY, &GuestOptions::replay, "FILE",
      "play the host's part from a script (see the replay extension)"},
     {SANDHOST_GUEST_ADOPT, &GuestOptions::adopt, "PID",

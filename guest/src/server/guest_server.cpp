@@ -75,6 +75,7 @@ void GuestServer::serve(protocol::Hello hello) {
       last_heard = Clock::now();
       while (const auto frame = stream_.next_frame()) dispatch(*frame);
       keeper_.renew(lease_);
+      if (sandbox_.options.resumable) alarm_.renew(lease_);
     }
     for (const auto& entry : jobs_) {
       GuestJob& job = *entry.second;

@@ -14,6 +14,7 @@
 #include "jobs/sandbox_state.hpp"
 #include "protocol/codec.hpp"
 #include "protocol/protocol.hpp"
+#include "server/lease_alarm.hpp"
 #include "stream/host_stream.hpp"
 #include "stream/job_channel.hpp"
 
@@ -41,6 +42,7 @@ class GuestServer {
   SandboxState sandbox_;
   KeeperClient& keeper_;
   HostStream stream_;
+  LeaseAlarm alarm_;
   bool is_refusing_ = false;
   // How long the host may stay silent. The default applies until `setup` arrives.
   Clock::duration lease_ = std::chrono::minutes(1);

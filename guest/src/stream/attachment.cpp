@@ -99,6 +99,11 @@ std::string AttachmentListener::stamp_guarded_paths() const {
   return stamp;
 }
 
+void AttachmentListener::check_guarded_paths() const {
+  if (stamp_guarded_paths() != guarded_stamp_)
+    throw std::runtime_error("a path from " SANDHOST_GUEST_GUARD " has changed");
+}
+
 Fd AttachmentListener::accept_first(Clock::duration timeout) {
   Poller poller;
   for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline; poller.clear()) {
@@ -122,8 +127,7 @@ std::optional<Attachment> AttachmentListener::accept_next(const Poller& poller) 
   const std::string start = protocol::encode(key_);
   if (!is_same_key(std::string_view(offer->bytes).substr(0, start.size()), start))
     return std::nullopt;
-  if (stamp_guarded_paths() != guarded_stamp_)
-    throw std::runtime_error("a path from " SANDHOST_GUEST_GUARD " has changed");
+  check_guarded_paths();
   const auto request = protocol::decode<protocol::ResumeRequest>(offer->bytes);
   if (request.attempt <= last_attempt_) return std::nullopt;
   last_attempt_ = request.attempt;

@@ -42,8 +42,12 @@ class AttachmentListener {
   const std::string& key() const { return key_; }
   void watch(Poller& poller) const { poller.want_read(socket_); }
   // Returns the streams of a --resume, if one has arrived with the key and is the newest so far.
-  // Throws std::runtime_error if a guarded path has changed.
+  // Calls check_guarded_paths() first.
   std::optional<Attachment> accept_next(const Poller& poller);
+
+  bool has_guarded_paths() const { return !guarded_paths_.empty(); }
+  // Throws std::runtime_error if a path from --guard has changed.
+  void check_guarded_paths() const;
 
  private:
   std::string stamp_guarded_paths() const;

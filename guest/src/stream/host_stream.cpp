@@ -1,9 +1,11 @@
 #include "stream/host_stream.hpp"
 
 #include <fcntl.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <iterator>
 #include <span>
@@ -16,6 +18,9 @@ namespace sandhost::guest {
 namespace {
 
 constexpr size_t kIdleBufferBytes = 16384;
+// A program that code has put in the attacher's place need never call the guest. The guest
+// therefore checks this often while it has no stream, and its exit ends that program too.
+constexpr std::chrono::milliseconds kGuardInterval{20};
 
 // The copy is numbered above the fds that a plugin may pass to the guest.
 Fd duplicate_stream(int standard_fd) {
@@ -28,6 +33,14 @@ void let_go_of_standard_streams() {
   const Pipe empty = make_pipe();
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
     check(::dup2(empty.read.get(), fd), "dup2");
+}
+
+// Takes a signal from a signalfd. The engine is the guest's parent, or is outside its pid
+// namespace.
+bool is_from_engine(const Fd& signals) {
+  signalfd_siginfo signal{};
+  return ::read(signals.get(), &signal, sizeof signal) > 0 &&
+         (signal.ssi_pid == 0 || std::cmp_equal(signal.ssi_pid, ::getppid()));
 }
 
 }  // namespace
@@ -49,12 +62,15 @@ void HostStream::watch(Poller& poller) const {
   poller.want_read(resumption_->attacher);
   poller.want_read(resumption_->terminations);
   poller.wake_at(receipt_due());
+  if (is_broken() && resumption_->listener.has_guarded_paths())
+    poller.wake_at(Clock::now() + kGuardInterval);
 }
 
 bool HostStream::follow_attachments(Resumption& resumption, const Poller& poller) {
   if (poller.ready(resumption.attacher)) {
     for (Fd* fd : {&resumption.attacher, &input_, &output_}) fd->reset();
   }
+  if (is_broken()) resumption.listener.check_guarded_paths();
   std::optional<Attachment> next = resumption.listener.accept_next(poller);
   if (!next || !outgoing_.rewind_to(next->received_by_host)) return false;
   resumption.attacher = std::move(next->attacher);
@@ -68,7 +84,8 @@ bool HostStream::follow_attachments(Resumption& resumption, const Poller& poller
 }
 
 bool HostStream::receive(const Poller& poller) {
-  if (resumption_ && poller.ready(resumption_->terminations)) is_told_to_end_ = true;
+  if (resumption_ && poller.ready(resumption_->terminations))
+    is_told_to_end_ |= is_from_engine(resumption_->terminations);
   if (resumption_ && follow_attachments(*resumption_, poller)) return true;
   if (!input_ || !poller.ready(input_)) return false;
   const std::span<char> room = incoming_.room_for_frames();

@@ -50,11 +50,12 @@ class HostStream {
   void trim();
 
   // Returns whether the stream has ended for good.
-  bool closed() const { return is_told_to_end_ || (!resumption_ && (!input_ || !output_)); }
+  bool closed() const { return is_told_to_end_ || (!resumption_ && is_broken()); }
   // Returns whether so much is queued that jobs should stop producing output.
   bool congested() const { return outgoing_.unsent().size() >= protocol::kChunkBytes; }
 
  private:
+  bool is_broken() const { return !input_ || !output_; }
   // Returns whether the stream has moved to new fds.
   bool follow_attachments(Resumption& resumption, const Poller& poller);
   Clock::time_point receipt_due() const;

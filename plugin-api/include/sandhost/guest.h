@@ -145,8 +145,8 @@
 
 /* --detached MILLISECONDS
  * Like --resumable, for a guest whose standard streams do not lead to the host, such as a sandbox's
- * first process. Waits this long for --attach. Exits on SIGTERM, which is how engines stop such a
- * process. */
+ * first process. Waits this long for --attach. Exits on a SIGTERM from its parent or from outside
+ * the sandbox, which is how engines stop such a process. */
 #define SANDHOST_GUEST_DETACHED "--detached"
 
 /* --attach
@@ -160,7 +160,7 @@
 #define SANDHOST_GUEST_RESUME "--resume"
 
 /* --guard PATH
- * Makes a resumable guest exit, and not take a new stream, if PATH has changed since the guest
+ * Makes a resumable guest exit when its stream breaks, if PATH has changed since the guest
  * started. Name each file or folder that code can write and that the engine runs on the way to
  * --resume, because a program there would learn the key. May be repeated. */
 #define SANDHOST_GUEST_GUARD "--guard"
