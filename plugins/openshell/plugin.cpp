@@ -14,6 +14,7 @@
 #include "openshell/image_choice.hpp"
 #include "openshell/policy_in_force.hpp"
 #include "openshell/policy_message.hpp"
+#include "openshell/sandbox_remover.hpp"
 #include "openshell/sandbox_spec.hpp"
 #include "options_schema.hpp"
 #include "posix/fd.hpp"
@@ -51,7 +52,8 @@ struct BackendState {
         protocol(text_at(options, "protocol")),
         policy(parse_json(plugin::view(config.policy_json))),
         guests(config.guest_path.data),
-        images(text_at(options, "image")) {}
+        images(text_at(options, "image")),
+        remover(protocol) {}
 
   void warn(const std::string& message) const {
     services.log(&services, SANDHOST_LOG_WARNING, plugin::text(message));
@@ -63,6 +65,7 @@ struct BackendState {
   const Json policy;
   const Guests guests;
   ImageChoice images;
+  SandboxRemover remover;
   std::atomic<bool> has_warned_of_image = false;
 };
 
@@ -76,7 +79,7 @@ class OpenShellSandbox : public plugin::Sandbox {
     try {
       remove(Deadline::uncancellable());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-      // The sandbox is left for `sandhost gc`.
+      // The remover has kept the sandbox, and tries again later.
     }
   }
 
@@ -107,6 +110,7 @@ class OpenShellSandbox : public plugin::Sandbox {
 
   Fd resume(const sandhost_call& call) override {
     const Deadline deadline(call);
+    lock_unless_ended().unlock();
     const GatewayClient gateway(config_, backend_.protocol, deadline);
     const std::optional<SandboxState> state = gateway.find(name_, deadline);
     if (!state || state->phase == SandboxState::Phase::ended ||
@@ -116,14 +120,20 @@ class OpenShellSandbox : public plugin::Sandbox {
     if (state->phase != SandboxState::Phase::ready)
       throw Error(SANDHOST_UNAVAILABLE, "the sandbox is not ready: " + state->conditions);
     std::unique_ptr<GrpcCall> exec = gateway.exec(*state, resume_command(), false, deadline);
-    const std::scoped_lock lock(mutex_);
-    if (!reason_to_end_.empty()) throw Error(SANDHOST_LOST, reason_to_end_);
+    const auto lock = lock_unless_ended();
     return stream_.emplace(gateway.protocol(), std::move(exec)).start();
   }
 
   void destroy(const sandhost_call& call) override { remove(Deadline(call)); }
 
  private:
+  // Throws if the watcher has ended the sandbox, which must then get no new stream.
+  std::unique_lock<std::mutex> lock_unless_ended() {
+    std::unique_lock lock(mutex_);
+    if (!reason_to_end_.empty()) throw Error(SANDHOST_LOST, reason_to_end_);
+    return lock;
+  }
+
   void create(const GatewayClient& gateway, const sandhost_sandbox_spec& limits,
               const Deadline& deadline) {
     const std::string& url = config_.route.address.url;
@@ -153,7 +163,7 @@ class OpenShellSandbox : public plugin::Sandbox {
     watcher_.reset();
     stream_.reset();
     if (std::exchange(may_exist_, false))
-      GatewayClient(config_, backend_.protocol, deadline).remove(name_, labels_, deadline);
+      backend_.remover.remove({config_, name_, labels_}, deadline);
   }
 
   BackendState& backend_;
@@ -196,6 +206,7 @@ class OpenShellBackend : public plugin::Backend {
   }
 
   plugin::Started create(const sandhost_sandbox_spec& spec, const sandhost_call& call) override {
+    state_.remover.retry(Deadline(call).at_most(2s));
     auto sandbox = std::make_unique<OpenShellSandbox>(state_, spec.id.data);
     Fd stream = sandbox->start(spec, Deadline(call));
     return {std::move(sandbox), std::move(stream)};

@@ -292,14 +292,14 @@ def test_a_rate_limit_is_waited_out(gateway):
     assert (gateway.folder / "faults").read_text() == "[]"
 
 
-def test_a_stream_that_breaks_is_lost(gateway):
+def test_a_stream_that_breaks_is_resumed(gateway):
     with gateway.host() as host:
-        running = host.start("import time\nwhile True: print('up'); time.sleep(0.05)")
+        running = host.start("import time\nfor n in range(40): print(n); time.sleep(0.05)")
         next(iter(running))
         gateway.set(
             "faults", [{"method": "ExecSandboxInteractive", "code": "UNAVAILABLE", "after": True}]
         )
-        assert running.wait().status == "lost"
+        assert running.wait().stdout.split() == [str(n) for n in range(40)]
 
 
 def test_gc_reads_every_page_and_spares_what_is_not_abandoned(gateway, tmp_path):

@@ -6,6 +6,7 @@ import logging
 import random
 import signal
 import subprocess
+import time
 
 import pytest
 import sandhost
@@ -137,6 +138,24 @@ def test_an_outage_that_outlasts_the_lease_is_named(broken):
         assert outcome(host).stdout == "42\n"
 
 
+@pytest.mark.parametrize("broken", [engine("openshell", "", SLOW)], indirect=True)
+@pytest.mark.parametrize("fault", ["down", "hang"])
+def test_a_timeout_during_an_outage_keeps_the_session(broken, fault):
+    proxy, config = broken
+    with sandhost.Host(config=config) as host, host.session() as session:
+        running = session.start("x = 41; print('up'); import time; time.sleep(600)", timeout=2)
+        running.read()
+        if fault == "hang":
+            proxy.hang()
+        else:
+            proxy.is_down = True
+            # This outlasts the timeout, and the time that a guest has to stop.
+            time.sleep(12)
+            proxy.is_down = False
+        assert running.wait().status == "timeout"
+        assert session.run("print(x + 1)").stdout == "42\n"
+
+
 @pytest.mark.parametrize("broken", [OPENSHELL], indirect=True)
 def test_a_paused_host_finds_its_session_after_the_gateway_has_ended_its_stream(broken, tmp_path):
     proxy, config = broken
@@ -160,7 +179,7 @@ def test_a_paused_host_finds_its_session_after_the_gateway_has_ended_its_stream(
 
 
 TAMPER = {
-    "profile": "open('/sandbox/.bash_profile', 'a').write('true')",
+    "profile": "open('/sandbox/.bash_profile', 'w').write('exec sleep 600')",
     "program": "os.rename('/sandbox/.sandhost', '/sandbox/x'); os.rename('/sandbox/x', '/sandbox/.sandhost')",
     "neither": "open('/sandbox/.profile', 'w').write('exit')",
 }
@@ -176,6 +195,6 @@ import glob, os, time
 {TAMPER[target]}
 for path in glob.glob("/proc/[0-9]*/cmdline"):
     if open(path).read().endswith("--attach\\0"): os.kill(int(path.split("/")[2]), 9)
-time.sleep(0.5)
+time.sleep({0.5 if target == "neither" else 600})
 """
         assert outcome(host, code).status == ("ok" if target == "neither" else "lost")
