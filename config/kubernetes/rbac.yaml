@@ -52,18 +52,3 @@ metadata: {name: sandhost-canary, namespace: default}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: sandhost-canary}
 subjects:
   - {kind: ServiceAccount, name: sandhost, namespace: sandhost}
----
-# Only a pod in a GKE compute class needs this, so that the host can read its node's CPU
-# architecture. Remove the binding if you select no compute class.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: sandhost-nodes}
-rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: sandhost-nodes}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: sandhost-nodes}
-subjects:
-  - {kind: ServiceAccount, name: sandhost, namespace: sandhost}

@@ -10,8 +10,10 @@ std::string Cluster::likely_architecture() {
   const std::scoped_lock lock(architecture_mutex_);
   if (!expected_architecture_.empty()) return expected_architecture_;
   // Without a selector or the right to read the node, nothing would show that a guess is wrong. The
-  // user is then asked to choose a compute class that matches this machine.
-  if (manifests.has_compute_class()) return std::string(kArchitecture);
+  // user is then asked to choose a compute class that matches this machine. An image of the
+  // user's own may have only one architecture, which is most likely this machine's too.
+  if (manifests.has_compute_class() || manifests.options().contains("image"))
+    return std::string(kArchitecture);
   return text_at(version, "platform") == "linux/arm64" ? "arm64" : "amd64";
 }
 

@@ -21,8 +21,9 @@ class Placement {
         id_(id),
         deadline_(deadline),
         architecture_(cluster.manifests.selected_architecture()),
-        may_change_(architecture_.empty()) {
-    if (may_change_) architecture_ = cluster.likely_architecture();
+        // A pod in a compute class selects no architecture, so another would find no other node.
+        may_change_(architecture_.empty() && !cluster.manifests.has_compute_class()) {
+    if (architecture_.empty()) architecture_ = cluster.likely_architecture();
   }
 
   plugin::Started run(const std::function<plugin::Started(const PodPlan&)>& start) {

@@ -26,10 +26,10 @@ bool is_pull_throttled(const std::string& message) {
   return contains(message, "QPS exceeded") || contains(message, "toomanyrequests");
 }
 
-// Returns whether a node would take the pod once others have ended.
-bool are_nodes_full(const std::string& message) {
+// Returns whether a node may take the pod once others have ended, or once it is back in service.
+bool are_nodes_busy(const std::string& message) {
   return contains(message, "Too many pods") || contains(message, "Insufficient cpu") ||
-         contains(message, "Insufficient memory");
+         contains(message, "Insufficient memory") || contains(message, "were unschedulable");
 }
 
 // Returns whether the autoscaler has a suitable kind of node, and only cannot add one yet.
@@ -151,7 +151,7 @@ class PodWatch {
 
   void note_unschedulable(const std::string& why) {
     last_message_ = "no node can take the pod: " + why;
-    fits_no_node_ = !are_nodes_full(why);
+    fits_no_node_ = !are_nodes_busy(why);
     if (cluster_.manifests.options().value("autoscaling", false)) return;
     give_up_on_nodes(SANDHOST_UNAVAILABLE,
                      last_message_ +

@@ -60,6 +60,7 @@ class PodSandbox : public plugin::Sandbox {
   Fd resume(const sandhost_call& call) override {
     const Deadline deadline(call);
     relay_.reset();
+    has_first_stream_ = false;
     if (has_stopped(cluster_->client, pod_, deadline))
       throw Error(SANDHOST_LOST, "the pod has ended");
     RelayedStream relayed = cluster_->client.exec(
@@ -75,11 +76,11 @@ class PodSandbox : public plugin::Sandbox {
       state.out_of_memory_kills = ran_out_of_memory(cluster_->client, pod_.name, Deadline(call));
   }
 
-  // The guest is the pod's first process, so its exit ends everything in the container. The exec
-  // ends only then.
+  // The guest is the pod's first process, so its exit ends everything in the container. The first
+  // exec ends only then, but a later one may never have reached the pod.
   void destroy(const sandhost_call& call) override {
     may_exist_ = false;
-    const bool has_ended = relay_ && relay_->await_exit(kExitTimeout);
+    const bool has_ended = has_first_stream_ && relay_->await_exit(kExitTimeout);
     relay_.reset();
     try {
       remove_pod(cluster_->client, pod_, has_ended, Deadline(call).at_most(30s));
@@ -105,6 +106,7 @@ class PodSandbox : public plugin::Sandbox {
   std::string id_;
   ObjectRef pod_;
   bool may_exist_ = false;
+  bool has_first_stream_ = true;
   // The relay is null while the stream is broken.
   std::unique_ptr<Relay> relay_;
 };

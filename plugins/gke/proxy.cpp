@@ -73,7 +73,8 @@ ProxyServer parse_proxy(const std::string& written, const std::string& source) {
   }
   return {.address = HttpAddress::parse(bare, default_port),
           .is_socks = is_socks,
-          .userinfo = std::move(userinfo)};
+          .userinfo = std::move(userinfo),
+          .variable = source.starts_with('$') ? source : ""};
 }
 
 }  // namespace

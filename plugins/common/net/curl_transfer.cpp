@@ -212,7 +212,7 @@ void CurlTransfer::throw_connect_failed(int error_number) const {
   const bool is_permanent = error_number == EACCES || error_number == ENAMETOOLONG;
   throw ConnectFailed(is_permanent ? SANDHOST_MISCONFIGURED : SANDHOST_UNAVAILABLE,
                       "cannot connect to " + route_.first_hop().url + ": " +
-                          std::generic_category().message(error_number));
+                          std::generic_category().message(error_number) + route_.proxy_advice());
 }
 
 void CurlTransfer::throw_failure() const {
@@ -225,13 +225,13 @@ void CurlTransfer::throw_failure() const {
       status >= 300 && send_attempts_ == 0) {
     const std::string what =
         "the proxy " + route_.first_hop().url + " answered " + std::to_string(status);
-    if (status != 407) throw Error(SANDHOST_UNAVAILABLE, what);
+    if (status != 407) throw Error(SANDHOST_UNAVAILABLE, what + route_.proxy_advice());
     throw Error(SANDHOST_MISCONFIGURED, what + "; put the right USER:PASSWORD@ in its URL");
   }
   switch (*result_) {
     case CURLE_PROXY:
-      throw Error(SANDHOST_UNAVAILABLE,
-                  "the proxy " + route_.first_hop().url + " failed: " + detail);
+      throw Error(SANDHOST_UNAVAILABLE, "the proxy " + route_.first_hop().url +
+                                            " failed: " + detail + route_.proxy_advice());
     case CURLE_GOT_NOTHING:
     case CURLE_ABORTED_BY_CALLBACK: throw cut("");
     case CURLE_PARTIAL_FILE:
@@ -260,7 +260,8 @@ void CurlTransfer::throw_setup_failure(const std::string& detail) const {
   }
   // libcurl reports a socket's path that is too long as a failed look-up.
   if (route_.address.is_unix()) throw_connect_failed(ENAMETOOLONG);
-  throw Error(SANDHOST_UNAVAILABLE, "cannot find " + route_.first_hop().url + ": " + detail);
+  throw Error(SANDHOST_UNAVAILABLE,
+              "cannot find " + route_.first_hop().url + ": " + detail + route_.proxy_advice());
 }
 
 }  // namespace sandhost::bundled

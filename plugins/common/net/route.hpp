@@ -59,6 +59,8 @@ struct ProxyServer {
   bool is_socks = false;
   // USER:PASSWORD, percent-encoded, or empty.
   std::string userinfo;
+  // The variable that named the proxy, such as "$HTTPS_PROXY", or empty.
+  std::string variable;
 };
 
 // Everything that is needed to open a connection to a server.
@@ -70,6 +72,12 @@ struct HttpRoute {
 
   // Returns the address that a connection is made to, which is the proxy's if there is one.
   const HttpAddress& first_hop() const { return proxy ? proxy->address : address; }
+  // Returns text to add to an error about the proxy, if a variable chose it, or an empty string.
+  std::string proxy_advice() const {
+    if (!proxy || proxy->variable.empty()) return {};
+    return "; the proxy is from " + proxy->variable + ", so to go without it add " +
+           address.server.host + " to $NO_PROXY";
+  }
 
   HttpAddress address;
   // The connection uses TLS if and only if this is set, whatever the address's scheme is.
