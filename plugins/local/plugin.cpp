@@ -104,7 +104,10 @@ class LocalBackend : public plugin::Backend {
       changes_.add(revision, subjects_to_watch(plan));
     };
     try {
-      launcher = std::make_shared<GuestLauncher>(options_, use_namespaces_, gpus, call, watch);
+      auto made = std::make_shared<GuestLauncher>(options_, use_namespaces_, gpus, call, watch);
+      if (const auto& first = launchers_[0].launcher)
+        made->sandbox_launcher().require_cgroups_of(first->sandbox_launcher());
+      launcher = std::move(made);
     } catch (const confinement::NamespacesDenied& why) {
       const std::string denial = std::string("user namespaces are denied (") + why.what() + ")";
       if (launchers_[0].launcher || options_.isolation != "auto") {

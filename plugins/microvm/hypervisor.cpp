@@ -146,8 +146,10 @@ std::shared_ptr<confinement::SandboxLauncher> Hypervisor::launcher() {
     if (options_.uses_kvm) plan.add_if_present(kKvm);
   };
   try {
-    launcher_ = std::make_shared<confinement::SandboxLauncher>(launcher_options_,
+    auto made = std::make_shared<confinement::SandboxLauncher>(launcher_options_,
                                                                uncancellable_call(), plan_mounts);
+    if (launcher_) made->require_cgroups_of(*launcher_);
+    launcher_ = std::move(made);
   } catch (const confinement::NamespacesDenied& why) {
     misconfigured("QEMU is confined by user namespaces, which are denied (" +
                   std::string(why.what()) + "). " +

@@ -133,6 +133,13 @@ CgroupSites SandboxLauncher::start_helper_in_scope(const LauncherOptions& option
   return without_scope("systemd gave no scope (" + trimmed(printed) + ")");
 }
 
+void SandboxLauncher::require_cgroups_of(const SandboxLauncher& earlier) const {
+  if ((earlier.cgroups().limits() & ~cgroups().limits()) == 0) return;
+  throw plugin::Error(SANDHOST_UNAVAILABLE,
+                      "a new helper lacks the cgroups that the last one had: " +
+                          cgroups().describe_place() + ". Restart the host to go on without them");
+}
+
 HelperConfig SandboxLauncher::make_config(const LauncherOptions& options) const {
   HelperConfig config{
       .guest = options.guest,

@@ -61,6 +61,10 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
                          const sandhost_sandbox_spec& spec, const sandhost_call& call,
                          const ForkServerClient* server = nullptr);
 
+  // Throws plugin::Error if this launcher's cgroups enforce less than those of `earlier`, as when
+  // systemd gave it no scope. A backend has reported the limits of its first launcher.
+  void require_cgroups_of(const SandboxLauncher& earlier) const;
+
   // Returns whether the helper's fork server has died, after which no sandbox can be made.
   bool is_gone() const { return fork_server_->is_gone(); }
   bool uses_namespaces() const { return use_namespaces_; }
