@@ -12,7 +12,7 @@ set(confinement "Claims.*:Isolation.*:Limit.*:Lifetime.*:*Ordinary*:*Interrupt*:
 # A sandbox on an engine takes up to seconds to make, so its sample is a case of each kind.
 set(sample "Isolation.Code*:Limit.Memory:Limit.ACancel*:Limit.ATimeout*:Lifetime.CodeThat*")
 string(APPEND sample ":Lifetime.AKilled*:Script.LargeCo*Cold:Script.OnlyChanged*Cold"
-                     ":Script.What*Cold:Cells.Lost*:Cells.*Thread*")
+                     ":Script.What*Cold:Cells.Lost*:Cells.*Thread*:Resumption.*")
 # Each script runs with a pool and, as its Cold case, without one.
 set(pooled "${not_slow}:*/Cold")
 set(cold_and_slow "Slow.*:*/Cold")
@@ -38,7 +38,7 @@ function(sandhost_reserve_rig test rig)
   set_tests_properties(${test} PROPERTIES RESOURCE_LOCK ${rig})
   set_property(TEST ${test} APPEND PROPERTY LABELS engines ${rig})
   # Emulation with a share of a CPU is too slow for the cases' deadlines.
-  if(rig STREQUAL microvm)
+  if(rig MATCHES "^microvm|^systemd")
     set_tests_properties(${test} PROPERTIES RUN_SERIAL ON)
   endif()
 endfunction()
@@ -129,6 +129,11 @@ sandhost_conform_on(docker docker-tls ${runc} ${sample} full)
 sandhost_conform_on(docker docker-gvisor ${gvisor} ${sample} sample)
 sandhost_conform_on(docker docker-gvisor ${gvisor} ${all_but_longest} full)
 
+foreach(backend podman podman-rootless)
+  sandhost_conform_on(podman ${backend} ${runc} ${sample} sample)
+  sandhost_conform_on(podman ${backend} ${runc} ${all_but_longest} full)
+endforeach()
+
 sandhost_conform_on(gke gke ${gvisor} ${sample} sample)
 sandhost_conform_on(gke gke ${gvisor} ${all_but_longest} full)
 sandhost_conform_on(gke gke-job ${gvisor} ${sample} sample)
@@ -137,7 +142,12 @@ sandhost_conform_on(gke gke-runc ${runc} ${not_slow} full)
 sandhost_conform_on(gke gke-job-runc ${runc} ${not_slow} full)
 
 sandhost_conform_on(microvm microvm qemu-system ${sample} sample)
-sandhost_conform_on(microvm microvm qemu-system -Cells.Slow*:Lifetime.Slow* full)
+sandhost_conform_on(microvm microvm qemu-system ${all_but_longest} full)
+# The arm64 image has no packages from pip.
+set(without_pip "${pooled}:Lifetime.SandboxesShare*:Lifetime.Preloading*:*.APlot*:Cells.RichValues"
+                "Script.Numpy*")
+list(JOIN without_pip : without_pip)
+sandhost_conform_on(microvm-arm64 microvm-arm64 qemu-system ${without_pip} full)
 
 # The suite runs inside a Python that has imported gRPC, which must not clash with the plugin.
 set(in_python ${PROJECT_BINARY_DIR}/venv/bin/python
@@ -147,8 +157,9 @@ sandhost_conform_on(openshell openshell ${runc} ${not_slow} full ${in_python})
 sandhost_conform_on(openshell openshell-old ${runc} ${all_but_longest} full)
 
 # The Python tests.
-set(rigs docker gke internet microvm openshell)
+set(rigs docker gke internet microvm openshell podman)
 list(JOIN rigs " or " any_rig)
+string(APPEND any_rig " or systemd")
 set(plain "not slow and not (${any_rig})")
 set(quick_files "test_layout or test_description or test_formats")
 sandhost_pytest(quick ${plain} quick -k ${quick_files})
@@ -161,7 +172,7 @@ foreach(rig IN LISTS rigs)
   sandhost_pytest(${rig} "${rig} and not slow" standard)
   sandhost_reserve_rig(python.${rig} ${rig})
 endforeach()
-foreach(rig gke microvm)
+foreach(rig docker gke microvm openshell systemd)
   sandhost_pytest(${rig}.slow "${rig} and slow" full)
   sandhost_reserve_rig(python.${rig}.slow ${rig})
 endforeach()
