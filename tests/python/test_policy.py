@@ -96,6 +96,9 @@ def test_it_warns(check, more, warning):
     [
         ("hots: a.test, port: 443", "did you mean 'host'"),
         ("host: a.test", "needs a `port`"),
+        # A gateway would let code reach these two, so a warning is not enough.
+        ("host: 168.63.129.16, port: 80", "metadata address"),
+        ("host: a.test, port: 80, allowed_ips: ['fd00:ec2::254']", "metadata address"),
         ("host: a.test, port: 70000", "65535"),
         ("host: 'https://a.test', port: 443", "no scheme"),
         ("host: '*.com', port: 443", "too wide"),

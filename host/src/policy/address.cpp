@@ -82,4 +82,8 @@ AddressClass classify(const IpAddress& address) {
   return AddressClass::global;
 }
 
+bool is_blocked_everywhere(const IpAddress& address) {
+  return is_in(address, {"0.0.0.0", "127.0.0.0/8", "169.254.0.0/16", "::/127", "fe80::/10"});
+}
+
 }  // namespace sandhost::detail

@@ -43,4 +43,8 @@ enum class AddressClass : uint8_t {
 // Returns the class of `address`. A NAT64 or 6to4 address has the class of the IPv4 address in it.
 AddressClass classify(const IpAddress& address);
 
+// Returns whether `address` is loopback, link-local or unspecified. Of the forbidden addresses, a
+// gateway that enforces the policy itself blocks only these.
+bool is_blocked_everywhere(const IpAddress& address);
+
 }  // namespace sandhost::detail

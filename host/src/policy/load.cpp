@@ -28,12 +28,12 @@ const Strings kEnforcedKeys{"host",     "port",       "ports",       "path",
 using Use = PatternReader::Use;
 
 // A gateway blocks an endpoint that lists such a range, even for the range's other addresses.
-bool has_forbidden_addresses(const IpNetwork& network) {
+bool has_blocked_addresses(const IpNetwork& network) {
   const auto contains = [&](const char* text) {
     const auto address = IpAddress::parse(text);
     return address && network.contains(*address);
   };
-  return classify(network.prefix) == AddressClass::forbidden || contains("127.0.0.1") ||
+  return is_blocked_everywhere(network.prefix) || contains("127.0.0.1") ||
          contains("169.254.0.1") || contains("fe80::1");
 }
 
@@ -128,13 +128,28 @@ class PolicyLoader {
       read_destination(node, endpoint);
       read_rules(node, endpoint);
       note_unenforceable_keys(node);
-      for (size_t i = 0; i < endpoint_nodes_.size(); ++i) {
+      check_conflicts(node, endpoint);
+    }
+  }
+
+  // Two exact hosts overlap only if they are the same, so a long allowlist takes linear time.
+  void check_conflicts(const Node& node, const Endpoint& endpoint) {
+    const auto compare_with = [&](const std::vector<size_t>& earlier) {
+      for (const size_t i : earlier) {
         const std::string conflict =
             find_conflict({policy_.endpoints[i], *endpoint_nodes_[i]}, {endpoint, node});
         if (!conflict.empty()) node.reject(conflict);
       }
-      endpoint_nodes_.push_back(&node);
+    };
+    const std::string host = endpoint.has_exact_host ? lower_case(node["host"].text) : "";
+    if (host.empty()) {
+      for (const auto& [unused, earlier] : endpoints_by_host_) compare_with(earlier);
+    } else {
+      compare_with(endpoints_by_host_[""]);
+      compare_with(endpoints_by_host_[host]);
     }
+    endpoints_by_host_[host].push_back(endpoint_nodes_.size());
+    endpoint_nodes_.push_back(&node);
   }
 
   void read_destination(const Node& node, Endpoint& endpoint) {
@@ -152,11 +167,13 @@ class PolicyLoader {
       const auto network = IpNetwork::parse(each.text);
       if (!network)
         each.reject(quote(each.text) + " is not an address, or a range such as 10.0.0.0/8");
-      if (has_forbidden_addresses(*network)) {
+      if (has_blocked_addresses(*network)) {
         endpoint.is_blocked = true;
         policy_.warnings.push_back(each.path +
-                                   " has a loopback, link-local or metadata address, which no rule "
+                                   " has a loopback or link-local address, which no rule "
                                    "can allow, so the whole endpoint is blocked; narrow it");
+      } else if (classify(network->prefix) == AddressClass::forbidden) {
+        each.reject("no rule can allow a multicast or metadata address; take this entry out");
       }
       endpoint.allowed_ips.push_back(*network);
     }
@@ -260,6 +277,8 @@ class PolicyLoader {
   Policy policy_;
   // These are the nodes that policy_.endpoints were read from.
   std::vector<const Node*> endpoint_nodes_;
+  // The endpoints' indexes, by their exact host. The others are under the empty string.
+  std::map<std::string, std::vector<size_t>> endpoints_by_host_;
   PatternReader patterns_{policy_.warnings};
 };
 

@@ -34,12 +34,20 @@ bool sequences_overlap(const Pattern& left, const Pattern& right,
       }
     }
     if (i == left.size()) return row.back();
+    if (std::ranges::count(next, 1) == 0) return false;
     row = std::move(next);
   }
 }
 
 // Here `*` and `?` match any characters, including a separator.
 bool patterns_overlap(std::string_view left, std::string_view right) {
+  // Most patterns differ before their first wildcard, which is quick to see.
+  const auto [in_left, in_right] = std::ranges::mismatch(left, right);
+  const size_t same = in_left - left.begin();
+  if (in_left != left.end() && in_right != right.end() && same < left.find_first_of("*?") &&
+      same < right.find_first_of("*?")) {
+    return false;
+  }
   return sequences_overlap(left, right, '*', [](char one, char other) {
     return one == other || one == '?' || other == '?';
   });
@@ -96,6 +104,15 @@ std::map<std::string, std::string> request_settings(const Node& node) {
   return all;
 }
 
+std::string find_request_difference(const Node& one, const Node& other) {
+  if (one["protocol"].text != other["protocol"].text) return "`protocol`";
+  const auto others = request_settings(other);
+  for (const auto& [key, value] : request_settings(one)) {
+    if (others.at(key) != value) return key;
+  }
+  return {};
+}
+
 // On a gateway, `audit` on the narrower endpoint would allow what the wider one denies.
 bool voids_denials(const Endpoint& narrow, const Endpoint& wide) {
   if (narrow.specificity() <= wide.specificity()) return false;
@@ -112,19 +129,22 @@ std::string find_difference(const WrittenEndpoint& earlier, const WrittenEndpoin
   if (written_networks(earlier.node) != written_networks(later.node)) return "`allowed_ips`";
   if (voids_denials(one, other) || voids_denials(other, one)) return "`enforcement`";
   if (!has_request_settings(earlier) || !has_request_settings(later) ||
-      one.specificity() != other.specificity() || !paths_overlap(one, other))
+      one.specificity() != other.specificity())
     return {};
-  if (earlier.node["protocol"].text != later.node["protocol"].text) return "`protocol`";
-  const auto others = request_settings(later.node);
-  for (const auto& [key, value] : request_settings(earlier.node)) {
-    if (others.at(key) != value) return key;
-  }
-  return {};
+  // The paths are compared last, because that is the slowest step.
+  const std::string difference = find_request_difference(earlier.node, later.node);
+  return !difference.empty() && paths_overlap(one, other) ? difference : "";
 }
 
 }  // namespace
 
 bool hosts_overlap(std::string_view left, std::string_view right) {
+  // An allowlist can have thousands of hosts, nearly all without a wildcard or with another ending.
+  const auto ending = [](std::string_view host) {
+    return host.substr(host.find_last_of("*?") + 1);
+  };
+  if (!ending(left).ends_with(ending(right)) && !ending(right).ends_with(ending(left)))
+    return false;
   // A label `**` stands for one label, and then for any number more.
   const auto labels_of = [](std::string_view host) {
     Strings labels;

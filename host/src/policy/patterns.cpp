@@ -119,8 +119,11 @@ void PatternReader::report_pitfalls(const Node& node, const Glob& glob, char sep
 Glob PatternReader::host(const Node& node) {
   const std::string host = lower_case(node.text);
   if (const auto address = IpAddress::parse(host)) {
-    if (classify(*address) == AddressClass::forbidden)
-      warn(node, "no rule can allow a loopback, link-local or metadata address");
+    if (is_blocked_everywhere(*address)) {
+      warn(node, "no rule can allow a loopback or link-local address");
+    } else if (classify(*address) == AddressClass::forbidden) {
+      node.reject("no rule can allow a multicast or metadata address; take this endpoint out");
+    }
     if (address->text() != host) node.reject("write this address as " + quote(address->text()));
     return {host, '.'};
   }
