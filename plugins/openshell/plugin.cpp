@@ -53,7 +53,8 @@ struct BackendState {
         policy(parse_json(plugin::view(config.policy_json))),
         guests(config.guest_path.data),
         images(text_at(options, "image")),
-        remover(protocol) {}
+        remover(protocol),
+        watcher(protocol, [this](const std::string& message) { warn(message); }) {}
 
   void warn(const std::string& message) const {
     services.log(&services, SANDHOST_LOG_WARNING, plugin::text(message));
@@ -66,6 +67,7 @@ struct BackendState {
   const Guests guests;
   ImageChoice images;
   SandboxRemover remover;
+  GlobalPolicyWatcher watcher;
   std::atomic<bool> has_warned_of_image = false;
 };
 
@@ -97,14 +99,8 @@ class OpenShellSandbox : public plugin::Sandbox {
         stream_.emplace(gateway.protocol(), gateway.exec(ready, command, true, deadline));
     first.upload(gateway, choose, deadline);
     Fd stream = first.start();
-    if (needs_own_policy) {
-      watcher_.emplace(config_, backend_.protocol, ready, [this](const std::string& reason) {
-        backend_.warn("the sandbox " + name_ + " was ended, because " + reason);
-        const std::scoped_lock lock(mutex_);
-        reason_to_end_ = reason;
-        stream_->end();
-      });
-    }
+    if (needs_own_policy)
+      backend_.watcher.add({config_, ready, [this](const std::string& reason) { end(reason); }});
     return stream;
   }
 
@@ -127,6 +123,14 @@ class OpenShellSandbox : public plugin::Sandbox {
   void destroy(const sandhost_call& call) override { remove(Deadline(call)); }
 
  private:
+  // The host then asks for a new stream, is refused, and destroys the sandbox.
+  void end(const std::string& reason) {
+    backend_.warn("the sandbox " + name_ + " was ended, because " + reason);
+    const std::scoped_lock lock(mutex_);
+    reason_to_end_ = reason;
+    if (stream_) stream_->end();
+  }
+
   // Throws if the watcher has ended the sandbox, which must then get no new stream.
   std::unique_lock<std::mutex> lock_unless_ended() {
     std::unique_lock lock(mutex_);
@@ -160,7 +164,7 @@ class OpenShellSandbox : public plugin::Sandbox {
   }
 
   void remove(const Deadline& deadline) {
-    watcher_.reset();
+    backend_.watcher.remove(name_);
     stream_.reset();
     if (std::exchange(may_exist_, false))
       backend_.remover.remove({config_, name_, labels_}, deadline);
@@ -175,7 +179,6 @@ class OpenShellSandbox : public plugin::Sandbox {
   std::mutex mutex_;
   std::optional<GuestStream> stream_;
   std::string reason_to_end_;
-  std::optional<GlobalPolicyWatcher> watcher_;
 };
 
 class OpenShellBackend : public plugin::Backend {

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -21,24 +24,49 @@ void require_loaded_policy(const GatewayClient& gateway, const SandboxState& san
                            const Deadline& deadline);
 
 // A global policy also takes hold of the sandboxes that are already running, in a pool or in a
-// session. This class owns a thread that keeps asking the gateway about one sandbox.
+// session. This class owns a thread that keeps asking for all of a backend's sandboxes. It asks
+// each gateway about only one, because all of a gateway's clients share its rate limit.
+// Thread-safe.
 class GlobalPolicyWatcher {
  public:
-  // The thread calls `on_replaced` at most once, with the reason in words.
-  GlobalPolicyWatcher(GatewayConfig config, std::string protocol, SandboxState sandbox,
-                      std::function<void(const std::string&)> on_replaced);
+  using Message = std::function<void(const std::string&)>;
+  struct Watched {
+    GatewayConfig gateway;
+    SandboxState sandbox;
+    // The thread calls this at most once, with the reason why the sandbox must end.
+    Message end;
+  };
+
+  // `protocol` is the option of that name, or empty.
+  GlobalPolicyWatcher(std::string protocol, Message warn);
   GlobalPolicyWatcher(const GlobalPolicyWatcher&) = delete;
   GlobalPolicyWatcher& operator=(const GlobalPolicyWatcher&) = delete;
   // Interrupts the thread, and waits for it.
   ~GlobalPolicyWatcher();
 
- private:
-  bool wait_for_global_policy() const;
+  void add(Watched watched);
+  // Once this returns, the sandbox's `end` is not running and will not be called.
+  void remove(const std::string& name);
 
-  const GatewayConfig config_;
+ private:
+  // What the thread remembers about one gateway.
+  struct Inquiry {
+    std::optional<GatewayClient> client;
+    int failures = 0;
+    int refusals = 0;
+  };
+
+  void run();
+  // Returns why the gateway's sandboxes must end, or an empty string.
+  std::string ask(const Watched& sample, Inquiry& inquiry) const;
+  void end_all_on(const std::string& url, const std::string& reason);
+
   const std::string protocol_;
-  const SandboxState sandbox_;
+  const Message warn_;
   const SocketPair stop_;
+  std::mutex mutex_;
+  // The key is the sandbox's name.
+  std::map<std::string, Watched> watched_;
   std::thread thread_;
 };
 

@@ -19,8 +19,8 @@ void SandboxRemover::remove(const SandboxRef& sandbox, const Deadline& deadline)
 void SandboxRemover::retry(const Deadline& deadline) noexcept {
   try {
     for (std::unique_lock lock(mutex_); !kept_.empty(); lock.lock()) {
-      const SandboxRef sandbox = std::move(kept_.back());
-      kept_.pop_back();
+      const SandboxRef sandbox = std::move(kept_.front());
+      kept_.pop_front();
       lock.unlock();
       remove(sandbox, deadline);
     }

@@ -2,10 +2,10 @@
 // was out of reach. `sandhost gc` would leave them, because their host is alive.
 #pragma once
 
+#include <deque>
 #include <mutex>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "openshell/gateway_client.hpp"
 
@@ -29,13 +29,14 @@ class SandboxRemover {
 
   // Deletes `sandbox` if it exists and is ours. On failure, keeps it for retry() and throws.
   void remove(const SandboxRef& sandbox, const Deadline& deadline);
-  // Tries again to delete the sandboxes that were kept. Stops at the first failure.
+  // Tries again to delete the sandboxes that were kept. Stops at the first failure, and that
+  // sandbox goes to the back of the queue.
   void retry(const Deadline& deadline) noexcept;
 
  private:
   const std::string protocol_;
   std::mutex mutex_;
-  std::vector<SandboxRef> kept_;
+  std::deque<SandboxRef> kept_;
 };
 
 }  // namespace sandhost::bundled::openshell

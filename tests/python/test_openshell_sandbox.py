@@ -9,6 +9,8 @@ from conftest import cli, eventually
 from rigs import config_for
 
 pytestmark = pytest.mark.openshell
+
+SLEEP = "import time; print('up', flush=True); time.sleep(600)"
 gateway, newest = test_openshell.gateway, test_openshell.newest
 
 STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -119,10 +121,24 @@ def test_a_gateway_that_does_not_say_which_policy_is_in_force_is_refused(gateway
 @newest
 def test_a_global_policy_that_comes_later_ends_the_running_sandboxes(gateway):
     with gateway.host() as host:
-        running = host.start("import time; print('up', flush=True); time.sleep(600)", timeout=60)
-        next(iter(running))
+        runs = [host.start(SLEEP, timeout=120) for _ in range(2)]
+        for running in runs:
+            next(iter(running))
         gateway.set("global", "yes")
-        assert running.wait().status == "lost"
+        for running in runs:
+            assert "has a global policy" in running.wait().error.message
+
+
+@pytest.mark.slow
+@newest
+def test_sandboxes_end_if_the_gateway_stops_saying_which_policy_is_in_force(gateway, caplog):
+    with gateway.host() as host:
+        running = host.start(SLEEP, timeout=120)
+        next(iter(running))
+        gateway.set("faults", [{"method": "GetSandboxConfig", "code": "PERMISSION_DENIED"}] * 6)
+        result = running.wait()
+    assert (result.status, "`config:read`" in result.error.message) == ("lost", True)
+    assert "it is not known whether a global policy is in force" in caplog.text
 
 
 def test_a_policy_that_the_supervisor_rejects_is_an_error(gateway, tmp_path):
