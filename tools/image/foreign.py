@@ -29,7 +29,7 @@ COPIES = {
 }
 SYMLINKS = {"usr/bin/awk": "mawk", "usr/bin/which": "which.debianutils"}
 # These came from this machine, and apt's settings may hold the password of a mirror or a proxy.
-REMOVED_FROM_ETC = ("apt", "resolv.conf")
+REMOVED_FROM_ETC = ("apt", "hostname", "resolv.conf")
 
 
 def _bytecode(path: str, source: bytes) -> bytes:
