@@ -22,8 +22,7 @@ guest, frames = sys.argv[1:]
 os.chdir(os.path.dirname(frames))
 stream, host = os.pipe()
 os.write(host, open(frames, "rb").read())
-os.dup2(stream, 0)
-os.set_inheritable(host, True)
+os.dup2(os.open(f"/proc/self/fd/{stream}", os.O_RDWR), 0)
 os.execv(guest, [guest, *flags]))";
 
 // Has the guest adopt a forked interpreter that is already dead.
