@@ -217,4 +217,4 @@ def test_the_guest_ends_after_its_lease_even_if_code_has_blocked_it(resumable, s
 
 
 def test_the_guest_ends_if_nobody_attaches(start):
-    assert start("--detached", "10").process.wait(60) == 1
+    assert start("--detached", "10").process.wait(60) == 0

@@ -63,6 +63,8 @@ int run(const Strings& arguments) {
   }
   close_stray_fds(options);
   std::optional<Resumption> resumption = prepare_resumption(options);
+  // A host that never came has died or given up, which is no failure of the sandbox's.
+  if (resumption && options.detached_ms && !resumption->attacher) return 0;
   KeeperClient keeper = options.kept ? KeeperClient::join(refusal) : KeeperClient();
   protocol::Hello hello{.refusal = refusal};
   inspect_container(options, hello);

@@ -116,7 +116,7 @@ Fd AttachmentListener::accept_first(Clock::duration timeout) {
       check(::dup2(offer->fds[fd].get(), fd), "dup2");
     return std::move(offer->fds[kAttacherFd]);
   }
-  throw std::runtime_error("no " SANDHOST_GUEST_ATTACH " came in time");
+  return {};
 }
 
 std::optional<Attachment> AttachmentListener::accept_next(const Poller& poller) {

@@ -35,7 +35,7 @@ class AttachmentListener {
 
   // Waits for --attach, which needs no key because no code has run yet. Its streams become this
   // process's standard streams, so that a failure to start reaches the host. Returns its
-  // Attachment::attacher. Throws std::runtime_error after `timeout`.
+  // Attachment::attacher, or an empty Fd after `timeout`.
   Fd accept_first(Clock::duration timeout);
 
   // Returns the key, which the guest gives to the host alone.
