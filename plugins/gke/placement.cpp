@@ -21,9 +21,8 @@ class Placement {
         id_(id),
         deadline_(deadline),
         architecture_(cluster.manifests.selected_architecture()),
-        // A pod in a compute class selects no architecture, so another would find no other node.
-        may_change_(architecture_.empty() && !cluster.manifests.has_compute_class()) {
-    if (architecture_.empty()) architecture_ = cluster.likely_architecture();
+        may_change_(architecture_.empty()) {
+    if (may_change_) architecture_ = cluster.likely_architecture();
   }
 
   plugin::Started run(const std::function<plugin::Started(const PodPlan&)>& start) {
@@ -69,8 +68,10 @@ class Placement {
 
   // Adds what became of this sandbox's earlier pods to the error of its last one.
   Error with_history(const Error& error) {
-    // The image, or the cluster's rules, may allow only the usual architecture.
-    if (error.code() == SANDHOST_MISCONFIGURED) cluster_.expect_architecture("");
+    // The image, or the cluster's rules, may allow only the usual architecture. In a compute class
+    // any failure may come from a wrong guest, because the host may be unable to read the node.
+    if (error.code() == SANDHOST_MISCONFIGURED || cluster_.manifests.has_compute_class())
+      cluster_.expect_architecture("");
     const std::string& earlier = last_fault_.empty() ? first_refusal_ : last_fault_;
     return {error.code(), error.what() + (earlier.empty() ? "" : "; before that, " + earlier)};
   }
