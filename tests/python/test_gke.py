@@ -162,8 +162,8 @@ def test_a_job_outlives_its_host_only_until_its_timeout_and_gc_pages(cluster, pr
     kubeconfig, seen = proxied("job", lambda line, _: line.replace("limit=250", "limit=1"))
     config = tmp_path / "config.json"
     config.write_text(json.dumps(cluster.config("job", kubeconfig=kubeconfig)))
-    for code in SLEEP, "import time; print('up'); time.sleep(1); exit(7)":
-        command = [SANDHOST, "run", "--config", config, "--timeout", "3s", "-c", code]
+    for code in SLEEP, "import time; print('up'); time.sleep(4); exit(7)":
+        command = [SANDHOST, "run", "--config", config, "--timeout", "6s", "-c", code]
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as killed:
             assert killed.stdout.readline() == b"up\n"
             killed.kill()
