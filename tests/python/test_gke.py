@@ -148,13 +148,13 @@ def test_the_host_recovers_when_the_api_server_does(cluster):
         return subprocess.run(ready, capture_output=True).returncode == 0
 
     with cluster.host() as pods, cluster.host("job") as jobs:
-        session = begin(pods)
-        job = jobs.start("import time; print('up'); time.sleep(5); print('end')")
-        next(iter(job))
+        code = "import time; print('up'); time.sleep(5); print('end')"
+        runs = [host.start(code, timeout=600) for host in (pods, jobs)]
+        for running in runs:
+            next(iter(running))
         with stopped(cluster.state, "apiserver.pid", signal.SIGKILL, is_up):
-            assert session.wait().status == "lost"
             assert outcome(pods).status == "unavailable"
-        assert job.wait().stdout == "up\nend\n"
+        assert [running.wait().stdout for running in runs] == ["up\nend\n"] * 2
         eventually(lambda: outcome(pods).ok)
 
 
