@@ -8,7 +8,7 @@ target_include_directories(sandhost_host_settings INTERFACE src include)
 target_compile_definitions(sandhost_host_settings INTERFACE BOOST_DLL_USE_STD_FS
   SANDHOST_VERSION="${PROJECT_VERSION}" SANDHOST_DEFAULT_BACKEND="${SANDHOST_DEFAULT_BACKEND}")
 target_link_libraries(sandhost_host_settings INTERFACE sandhost::plugin sandhost_protocol
-  sandhost_posix sandhost_text
+  sandhost_posix sandhost_text sandhost_ip_address
   Boost::headers nlohmann_json::nlohmann_json spdlog::spdlog yaml-cpp::yaml-cpp
   Threads::Threads ${CMAKE_DL_LIBS})
 if(SANDHOST_SANITIZE STREQUAL thread)

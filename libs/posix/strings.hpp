@@ -1,4 +1,4 @@
-// Takes apart the plain text of the kernel's files, environment variables and search paths.
+// Small helpers for plain text, such as the kernel's files, environment variables and search paths.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,12 @@ using Strings = std::vector<std::string>;
 
 // Splits `text` at each `separator`, and leaves out the parts that are empty.
 Strings split(std::string_view text, char separator);
+
+// Returns `parts` with `separator` between each pair.
+std::string join(const Strings& parts, std::string_view separator);
+
+// Returns `text` with its ASCII letters in lower case, whatever the locale.
+std::string lower_case(std::string_view text);
 
 // Returns `text` without leading spaces and tabs, and without trailing spaces, tabs and line ends.
 std::string trimmed(std::string text);

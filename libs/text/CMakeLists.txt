@@ -2,6 +2,10 @@
 add_library(sandhost_text STATIC base64.cpp hex.cpp percent.cpp)
 target_include_directories(sandhost_text PUBLIC ..)
 
+add_library(sandhost_ip_address STATIC ip_address.cpp)
+target_include_directories(sandhost_ip_address PUBLIC ..)
+sandhost_sanitize(sandhost_ip_address)
+
 # The digest is a target of its own, so that only the code that hashes loads OpenSSL.
 if(NOT SANDHOST_ONLY_GUEST)
   add_library(sandhost_digest STATIC digest.cpp)

@@ -1,5 +1,5 @@
 sandhost_sources(sources .)
 sandhost_add_plugin(gke ${sources})
-target_link_libraries(sandhost_gke PRIVATE sandhost_common_net yaml-cpp::yaml-cpp)
+target_link_libraries(sandhost_gke PRIVATE sandhost_common_net sandhost_ip_address yaml-cpp::yaml-cpp)
 sandhost_embed(sandhost_gke options_schema.hpp kOptionsSchema=options.schema.json)
 sandhost_place(sandhost_gke ${SANDHOST_PLUGIN_DIR})

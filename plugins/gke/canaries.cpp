@@ -4,8 +4,9 @@
 #include <chrono>
 #include <cstdint>
 
-#include "gke/ip_address.hpp"
 #include "posix/process.hpp"
+#include "posix/strings.hpp"
+#include "text/ip_address.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
@@ -22,12 +23,6 @@ constexpr const char* kNoCanary =
     "no address is shown to answer, so nothing can prove that a sandbox has no network. Grant the "
     "Role sandhost-canary from config/kubernetes/rbac.yaml, set the option `canary`, or accept "
     "this with `network: unenforced` in the backend's options";
-
-std::string joined(const Strings& parts, const char* separator) {
-  std::string text;
-  for (const std::string& part : parts) text += (text.empty() ? "" : separator) + part;
-  return text;
-}
 
 Strings ready_endpoints(const Json& slice) {
   Strings found;
@@ -58,7 +53,7 @@ void Canaries::Found::add(const Strings& candidates, const std::string& why) {
     usable.push_back(candidate);
     if (std::ranges::count(addresses, candidate) == 0) addresses.push_back(candidate);
   }
-  if (!usable.empty()) evidence.push_back(joined(usable, ", ") + ", " + why);
+  if (!usable.empty()) evidence.push_back(join(usable, ", ") + ", " + why);
 }
 
 bool Canaries::is_off() const {
@@ -98,7 +93,7 @@ std::string Canaries::addresses(const Deadline& deadline) {
   if (std::string own = text_at(manifests_.options(), "canary"); !own.empty()) return own;
   const Found found = current(deadline);
   if (found.addresses.empty()) throw Error(SANDHOST_REFUSED, kNoCanary);
-  return joined(found.addresses, ",") + "," + kServiceAddress;
+  return join(found.addresses, ",") + "," + kServiceAddress;
 }
 
 std::string Canaries::describe(const Deadline& deadline) {
@@ -108,7 +103,7 @@ std::string Canaries::describe(const Deadline& deadline) {
     return rule + own + ", from the option `canary`; nothing has shown that it answers";
   const Found found = current(deadline);
   if (found.addresses.empty()) return kNoCanary;
-  return rule + joined(found.evidence, "; nor ") + "; nor the API server's ClusterIP";
+  return rule + join(found.evidence, "; nor ") + "; nor the API server's ClusterIP";
 }
 
 }  // namespace sandhost::bundled::gke

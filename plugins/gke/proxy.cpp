@@ -7,28 +7,28 @@
 #include <cstdint>
 #include <utility>
 
-#include "gke/ip_address.hpp"
 #include "posix/process.hpp"
 #include "posix/strings.hpp"
+#include "text/ip_address.hpp"
 
 namespace sandhost::bundled::gke {
 namespace {
 
-std::string in_lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
-}
-
 // Go reads the name in capitals first, unlike most other programs.
 std::string spelling_in_use(const std::string& variable) {
-  return get_env(variable.c_str()).empty() ? in_lower_case(variable) : variable;
+  return get_env(variable.c_str()).empty() ? lower_case(variable) : variable;
 }
 
 // `entry` is one of the items of $NO_PROXY. Names are compared as text, and never looked up.
 bool exempts(const std::string& entry, const url::HostPort& server) {
   if (entry == "*") return true;
   const auto address = IpAddress::parse(server.host);
-  if (contains(entry, "/")) return address && address->is_in(entry);
+  if (contains(entry, "/")) {
+    // In Go, a range holds only addresses of its own family.
+    const auto range = IpNetwork::parse(entry);
+    return address && range && range->prefix.is_v4() == address->is_v4() &&
+           range->contains(*address);
+  }
   std::string host = entry;
   const size_t colon = entry.rfind(':');
   if (colon != std::string::npos && !IpAddress::parse(entry)) {
@@ -40,12 +40,12 @@ bool exempts(const std::string& entry, const url::HostPort& server) {
   if (address) return address == IpAddress::parse(host);
   if (host.empty()) return false;
   if (host.starts_with("*.")) host.erase(0, 1);
-  const std::string name = in_lower_case(server.host);
+  const std::string name = lower_case(server.host);
   return host.starts_with('.') ? name.ends_with(host) : name == host || name.ends_with("." + host);
 }
 
 bool is_reached_directly(const url::HostPort& server) {
-  const Strings entries = split(in_lower_case(get_env(spelling_in_use("NO_PROXY").c_str())), ',');
+  const Strings entries = split(lower_case(get_env(spelling_in_use("NO_PROXY").c_str())), ',');
   return server.is_loopback() || std::ranges::any_of(entries, [&](const std::string& entry) {
            return exempts(trimmed(entry), server);
          });
@@ -55,7 +55,7 @@ bool is_reached_directly(const url::HostPort& server) {
 ProxyServer parse_proxy(const std::string& written, const std::string& source) {
   const size_t divider = written.find("://");
   const bool has_scheme = divider != std::string::npos;
-  const std::string scheme = has_scheme ? in_lower_case(written.substr(0, divider)) : "http";
+  const std::string scheme = has_scheme ? lower_case(written.substr(0, divider)) : "http";
   std::string rest = has_scheme ? written.substr(divider + 3) : written;
   std::string userinfo;
   if (const size_t at_sign = rest.rfind('@'); at_sign != std::string::npos) {

@@ -26,7 +26,7 @@ PolicyAnswer ask_policy(const std::string& file, const PolicyQuestion& question)
   }
   const detail::Grant grant = policy.grant({question.binary}, url.destination);
   detail::Verdict verdict = grant.verdict;
-  const auto address = detail::IpAddress::parse(url.destination.host);
+  const auto address = IpAddress::parse(url.destination.host);
   if (verdict.is_allowed && address) verdict = grant.check_address(*address, url.destination.port);
   try {
     if (verdict.is_allowed && grant.has_rules())

@@ -22,7 +22,7 @@ constexpr auto kLanguageAliases = std::to_array<std::pair<std::string_view, std:
 }  // namespace
 
 std::string canonical_language(std::string_view name) {
-  std::string lower = detail::lower_case(name);
+  std::string lower = lower_case(name);
   for (const auto& [alias, language] : kLanguageAliases) {
     if (alias == lower) return std::string(language);
   }

@@ -51,8 +51,7 @@ constexpr auto kMimeTypes = std::to_array<std::pair<std::string_view, std::strin
 
 std::string_view mime_type_of(std::string_view path) {
   const size_t dot = path.rfind('.');
-  const std::string extension =
-      dot == std::string::npos ? "" : detail::lower_case(path.substr(dot + 1));
+  const std::string extension = dot == std::string::npos ? "" : lower_case(path.substr(dot + 1));
   for (const auto& [known, type] : kMimeTypes) {
     if (known == extension) return type;
   }
