@@ -26,25 +26,13 @@ void ContainerRemover::remove(EngineClient& client, const ContainerRef& containe
   try {
     remove_if_own(client, container, deadline);
   } catch (const std::exception&) {
-    const std::scoped_lock lock(mutex_);
-    containers_.push_back(container);
+    failed_.keep(container);
     throw;
   }
 }
 
 void ContainerRemover::retry(EngineClient& client, const Deadline& deadline) {
-  std::list<ContainerRef> containers;
-  {
-    const std::scoped_lock lock(mutex_);
-    containers.swap(containers_);
-  }
-  try {
-    for (; !containers.empty(); containers.pop_front())
-      remove_if_own(client, containers.front(), deadline);
-  } catch (const std::exception&) {
-    const std::scoped_lock lock(mutex_);
-    containers_.splice(containers_.end(), containers);
-  }
+  failed_.retry([&](const ContainerRef& kept) { remove_if_own(client, kept, deadline); });
 }
 
 }  // namespace sandhost::bundled::docker

@@ -1,11 +1,9 @@
-// Removes this host's containers, and remembers those that could not be removed while the engine
-// was down. `sandhost gc` would leave them, because their host is alive.
+// Removes this host's containers, and tries again if the engine was down.
 #pragma once
 
-#include <list>
-#include <mutex>
 #include <string>
 
+#include "common/failed_removals.hpp"
 #include "docker/engine_client.hpp"
 
 namespace sandhost::bundled::docker {
@@ -28,8 +26,7 @@ class ContainerRemover {
   void retry(EngineClient& client, const Deadline& deadline);
 
  private:
-  std::mutex mutex_;
-  std::list<ContainerRef> containers_;
+  FailedRemovals<ContainerRef> failed_;
 };
 
 }  // namespace sandhost::bundled::docker

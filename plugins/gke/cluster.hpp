@@ -4,11 +4,12 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 
+#include "common/failed_removals.hpp"
 #include "gke/canaries.hpp"
 #include "gke/kube_client.hpp"
 #include "gke/manifests.hpp"
-#include "posix/strings.hpp"
 
 namespace sandhost::bundled::gke {
 
@@ -29,9 +30,8 @@ class Cluster {
 
   // Remembers a sandbox whose pod could not be removed because the API server was down. A Job needs
   // no such care, because it has a time to live.
-  void remove_later(std::string id) noexcept;
-  // Spends a few seconds at most on removing those pods. Returns at once if another thread is
-  // doing so.
+  void remove_later(std::string id) { unremoved_ids_.keep(std::move(id)); }
+  // Spends a few seconds at most on removing those pods.
   void retry_removals() noexcept;
 
   // Returns the CPU architecture to try first.
@@ -47,8 +47,7 @@ class Cluster {
  private:
   std::mutex architecture_mutex_;
   std::string expected_architecture_;
-  std::mutex mutex_;
-  Strings unremoved_ids_;
+  FailedRemovals<std::string> unremoved_ids_;
 };
 using ClusterPtr = std::shared_ptr<Cluster>;
 

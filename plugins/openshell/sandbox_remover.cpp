@@ -5,28 +5,21 @@
 namespace sandhost::bundled::openshell {
 
 void SandboxRemover::remove(const SandboxRef& sandbox, const Deadline& deadline) {
-  constexpr size_t kMaxKept = 10000;
   try {
-    GatewayClient(sandbox.gateway, protocol_, deadline)
-        .remove(sandbox.name, sandbox.labels, deadline);
+    remove_if_own(sandbox, deadline);
   } catch (const std::exception&) {
-    const std::scoped_lock lock(mutex_);
-    if (kept_.size() < kMaxKept) kept_.push_back(sandbox);
+    failed_.keep(sandbox);
     throw;
   }
 }
 
 void SandboxRemover::retry(const Deadline& deadline) noexcept {
-  try {
-    for (std::unique_lock lock(mutex_); !kept_.empty(); lock.lock()) {
-      const SandboxRef sandbox = std::move(kept_.front());
-      kept_.pop_front();
-      lock.unlock();
-      remove(sandbox, deadline);
-    }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The remaining sandboxes are left for the next call, or for `sandhost gc`.
-  }
+  failed_.retry([&](const SandboxRef& kept) { remove_if_own(kept, deadline); });
+}
+
+void SandboxRemover::remove_if_own(const SandboxRef& sandbox, const Deadline& deadline) const {
+  GatewayClient(sandbox.gateway, protocol_, deadline)
+      .remove(sandbox.name, sandbox.labels, deadline);
 }
 
 }  // namespace sandhost::bundled::openshell

@@ -1,12 +1,10 @@
-// Deletes this host's sandboxes, and remembers those that could not be deleted while the gateway
-// was out of reach. `sandhost gc` would leave them, because their host is alive.
+// Deletes this host's sandboxes, and tries again if the gateway was out of reach.
 #pragma once
 
-#include <deque>
-#include <mutex>
 #include <string>
 #include <utility>
 
+#include "common/failed_removals.hpp"
 #include "openshell/gateway_client.hpp"
 
 namespace sandhost::bundled::openshell {
@@ -29,14 +27,14 @@ class SandboxRemover {
 
   // Deletes `sandbox` if it exists and is ours. On failure, keeps it for retry() and throws.
   void remove(const SandboxRef& sandbox, const Deadline& deadline);
-  // Tries again to delete the sandboxes that were kept. Stops at the first failure, and that
-  // sandbox goes to the back of the queue.
+  // Tries again to delete the sandboxes that were kept. Stops at the first failure.
   void retry(const Deadline& deadline) noexcept;
 
  private:
+  void remove_if_own(const SandboxRef& sandbox, const Deadline& deadline) const;
+
   const std::string protocol_;
-  std::mutex mutex_;
-  std::deque<SandboxRef> kept_;
+  FailedRemovals<SandboxRef> failed_;
 };
 
 }  // namespace sandhost::bundled::openshell
