@@ -8,12 +8,12 @@
 #include <span>
 #include <utility>
 
+#include "link/greeting.hpp"
 #include "posix/portability.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-constexpr size_t kMaxBytesBeforeGreeting = 65536;
 constexpr size_t kIdleBufferBytes = 16384;
 // Reading stops after this many calls, so that one busy sandbox cannot hold the loop.
 constexpr int kReadsPerTurn = 8;
@@ -28,14 +28,16 @@ bool should_wait() {
 
 }  // namespace
 
-// Until the guest has greeted, the link cannot know whether it will have to send anything again.
-GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direction direction)
+// A link that has a resumer keeps what it sends, until the guest's greeting says whether it must.
+GuestLink::GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direction direction,
+                     std::optional<Resumer> resumer)
     : loop_(loop),
       direction_(direction),
+      resumer_(std::move(resumer)),
       resume_reading_(loop, [this] { receive(); }),
       heartbeat_(loop, [this] { send_heartbeat(); }),
       heartbeat_interval_(setup.lease_ms / 4),
-      outgoing_(is_duplex()) {
+      outgoing_(is_duplex() && resumer_) {
   use_stream(std::move(stream));
   send(0, Type::setup, protocol::encode(setup));
 }
@@ -62,22 +64,18 @@ void GuestLink::close(const std::string& why) {
   // A resumable guest that misses this frame ends when its plugin destroys the sandbox.
   if (outgoing_.is_resumable()) send(0, Type::goodbye, {});
   is_open_ = false;
-  why_closed_ = why;
-  if (!in_frames_ && !incoming_.empty()) {
-    const std::string_view said = incoming_.bytes().substr(0, 2000);
-    why_closed_ +=
-        ", after it said: " + std::string(said.substr(0, said.find_last_not_of(" \n") + 1));
-  }
+  why_closed_ = in_frames_ ? why : with_engine_message(why, incoming_.bytes());
   drop_stream();
   wake_channels();
+  if (resumer_) resumer_->stop();
   if (on_change) on_change();
 }
 
 bool GuestLink::replace_stream() {
-  if (!stream_ || resume_key_.empty() || !on_broken) return false;
+  if (!stream_ || resume_key_.empty() || !resumer_) return false;
   drop_stream();
   wake_channels();
-  on_broken();
+  resumer_->start();
   return true;
 }
 
@@ -232,7 +230,7 @@ void GuestLink::take_hello(const protocol::Frame& frame) {
     const size_t equals = limit.find('=');
     found_limits_[limit.substr(0, equals)] = limit.substr(equals + 1, protocol::kMaxPathBytes);
   }
-  if (is_duplex() && hello.resume_key.size() == protocol::kResumeKeyBytes) {
+  if (outgoing_.is_resumable() && hello.resume_key.size() == protocol::kResumeKeyBytes) {
     resume_key_ = hello.resume_key;
   } else {
     outgoing_.stop_keeping();

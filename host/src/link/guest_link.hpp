@@ -20,7 +20,7 @@ using protocol::Type;
 class Channel;
 
 // Frames, buffers and routes the messages of one guest, and keeps its lease alive with heartbeats.
-// If the guest is resumable and `on_broken` is set, the link stays open when its stream breaks, and
+// If the guest is resumable and the link has a resumer, it stays open when its stream breaks, and
 // jobs wait until it has another.
 class GuestLink {
  public:
@@ -31,8 +31,18 @@ class GuestLink {
     receive_only,
   };
 
+  // How the link asks its owner for a new stream.
+  struct Resumer {
+    // Called when the stream has ended or fallen silent. The owner must then call resume() or
+    // close().
+    Callback start;
+    // Called once, when the link closes.
+    Callback stop;
+  };
+
   // Takes ownership of `stream`, and sends `setup` as the first frame.
-  GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direction direction);
+  GuestLink(Loop& loop, Fd stream, const protocol::Setup& setup, Direction direction,
+            std::optional<Resumer> resumer = {});
   GuestLink(const GuestLink&) = delete;
   GuestLink& operator=(const GuestLink&) = delete;
   ~GuestLink() { close({}); }
@@ -60,9 +70,6 @@ class GuestLink {
   // The link calls this when the guest greets and when the link closes. It must not destroy the
   // link.
   Callback on_change;
-  // The link calls this when a resumable stream has ended or fallen silent. The
-  // owner must then call resume() or close().
-  Callback on_broken;
 
   // Returns whether the link is open, and is waiting for a new stream.
   bool is_broken() const { return is_open_ && !stream_; }
@@ -101,6 +108,7 @@ class GuestLink {
   std::optional<FdWatcher> watch_;
   bool is_open_ = true;
   Direction direction_;
+  std::optional<Resumer> resumer_;
   Timer resume_reading_;
   Timer heartbeat_;
   std::chrono::milliseconds heartbeat_interval_;

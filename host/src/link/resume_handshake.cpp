@@ -7,15 +7,12 @@
 #include <optional>
 #include <string_view>
 
+#include "link/greeting.hpp"
 #include "posix/portability.hpp"
-#include "posix/strings.hpp"
 #include "protocol/protocol.hpp"
 
 namespace sandhost::detail {
 namespace {
-
-constexpr size_t kMaxBytesBeforeReply = 65536;
-constexpr size_t kMaxQuotedBytes = 2000;
 
 std::optional<ResumeAnswer> find_answer(std::string_view bytes) {
   const size_t greeting = bytes.find(protocol::kGreeting);
@@ -27,8 +24,7 @@ std::optional<ResumeAnswer> find_answer(std::string_view bytes) {
 }
 
 Error no_answer(const std::string& what, const std::string& said) {
-  const std::string quoted = trimmed(said.substr(0, kMaxQuotedBytes));
-  return {ErrorCode::unavailable, quoted.empty() ? what : what + ", after it said: " + quoted};
+  return {ErrorCode::unavailable, with_engine_message(what, said)};
 }
 
 }  // namespace
@@ -47,7 +43,7 @@ Task<ResumeAnswer> ask_to_resume(Loop& loop, const Fd& stream,
     if (count > 0) {
       bytes.append(piece.data(), static_cast<size_t>(count));
       if (auto answer = find_answer(bytes)) co_return std::move(*answer);
-      if (bytes.size() > kMaxBytesBeforeReply) throw no_answer("the guest never greeted", bytes);
+      if (bytes.size() > kMaxBytesBeforeGreeting) throw no_answer("the guest never greeted", bytes);
     } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
       throw no_answer("the new stream ended too", bytes);
     } else if (loop.now() >= deadline) {

@@ -30,12 +30,10 @@ RunningSandbox::RunningSandbox(std::shared_ptr<AsyncPlugin> plugin, StartedSandb
       cleanup_(std::move(cleanup)),
       can_inspect_(started.can_inspect) {
   try {
-    link_ = std::make_shared<GuestLink>(plugin_->runtime.loop, std::move(started.stream), setup,
-                                        direction);
-    if (started.can_resume) {
-      resumer_ = std::make_shared<StreamResumer>(plugin_, handle_, link_);
-      link_->on_broken = [this] { resumer_->start(); };
-    }
+    link_ = std::make_shared<GuestLink>(
+        plugin_->runtime.loop, std::move(started.stream), setup, direction,
+        started.can_resume ? std::optional(resumer_callbacks()) : std::nullopt);
+    if (started.can_resume) resumer_ = std::make_shared<StreamResumer>(plugin_, handle_, link_);
   } catch (...) {
     started.stream.reset();
     link_.reset();
@@ -45,13 +43,16 @@ RunningSandbox::RunningSandbox(std::shared_ptr<AsyncPlugin> plugin, StartedSandb
 }
 
 RunningSandbox::~RunningSandbox() {
-  close_link({});
+  link_->close({});
   if (handle_) destroy_in_background();
 }
 
-void RunningSandbox::close_link(const std::string& why) {
-  link_->close(why);
-  if (resumer_) std::exchange(resumer_, nullptr)->stop();
+GuestLink::Resumer RunningSandbox::resumer_callbacks() {
+  return {.start = [this] { resumer_->start(); },
+          .stop =
+              [this] {
+                if (resumer_) std::exchange(resumer_, nullptr)->stop();
+              }};
 }
 
 void RunningSandbox::destroy_in_background() {
@@ -63,14 +64,12 @@ void RunningSandbox::use_proxy(std::shared_ptr<Proxy> proxy) {
 }
 
 Task<> RunningSandbox::destroy(std::string why) {
-  close_link(why);
+  link_->close(why);
   co_await plugin_->destroy(std::move(handle_));
 }
 
 Task<bool> RunningSandbox::ran_out_of_memory() {
   if (!can_inspect_ || !handle_) co_return false;
-  // An attempt to resume a link that has since closed would keep the plugin's sandbox busy.
-  if (resumer_ && !link_->is_open()) resumer_->stop();
   const uint32_t kills = co_await plugin_->out_of_memory_kills(handle_);
   co_return kills > std::exchange(kills_seen_, std::max(kills, kills_seen_));
 }

@@ -53,7 +53,7 @@ class RunningSandbox {
   FairSemaphore::Permit memory_permit;
 
  private:
-  void close_link(const std::string& why);
+  GuestLink::Resumer resumer_callbacks();
   void destroy_in_background();
 
   std::shared_ptr<AsyncPlugin> plugin_;
