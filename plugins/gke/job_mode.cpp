@@ -19,6 +19,7 @@
 #include "gke/placement.hpp"
 #include "gke/pods.hpp"
 #include "posix/fd.hpp"
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 #include "text/base64.hpp"
 
@@ -101,8 +102,7 @@ class LogReader {
 
   void send_to_host(std::string_view bytes) const {
     while (!bytes.empty() && deadline_.poll(stream_, POLLOUT)) {
-      const ssize_t count =
-          ::send(stream_, bytes.data(), bytes.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+      const ssize_t count = send_some(stream_, bytes);
       if (count < 0 && errno != EAGAIN) return;
       bytes.remove_prefix(std::max<ssize_t>(count, 0));
     }

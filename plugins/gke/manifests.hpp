@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "common/container.hpp"
+#include "common/guests.hpp"
 #include "common/json.hpp"
 #include "common/ownership.hpp"
 

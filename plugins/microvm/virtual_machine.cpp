@@ -14,6 +14,7 @@
 #include "common/confinement/protocol/messages.hpp"
 #include "microvm/init/control.hpp"
 #include "posix/error.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::bundled::microvm {
 namespace {
@@ -41,7 +42,7 @@ void transfer_state(Fd& socket, std::string_view& input, std::string& output) {
     while ((count = ::recv(socket.get(), piece.data(), piece.size(), MSG_DONTWAIT)) > 0)
       output.append(piece.data(), count);
   } else {
-    count = ::send(socket.get(), input.data(), input.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    count = send_some(socket.get(), input);
     if (count > 0) input.remove_prefix(count);
     if (input.empty()) ::shutdown(socket.get(), SHUT_WR);
   }

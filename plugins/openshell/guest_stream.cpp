@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/json.hpp"
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::bundled::openshell {
@@ -108,8 +109,7 @@ bool GuestStream::step() {
   bool has_moved = false;
   while (for_host_.size() < kStreamChunkBytes && take_event()) has_moved = true;
   if (!for_host_.empty()) {
-    const ssize_t count =
-        ::send(host_.get(), for_host_.data(), for_host_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    const ssize_t count = send_some(host_.get(), for_host_);
     if (count < 0 && errno != EAGAIN) return false;
     has_moved |= count > 0;
     for_host_.erase(0, std::max<ssize_t>(count, 0));

@@ -1,8 +1,8 @@
 // Implements --resumable, --detached, --attach and --resume, for engines whose streams can break.
 //
 // To give a guest a stream, the engine starts another process, the attacher, which passes its own
-// streams to the guest over a Unix socket. The attacher then waits until
-// the guest lets go of them, because an engine ends a stream when its process exits.
+// streams to the guest over a Unix socket. The attacher then waits until the guest lets go of them,
+// because an engine ends a stream when its process exits.
 #pragma once
 
 #include <cstdint>
