@@ -21,6 +21,7 @@
 #include <thread>
 
 #include "protocol/protocol.hpp"
+#include "protocol/resumption.hpp"
 
 namespace {
 
@@ -87,6 +88,10 @@ class FakeGuest : public plugin::Sandbox {
     control_.enter("inspect");
   }
 
+  plugin::Fd resume(const sandhost_call& /*call*/) override {
+    throw plugin::Error(SANDHOST_UNAVAILABLE, "the engine is down");
+  }
+
   void destroy(const sandhost_call& /*call*/) override {
     control_.enter("destroy");
     thread_.join();
@@ -110,7 +115,10 @@ class FakeGuest : public plugin::Sandbox {
     }
     if (fault_ != "mute") {
       write(protocol::kGreeting);
-      send(0, Type::hello, protocol::encode(protocol::Hello{}));
+      protocol::Hello hello;
+      if (fault_ == "resumable" || fault_ == "cut_at_ping")
+        hello.resume_key.assign(protocol::kResumeKeyBytes, 'k');
+      send(0, Type::hello, protocol::encode(hello));
     }
     protocol::Buffer incoming;
     incoming.append(replayed_);
@@ -125,6 +133,7 @@ class FakeGuest : public plugin::Sandbox {
   void take(const protocol::Frame& frame) const {
     if (frame.type == Type::run) answer(frame.channel);
     if (frame.type == Type::write_file) hang_up();
+    if (frame.type == Type::ping && fault_ == "cut_at_ping") return hang_up();
     if (frame.type == Type::warm) {
       control_.record("warm " + protocol::decode<protocol::Language>(frame.payload).name);
     }
@@ -199,6 +208,8 @@ class Faulty : public plugin::Backend {
                          const sandhost_call& call) override {
     return start(call, {});
   }
+
+  bool can_resume() noexcept override { return script_.front() == "cut_at_ping"; }
 
   uint64_t max_script_bytes() noexcept override { return replays_ ? 4096 : 0; }
 

@@ -72,7 +72,7 @@ void GuestLink::close(const std::string& why) {
 }
 
 bool GuestLink::replace_stream() {
-  if (!stream_ || resume_key_.empty() || !resumer_) return false;
+  if (!stream_ || resume_key_.empty()) return false;
   drop_stream();
   wake_channels();
   resumer_->start();
@@ -230,7 +230,11 @@ void GuestLink::take_hello(const protocol::Frame& frame) {
     const size_t equals = limit.find('=');
     found_limits_[limit.substr(0, equals)] = limit.substr(equals + 1, protocol::kMaxPathBytes);
   }
-  if (outgoing_.is_resumable() && hello.resume_key.size() == protocol::kResumeKeyBytes) {
+  if (is_duplex() && hello.resume_key.size() == protocol::kResumeKeyBytes) {
+    if (!resumer_) {
+      throw protocol::ProtocolError(
+          "it is resumable, but its plugin has no SANDHOST_EXTENSION_RESUME");
+    }
     resume_key_ = hello.resume_key;
   } else {
     outgoing_.stop_keeping();

@@ -42,6 +42,11 @@ TEST_F(Factory, ASilentGuestFailsAtTheStartTimeout) {
   EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 1; }));
 }
 
+TEST_F(Factory, AResumableGuestNeedsAPluginThatCanResume) {
+  start_backend("resumable");
+  EXPECT_THAT(finished(create()).error, ::testing::HasSubstr("has no SANDHOST_EXTENSION_RESUME"));
+}
+
 TEST_F(Factory, ACancelReachesThePlugin) {
   start_backend();
   put_file("create.wait");

@@ -72,6 +72,15 @@ TEST_F(Pool, PassesOverSandboxesThatDoNotAnswer) {
   EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 2; }));
 }
 
+TEST_F(Pool, DoesNotWaitForABrokenStreamToBeResumed) {
+  start_pool("cut_at_ping");
+  fill();
+  breaker_->note_failure("the engine is down");
+  EXPECT_FALSE(finished(take()).sandbox);
+  EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 2; }));
+  EXPECT_TRUE(run_until([&] { return !runtime_->has_tasks(); }));
+}
+
 TEST_F(Pool, DropsTheSandboxesOfAnOlderRevision) {
   start_pool();
   put_file("revision", "1");
