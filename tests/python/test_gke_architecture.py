@@ -63,6 +63,32 @@ def test_a_wrong_guess_costs_one_pod_once_and_gc_removes_its_guest(
     assert collected.count("removed configmap sandhost-guest-") >= 2
 
 
+def test_with_an_image_the_first_guess_is_this_machines_architecture(cluster, proxied):
+    kubeconfig, seen = proxied("pool", with_arm_control_plane)
+    result = cluster.outcome(kubeconfig=kubeconfig, image="python:3.11-slim")
+    assert (result.stdout, result.attempts) == ("42\n", 1)
+    assert sum(bool(re.match(r"POST \S+/pods ", line)) for line in seen) == 1
+
+
+def test_a_cordoned_node_causes_no_change_of_architecture(cluster, proxied):
+    def is_tainted():
+        return "unschedulable" in cluster.kubectl("get", "node/rig", "-ojsonpath={.spec.taints}")
+
+    kubeconfig, seen = proxied("pool", lambda *_: None)
+    cluster.kubectl("cordon", "rig")
+    try:
+        eventually(is_tainted)
+        result = cluster.outcome(kubeconfig=kubeconfig)
+    finally:
+        cluster.kubectl("uncordon", "rig")
+        eventually(lambda: not is_tainted())
+    assert (result.status, result.attempts) == ("unavailable", 2)
+    assert "were unschedulable" in result.error.message
+    assert "arm64" not in result.error.message
+    # Each attempt makes one pod, where a change of architecture would make two.
+    assert sum(bool(re.match(r"POST \S+/pods ", line)) for line in seen) == 2
+
+
 @pytest.mark.parametrize(
     ("mode", "labels"),
     [

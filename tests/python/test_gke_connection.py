@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 from api_server_proxy import TunnelProxy
@@ -103,3 +104,18 @@ def test_https_proxy_carries_requests_and_the_exec_stream(cluster, tmp_path, mon
         monkeypatch.setenv("HTTPS_PROXY", f"{scheme}://me:secret@{address}")
         message = cluster.outcome(kubeconfig=kubeconfig).error.message
     assert (f"the proxy {scheme}://{address}" in message, "secret" in message) == (True, False)
+
+
+@pytest.mark.parametrize("variable", ["HTTPS_PROXY", "https_proxy"])
+def test_a_proxy_that_is_down_is_traced_to_its_variable(cluster, tmp_path, monkeypatch, variable):
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "k", {}, server="https://api.test")
+    for name in "HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy":
+        monkeypatch.delenv(name, raising=False)
+    # A port that is bound but does not listen refuses every connection.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        monkeypatch.setenv(variable, proxy)
+        message = cluster.outcome(kubeconfig=kubeconfig).error.message
+    assert f"cannot connect to {proxy}" in message
+    assert f"the proxy is from ${variable}, so to go without it add api.test to" in message

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+import subprocess
+from pathlib import Path
 
 import pytest
 from api_server_proxy import answer
@@ -24,6 +26,17 @@ def firewall(*arguments):
         yield
     finally:
         output(enforce, "reject")
+
+
+@contextlib.contextmanager
+def relay(*command):
+    """Runs a socat command from when it listens until the block ends."""
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as socat:
+        try:
+            assert any("listening on" in line for line in socat.stderr)
+            yield
+        finally:
+            socat.terminate()
 
 
 def reach(address):
@@ -93,3 +106,31 @@ def test_no_pod_is_made_unless_an_address_is_shown_to_answer(cluster, proxied, m
     assert result.status == "rejected"
     assert "no address is shown to answer" in result.error.message
     assert [line for line in seen if line.startswith("POST")] == []
+
+
+@pytest.mark.parametrize("may_list", [True, False], ids=["slice", "api"])
+def test_the_hosts_own_route_is_enough_only_in_a_pod(cluster, proxied, tmp_path, may_list):
+    def nothing_is_usable(line, fetch):
+        if "/endpointslices/" in line:
+            return answer(200, "{}") if may_list else answer(403)
+        return answer(200, fetch().replace(ENDPOINT, "api.test")) if " /api " in line else None
+
+    # Loopback is never a canary, so the host reaches the proxy at an address in the rig's network.
+    kubeconfig, seen = proxied("pool", nothing_is_usable)
+    server = json.loads(Path(kubeconfig).read_text())["clusters"][0]["cluster"]["server"]
+    socat, bridge = ["socat", "-d", "-d"], tmp_path / "s"
+    listen = f"TCP-LISTEN:8080,bind={ENDPOINT},fork,reuseaddr"
+    kubeconfig = cluster.write_kubeconfig(tmp_path / "k", {}, server=f"http://{ENDPOINT}:8080")
+    config = cluster.config(kubeconfig=kubeconfig)
+    (tmp_path / "c.json").write_text(json.dumps(config))
+    run = cluster.in_network("env", "-i", SANDHOST, "run", "--config", tmp_path / "c.json")
+    in_pod = cluster.in_network("env", "-i", f"KUBERNETES_SERVICE_HOST={CLUSTER_IP}")
+    with (
+        relay(*socat, f"UNIX-LISTEN:{bridge},fork", server.replace("http://", "TCP:")),
+        relay(*cluster.in_network(*socat, listen, f"UNIX-CONNECT:{bridge}")),
+    ):
+        refused = subprocess.run([*run, "-c", "1"], input="", capture_output=True, text=True)
+        assert "no address is shown to answer" in refused.stderr
+        assert [line for line in seen if line.startswith("POST")] == []
+        note = canary_note(config, tmp_path, *in_pod)
+    assert f"cannot reach {ENDPOINT}:8080, where the API server has just answered" in note
