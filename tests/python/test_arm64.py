@@ -118,8 +118,9 @@ def test_packages_are_not_added_to_a_foreign_image(tmp_path, kind):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_foreign_image_keeps_none_of_this_machines_apt_settings(tmp_path):
+def test_a_foreign_image_keeps_none_of_this_machines_settings(tmp_path):
     files = {"etc/apt/sources.list": b"deb http://me:secret@mirror", "etc/resolv.conf": b"mine"}
+    files["etc/hostname"] = b"builder"
     (tmp_path / "extracted").write_bytes(archive_of({**files, "etc/issue": b"Debian"}))
     foreign.write_finishing_layer(tmp_path / "extracted", tmp_path / "finishing")
     tree = MergedTree()
