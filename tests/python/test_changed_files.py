@@ -1,6 +1,7 @@
 """The run after a change to the machine's files sees what a new host would."""
 
 import logging
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import pytest
 import sandhost
 from conftest import eventually
+from rigs import claimed_limits, config_for, in_own_mounts, output
 from venvs import Venv, open_folder, write  # noqa: F401
 
 KINDS = {
@@ -171,3 +173,30 @@ with sandhost.Host(options=dict(python_path=['{folder}'], preload=['which'])) as
     command = ["unshare", "--map-user=1000", "--map-group=1000", "--keep-caps", sys.executable]
     done = subprocess.run([*command, "-c", code], capture_output=True, text=True, timeout=120)
     assert done.stdout == "old\nnewer\n", done.stderr
+
+
+LOSES_ITS_CGROUPS = """
+import os, subprocess, sys, sandhost
+from rigs import config_for, outcome
+os.chdir(sys.argv[1])
+mounts = [{"source": f"{sys.argv[1]}/data", "target": "/data"}]
+with sandhost.Host(config=config_for("local", {"mounts": mounts})) as host:
+    print(outcome(host).status)
+    subprocess.run(["mount", "-t", "tmpfs", "none", "/sys/fs/cgroup"], check=True)
+    os.rename("data", "old")
+    os.mkdir("data")
+    print(outcome(host).error.message)
+    subprocess.run(["umount", "/sys/fs/cgroup"], check=True)
+    print(outcome(host).status)
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can hide the cgroups")
+def test_a_new_helper_is_refused_while_it_lacks_the_last_ones_cgroups(folder):
+    if not claimed_limits(config_for("local", {}), folder)["memory"].startswith("cgroup"):
+        pytest.skip("this machine gives the host no cgroups")
+    write(folder, {"data/file": ""})
+    command = in_own_mounts(":", sys.executable, "-c", LOSES_ITS_CGROUPS, folder)
+    before, during, after = output(*command).splitlines()
+    assert (before, after) == ("ok", "ok")
+    assert "a new helper lacks the cgroups that the last one had" in during
