@@ -2,6 +2,8 @@
 // sandbox or its host.
 #include <sys/wait.h>
 
+#include <sandhost/plugin.h>
+
 #include <csignal>
 #include <set>
 

@@ -1,5 +1,7 @@
 // Tests a backend that can resume a broken stream. Code breaks the stream here by killing the
 // process that the engine attached it to.
+#include <sandhost/plugin.h>
+
 #include "support/fixture.hpp"
 
 namespace sandhost::testing {
