@@ -12,7 +12,10 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 # A unity build is quicker from nothing and slower after an edit, so only CI and packages use one.
-option(CMAKE_UNITY_BUILD "Compile a target's files in batches" "${SKBUILD}")
+if(SKBUILD)
+  set(is_wheel ON)
+endif()
+option(CMAKE_UNITY_BUILD "Compile a target's files in batches" "${is_wheel}")
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 14)
 
 set(SANDHOST_PRIVATE_DIR lib/sandhost)
