@@ -38,6 +38,7 @@ def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp
     assert set(re.findall(r": skipped, as (.*)", done.stdout)) == {
         "the backend does not claim the limit cpus",
         "the backend declares that it lacks native_policy",
+        "the backend declares that it lacks resumable",
         "it lacks nothing that could be asked for",
     }
     advised = re.findall(
