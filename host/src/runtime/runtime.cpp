@@ -7,13 +7,18 @@ namespace {
 
 constexpr size_t kIoLaneWidth = 16;
 
-Task<> run_and_report(std::function<Task<>()> make_task, std::shared_ptr<std::promise<void>> done) {
+using Outcome = std::promise<std::exception_ptr>;
+
+// The exception is moved to the waiting thread, not shared with it, because ThreadSanitizer cannot
+// see the reference count that libstdc++ keeps for a shared one.
+Task<> run_and_report(std::function<Task<>()> make_task, std::shared_ptr<Outcome> done) {
+  std::exception_ptr failure;
   try {
     co_await make_task();
-    done->set_value();
   } catch (...) {
-    done->set_exception(std::current_exception());
+    failure = std::current_exception();
   }
+  done->set_value(std::move(failure));
 }
 
 }  // namespace
@@ -39,10 +44,12 @@ void Runtime::spawn(Task<> task) {
 
 std::future<void> Runtime::submit(std::function<Task<>()> make_task) {
   assert_not_on_loop();
-  const auto done = std::make_shared<std::promise<void>>();
-  std::future<void> future = done->get_future();
+  const auto done = std::make_shared<Outcome>();
+  std::future<std::exception_ptr> outcome = done->get_future();
   loop.post([this, done, make = std::move(make_task)] { spawn(run_and_report(make, done)); });
-  return future;
+  return std::async(std::launch::deferred, [outcome = std::move(outcome)]() mutable {
+    if (const std::exception_ptr failure = outcome.get()) std::rethrow_exception(failure);
+  });
 }
 
 void Runtime::drain(const Callback& work) {
