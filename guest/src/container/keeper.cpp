@@ -79,13 +79,9 @@ KeeperClient KeeperClient::join(std::string& refusal) {
 }
 
 void KeeperClient::renew(Clock::duration lease) {
-  // A changed lease is always sent, because a `setup` frame that arrives in pieces changes it just
-  // after a renewal.
-  if (!socket_ || (lease == lease_ && Clock::now() < renew_after_)) return;
-  lease_ = lease;
+  if (!socket_ || !throttle_.admit(lease, lease / 8)) return;
   // The keeper is given a longer lease than the real one, so that it need not be told of every
   // frame.
-  renew_after_ = Clock::now() + lease / 8;
   const std::string message =
       protocol::encode<uint64_t>(std::chrono::ceil<milliseconds>(lease + lease / 4).count());
   ::send(socket_.get(), message.data(), message.size(), MSG_DONTWAIT | MSG_NOSIGNAL);

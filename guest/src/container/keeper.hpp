@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/clock.hpp"
+#include "base/renewal_throttle.hpp"
 #include "posix/fd.hpp"
 
 namespace sandhost::guest {
@@ -29,8 +30,7 @@ class KeeperClient {
 
  private:
   Fd socket_;
-  Clock::duration lease_{};
-  Clock::time_point renew_after_;
+  RenewalThrottle throttle_;
 };
 
 }  // namespace sandhost::guest

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <utility>
 
 namespace sandhost::guest {
 namespace {
@@ -31,10 +32,8 @@ void catch_alarms() {
 }  // namespace
 
 void LeaseAlarm::renew(Clock::duration lease) {
-  if (lease == lease_ && Clock::now() < renew_after_) return;
-  if (lease_ == Clock::duration()) catch_alarms();
-  lease_ = lease;
-  renew_after_ = Clock::now() + kAlarmRenewal;
+  if (!throttle_.admit(lease, kAlarmRenewal)) return;
+  if (!std::exchange(is_catching_alarms_, true)) catch_alarms();
   const auto wait = std::chrono::ceil<std::chrono::seconds>(lease + kAlarmMargin);
   ::alarm(static_cast<unsigned>(wait.count()));
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/clock.hpp"
+#include "base/renewal_throttle.hpp"
 
 namespace sandhost::guest {
 
@@ -14,8 +15,8 @@ class LeaseAlarm {
   void renew(Clock::duration lease);
 
  private:
-  Clock::duration lease_{};
-  Clock::time_point renew_after_;
+  RenewalThrottle throttle_;
+  bool is_catching_alarms_ = false;
 };
 
 }  // namespace sandhost::guest
