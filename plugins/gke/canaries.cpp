@@ -68,11 +68,11 @@ Canaries::Found Canaries::discover(const Deadline& deadline) {
   } else {
     found.add(advertised_addresses(versions), "which the API server gives as its own address");
   }
+  const std::string service = get_env("KUBERNETES_SERVICE_HOST");
   // A host in a pod reaches the ClusterIP, which says nothing of a pod with another runtime.
-  const bool is_service =
-      IpAddress::parse(peer.host) == IpAddress::parse(get_env("KUBERNETES_SERVICE_HOST"));
+  const bool is_service = IpAddress::parse(peer.host) == IpAddress::parse(service);
   // A host outside the cluster may reach a public endpoint, to which a private node has no route.
-  const bool is_in_pod = !get_env("KUBERNETES_SERVICE_HOST").empty();
+  const bool is_in_pod = !service.empty();
   if ((is_in_pod || !found.addresses.empty()) && (!is_service || !manifests_.has_runtime_class()))
     found.add({peer.text()}, "where the API server has just answered this host");
   return found;
