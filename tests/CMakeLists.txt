@@ -33,7 +33,7 @@ sandhost_add_test_program(sandhost-unit ${sources})
 target_link_libraries(sandhost-unit PRIVATE sandhost_protocol Boost::headers)
 sandhost_add_private_tests(host sandhost_host_api)
 sandhost_add_private_tests(libs sandhost_landlock sandhost_posix sandhost_seccomp
-                           sandhost_digest sandhost_url)
+                           sandhost_digest sandhost_tree sandhost_url)
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/test-plugins)

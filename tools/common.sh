@@ -44,8 +44,8 @@ install_build_packages() {
   command -v python3 >/dev/null || more+=(python3)
   install_packages g++ cmake ninja-build ccache "${boost[@]}" nlohmann-json3-dev libyaml-cpp-dev \
     libspdlog-dev libcli11-dev libseccomp-dev libssl-dev libcurl4-openssl-dev libarchive-dev \
-    libnghttp2-dev libprotozero-dev libgtest-dev libgmock-dev pkg-config libgrpc++-dev \
-    libprotobuf-dev protobuf-compiler-grpc "${more[@]}" "$@"
+    libnghttp2-dev libprotozero-dev libxxhash-dev libgtest-dev libgmock-dev pkg-config \
+    libgrpc++-dev libprotobuf-dev protobuf-compiler-grpc "${more[@]}" "$@"
 }
 
 # Installs the compiler that builds the guest for the other of x86-64 and arm64, or says why not.

@@ -1,4 +1,4 @@
-// Files, symlinks and folders, by path. posix/linux/files.hpp lists folders.
+// Files, symlinks and folders, by path. posix/portability.hpp lists folders.
 #pragma once
 
 #include <string>

@@ -1,7 +1,9 @@
 #include "posix/portability.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/inet_diag.h>
+#include <linux/magic.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
@@ -17,6 +19,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 
 #include "posix/error.hpp"
 #include "posix/files.hpp"
@@ -29,6 +32,30 @@ namespace sandhost::inline posix {
 namespace {
 
 constexpr uint32_t kListingEvents = IN_CREATE | IN_DELETE | IN_MOVE;
+
+FolderEvents::Kind kind_of_event(uint32_t mask) {
+  using enum FolderEvents::Kind;
+  if (mask & IN_Q_OVERFLOW) return lost;
+  if (mask & IN_CREATE) return created;
+  if (mask & IN_DELETE) return removed;
+  if (mask & IN_MOVE) return mask & IN_MOVED_FROM ? moved_from : moved_to;
+  if (mask & (IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE)) return modified;
+  return mask & IN_OPEN ? opened : other;
+}
+
+bool is_network_type(const struct statfs& system) {
+  // The types are NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS (two), Lustre, GPFS, GFS2, OCFS2 and
+  // VirtualBox's shared folders.
+  constexpr std::array<uint32_t, 14> kTypes{
+      0x6969,     0x517b,     0xff534d42, 0xfe534d42, 0x65735546, 0x01021997, 0x00c36400,
+      0x5346414f, 0x6b414653, 0x0bd00bd0, 0x47504653, 0x01161970, 0x7461636f, 0x786f4256};
+  return std::ranges::count(kTypes, static_cast<uint32_t>(system.f_type)) != 0;
+}
+
+// A time outside the years 1678 to 2262 does not fit, and wraps around.
+int64_t in_nanoseconds(const timespec& time) {
+  return static_cast<int64_t>((static_cast<uint64_t>(time.tv_sec) * 1'000'000'000) + time.tv_nsec);
+}
 
 // A socket that was closed has no inode, and shows root as its user. In any other state, the socket
 // is a listener or a later connection from the same port.
@@ -145,6 +172,54 @@ Fd make_unnamed_file(std::string_view content) {
   return make_memory_file("sandhost", content);
 }
 
+Fd make_unlinked_file(int folder) {
+  // Without /proc, the file could never be linked.
+  static const bool has_proc = ::access("/proc/self/fd", F_OK) == 0;
+  return Fd(has_proc ? ::openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666) : -1);
+}
+
+bool link_file(const Fd& file, int folder, const std::string& name) {
+  return ::linkat(AT_FDCWD, fd_path(file.get()).c_str(), folder, name.c_str(), AT_SYMLINK_FOLLOW) ==
+         0;
+}
+
+Fd open_subfolder(int parent, const std::string& name) {
+  // On gVisor, O_DIRECTORY overrides O_NOFOLLOW unless O_PATH is also set.
+  const Fd place(::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return Fd(place ? ::openat(place.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1);
+}
+
+// fdopendir would cost four more system calls and a 32 KiB allocation for each folder.
+Strings list_folder(int folder) {
+  Strings names;
+  alignas(dirent64) std::array<char, 8192> records;
+  ::lseek(folder, 0, SEEK_SET);
+  for (ssize_t filled = 0; (filled = ::getdents64(folder, records.data(), records.size())) > 0;) {
+    for (ssize_t offset = 0; offset < filled;) {
+      const auto* record = reinterpret_cast<const dirent64*>(records.data() + offset);
+      const std::string_view name = record->d_name;
+      if (name != "." && name != "..") names.emplace_back(name);
+      offset += record->d_reclen;
+    }
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+int64_t modified_ns(const struct stat& status) {
+  return in_nanoseconds(status.st_mtim);
+}
+
+int64_t changed_ns(const struct stat& status) {
+  return in_nanoseconds(status.st_ctim);
+}
+
+int64_t file_clock_ns() {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return in_nanoseconds(now);
+}
+
 bool reserve_space(int file, off_t offset, size_t bytes) {
   return ::fallocate(file, FALLOC_FL_KEEP_SIZE, offset, static_cast<off_t>(bytes)) == 0;
 }
@@ -161,14 +236,18 @@ FileStatus file_status(const std::string& path) {
 }
 
 bool is_on_network(const std::string& path) {
-  // The types are NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS (two), Lustre, GPFS, GFS2, OCFS2 and
-  // VirtualBox's shared folders.
-  constexpr std::array<uint32_t, 14> kTypes{
-      0x6969,     0x517b,     0xff534d42, 0xfe534d42, 0x65735546, 0x01021997, 0x00c36400,
-      0x5346414f, 0x6b414653, 0x0bd00bd0, 0x47504653, 0x01161970, 0x7461636f, 0x786f4256};
   struct statfs system{};
-  return ::statfs(path.c_str(), &system) == 0 &&
-         std::ranges::count(kTypes, static_cast<uint32_t>(system.f_type)) != 0;
+  return ::statfs(path.c_str(), &system) == 0 && is_network_type(system);
+}
+
+bool is_on_network(int file) {
+  struct statfs system{};
+  return ::fstatfs(file, &system) == 0 && is_network_type(system);
+}
+
+bool hides_mapped_writes(int file) {
+  struct statfs system{};
+  return ::fstatfs(file, &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
 void FolderEvents::open() {
@@ -178,6 +257,12 @@ void FolderEvents::open() {
 int FolderEvents::watch(const std::string& folder) {
   return ::inotify_add_watch(queue_.get(), folder.c_str(),
                              kListingEvents | IN_MODIFY | IN_ATTRIB | IN_ONLYDIR);
+}
+
+int FolderEvents::watch(int folder, bool reports_opens) {
+  return ::inotify_add_watch(queue_.get(), fd_path(folder).c_str(),
+                             kListingEvents | IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE |
+                                 IN_EXCL_UNLINK | (reports_opens ? IN_OPEN : 0));
 }
 
 void FolderEvents::unwatch(int watch) {
@@ -191,7 +276,11 @@ void FolderEvents::read(const std::function<void(const Event&)>& handle) {
     for (ssize_t at = 0; at < length;) {
       const auto* event = reinterpret_cast<const inotify_event*>(events.data() + at);
       at += static_cast<ssize_t>(sizeof *event + event->len);
-      handle({event->wd, event->len == 0 ? "" : event->name, (event->mask & kListingEvents) != 0});
+      handle({.kind = kind_of_event(event->mask),
+              .watch = event->wd,
+              .name = event->len == 0 ? "" : event->name,
+              .is_folder = (event->mask & IN_ISDIR) != 0,
+              .rename = event->cookie});
     }
   }
 }

@@ -6,6 +6,7 @@
 
 #include <netinet/in.h>
 #include <spawn.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -18,6 +19,7 @@
 #include <string_view>
 
 #include "posix/fd.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::inline posix {
 
@@ -61,6 +63,26 @@ std::optional<TcpEnd> search_for_tcp_end(const sockaddr_in& from, const sockaddr
 // std::system_error.
 Fd make_unnamed_file(std::string_view content = {});
 
+// Makes a file in `folder` that has no name until link_file() gives it one, and so leaves nothing
+// behind if this process is killed. The result is empty if the file system cannot do that.
+Fd make_unlinked_file(int folder);
+// Returns false, with errno set, on failure. It never replaces a file.
+bool link_file(const Fd& file, int folder, const std::string& name);
+
+// Opens the folder `name` in `parent` for reading, without following a symlink. On failure, the
+// result is empty and errno is set.
+Fd open_subfolder(int parent, const std::string& name);
+
+// Returns the sorted names in a folder that is open for reading, without "." and "..". The result
+// is empty on failure. The call moves the fd's offset, so two threads must not list one fd at once.
+Strings list_folder(int folder);
+
+// These return a file's mtime and ctime, and the time that a file would get if it changed now. Each
+// is in nanoseconds since the epoch. The last advances only every few milliseconds.
+int64_t modified_ns(const struct stat& status);
+int64_t changed_ns(const struct stat& status);
+int64_t file_clock_ns();
+
 // Reserves disk space for `bytes` at `offset` without changing the file's size. Returns false, with
 // errno set, on failure.
 bool reserve_space(int file, off_t offset, size_t bytes);
@@ -80,23 +102,47 @@ FileStatus file_status(const std::string& path);
 // Returns whether `path` is on a file system that another machine can change without this kernel's
 // knowledge.
 bool is_on_network(const std::string& path);
+bool is_on_network(int file);
+// Returns whether a write through a memory mapping can leave the times of a file unchanged on this
+// file system, even if it is the mapping's first.
+bool hides_mapped_writes(int file);
 
 // The kernel's notices of changes in folders.
 class FolderEvents {
  public:
+  enum class Kind : uint8_t {
+    created,
+    removed,
+    moved_from,
+    moved_to,
+    modified,
+    opened,
+    lost,
+    other
+  };
   struct Event {
+    // Returns whether the entry was added, removed or renamed.
+    bool changes_listing() const { return kind <= Kind::moved_to; }
+
+    Kind kind;
     int watch;
     // The entry that changed. It is empty if events were lost, or the folder itself changed.
     std::string_view name;
-    // Whether the entry was added, removed or renamed, and not only modified.
-    bool changes_listing;
+    bool is_folder;
+    // The two events of one rename have the same number here.
+    uint32_t rename;
   };
 
   // Starts to receive events. This can fail, because a user may have only a few such objects open.
   void open();
   bool is_open() const { return static_cast<bool>(queue_); }
+  // Returns an fd that is readable while events are waiting.
+  const Fd& fd() const { return queue_; }
   // Returns the number of the folder's watch, or -1 with errno set.
   int watch(const std::string& folder);
+  // Does the same for an open folder. A file that was open for writing is also reported as modified
+  // when it is closed, and with `reports_opens` every file is reported when it is opened.
+  int watch(int folder, bool reports_opens);
   void unwatch(int watch);
   // Passes each waiting event to `handle`, and does not block.
   void read(const std::function<void(const Event&)>& handle);

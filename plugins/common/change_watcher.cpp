@@ -215,7 +215,7 @@ void ChangeWatcher::read_events() {
   needs_check_ |= !events_.is_open() || !are_events_reliable_;
   events_.read([this](const FolderEvents::Event& event) {
     needs_check_ |= event.name.empty() || names_.contains(event.name) ||
-                    (event.changes_listing && listed_folders_.contains(event.watch));
+                    (event.changes_listing() && listed_folders_.contains(event.watch));
   });
 }
 

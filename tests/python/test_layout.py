@@ -130,7 +130,7 @@ PORTABLE_HEADER = re.compile(
     r"""arpa/inet|dirent|dlfcn|fcntl|fnmatch|grp|netdb|netinet/(in|tcp)|poll|pthread|pwd|signal
     |spawn|stddef|stdint|strings|termios|unistd
     |sys/(file|ioctl|mman|random|resource|socket|stat|statvfs|time|types|uio|un|utsname|wait)
-    |archive\w*|(curl|fmt|nghttp2|openssl|sandhost|spdlog|yaml-cpp)/.*""",
+    |archive\w*|xxhash|(curl|fmt|nghttp2|openssl|sandhost|spdlog|yaml-cpp)/.*""",
     re.X,
 )
 # Linux adds these names to portable headers.
@@ -162,6 +162,7 @@ def test_one_file_has_the_calls_that_only_linux_has():
         "libs/posix",
         "libs/text",
         "libs/tls",
+        "libs/tree",
         "libs/url",
     ]
     # Confinement is made of Linux's namespaces, and another system would need its own launcher.

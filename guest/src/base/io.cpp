@@ -22,12 +22,6 @@ std::string_view read_some(Fd& fd) {
   return {};
 }
 
-Fd open_subfolder(int parent, const std::string& name) {
-  // On gVisor, O_DIRECTORY overrides O_NOFOLLOW unless O_PATH is also set.
-  const Fd place(::openat(parent, name.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  return Fd(place ? ::openat(place.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1);
-}
-
 Fd watch_for_termination() {
   sigset_t signals;
   sigemptyset(&signals);

@@ -12,10 +12,6 @@ namespace sandhost::guest {
 // empty if a non-blocking fd has no data. Closes `fd` at the end of the stream or on an error.
 std::string_view read_some(Fd& fd);
 
-// Opens the folder `name` in `parent` for reading, without following a symlink. On failure, the
-// result is empty and errno is set.
-Fd open_subfolder(int parent, const std::string& name);
-
 // Blocks SIGTERM, and returns an fd that becomes readable when that signal arrives.
 Fd watch_for_termination();
 

@@ -1,34 +1,13 @@
 #include "posix/linux/files.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <array>
 
 #include "posix/error.hpp"
 #include "posix/files.hpp"
 
 namespace sandhost::inline posix {
-
-// fdopendir would cost four more system calls and a 32 KiB allocation for each folder.
-Strings list_folder(int folder) {
-  Strings names;
-  alignas(dirent64) std::array<char, 8192> records;
-  ::lseek(folder, 0, SEEK_SET);
-  for (ssize_t filled = 0; (filled = ::getdents64(folder, records.data(), records.size())) > 0;) {
-    for (ssize_t offset = 0; offset < filled;) {
-      const auto* record = reinterpret_cast<const dirent64*>(records.data() + offset);
-      const std::string_view name = record->d_name;
-      if (name != "." && name != "..") names.emplace_back(name);
-      offset += record->d_reclen;
-    }
-  }
-  std::sort(names.begin(), names.end());
-  return names;
-}
 
 Strings list_folder(const std::string& path) {
   const Fd folder = open_folder(path);

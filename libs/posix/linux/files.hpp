@@ -5,14 +5,12 @@
 #include <string_view>
 
 #include "posix/fd.hpp"
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::inline posix {
 
-// Returns the sorted names in a folder that is open for reading, without "." and "..". The result
-// is empty on failure. The call moves the fd's offset, so two threads must not list one fd at once.
-Strings list_folder(int folder);
-// As above, for the folder at `path`.
+// Does what list_folder(int) does, for the folder at `path`.
 Strings list_folder(const std::string& path);
 
 // Writes `value` with one call to a file of the kernel's, such as one in /proc or a cgroup. `name`
