@@ -12,7 +12,7 @@ sandhost_sources(sources ${folders})
 add_executable(sandhost-guest ${sources})
 target_include_directories(sandhost-guest PRIVATE src)
 target_link_libraries(sandhost-guest PRIVATE sandhost_protocol sandhost::plugin sandhost_posix
-                      sandhost_landlock sandhost_seccomp sandhost_text)
+                      sandhost_landlock sandhost_seccomp sandhost_text sandhost_tree_static)
 sandhost_place(sandhost-guest ${SANDHOST_PRIVATE_DIR})
 
 # The guest must stay under SANDHOST_GUEST_MAX_BYTES, so every build type compiles it for size.

@@ -1,14 +1,14 @@
 # The library's layers, from the lowest up. Each is a folder of src/, and includes only from itself
 # and the layers before it. Unit tests and fuzzers link a layer as sandhost_host_NAME.
 set(layers base document description policy config runtime admission link proxy plugin sandbox job
-           transport backend session dispatch api)
+           transport backend session dispatch folder api)
 
 add_library(sandhost_host_settings INTERFACE)
 target_include_directories(sandhost_host_settings INTERFACE src include)
 target_compile_definitions(sandhost_host_settings INTERFACE BOOST_DLL_USE_STD_FS
   SANDHOST_VERSION="${PROJECT_VERSION}" SANDHOST_DEFAULT_BACKEND="${SANDHOST_DEFAULT_BACKEND}")
 target_link_libraries(sandhost_host_settings INTERFACE sandhost::plugin sandhost_protocol
-  sandhost_posix sandhost_text sandhost_ip_address
+  sandhost_posix sandhost_text sandhost_ip_address sandhost_tree
   Boost::headers nlohmann_json::nlohmann_json spdlog::spdlog yaml-cpp::yaml-cpp
   Threads::Threads ${CMAKE_DL_LIBS})
 if(SANDHOST_SANITIZE STREQUAL thread)
@@ -32,7 +32,7 @@ sandhost_embed(sandhost_host_config config_schema.hpp
                kConfigSchema=${PROJECT_SOURCE_DIR}/config/sandhost.schema.json)
 sandhost_embed(sandhost_host_plugin node_proxy.hpp kNodeProxy=src/proxy/node_proxy.js)
 # abidiff reads the C API's types from the debug information.
-set_source_files_properties(src/api/c_api.cpp PROPERTIES COMPILE_OPTIONS -g2)
+set_source_files_properties(src/api/c_api.cpp src/api/c_folder.cpp PROPERTIES COMPILE_OPTIONS -g2)
 
 add_library(sandhost SHARED ${objects})
 add_library(sandhost::sandhost ALIAS sandhost)

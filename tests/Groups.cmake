@@ -8,11 +8,12 @@
 # These GoogleTest filters choose among the conformance cases.
 set(not_slow "-*Slow*")
 # A variant of the local backend differs from the others in how it confines and limits.
-set(confinement "Claims.*:Isolation.*:Limit.*:Lifetime.*:*Ordinary*:*Interrupt*:*Workspace*-*Slow*")
+set(confinement "Claims.*:Isolation.*:Limit.*:Lifetime.*:*Ordinary*:*Interrupt*:*Workspace*:FileCalls.*-*Slow*")
 # A sandbox on an engine takes up to seconds to make, so its sample is a case of each kind.
 set(sample "Isolation.Code*:Limit.Memory:Limit.ACancel*:Limit.ATimeout*:Lifetime.CodeThat*")
 string(APPEND sample ":Lifetime.AKilled*:Script.LargeCo*Cold:Script.OnlyChanged*Cold"
-                     ":Script.What*Cold:Cells.Lost*:Cells.*Thread*:Resumption.*")
+                     ":Script.What*Cold:Cells.Lost*:Cells.*Thread*:Resumption.*"
+                     ":SessionChanges.Random*:SessionChanges.AFolder*:FileCalls.AnAbsolute*")
 # Each script runs with a pool and, as its Cold case, without one.
 set(pooled "${not_slow}:*/Cold")
 set(cold_and_slow "Slow.*:*/Cold")

@@ -21,7 +21,7 @@ namespace sandhost::protocol {
 
 // The guest's first bytes. Anything before them was printed by the engine, or by a failed start.
 inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
-inline constexpr uint32_t kVersion = 3;
+inline constexpr uint32_t kVersion = 4;
 
 // Each side may have this much unacknowledged data on one channel, so that a slow reader delays no
 // other channel.
@@ -38,6 +38,8 @@ inline constexpr size_t kMaxDisplays = 1000;
 inline constexpr size_t kMaxDisplayBytes = size_t{32} << 20;
 inline constexpr size_t kMaxErrorBytes = size_t{256} << 10;
 inline constexpr size_t kMaxWarnings = 100;
+// Past that many warnings, a job may still send this many that sum up others.
+inline constexpr size_t kMaxSummaries = 8;
 inline constexpr size_t kMaxListedFiles = 100000;
 inline constexpr size_t kMaxPathBytes = 4096;
 inline constexpr size_t kMaxPathDepth = 128;
@@ -67,6 +69,12 @@ enum class Type : uint8_t {
   read_file,   // FileRequest
   write_file,  // FileRequest
   list_files,  // FileRequest
+  stat,        // FileRequest
+  make_dir,    // FileRequest
+  move,        // FileRequest
+  remove,      // FileRequest
+  watch,       // FileRequest. The output is a line of JSON for each change.
+  sync,  // A uint64_t limit on the changes in the answer. The input and output are tree::Records.
   save_workspace,
   restore_workspace,
   confine,  // Confinement
@@ -91,7 +99,9 @@ enum class Type : uint8_t {
   display,       // Strings that alternate between a MIME type and its data.
   file,          // FileEntry, for a file whose content follows in `file_data` frames.
   file_data,     // Raw bytes.
+  deleted,       // The raw path of a file that a run has deleted.
   entry,         // FileEntry
+  busy,          // The job is at work, though it has nothing to send.
   peer,          // Strings: the program that made an accepted connection, then its ancestors.
   owner,         // A uint32_t: the channel of the run or command that is using that connection.
   warning,       // Raw text.
@@ -107,7 +117,7 @@ constexpr bool opens_channel(Type type) {
 constexpr bool uses_credit(Type type) {
   return type == Type::out || type == Type::err || type == Type::display_part ||
          type == Type::display || type == Type::file || type == Type::file_data ||
-         type == Type::entry;
+         type == Type::deleted || type == Type::entry;
 }
 
 using Strings = std::vector<std::string>;
@@ -136,7 +146,11 @@ struct Setup {
   uint64_t lease_ms = 0;
   // NAME=VALUE entries to add to every process's environment.
   Strings environment;
-  static void fields(auto& self, auto& io) { io(self.lease_ms, self.environment); }
+  // The names of the folders whose files a run does not return.
+  Strings tool_folders{};
+  static void fields(auto& self, auto& io) {
+    io(self.lease_ms, self.environment, self.tool_folders);
+  }
 };
 
 // Names a driver in guest/drivers. A language without one has no state between runs.
@@ -194,9 +208,13 @@ struct Run {
   bool has_input = false;
   // The limit on each of standard output and standard error. Zero means no limit.
   uint64_t output_limit = 0;
+  // Whether to run a script even in a session.
+  bool as_script = false;
+  // Whether to send no `file` or `deleted` frames.
+  bool omits_files = false;
   static void fields(auto& self, auto& io) {
     io(self.language, self.code, self.environment, self.in_session, self.has_input,
-       self.output_limit);
+       self.output_limit, self.as_script, self.omits_files);
   }
 };
 
@@ -222,14 +240,18 @@ struct Command {
   }
 };
 
-// Names a file to read or write, or a folder to list.
+// Names the file or the folder that a job works on.
 struct FileRequest {
   std::string path;
-  // For `write_file`. Zero keeps the mode of an existing file.
+  // For `write_file` and `make_dir`. Zero keeps the mode of an existing file.
   uint32_t mode = 0;
-  // For `list_files`.
+  // For `list_files` and `remove`.
   bool recursive = false;
-  static void fields(auto& self, auto& io) { io(self.path, self.mode, self.recursive); }
+  // For `move`.
+  std::string destination{};
+  static void fields(auto& self, auto& io) {
+    io(self.path, self.mode, self.recursive, self.destination);
+  }
 };
 
 // Says that the output limit dropped bytes at this point in a stream.
@@ -241,7 +263,7 @@ struct Dropped {
 
 enum class FileType : uint8_t { file, directory, symlink, other };
 
-// Describes a file in the workspace. Only a listing fills in every field.
+// Describes a file in the sandbox. Only `list_files` and `stat` fill in every field.
 struct FileEntry {
   std::string path;
   FileType kind = FileType::file;

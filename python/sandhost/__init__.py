@@ -21,6 +21,7 @@ from .host import Host, Session, connect
 from .operation import AsyncOperation, Operation
 from .remote import Server
 from .results import BackendReport, Chunk, Denial, Entry, Failure, File, Result
+from .watching import AsyncWatch, Change, Watch
 
 
 def __getattr__(name: str) -> str:
@@ -40,8 +41,10 @@ __all__ = [
     "AsyncHost",
     "AsyncOperation",
     "AsyncSession",
+    "AsyncWatch",
     "BackendReport",
     "CapacityError",
+    "Change",
     "Chunk",
     "ConfigError",
     "Denial",
@@ -59,5 +62,6 @@ __all__ = [
     "Session",
     "SessionError",
     "UnavailableError",
+    "Watch",
     "connect",
 ]

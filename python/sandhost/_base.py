@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from ._generated import Action, CommandOptions, RunOptions
+    from ._synced import SyncedActions
 
 Config = PathLike | Mapping[str, Any] | Server | None
 Op = TypeVar("Op", Operation, AsyncOperation)
@@ -38,6 +39,8 @@ class Runner(Generic[Op]):
     _connection: Connection
     # These fields are added to every action. A session keeps its name here.
     _own_fields: Mapping[str, Any] = {}
+    # A session that works on a folder starts its actions through this.
+    _synced: SyncedActions | None = None
 
     def _start(
         self,
@@ -48,7 +51,8 @@ class Runner(Generic[Op]):
         will_wait: bool = True,
     ) -> Op:
         may_block = will_wait and not streams and self._operation_type is Operation
-        work = self._connection.start(action, {**fields, **self._own_fields}, streams, may_block)
+        starter = self._synced or self._connection
+        work = starter.start(action, {**fields, **self._own_fields}, streams, may_block)
         return self._operation_type(work, self, check)
 
     def start(self, code: str, *, stream_input: bool = False, **options: Unpack[RunOptions]) -> Op:
@@ -109,7 +113,9 @@ class BaseHost(Runner[Op]):
 class BaseSession(Runner[Op]):
     """What Session and AsyncSession have in common."""
 
-    def __init__(self, host: BaseHost[Op], name: str | None) -> None:
+    def __init__(
+        self, host: BaseHost[Op], name: str | None, folder: PathLike | None = None
+    ) -> None:
         self._connection = host._connection
         self._closes_when_dropped = False
         self._process = os.getpid()
@@ -119,6 +125,13 @@ class BaseSession(Runner[Op]):
         self._own_fields = {"session": self.id}
         # Opening sets these. `workspace` is the working folder, as the code sees it.
         self.workspace = self.backend = self.isolation = ""
+        if folder is not None:
+            from ._folder import Folder
+            from ._synced import SyncedActions
+
+            self._synced = SyncedActions(
+                Folder(folder, self._connection, self._opening_token), self._connection
+            )
 
     def _start_opening(self, options: Mapping[str, Any]) -> Op:
         opening = self._start(
@@ -129,6 +142,8 @@ class BaseSession(Runner[Op]):
 
     def _note_opened(self, result: Result) -> Result:
         self.workspace = require_ok(result).workspace or ""
+        if self._synced:
+            warn_of(result, stacklevel=6)
         # A replica adds its address to the session's name.
         self.id = result.session or self.id
         self._own_fields = {"session": self.id}
@@ -139,15 +154,20 @@ class BaseSession(Runner[Op]):
         self._closes_when_dropped = False
         if self._process != os.getpid():
             return None
-        return self._start(
+        has_folder = self._synced is not None
+        closing = self._start(
             "close_session",
             {"opening": self._opening_token},
-            check=lambda result: result,
+            check=lambda result: warn_of(result, stacklevel=5) if has_folder else result,
             will_wait=will_wait,
         )
+        self._synced = None
+        return closing
 
     def __del__(self) -> None:
         # A host that was collected first refuses the call, and has ended its sessions already.
+        # A finalizer must not take the locks of a sync, so this close has none.
+        self._synced = None
         with contextlib.suppress(RequestError):
             if self._closes_when_dropped and (closing := self._start_closing(will_wait=False)):
                 closing.detach()
@@ -182,7 +202,7 @@ class BaseSession(Runner[Op]):
     def connect(self, port: int) -> Op:
         """Connects to a TCP port in the sandbox. Use the operation's `write` and `read`."""
         return self._start(
-            "connect", {"port": port}, STREAM_INPUT | STREAM_OUTPUT, _require_connected
+            "connect", {"port": port}, STREAM_INPUT | STREAM_OUTPUT, _require_ok_or_cancelled
         )
 
     def start_read(self, path: PathLike) -> Op:
@@ -201,18 +221,26 @@ class BaseSession(Runner[Op]):
         """Streams a tar into the workspace."""
         return self._start_upload("restore_workspace", {})
 
+    def _start_watch(self, path: PathLike) -> Op:
+        return self._start("watch", {"path": path}, STREAM_OUTPUT, _require_ok_or_cancelled)
+
     def _start_upload(self, action: str, fields: Mapping[str, Any]) -> Op:
         upload = self._start(action, fields, STREAM_INPUT, require_ok)
         upload._is_upload = True
         return upload
 
 
-def _require_connected(result: Result) -> Result:
+def _require_ok_or_cancelled(result: Result) -> Result:
     return result if result.status == "cancelled" else require_ok(result)
 
 
 def warn_of_skipped(result: Result) -> Result:
     """Raises the result's error, if any, and issues each of its warnings as a RuntimeWarning."""
-    for warning in require_ok(result).warnings:
-        warnings.warn(warning, RuntimeWarning, stacklevel=3)
+    return warn_of(require_ok(result), stacklevel=4)
+
+
+def warn_of(result: Result, stacklevel: int) -> Result:
+    """Issues each of the result's warnings as a RuntimeWarning."""
+    for warning in result.warnings:
+        warnings.warn(warning, RuntimeWarning, stacklevel=stacklevel)
     return result

@@ -70,6 +70,8 @@ class ErrorCode(str, Enum):
     UNKNOWN_SERVICE = "UnknownService"
     DRAINING = "Draining"
     UNREACHABLE = "Unreachable"
+    ALREADY_EXISTS = "AlreadyExists"
+    DIRECTORY_NOT_EMPTY = "DirectoryNotEmpty"
 
 
 ERRORS: dict[ErrorCode, ErrorInfo] = {
@@ -116,6 +118,8 @@ ERRORS: dict[ErrorCode, ErrorInfo] = {
     ErrorCode.UNKNOWN_SERVICE: ErrorInfo("rejected", "nothing", "RequestError"),
     ErrorCode.DRAINING: ErrorInfo("unavailable", "other_server", "UnavailableError"),
     ErrorCode.UNREACHABLE: ErrorInfo("unavailable", "other_server", "UnavailableError"),
+    ErrorCode.ALREADY_EXISTS: ErrorInfo("error", "nothing", "EEXIST"),
+    ErrorCode.DIRECTORY_NOT_EMPTY: ErrorInfo("error", "nothing", "ENOTEMPTY"),
 }
 
 
@@ -126,7 +130,7 @@ class File:
     path: str
     content: bytes = field(default=b"", repr=False)
     mime_type: str = "application/octet-stream"
-    mode: int = 0
+    mode: int = field(default=0, compare=False)
 
     @property
     def size(self) -> int:
@@ -195,6 +199,7 @@ class ResultFields:
     opening: str | None = None
     entries: list[Entry] = field(default_factory=list)
     port: int = 0
+    deleted: list[str] = field(default_factory=list)
     queued_ms: float = 0.0
 
 
@@ -229,6 +234,8 @@ class RunOptions(TypedDict, total=False):
     idempotent: bool
     opens_session: bool
     closes_session: bool
+    as_script: bool
+    omits_files: bool
 
 
 class SessionOptions(TypedDict, total=False):
@@ -268,6 +275,8 @@ class RunAction(TypedDict, total=False):
     idempotent: bool
     opens_session: bool
     closes_session: bool
+    as_script: bool
+    omits_files: bool
 
 
 class OpenSessionAction(TypedDict, total=False):
@@ -364,6 +373,57 @@ class ForwardPortAction(TypedDict, total=False):
     port: Required[int]
 
 
+class StatAction(TypedDict, total=False):
+    """The `stat` action, for `start_action`."""
+
+    action: Required[Literal["stat"]]
+    session: str | None
+    path: Required[PathLike]
+
+
+class MakeDirAction(TypedDict, total=False):
+    """The `make_dir` action, for `start_action`."""
+
+    action: Required[Literal["make_dir"]]
+    session: str | None
+    path: Required[PathLike]
+    mode: int | None
+
+
+class MoveAction(TypedDict, total=False):
+    """The `move` action, for `start_action`."""
+
+    action: Required[Literal["move"]]
+    session: str | None
+    path: Required[PathLike]
+    destination: Required[PathLike]
+
+
+class RemoveAction(TypedDict, total=False):
+    """The `remove` action, for `start_action`."""
+
+    action: Required[Literal["remove"]]
+    session: str | None
+    path: Required[PathLike]
+    recursive: bool
+
+
+class WatchAction(TypedDict, total=False):
+    """The `watch` action, for `start_action`."""
+
+    action: Required[Literal["watch"]]
+    session: str | None
+    path: PathLike | None
+
+
+class SyncFolderAction(TypedDict, total=False):
+    """The `sync_folder` action, for `start_action`."""
+
+    action: Required[Literal["sync_folder"]]
+    session: str | None
+    opening: str | None
+
+
 Action = (
     RunAction
     | OpenSessionAction
@@ -376,6 +436,12 @@ Action = (
     | RestoreWorkspaceAction
     | ConnectAction
     | ForwardPortAction
+    | StatAction
+    | MakeDirAction
+    | MoveAction
+    | RemoveAction
+    | WatchAction
+    | SyncFolderAction
 )
 
 
@@ -395,6 +461,8 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "idempotent": FieldInfo("idempotent", "bool"),
         "opens_session": FieldInfo("opens_session", "bool"),
         "closes_session": FieldInfo("closes_session", "bool"),
+        "as_script": FieldInfo("as_script", "bool"),
+        "omits_files": FieldInfo("omits_files", "bool"),
     },
     "open_session": {
         "session": FieldInfo("session", "identifier"),
@@ -450,6 +518,33 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "session": FieldInfo("session", "identifier"),
         "port": FieldInfo("port", "integer"),
     },
+    "stat": {
+        "session": FieldInfo("session", "identifier"),
+        "path": FieldInfo("path", "path"),
+    },
+    "make_dir": {
+        "session": FieldInfo("session", "identifier"),
+        "path": FieldInfo("path", "path"),
+        "mode": FieldInfo("mode", "integer"),
+    },
+    "move": {
+        "session": FieldInfo("session", "identifier"),
+        "path": FieldInfo("path", "path"),
+        "destination": FieldInfo("destination", "path"),
+    },
+    "remove": {
+        "session": FieldInfo("session", "identifier"),
+        "path": FieldInfo("path", "path"),
+        "recursive": FieldInfo("recursive", "bool"),
+    },
+    "watch": {
+        "session": FieldInfo("session", "identifier"),
+        "path": FieldInfo("path", "path"),
+    },
+    "sync_folder": {
+        "session": FieldInfo("session", "identifier"),
+        "opening": FieldInfo("opening", "text"),
+    },
 }
 
 
@@ -502,6 +597,7 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "error": FieldInfo("error", "record", of="failure"),
         "displays": FieldInfo("displays", "display", is_list=True),
         "files": FieldInfo("files", "record", of="file", is_list=True),
+        "deleted": FieldInfo("deleted", "text", is_list=True),
         "backend": FieldInfo("backend", "text"),
         "isolation": FieldInfo("isolation", "text"),
         "attempts": FieldInfo("attempts", "integer"),

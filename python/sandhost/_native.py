@@ -64,6 +64,14 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "result_json": (c_char_p, c_void_p, c_int),
     "result_output": (Bytes, c_void_p, c_int),
     "result_file": (Bytes, c_void_p, c_size_t),
+    "folder_open": (c_void_p, c_char_p, c_int, POINTER(c_void_p)),
+    "folder_free": (None, c_void_p),
+    "folder_begin": (None, c_void_p, c_int),
+    "folder_next_round": (c_int, c_void_p, POINTER(c_void_p)),
+    "folder_read": (c_int, c_void_p, POINTER(Bytes), POINTER(c_void_p)),
+    "folder_write": (c_int, c_void_p, c_char_p, c_size_t, POINTER(c_void_p)),
+    "folder_end_round": (c_int, c_void_p, POINTER(c_void_p)),
+    "folder_report": (c_void_p, c_void_p),
 }
 
 
@@ -100,3 +108,53 @@ def take_text(pointer: int | None) -> str:
     text = ctypes.string_at(pointer).decode(errors="replace")
     library().sandhost_free(pointer)
     return text
+
+
+class FolderError(OSError):
+    """A call on a `sandhost_folder` has failed."""
+
+
+class Folder:
+    """Owns a `sandhost_folder`. sandhost.h describes each method."""
+
+    _pointer: int | None = None
+
+    def __init__(self, path: bytes) -> None:
+        self._library = library()
+        self._process = os.getpid()
+        error = c_void_p()
+        self._pointer = self._library.sandhost_folder_open(path, 0, ctypes.byref(error))
+        if not self._pointer:
+            raise FolderError(take_text(error.value))
+
+    def __del__(self) -> None:
+        # In a forked child, freeing it could remove a file that the parent is writing.
+        if self._pointer and self._process == os.getpid():
+            self._library.sandhost_folder_free(self._pointer)
+
+    def _call(self, function: Any, *arguments: object) -> bool:
+        error = c_void_p()
+        answer: int = function(self._pointer, *arguments, ctypes.byref(error))
+        if answer < 0:
+            raise FolderError(take_text(error.value))
+        return answer > 0
+
+    def begin(self, direction: int) -> None:
+        self._library.sandhost_folder_begin(self._pointer, direction)
+
+    def next_round(self) -> bool:
+        return self._call(self._library.sandhost_folder_next_round)
+
+    def read(self) -> bytes:
+        piece = Bytes()
+        self._call(self._library.sandhost_folder_read, ctypes.byref(piece))
+        return piece.copy()
+
+    def write(self, data: bytes) -> None:
+        self._call(self._library.sandhost_folder_write, data, len(data))
+
+    def end_round(self) -> None:
+        self._call(self._library.sandhost_folder_end_round)
+
+    def report(self) -> str:
+        return take_text(self._library.sandhost_folder_report(self._pointer))

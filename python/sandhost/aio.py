@@ -12,6 +12,7 @@ from ._schema import Data, PathLike
 from .errors import require_ok
 from .operation import AsyncOperation
 from .results import BackendReport, Entry, Result
+from .watching import AsyncWatch
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -46,17 +47,39 @@ class AsyncSession(BaseSession[AsyncOperation]):
 
     async def read_file(self, path: PathLike) -> bytes:
         """Returns the content of a file. Raises OSError as `open` would."""
-        return require_ok(await self._start("read_file", {"path": path}).wait()).stdout_bytes
+        return warn_of_skipped(await self._start("read_file", {"path": path}).wait()).stdout_bytes
 
     async def write_file(self, path: PathLike, content: Data, *, mode: int | None = None) -> None:
         """Writes a file whole or not at all, and makes any missing folders."""
         fields = {"path": path, "content": content, "mode": mode}
-        require_ok(await self._start("write_file", fields).wait())
+        warn_of_skipped(await self._start("write_file", fields).wait())
 
     async def list_files(self, path: PathLike = ".", *, recursive: bool = False) -> list[Entry]:
         """Lists a folder. The path of each entry is relative to that folder."""
         fields = {"path": path, "recursive": recursive}
-        return require_ok(await self._start("list_files", fields).wait()).entries
+        return warn_of_skipped(await self._start("list_files", fields).wait()).entries
+
+    async def stat(self, path: PathLike) -> Entry:
+        """Describes a file, a folder, or a symlink itself."""
+        return warn_of_skipped(await self._start("stat", {"path": path}).wait()).entries[0]
+
+    async def make_dir(self, path: PathLike, *, mode: int | None = None) -> None:
+        """Makes a folder and any missing parents. A folder that exists is left as it is."""
+        warn_of_skipped(await self._start("make_dir", {"path": path, "mode": mode}).wait())
+
+    async def move(self, path: PathLike, destination: PathLike) -> None:
+        """Gives a file or a folder another path, in place of any file that has it."""
+        warn_of_skipped(
+            await self._start("move", {"path": path, "destination": destination}).wait()
+        )
+
+    async def remove(self, path: PathLike, *, recursive: bool = False) -> None:
+        """Removes a file, a symlink or a folder, which must be empty unless `recursive`."""
+        warn_of_skipped(await self._start("remove", {"path": path, "recursive": recursive}).wait())
+
+    async def watch(self, path: PathLike = ".") -> AsyncWatch:
+        """Reports each change below a folder from when this call returns."""
+        return await AsyncWatch(self._start_watch(path))._started()
 
     async def save_workspace(self) -> bytes:
         """Returns the working folder as a tar archive. A RuntimeWarning names what was skipped."""
@@ -91,9 +114,19 @@ class AsyncHost(BaseHost[AsyncOperation]):
         """Runs code in a fresh sandbox. Raises only if the code could not be started."""
         return await self._start("run", {**options, "code": code}).wait()
 
-    def session(self, name: str | None = None, **options: Unpack[SessionOptions]) -> AsyncSession:
-        """Opens a session: `await` it, or use it with `async with`."""
-        session = AsyncSession(self, name)
+    def session(
+        self,
+        name: str | None = None,
+        *,
+        dir: PathLike | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> AsyncSession:
+        """Opens a session: `await` it, or use it with `async with`.
+
+        With `dir`, the session works on that folder of this machine. The folder goes in, and the
+        changes come back after each call. docs/files.md has the rules.
+        """
+        session = AsyncSession(self, name, dir)
         session._opening = session._start_opening(options)
         return session
 

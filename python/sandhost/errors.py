@@ -28,7 +28,7 @@ class RequestError(SandhostError, ValueError):
 
 
 class PathError(RequestError):
-    """A path leads outside the working folder."""
+    """A relative path leads outside the working folder, or a path leads into /proc or /dev."""
 
 
 class AccessError(SandhostError):

@@ -12,6 +12,7 @@ from .errors import require_ok
 from .operation import Operation
 from .remote import Server
 from .results import BackendReport, Entry, Result
+from .watching import Watch
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -36,17 +37,37 @@ class Session(BaseSession[Operation]):
 
     def read_file(self, path: PathLike) -> bytes:
         """Returns the content of a file. Raises OSError as `open` would."""
-        return require_ok(self._start("read_file", {"path": path}).wait()).stdout_bytes
+        return warn_of_skipped(self._start("read_file", {"path": path}).wait()).stdout_bytes
 
     def write_file(self, path: PathLike, content: Data, *, mode: int | None = None) -> None:
         """Writes a file whole or not at all, and makes any missing folders."""
         fields = {"path": path, "content": content, "mode": mode}
-        require_ok(self._start("write_file", fields).wait())
+        warn_of_skipped(self._start("write_file", fields).wait())
 
     def list_files(self, path: PathLike = ".", *, recursive: bool = False) -> list[Entry]:
         """Lists a folder. The path of each entry is relative to that folder."""
         fields = {"path": path, "recursive": recursive}
-        return require_ok(self._start("list_files", fields).wait()).entries
+        return warn_of_skipped(self._start("list_files", fields).wait()).entries
+
+    def stat(self, path: PathLike) -> Entry:
+        """Describes a file, a folder, or a symlink itself."""
+        return warn_of_skipped(self._start("stat", {"path": path}).wait()).entries[0]
+
+    def make_dir(self, path: PathLike, *, mode: int | None = None) -> None:
+        """Makes a folder and any missing parents. A folder that exists is left as it is."""
+        warn_of_skipped(self._start("make_dir", {"path": path, "mode": mode}).wait())
+
+    def move(self, path: PathLike, destination: PathLike) -> None:
+        """Gives a file or a folder another path, in place of any file that has it."""
+        warn_of_skipped(self._start("move", {"path": path, "destination": destination}).wait())
+
+    def remove(self, path: PathLike, *, recursive: bool = False) -> None:
+        """Removes a file, a symlink or a folder, which must be empty unless `recursive`."""
+        warn_of_skipped(self._start("remove", {"path": path, "recursive": recursive}).wait())
+
+    def watch(self, path: PathLike = ".") -> Watch:
+        """Reports each change below a folder from when this call returns."""
+        return Watch(self._start_watch(path))
 
     def save_workspace(self) -> bytes:
         """Returns the working folder as a tar archive. A RuntimeWarning names what was skipped."""
@@ -81,9 +102,19 @@ class Host(BaseHost[Operation]):
         """Runs code in a fresh sandbox. Raises only if the code could not be started."""
         return self._start("run", {**options, "code": code}).wait()
 
-    def session(self, name: str | None = None, **options: Unpack[SessionOptions]) -> Session:
-        """Opens a session."""
-        session = Session(self, name)
+    def session(
+        self,
+        name: str | None = None,
+        *,
+        dir: PathLike | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> Session:
+        """Opens a session.
+
+        With `dir`, the session works on that folder of this machine. The folder goes in, and the
+        changes come back after each call. docs/files.md has the rules.
+        """
+        session = Session(self, name, dir)
         session._start_opening(options).wait()
         return session
 

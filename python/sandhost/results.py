@@ -77,6 +77,7 @@ class Result(ResultFields):
             "error": self.error and f"{self.error.name}: {self.error.message}",
             "displays": [list(display) for display in self.displays],
             "files": [file.path for file in self.files],
+            "deleted": self.deleted,
             "warnings": self.warnings,
             "denials": [denial.reason for denial in self.denials],
         }
@@ -86,7 +87,8 @@ class Result(ResultFields):
 
     def _repr_html_(self) -> str:
         heading = f"{self.status} in {self.duration_ms:.1f} ms on {self.backend} ({self.isolation})"
-        notes = [f"wrote {file.path} ({file.size} bytes)" for file in self.files] + self.warnings
+        notes = [f"wrote {file.path} ({file.size} bytes)" for file in self.files]
+        notes += [f"deleted {path}" for path in self.deleted] + self.warnings
         return "".join(
             [
                 f"<div><small>{html.escape(heading)}</small>",

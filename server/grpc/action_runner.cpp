@@ -39,9 +39,9 @@ std::string fingerprint_of(const v1::RunRequest& request) {
 // Returns the streams that the client asked for, and those that the proto says are always on. A
 // file or an archive is never gathered into a result, where it could hold 1 GiB for a slow client.
 Streaming streaming_of(const v1::Start& request) {
-  return {
-      .input = request.stream_input() || request.has_connect(),
-      .output = request.stream_output() || request.has_read_file() || request.has_save_workspace()};
+  return {.input = request.stream_input() || request.has_connect(),
+          .output = request.stream_output() || request.has_read_file() ||
+                    request.has_save_workspace() || request.has_watch()};
 }
 
 bool is_sent_to_open_session(const Action& action) {

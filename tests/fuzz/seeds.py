@@ -33,6 +33,7 @@ RUN = [
     frame("display", struct.pack("<I", 2) + text(b"text/plain") + text(b"42")),
     frame("credit", struct.pack("<I", 9)),
     frame("warning", b"mind"),
+    frame("deleted", b"a/c"),
     frame("file", ENTRY),
     frame("file_data", b"ab"),
 ]
@@ -50,7 +51,25 @@ network_policies:
          deny_rules: [{method: "*", path: "/v1/{a,%20}/[^1]"}]}
 """
 HEAD = b" HTTP/1.1\r\nHost: api.example.test\r\n"
+
+
+def record(kind, path=b"", data=b"", number=0):
+    """Encodes a record of libs/tree/change_record.hpp."""
+    kinds = "start unsaved receipt folder file data symlink removal withheld end"
+    header = (kinds.split().index(kind), 0o755, number or len(data), 0, len(path), len(data))
+    return struct.pack("<BHQqHI", *header) + path + data
+
+
+CHANGES = [
+    record("start", number=1) + record("unsaved", b"up") + record("receipt", number=1),
+    record("folder", b"d") + record("file", b"d/f", b"a", 2) + record("data", data=b"b"),
+    record("symlink", b"l", b"..") + record("file", b"up/secret", b"x"),
+    record("file", b".git/hooks/a", b"x") + record("file", b".git/index", b"DIRC"),
+    record("removal", b".git") + record("removal", b"d") + record("end", number=1),
+]
+INDEX = b"DIRC" + struct.pack(">II", 2, 1) + bytes(60) + b"\0\3a/b" + bytes(7) + b"TREE" + bytes(24)
 SEEDS = {
+    "changes": [b"".join(CHANGES), INDEX],
     "frames": [b"\x04" + b"".join(RUN) + END, b"\x01" + frame("entry", ENTRY) + END],
     "policy": [b",", EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
     "request": [

@@ -54,7 +54,7 @@ def frame(channel, kind, payload=b""):
 
 
 def lease(milliseconds):
-    return frame(0, "setup", struct.pack("<QI", milliseconds, 0))
+    return frame(0, "setup", struct.pack("<QII", milliseconds, 0, 0))
 
 
 @pytest.fixture

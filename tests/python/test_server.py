@@ -165,7 +165,7 @@ def test_files_and_commands(stub, session):
     assert stub.Command(command).stdout == b"600\n"
     content, last = stub.ReadFile(pb.ReadFileRequest(session=session, path="a/b"))
     assert (content.stdout, last.result.status) == (b"\xff", pb.STATUS_OK)
-    (last,) = stub.ReadFile(pb.ReadFileRequest(session=session, path="/etc/passwd"))
+    (last,) = stub.ReadFile(pb.ReadFileRequest(session=session, path="../x"))
     assert last.result.error.name == "OutsideWorkspace"
 
 

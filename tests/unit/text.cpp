@@ -99,12 +99,12 @@ TEST(Results, HaveTheDocumentedShape) {
       to_json(Result{.id = "a",
                      .exit_code = 0,
                      .out = "42\n",
-                     .files = {{"o.csv", "a", "text/csv"}},
+                     .files = {{"o.csv", "a", "text/csv", 0644}},
                      .backend = "b",
                      .isolation = "i",
                      .attempts = 1}),
       R"({"id":"a","status":"ok","exit_code":0,"stdout":"42\n","stderr":"","error":null,"displays":[],)"
-      R"("files":[{"path":"o.csv","size":1,"mime_type":"text/csv","base64":"YQ=="}],"backend":"b","isolation":"i","attempts":1,"duration_ms":0.0})");
+      R"("files":[{"path":"o.csv","size":1,"mode":420,"mime_type":"text/csv","base64":"YQ=="}],"deleted":[],"backend":"b","isolation":"i","attempts":1,"duration_ms":0.0})");
 }
 
 TEST(Frames, SurviveAnySplitting) {

@@ -6,7 +6,7 @@ import resource
 import subprocess
 from collections.abc import Iterator
 
-from . import cases, egress, engines, report, server
+from . import cases, egress, engines, files, report, server
 from .measure import ROOT, Comparison
 
 # The generated part of docs/performance.md lies between two of these lines.
@@ -41,11 +41,12 @@ def write_manual(comparisons: list[Comparison], figures: dict[str, float]) -> No
 def main() -> None:
     timings = {
         case.__name__: case
-        for each in (cases, server, egress, engines)
+        for each in (cases, files, server, egress, engines)
         for case in each.COMPARISONS
     }
     sizes = {
         "memory": cases.memory,
+        "folder_memory": files.memory,
         "server_memory": server.memory,
         "proxy_memory": egress.memory,
         "vm_memory": engines.memory,
@@ -74,7 +75,7 @@ def main() -> None:
             comparisons.append(timings[name]())
             print(report.row(comparisons[-1], with_targets=True), flush=True)
     if figures:
-        print("\n" + report.memory_table(figures, engines.MEMORY_LIMITS))
+        print("\n" + report.memory_table(figures, engines.MEMORY_LIMITS | files.MEMORY_LIMITS))
     if arguments.write:
         write_manual(comparisons, figures)
 

@@ -88,7 +88,10 @@ LEADING_FIELDS = {
 }
 # A result's `stdout` and `stderr` are properties that decode these attributes.
 ATTRIBUTE_NAMES = {("result", "stdout"): "stdout_bytes", ("result", "stderr"): "stderr_bytes"}
-DEFAULTS = {("file", "mime_type"): '"application/octet-stream"'}
+DEFAULTS = {
+    ("file", "mime_type"): '"application/octet-stream"',
+    ("file", "mode"): "field(default=0, compare=False)",
+}
 METHODS = {
     "file": ["@property", "def size(self) -> int:", "    return len(self.content)"],
     "denial": ["def __str__(self) -> str:", '    return f"denied by policy: {self.reason}"'],

@@ -30,6 +30,8 @@ struct CliArguments {
   // The unparsed arguments of a subcommand that is another program.
   std::vector<std::string> passed_through;
   std::string output_folder;
+  // The value of --dir.
+  std::string folder;
   PolicyQuestion question;
   // Zero means the default.
   unsigned jobs = 0;

@@ -27,9 +27,9 @@ class CommandLine {
   sandhost doctor)");
     add_run();
     add_batch();
-    add_sandbox_flags(
-        add_host_flags(add("shell", "Open an interactive shell in a sandbox", shell,
-                           "  sandhost shell --input data\n  sandhost shell --language python")));
+    add_sandbox_flags(add_host_flags(
+        add("shell", "Open an interactive shell in a sandbox", shell,
+            "  sandhost shell --dir my/project\n  sandhost shell --language python")));
     add_sandbox_flags(
         add_host_flags(add("mcp", "Serve a sandbox to an MCP client, on standard input and output",
                            serve_mcp, "  sandhost mcp --config sandhost.yaml")));
@@ -144,6 +144,13 @@ class CommandLine {
         ->type_name("SIZE");
     add_list(to, "--input", "PATH", arguments_.inputs,
              "Copy a file or folder into the working folder");
+    CLI::Option* folder =
+        to.add_option("--dir", arguments_.folder, "Work on this folder, and bring the changes back")
+            ->type_name("PATH")
+            ->check(CLI::ExistingDirectory.description(""))
+            ->excludes("--input");
+    to.add_flag("--dry-run", arguments_.dry_run, "With --dir, only list the changes")
+        ->needs(folder);
     add_list(to, "-e,--env", "NAME=VALUE", arguments_.env, "Set a variable in the sandbox");
     add_list(to, "--label", "NAME=VALUE", arguments_.labels, "A label for the config's routes");
     return to;
@@ -159,6 +166,7 @@ class CommandLine {
         add("run", "Run code in a fresh sandbox", run,
             "  sandhost run -c 'print(6*7)'\n"
             "  sandhost run report.py --input sales.csv --output-dir out\n"
+            "  sandhost run --dir . --language bash -c 'make test'\n"
             "  echo 'uname -a' | sandhost run - --language bash --timeout 5s --json\n\n"
             "Exits with the code's status: 124 for a timeout, 125 for sandhost's own failure,\n"
             "137 for running out of memory.");

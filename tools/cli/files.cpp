@@ -10,7 +10,6 @@
 #include <array>
 #include <cerrno>
 #include <filesystem>
-#include <random>
 #include <stdexcept>
 #include <string_view>
 #include <system_error>
@@ -18,6 +17,9 @@
 
 #include "console.hpp"
 #include "posix/error.hpp"
+#include "posix/files.hpp"
+#include "posix/portability.hpp"
+#include "tree/atomic_file.hpp"
 
 namespace sandhost::cli {
 namespace {
@@ -42,29 +44,21 @@ constexpr std::array<DisplayFormat, 6> kDisplayFormats{{{"image/png", ".png", tr
 
 // Writes `path` under `folder`. The sandbox chose the path, so no symlink below `folder` is
 // followed, and an existing file is replaced and not written through.
-void save(const std::string& folder, const fs::path& path, std::string_view content) {
+void save(const std::string& folder, const fs::path& path, std::string_view content,
+          uint32_t mode = 0) {
   const std::string shown = fs::path(folder) / path;
   const std::string failure = "cannot save " + shown;
-  Fd parent(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  Fd parent = open_folder(folder);
   for (const fs::path& part : path.parent_path()) {
     ::mkdirat(parent.get(), part.c_str(), 0777);
-    parent =
-        Fd(::openat(parent.get(), part.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+    parent = open_subfolder(parent.get(), part);
     if (!parent) fail(failure + " (symlinks are not followed)");
   }
-  // The earlier file stays until the new one is whole, in case the disk fills up.
-  const std::string temporary = ".sandhost-" + std::to_string(std::random_device()()) + ".part";
-  Fd file(::openat(parent.get(), temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file) fail(failure);
-  try {
-    write_all(file.get(), content, failure);
-    check(::close(file.release()), failure);
-    check(::renameat(parent.get(), temporary.c_str(), parent.get(), path.filename().c_str()),
-          failure);
-  } catch (const std::system_error&) {
-    ::unlinkat(parent.get(), temporary.c_str(), 0);
-    throw;
-  }
+  tree::AtomicFile file(parent.get(), path.filename(), failure,
+                        tree::AtomicFile::Leftovers::avoided);
+  file.write(content);
+  if (mode != 0) file.set_mode(mode);
+  file.commit();
   print_message("saved " + shown);
 }
 
@@ -155,7 +149,8 @@ bool save_outputs(const Result& result, const std::string& folder) {
       all_saved = false;
     }
   };
-  for (const File& file : result.files) attempt([&] { save(folder, file.path, file.content); });
+  for (const File& file : result.files)
+    attempt([&] { save(folder, file.path, file.content, file.mode); });
   unsigned number = 0;
   for (const Display& display : result.displays) {
     attempt([&] { save_display(display, result, folder, number); });

@@ -6,6 +6,7 @@
 #include <array>
 #include <cerrno>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "console.hpp"
@@ -64,6 +65,12 @@ void relay(Operation& operation, bool pass_input) {
     }
     if (fds[1].revents && input == STDIN_FILENO) pass_input = pass_some_input(operation);
   }
+}
+
+Result open_until_signal(const Host& host, OpenSession options) {
+  Operation opening = host.start(std::move(options));
+  relay(opening, false);
+  return std::move(opening).wait();
 }
 
 }  // namespace sandhost::cli

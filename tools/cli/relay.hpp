@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sandhost/action.hpp>
+#include <sandhost/host.hpp>
 #include <sandhost/operation.hpp>
 
 namespace sandhost::cli {
@@ -15,5 +16,8 @@ TerminalSize terminal_size();
 // Copies the operation's output to the standard streams until it ends, and with `pass_input` copies
 // standard input to it. A signal that asks the process to stop cancels the operation.
 void relay(Operation& operation, bool pass_input);
+
+// Opens a session, and returns the action's result. A signal cancels the opening.
+Result open_until_signal(const Host& host, OpenSession options);
 
 }  // namespace sandhost::cli

@@ -9,7 +9,10 @@ ErrorCode error_code_for_errno(int number) {
     case ENOENT: return ErrorCode::not_found;
     case EISDIR: return ErrorCode::is_a_directory;
     case ENOTDIR: return ErrorCode::not_a_directory;
+    case EEXIST: return ErrorCode::already_exists;
+    case ENOTEMPTY: return ErrorCode::directory_not_empty;
     case EACCES:
+    case EROFS:
     case EPERM: return ErrorCode::permission_denied;
     case ENOSPC:
     case EFBIG:

@@ -1,132 +1,181 @@
 #include "files/change_collector.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
-#include <ctime>
-#include <functional>
+#include <algorithm>
+#include <iterator>
 #include <string_view>
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/io.hpp"
+#include "posix/strings.hpp"
 #include "protocol/codec.hpp"
 #include "protocol/protocol.hpp"
+#include "tree/paths.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-constexpr off_t kLargestHashedFile = off_t{1} << 20;
+using tree::FileKind;
 
-int64_t nanoseconds(const timespec& time) {
-  return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
-}
+// Where the caller's folder gets every file, a result need not hold much of them too.
+constexpr uint64_t kMaxMirroredResultBytes = uint64_t{16} << 20;
 
-// Reads the clock that file timestamps come from, which advances only every few milliseconds.
-int64_t file_clock() {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return nanoseconds(now);
-}
-
-Fd open_entry(const WalkEntry& entry) {
-  return Fd(
-      ::openat(entry.folder, entry.name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
-}
-
-size_t hash_content(const WalkEntry& entry) {
-  size_t hash = 0;
-  Fd file = open_entry(entry);
-  for (off_t seen = 0; seen <= kLargestHashedFile;) {
-    const std::string_view piece = read_some(file);
-    if (piece.empty()) break;
-    hash = (hash * 31) + std::hash<std::string_view>()(piece);
-    seen += static_cast<off_t>(piece.size());
+// Collects the first few items for a warning, and counts the rest.
+class ShortList {
+ public:
+  void add(const std::string& item) {
+    if (++count_ <= kMaxItems && text_.size() < protocol::kMaxPathBytes) {
+      text_.append(shown_++ == 0 ? "" : ", ").append(item);
+    }
   }
-  return hash;
+  bool empty() const { return count_ == 0; }
+  std::string text() const {
+    return count_ == shown_ ? text_ : text_ + " and " + std::to_string(count_ - shown_) + " more";
+  }
+
+ private:
+  static constexpr size_t kMaxItems = 20;
+  std::string text_;
+  size_t count_ = 0;
+  size_t shown_ = 0;
+};
+
+std::string count_of_files(size_t count) {
+  return std::to_string(count) + (count == 1 ? " file" : " files");
 }
 
-// Returns the next entry that is not in a bytecode cache. Those caches are a by-product of
-// `import`, and the caller does not want them.
-const WalkEntry* next_candidate(TreeWalker& walker) {
-  const WalkEntry* entry = walker.next();
-  for (; entry && entry->name == "__pycache__"; entry = walker.next()) walker.skip_contents();
-  return entry;
+bool was_deleted(const tree::Change& change) {
+  const FileKind now = change.after.kind;
+  return change.before.exists() && !change.before.is_folder() && now != change.before.kind &&
+         now != FileKind::file;
 }
 
 }  // namespace
 
-void ChangeCollector::take_snapshot() {
-  stamps_.clear();
-  const int64_t now = file_clock();
-  bool wait_for_tick = false;
-  TreeWalker walker(workspace_->root());
-  while (const WalkEntry* entry = next_candidate(walker)) {
-    FileStamp stamp{
-        entry->status.st_ino, entry->status.st_size, nanoseconds(entry->status.st_ctim), {}};
-    if (S_ISREG(entry->status.st_mode) && stamp.changed_ns >= now) {
-      if (stamp.size <= kLargestHashedFile) {
-        stamp.content_hash = hash_content(*entry);
-      } else {
-        wait_for_tick = true;
-      }
-    }
-    stamps_.emplace(entry->path, stamp);
+bool ChangeCollector::refresh(JobChannel& channel, bool is_last) {
+  if (!refresh_) {
+    std::vector<tree::ChangeTracker*> trackers;
+    for (auto& each : folders_.all()) trackers.push_back(&each.tracker);
+    if (options_.omits_files) trackers.erase(trackers.begin());
+    refresh_.emplace(std::move(trackers), is_last);
   }
-  // A file that is too large to hash can show a later change only by getting a later timestamp.
-  while (wait_for_tick && file_clock() == now) ::usleep(500);
+  if (!refresh_->advance(channel)) return false;
+  refresh_.reset();
+  return true;
 }
 
-bool ChangeCollector::differs(const WalkEntry& entry) const {
-  const auto found = stamps_.find(entry.path);
-  if (found == stamps_.end()) return true;
-  const FileStamp& stamp = found->second;
-  return stamp.inode != entry.status.st_ino || stamp.size != entry.status.st_size ||
-         stamp.changed_ns != nanoseconds(entry.status.st_ctim) ||
-         (stamp.content_hash && *stamp.content_hash != hash_content(entry));
-}
-
-void ChangeCollector::send_if_changed(const WalkEntry& entry, JobChannel& channel) {
-  if ((S_ISDIR(entry.status.st_mode) && !entry.skip_reason) || !differs(entry)) return;
-  const auto leave_out = [&](const std::string& why) {
-    channel.warn(in_quotes(entry.path) + " was not returned: " + why);
-  };
-  const auto size = static_cast<uint64_t>(entry.status.st_size);
-  if (entry.skip_reason) {
-    leave_out(entry.skip_reason);
-  } else if (!S_ISREG(entry.status.st_mode)) {
-    leave_out(S_ISLNK(entry.status.st_mode) ? "it is a symlink" : "it is not a regular file");
-  } else if (files_ == protocol::kMaxReturnedFiles) {
-    leave_out("a run returns at most " + std::to_string(protocol::kMaxReturnedFiles) + " files");
-  } else if (size > protocol::kMaxReturnedBytes - bytes_) {
-    leave_out("a run returns at most " + std::to_string(protocol::kMaxReturnedBytes >> 20) +
-              " MiB of files; read larger ones from a session");
-  } else if (Fd file = open_entry(entry)) {
-    ++files_;
-    bytes_ += size;
-    unsent_bytes_ = size;
-    sending_ = std::move(file);
-    channel.send(Type::file,
-                 protocol::encode(protocol::FileEntry{.path = entry.path, .size = size}));
-  } else {
-    leave_out("it cannot be read");
-  }
+bool ChangeCollector::take_snapshot(JobChannel& channel) {
+  if (!refresh(channel, false)) return false;
+  for (auto& each : folders_.all()) logs_.emplace_back(each.tracker.index());
+  return true;
 }
 
 bool ChangeCollector::send_some(JobChannel& channel) {
-  if (!walker_) walker_.emplace(workspace_->root());
+  if (!changes_) {
+    if (!refresh(channel, options_.is_last)) return false;
+    changes_ = options_.omits_files ? std::vector<tree::Change>() : logs_.front().take();
+  }
   while (channel.has_room()) {
     if (unsent_bytes_ > 0) {
       const ssize_t count = channel.send_from(Type::file_data, sending_.get(), unsent_bytes_);
       unsent_bytes_ = count > 0 ? unsent_bytes_ - static_cast<uint64_t>(count) : 0;
-    } else if (const WalkEntry* entry = next_candidate(*walker_)) {
-      send_if_changed(*entry, channel);
+    } else if (position_ < changes_->size()) {
+      report((*changes_)[position_++], channel);
     } else {
+      warn_of_the_rest(channel);
       return true;
     }
   }
   return false;
+}
+
+bool ChangeCollector::is_in_tool_folder(const tree::Change& change) {
+  const std::string& path = change.path;
+  for (size_t start = 0, slash = 0; (slash = path.find('/', start)) != std::string::npos;
+       start = slash + 1) {
+    const std::string_view name = std::string_view(path).substr(start, slash - start);
+    if (std::ranges::find(folders_.tool_folders, name) == folders_.tool_folders.end()) continue;
+    // Bytecode is a by-product of every `import`, and is not worth a warning.
+    const bool is_file = !(change.after.exists() ? change.after : change.before).is_folder();
+    if (is_file && name != "__pycache__") ++left_out_[path.substr(0, slash)];
+    return true;
+  }
+  return false;
+}
+
+void ChangeCollector::report(const tree::Change& change, JobChannel& channel) {
+  if (is_in_tool_folder(change)) return;
+  if (was_deleted(change) && change.path != script_ && ++deletions_ <= protocol::kMaxReturnedFiles)
+    channel.send(Type::deleted, change.path);
+  const tree::FileState& state = change.after;
+  if (state.kind == FileKind::file) return send_file(change, channel);
+  if (options_.is_mirrored || !state.exists() ||
+      (state.is_folder() && state.obstacle == tree::Obstacle::none))
+    return;
+  const char* why = state.is_folder()                 ? describe(state.obstacle)
+                    : state.kind == FileKind::symlink ? "it is a symlink"
+                                                      : "it is not a regular file";
+  channel.warn(in_quotes(change.path) + " was not returned: " + why);
+}
+
+void ChangeCollector::send_file(const tree::Change& change, JobChannel& channel) {
+  const auto leave_out = [&](const std::string& why) {
+    if (options_.is_mirrored) {
+      ++only_mirrored_;
+    } else {
+      channel.warn(in_quotes(change.path) + " was not returned: " + why);
+    }
+  };
+  if (files_ == protocol::kMaxReturnedFiles)
+    return leave_out("a run returns at most " + count_of_files(protocol::kMaxReturnedFiles));
+  struct stat status{};
+  Fd file = tree::open_regular_file(cursor_.open(tree::parent_path(change.path)),
+                                    tree::last_name(change.path), status);
+  if (!file) return leave_out("it cannot be read");
+  const auto size = static_cast<uint64_t>(status.st_size);
+  if (size >
+      (options_.is_mirrored ? kMaxMirroredResultBytes : protocol::kMaxReturnedBytes) - bytes_) {
+    return leave_out("a run returns at most " + std::to_string(protocol::kMaxReturnedBytes >> 20) +
+                     " MiB of files; read larger ones from a session");
+  }
+  ++files_;
+  bytes_ += size;
+  unsent_bytes_ = size;
+  sending_ = std::move(file);
+  channel.send(Type::file, protocol::encode(protocol::FileEntry{
+                               .path = change.path, .size = size, .mode = status.st_mode & 0777}));
+}
+
+// These warnings are sent even if those about single files have used up the limit.
+void ChangeCollector::warn_of_the_rest(JobChannel& channel) {
+  ShortList tools;
+  for (const auto& [folder, count] : left_out_)
+    tools.add(in_quotes(folder) + " (" + count_of_files(count) + ")");
+  if (!tools.empty() && !options_.is_mirrored)
+    channel.send(Type::warning,
+                 "the changes in tools' own folders were not returned: " + tools.text() +
+                     "; the config's `tool_folders` lists such folders");
+  if (only_mirrored_ > 0)
+    channel.send(Type::warning,
+                 "`files` lacks " + count_of_files(only_mirrored_) + ", which only the folder has");
+  if (deletions_ > protocol::kMaxReturnedFiles)
+    channel.send(Type::warning, "`deleted` lists only the first " +
+                                    std::to_string(protocol::kMaxReturnedFiles) + " of " +
+                                    count_of_files(deletions_));
+
+  ShortList outside;
+  auto folder = std::next(folders_.all().begin());
+  for (auto log = std::next(logs_.begin()); log != logs_.end(); ++log, ++folder) {
+    for (const tree::Change& change : log->take()) {
+      const bool is_file = change.after.exists() && !change.after.is_folder();
+      if (is_file && !change.path.starts_with(".sandhost-"))
+        outside.add(in_quotes(folder->path + "/" + change.path));
+    }
+  }
+  if (!outside.empty())
+    channel.send(Type::warning,
+                 "files outside the working folder are not returned: " + outside.text());
 }
 
 }  // namespace sandhost::guest

@@ -34,6 +34,10 @@ struct CreatedFile {
 // until it is free, so that none of the user's files is overwritten. Throws std::system_error.
 CreatedFile create_script_file(const std::string& folder, std::string name);
 
+// Creates a file in `folder` that makes git ignore the scripts whose names begin with
+// tree::kScriptPrefix. Throws std::system_error.
+CreatedFile create_git_excludes(const std::string& folder);
+
 // Creates a file with a unique name in `folder`, for a cell's standard input. Throws
 // std::system_error.
 CreatedFile create_input_file(const std::string& folder);

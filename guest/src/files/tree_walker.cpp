@@ -4,10 +4,8 @@
 
 #include <climits>
 
-#include "base/io.hpp"
-#include "files/atomic_file.hpp"
-#include "posix/linux/files.hpp"
-#include "protocol/protocol.hpp"
+#include "posix/portability.hpp"
+#include "tree/paths.hpp"
 
 namespace sandhost::guest {
 
@@ -32,12 +30,12 @@ const WalkEntry* TreeWalker::next() {
     entry_.folder = level.folder.get();
     entry_.skip_reason = nullptr;
     const char* name = entry_.name.c_str();
-    if (entry_.name.starts_with(AtomicFile::kTemporaryPrefix)) continue;
+    if (!shows_own_files_ && tree::is_own_name(entry_.name)) continue;
     if (::fstatat(entry_.folder, name, &entry_.status, AT_SYMLINK_NOFOLLOW) < 0) continue;
     if (!S_ISDIR(entry_.status.st_mode)) return &entry_;
 
-    if (levels_.size() >= protocol::kMaxPathDepth ||
-        entry_.path.size() + NAME_MAX + 1 > protocol::kMaxPathBytes) {
+    if (levels_.size() >= tree::kMaxPathDepth ||
+        entry_.path.size() + NAME_MAX + 1 > tree::kMaxPathBytes) {
       entry_.skip_reason = "it is nested too deeply";
     } else if (Fd inner = open_subfolder(entry_.folder, name)) {
       enter(std::move(inner), entry_.path + "/");

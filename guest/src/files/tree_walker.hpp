@@ -26,11 +26,13 @@ struct WalkEntry {
 };
 
 // Visits entries in name order, with each folder before its contents. It never follows a symlink,
-// and it leaves out the temporary files of AtomicFile.
+// and unless told otherwise it leaves out sandhost's own temporary files.
 class TreeWalker {
  public:
   // Takes ownership of `top`, an open folder. The walk does not include `top` itself.
-  explicit TreeWalker(Fd top) { enter(std::move(top), ""); }
+  explicit TreeWalker(Fd top, bool shows_own_files = false) : shows_own_files_(shows_own_files) {
+    enter(std::move(top), "");
+  }
 
   // Returns the next entry, or null at the end. The entry and its fd are valid until the next call.
   const WalkEntry* next();
@@ -46,6 +48,7 @@ class TreeWalker {
   };
   void enter(Fd folder, std::string prefix);
 
+  bool shows_own_files_;
   std::vector<OpenFolder> levels_;
   WalkEntry entry_;
 };

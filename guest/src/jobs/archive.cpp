@@ -18,11 +18,9 @@
 #include <vector>
 
 #include "base/error.hpp"
-#include "base/io.hpp"
-#include "files/atomic_file.hpp"
+#include "files/path_resolver.hpp"
 #include "files/tar.hpp"
 #include "files/tree_walker.hpp"
-#include "files/workspace.hpp"
 #include "jobs/job.hpp"
 #include "jobs/sandbox_state.hpp"
 #include "jobs/start.hpp"
@@ -30,8 +28,10 @@
 #include "posix/error.hpp"
 #include "posix/fd.hpp"
 #include "posix/files.hpp"
+#include "posix/portability.hpp"
 #include "protocol/protocol.hpp"
 #include "stream/job_channel.hpp"
+#include "tree/atomic_file.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -154,7 +154,7 @@ class RestoreJob : public GuestJob, tar::MemberVisitor {
 
   void begin(const tar::Member& member) override {
     member_ = member;
-    ResolvedPath place = place_of(member.path);
+    const ResolvedPath place = place_of(member.path);
     const int folder = place.folder.get();
     const char* name = place.name.c_str();
     const std::string subject = in_quotes(member.path);
@@ -163,7 +163,9 @@ class RestoreJob : public GuestJob, tar::MemberVisitor {
     if (exists && old.st_nlink == 1) allowance_.refund(static_cast<uint64_t>(old.st_blocks) * 512);
     allowance_.take(std::max<uint64_t>(member.size, tar::kBlock));
     switch (member.type) {
-      case tar::kFile: file_.emplace(std::move(place), member.path, member.mode); break;
+      case tar::kFile:
+        file_.emplace(folder, place.name, subject, tree::AtomicFile::Leftovers::allowed);
+        break;
       case tar::kFolder:
         if (place.name == ".") break;
         ::unlinkat(folder, name, 0);
@@ -172,7 +174,7 @@ class RestoreJob : public GuestJob, tar::MemberVisitor {
         folders_.push_back(member);
         break;
       case tar::kSymlink:
-        // A symlink may point anywhere, as a venv needs. That is safe, because Workspace never
+        // A symlink may point anywhere, as a venv needs. That is safe, because PathResolver never
         // follows a path out.
         ::unlinkat(folder, name, 0);
         check(::symlinkat(member.link.c_str(), folder, name), subject);
@@ -206,7 +208,7 @@ class RestoreJob : public GuestJob, tar::MemberVisitor {
 
   void finish() override {
     if (!file_) return;
-    ::fchmod(file_->fd(), member_.mode & 0777);
+    file_->set_mode(member_.mode);
     ::futimens(file_->fd(), times_of(member_).data());
     file_->commit();
     file_.reset();
@@ -215,7 +217,7 @@ class RestoreJob : public GuestJob, tar::MemberVisitor {
   tar::StreamParser parser_;
   DiskAllowance allowance_;
   tar::Member member_;
-  std::optional<AtomicFile> file_;
+  std::optional<tree::AtomicFile> file_;
   std::vector<tar::Member> folders_;
 };
 

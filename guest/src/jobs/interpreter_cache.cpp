@@ -14,6 +14,13 @@ std::unique_ptr<PipedProcess> InterpreterCache::take(const protocol::Language& l
   return held ? std::move(held.mapped()) : nullptr;
 }
 
+std::unique_ptr<PipedProcess> InterpreterCache::take_unused(const protocol::Language& language) {
+  std::unique_ptr<PipedProcess> interpreter = take(language);
+  if (!interpreter || !interpreter->has_state) return interpreter;
+  put(language, std::move(interpreter));
+  return nullptr;
+}
+
 void InterpreterCache::clear() {
   from_template_.reset();
   by_language_.clear();

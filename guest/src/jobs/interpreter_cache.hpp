@@ -27,6 +27,8 @@ class InterpreterCache {
   void put(const protocol::Language& language, std::unique_ptr<PipedProcess> interpreter);
   // Removes and returns the interpreter for `language`, or null if there is none.
   std::unique_ptr<PipedProcess> take(const protocol::Language& language);
+  // Does the same, but leaves an interpreter that holds a session's state.
+  std::unique_ptr<PipedProcess> take_unused(const protocol::Language& language);
 
   bool empty() const { return !from_template_ && by_language_.empty(); }
   // Drops every interpreter, without killing it.

@@ -35,6 +35,7 @@
 #include "protocol/protocol.hpp"
 #include "stream/input_forwarder.hpp"
 #include "stream/job_channel.hpp"
+#include "tree/paths.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -64,7 +65,9 @@ class RunJob : public GuestJob {
         run_(std::move(run)),
         is_cell_(is_cell(run_)),
         output_(channel_, run_.output_limit),
-        changes_(sandbox.workspace),
+        changes_(sandbox.folders, {.is_last = !run_.in_session,
+                                   .is_mirrored = sandbox.mirror.has_value(),
+                                   .omits_files = run_.omits_files}),
         breaches_before_(sandbox.watchdog.breaches()) {
     if (!run_.has_input) forwarder_.end();
     if (is_cell_ && run_.has_input) {
@@ -75,7 +78,9 @@ class RunJob : public GuestJob {
   }
 
   void watch(Poller& poller) const override {
-    if (phase_ == RunPhase::returning_files && channel_.has_room()) poller.wake_now();
+    if (phase_ == RunPhase::scanning ||
+        (phase_ == RunPhase::returning_files && channel_.has_room()))
+      poller.wake_now();
     if (phase_ != RunPhase::running && phase_ != RunPhase::lingering) return;
     poller.wake_at(std::min({deadline_, interrupt_again_, flush_due_}));
     forwarder_.watch(poller, process_->input);
@@ -87,6 +92,7 @@ class RunJob : public GuestJob {
   }
 
   void step(const Poller& poller) override {
+    if (phase_ == RunPhase::scanning) return scan();
     if (phase_ == RunPhase::running) step_running(poller);
     if (phase_ == RunPhase::lingering) step_lingering(poller);
     if (phase_ == RunPhase::returning_files && changes_.send_some(channel_)) channel_.end(outcome_);
@@ -104,7 +110,7 @@ class RunJob : public GuestJob {
   }
 
   void stop() override {
-    if (phase_ == RunPhase::receiving_input) GuestJob::stop();
+    if (phase_ < RunPhase::running) GuestJob::stop();
     if (phase_ == RunPhase::lingering && is_output_paused()) {
       outcome_.ending = EndReason::stopped;
       return finish(process_->handle.status().value_or(0), false);
@@ -131,6 +137,7 @@ class RunJob : public GuestJob {
   // A run goes through these phases in order, and may skip any but `running`.
   enum class RunPhase : uint8_t {
     receiving_input,  // A cell's standard input is being written to its file.
+    scanning,         // The state of the files is being recorded.
     running,
     lingering,  // The script has exited, and its children may still be writing to its pipes.
     returning_files,
@@ -151,11 +158,18 @@ class RunJob : public GuestJob {
   }
 
   void begin() {
-    phase_ = RunPhase::running;
+    phase_ = RunPhase::scanning;
     if (!is_cell_) write_script();
-    changes_.take_snapshot();
+    scan();
+  }
+
+  void scan() {
+    if (!changes_.take_snapshot(channel_)) return;
+    phase_ = RunPhase::running;
     sandbox_.watchdog.start_watching();
-    if (uses_driver(run_)) process_ = sandbox_.interpreters.take(run_.language);
+    InterpreterCache& cache = sandbox_.interpreters;
+    if (uses_driver(run_))
+      process_ = is_cell_ ? cache.take(run_.language) : cache.take_unused(run_.language);
     was_cached_ = process_ != nullptr;
     if (!was_cached_ && !run_.in_session && !sandbox_.interpreters.empty()) {
       // The sandbox was warmed for other code, whose interpreter must not count against the limits.
@@ -167,10 +181,28 @@ class RunJob : public GuestJob {
 
   // The script is in the workspace, where code expects to find its own file.
   void write_script() {
-    const CreatedFile file = create_script_file(sandbox_.workspace.path(), run_.language.file);
+    // A language with no driver may need its file to have the configured name.
+    const bool is_hidden = sandbox_.mirror && run_.language.driver != Driver::none;
+    if (is_hidden) hide_script_from_git();
+    const std::string name = std::string(is_hidden ? tree::kScriptPrefix : "") + run_.language.file;
+    const CreatedFile file = create_script_file(sandbox_.workspace.path(), name);
     script_ = file.path.substr(sandbox_.workspace.path().size() + 1);
+    changes_.ignore_removal_of(script_);
     if (run_.in_session) scratch_.emplace(file.path);
     write_all(file.fd.get(), run_.code, "cannot write the script");
+  }
+
+  // In the caller's own folder, `git add -A` must not commit the script.
+  void hide_script_from_git() {
+    git_excludes_.emplace(create_git_excludes(temporary_folder()).path);
+    const auto sets_config = [](const std::string& entry) {
+      return entry.starts_with("GIT_CONFIG_COUNT=");
+    };
+    if (std::ranges::any_of(merge_environment(sandbox_.environment, run_.environment), sets_config))
+      return;
+    run_.environment.insert(run_.environment.end(),
+                            {"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=core.excludesFile",
+                             "GIT_CONFIG_VALUE_0=" + git_excludes_->path()});
   }
 
   void start_code() {
@@ -193,6 +225,7 @@ class RunJob : public GuestJob {
     process_ = std::make_unique<PipedProcess>(sandbox_.processes,
                                               script_launch(run_, script_, sandbox_), Driver::none);
     started_ = true;
+    if (early_signal_) signal(early_signal_);
   }
 
   // Starts the code in a new interpreter. Doing so is safe only if the old one died or declined
@@ -329,7 +362,7 @@ class RunJob : public GuestJob {
   // sent `done`, and so `status` is not from a real exit.
   void finish(int status, bool is_driver_alive) {
     if (outcome_.ending == EndReason::stopped ||
-        (!run_.in_session && began_.anything_started_since())) {
+        ((!run_.in_session || run_.as_script) && began_.anything_started_since())) {
       kill_code();
     }
     output_.finish(*process_);
@@ -341,7 +374,7 @@ class RunJob : public GuestJob {
       outcome_.ended_without_state = true;
       sandbox_.interpreters.mark_state_lost(run_.language);
     }
-    if (alive) {
+    if (alive && !run_.as_script) {
       // A script's interpreter is kept too, because it is slow to exit and the result need not wait
       // for that.
       sandbox_.interpreters.put(run_.language, std::move(process_));
@@ -358,6 +391,7 @@ class RunJob : public GuestJob {
   std::string script_;
   // A cell's standard input, or the script of a session's run.
   std::optional<ScratchFile> scratch_;
+  std::optional<ScratchFile> git_excludes_;
   Fd cell_input_;
   InputForwarder forwarder_;
 

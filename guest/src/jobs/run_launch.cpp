@@ -9,7 +9,7 @@
 namespace sandhost::guest {
 
 bool is_cell(const protocol::Run& run) {
-  return run.in_session && run.language.driver != protocol::Driver::none;
+  return run.in_session && !run.as_script && run.language.driver != protocol::Driver::none;
 }
 
 bool uses_driver(const protocol::Run& run) {

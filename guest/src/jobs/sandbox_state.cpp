@@ -13,6 +13,7 @@
 
 #include "base/io.hpp"
 #include "posix/error.hpp"
+#include "posix/process.hpp"
 #include "processes/drivers.hpp"
 #include "processes/environment.hpp"
 
@@ -36,11 +37,18 @@ Strings measured_folders(const GuestOptions& options, const std::string& workspa
   return folders;
 }
 
+Strings other_writable_folders(const GuestOptions& options) {
+  Strings folders{temporary_folder(), get_env("HOME")};
+  folders.insert(folders.end(), options.writable_mounts.begin(), options.writable_mounts.end());
+  return folders;
+}
+
 }  // namespace
 
 SandboxState::SandboxState(GuestOptions given)
     : options(std::move(given)),
       workspace(working_folder()),
+      folders(workspace, other_writable_folders(options), options),
       processes(options),
       watchdog(options, measured_folders(options, workspace.path())),
       environment(base_environment()) {
@@ -52,6 +60,7 @@ SandboxState::SandboxState(GuestOptions given)
 void SandboxState::watch(Poller& poller) const {
   processes.watch(poller);
   watchdog.watch(poller);
+  folders.watch(poller);
   interpreters.watch(poller);
   for (const Fd& pipe : draining_) poller.want_read(pipe);
 }
@@ -59,6 +68,7 @@ void SandboxState::watch(Poller& poller) const {
 void SandboxState::step(const Poller& poller) {
   processes.step(poller);
   watchdog.step();
+  folders.step(poller);
   interpreters.step(poller);
   for (Fd& pipe : draining_) {
     if (poller.ready(pipe)) read_some(pipe);

@@ -3,12 +3,14 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/options.hpp"
 #include "base/poller.hpp"
-#include "files/workspace.hpp"
+#include "files/path_resolver.hpp"
+#include "files/tracked_folders.hpp"
 #include "jobs/interpreter_cache.hpp"
 #include "limits/watchdog.hpp"
 #include "posix/fd.hpp"
@@ -17,6 +19,7 @@
 #include "processes/process_manager.hpp"
 #include "protocol/protocol.hpp"
 #include "stream/job_channel.hpp"
+#include "tree/mirror.hpp"
 
 namespace sandhost::guest {
 
@@ -45,7 +48,13 @@ class SandboxState {
                      JobChannel& channel);
 
   GuestOptions options;
-  Workspace workspace;
+  PathResolver workspace;
+  PathResolver file_system{"/"};
+  TrackedFolders folders;
+  // The mirror exists once the caller has synced a folder with the workspace. Only the job on
+  // `sync_channel` may use it.
+  std::optional<tree::Mirror> mirror;
+  uint32_t sync_channel = 0;
   ProcessManager processes;
   Watchdog watchdog;
   InterpreterCache interpreters;

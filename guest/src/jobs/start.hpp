@@ -26,13 +26,26 @@ JobPtr start_run(SandboxState& sandbox, const JobChannel& channel, protocol::Run
 JobPtr start_command(SandboxState& sandbox, const JobChannel& channel,
                      const protocol::Command& command);
 
-// These read a file, write a file and list a folder in the workspace (files.cpp).
+// These read, write and describe a file, and list and make a folder (files.cpp).
 JobPtr start_read(SandboxState& sandbox, const JobChannel& channel,
                   const protocol::FileRequest& request);
 JobPtr start_write(SandboxState& sandbox, const JobChannel& channel,
                    const protocol::FileRequest& request);
 JobPtr start_list(SandboxState& sandbox, const JobChannel& channel,
                   const protocol::FileRequest& request);
+JobPtr start_stat(SandboxState& sandbox, JobChannel& channel, const protocol::FileRequest& request);
+JobPtr start_make_dir(SandboxState& sandbox, JobChannel& channel,
+                      const protocol::FileRequest& request);
+// These move and remove a file or a folder (move.cpp).
+JobPtr start_move(SandboxState& sandbox, const JobChannel& channel,
+                  const protocol::FileRequest& request);
+JobPtr start_remove(SandboxState& sandbox, JobChannel& channel,
+                    const protocol::FileRequest& request);
+// Reports the changes below a folder until it is stopped (watch.cpp).
+JobPtr start_watch(SandboxState& sandbox, const JobChannel& channel,
+                   const protocol::FileRequest& request);
+// Exchanges changes with the caller's folder, and sends at most `max_bytes` of them (sync.cpp).
+JobPtr start_sync(SandboxState& sandbox, const JobChannel& channel, uint64_t max_bytes);
 
 // These send the workspace as a tar archive, and unpack an archive into it (archive.cpp).
 JobPtr start_save(SandboxState& sandbox, const JobChannel& channel);

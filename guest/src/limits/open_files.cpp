@@ -39,10 +39,7 @@ class FileScan {
     const std::string proc = process.proc_folder();
     const Fd table = open_folder(proc + "fd");
     if (!table) {
-      // A process that is exiting also gives EACCES, but it has already released its memory.
-      if (errno == EACCES && number_after(read_file(proc + "status"), "\nVmSize:") > 0) {
-        found_.unreadable.push_back(process.live_thread);
-      }
+      if (errno == EACCES && process.has_memory()) found_.unreadable.push_back(process.live_thread);
       return;
     }
     for (const std::string& number : list_folder(table.get()))

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -9,10 +10,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstddef>
+#include <exception>
 #include <set>
 #include <tuple>
 
@@ -174,6 +177,29 @@ void ProcessManager::exec_in_child(const LaunchSpec& launch, int report_fd) cons
   execute(launch.arguments, launch.environment);
   require(false);
   ::_exit(127);
+}
+
+// The thread is made with clone, because pthread_create would double the size of the guest's libc.
+// It shares the caller's thread-local state, which is safe while CLONE_VFORK suspends the caller.
+void ProcessManager::run_restricted(const std::function<void()>& work) const {
+  if (rulesets_.empty()) return work();
+  std::exception_ptr failure;
+  auto restricted = [&] {
+    try {
+      for (const Fd& ruleset : rulesets_) check(landlock::restrict_self(ruleset.get()), "Landlock");
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    return 0;
+  };
+  const auto start = [](void* function) {
+    return (*static_cast<decltype(restricted)*>(function))();
+  };
+  alignas(16) static std::array<char, size_t{256} << 10> stack;
+  const int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK;
+  check(::clone(start, stack.data() + stack.size(), flags, &restricted), "cannot start a thread");
+  if (failure) std::rethrow_exception(failure);
 }
 
 ProcessHandle ProcessManager::start(const LaunchSpec& launch) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -71,6 +72,8 @@ class ProcessManager {
   // Applies a Landlock ruleset, as well as any earlier ones, to every process that is started
   // later.
   void restrict_to(Fd ruleset) { rulesets_.push_back(std::move(ruleset)); }
+  // Calls `work` under those rulesets, on a thread that ends with it, and throws what it throws.
+  void run_restricted(const std::function<void()>& work) const;
   // Starts a process in a session of its own. Throws std::system_error if it cannot be executed.
   ProcessHandle start(const LaunchSpec& launch);
   // Returns a handle for a child that was forked before the guest was executed.

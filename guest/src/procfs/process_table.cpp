@@ -92,6 +92,10 @@ pid_t largest_process(const std::vector<ProcessInfo>& processes) {
   return found == processes.end() ? 0 : found->pid;
 }
 
+bool ProcessInfo::has_memory() const {
+  return number_after(read_file(proc_folder() + "status"), "\nVmSize:") > 0;
+}
+
 std::vector<ProcessInfo> descendants() {
   // The `children` files spare reading about every process on the machine, but not every kernel has
   // them.

@@ -13,6 +13,9 @@ namespace sandhost::guest {
 struct ProcessInfo {
   // Returns the folder in /proc that shows the process's memory and files, with a trailing slash.
   std::string proc_folder() const { return "/proc/" + std::to_string(live_thread) + "/"; }
+  // Returns false for a process that is exiting, which refuses to show its files as a process that
+  // is not dumpable does.
+  bool has_memory() const;
 
   pid_t pid = 0;
   pid_t parent = 0;

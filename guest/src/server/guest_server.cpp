@@ -90,6 +90,7 @@ void GuestServer::dispatch(const protocol::Frame& frame) {
     lease_ = std::chrono::milliseconds(setup.lease_ms);
     stream_.set_receipt_delay(lease_ / 8);
     sandbox_.environment = merge_environment(sandbox_.environment, setup.environment);
+    sandbox_.folders.tool_folders = setup.tool_folders;
   } else if (protocol::opens_channel(frame.type)) {
     open_channel(frame);
   } else if (const auto found = jobs_.find(frame.channel); found != jobs_.end()) {
@@ -111,16 +112,20 @@ void GuestServer::open_channel(const protocol::Frame& frame) {
 
 JobPtr GuestServer::start_job(JobChannel& channel, const protocol::Frame& frame) {
   const std::string_view payload = frame.payload;
+  const auto file = [&] { return decode<protocol::FileRequest>(payload); };
   switch (frame.type) {
     case Type::warm: return start_warm(sandbox_, channel, decode<protocol::Language>(payload));
     case Type::run: return start_run(sandbox_, channel, decode<protocol::Run>(payload));
     case Type::command: return start_command(sandbox_, channel, decode<protocol::Command>(payload));
-    case Type::read_file:
-      return start_read(sandbox_, channel, decode<protocol::FileRequest>(payload));
-    case Type::write_file:
-      return start_write(sandbox_, channel, decode<protocol::FileRequest>(payload));
-    case Type::list_files:
-      return start_list(sandbox_, channel, decode<protocol::FileRequest>(payload));
+    case Type::read_file: return start_read(sandbox_, channel, file());
+    case Type::write_file: return start_write(sandbox_, channel, file());
+    case Type::list_files: return start_list(sandbox_, channel, file());
+    case Type::stat: return start_stat(sandbox_, channel, file());
+    case Type::make_dir: return start_make_dir(sandbox_, channel, file());
+    case Type::move: return start_move(sandbox_, channel, file());
+    case Type::remove: return start_remove(sandbox_, channel, file());
+    case Type::watch: return start_watch(sandbox_, channel, file());
+    case Type::sync: return start_sync(sandbox_, channel, decode<uint64_t>(payload));
     case Type::save_workspace: return start_save(sandbox_, channel);
     case Type::restore_workspace: return start_restore(sandbox_, channel);
     case Type::accept: return start_accept(sandbox_, channel);

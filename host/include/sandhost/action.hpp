@@ -50,7 +50,7 @@ struct File {
   std::string content{};
   // The host sets this in a result, and ignores it in a request.
   std::string mime_type{};
-  // The permissions of an input file. Zero gives it the usual ones.
+  // The file's permissions. In a request, zero gives it the usual ones.
   uint32_t mode = 0;
 
   static constexpr std::string_view kName = "file";
@@ -90,6 +90,10 @@ struct Request {
   bool opens_session = false;
   // Whether to close `session` after this run.
   bool closes_session = false;
+  // Whether to run the code in a session as a script, which shares the files but no variables.
+  bool as_script = false;
+  // Whether to leave `files` and `deleted` out of the result.
+  bool omits_files = false;
 
   static constexpr std::string_view kName = "run";
   static void fields(auto& self, auto&& visit) {
@@ -107,6 +111,8 @@ struct Request {
     visit({"idempotent"}, self.idempotent);
     visit({"opens_session"}, self.opens_session);
     visit({"closes_session"}, self.closes_session);
+    visit({"as_script"}, self.as_script);
+    visit({"omits_files"}, self.omits_files);
   }
 };
 
@@ -195,7 +201,10 @@ struct Command {
   }
 };
 
-// Reads a file in a session's working folder. The content is the operation's output.
+// In the actions on files, a relative path stays within the working folder. An absolute path
+// reaches what the code can, except /proc and /dev.
+
+// Reads a file in a session. The content is the operation's output.
 struct ReadFile {
   std::string path{};
   std::string session{};
@@ -207,7 +216,7 @@ struct ReadFile {
   }
 };
 
-// Writes a file in a session's working folder, and makes any missing folders. The file appears
+// Writes a file in a session, and makes any missing folders. The file appears
 // whole or not at all.
 struct WriteFile {
   std::string path{};
@@ -237,6 +246,90 @@ struct ListFiles {
     visit(kSessionField, self.session);
     visit({"path", Field::path}, self.path);
     visit({"recursive"}, self.recursive);
+  }
+};
+
+// Describes a file, or a symlink itself. The result has one item in `entries`.
+struct Stat {
+  std::string path{};
+  std::string session{};
+
+  static constexpr std::string_view kName = "stat";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::required | Field::path}, self.path);
+  }
+};
+
+// Makes a folder and any missing parents. A folder that exists is left as it is.
+struct MakeDir {
+  std::string path{};
+  std::string session{};
+  // Zero gives the folder the usual permissions.
+  uint32_t mode = 0;
+
+  static constexpr std::string_view kName = "make_dir";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::required | Field::path}, self.path);
+    visit({"mode"}, self.mode);
+  }
+};
+
+// Gives a file or a folder the path `destination`, and makes any missing folders. A file that has
+// that path is replaced.
+struct Move {
+  std::string path{};
+  std::string destination{};
+  std::string session{};
+
+  static constexpr std::string_view kName = "move";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::required | Field::path}, self.path);
+    visit({"destination", Field::required | Field::path}, self.destination);
+  }
+};
+
+// Removes a file, a symlink or an empty folder.
+struct Remove {
+  std::string path{};
+  std::string session{};
+  // Whether to remove a folder with all that it holds.
+  bool recursive = false;
+
+  static constexpr std::string_view kName = "remove";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::required | Field::path}, self.path);
+    visit({"recursive"}, self.recursive);
+  }
+};
+
+// Reports the changes below a folder until it is cancelled. Its output must be streamed, and is a
+// line of JSON for each change. docs/files.md has the keys.
+struct Watch {
+  std::string path = ".";
+  std::string session{};
+
+  static constexpr std::string_view kName = "watch";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"path", Field::path}, self.path);
+  }
+};
+
+// Exchanges changes between the caller's folder and a session's working folder. The input and the
+// output must be streamed, and only a Folder, from <sandhost/folder.hpp>, writes and reads them.
+struct SyncFolder {
+  std::string session{};
+  // If this is set, a later session of the same name is refused.
+  std::string opening{};
+
+  static constexpr std::string_view kName = "sync_folder";
+  static void fields(auto& self, auto&& visit) {
+    visit(kSessionField, self.session);
+    visit({"opening"}, self.opening);
   }
 };
 
@@ -292,7 +385,8 @@ struct ForwardPort {
 
 // Any one action. This is the only list of them.
 using Action = std::variant<Request, OpenSession, CloseSession, Command, ReadFile, WriteFile,
-                            ListFiles, SaveWorkspace, RestoreWorkspace, Connect, ForwardPort>;
+                            ListFiles, SaveWorkspace, RestoreWorkspace, Connect, ForwardPort, Stat,
+                            MakeDir, Move, Remove, Watch, SyncFolder>;
 
 // An action that only an embedded host carries out, and that the proto therefore does not have.
 template <class T>

@@ -74,6 +74,8 @@ enum class ErrorCode : uint8_t {
   unknown_service,
   draining,
   unreachable,
+  already_exists,
+  directory_not_empty,
 };
 
 // Says where an action that failed with an error is worth sending again, unchanged.
@@ -164,6 +166,8 @@ inline constexpr auto kErrorTable = [] {
     {E::unknown_service,    "UnknownService",    S::rejected,      nothing,      G::not_found,           "RequestError"},
     {E::draining,           "Draining",          S::unavailable,   other_server, G::unavailable,         "UnavailableError"},
     {E::unreachable,        "Unreachable",       S::unavailable,   other_server, G::unavailable,         "UnavailableError"},
+    {E::already_exists,     "AlreadyExists",     S::error,         nothing,      G::invalid_argument,    "EEXIST"},
+    {E::directory_not_empty,"DirectoryNotEmpty", S::error,         nothing,      G::invalid_argument,    "ENOTEMPTY"},
   });
   // clang-format on
 }();

@@ -62,7 +62,7 @@ using Display = Dictionary;
 // An item in the listing of a folder.
 struct Entry {
   enum class Kind : uint8_t { file, directory, symlink, other };
-  // The path is relative to the folder that was listed.
+  // The path is relative to the folder that was listed. Stat repeats the path that it was given.
   std::string path{};
   Kind kind = Kind::file;
   uint64_t size = 0;
@@ -149,12 +149,14 @@ struct Result {
   // OpenSession sets the working folder, as the code sees it, and the token for CloseSession.
   std::string workspace{};
   std::string opening{};
-  // ListFiles sets the entries.
+  // ListFiles sets the entries, and Stat sets one.
   std::vector<Entry> entries{};
   // ForwardPort sets the port that it listens on.
   uint16_t port = 0;
   // The client that the action was started for, if any. Only C++ has this member.
   std::shared_ptr<const Client> client{};
+  // The paths of the files and symlinks that the run deleted.
+  std::vector<std::string> deleted{};
 
   bool ok() const { return status == Status::ok; }
 
@@ -168,6 +170,7 @@ struct Result {
     visit({"error"}, self.error);
     visit({"displays"}, self.displays);
     visit({"files"}, self.files);
+    visit({"deleted"}, self.deleted);
     visit({"backend", Field::nullable}, self.backend);
     visit({"isolation", Field::nullable}, self.isolation);
     visit({"attempts"}, self.attempts);

@@ -165,6 +165,35 @@ SANDHOST_API sandhost_bytes sandhost_result_output(sandhost_operation* operation
 /* Returns the content of files[index]. Past the last file, `data` is null. */
 SANDHOST_API sandhost_bytes sandhost_result_file(sandhost_operation* operation, size_t index);
 
+/* A folder keeps a folder of this machine and one session's working folder the same. It only makes
+ * and takes bytes, so the session may be on a server. Only one thread at a time may use it.
+ *
+ * To sync, call sandhost_folder_begin. Then, for as long as sandhost_folder_next_round returns 1:
+ * start a `sync_folder` action with both streams, write to it all that sandhost_folder_read gives,
+ * close its input, give its output to sandhost_folder_write and, if its status is ok, call
+ * sandhost_folder_end_round. A sync may be abandoned at any point, and the next one catches up.
+ *
+ * These functions block. On failure, each returns null or -1, and sets `*error` as
+ * sandhost_host_open does. */
+typedef struct sandhost_folder sandhost_folder;
+
+/* Sync with the first of these before each action, and with the second after it. */
+enum { SANDHOST_COPY_IN = 0, SANDHOST_COPY_OUT = 1 };
+
+/* Opens a folder, which the caller frees with sandhost_folder_free. A dry run writes nothing. */
+SANDHOST_API sandhost_folder* sandhost_folder_open(const char* path, int dry_run, char** error);
+SANDHOST_API void sandhost_folder_free(sandhost_folder* folder);
+SANDHOST_API void sandhost_folder_begin(sandhost_folder* folder, int direction);
+SANDHOST_API int sandhost_folder_next_round(sandhost_folder* folder, char** error);
+/* Sets `*piece`, which is valid until the next call, and returns 1. Returns 0 after the last. */
+SANDHOST_API int sandhost_folder_read(sandhost_folder* folder, sandhost_bytes* piece, char** error);
+SANDHOST_API int sandhost_folder_write(sandhost_folder* folder, const char* data, size_t length,
+                                       char** error);
+SANDHOST_API int sandhost_folder_end_round(sandhost_folder* folder, char** error);
+/* Returns what has been done since the last report, as a JSON object with the keys written,
+ * deleted, warnings and is_complete. Each action's result has warnings too. */
+SANDHOST_API char* sandhost_folder_report(sandhost_folder* folder);
+
 #ifdef __cplusplus
 }
 #endif

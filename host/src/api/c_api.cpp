@@ -12,6 +12,7 @@
 #include <span>
 #include <vector>
 
+#include "api/c_guards.hpp"
 #include "api/change_queue.hpp"
 #include "api/host_impl.hpp"
 #include "description/c_api_json.hpp"
@@ -47,28 +48,8 @@ struct sandhost_watcher {
 namespace {
 
 using sandhost::Operation;
-
-// Keeps exceptions from reaching C, for calls that fail only when memory or fds run out.
-template <class Value, class Body>
-Value or_else(Value on_failure, Body body) noexcept {
-  try {
-    return body();
-  } catch (...) {
-    return on_failure;
-  }
-}
-
-// Keeps exceptions from reaching C, and hands their message to the caller in `*error`.
-template <class Value, class Body>
-Value or_report(Value on_failure, char** error, Body body) noexcept {
-  if (error) *error = nullptr;
-  try {
-    return body();
-  } catch (const std::exception& failure) {
-    if (error) *error = ::strdup(failure.what());
-    return on_failure;
-  }
-}
+using sandhost::detail::or_else;
+using sandhost::detail::or_report;
 
 void quietly(const auto& body) noexcept {
   or_else(false, [&] {

@@ -114,6 +114,7 @@ Session::~Session() {
 
 Operation Session::start(Action action, Streaming streaming) const {
   std::visit([this](auto& each) { each.session = id_; }, action);
+  if (auto* sync = std::get_if<SyncFolder>(&action)) sync->opening = opening_;
   return impl_->start(std::move(action), streaming, client_);
 }
 

@@ -122,6 +122,11 @@ struct Config {
     Duration max_lifetime = 24h;
     unsigned max_open = 1024;
   } sessions;
+  Strings tool_folders{
+      ".git",          ".hg",         ".svn",        "node_modules",       ".venv",
+      "venv",          ".tox",        ".nox",        "__pycache__",        ".cache",
+      ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".npm",
+      ".gradle"};
   std::optional<Policy> policy;
   std::vector<Credential> credentials;
   struct {

@@ -174,9 +174,19 @@ void check_fallbacks(const Node& backends) {
   }
 }
 
+void read_tool_folders(const Node& list, Strings& names) {
+  for (const Node& item : list.children) {
+    if (item.text.empty() || item.text.find_first_of("/*") != std::string::npos) {
+      item.reject("give the whole name of a folder, such as node_modules, with no '/' or '*'");
+    }
+  }
+  read(list, names);
+}
+
 void read_host_settings(const Node& root, Config& config) {
   read(root["max_timeout"], config.max_timeout);
   read(root["lease"], config.lease);
+  read_tool_folders(root["tool_folders"], config.tool_folders);
   read(root["pause"]["after"], config.pause.after);
   read(root["pause"]["duration"], config.pause.duration);
   read(root["queue"]["concurrency"], config.queue.concurrency);

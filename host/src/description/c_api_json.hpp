@@ -1,6 +1,7 @@
 // The JSON forms that only the C API needs. <sandhost/text.hpp> declares the public ones.
 #pragma once
 
+#include <sandhost/folder.hpp>
 #include <sandhost/host.hpp>
 
 #include <string>
@@ -17,5 +18,6 @@ Client parse_client(std::string_view json);
 std::string load_to_json(const Load& load);
 std::string sweeps_to_json(const std::vector<Sweep>& sweeps);
 std::string reports_to_json(const std::vector<BackendReport>& reports);
+std::string sync_report_to_json(const SyncReport& report);
 
 }  // namespace sandhost::detail

@@ -146,6 +146,10 @@ std::string detail::load_to_json(const Load& load) {
   return json_line(load);
 }
 
+std::string detail::sync_report_to_json(const SyncReport& report) {
+  return json_line(report);
+}
+
 std::string detail::sweeps_to_json(const std::vector<Sweep>& sweeps) {
   return json_line(sweeps);
 }

@@ -2,11 +2,13 @@
 // here, and the build fails without one. A handler fills in `context.result`, and throws Error to
 // fail.
 //
-// `validate` has already checked the fields that it knows by name: `session`, `path`, `mode`,
-// `port` and `opening`. A handler checks any others itself.
+// `validate` has already checked the fields that it knows by name: `session`, `path`,
+// `destination`, `mode`, `port` and `opening`. A handler checks any others itself.
 #include "dispatch/handlers.hpp"
 
 #include <fmt/core.h>
+
+#include <algorithm>
 
 #include "backend/fresh_run.hpp"
 #include "dispatch/cell.hpp"
@@ -15,6 +17,9 @@ namespace sandhost::detail {
 namespace {
 
 constexpr size_t kMaxForwardedPorts = 64;
+constexpr uint64_t kLargestSync = uint64_t{1} << 60;
+// Besides content, a sync carries the paths of its changes, and of those that were not applied.
+constexpr uint64_t kSyncOverhead = uint64_t{128} << 20;
 
 // Runs `job`, which moves data to or from a session's sandbox. A streamed transfer goes at the
 // caller's pace, so it has no timeout and only the session's life bounds it.
@@ -44,6 +49,13 @@ Task<> upload(ActionContext& context, const std::string& session_name, Type type
                    .input = input,
                    .takes_input = true,
                    .streaming = context.operation.streaming},
+                  std::nullopt);
+}
+
+// Runs a job that has no input or output.
+Task<> change_files(ActionContext& context, const std::string& session_name, Type type,
+                    const protocol::FileRequest& request) {
+  return transfer(context, session_name, {.type = type, .payload = protocol::encode(request)},
                   std::nullopt);
 }
 
@@ -112,6 +124,59 @@ Task<> handle(ActionContext& context, const WriteFile& write) {
 Task<> handle(ActionContext& context, const ListFiles& list) {
   return download(context, list.session, Type::list_files,
                   protocol::encode(protocol::FileRequest{list.path, 0, list.recursive}), {});
+}
+
+Task<> handle(ActionContext& context, const Stat& stat) {
+  const protocol::FileRequest request{stat.path};
+  co_await download(context, stat.session, Type::stat, protocol::encode(request), {});
+  if (!context.result.ok()) co_return;
+  if (context.result.entries.empty()) throw Error(ErrorCode::io_error, "the guest gave no answer");
+  context.result.entries[0].path = stat.path;
+}
+
+Task<> handle(ActionContext& context, const MakeDir& make) {
+  return change_files(context, make.session, Type::make_dir, {make.path, make.mode});
+}
+
+Task<> handle(ActionContext& context, const Move& move) {
+  return change_files(context, move.session, Type::move,
+                      {.path = move.path, .destination = move.destination});
+}
+
+Task<> handle(ActionContext& context, const Remove& remove) {
+  return change_files(context, remove.session, Type::remove,
+                      {.path = remove.path, .recursive = remove.recursive});
+}
+
+Task<> handle(ActionContext& context, const Watch& watch) {
+  if (!context.operation.streaming.output)
+    throw Error(ErrorCode::bad_request, "the output of `watch` must be streamed");
+  return transfer(context, watch.session,
+                  {.type = Type::watch,
+                   .payload = protocol::encode(protocol::FileRequest{watch.path}),
+                   .streaming = {.output = true}},
+                  std::nullopt);
+}
+
+// Sparse files and hard links can be far larger than the space that they take, so the disk limit
+// also bounds what one exchange may write on the caller's disk.
+Task<> handle(ActionContext& context, const SyncFolder& sync) {
+  const Streaming streaming = context.operation.streaming;
+  if (!streaming.input || !streaming.output)
+    throw Error(ErrorCode::bad_request,
+                "the input and the output of `sync_folder` must be streamed");
+  const SessionPtr session = co_await context.wait_for_session(sync.session);
+  if (!sync.opening.empty() && sync.opening != session->opening)
+    throw Error(ErrorCode::session_closed, "the session has ended, and another has its name");
+  const uint64_t disk = session->sandbox->limits.disk;
+  const uint64_t max_changes = std::min(disk, kLargestSync) + kSyncOverhead;
+  const GuestJob job{.type = Type::sync,
+                     .payload = protocol::encode(max_changes),
+                     .takes_input = true,
+                     .streaming = streaming,
+                     .timeout = session->sandbox->backend.start_timeout,
+                     .max_output = max_changes + kSyncOverhead};
+  co_await context.run_job(*session, job);
 }
 
 Task<> handle(ActionContext& context, const SaveWorkspace& save) {

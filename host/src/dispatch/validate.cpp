@@ -160,6 +160,7 @@ void check(const T& action, const Config& config, const Client* /*client*/) {
   if constexpr (requires { action.opening; })
     check_size(action.opening.size(), kMaxNameBytes, "`opening`");
   if constexpr (requires { action.path; }) check_path(action.path);
+  if constexpr (requires { action.destination; }) check_path(action.destination);
   if constexpr (requires { action.mode; }) check_mode(action.mode);
   if constexpr (requires { action.port; })
     require(action.port != 0, "the port must be from 1 to 65535");

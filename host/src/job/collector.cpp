@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/error_text.hpp"
+#include "tree/paths.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -19,17 +20,11 @@ constexpr size_t kMaxHeldBytes = size_t{1} << 30;
 constexpr size_t kMappedBlockBytes = size_t{32} << 20;
 // A guest may pass its output limit by this much, to finish a UTF-8 character.
 constexpr size_t kOutputSlack = 4;
+// A guest that only says that it is busy can put its deadline off for this long.
+constexpr std::chrono::hours kLongestBusy{1};
 
 void require_of_guest(bool holds, const char* otherwise) {
   if (!holds) throw protocol::ProtocolError(otherwise);
-}
-
-// Returns whether `path` stays within any folder that it is joined to.
-bool is_plain_relative_path(std::string_view path) {
-  const std::string padded = "/" + std::string(path) + "/";
-  return path.size() <= protocol::kMaxPathBytes && path.find('\0') == std::string::npos &&
-         padded.find("//") == std::string::npos && padded.find("/./") == std::string::npos &&
-         padded.find("/../") == std::string::npos;
 }
 
 // Appends to content whose final size is known. The capacity doubles up to that size. Reserving it
@@ -53,7 +48,7 @@ size_t Collector::take(const protocol::Frame& frame) {
     case Type::err: return take_output(frame.type, frame.payload);
     case Type::dropped: take_dropped(decode<protocol::Dropped>(frame.payload)); break;
     case Type::warning:
-      if (result_.warnings.size() <= protocol::kMaxWarnings) {
+      if (result_.warnings.size() < protocol::kMaxWarnings + protocol::kMaxSummaries) {
         result_.warnings.emplace_back(frame.payload.substr(0, 2 * protocol::kMaxPathBytes));
       }
       break;
@@ -74,6 +69,14 @@ size_t Collector::take(const protocol::Frame& frame) {
       append_toward(announced_size_, result_.files.back().content, frame.payload);
       last_activity_ = Clock::now();
       break;
+    case Type::deleted:
+      require_of_guest(is_run && result_.deleted.size() < protocol::kMaxReturnedFiles &&
+                           tree::is_plain_path(frame.payload),
+                       "a bad deleted file");
+      result_.deleted.emplace_back(frame.payload);
+      last_activity_ = Clock::now();
+      break;
+    case Type::busy: last_activity_ = std::min(Clock::now(), began_ + kLongestBusy); break;
     case Type::entry: take_entry(decode<protocol::FileEntry>(frame.payload)); break;
     default: require_of_guest(false, "an unexpected frame");
   }
@@ -83,6 +86,7 @@ size_t Collector::take(const protocol::Frame& frame) {
 size_t Collector::take_output(Type stream, std::string_view bytes) {
   uint64_t& received = received_.at(stream == Type::out ? 0 : 1);
   received += bytes.size();
+  require_of_guest(received <= options_.max_output, "more output than the job may have");
   if (options_.output_limit) {
     require_of_guest(received <= options_.output_limit + kOutputSlack,
                      "more output than the limit");
@@ -116,6 +120,7 @@ void Collector::add_output(Type stream, std::string_view bytes) {
 size_t Collector::note_consumed(size_t bytes) {
   bytes = std::min(bytes, unread_);
   unread_ -= bytes;
+  if (bytes > 0 && options_.max_output != UINT64_MAX) last_activity_ = Clock::now();
   return bytes;
 }
 
@@ -142,14 +147,15 @@ void Collector::take_display(std::string_view piece, bool is_last) {
 
 void Collector::take_file(protocol::FileEntry entry) {
   finish();
-  require_of_guest(is_plain_relative_path(entry.path),
+  require_of_guest(tree::is_plain_path(entry.path),
                    "a returned file's path leaves the working folder");
   require_of_guest(++files_ <= protocol::kMaxReturnedFiles &&
                        entry.size <= protocol::kMaxReturnedBytes - file_bytes_,
                    "too many returned files");
   file_bytes_ += announced_size_ = entry.size;
   last_activity_ = Clock::now();
-  File& file = result_.files.emplace_back(File{.path = std::move(entry.path)});
+  File& file =
+      result_.files.emplace_back(File{.path = std::move(entry.path), .mode = entry.mode & 0777});
   file.mime_type = mime_type_of(file.path);
 }
 
@@ -168,10 +174,13 @@ void Collector::take_entry(protocol::FileEntry entry) {
     if (entry.size <= kMaxHeldBytes) announced_size_ = entry.size;
     return;
   }
-  require_of_guest(
-      options_.job == Type::list_files && result_.entries.size() < protocol::kMaxListedFiles &&
-          entry.kind <= protocol::FileType::other && is_plain_relative_path(entry.path),
-      "a bad entry in a listing");
+  const bool is_expected = options_.job == Type::stat
+                               ? result_.entries.empty() && entry.path.empty()
+                               : options_.job == Type::list_files &&
+                                     result_.entries.size() < protocol::kMaxListedFiles &&
+                                     tree::is_plain_path(entry.path);
+  require_of_guest(is_expected && entry.kind <= protocol::FileType::other,
+                   "a bad entry in a listing");
   last_activity_ = Clock::now();
   result_.entries.push_back({std::move(entry.path), static_cast<Entry::Kind>(entry.kind),
                              entry.size, entry.mode, entry.modified});

@@ -21,6 +21,7 @@ class Collector {
     bool streams_output;
     // The filter may be null.
     RepeatFilter* repeat_filter;
+    uint64_t max_output = UINT64_MAX;
   };
 
   // `operation` and `result` must outlive the collector.
@@ -36,6 +37,8 @@ class Collector {
   // Drops a file that did not arrive whole. Call this when the job is over.
   void finish();
 
+  // Returns whether the caller has yet to read some streamed output.
+  bool has_unread() const { return unread_ > 0; }
   // Returns whether more has arrived than a result may hold.
   bool overflowed() const { return overflowed_; }
   // Returns when the guest last sent data of a kind that has a limit. Unlimited output does not
@@ -63,6 +66,7 @@ class Collector {
   uint64_t announced_size_ = 0;
   size_t files_ = 0;
   bool overflowed_ = false;
+  Clock::time_point began_ = Clock::now();
   Clock::time_point last_activity_;
 };
 

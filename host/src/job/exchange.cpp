@@ -24,8 +24,9 @@ class Exchange {
         operation_(operation),
         result_(result),
         runs_code_(job.runs_code()),
-        collector_({job.type, job.output_limit, job.streaming.output, job.repeat_filter}, operation,
-                   result),
+        collector_(
+            {job.type, job.output_limit, job.streaming.output, job.repeat_filter, job.max_output},
+            operation, result),
         channel_(sandbox.link(), *operation.waker, job.type, job.payload,
                  [this](const protocol::Frame& frame) { take(frame); }),
         unsent_(job.input),
@@ -135,7 +136,10 @@ class Exchange {
     if (stopped_because_ != Status::ok)
       return std::min(silent_since() + kStopGrace, since_ + kLongestGrace);
     if (!job_.timeout) return kNever;
-    return (runs_code_ ? since_ : silent_since()) + *job_.timeout;
+    if (runs_code_) return since_ + *job_.timeout;
+    const bool waits_for_caller =
+        collector_.has_unread() || (job_.streaming.input && input_is_open_ && unsent_.empty());
+    return waits_for_caller ? kNever : silent_since() + *job_.timeout;
   }
 
   void forward_caller_updates() {
@@ -161,6 +165,7 @@ class Exchange {
           job_.streaming.input ? operation_.take_input() : std::nullopt;
       if (!next) {
         input_is_open_ = false;
+        if (!runs_code_) since_ = Clock::now();
         return channel_.send(Type::input_end);
       }
       unsent_ = piece_ = std::move(*next);

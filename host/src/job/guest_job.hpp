@@ -31,6 +31,8 @@ struct GuestJob {
   bool keeps_session = false;
   // If this is set, streamed output goes through it.
   RepeatFilter* repeat_filter = nullptr;
+  // A guest that sends more output than this has broken the protocol.
+  uint64_t max_output = UINT64_MAX;
 
   bool runs_code() const { return type == protocol::Type::run || type == protocol::Type::command; }
 };

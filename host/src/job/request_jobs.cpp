@@ -19,12 +19,15 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
   const uint64_t output_limit = is_unlimited ? 0 : limits.output;
   const bool has_input = !request.input.empty() || streaming.input;
   return {.type = Type::run,
-          .payload = protocol::encode(protocol::Run{.language = backend.languages.at(language),
-                                                    .code = request.code,
-                                                    .environment = to_environment(request.env),
-                                                    .in_session = !request.session.empty(),
-                                                    .has_input = has_input,
-                                                    .output_limit = output_limit}),
+          .payload = protocol::encode(
+              protocol::Run{.language = backend.languages.at(language),
+                            .code = request.code,
+                            .environment = to_environment(request.env),
+                            .in_session = !request.session.empty(),
+                            .has_input = has_input,
+                            .output_limit = output_limit,
+                            .as_script = request.as_script && !request.session.empty(),
+                            .omits_files = request.omits_files}),
           .input = request.input,
           .takes_input = has_input,
           .streaming = streaming,

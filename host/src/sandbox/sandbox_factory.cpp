@@ -182,7 +182,7 @@ SandboxPtr SandboxFactory::adopt(StartedSandbox started, const ResolvedLimits& l
                                  const CancelScope& scope) {
   env.insert(traits().enforcement.env.begin(), traits().enforcement.env.end());
   const protocol::Setup setup{static_cast<uint64_t>(plugin_->config->lease.count()),
-                              to_environment(env)};
+                              to_environment(env), plugin_->config->tool_folders};
   return std::make_unique<RunningSandbox>(plugin_, std::move(started), setup, direction, limits,
                                           scope.join_cleanup());
 }

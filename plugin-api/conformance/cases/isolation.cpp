@@ -157,7 +157,7 @@ TEST_F(Isolation, PathsCannotLeaveTheWorkingFolder) {
   const Session session = host().open_session();
   expect_output("", session.run("import os, tempfile; os.symlink(tempfile.gettempdir(), 'out'); "
                                 "os.symlink('..', 'up'); os.symlink(os.__file__, 'os')"));
-  for (const char* path : {"out/x", "up/x", "os", "../x", "/etc/passwd"}) {
+  for (const char* path : {"out/x", "up/x", "os", "../x"}) {
     expect_failure(Status::error, "OutsideWorkspace", "", session.run(ReadFile{.path = path}));
     expect_failure(Status::error, "OutsideWorkspace", "", session.run(WriteFile{.path = path}));
   }

@@ -10,6 +10,11 @@ std::span<const Advice> all_advice() {
   static const std::vector<Advice> kAll{
       {"Buffers.", "The host pauses a guest by sending it nothing, so the stream can be idle for a long time. The stream must stay open while it is idle, and carry every byte unchanged."},
 
+      {"Changes.FilesOutside", "$HOME must be a writable folder of the sandbox's own, beside the working folder."},
+      {"Changes.", "The working folder must start empty, on a file system that keeps permissions."},
+      {"SessionChanges.", "The guest missed a change to a file. It must be able to read the fds and mappings of the code's processes in /proc. If the sandbox's kernel is emulated, tell the guest so with its flag for that."},
+      {"FileCalls.", "File calls reach what the code can. $HOME must be writable, /usr and /etc must be read-only, and /etc/passwd must exist."},
+
       {"Claims.EveryName", "`probe` reported an ability or a limit that <sandhost/plugin.h> does not name. Check its spelling."},
       {"Claims.AnOwnRoot", "The plugin claims own_root, but the code shares paths with the host. Give each sandbox its own root file system and its own /tmp, or drop the claim."},
       {"Claims.MemoryHolds", "The plugin claims the memory limit, but the guest cannot measure memory when a policy hides /proc. Pass the guest `--require memory`, so that it refuses to run code."},

@@ -228,8 +228,12 @@ class SandhostSandboxSession(BaseSandboxSession):
             ) from error
 
     def _is_in_workspace(self, path: Path) -> bool:
-        """Returns False for a path that the manifest grants, which only a command can reach."""
+        """Returns False for a path that the manifest grants, which a command has to check."""
         return path.is_relative_to(self._workspace_root_path())
+
+    def _relative(self, path: Path) -> Path:
+        """Returns the form of a path in the workspace that no symlink can lead out of it."""
+        return path.relative_to(self._workspace_root_path())
 
     async def _validate_path_access(self, path: Path | str, *, for_write: bool = False) -> Path:
         return await self._validate_remote_path_access(path, for_write=for_write)
@@ -246,7 +250,7 @@ class SandhostSandboxSession(BaseSandboxSession):
         place = self.normalize_path(path)
         try:
             if self._is_in_workspace(place):
-                reading = self._sandbox.start_read(place)
+                reading = self._sandbox.start_read(self._relative(place))
             else:
                 granted = await self._check_read_with_exec(path)
                 reading = self._sandbox.spawn(["cat", "--", granted], keeps_session=True)
@@ -265,7 +269,7 @@ class SandhostSandboxSession(BaseSandboxSession):
         place = self.normalize_path(path, for_write=True)
         try:
             if self._is_in_workspace(place):
-                writing = self._sandbox.start_write(place)
+                writing = self._sandbox.start_write(self._relative(place))
             else:
                 script = 'mkdir -p -- "${1%/*}/" && cat > "$1"'
                 granted = await self._validate_path_access(path, for_write=True)

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "commands/commands.hpp"
+#include "exit_status.hpp"
 #include "files.hpp"
 #include "mcp/server.hpp"
 #include "signals.hpp"
@@ -15,8 +16,9 @@ int serve_mcp(const CliArguments& arguments) {
   std::vector<File> inputs = read_inputs(arguments.inputs);
   catch_signals();
   const Host host(host_options(arguments, true));
-  mcp::serve_stdio(host, sandbox_options(arguments), std::move(inputs));
-  return 0;
+  mcp::SessionSetup setup{sandbox_options(arguments), std::move(inputs), arguments.folder,
+                          arguments.dry_run};
+  return mcp::serve_stdio(host, std::move(setup)) ? 0 : kExitFailure;
 }
 
 }  // namespace sandhost::cli

@@ -11,6 +11,7 @@
 #include "console.hpp"
 #include "exit_status.hpp"
 #include "files.hpp"
+#include "own_folder.hpp"
 #include "relay.hpp"
 #include "signals.hpp"
 
@@ -46,34 +47,63 @@ Request make_request(const CliArguments& arguments) {
   return request;
 }
 
+// Runs the code on a Host or in a Session, with its output going to the standard streams.
+Result run_code(const auto& runner, Request request, const CliArguments& arguments) {
+  const bool code_came_on_input =
+      !arguments.code && (arguments.file.empty() || arguments.file == "-");
+  const bool pass_input = !code_came_on_input && may_read_stdin();
+  Operation operation = runner.start(
+      std::move(request),
+      {.input = pass_input, .output = !arguments.json, .output_only = !arguments.json});
+  relay(operation, pass_input);
+  return std::move(operation).wait();
+}
+
+// The changes can come back only after the code has ended, so the sandbox must be a session's.
+Result run_on_folder(const Host& host, Request request, const CliArguments& arguments,
+                     bool& is_saved) {
+  OwnFolder folder(arguments);
+  OpenSession options = sandbox_options(arguments);
+  options.language = request.language;
+  Result opened = open_until_signal(host, std::move(options));
+  if (!opened.ok()) return opened;
+  const Session session = host.adopt_session(opened);
+  try {
+    folder.copy_in(session);
+  } catch (const Error& error) {
+    return {.status = error.status(), .error = error.failure()};
+  }
+  request.as_script = true;
+  request.omits_files = !arguments.json && arguments.output_folder.empty();
+  Result result = run_code(session, std::move(request), arguments);
+  result.session.clear();
+  is_saved = folder.copy_out(session, result);
+  return result;
+}
+
 }  // namespace
 
 int run(const CliArguments& arguments) {
   Request request = make_request(arguments);
   if (!arguments.output_folder.empty()) prepare_output_folder(arguments.output_folder);
-  const bool code_came_on_input =
-      !arguments.code && (arguments.file.empty() || arguments.file == "-");
-  const bool pass_input = !code_came_on_input && may_read_stdin();
 
   catch_signals();
   const Host host(host_options(arguments, false));
-  Operation operation =
-      host.start(std::move(request),
-                 {.input = pass_input, .output = !arguments.json, .output_only = !arguments.json});
-  relay(operation, pass_input);
-  const Result& result = operation.wait();
+  bool is_saved = true;
+  const Result result = arguments.folder.empty()
+                            ? run_code(host, std::move(request), arguments)
+                            : run_on_folder(host, std::move(request), arguments, is_saved);
 
   if (arguments.json && !write_stdout(to_json(result) + "\n")) return kExitFailure;
   const int status = report_result(result, arguments.json);
   if (!arguments.output_folder.empty()) {
-    return save_outputs(result, arguments.output_folder) ? status : kExitFailure;
-  }
-  if (const size_t made = result.files.size() + result.displays.size();
-      made > 0 && !arguments.json) {
+    is_saved &= save_outputs(result, arguments.output_folder);
+  } else if (const size_t made = result.files.size() + result.displays.size();
+             made > 0 && !arguments.json) {
     print_message("the code made " + std::to_string(made) +
                   " file(s) or picture(s); --output-dir DIR would keep them");
   }
-  return status;
+  return is_saved ? status : kExitFailure;
 }
 
 }  // namespace sandhost::cli

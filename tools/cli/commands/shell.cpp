@@ -9,6 +9,7 @@
 #include <future>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,7 @@
 #include "console.hpp"
 #include "exit_status.hpp"
 #include "files.hpp"
+#include "own_folder.hpp"
 #include "posix/process.hpp"
 #include "relay.hpp"
 #include "signals.hpp"
@@ -76,12 +78,12 @@ int shell(const CliArguments& arguments) {
                   .background = true,
                   .keeps_session = true};
   std::vector<File> inputs = read_inputs(arguments.inputs);
+  std::optional<OwnFolder> folder;
+  if (!arguments.folder.empty()) folder.emplace(arguments);
 
   catch_signals();
   const Host host(host_options(arguments, false));
-  Operation opening = host.start(sandbox_options(arguments));
-  relay(opening, false);
-  const Result& opened = opening.wait();
+  const Result opened = open_until_signal(host, sandbox_options(arguments));
   if (!opened.ok()) return report_result(opened);
   const Session session = host.adopt_session(opened);
   for (File& file : inputs) {
@@ -91,13 +93,20 @@ int shell(const CliArguments& arguments) {
     if (stop_signal()) return signal_exit_status();
     require_ok(upload.wait());
   }
+  try {
+    if (folder) folder->copy_in(session);
+  } catch (const Error& error) {
+    return report_result({.status = error.status(), .error = error.failure()});
+  }
 
   std::optional<RawTerminal> raw;
   if (is_interactive) {
     const bool has_terminal = backend_has_terminal(host, opened.backend);
     if (stop_signal()) return signal_exit_status();
-    print_message("in a sandbox on backend " + opened.backend + " (" + opened.isolation +
-                  "); Ctrl-D leaves it, and its files go");
+    print_message(
+        "in a sandbox on backend " + opened.backend + " (" + opened.isolation +
+        "); Ctrl-D leaves it, and its " +
+        (folder && !arguments.dry_run ? "changes stay in " + arguments.folder : "files go"));
     command.env["PS1"] = "sandbox:$PWD\\$ ";
     if (has_terminal) {
       if (const std::string kind = get_env("TERM"); !kind.empty()) command.env["TERM"] = kind;
@@ -109,9 +118,16 @@ int shell(const CliArguments& arguments) {
     }
   }
   Operation operation = session.start(std::move(command), {.input = true, .output = true});
-  relay(operation, true);
-  raw.reset();
-  return report_result(operation.wait());
+  {
+    const std::jthread syncing =
+        folder && is_interactive ? folder->keep_syncing(session) : std::jthread();
+    relay(operation, true);
+    raw.reset();
+  }
+  Result& result = operation.wait();
+  const bool is_saved = !folder || folder->copy_out(session, result);
+  const int status = report_result(result);
+  return is_saved ? status : kExitFailure;
 }
 
 }  // namespace sandhost::cli

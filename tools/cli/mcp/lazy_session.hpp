@@ -9,34 +9,48 @@
 #include <utility>
 #include <vector>
 
+#include "mcp/background_sync.hpp"
+
 namespace sandhost::cli::mcp {
+
+// Says how to open the session, and what goes into it.
+struct SessionSetup {
+  OpenSession options;
+  std::vector<File> inputs;
+  // The values of --dir and --dry-run.
+  std::string folder;
+  bool is_dry_run = false;
+};
 
 // Opens a session when one is needed, and copies the input files into it. No method waits, because
 // opening can take minutes, and the server must hear pings, cancellations and signals meanwhile.
 class LazySession {
  public:
   // `host` must outlive this object.
-  LazySession(const Host& host, OpenSession options, std::vector<File> inputs)
-      : host_(host), options_(std::move(options)), inputs_(std::move(inputs)) {}
+  LazySession(const Host& host, SessionSetup setup) : host_(host), setup_(std::move(setup)) {}
 
   // Starts opening a session, unless one is open or opening.
   void open();
-  // Moves the opening on as far as it can. Throws Error if it has failed, after which open() may be
-  // called again.
+  // Moves the opening or the syncs on as far as it can. Throws Error if it has failed, after which
+  // open() may be called again.
   void advance();
-  // Returns an fd that is readable when advance() has something to do, or -1 if nothing is opening.
+  // Returns an fd that is readable when advance() has something to do, or -1.
   int event_fd() const;
 
   // Returns the session once it is open and has its files, or else null.
   const Session* ready() const { return session_ && !step_ ? &*session_ : nullptr; }
+  // Returns what syncs the ready session with the folder, or null if there is no folder.
+  BackgroundSync* sync() { return sync_ ? &*sync_ : nullptr; }
   // Lets the session go if it has this name, so that the next open() makes a new one.
   void discard(const std::string& id);
 
  private:
+  void attach_folder();
+
   const Host& host_;
-  const OpenSession options_;
-  const std::vector<File> inputs_;
+  const SessionSetup setup_;
   std::optional<Session> session_;
+  std::optional<BackgroundSync> sync_;
   // The step under way, which is the OpenSession until `session_` is set, and then each WriteFile.
   std::optional<Operation> step_;
   size_t next_input_ = 0;

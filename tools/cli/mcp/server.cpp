@@ -8,6 +8,7 @@
 #include <string>
 #include <utility>
 
+#include "console.hpp"
 #include "line_reader.hpp"
 #include "mcp/lazy_session.hpp"
 #include "mcp/protocol.hpp"
@@ -52,8 +53,7 @@ Json parse_line(const std::string& line) {
 // Reads requests and drives the tool calls, all from one poll loop.
 class McpServer {
  public:
-  McpServer(const Host& host, OpenSession options, std::vector<File> inputs)
-      : session_(host, std::move(options), std::move(inputs)) {}
+  McpServer(const Host& host, SessionSetup setup) : session_(host, std::move(setup)) {}
 
   void run() {
     LineReader reader(STDIN_FILENO);
@@ -63,9 +63,7 @@ class McpServer {
       std::vector<pollfd> fds{{reader.at_end() ? -1 : STDIN_FILENO, POLLIN, 0},
                               {STDOUT_FILENO, 0, 0},
                               {session_.event_fd(), POLLIN, 0}};
-      for (const ToolCall& call : calls_) fds.push_back({call.event_fd(), POLLIN, 0});
-      poll_or_signal(
-          fds, calls_.empty() ? -1 : static_cast<int>(ToolCall::kMinProgressInterval.count()));
+      poll_with_calls(fds);
       if (fds[1].revents) return;
       if (fds[0].revents) reader.fill();
       while (const auto line = reader.next()) handle_line(line->text);
@@ -74,7 +72,38 @@ class McpServer {
     }
   }
 
+  // A call that is under way, or a background process, may have changed files since the last reply.
+  bool bring_changes_back() {
+    BackgroundSync* sync = session_.sync();
+    if (!sync) return true;
+    for (ToolCall& call : calls_) call.cancel();
+    while (!calls_.empty()) {
+      std::vector<pollfd> fds{{session_.event_fd(), POLLIN, 0}};
+      poll_with_calls(fds);
+      session_.advance();
+      finish_calls();
+    }
+    for (const std::string& note : notes_) print_message(note);
+    if (!session_.sync()) return false;
+    const BackgroundSync::Ticket last = sync->request(BackgroundSync::Direction::out);
+    for (; !last->is_done; sync->advance()) {
+      std::vector<pollfd> fds{{sync->event_fd(), POLLIN, 0}};
+      poll_or_signal(fds);
+    }
+    for (const std::string& warning : last->warnings) print_message(warning);
+    // In a session that has expired, every call's changes have come back.
+    if (!last->error || last->error->code() == ErrorCode::session_expired) return last->is_complete;
+    print_message(std::string("the changes did not all come back: ") + last->error->what());
+    return false;
+  }
+
  private:
+  void poll_with_calls(std::vector<pollfd>& fds) const {
+    for (const ToolCall& call : calls_) fds.push_back({call.event_fd(), POLLIN, 0});
+    poll_or_signal(fds,
+                   calls_.empty() ? -1 : static_cast<int>(ToolCall::kMinProgressInterval.count()));
+  }
+
   void handle_line(const std::string& line) {
     try {
       const Json message = parse_line(line);
@@ -115,8 +144,9 @@ class McpServer {
 
   void handle_notification(const std::string& method, const Json& params) {
     if (method != "notifications/cancelled" || !params.contains("requestId")) return;
-    calls_.remove_if(
-        [&](const ToolCall& call) { return call.request().id == params["requestId"]; });
+    for (ToolCall& call : calls_) {
+      if (call.request().id == params["requestId"]) call.cancel();
+    }
   }
 
   void handle_request(const Json& id, const std::string& method, const Json& params,
@@ -178,7 +208,7 @@ class McpServer {
       if (std::ranges::any_of(calls_, is_queued)) session_.open();
       session_.advance();
       for (ToolCall& call : calls_) {
-        if (session_.ready() && is_queued(call)) call.start(*session_.ready());
+        if (session_.ready() && is_queued(call)) call.start(session_);
       }
     } catch (const Error& error) {
       for (const ToolCall& call : calls_) {
@@ -191,8 +221,8 @@ class McpServer {
   // Answers the calls that have ended, and writes each batch that has all of its replies.
   void finish_calls() {
     calls_.remove_if([this](ToolCall& call) {
-      if (!call.advance()) return false;
-      if (call.reply()) session_.discard(call.session_id());
+      if (!call.advance(session_)) return false;
+      if (call.reply(notes_)) session_.discard(call.session_id());
       return true;
     });
     batches_.remove_if([](const ReplyBatch& batch) {
@@ -205,12 +235,16 @@ class McpServer {
   LazySession session_;
   std::list<ToolCall> calls_;
   std::list<ReplyBatch> batches_;
+  // The warnings about a folder that no reply has carried yet.
+  std::vector<std::string> notes_;
 };
 
 }  // namespace
 
-void serve_stdio(const Host& host, OpenSession options, std::vector<File> inputs) {
-  McpServer(host, std::move(options), std::move(inputs)).run();
+bool serve_stdio(const Host& host, SessionSetup setup) {
+  McpServer server(host, std::move(setup));
+  server.run();
+  return server.bring_changes_back();
 }
 
 }  // namespace sandhost::cli::mcp

@@ -3,12 +3,13 @@
 
 #include <sandhost/host.hpp>
 
-#include <vector>
+#include "mcp/lazy_session.hpp"
 
 namespace sandhost::cli::mcp {
 
 // Answers a client until its input ends, it stops reading, or a signal asks the process to stop.
-// The first tool call opens a session with `options`, and copies `inputs` into it.
-void serve_stdio(const Host& host, OpenSession options, std::vector<File> inputs);
+// The first tool call opens the session. Returns false if the last changes to a folder could not
+// come back.
+bool serve_stdio(const Host& host, SessionSetup setup);
 
 }  // namespace sandhost::cli::mcp

@@ -32,14 +32,59 @@ int ToolCall::event_fd() const {
   return operation_ ? operation_->event_fd(Operation::Event::readable) : -1;
 }
 
-void ToolCall::start(const Session& session) {
-  session_id_ = session.id();
+void ToolCall::start(LazySession& session) {
+  session_id_ = session.ready()->id();
+  if (!session.sync()) return start_action(*session.ready());
+  sync_ = session.sync()->request(BackgroundSync::Direction::in);
+  phase_ = Phase::copying_in;
+}
+
+void ToolCall::start_action(const Session& session) {
+  phase_ = Phase::running;
   operation_.emplace(
       session.start(action_, {.output = reads_file_ || std::holds_alternative<Request>(action_)}));
 }
 
-bool ToolCall::advance() {
-  while (operation_ && operation_->wait_for(Operation::Event::readable, Duration(0))) {
+bool ToolCall::advance(LazySession& session) {
+  if (sync_ && sync_->is_done) {
+    const BackgroundSync::Ticket sync = std::exchange(sync_, nullptr);
+    sync_warnings_.insert(sync_warnings_.end(), sync->warnings.begin(), sync->warnings.end());
+    const bool was_copying_in = std::exchange(phase_, Phase::done) == Phase::copying_in;
+    if (!was_copying_in) {
+      if (sync->error)
+        sync_warnings_.push_back(std::string("the changes did not all come back: ") +
+                                 sync->error->what());
+    } else if (sync->error || !is_in(session) || is_cancelled_) {
+      const Error error = sync->error.value_or(
+          is_cancelled_ ? Error(ErrorCode::cancelled, "it was cancelled")
+                        : Error(ErrorCode::session_lost, "the session has ended"));
+      result_ = {.status = error.status(), .error = error.failure()};
+    } else {
+      start_action(*session.ready());
+    }
+  }
+  if (phase_ == Phase::running && take_output()) finish_action(session);
+  if (phase_ != Phase::done && !is_cancelled_ && !request_.progress_token.is_null())
+    report_progress();
+  return phase_ == Phase::done;
+}
+
+bool ToolCall::is_in(const LazySession& session) const {
+  return session.ready() && session.ready()->id() == session_id_;
+}
+
+void ToolCall::finish_action(LazySession& session) {
+  if (received_.size() <= kMaxFileBytes) result_ = std::move(operation_->wait());
+  operation_.reset();
+  phase_ = Phase::done;
+  if (!is_in(session) || !session.sync() || shows_session_ended(result_)) return;
+  sync_ = session.sync()->request(BackgroundSync::Direction::out);
+  phase_ = Phase::copying_out;
+}
+
+// Returns true once the action has nothing more to give.
+bool ToolCall::take_output() {
+  while (operation_->wait_for(Operation::Event::readable, Duration(0))) {
     const std::optional<Chunk> chunk = operation_->read();
     if (!chunk) return true;
     received_ += chunk->data;
@@ -48,7 +93,6 @@ bool ToolCall::advance() {
     }
     if (received_.size() > kMaxFileBytes) return true;
   }
-  if (!request_.progress_token.is_null()) report_progress();
   return false;
 }
 
@@ -57,7 +101,9 @@ void ToolCall::report_progress() {
   const Clock::time_point now = Clock::now();
   if (now - reported_at_ < (has_output ? kMinProgressInterval : kIdleProgressInterval)) return;
   reported_at_ = now;
-  const char* const state = operation_ ? "running" : "starting the sandbox";
+  const char* const state = phase_ == Phase::running  ? "running"
+                            : phase_ == Phase::queued ? "starting the sandbox"
+                                                      : "copying the folder";
   send_message({{"method", "notifications/progress"},
                 {"params",
                  {{"progressToken", request_.progress_token},
@@ -65,20 +111,29 @@ void ToolCall::report_progress() {
                   {"message", has_output ? std::exchange(received_, {}) : state}}}});
 }
 
-bool ToolCall::reply() {
+void ToolCall::cancel() {
+  is_cancelled_ = true;
+  if (phase_ == Phase::queued) phase_ = Phase::done;
+  if (operation_) operation_->cancel();
+}
+
+bool ToolCall::reply(std::vector<std::string>& notes) {
+  notes.insert(notes.end(), sync_warnings_.begin(), sync_warnings_.end());
+  if (is_cancelled_) return shows_session_ended(result_);
   if (received_.size() > kMaxFileBytes) {
     request_.reply(
         tool_error("the file is larger than 7MiB; read part of it with run_command or run_code"));
     return false;
   }
-  Result& result = operation_->wait();
-  if (reads_file_) result.out = std::move(received_);
-  const bool has_session_ended = shows_session_ended(result);
+  result_.warnings.insert(result_.warnings.end(), notes.begin(), notes.end());
+  notes.clear();
+  if (reads_file_) result_.out = std::move(received_);
+  const bool has_session_ended = shows_session_ended(result_);
   if (has_session_ended) {
-    result.warnings.emplace_back(
+    result_.warnings.emplace_back(
         "the next call starts a new sandbox, without the old variables and files");
   }
-  request_.reply(tool_result(action_, result));
+  request_.reply(tool_result(action_, result_));
   return has_session_ended;
 }
 

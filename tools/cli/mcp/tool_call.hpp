@@ -4,9 +4,12 @@
 #include <sandhost/host.hpp>
 
 #include <chrono>
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "mcp/lazy_session.hpp"
 #include "mcp/protocol.hpp"
 
 namespace sandhost::cli::mcp {
@@ -21,30 +24,43 @@ class ToolCall {
   ToolCall(McpRequest request, Action action);
 
   const McpRequest& request() const { return request_; }
-  bool has_started() const { return operation_.has_value(); }
+  bool has_started() const { return phase_ != Phase::queued; }
   // Returns the name of the session in which the call was started.
   const std::string& session_id() const { return session_id_; }
-  // Returns an fd that is readable when advance() has output to take, or -1 before the start.
+  // Returns an fd that is readable when advance() has output to take, or -1.
   int event_fd() const;
 
-  // Starts the action.
-  void start(const Session& session);
+  // Starts the call in `session`, which must be ready.
+  void start(LazySession& session);
   // Takes the output that has come, and sends progress if it is due. Returns true once the call is
   // ready for reply().
-  bool advance();
-  // Sends the result. Returns true if the result shows that the session has ended.
-  bool reply();
+  bool advance(LazySession& session);
+  // Stops the action, but lets the call go on until its changes to a folder have come back.
+  void cancel();
+  // Sends the result, with the `notes` that cancelled calls have left. A cancelled call adds its
+  // own to them instead. Returns true if the result shows that the session has ended.
+  bool reply(std::vector<std::string>& notes);
 
  private:
   using Clock = std::chrono::steady_clock;
+  enum class Phase : uint8_t { queued, copying_in, running, copying_out, done };
 
+  void start_action(const Session& session);
+  bool is_in(const LazySession& session) const;
+  bool take_output();
+  void finish_action(LazySession& session);
   void report_progress();
 
   McpRequest request_;
   Action action_;
   bool reads_file_;
+  bool is_cancelled_ = false;
   std::string session_id_;
+  Phase phase_ = Phase::queued;
+  BackgroundSync::Ticket sync_;
   std::optional<Operation> operation_;
+  Result result_;
+  std::vector<std::string> sync_warnings_;
   // The content of the file being read, or else the latest output that has not been reported.
   std::string received_;
   Clock::time_point started_at_ = Clock::now();

@@ -3,6 +3,7 @@
 #include <sandhost/text.hpp>
 
 #include <algorithm>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <variant>
@@ -95,12 +96,29 @@ Json run_content(const Result& result) {
   if (result.files.size() > kMaxNamedFiles) {
     add("and " + std::to_string(result.files.size() - kMaxNamedFiles) + " more files");
   }
+  for (size_t i = 0; i < std::min(result.deleted.size(), kMaxNamedFiles); ++i) {
+    add("deleted " + result.deleted[i]);
+  }
+  if (result.deleted.size() > kMaxNamedFiles) {
+    add("and deleted " + std::to_string(result.deleted.size() - kMaxNamedFiles) + " more files");
+  }
   for (const std::string& warning : result.warnings) add("note: " + warning);
   for (const Denial& denial : result.denials) add("denied by policy: " + denial.reason);
   if (!text.empty() || content.empty()) {
     content.insert(content.begin(), text_block(text.empty() ? "(no output)" : text));
   }
   return content;
+}
+
+// Returns what a successful call on a file gives, or nothing for any other action.
+std::optional<Json> file_call_block(const Action& action, const Result& result) {
+  if (const auto* read = std::get_if<ReadFile>(&action)) return file_block(read->path, result.out);
+  if (const auto* write = std::get_if<WriteFile>(&action))
+    return text_block("wrote " + std::to_string(write->content.size()) + " bytes to " +
+                      write->path);
+  if (std::holds_alternative<ListFiles>(action))
+    return text_block(describe_listing(result.entries));
+  return std::nullopt;
 }
 
 // Drops the blocks that do not fit in one message, and adds a note if there were any.
@@ -124,18 +142,11 @@ void drop_oversized_blocks(Json& content) {
 }  // namespace
 
 Json tool_result(const Action& action, const Result& result) {
-  Json content = run_content(result);
-  if (result.ok()) {
-    if (const auto* read = std::get_if<ReadFile>(&action)) {
-      content[0] = file_block(read->path, result.out);
-    }
-    if (const auto* write = std::get_if<WriteFile>(&action)) {
-      content[0] =
-          text_block("wrote " + std::to_string(write->content.size()) + " bytes to " + write->path);
-    }
-    if (std::holds_alternative<ListFiles>(action)) {
-      content[0] = text_block(describe_listing(result.entries));
-    }
+  const std::optional<Json> block = result.ok() ? file_call_block(action, result) : std::nullopt;
+  Json content = block ? Json::array({*block}) : run_content(result);
+  if (block) {
+    for (const std::string& warning : result.warnings)
+      content.push_back(text_block("note: " + warning));
   }
   drop_oversized_blocks(content);
   return {{"content", std::move(content)}, {"isError", !result.ok()}};

@@ -103,6 +103,11 @@ class EmulatedFileCall {
   std::string proc_;
 };
 
+bool is_thread_of(pid_t process, uint32_t thread) {
+  const std::string path = "/proc/" + std::to_string(process) + "/task/" + std::to_string(thread);
+  return static_cast<pid_t>(thread) == process || ::access(path.c_str(), F_OK) == 0;
+}
+
 bool is_signal(int number) {
   return number == SYS_kill || number == SYS_tkill || number == SYS_tgkill ||
          number == SYS_rt_sigqueueinfo || number == SYS_rt_tgsigqueueinfo;
@@ -118,7 +123,7 @@ void handle_notification(const Fd& listener, pid_t guest, const std::string& hom
     if (is_signal(call.data.nr)) {
       check_signal(call.data, guest);
       response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-    } else if (static_cast<pid_t>(call.pid) == guest) {
+    } else if (is_thread_of(guest, call.pid)) {
       // The guest checks its own paths, and neither the supervisor nor the code can read its
       // memory.
       response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;

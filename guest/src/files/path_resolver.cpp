@@ -1,7 +1,8 @@
-#include "files/workspace.hpp"
+#include "files/path_resolver.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -11,9 +12,9 @@
 #include <sandhost/error_code.hpp>
 
 #include "base/error.hpp"
-#include "base/io.hpp"
 #include "posix/error.hpp"
 #include "posix/files.hpp"
+#include "posix/portability.hpp"
 #include "protocol/protocol.hpp"
 
 namespace sandhost::guest {
@@ -26,19 +27,27 @@ constexpr int kMaxLinks = 40;
                  in_quotes(path) + " leads outside the working folder");
 }
 
-}  // namespace
-
-Workspace::Workspace(std::string path)
-    : path_(std::move(path)),
-      root_(check(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), path_)) {}
-
-Fd Workspace::root() const {
-  return Fd(::fcntl(root_.get(), F_DUPFD_CLOEXEC, 0));
+void make_folder_if_missing(int parent, const std::string& name, const std::string& subject) {
+  // A folder that exists may lie where mkdir is refused for another reason.
+  if (::faccessat(parent, name.c_str(), F_OK, 0) == 0) return;
+  if (::mkdirat(parent, name.c_str(), 0777) < 0 && errno != EEXIST) fail(subject);
 }
 
-Strings Workspace::reversed_parts(std::string_view target, std::string_view asked) const {
-  if (target.starts_with('/')) {
-    if (target != path_ && !target.starts_with(path_ + "/")) throw_outside_workspace(asked);
+}  // namespace
+
+// Landlock may forbid reading the root, which needs only to be searched.
+PathResolver::PathResolver(std::string path)
+    : path_(std::move(path)),
+      top_(check(::open(path_.c_str(), (is_root() ? O_PATH : O_RDONLY) | O_DIRECTORY | O_CLOEXEC),
+                 path_)) {}
+
+Fd PathResolver::top() const {
+  return Fd(::fcntl(top_.get(), F_DUPFD_CLOEXEC, 0));
+}
+
+Strings PathResolver::reversed_parts(std::string_view target, std::string_view asked) const {
+  if (target.starts_with('/') && !is_root()) {
+    if (!is_within(target, path_)) throw_outside_workspace(asked);
     target.remove_prefix(path_.size());
   }
   Strings parts = split(target, '/');
@@ -49,18 +58,22 @@ Strings Workspace::reversed_parts(std::string_view target, std::string_view aske
 
 // The path is resolved one part at a time, because gVisor and older kernels lack openat2's
 // RESOLVE_BENEATH.
-ResolvedPath Workspace::resolve(std::string_view path, Lookup lookup) const {
+ResolvedPath PathResolver::resolve(std::string_view path, Lookup lookup) const {
   const std::string subject = in_quotes(path);
   std::vector<Fd> open_folders;
-  open_folders.push_back(root());
+  open_folders.push_back(top());
   Strings rest = reversed_parts(path, path);
   for (int links = 0; !rest.empty();) {
     std::string name = std::move(rest.back());
     rest.pop_back();
     if (name == "..") {
-      if (open_folders.size() == 1) throw_outside_workspace(path);
-      open_folders.pop_back();
+      if (open_folders.size() == 1 && !is_root()) throw_outside_workspace(path);
+      if (open_folders.size() > 1) open_folders.pop_back();
       continue;
+    }
+    if (is_root() && open_folders.size() == 1 && is_forbidden_in_root(name)) {
+      throw JobError(ErrorCode::outside_workspace,
+                     subject + " leads into /" + name + ", which only code can use");
     }
     const int here = open_folders.back().get();
     const std::string target = rest.empty() && !lookup.follow_last ? "" : read_link(here, name);
@@ -75,16 +88,15 @@ ResolvedPath Workspace::resolve(std::string_view path, Lookup lookup) const {
     } else {
       if (open_folders.size() >= protocol::kMaxPathDepth)
         throw JobError(ErrorCode::io_error, subject + ": too deep");
-      if (lookup.make_parents && ::mkdirat(here, name.c_str(), 0777) < 0 && errno != EEXIST) {
-        fail(subject);
-      }
-      open_folders.emplace_back(check(open_subfolder(here, name).release(), subject));
+      if (lookup.make_parents) make_folder_if_missing(here, name, subject);
+      const int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+      open_folders.emplace_back(check(::openat(here, name.c_str(), flags), subject));
     }
   }
   return {std::move(open_folders.back()), "."};
 }
 
-Fd Workspace::open_file(std::string_view path) const {
+Fd PathResolver::open_file(std::string_view path) const {
   const ResolvedPath place = resolve(path, {});
   const int flags = O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
   Fd file(check(::openat(place.folder.get(), place.name.c_str(), flags), in_quotes(path)));
@@ -97,7 +109,7 @@ Fd Workspace::open_file(std::string_view path) const {
   return file;
 }
 
-Fd Workspace::open_folder(std::string_view path) const {
+Fd PathResolver::open_folder(std::string_view path) const {
   const ResolvedPath place = resolve(path, {});
   return Fd(check(open_subfolder(place.folder.get(), place.name).release(), in_quotes(path)));
 }

@@ -1,0 +1,89 @@
+#include "files/tracked_folders.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "posix/files.hpp"
+#include "procfs/writers.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Code cannot fill the kernel's queue in this time, and the guest is not woken for every event.
+constexpr auto kEventInterval = 4ms;
+constexpr auto kRefreshSlice = 10ms;
+
+// A hard link cannot leave a mount.
+bool is_mount_point(const Fd& folder) {
+  struct stat own{};
+  struct stat parent{};
+  return ::fstat(folder.get(), &own) == 0 && ::fstatat(folder.get(), "..", &parent, 0) == 0 &&
+         own.st_dev != parent.st_dev;
+}
+
+}  // namespace
+
+tree::ChangeTracker::Options TrackedFolders::exact_options(const Fd& top) const {
+  return {.is_emulated = on_gvisor_,
+          .expects_outside_links = !is_mount_point(top),
+          .find_writers = find_writers};
+}
+
+std::list<TrackedFolders::Tracked>& TrackedFolders::all() {
+  if (!tracked_.empty()) return tracked_;
+  tracked_.emplace_back(workspace_.path(), workspace_.top(), exact_options(workspace_.top()));
+  for (const std::string& path : others_) {
+    const bool overlaps = std::ranges::any_of(tracked_, [&](const Tracked& each) {
+      return is_within(path, each.path) || is_within(each.path, path);
+    });
+    if (overlaps || path.size() < 2 || is_within(path, "/dev") || ::access(path.c_str(), W_OK) < 0)
+      continue;
+    if (Fd top = open_folder(path)) {
+      tracked_.emplace_back(
+          path, std::move(top),
+          tree::ChangeTracker::Options{
+              .reads_content = false, .is_emulated = on_gvisor_, .skipped_folders = tool_folders});
+    }
+  }
+  return tracked_;
+}
+
+void TrackedFolders::watch(Poller& poller) const {
+  for (const Tracked& each : tracked_) {
+    if (!each.tracker.event_fd()) continue;
+    Clock::now() < next_read_ ? poller.wake_at(next_read_)
+                              : poller.want_read(each.tracker.event_fd());
+  }
+}
+
+void TrackedFolders::step(const Poller& poller) {
+  for (Tracked& each : tracked_) {
+    if (!each.tracker.event_fd() || !poller.ready(each.tracker.event_fd())) continue;
+    each.tracker.read_events();
+    next_read_ = Clock::now() + kEventInterval;
+  }
+}
+
+Refresh::Refresh(std::vector<tree::ChangeTracker*> trackers, bool is_last)
+    : trackers_(std::move(trackers)) {
+  for (tree::ChangeTracker* tracker : trackers_) tracker->begin_refresh(is_last);
+}
+
+bool Refresh::advance(JobChannel& channel) {
+  const auto now = Clock::now();
+  if (now - last_report_ >= 1s) {
+    last_report_ = now;
+    channel.send(Type::busy);
+  }
+  return std::ranges::all_of(trackers_, [&](tree::ChangeTracker* tracker) {
+    return tracker->refresh_until(now + kRefreshSlice);
+  });
+}
+
+}  // namespace sandhost::guest

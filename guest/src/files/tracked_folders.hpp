@@ -1,0 +1,70 @@
+// The sandbox's change trackers, which every job shares.
+#pragma once
+
+#include <list>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "base/options.hpp"
+#include "base/poller.hpp"
+#include "files/path_resolver.hpp"
+#include "posix/fd.hpp"
+#include "posix/strings.hpp"
+#include "stream/job_channel.hpp"
+#include "tree/change_tracker.hpp"
+
+namespace sandhost::guest {
+
+class TrackedFolders {
+ public:
+  struct Tracked {
+    Tracked(std::string place, Fd top, tree::ChangeTracker::Options options)
+        : path(std::move(place)), tracker(std::move(top), std::move(options)) {}
+    std::string path;
+    tree::ChangeTracker tracker;
+  };
+
+  // `others` are the other folders where code may write. `workspace` must outlive this object.
+  TrackedFolders(const PathResolver& workspace, Strings others, const GuestOptions& options)
+      : workspace_(workspace), others_(std::move(others)), on_gvisor_(options.on_gvisor) {}
+
+  // Returns the workspace's tracker, followed by one for each other folder. Those others read no
+  // content, and leave out the tools' folders.
+  std::list<Tracked>& all();
+  tree::ChangeTracker& workspace() { return all().front().tracker; }
+  // Returns the options for a tracker of `top` that misses no change.
+  tree::ChangeTracker::Options exact_options(const Fd& top) const;
+
+  // These two take the kernel's events while code runs, so that its queue does not overflow.
+  void watch(Poller& poller) const;
+  void step(const Poller& poller);
+
+  // The names of the folders whose files a run does not return. Set them before the first run.
+  Strings tool_folders;
+
+ private:
+  const PathResolver& workspace_;
+  Strings others_;
+  bool on_gvisor_;
+  std::list<Tracked> tracked_;
+  Clock::time_point next_read_;
+};
+
+// Refreshes trackers a slice at a time, so that the guest goes on serving its other jobs.
+class Refresh {
+ public:
+  // The trackers must outlive the refresh. ChangeTracker::begin_refresh explains `is_last`.
+  explicit Refresh(std::vector<tree::ChangeTracker*> trackers, bool is_last = false);
+
+  // Does one slice, and returns whether the refresh is done. It tells the host on `channel` that
+  // the job has not stalled.
+  bool advance(JobChannel& channel);
+
+ private:
+  std::vector<tree::ChangeTracker*> trackers_;
+  Clock::time_point last_report_ = Clock::now();
+};
+
+}  // namespace sandhost::guest

@@ -1,0 +1,246 @@
+"""Puts a sync of the caller's folder before and after each action of a session with `dir=`."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ._actions import bad_request
+from ._connection import Connection, Event, OperationImpl
+from ._folder import Direction, Folder
+from ._generated import ErrorCode
+from .errors import error_code_of, failed_result
+from .results import Chunk, Result
+
+# These actions have nothing to do with files.
+_UNSYNCED_ACTIONS = ("connect", "forward_port")
+_SLICE_MS = 1000
+_ENDED = (
+    ErrorCode.SESSION_CLOSED,
+    ErrorCode.SESSION_EXPIRED,
+    ErrorCode.SESSION_LOST,
+    ErrorCode.UNKNOWN_SESSION,
+    ErrorCode.HOST_CLOSED,
+)
+
+
+class SyncedActions:
+    """Starts a session's actions, in the order in which they were asked for."""
+
+    def __init__(self, folder: Folder, connection: Connection) -> None:
+        self.folder = folder
+        self.connection = connection
+        self._lock = threading.Lock()
+        self._last_has_started: threading.Event | None = None
+        # Each of these is set once an action that was cancelled has brought its changes back.
+        self.cancelled: list[threading.Event] = []
+
+    def start(
+        self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
+    ) -> OperationImpl:
+        if action in _UNSYNCED_ACTIONS:
+            return self.connection.start(action, fields, streams, may_block)
+        if fields.get("closes_session"):
+            raise bad_request("with `dir`, use close(), so that the last changes can come back")
+        has_started = threading.Event()
+        try:
+            with self._lock:
+                previous, self._last_has_started = self._last_has_started, has_started
+            return _SyncedOperation(self, action, fields, streams, previous, has_started)
+        except BaseException:
+            has_started.set()
+            raise
+
+
+class _SyncedOperation:
+    """Implements OperationImpl. A thread of its own syncs, starts the action, and syncs again.
+
+    The changes thus come back even if nobody waits, and no event loop is blocked.
+    """
+
+    def __init__(
+        self,
+        owner: SyncedActions,
+        action: str,
+        fields: Mapping[str, Any],
+        streams: int,
+        previous: threading.Event | None,
+        has_started: threading.Event,
+    ) -> None:
+        self._owner, self._action, self._fields, self._streams = owner, action, fields, streams
+        self._previous, self._has_started = previous, has_started
+        self._is_done = threading.Event()
+        self._outcome: Result | Exception = failed_result(ErrorCode.HOST_ERROR, "the sync failed")
+        self._is_cancelled = self._is_detached = self._has_no_reader = False
+        self._lock = threading.RLock()
+        self._work: OperationImpl | None = None
+        # These calls were made before the action had started.
+        self._deferred: list[Callable[[OperationImpl], None]] = []
+        self._watchers: list[Callable[[], None]] = []
+        threading.Thread(target=self._run, name="sandhost-sync", daemon=True).start()
+
+    def __del__(self) -> None:
+        if self._work:
+            self._work.release()
+
+    def _run(self) -> None:
+        try:
+            if self._previous:
+                self._previous.wait()
+                self._previous = None
+            self._outcome = self._sync_and_act()
+        except Exception as error:  # The caller gets it in place of the result.
+            self._outcome = error
+        finally:
+            self._is_done.set()
+            self._announce_start()
+
+    def _sync_and_act(self) -> Result:
+        if self._action == "open_session":
+            return self._open()
+        session = self._fields["session"]
+        if self._action == "close_session":
+            for is_done in self._owner.cancelled.copy():
+                is_done.wait()
+            warnings = self._bring_back(session)
+            return _with_warnings(self._act(), warnings)
+        before = self._owner.folder.sync(session, Direction.IN, lambda: self._is_cancelled)
+        if not before.ok:
+            return before
+        result = _with_warnings(self._act(), before.warnings)
+        if result.status in ("rejected", "unavailable", "lost"):
+            return result
+        return _with_warnings(result, self._bring_back(session))
+
+    def _open(self) -> Result:
+        opened = self._act(announces=False)
+        if not opened.ok or not opened.session:
+            return opened
+        copied = self._owner.folder.sync(opened.session, Direction.IN, lambda: self._is_cancelled)
+        if copied.ok:
+            return _with_warnings(opened, copied.warnings)
+        fields = {"session": opened.session, "opening": opened.opening}
+        closing = self._owner.connection.start("close_session", fields, 0, False)
+        while not closing.wait_for(Event.FINISHED, _SLICE_MS):
+            pass
+        closing.release()
+        return copied
+
+    def _bring_back(self, session: str) -> list[str]:
+        """Returns the sync's warnings. Even a cancelled action keeps its files."""
+        synced = self._owner.folder.sync(session, Direction.OUT, lambda: False)
+        # A session that had ended already has reported that, and has nothing more to give.
+        if synced.ok or (self._action == "close_session" and error_code_of(synced) in _ENDED):
+            return synced.warnings
+        return [f"the changes did not all come back: {synced.failure_text}"]
+
+    def _act(self, announces: bool = True) -> Result:
+        work = self._owner.connection.start(self._action, self._fields, self._streams, False)
+        with self._lock:
+            self._work = work
+            for call in self._deferred:
+                call(work)
+        if announces:
+            self._announce_start()
+        while not work.wait_for(Event.FINISHED, _SLICE_MS):
+            # Output that nobody will read must not pause the action.
+            while self._has_no_reader and work.wait_for(Event.READABLE, _SLICE_MS) and work.read():
+                pass
+        return work.result()
+
+    def _announce_start(self) -> None:
+        with self._lock:
+            self._has_started.set()
+            for watcher in self._watchers:
+                watcher()
+
+    def _when_started(self, call: Callable[[OperationImpl], None]) -> None:
+        with self._lock:
+            if self._work:
+                call(self._work)
+            else:
+                self._deferred.append(call)
+
+    def wait_for(self, event: Event, milliseconds: int) -> bool:
+        if event != Event.FINISHED and self._has_started.wait(milliseconds / 1000) and self._work:
+            if not self._work.wait_for(event, milliseconds):
+                return False
+            # The end of the output must not be seen before the changes are back.
+            if not self._work.wait_for(Event.FINISHED, 0):
+                return True
+        elif event != Event.FINISHED:
+            return self._is_done.is_set()
+        return self._is_done.wait(milliseconds / 1000)
+
+    @contextlib.contextmanager
+    def watch(self, event: Event, changed: asyncio.Event) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        inner = contextlib.ExitStack()
+        is_watching_inner = False
+
+        def follow() -> None:
+            nonlocal is_watching_inner
+            if wake in self._watchers and self._work and not is_watching_inner:
+                is_watching_inner = True
+                inner.enter_context(self._work.watch(event, changed))
+            changed.set()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(follow)
+
+        with self._lock:
+            self._watchers.append(wake)
+        try:
+            with inner:
+                follow()
+                yield
+        finally:
+            with self._lock:
+                self._watchers.remove(wake)
+
+    def result(self) -> Result:
+        self._is_done.wait()
+        if isinstance(self._outcome, Exception):
+            raise self._outcome
+        return self._outcome
+
+    def read(self) -> Chunk | None:
+        return self._work.read() if self._work else None
+
+    def write(self, data: bytes) -> bool:
+        return self._work.write(data) if self._work else False
+
+    def close_input(self) -> None:
+        self._when_started(lambda work: work.close_input())
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._action != "close_session" and not self._is_done.is_set():
+            waiting = [each for each in self._owner.cancelled if not each.is_set()]
+            self._owner.cancelled = [*waiting, self._is_done]
+        self._when_started(lambda work: work.cancel())
+
+    def signal(self, number: int) -> None:
+        self._when_started(lambda work: work.signal(number))
+
+    def resize(self, columns: int, rows: int) -> None:
+        self._when_started(lambda work: work.resize(columns, rows))
+
+    def detach(self) -> None:
+        self._is_detached = True
+        self._when_started(lambda work: work.detach())
+
+    def release(self) -> None:
+        """Leaves the freeing to `__del__`, because the thread may still use the action."""
+        if self._is_detached:
+            self._has_no_reader = True
+            self.close_input()
+        else:
+            self.cancel()
+
+
+def _with_warnings(result: Result, warnings: list[str]) -> Result:
+    result.warnings += warnings
+    return result
