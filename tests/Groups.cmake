@@ -8,12 +8,20 @@
 # These GoogleTest filters choose among the conformance cases.
 set(not_slow "-*Slow*")
 # A variant of the local backend differs from the others in how it confines and limits.
-set(confinement "Claims.*:Isolation.*:Limit.*:Lifetime.*:*Ordinary*:*Interrupt*:*Workspace*:FileCalls.*-*Slow*")
+set(confinement "Claims.*:Isolation.*:Limit.*:Lifetime.*:FullDisk.*:FileCalls.*")
+string(APPEND confinement ":*Ordinary*:*Interrupt*:*Workspace*-*Slow*")
 # A sandbox on an engine takes up to seconds to make, so its sample is a case of each kind.
 set(sample "Isolation.Code*:Limit.Memory:Limit.ACancel*:Limit.ATimeout*:Lifetime.CodeThat*")
 string(APPEND sample ":Lifetime.AKilled*:Script.LargeCo*Cold:Script.OnlyChanged*Cold"
                      ":Script.What*Cold:Cells.Lost*:Cells.*Thread*:Resumption.*"
-                     ":SessionChanges.Random*:SessionChanges.AFolder*:FileCalls.AnAbsolute*")
+                     ":SessionChanges.Random*:SessionChanges.AFolder*:FileCalls.AnAbsolute*"
+                     ":FullDisk.ACells*")
+# `storage: disk` changes only where files are, and how they are limited and removed.
+set(disk_sample "FullDisk.ACells*:FullDisk.AWriteFor*:Limit.Disk:Lifetime.AKilled*")
+string(APPEND disk_sample ":SessionChanges.Random*")
+set(on_disk "FullDisk.*:Limit.Disk*:Limit.Returned*:Isolation.NorCan*:Lifetime.NothingFrom*")
+string(APPEND on_disk ":Lifetime.AKilled*:Operations.*Workspace*:Script.IsTheMain*Cold"
+                      ":SessionChanges.*:FileCalls.*")
 # Each script runs with a pool and, as its Cold case, without one.
 set(pooled "${not_slow}:*/Cold")
 set(cold_and_slow "Slow.*:*/Cold")
@@ -112,6 +120,10 @@ sandhost_conform(fallback-abi2 ordinary ${confinement} sample)
 sandhost_conform(fallback-abi2 ordinary ${not_slow} full)
 sandhost_conform(fallback-abi4 caller ${confinement} full)
 sandhost_conform(fallback-abi4 ordinary ${not_slow} full)
+sandhost_conform(local-disk ordinary ${disk_sample} sample)
+sandhost_conform(local-disk ordinary ${on_disk} full)
+sandhost_conform(local-disk caller ${not_slow} full)
+sandhost_conform(fallback-disk ordinary ${on_disk} full)
 
 # The example plugins.
 block()
@@ -129,11 +141,15 @@ sandhost_conform_on(docker docker ${runc} ${cold_and_slow} full)
 sandhost_conform_on(docker docker-tls ${runc} ${sample} full)
 sandhost_conform_on(docker docker-gvisor ${gvisor} ${sample} sample)
 sandhost_conform_on(docker docker-gvisor ${gvisor} ${all_but_longest} full)
+sandhost_conform_on(docker docker-disk ${runc} ${disk_sample} sample)
+sandhost_conform_on(docker docker-disk ${runc} ${on_disk} full)
+sandhost_conform_on(docker docker-gvisor-disk ${gvisor} ${disk_sample} full)
 
 foreach(backend podman podman-rootless)
   sandhost_conform_on(podman ${backend} ${runc} ${sample} sample)
   sandhost_conform_on(podman ${backend} ${runc} ${all_but_longest} full)
 endforeach()
+sandhost_conform_on(podman podman-rootless-disk ${runc} ${disk_sample} full)
 
 sandhost_conform_on(gke gke ${gvisor} ${sample} sample)
 sandhost_conform_on(gke gke ${gvisor} ${all_but_longest} full)
@@ -141,9 +157,11 @@ sandhost_conform_on(gke gke-job ${gvisor} ${sample} sample)
 sandhost_conform_on(gke gke-job ${gvisor} ${all_but_longest} full)
 sandhost_conform_on(gke gke-runc ${runc} ${not_slow} full)
 sandhost_conform_on(gke gke-job-runc ${runc} ${not_slow} full)
+sandhost_conform_on(gke gke-disk ${gvisor} ${disk_sample} full)
 
 sandhost_conform_on(microvm microvm qemu-system ${sample} sample)
 sandhost_conform_on(microvm microvm qemu-system ${all_but_longest} full)
+sandhost_conform_on(microvm microvm-disk qemu-system ${disk_sample} full)
 # The arm64 image has no packages from pip.
 set(without_pip "${pooled}:Lifetime.SandboxesShare*:Lifetime.Preloading*:*.APlot*:Cells.RichValues"
                 "Script.Numpy*")

@@ -96,6 +96,8 @@ __sandhost_begin() {
 
 set -E
 trap '__sandhost_unwind 130' INT
+# A write to a full disk may raise this signal, which must not end the shell.
+trap : XFSZ
 trap '{ __sandhost_last=$?; [[ $- != *e* ]] || __sandhost_unwind $__sandhost_last; } 2>/dev/null' ERR
 # The outer loop outlives a `break` in a cell.
 while :; do

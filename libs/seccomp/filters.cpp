@@ -57,6 +57,10 @@ void limit_unmeasured_memory() {
   lower_rlimit(RLIMIT_MSGQUEUE, kMaxQueueBytes);
 }
 
+void install_measured_disk_filter() {
+  install(kMeasuredDiskFilter);
+}
+
 void install_allowlist_filter() {
   install(kAllowlistFilter);
 }

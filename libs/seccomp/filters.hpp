@@ -18,6 +18,10 @@ void install_guest_filter(bool is_memory_measured);
 // descriptors in flight on sockets, and POSIX message queues.
 void limit_unmeasured_memory();
 
+// Denies the ways to take disk space that the guest could not measure in time: fallocate, which
+// takes any amount at once, and tables of open files that /proc does not show.
+void install_measured_disk_filter();
+
 // The remaining filters are for the local confinement, which stacks them in this order.
 
 // Allows only the system calls that programs use, and those that make a sandbox.
@@ -34,7 +38,8 @@ void install_seal_filter(bool is_memory_measured);
 void install_fork_tracing_filter();
 
 // Denies what namespaces would have denied and Landlock does not. Returns the listener, on which a
-// supervisor must answer for signals and for changes to a file's mode, times and length.
+// supervisor must answer for signals, for limits on the size of files, and for changes to a file's
+// mode, times and length.
 Fd install_fallback_filter();
 
 }  // namespace sandhost::seccomp

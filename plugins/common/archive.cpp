@@ -28,6 +28,8 @@ std::string make_archive(const char* format, const std::vector<ArchiveMember>& m
     const bool is_link = S_ISLNK(member.mode);
     archive_entry_set_pathname(entry.get(), member.name.c_str());
     archive_entry_set_mode(entry.get(), member.mode);
+    archive_entry_set_uid(entry.get(), member.owner);
+    archive_entry_set_gid(entry.get(), member.owner);
     archive_entry_set_nlink(entry.get(), 1);
     archive_entry_set_size(entry.get(), is_link ? 0 : std::ssize(member.content));
     if (is_link) archive_entry_set_symlink(entry.get(), std::string(member.content).c_str());

@@ -16,6 +16,8 @@ struct ArchiveMember {
   mode_t mode;
   // A file's bytes, or a symlink's target. The caller owns them.
   std::string_view content;
+  // The id of the member's user and group.
+  unsigned owner = 0;
 };
 
 // Returns an archive of `members`, in their order. `format` is libarchive's name for a format, such

@@ -13,10 +13,16 @@ constexpr uint64_t kGvisorHeadroomBytes = uint64_t{256} << 20;
 
 }  // namespace
 
-ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor)
+Storage storage_in(const Json& options) {
+  return text_at(options, "storage") == "disk" ? Storage::disk : Storage::memory;
+}
+
+ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor, Storage storage)
     : memory_bytes(spec.memory_bytes + (is_gvisor && spec.memory_bytes ? kGvisorHeadroomBytes : 0)),
+      tmpfs(plugin::room_in_memory(spec.memory_bytes, spec.disk_bytes)),
       guest_command(kGuestInContainer) {
   guest_command.seal().watch_disk(spec.disk_bytes);
+  guest_command.storage(storage == Storage::disk ? "disk" : "memory");
   if (is_gvisor) {
     guest_command.watch_memory(spec.memory_bytes).on_gvisor();
   } else {
@@ -41,11 +47,13 @@ bool names_gvisor(std::string_view runtime) {
   return contains(runtime, "runsc") || contains(runtime, "gvisor");
 }
 
-void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor) {
+void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor,
+                        Storage storage) {
   report.isolation(is_gvisor ? "gvisor" : runtime.empty() ? "container" : runtime);
   claim_container_abilities(report);
   if (!is_gvisor) report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
-  report.enforces("disk", "the size of a tmpfs, and measured");
+  report.enforces("disk", storage == Storage::disk ? "RLIMIT_FSIZE, and measured"
+                                                   : "the size of a tmpfs, and measured");
 }
 
 void check_mount_target(const std::string& target) {

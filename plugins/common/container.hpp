@@ -2,6 +2,7 @@
 // layout of the sandbox, and what the backend reports to the host.
 #pragma once
 
+#include <sandhost/file_room.hpp>
 #include <sandhost/guest.hpp>
 #include <sandhost/plugin.hpp>
 
@@ -10,6 +11,7 @@
 #include <string_view>
 
 #include "common/guests.hpp"
+#include "common/json.hpp"
 
 namespace sandhost::bundled {
 
@@ -18,14 +20,22 @@ inline constexpr const char* kGuestFolder = "/.sandhost";
 inline constexpr const char* kGuestName = "sandhost-guest";
 inline constexpr const char* kGuestInContainer = "/.sandhost/sandhost-guest";
 
+// Where a sandbox's workspace and /tmp are kept.
+enum class Storage : uint8_t { memory, disk };
+
+// Returns the value of the option `storage` in `options`.
+Storage storage_in(const Json& options);
+
 // How the enforcement of one sandbox's limits is divided between the engine and the guest.
 struct ContainerPlan {
   // On gVisor the whole sandbox is one process on the node, which the kernel would kill at the
   // limit. The guest therefore measures memory there, and the container's limit is set higher.
-  ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor);
+  ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor, Storage storage);
 
   // The memory limit to ask the engine for.
   uint64_t memory_bytes;
+  // The size to give each tmpfs. The guest measures their sum.
+  plugin::FileRoom tmpfs;
   plugin::GuestCommand guest_command;
 };
 
@@ -41,7 +51,8 @@ bool names_gvisor(std::string_view runtime);
 
 // Reports a container's isolation, abilities and disk limit. The other limits differ by engine, so
 // the caller reports them. An empty `runtime` means an ordinary one, such as runc.
-void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor);
+void describe_container(plugin::Report& report, const std::string& runtime, bool is_gvisor,
+                        Storage storage);
 
 // Throws Error unless a user's mount may be placed at `target`.
 void check_mount_target(const std::string& target);

@@ -24,7 +24,7 @@ std::string read_output_file(const Fd& file) {
 }  // namespace
 
 ProgramOutput run_program(const Strings& arguments, Strings variables, std::string_view input,
-                          const Deadline& deadline) {
+                          const Deadline& deadline, const std::vector<int>& extra_fds) {
   for (char** entry = environ; *entry; ++entry) {
     const std::string_view own = *entry;
     const auto has_its_name = [&](const std::string& each) {
@@ -35,8 +35,9 @@ ProgramOutput run_program(const Strings& arguments, Strings variables, std::stri
   // The streams are files and not pipes, so that a daemon which the program starts cannot hold its
   // output open.
   const std::array files{make_unnamed_file(input), make_unnamed_file(), make_unnamed_file()};
-  const ChildProcess child(arguments, {files[0].get(), files[1].get(), files[2].get()},
-                           c_str_array(variables).data());
+  std::vector fds{files[0].get(), files[1].get(), files[2].get()};
+  fds.insert(fds.end(), extra_fds.begin(), extra_fds.end());
+  const ChildProcess child(arguments, fds, c_str_array(variables).data());
   try {
     deadline.poll(child.ended().get(), POLLIN);
   } catch (const Error& error) {

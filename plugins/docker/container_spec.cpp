@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "docker/disk_volumes.hpp"
 #include "docker/guest_volume.hpp"
 #include "docker/mounts.hpp"
 #include "posix/files.hpp"
@@ -23,7 +24,8 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
                              EngineLimits limits, const std::string& guest_volume)
     : image_(options.value("image", kDefaultImage)),
       runtime_(options.value("runtime", text_at(info, "DefaultRuntime"))),
-      user_(std::to_string(options.value("user", kDefaultUser))),
+      user_(options.value("user", kDefaultUser)),
+      storage_(storage_in(options)),
       guest_volume_(guest_volume),
       is_podman_(client.is_podman()),
       // A local socket breaks only when its engine stops. Podman's exec has no way to turn off its
@@ -59,7 +61,7 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
 
 void ContainerSpec::describe(plugin::Report& report) const {
   const bool is_ordinary = contains(runtime_, "runc") || contains(runtime_, "crun");
-  describe_container(report, is_ordinary ? "" : runtime_, is_gvisor_);
+  describe_container(report, is_ordinary ? "" : runtime_, is_gvisor_, storage_);
   report.enforces("memory", is_gvisor_ || !limits_.memory ? "measured many times a second"
                                                           : "the container's cgroup");
   if (limits_.cpus) report.enforces("cpus", "the container's cgroup");
@@ -87,9 +89,30 @@ Json ContainerSpec::loader(const Labels& labels) const {
           {"HostConfig", {{"NetworkMode", "none"}, {"Mounts", {guest_mount(false)}}}}};
 }
 
+Json ContainerSpec::volume_holder(const Labels& labels, const std::string& sandbox) const {
+  return {{"Image", image_},
+          {"Entrypoint", {kGuestInContainer}},
+          {"Labels", labels},
+          {"HostConfig", {{"NetworkMode", "none"}, {"VolumesFrom", {sandbox}}}}};
+}
+
+Json ContainerSpec::tmpfs_mounts(const plugin::FileRoom& room) const {
+  if (storage_ == Storage::disk) return Json::object();
+  std::string options = "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(room.bytes);
+  if (is_podman_) {
+    // Podman refuses `uid` and `nr_inodes`. Its `U` gives the tmpfs to the container's user, and
+    // `notmpcopyup` keeps the image's files out of it.
+    options += ",U,notmpcopyup";
+  } else {
+    options += ",uid=" + std::to_string(user_) + ",gid=" + std::to_string(user_);
+    if (!is_gvisor_) options += ",nr_inodes=" + std::to_string(room.files);
+  }
+  return {{"/workspace", options}, {"/tmp", options}};
+}
+
 Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
   if (checks_sources_) require_sources(mounts_);
-  ContainerPlan plan(spec, is_gvisor_);
+  ContainerPlan plan(spec, is_gvisor_, storage_);
   if (!limits_.memory) plan.guest_command.watch_memory(spec.memory_bytes);
   if (is_resumable_) plan.guest_command.resumable();
   if (is_gvisor_) {
@@ -97,11 +120,6 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
   } else {
     plan.guest_command.expect_processes(spec.processes);
   }
-  // Podman refuses `uid`. Its `U` gives the tmpfs to the container's user, and `notmpcopyup` keeps
-  // the image's files out of it.
-  const std::string tmpfs =
-      "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(spec.disk_bytes) +
-      (is_podman_ ? ",U,notmpcopyup" : ",uid=" + user_ + ",gid=" + user_);
   Json host{{"AutoRemove", true},
             {"NetworkMode", "none"},
             {"IpcMode", "private"},
@@ -113,8 +131,8 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
             {"OomScoreAdj", 1000},
             // A log would keep the code's output and files on the engine's disk.
             {"LogConfig", {{"Type", "none"}}},
-            {"Tmpfs", {{"/workspace", tmpfs}, {"/tmp", tmpfs}}},
-            {"ShmSize", spec.disk_bytes},
+            {"Tmpfs", tmpfs_mounts(plan.tmpfs)},
+            {"ShmSize", plan.tmpfs.bytes},
             {"Mounts", covers_submounts_ ? with_submounts(mounts_) : mounts_}};
   if (is_podman_) {
     require_plain_names(host["Mounts"]);
@@ -133,22 +151,26 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
     host["DeviceRequests"][0] = {{"Count", spec.gpus},
                                  {"Capabilities", Json::array({Json::array({"gpu"})})}};
   }
-  return {{"Image", image_},
-          {"Entrypoint", plan.guest_command.arguments()},
-          {"User", user_ + ":" + user_},
-          {"Hostname", "sandbox"},
-          {"WorkingDir", "/workspace"},
-          {"Env", {"HOME=/tmp", "TMPDIR=/tmp", "USER=sandbox"}},
-          {"Healthcheck", {{"Test", {"NONE"}}}},
-          {"StopSignal", "SIGKILL"},
-          // The container's input closes when the host's connection does, which tells the guest.
-          {"OpenStdin", true},
-          {"StdinOnce", true},
-          {"AttachStdin", true},
-          {"AttachStdout", true},
-          {"AttachStderr", true},
-          {"Labels", labels},
-          {"HostConfig", host}};
+  const std::string user = std::to_string(user_);
+  Json request{
+      {"Image", image_},
+      {"Entrypoint", plan.guest_command.arguments()},
+      {"User", user + ":" + user},
+      {"Hostname", "sandbox"},
+      {"WorkingDir", "/workspace"},
+      {"Env", {"HOME=/tmp", "TMPDIR=/tmp", "USER=sandbox"}},
+      {"Healthcheck", {{"Test", {"NONE"}}}},
+      {"StopSignal", "SIGKILL"},
+      // The container's input closes when the host's connection does, which tells the guest.
+      {"OpenStdin", true},
+      {"StdinOnce", true},
+      {"AttachStdin", true},
+      {"AttachStdout", true},
+      {"AttachStderr", true},
+      {"Labels", labels},
+      {"HostConfig", host}};
+  if (storage_ == Storage::disk) add_disk_volumes(request, is_podman_);
+  return request;
 }
 
 }  // namespace sandhost::bundled::docker

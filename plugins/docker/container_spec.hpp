@@ -28,13 +28,20 @@ class ContainerSpec {
   // Returns the request for a container that is never started, and that mounts the guest's volume
   // writable so that the guest can be copied in.
   Json loader(const Labels& labels) const;
+  // Returns the request for a container that is never started, and that mounts the volumes of the
+  // container `sandbox` so that they can be handed over.
+  Json volume_holder(const Labels& labels, const std::string& sandbox) const;
+  Storage storage() const { return storage_; }
+  unsigned user() const { return user_; }
 
  private:
   Json guest_mount(bool read_only) const;
+  Json tmpfs_mounts(const plugin::FileRoom& room) const;
 
   std::string image_;
   std::string runtime_;
-  std::string user_;
+  unsigned user_;
+  Storage storage_;
   std::string guest_volume_;
   Json mounts_ = Json::array();
   bool is_gvisor_;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/json.hpp"
+#include "common/timestamp.hpp"
 #include "docker/guest_volume.hpp"
 #include "docker/podman_volume.hpp"
 #include "text/percent.hpp"
@@ -71,11 +72,29 @@ void collect_volumes(EngineClient& client, plugin::Sweep& sweep, const Deadline&
   }
 }
 
+// A sandbox's volumes go with its container, unless someone removes that without them.
+void collect_disk_volumes(EngineClient& client, plugin::Sweep& sweep, const Deadline& deadline) {
+  const EngineReply listed = client.call({"GET", "/volumes?" + kind_filter("sandbox")}, deadline);
+  for (const Json& each : at(listed.require("list volumes"), "Volumes")) {
+    const std::string name = text_at(each, "Name");
+    const int64_t made = parse_timestamp(text_at(each, "CreatedAt"));
+    const std::chrono::seconds age(made ? listed.time - made : 0);
+    if (!is_abandoned(labels_in(at(each, "Labels")), false, age) ||
+        is_volume_in_use(client, name, deadline)) {
+      continue;
+    }
+    if (sweep.dry_run() ||
+        client.call({"DELETE", "/volumes/" + text::percent_encode(name)}, deadline).ok())
+      sweep.removed("volume " + name);
+  }
+}
+
 }  // namespace
 
 void collect_garbage(EngineClient& client, plugin::Sweep& sweep, const Deadline& deadline) {
   collect_containers(client, sweep, deadline);
   collect_volumes(client, sweep, deadline);
+  collect_disk_volumes(client, sweep, deadline);
 }
 
 }  // namespace sandhost::bundled::docker

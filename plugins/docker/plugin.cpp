@@ -14,6 +14,7 @@
 #include "docker/container_remover.hpp"
 #include "docker/container_spec.hpp"
 #include "docker/discovery.hpp"
+#include "docker/disk_volumes.hpp"
 #include "docker/engine_limits.hpp"
 #include "docker/garbage.hpp"
 #include "docker/guest_volume.hpp"
@@ -144,8 +145,20 @@ class DockerBackend : public plugin::Backend {
       has_guest_ = true;
     }
     hold = {};
+    if (probed->spec.storage() == Storage::disk)
+      prepare_volumes(*probed, {"sandhost-holder-" + id, labels}, sandbox->name(), deadline);
     Fd stream = sandbox->start(*relay_loop_, deadline);
     return {std::move(sandbox), std::move(stream)};
+  }
+
+  void prepare_volumes(const ProbedEngine& probed, const ContainerRef& holder_ref,
+                       const std::string& sandbox_name, const Deadline& deadline) {
+    EngineClient& client = *probed.client;
+    if (client.is_podman())
+      return hand_over_volumes(client, sandbox_name, probed.spec.user(), deadline);
+    DockerSandbox holder(probed.client, remover_, holder_ref);
+    holder.create(probed.spec.volume_holder(holder_ref.labels, sandbox_name));
+    hand_over_volumes(client, holder.name(), probed.spec.user(), deadline);
   }
 
   // One caller copies the guest into its volume. The others wait, and then find it there.

@@ -23,6 +23,7 @@ constexpr uint64_t kDefaultMemoryRequest = uint64_t{256} << 20;
 // A pod cannot tell a slow host from a dead one, so this is how long it may outlive its host. The
 // timeout does not grow with start_timeout, most of which is spent before the pod runs.
 constexpr int64_t kDefaultAttachTimeoutMs = 20'000;
+constexpr uint64_t kEvictionHeadroomBytes = uint64_t{4} << 30;
 constexpr int kJobTtlSeconds = 120;
 constexpr unsigned kNobody = 65534;
 constexpr unsigned kFirstUniqueUser = 1'500'000'000;
@@ -55,6 +56,7 @@ Manifests::Manifests(Json options, const std::string& guest_path)
       guests_(guest_path),
       runtime_class_(options_.value("runtime_class", "gvisor")),
       is_gvisor_(names_gvisor(runtime_class_)),
+      storage_(storage_in(options_)),
       limits_processes_(is_gvisor_ || !options_.contains("user")) {
   if (runtime_class_ == "none") runtime_class_.clear();
   if (const std::string selected = selected_architecture(); !selected.empty())
@@ -63,7 +65,7 @@ Manifests::Manifests(Json options, const std::string& guest_path)
 }
 
 void Manifests::describe(plugin::Report& report) const {
-  describe_container(report, runtime_class_, is_gvisor_);
+  describe_container(report, runtime_class_, is_gvisor_, storage_);
   report.enforces("memory", is_gvisor_ ? "measured many times a second" : "the container's cgroup");
   report.enforces("cpus", "the container's cgroup");
   if (limits_processes_) report.enforces("processes", "RLIMIT_NPROC");
@@ -84,7 +86,7 @@ std::chrono::milliseconds Manifests::attach_timeout() const {
 }
 
 plugin::GuestCommand Manifests::guest_command(const sandhost_sandbox_spec& spec) const {
-  plugin::GuestCommand command = ContainerPlan(spec, is_gvisor_).guest_command;
+  plugin::GuestCommand command = ContainerPlan(spec, is_gvisor_, storage_).guest_command;
   // The workspace is a subfolder, because root owns a volume's top folder, and that breaks git, tar
   // and cp -a.
   command.workspace("/sandbox/workspace");
@@ -102,16 +104,27 @@ Json Manifests::guest_config_map(const GuestBinary& guest) {
 
 Json Manifests::resources(const sandhost_sandbox_spec& spec) const {
   const Json asked = options_.value("requests", Json::object());
-  const uint64_t memory = ContainerPlan(spec, is_gvisor_).memory_bytes;
+  const uint64_t memory = ContainerPlan(spec, is_gvisor_, storage_).memory_bytes;
   const auto millicpus =
       static_cast<uint32_t>(std::lround(asked.value("cpus", kDefaultCpuRequest) * 1000));
   Json limits{{"cpu", std::to_string(spec.millicpus) + "m"}, {"memory", std::to_string(memory)}};
   if (spec.gpus) limits[kGpuResource] = std::to_string(spec.gpus);
-  return {{"limits", limits},
-          {"requests",
-           {{"cpu", std::to_string(std::min(millicpus, spec.millicpus)) + "m"},
-            {"memory",
-             std::to_string(std::min(asked.value("memory", kDefaultMemoryRequest), memory))}}}};
+  Json requests{
+      {"cpu", std::to_string(std::min(millicpus, spec.millicpus)) + "m"},
+      {"memory", std::to_string(std::min(asked.value("memory", kDefaultMemoryRequest), memory))}};
+  // A node that is short of disk first evicts the pods that use more than they have requested.
+  if (storage_ == Storage::disk) requests["ephemeral-storage"] = std::to_string(spec.disk_bytes);
+  return {{"limits", limits}, {"requests", requests}};
+}
+
+Json Manifests::writable_volume(const sandhost_sandbox_spec& spec) const {
+  if (storage_ == Storage::memory) {
+    const uint64_t size = ContainerPlan(spec, is_gvisor_, storage_).tmpfs.bytes;
+    return {{"medium", "Memory"}, {"sizeLimit", std::to_string(size)}};
+  }
+  // The kubelet enforces this size by evicting the pod, so it lies beyond all that the guest lets
+  // by.
+  return {{"sizeLimit", std::to_string((2 * spec.disk_bytes) + kEvictionHeadroomBytes)}};
 }
 
 Json Manifests::container(const sandhost_sandbox_spec& spec,
@@ -190,10 +203,8 @@ Json Manifests::pod_spec(const PodPlan& plan, const sandhost_sandbox_spec& spec,
   // name may be gVisor.
   const int mode = runtime_class_.empty() || contains(runtime_class_, "kata") ? 0111 : 0555;
   add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", mode}});
-  for (const char* folder : {"/sandbox", "/tmp"}) {
-    add_volume(pod, folder, "emptyDir",
-               {{"medium", "Memory"}, {"sizeLimit", std::to_string(spec.disk_bytes)}});
-  }
+  for (const char* folder : {"/sandbox", "/tmp"})
+    add_volume(pod, folder, "emptyDir", writable_volume(spec));
   for (const Json& mount : at(options_, "mounts")) {
     add_volume(pod, mount["target"], "persistentVolumeClaim",
                {{"claimName", mount["claim"]}, {"readOnly", true}});

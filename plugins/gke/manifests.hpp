@@ -65,12 +65,14 @@ class Manifests {
                 plugin::GuestCommand command) const;
   Json container(const sandhost_sandbox_spec& spec, const plugin::GuestCommand& command) const;
   Json resources(const sandhost_sandbox_spec& spec) const;
+  Json writable_volume(const sandhost_sandbox_spec& spec) const;
   void add_placement(Json& pod, const std::string& architecture, bool has_gpus) const;
 
   Json options_;
   Guests guests_;
   std::string runtime_class_;
   bool is_gvisor_;
+  Storage storage_;
   // RLIMIT_NPROC counts all of a user's processes on a kernel, so it works only if the sandbox has
   // a kernel or a user to itself.
   bool limits_processes_;

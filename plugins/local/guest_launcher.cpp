@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <sandhost/file_room.hpp>
 #include <sandhost/guest.hpp>
 
 #include <csignal>
@@ -19,6 +20,11 @@ using confinement::ForkServerClient;
 using confinement::SpawnRequest;
 
 constexpr uint64_t kTemplateDiskBytes = uint64_t{256} << 20;
+
+void set_tmpfs_room(confinement::SpawnOptions& options, plugin::FileRoom room) {
+  options.tmpfs_bytes = room.bytes;
+  options.tmpfs_files = room.files;
+}
 
 class LocalTemplate : public plugin::Template {
  public:
@@ -45,7 +51,9 @@ GuestLauncher::GuestLauncher(const LocalOptions& options, bool use_namespaces, u
       .fork_library = options.fork ? options.plugin_folder + "/libsandhost-fork.so" : "",
       .use_namespaces = use_namespaces,
       .max_landlock_abi = options.max_landlock_abi,
-      .cgroup = options.cgroup};
+      .cgroup = options.cgroup,
+      .is_on_disk = options.is_on_disk,
+      .storage_folder = options.storage_folder};
   launcher_ = std::make_shared<confinement::SandboxLauncher>(
       launcher_options, call, [&](confinement::MountPlan& plan) {
         visible_ = add_visible_files(plan, options, gpus);
@@ -63,12 +71,20 @@ GuestLauncher::GuestLauncher(const LocalOptions& options, bool use_namespaces, u
                                    visible_.environment.end());
 }
 
+bool GuestLauncher::is_disk_measured() const {
+  return !launcher_->uses_namespaces() || !launcher_->disk_folder().empty();
+}
+
 SpawnRequest GuestLauncher::request_for(const sandhost_sandbox_spec& spec) {
   SpawnRequest request = base_request_;
   auto command = plugin::GuestCommand::continuing(std::move(request.arguments));
   const uint32_t by_cgroup = launcher_->cgroups().limits();
-  request.options.disk_bytes = spec.disk_bytes;
-  if (spec.disk_bytes && !launcher_->uses_namespaces()) command.watch_disk(spec.disk_bytes);
+  set_tmpfs_room(request.options, plugin::room_in_memory(spec.memory_bytes, spec.disk_bytes));
+  if (spec.disk_bytes && is_disk_measured()) {
+    command.watch_disk(spec.disk_bytes);
+    request.options.file_bytes = spec.disk_bytes;
+    request.options.is_on_disk = !launcher_->disk_folder().empty();
+  }
   if (spec.memory_bytes && (by_cgroup & SANDHOST_LIMIT_MEMORY)) {
     command.cgroup_memory(spec.memory_bytes);
     request.options.has_memory_events = true;
@@ -106,7 +122,7 @@ std::unique_ptr<plugin::Template> GuestLauncher::make_template(const sandhost_te
   SpawnRequest request = base_request_;
   request.options.is_template = true;
   request.options.passed_fds = 1;
-  request.options.disk_bytes = kTemplateDiskBytes;
+  set_tmpfs_room(request.options, plugin::room_in_memory(0, kTemplateDiskBytes));
   request.arguments = plugin::GuestCommand::continuing(base_request_.arguments)
                           .template_arguments(plugin::strings(spec.arguments, spec.argument_count))
                           .arguments();
@@ -149,7 +165,10 @@ void GuestLauncher::describe(plugin::Report& report) const {
   report.enforces("cpus", means(SANDHOST_LIMIT_CPUS, "pinned to whole CPUs"));
   report.enforces("processes", means(SANDHOST_LIMIT_PROCESSES,
                                      has_namespaces ? "RLIMIT_NPROC" : "counted by the helper"));
-  report.enforces("disk", has_namespaces ? "the size of a tmpfs" : "RLIMIT_FSIZE, and measured");
+  report.enforces("disk",
+                  is_disk_measured() ? "RLIMIT_FSIZE, and measured" : "the size of a tmpfs");
+  if (!launcher_->disk_folder().empty())
+    report.note("files are kept on disk, in " + launcher_->disk_folder());
   report.note(cgroups.describe_place());
   const uint32_t abi = base_request_.options.landlock_abi;
   report.note(abi ? "seccomp, and Landlock ABI " + std::to_string(abi)

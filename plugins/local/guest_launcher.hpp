@@ -39,6 +39,7 @@ class GuestLauncher : public std::enable_shared_from_this<GuestLauncher> {
   const confinement::SandboxLauncher& sandbox_launcher() const { return *launcher_; }
 
  private:
+  bool is_disk_measured() const;
   confinement::SpawnRequest request_for(const sandhost_sandbox_spec& spec);
   void pin_cpus(const sandhost_sandbox_spec& spec, confinement::SpawnOptions& options);
 

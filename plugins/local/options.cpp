@@ -13,6 +13,8 @@ LocalOptions LocalOptions::parse(const sandhost_backend_config& config) {
   LocalOptions parsed{.isolation = options.value("isolation", "auto"),
                       .cgroup = options.value("cgroup", "auto"),
                       .fork = options.value("fork", true),
+                      .is_on_disk = options.value("storage", "memory") == "disk",
+                      .storage_folder = options.value("storage_folder", ""),
                       .max_landlock_abi = options.value("max_landlock_abi", UINT32_MAX),
                       .python_path = options.value("python_path", Strings()),
                       .hide = options.value("hide", Strings()),

@@ -25,6 +25,8 @@ struct LocalOptions {
   std::string isolation;
   std::string cgroup;
   bool fork;
+  bool is_on_disk;
+  std::string storage_folder;
   uint32_t max_landlock_abi;
   std::vector<MountOption> mounts;
   Strings python_path;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/change_watcher.hpp"
+#include "common/confinement/client/disk_folder.hpp"
 #include "common/confinement/client/host_environment.hpp"
 #include "local/guest_launcher.hpp"
 #include "local/options.hpp"
@@ -58,7 +59,8 @@ class LocalBackend : public plugin::Backend {
   }
 
   void collect(const sandhost_call& call, plugin::Sweep sweep) override {
-    for (const std::string& path : confinement::remove_abandoned_workspaces(sweep.dry_run()))
+    for (const std::string& path :
+         confinement::remove_abandoned_workspaces(disk_folders(), sweep.dry_run()))
       sweep.removed("folder " + path);
     for (const std::string& path :
          get_launcher(call)->sandbox_launcher().cgroups().remove_abandoned(sweep.dry_run()))
@@ -82,12 +84,20 @@ class LocalBackend : public plugin::Backend {
     uint64_t revision = 0;
   };
 
+  // Returns the folders besides $TMPDIR in which `storage: disk` may have left files.
+  Strings disk_folders() const {
+    Strings folders{confinement::kLastingTmp};
+    if (!options_.storage_folder.empty()) folders.push_back(options_.storage_folder);
+    return folders;
+  }
+
   // The sweep has a thread of its own, so that the first run does not wait while a large $TMPDIR is
   // listed.
   void sweep_once() {
     std::call_once(has_swept_, [this] {
       sweep_ = std::async(std::launch::async | std::launch::deferred,
-                          [] { confinement::remove_abandoned_workspaces(false); });
+                          confinement::remove_abandoned_workspaces,
+                          options_.is_on_disk ? disk_folders() : Strings(), false);
     });
   }
 
@@ -138,7 +148,7 @@ class LocalBackend : public plugin::Backend {
   ChangeWatcher changes_;
   std::once_flag has_swept_;
   // The future's destructor waits for the sweep.
-  std::future<void> sweep_;
+  std::future<Strings> sweep_;
 };
 
 constexpr sandhost_plugin kPlugin =

@@ -130,6 +130,7 @@ Hypervisor::Hypervisor(const MicrovmOptions& options, const sandhost_services& s
       launcher_options_{.plugin_folder = options.plugin_folder,
                         .guest = options.guest,
                         .group = options.uses_kvm ? kvm_group() : 0} {
+  if (options.is_on_disk) disks_.emplace(options.storage_folder);
   launcher();
   if (options.uses_kvm) verify_kvm(deadline);
 }
@@ -207,7 +208,8 @@ void Hypervisor::describe(plugin::Report& report) {
   report.enforces("cpus", has_cpu_cgroup() ? "the VM's CPUs, and QEMU's cgroup for a fraction"
                                            : "the VM's CPUs");
   report.enforces("processes", "a cgroup in the VM");
-  report.enforces("disk", "the size of a tmpfs in the VM");
+  report.enforces("disk", disks_ ? "the size of the VM's disk" : "the size of a tmpfs in the VM");
+  if (disks_) report.note("files are kept on disk, in " + disks_->folder());
   report.memory_budget(host_memory_bytes() * 4 / 5 / kMiB * kMiB, kKernelBytes + kQemuBytes);
   report.note("QEMU is " + qemu_);
   report.note("the image is " + options_.image + " (" + image_.summary + "), for " +
@@ -226,11 +228,18 @@ VmShape Hypervisor::shape_for(const sandhost_sandbox_spec& spec) {
   // Emulating several CPUs makes each one slower, so an emulated VM gets them only on request.
   const unsigned wanted = options_.uses_kvm || is_required ? (spec.millicpus + 999) / 1000 : 1;
   return {platform_, options_.uses_kvm, ram_for(spec.memory_bytes),
-          std::clamp(wanted, 1U, confinement::available_cpus())};
+          std::clamp(wanted, 1U, confinement::available_cpus()), disks_.has_value()};
 }
 
 std::unique_ptr<VirtualMachine> Hypervisor::launch(const VmRequest& request, StartMode mode,
-                                                   const std::vector<int>& files) {
+                                                   std::vector<int> files,
+                                                   const Deadline& deadline) {
+  Fd disk;
+  if (disks_) {
+    disk = mode == StartMode::boot_to_save ? DiskMaker::make_placeholder()
+                                           : disks_->make(request.spec.disk_bytes, deadline);
+  }
+  files.insert(files.begin(), {image_.root.get(), (disk ? disk : image_.root).get()});
   // A page that a clone is the first to write is charged twice: in the template, and as its copy.
   const sandhost_sandbox_spec qemu_limits{
       .id = request.spec.id,
@@ -268,9 +277,8 @@ std::unique_ptr<VirtualMachine> Hypervisor::boot(const VmRequest& request, const
   // originals.
   const Fd kernel = make_memory_file("kernel", content_of(image_.kernel));
   const Fd archive = make_memory_file("initramfs", initramfs(request.command));
-  auto machine =
-      launch(request, ram ? StartMode::boot_to_save : StartMode::boot,
-             {image_.root.get(), (ram ? ram : kernel).get(), kernel.get(), archive.get()});
+  auto machine = launch(request, ram ? StartMode::boot_to_save : StartMode::boot,
+                        {(ram ? ram : kernel).get(), kernel.get(), archive.get()}, deadline);
   machine->await_boot(deadline);
   return machine;
 }
@@ -320,9 +328,9 @@ std::shared_ptr<VmSnapshot> Hypervisor::make_snapshot(const VmRequest& request,
 
 plugin::Started Hypervisor::restore(const VmRequest& request, const VmSnapshot& snapshot,
                                     const Fd& ram, const Deadline& deadline) {
-  auto machine = launch(request, StartMode::restore, {image_.root.get(), ram.get()});
+  auto machine = launch(request, StartMode::restore, {ram.get()}, deadline);
   machine->restore(snapshot.devices(), deadline);
-  Fd stream = machine->wake(request.spec, deadline);
+  Fd stream = machine->wake(request.spec, request.shape.has_disk, deadline);
   return {std::move(machine), std::move(stream)};
 }
 
@@ -358,7 +366,7 @@ plugin::Started Hypervisor::start(const TemplateCommand& command, const sandhost
   const VmRequest request{command, spec, shape_for(spec)};
   if (options_.uses_snapshots) return clone(request, deadline);
   std::unique_ptr<VirtualMachine> machine = boot(request, Fd(), deadline);
-  Fd stream = machine->wake(spec, deadline);
+  Fd stream = machine->wake(spec, request.shape.has_disk, deadline);
   return {std::move(machine), std::move(stream)};
 }
 

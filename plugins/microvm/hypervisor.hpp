@@ -8,11 +8,13 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/confinement/client/sandbox_launcher.hpp"
 #include "common/deadline.hpp"
+#include "microvm/disk.hpp"
 #include "microvm/image.hpp"
 #include "microvm/options.hpp"
 #include "microvm/qemu.hpp"
@@ -66,8 +68,9 @@ class Hypervisor {
   void verify_kvm(const Deadline& deadline);
   void run_test_vm(const Deadline& deadline);
   VmShape shape_for(const sandhost_sandbox_spec& spec);
+  // Starts QEMU with the image's root, a new disk if the VM has one, and `files` from kRamFd on.
   std::unique_ptr<VirtualMachine> launch(const VmRequest& request, StartMode mode,
-                                         const std::vector<int>& files);
+                                         std::vector<int> files, const Deadline& deadline);
   // Boots a VM whose memory is the file `ram`, or anonymous memory if `ram` is empty.
   std::unique_ptr<VirtualMachine> boot(const VmRequest& request, const Fd& ram,
                                        const Deadline& deadline);
@@ -87,6 +90,7 @@ class Hypervisor {
   VmImage image_;
   const Platform& platform_;
   std::string qemu_;
+  std::optional<DiskMaker> disks_;
   // These members hold the content of the two executables that go into each initramfs.
   std::string init_;
   std::string guest_;

@@ -15,6 +15,8 @@ MicrovmOptions MicrovmOptions::parse(const sandhost_backend_config& config) {
           .kernel_arguments = options.value("kernel_arguments", ""),
           .uses_kvm = options.value("accel", "kvm") == "kvm",
           .uses_snapshots = options.value("snapshots", true),
+          .is_on_disk = options.value("storage", "memory") == "disk",
+          .storage_folder = options.value("storage_folder", ""),
           .guest = config.guest_path.data,
           .plugin_folder = config.plugin_folder.data};
 }

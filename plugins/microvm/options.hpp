@@ -20,6 +20,8 @@ struct MicrovmOptions {
   std::string kernel_arguments;
   bool uses_kvm;
   bool uses_snapshots;
+  bool is_on_disk;
+  std::string storage_folder;
   std::string guest;
   std::string plugin_folder;
 };

@@ -96,6 +96,14 @@ Strings qemu_command(const std::string& program, const VmShape& shape, StartMode
   add("-add-fd", "fd=" + std::to_string(kRootFd) + ",set=1");
   add("-drive", "file=/dev/fdset/1,format=raw,if=none,id=root,readonly=on,file.locking=off");
   add("-device", "virtio-blk-device,drive=root");
+  if (shape.has_disk) {
+    add("-add-fd", "fd=" + std::to_string(kDiskFd) + ",set=2");
+    // The disk dies with the VM, so a flush would only cost time. An error must not pause the VM.
+    add("-drive",
+        "file=/dev/fdset/2,format=raw,if=none,id=disk,auto-read-only=off,file.locking=off,"
+        "cache=unsafe,werror=report");
+    add("-device", "virtio-blk-device,drive=disk");
+  }
   add("-device", "virtio-serial-device,max_ports=3");
   add("-chardev", socket_on("stream", kStreamFd));
   add("-device", "virtserialport,chardev=stream,nr=1");

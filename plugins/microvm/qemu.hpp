@@ -31,6 +31,7 @@ struct VmShape {
   bool uses_kvm;
   uint64_t ram_bytes;
   unsigned cpus;
+  bool has_disk;
 };
 
 // How a VM starts, and where its memory is.
@@ -46,6 +47,7 @@ enum QemuFd : uint8_t {
   kStreamFd,
   kControlFd,
   kRootFd,
+  kDiskFd,
   kRamFd,
   kKernelFd,
   kInitramfsFd

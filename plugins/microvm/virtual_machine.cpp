@@ -5,6 +5,8 @@
 #include <sys/random.h>
 #include <sys/socket.h>
 
+#include <sandhost/file_room.hpp>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>
@@ -80,14 +82,16 @@ VirtualMachine::VirtualMachine(confinement::SandboxLauncher& launcher, const Str
   confinement::SpawnRequest request = launcher.base_request();
   request.program = command.at(0);
   request.arguments = command;
-  request.options.disk_bytes = qemu_limits.disk_bytes;
+  const plugin::FileRoom room = plugin::room_in_memory(0, qemu_limits.disk_bytes);
+  request.options.tmpfs_bytes = room.bytes;
+  request.options.tmpfs_files = room.files;
   request.options.passed_fds = static_cast<uint32_t>(fds.size());
   // The console is a pipe. A serial port makes one write for each byte, and a socket is full after
   // a few hundred writes, however small.
   Pipe console = make_pipe(O_NONBLOCK);
   plugin::Started started =
-      launcher.launch(request, {std::move(console.read), std::move(console.write)}, std::move(fds),
-                      qemu_limits, uncancellable_call());
+      launcher.launch(std::move(request), {std::move(console.read), std::move(console.write)},
+                      std::move(fds), qemu_limits, uncancellable_call());
   process_ = std::move(started.sandbox);
   console_ = std::move(started.stream);
 }
@@ -218,9 +222,13 @@ void VirtualMachine::restore(std::string_view devices, const Deadline& deadline)
   send_message(monitor_.get(), monitor_command("cont"), {});
 }
 
-Fd VirtualMachine::wake(const sandhost_sandbox_spec& spec, const Deadline& deadline) {
+Fd VirtualMachine::wake(const sandhost_sandbox_spec& spec, bool has_disk,
+                        const Deadline& deadline) {
+  const plugin::FileRoom room = plugin::room_in_memory(spec.memory_bytes, spec.disk_bytes);
   ResumeMessage message{.memory_bytes = spec.memory_bytes,
-                        .disk_bytes = spec.disk_bytes,
+                        .tmpfs_bytes = room.bytes,
+                        .tmpfs_files = room.files,
+                        .disk_bytes = has_disk ? spec.disk_bytes : 0,
                         .processes = spec.processes};
   check(::getrandom(message.seed.data(), message.seed.size(), 0), "getrandom");
   send_control(control_, message);

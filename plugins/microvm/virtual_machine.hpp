@@ -48,7 +48,7 @@ class VirtualMachine : public plugin::Sandbox {
   // Loads the state that save() returned, and starts the VM's CPUs.
   void restore(std::string_view devices, const Deadline& deadline);
   // Gives the VM fresh randomness, its limits and the time, and returns the guest's stream.
-  Fd wake(const sandhost_sandbox_spec& spec, const Deadline& deadline);
+  Fd wake(const sandhost_sandbox_spec& spec, bool has_disk, const Deadline& deadline);
 
   void inspect(const sandhost_call& call, sandhost_sandbox_state& state) override;
   void destroy(const sandhost_call& call) override;

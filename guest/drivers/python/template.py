@@ -123,6 +123,8 @@ def fill_heap_gaps() -> None:
 def reseed_copy() -> None:
     """Handles the `reseed` message, which a copy of a snapshot gets when it wakes."""
     generators.reseed(is_fork=False)
+    # The copy's own disk may have been mounted over the working folder.
+    os.chdir(os.getcwd())
 
 
 def exit_code(status: object) -> int:

@@ -22,6 +22,12 @@ ErrorCode error_code_for_errno(int number) {
   }
 }
 
+std::string_view cure_for(ErrorCode code) {
+  if (code != ErrorCode::disk_full) return {};
+  return "; delete some files, or raise `limits.disk`. Files in memory also need room in "
+         "`limits.memory`, unless the backend has `storage: disk`";
+}
+
 std::string in_quotes(std::string_view text) {
   std::string result = "'";
   return result.append(text) += '\'';

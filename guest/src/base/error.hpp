@@ -25,6 +25,9 @@ class JobError : public std::runtime_error {
 // Returns the code that the host is given when a system call fails with the errno `number`.
 ErrorCode error_code_for_errno(int number);
 
+// Returns the advice to append to the message of a system call that failed so, which may be empty.
+std::string_view cure_for(ErrorCode code);
+
 // Returns `text` in single quotes, for use in an error message or a warning.
 std::string in_quotes(std::string_view text);
 

@@ -30,6 +30,7 @@ struct GuestOptions {
   uint64_t watch_memory = 0;
   uint64_t watch_disk = 0;
   Strings image_folders;  // These come from --watch-growth.
+  std::string storage;
   uint64_t processes = 0;
   bool seal = false;
   int landlock_fd = -1;

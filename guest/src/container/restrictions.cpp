@@ -16,7 +16,10 @@ void apply_restrictions(const GuestOptions& options) {
     check(::chdir(options.workspace.c_str()), options.workspace);
   }
   if (options.processes) lower_rlimit(RLIMIT_NPROC, options.processes);
+  const bool is_on_disk = options.watch_disk && options.storage == "disk";
+  if (is_on_disk) lower_rlimit(RLIMIT_FSIZE, options.watch_disk);
   if (!options.seal) return;
+  if (is_on_disk) seccomp::install_measured_disk_filter();
   lower_rlimit(RLIMIT_CORE, 0);
   // gVisor's own figure for memory includes memfds, and a cgroup around gVisor bounds the rest.
   const bool is_memory_measured = options.watch_memory && !options.on_gvisor;

@@ -102,7 +102,6 @@ class MoveJob : public SlicedJob {
 
  private:
   bool work() override {
-    if (copier_ && !allowance_) allowance_.emplace(sandbox_.watchdog.disk_allowance());
     bool is_done = false;
     (source_.is_outside() ? source_ : target_).act([&] { is_done = advance(); });
     return is_done;
@@ -114,7 +113,7 @@ class MoveJob : public SlicedJob {
       if (rename_to_target(from_.folder, from_.name) == 0) return true;
       if (errno != EXDEV) fail(subject_);
       copier_.emplace(from_.folder.get(), from_.name, to_.folder.get(), temporary_, subject_,
-                      [this](uint64_t bytes) { allowance_->take(bytes); });
+                      [this](uint64_t bytes) { allowance_.take(bytes); });
     } else if (finishes_soon(*copier_)) {
       check(rename_to_target(to_.folder, temporary_), subject_);
       copier_.reset();
@@ -134,7 +133,7 @@ class MoveJob : public SlicedJob {
   ResolvedPath from_;
   ResolvedPath to_;
   std::string temporary_ = tree::make_temporary_name();
-  std::optional<DiskAllowance> allowance_;
+  DiskAllowance allowance_ = sandbox_.watchdog.disk_allowance();
   std::optional<TreeCopier> copier_;
   std::optional<TreeRemover> remover_;
 };

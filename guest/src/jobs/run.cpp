@@ -368,13 +368,13 @@ class RunJob : public GuestJob {
     output_.finish(*process_);
     scratch_.reset();
 
-    const bool alive = sandbox_.watchdog.check_disk() && is_driver_alive;
+    sandbox_.watchdog.check_disk();
     sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
-    if (is_cell_ && !alive) {
+    if (is_cell_ && !is_driver_alive) {
       outcome_.ended_without_state = true;
       sandbox_.interpreters.mark_state_lost(run_.language);
     }
-    if (alive && !run_.as_script) {
+    if (is_driver_alive && !run_.as_script) {
       // A script's interpreter is kept too, because it is slow to exit and the result need not wait
       // for that.
       sandbox_.interpreters.put(run_.language, std::move(process_));

@@ -97,17 +97,22 @@ void SandboxState::describe_exit(int status, const BreachCounts& before, protoco
   outcome.kernel_kills = after.by_kernel;
   const bool is_finished = outcome.ending == protocol::EndReason::finished;
   const bool was_killed = after.memory != before.memory;
+  StorageGuard& storage = watchdog.storage();
+  const auto warn_of = [&](const std::string& problem) {
+    if (!problem.empty()) channel.warn(problem);
+  };
   // A limit can be breached between jobs, and the next job to end must report that.
   const BreachCounts reported = std::exchange(reported_, after);
   if (before.memory > reported.memory) {
     channel.warn("the memory limit killed one of the session's processes before this began");
   }
   if (before.disk > reported.disk) {
-    channel.warn("the disk limit killed the session's processes before this began");
+    channel.warn("a process was stopped from writing before this began: " +
+                 storage.explain_breach());
   }
   if (is_finished && outcome.exit_code != 0 && was_killed) {
     outcome.ending = protocol::EndReason::out_of_memory;
-    return;
+    return warn_of(storage.explain_memory_in_files());
   }
   if (was_killed) channel.warn("the memory limit has killed one of the code's processes");
   if (is_finished && after.disk != before.disk) {
@@ -115,8 +120,12 @@ void SandboxState::describe_exit(int status, const BreachCounts& before, protoco
     constexpr std::string_view kDiskFull = error_info(ErrorCode::disk_full).name;
     outcome.raised_by_code = false;
     outcome.error_name = kDiskFull;
-    outcome.error_message = "the code wrote more than its disk limit of " +
-                            std::to_string(options.watch_disk) + " bytes";
+    outcome.error_message = storage.explain_breach();
+    // Callers show a traceback in place of the message, and this one ends in a misleading error.
+    if (!outcome.traceback.empty()) warn_of(outcome.error_message);
+  } else if (outcome.exit_code != 0) {
+    // The kernel's own ENOSPC does not say which limit was reached.
+    warn_of(storage.explain_if_full());
   }
 }
 

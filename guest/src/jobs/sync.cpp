@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "base/error.hpp"
 #include "files/tracked_folders.hpp"
@@ -80,20 +79,9 @@ class SyncJob : public GuestJob, tree::WriteObserver {
     }
   }
 
-  // Files that were replaced or removed have made room, so the disk is measured again before a
-  // refusal.
   bool has_room(uint64_t bytes) override {
-    if (allowance_ && take_room(bytes)) return true;
-    if (allowance_ && !std::exchange(has_made_room_, false)) return false;
-    allowance_.emplace(sandbox_.watchdog.disk_allowance());
-    return take_room(bytes);
-  }
-
-  void on_written(const std::string& /*path*/) override { has_made_room_ = true; }
-
-  bool take_room(uint64_t bytes) {
     try {
-      allowance_->take(bytes);
+      allowance_.take(bytes);
       return true;
     } catch (const JobError&) {
       return false;
@@ -116,17 +104,16 @@ class SyncJob : public GuestJob, tree::WriteObserver {
   void on_failure(const std::string& path, int number) override {
     if (error_code_for_errno(number) != ErrorCode::disk_full)
       return channel_.warn(in_quotes(path) + " did not go in: " + std::strerror(number));
-    const std::string message = in_quotes(path) +
-                                " did not go in: the sandbox is full; raise limits.disk, and also "
-                                "limits.memory unless the backend has `storage: disk`";
+    const std::string message = in_quotes(path) + " did not go in: the sandbox is full" +
+                                std::string(cure_for(ErrorCode::disk_full));
     if (!mirror().has_received()) throw JobError(ErrorCode::disk_full, message);
     channel_.warn(message);
   }
 
   uint64_t max_bytes_;
-  std::optional<DiskAllowance> allowance_;
+  DiskAllowance allowance_ = sandbox_.watchdog.disk_allowance();
   std::optional<Refresh> refresh_;
-  bool has_made_room_ = false;
+
   bool is_sending_ = false;
 };
 

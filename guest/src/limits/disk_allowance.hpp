@@ -1,30 +1,31 @@
-// Keeps the guest's own writes, which it makes for the host, within the sandbox's disk limit.
+// Keeps the guest's own writes, which it makes for the host, within the room for the sandbox's
+// files.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
-
-#include <sandhost/error_code.hpp>
-
-#include "base/error.hpp"
 
 namespace sandhost::guest {
 
+class StorageGuard;
+
+// Holds a part of the room, and asks for more when that is spent. Other writers are thus noticed,
+// and a job that writes nothing measures nothing.
 class DiskAllowance {
  public:
-  explicit DiskAllowance(uint64_t bytes) : bytes_(bytes) {}
+  // `guard` must outlive the allowance.
+  explicit DiskAllowance(StorageGuard& guard) : guard_(&guard) {}
 
-  // Spends `wanted` bytes. Throws JobError with ErrorCode::disk_full if too few are left.
-  void take(uint64_t wanted) {
-    if (wanted > bytes_)
-      throw JobError(ErrorCode::disk_full, "that would pass the sandbox's disk limit");
-    bytes_ -= wanted;
-  }
-  // Adds the size of a file that is being replaced.
-  void refund(uint64_t freed) { bytes_ += std::min(freed, UINT64_MAX - bytes_); }
+  // Spends `wanted` bytes, which are about to be written. Throws JobError with ErrorCode::disk_full
+  // if they do not fit.
+  void take(uint64_t wanted);
+  // Adds the size of a file that the bytes of the next take() replace.
+  void refund(uint64_t freed) { refunded_ += freed; }
 
  private:
-  uint64_t bytes_;
+  StorageGuard* guard_;
+  uint64_t held_ = 0;
+  uint64_t spent_ = 0;
+  uint64_t refunded_ = 0;
 };
 
 }  // namespace sandhost::guest

@@ -1,59 +1,26 @@
 #include "limits/disk_meter.hpp"
 
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/types.h>
 #include <sys/vfs.h>
 
 #include <algorithm>
-#include <cstddef>
+#include <chrono>
 #include <cstdlib>
 #include <iterator>
-#include <set>
 #include <utility>
-
-#include "posix/fd.hpp"
-#include "posix/linux/files.hpp"
-#include "posix/linux/procfs.hpp"
-#include "procfs/process_table.hpp"
-#include "protocol/protocol.hpp"
 
 namespace sandhost::guest {
 namespace {
 
-// Identifies folders by their device and inode numbers.
-using FolderIds = std::set<std::pair<dev_t, ino_t>>;
-
 // An image can hold many files, so it is walked only once its file system has changed by this much.
 constexpr int64_t kImageWalkStepBytes = int64_t{1} << 20;
+constexpr uint64_t kFilesInQuickWalk = 256;
+constexpr std::chrono::milliseconds kRecountInterval{200};
 
-// Returns the space that `name` and everything below it take. Unlike a TreeWalker, this must leave
-// nothing out. It opens a folder that the code has made unreadable, and it counts a folder that is
-// too deep to enter as unbounded.
-uint64_t bytes_under(int parent, const std::string& name, const FolderIds& skipped = {},
-                     size_t depth = 0) {
-  constexpr uint64_t kUnbounded = uint64_t{1} << 54;
-  const Fd place(::openat(parent, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-  struct stat status{};
-  if (::fstat(place.get(), &status) < 0) return 0;
-  uint64_t total = static_cast<uint64_t>(std::max<blkcnt_t>(status.st_blocks, 1)) * 512;
-  if (!S_ISDIR(status.st_mode)) return total / std::max<nlink_t>(status.st_nlink, 1);
-  if (depth > 0 && skipped.contains({status.st_dev, status.st_ino})) return 0;
-  if (depth > 2 * protocol::kMaxPathDepth) return kUnbounded;
-  const std::string self = fd_path(place.get());
-  const bool is_unreadable = (status.st_mode & 0500) != 0500;
-  if (is_unreadable) ::chmod(self.c_str(), status.st_mode | 0500);
-  const Fd folder(::openat(place.get(), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for (const std::string& child : list_folder(folder.get())) {
-    total = std::min(total + bytes_under(folder.get(), child, skipped, depth + 1), kUnbounded);
-  }
-  if (is_unreadable) ::chmod(self.c_str(), status.st_mode);
-  return total;
-}
-
-uint64_t bytes_in_use(const struct statfs& space) {
-  return (space.f_blocks - space.f_bfree) * static_cast<uint64_t>(space.f_bsize);
+FolderSize use_of_file_system(const struct statfs& space) {
+  return {(space.f_blocks - space.f_bfree) * static_cast<uint64_t>(space.f_bsize),
+          space.f_files - std::min(space.f_files, space.f_ffree)};
 }
 
 int64_t use_of_file_systems(const Strings& folders) {
@@ -63,37 +30,40 @@ int64_t use_of_file_systems(const Strings& folders) {
     struct statfs space{};
     ::statfs(folder.c_str(), &space);
     // The folders are usually on one file system, which must count once.
-    if (std::exchange(last_size, space.f_blocks) != space.f_blocks) used += bytes_in_use(space);
+    if (std::exchange(last_size, space.f_blocks) != space.f_blocks)
+      used += use_of_file_system(space).bytes;
   }
   return static_cast<int64_t>(used);
 }
 
 }  // namespace
 
-std::optional<TmpfsUsage> dedicated_tmpfs_usage(const std::string& folder) {
-  struct statfs space{};
-  struct stat own{};
-  struct stat parent{};
-  if (::statfs(folder.c_str(), &space) < 0 || space.f_type != TMPFS_MAGIC ||
-      ::stat(folder.c_str(), &own) < 0 || ::stat((folder + "/..").c_str(), &parent) < 0 ||
-      (own.st_dev == parent.st_dev && folder != "/")) {
-    return std::nullopt;
-  }
-  return TmpfsUsage{own.st_dev, bytes_in_use(space), space.f_files - space.f_ffree};
-}
-
-DiskMeter::DiskMeter(Strings folders, Strings image_folders)
-    : folders_(std::move(folders)),
-      image_folders_(std::move(image_folders)),
+DiskMeter::DiskMeter(const GuestOptions& options, Strings folders)
+    : options_(options),
+      folders_(std::move(folders)),
       image_bytes_at_start_(walk_image_folders()) {}
 
 void DiskMeter::start() {
-  hidden_.start_at(use_of_file_systems(folders_) - static_cast<int64_t>(walked_bytes_));
+  tmpfs_ = find_own_tmpfs(with_usual_tmpfs_folders(folders_, options_));
+  for (const std::string& folder : folders_) {
+    struct stat status{};
+    struct statfs space{};
+    ::stat(folder.c_str(), &status);
+    ::statfs(folder.c_str(), &space);
+    const bool is_in_memory = space.f_type == TMPFS_MAGIC || options_.storage == "memory";
+    if (&folder == folders_.data()) is_workspace_in_memory_ = is_in_memory;
+    if (!options_.watch_disk || std::ranges::count(tmpfs_, status.st_dev, &OwnTmpfs::device) > 0)
+      continue;
+    if (walked_folders_.empty()) is_walk_in_memory_ = is_in_memory;
+    walked_folders_.push_back(folder);
+  }
+  note_gain(false);
+  if (options_.watch_disk) hidden_.start_at(use_of_file_systems(folders_));
 }
 
 // The folders may lie within each other, and each file must count once.
 uint64_t DiskMeter::walk_image_folders() const {
-  if (image_folders_.empty()) return 0;
+  if (options_.image_folders.empty()) return 0;
   FolderIds tops;
   const auto is_new = [&](const std::string& folder) {
     struct stat status{};
@@ -102,65 +72,108 @@ uint64_t DiskMeter::walk_image_folders() const {
   };
   for (const std::string& folder : folders_) is_new(folder);
   Strings distinct;
-  std::ranges::copy_if(image_folders_, std::back_inserter(distinct), is_new);
+  std::ranges::copy_if(options_.image_folders, std::back_inserter(distinct), is_new);
   uint64_t total = 0;
-  for (const std::string& folder : distinct) total += bytes_under(AT_FDCWD, folder, tops);
+  for (const std::string& folder : distinct) total += size_of_folder(folder, tops).bytes;
   return total;
 }
 
-uint64_t DiskMeter::image_growth() {
-  const int64_t use = use_of_file_systems(image_folders_);
-  if (std::abs(use - use_at_image_walk_) >= kImageWalkStepBytes) {
-    use_at_image_walk_ = use;
-    image_growth_ = std::max(walk_image_folders(), image_bytes_at_start_) - image_bytes_at_start_;
-  }
-  return image_growth_;
+void DiskMeter::update_image_growth() {
+  const int64_t use = use_of_file_systems(options_.image_folders);
+  if (std::abs(use - use_at_image_walk_) < kImageWalkStepBytes) return;
+  use_at_image_walk_ = use;
+  image_growth_ = std::max(walk_image_folders(), image_bytes_at_start_) - image_bytes_at_start_;
 }
 
-uint64_t DiskMeter::measure() {
-  uint64_t on_tmpfs = 0;
-  walked_bytes_ = 0;
-  walked_folders_.clear();
-  for (const std::string& folder : folders_) {
-    if (const std::optional<TmpfsUsage> known = dedicated_tmpfs_usage(folder)) {
-      on_tmpfs += known->data_bytes;
-    } else {
-      walked_bytes_ += bytes_under(AT_FDCWD, folder);
-      walked_folders_.push_back(folder);
+// A file system that holds two of the folders counts twice, which only makes an estimate higher.
+FolderSize DiskMeter::use_of_walked_file_systems() const {
+  FolderSize use;
+  for (const Strings* folders : {&walked_folders_, &options_.image_folders}) {
+    for (const std::string& folder : *folders) {
+      struct statfs space{};
+      ::statfs(folder.c_str(), &space);
+      use += use_of_file_system(space);
     }
   }
-  return on_tmpfs + walked_bytes_ + image_growth() + deleted_bytes_;
+  return use;
 }
 
-uint64_t DiskMeter::measure_with_deleted(OpenFileScanner& scanner) {
+FileUsage DiskMeter::total() {
+  const uint64_t walked_bytes =
+      walked_.bytes + deleted_bytes_ + gained_.bytes + (gained_.files * kInodeBytes);
+  FileUsage usage{.disk_bytes = walked_bytes + image_growth_};
+  if (is_walk_in_memory_) {
+    usage.memory_bytes = walked_bytes;
+    usage.memory_files = walked_.files + gained_.files;
+  }
+  for (OwnTmpfs& tmpfs : tmpfs_) {
+    refresh_usage(tmpfs);
+    if (std::ranges::count(folders_, tmpfs.folder) > 0) usage.disk_bytes += tmpfs.data_bytes;
+    usage.memory_bytes += tmpfs.data_bytes;
+    usage.memory_files += tmpfs.files;
+  }
+  return usage;
+}
+
+FileUsage DiskMeter::measure() {
+  note_gain(true);
+  walked_ = {};
+  for (const std::string& folder : walked_folders_) walked_ += size_of_folder(folder);
+  // A walk that was cut short cannot show growth, so the file systems' own gain must go on showing
+  // it.
+  if (walked_.bytes < kUnboundedBytes) gained_ = {};
+  update_image_growth();
+  return total();
+}
+
+FileUsage DiskMeter::measure_with_deleted(OpenFileScanner& scanner,
+                                          const std::vector<ProcessInfo>& processes) {
+  if (walked_folders_.empty() && options_.image_folders.empty()) return measure();
   // The scan comes before the walk. A file that is deleted in between is then missed once, whereas
   // the other order would count it twice.
-  const bool needs_scan =
-      !image_folders_.empty() || !std::ranges::all_of(folders_, [](const std::string& folder) {
-        return dedicated_tmpfs_usage(folder).has_value();
-      });
-  deleted_bytes_ = 0;
-  if (!needs_scan) return measure();
-  const OpenFiles& files = scanner.scan(descendants());
+  const OpenFiles& files = scanner.scan(processes);
   const int64_t use_before = use_of_file_systems(folders_);
-  const uint64_t named_bytes = measure();
+  measure();
 
   HiddenUsageEstimator::Extents hidden = files.deleted_mappings;
   if (files.in_flight > 0 || !files.unreadable.empty())
     hidden[0] = HiddenUsageEstimator::kUnknownExtent;
   const int64_t unexplained =
       std::min(use_before, use_of_file_systems(folders_)) -
-      static_cast<int64_t>(walked_bytes_ + image_growth_ + files.deleted_bytes);
+      static_cast<int64_t>(walked_.bytes + image_growth_ + files.deleted_bytes);
   deleted_bytes_ = files.deleted_bytes + hidden_.estimate(hidden, unexplained, UINT64_MAX);
-  return named_bytes + deleted_bytes_;
+  return total();
+}
+
+void DiskMeter::note_gain(bool has_written) {
+  const FolderSize before = std::exchange(last_use_, use_of_walked_file_systems());
+  if (has_written) {
+    gained_ += {last_use_.bytes - std::min(last_use_.bytes, before.bytes),
+                last_use_.files - std::min(last_use_.files, before.files)};
+  }
+}
+
+FileUsage DiskMeter::estimate(bool has_written) {
+  note_gain(has_written);
+  return total();
+}
+
+void DiskMeter::count_unreported_files(bool is_urgent) {
+  const auto began = Clock::now();
+  if (!is_urgent && began < recount_due_) return;
+  for (OwnTmpfs& tmpfs : tmpfs_) {
+    if (!refresh_usage(tmpfs)) tmpfs.files = count_files_in(tmpfs.folder);
+  }
+  const auto now = Clock::now();
+  recount_due_ = now + std::max<Clock::duration>(kRecountInterval, 4 * (now - began));
+}
+
+bool DiskMeter::is_slow() const {
+  return walked_.files > kFilesInQuickWalk;
 }
 
 uint64_t DiskMeter::bytes_on_shared_tmpfs() const {
-  struct statfs space{};
-  const bool is_tmpfs = !walked_folders_.empty() &&
-                        ::statfs(walked_folders_[0].c_str(), &space) == 0 &&
-                        space.f_type == TMPFS_MAGIC;
-  return is_tmpfs ? walked_bytes_ + deleted_bytes_ : 0;
+  return is_walk_in_memory_ ? walked_.bytes + deleted_bytes_ : 0;
 }
 
 }  // namespace sandhost::guest

@@ -8,13 +8,12 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "limits/disk_meter.hpp"
 #include "limits/sockets.hpp"
+#include "limits/tmpfs.hpp"
 #include "posix/files.hpp"
 
 namespace sandhost::guest {
@@ -22,7 +21,6 @@ namespace {
 
 // These are rough sizes of what the kernel holds for one object of each kind.
 constexpr uint64_t kThreadBytes = uint64_t{24} << 10;
-constexpr uint64_t kInodeBytes = 1024;
 constexpr uint64_t kDescriptorBytes = 1024;
 constexpr uint64_t kMappingBytes = 256;
 constexpr uint64_t kMessageBytes = 128;
@@ -81,10 +79,15 @@ uint64_t total_with(std::vector<ProcessInfo>& processes, uint64_t shared, uint64
 
 }  // namespace
 
-MemoryMeter::MemoryMeter(const GuestOptions& options, Strings folders)
-    : has_namespaces_(options.landlock_fd < 0), folders_(std::move(folders)) {
-  if (has_namespaces_) folders_.insert(folders_.end(), {"/dev/shm", "/dev", "/run", "/"});
+// On gVisor, a process's own figure includes mapped files. The total in /proc/meminfo leaves those
+// out and includes tmpfs, which is what the limit needs.
+uint64_t memory_on_gvisor() {
+  return number_after(read_file("/proc/meminfo"), "AnonPages:") << 10;
 }
+
+MemoryMeter::MemoryMeter(const GuestOptions& options, Strings folders)
+    : has_namespaces_(options.landlock_fd < 0),
+      folders_(with_usual_tmpfs_folders(std::move(folders), options)) {}
 
 void MemoryMeter::start() {
   const MachineMemory machine = machine_memory();
@@ -94,13 +97,8 @@ void MemoryMeter::start() {
 
 uint64_t MemoryMeter::stored_bytes() const {
   uint64_t total = has_namespaces_ ? system_v_bytes() : 0;
-  std::set<uint64_t> devices;
-  for (const std::string& folder : folders_) {
-    const std::optional<TmpfsUsage> use = dedicated_tmpfs_usage(folder);
-    if (use && ::access(folder.c_str(), W_OK) == 0 && devices.insert(use->device).second) {
-      total += use->data_bytes + (use->inodes * kInodeBytes);
-    }
-  }
+  for (const OwnTmpfs& tmpfs : find_own_tmpfs(folders_))
+    total += tmpfs.data_bytes + (tmpfs.files * kInodeBytes);
   return total;
 }
 

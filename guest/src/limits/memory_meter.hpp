@@ -12,6 +12,9 @@
 
 namespace sandhost::guest {
 
+// Returns all of the memory that a sandbox on gVisor holds, where no MemoryMeter is needed.
+uint64_t memory_on_gvisor();
+
 // Counts what a cgroup would charge: the processes' own memory, files that are in memory, and the
 // kernel's buffers and tables. Seccomp filters deny the ways of holding memory that the meter
 // cannot see, such as memfd_create.

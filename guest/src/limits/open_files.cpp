@@ -124,11 +124,16 @@ class FileScan {
 
 }  // namespace
 
-const OpenFiles& OpenFileScanner::scan(const std::vector<ProcessInfo>& processes) {
+uint64_t activity_of(const std::vector<ProcessInfo>& processes) {
   uint64_t activity = 0;
   for (const ProcessInfo& process : processes) {
     activity += static_cast<uint64_t>(process.pid) + process.minor_faults + process.cpu_ticks;
   }
+  return activity;
+}
+
+const OpenFiles& OpenFileScanner::scan(const std::vector<ProcessInfo>& processes) {
+  const uint64_t activity = activity_of(processes);
   if (std::exchange(activity_, activity) == activity) return found_;
   FileScan files(folders_);
   for (const ProcessInfo& process : processes) files.add(process);

@@ -36,6 +36,9 @@ struct OpenFiles {
   HiddenUsageEstimator::Extents shared_mappings;
 };
 
+// Returns a number that changes when one of `processes` runs, starts or ends.
+uint64_t activity_of(const std::vector<ProcessInfo>& processes);
+
 // Scans processes, and caches the result so that an idle sandbox costs little.
 class OpenFileScanner {
  public:

@@ -13,6 +13,7 @@
 
 #include "base/io.hpp"
 #include "limits/cgroup.hpp"
+#include "limits/pacing.hpp"
 #include "posix/files.hpp"
 
 namespace sandhost::guest {
@@ -27,21 +28,6 @@ constexpr milliseconds kExitGrace{100};
 constexpr uint64_t kCleanUpBytes = uint64_t{32} << 20;
 // Starting that interpreter or shell can itself store a little, which does not count as growth.
 constexpr uint64_t kStoredSlack = uint64_t{1} << 20;
-
-// Returns when to check again. That is before code could use up the headroom at 4 GiB a second, but
-// late enough that checks take at most a fifth of the time. `began` is when this check started.
-Clock::time_point next_check(uint64_t used, uint64_t limit, Clock::time_point began) {
-  const uint64_t headroom = limit - std::min(used, limit);
-  const milliseconds safe(std::clamp<uint64_t>(headroom >> 22, 5, 500));
-  const auto now = Clock::now();
-  return now + std::max<Clock::duration>(safe, 4 * (now - began));
-}
-
-// On gVisor, a process's own figure includes mapped files. The total in /proc/meminfo leaves those
-// out and includes tmpfs, which is what the limit needs.
-uint64_t memory_on_gvisor() {
-  return number_after(read_file("/proc/meminfo"), "AnonPages:") << 10;
-}
 
 Fd open_memory_events(const GuestOptions& options) {
   if (options.memory_events_fd < 0) {
@@ -66,15 +52,14 @@ Watchdog::Watchdog(const GuestOptions& options, const Strings& folders)
     : on_gvisor_(options.on_gvisor),
       has_network_(options.landlock_fd < 0),
       memory_limit_(options.watch_memory),
-      disk_limit_(options.watch_disk),
       memory_events_(open_memory_events(options)),
       thrashing_(options),
       scanner_(with_image_folders(folders, options)),
       memory_(options, folders),
-      disk_(folders, options.image_folders) {}
+      storage_(options, folders, scanner_, thrashing_) {}
 
 BreachCounts Watchdog::breaches() const {
-  BreachCounts counts = breaches_;
+  BreachCounts counts{.memory = memory_kills_, .disk = storage_.breaches()};
   std::array<char, 256> text{};
   if (memory_events_ && ::pread(memory_events_.get(), text.data(), text.size() - 1, 0) > 0) {
     counts.by_kernel = number_after(text.data(), "\noom_kill ");
@@ -87,16 +72,21 @@ void Watchdog::start_watching() {
   const auto now = Clock::now();
   if (!std::exchange(is_watching_, true)) {
     if (memory_limit_ && !on_gvisor_) memory_.start();
-    if (disk_limit_) disk_.start();
     if (!memory_limit_ && has_network_) network_due_ = next_check(0, thrashing_.limit(), now);
   }
   scanner_.invalidate();
   if (memory_limit_) memory_due_ = std::min(memory_due_, next_check(0, memory_limit_, now));
-  if (disk_limit_) disk_due_ = std::min(disk_due_, next_check(0, disk_limit_, now));
+  storage_.start_watching();
+}
+
+void Watchdog::set_busy(bool is_busy) {
+  thrashing_.set_busy(is_busy);
+  storage_.set_busy(is_busy);
 }
 
 void Watchdog::watch(Poller& poller) const {
-  poller.wake_at(std::min({memory_due_, network_due_, disk_due_}));
+  poller.wake_at(std::min(memory_due_, network_due_));
+  storage_.watch(poller);
   thrashing_.watch(poller);
 }
 
@@ -104,10 +94,7 @@ void Watchdog::step() {
   const auto now = Clock::now();
   if (now >= memory_due_) check_memory();
   if (now >= network_due_) check_network_buffers();
-  if (now >= disk_due_) {
-    const auto began = Clock::now();
-    enforce_disk_limit(disk_.measure_with_deleted(scanner_), began);
-  }
+  storage_.step();
   if (thrashing_.is_due()) kill_for_memory(thrashing_.check(memory_.stored_bytes()));
 }
 
@@ -116,7 +103,7 @@ void Watchdog::kill_for_memory(pid_t victim) {
   ::kill(victim, SIGKILL);
   if (std::exchange(last_victim_, victim) == victim) return;
   last_kill_ = Clock::now();
-  ++breaches_.memory;
+  ++memory_kills_;
 }
 
 void Watchdog::kill_largest(const std::vector<ProcessInfo>& processes) {
@@ -150,7 +137,7 @@ void Watchdog::check_memory() {
 }
 
 uint64_t Watchdog::measure_memory(std::vector<ProcessInfo>& processes) {
-  const uint64_t stored = memory_.stored_bytes() + disk_.bytes_on_shared_tmpfs();
+  const uint64_t stored = memory_.stored_bytes() + storage_.meter().bytes_on_shared_tmpfs();
   const uint64_t threshold = memory_limit_ - std::min(memory_limit_ / 2, kCleanUpBytes);
   // Killing a process frees no stored memory. As long as that memory does not grow, the limit is
   // raised enough for a session to delete it.
@@ -180,41 +167,6 @@ void Watchdog::check_network_buffers() {
   const uint64_t used = memory_.measure_with_network(processes, limit);
   if (used > limit) kill_largest(processes);
   network_due_ = next_check(used, limit, began);
-}
-
-// Every run ends with this measurement, so it scans the processes only if the last scan found
-// deleted files.
-uint64_t Watchdog::measure_disk() {
-  if (!disk_.has_deleted_files()) return disk_.measure();
-  scanner_.invalidate();
-  return disk_.measure_with_deleted(scanner_);
-}
-
-DiskAllowance Watchdog::disk_allowance() {
-  return DiskAllowance(disk_limit_ ? disk_limit_ - std::min(disk_limit_, measure_disk())
-                                   : UINT64_MAX);
-}
-
-bool Watchdog::check_disk() {
-  if (!disk_limit_) return true;
-  // This check may skip the deleted files, so it must not postpone the periodic check that counts
-  // them.
-  const auto due = disk_due_;
-  const auto began = Clock::now();
-  const bool holds = enforce_disk_limit(measure_disk(), began);
-  disk_due_ = std::min(disk_due_, due);
-  return holds;
-}
-
-bool Watchdog::enforce_disk_limit(uint64_t used, Clock::time_point began) {
-  // Only growth is a breach, so that a session can still delete what it wrote.
-  const bool is_breach = used > std::max(disk_limit_, std::exchange(disk_used_, used));
-  if (is_breach) {
-    for (const ProcessInfo& process : descendants()) ::kill(process.pid, SIGKILL);
-    ++breaches_.disk;
-  }
-  disk_due_ = next_check(used, disk_limit_, began);
-  return !is_breach;
 }
 
 }  // namespace sandhost::guest

@@ -11,9 +11,9 @@
 #include "base/options.hpp"
 #include "base/poller.hpp"
 #include "limits/disk_allowance.hpp"
-#include "limits/disk_meter.hpp"
 #include "limits/memory_meter.hpp"
 #include "limits/open_files.hpp"
+#include "limits/storage_guard.hpp"
 #include "limits/thrash_detector.hpp"
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
@@ -30,26 +30,27 @@ struct BreachCounts {
 };
 
 // Measures the sandbox periodically, and more often as usage nears a limit. A breach of the memory
-// limit kills the largest process, and a breach of the disk limit kills all of them.
+// limit kills the largest process, and a StorageGuard stops the writers of too many files.
 class Watchdog {
  public:
-  // `folders` are those that the code can write to.
+  // `folders` are those that the code can write to. `options` must outlive the watchdog.
   Watchdog(const GuestOptions& options, const Strings& folders);
 
   // Schedules the checks. Call it whenever code starts.
   void start_watching();
   // Says whether any job is running. Call it before each wait.
-  void set_busy(bool is_busy) { thrashing_.set_busy(is_busy); }
+  void set_busy(bool is_busy);
   // Makes the next wait end when a check is due.
   void watch(Poller& poller) const;
   // Runs the checks that are due.
   void step();
 
-  // Checks the disk limit at once, to catch code that passes it and exits between two periodic
-  // checks. Returns false if the limit was breached and the processes were killed.
-  bool check_disk();
-  // Measures the disk, and returns how much more the guest may write.
-  DiskAllowance disk_allowance();
+  // Checks the files at once, to catch code that passes a limit and exits between two periodic
+  // checks. It kills no process.
+  void check_disk() { storage_.check_now(); }
+  // Returns the allowance from which a job takes what the guest itself writes.
+  DiskAllowance disk_allowance() { return DiskAllowance(storage_); }
+  StorageGuard& storage() { return storage_; }
   // Returns the current counts. A job compares two results to learn what happened while it ran.
   BreachCounts breaches() const;
 
@@ -59,29 +60,24 @@ class Watchdog {
   void check_memory();
   uint64_t measure_memory(std::vector<ProcessInfo>& processes);
   void check_network_buffers();
-  uint64_t measure_disk();
-  bool enforce_disk_limit(uint64_t used, Clock::time_point began);
 
   bool on_gvisor_;
   bool has_network_;
   uint64_t memory_limit_;
-  uint64_t disk_limit_;
   // The cgroup's file that counts the kernel's out-of-memory kills, if the guest has it.
   Fd memory_events_;
   ThrashDetector thrashing_;
   OpenFileScanner scanner_;
   MemoryMeter memory_;
-  DiskMeter disk_;
+  StorageGuard storage_;
   bool is_watching_ = false;
   Clock::time_point memory_due_ = kNever;
   Clock::time_point network_due_ = kNever;
-  Clock::time_point disk_due_ = kNever;
   // The stored memory that was left after the last kill, less what has been deleted since.
   uint64_t stored_at_kill_ = 0;
-  uint64_t disk_used_ = 0;
   pid_t last_victim_ = 0;
   Clock::time_point last_kill_;
-  BreachCounts breaches_;
+  unsigned memory_kills_ = 0;
 };
 
 }  // namespace sandhost::guest

@@ -32,6 +32,7 @@ std::optional<ProcessInfo> read_process(const std::string& pid) {
                       .resident_bytes = stat->resident_pages * page_bytes,
                       .minor_faults = stat->minor_faults,
                       .cpu_ticks = stat->cpu_ticks,
+                      .system_ticks = stat->system_ticks,
                       .major_faults = stat->major_faults,
                       .threads = stat->threads};
   process.live_thread = process.pid;

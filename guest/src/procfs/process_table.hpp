@@ -29,6 +29,8 @@ struct ProcessInfo {
   // This count includes the faults of the children that the process has reaped.
   uint64_t minor_faults = 0;
   uint64_t cpu_ticks = 0;
+  // The part of `cpu_ticks` that was spent in the kernel.
+  uint64_t system_ticks = 0;
   uint64_t major_faults = 0;
   uint64_t threads = 0;
   // A thread that is still running. Once the first thread has exited, /proc shows memory and files

@@ -17,7 +17,7 @@ namespace {
 
 using protocol::decode;
 
-void end_with_error(JobChannel& channel, ErrorCode code, const char* message) {
+void end_with_error(JobChannel& channel, ErrorCode code, const std::string& message) {
   channel.end({.ending = protocol::EndReason::failed,
                .error_name = std::string(error_info(code).name),
                .error_message = message});
@@ -30,7 +30,8 @@ void run_guarded(JobChannel& channel, const auto& work) {
   } catch (const JobError& error) {
     end_with_error(channel, error.code(), error.what());
   } catch (const std::system_error& error) {
-    end_with_error(channel, error_code_for_errno(error.code().value()), error.what());
+    const ErrorCode code = error_code_for_errno(error.code().value());
+    end_with_error(channel, code, error.what() + std::string(cure_for(code)));
   }
 }
 

@@ -81,6 +81,8 @@ void pause_for_snapshot(SandboxState& sandbox) {
   write_all(plugin.get(), "!", SANDHOST_GUEST_PAUSE);
   if (read_some(plugin).empty())
     throw std::runtime_error(SANDHOST_GUEST_PAUSE ": its socket closed");
+  // The plugin may have mounted this copy's own disk over the workspace.
+  sandbox.workspace = PathResolver(sandbox.workspace.path());
   if (!python) return;
   python->driver.send("reseed", {});
   sandbox.interpreters.put_from_template(std::move(python));

@@ -21,6 +21,7 @@ std::optional<ProcessStat> read_process_stat(const std::string& id) {
                      .minor_faults = field(10) + field(11),
                      .major_faults = field(12),
                      .cpu_ticks = field(14) + field(15),
+                     .system_ticks = field(15),
                      .threads = field(20),
                      .start_tick = field(22),
                      .resident_pages = field(kLastField)};

@@ -21,6 +21,7 @@ struct ProcessStat {
   uint64_t minor_faults = 0;  // This count includes the children that have been waited for.
   uint64_t major_faults = 0;
   uint64_t cpu_ticks = 0;  // The sum of user and system time.
+  uint64_t system_ticks = 0;
   uint64_t threads = 0;
   uint64_t start_tick = 0;  // With the pid, this identifies a process until the next boot.
   uint64_t resident_pages = 0;

@@ -124,7 +124,9 @@ FilterBuilder fallback_rules() {
              {arg_is_not(0, 0)});
   filter.add(kDeny, "setpriority", {arg_is_not(0, PRIO_PROCESS)});
   filter.add(kDeny, "setpriority", {arg_is_not(1, 0)});
-  filter.add(kDeny, "prlimit64", {arg_is_not(0, 0)});
+  filter.add(kDeny, "prlimit64", {arg_is_not(0, 0), arg_is_not(1, RLIMIT_FSIZE)});
+  // The guest stops writers with this limit, so it may be set wherever a signal may be sent.
+  filter.add(SCMP_ACT_NOTIFY, "prlimit64", {arg_is_not(0, 0), arg_is(1, RLIMIT_FSIZE)});
   filter.add(kDeny, "prlimit64", {arg_is(1, RLIMIT_NPROC), arg_is_not(2, 0)});
   filter.add(kDeny, "setrlimit", {arg_is(0, RLIMIT_NPROC)});
   // These commands send signals by way of a file, or set flags on one that is open only to read.

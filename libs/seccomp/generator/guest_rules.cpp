@@ -1,5 +1,6 @@
 // The rules of the guest's --seal, and those that the guest's measurements need on any backend.
 #include <linux/close_range.h>
+#include <linux/falloc.h>
 #include <sched.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -37,6 +38,14 @@ FilterBuilder with_measured_memory(FilterBuilder filter) {
   for (const int option : {SO_SNDBUF, SO_RCVBUF}) {
     filter.add(SCMP_ACT_ERRNO(0), "setsockopt", {arg_is(1, SOL_SOCKET), arg_is(2, option)});
   }
+  deny_private_file_tables(filter);
+  return filter;
+}
+
+FilterBuilder measured_disk_rules() {
+  FilterBuilder filter(SCMP_ACT_ALLOW, SCMP_ACT_ERRNO(ENOSYS));
+  // Many file systems give this error, and glibc's posix_fallocate then writes the blocks instead.
+  filter.add(SCMP_ACT_ERRNO(EOPNOTSUPP), "fallocate", {arg_is(1, 0, FALLOC_FL_PUNCH_HOLE)});
   deny_private_file_tables(filter);
   return filter;
 }

@@ -33,6 +33,7 @@ void write_filters(std::ostream& out, uint32_t architecture) {
   };
   write("kGuestFilter", guest_rules());
   write("kMeasuredGuestFilter", with_measured_memory(guest_rules()));
+  write("kMeasuredDiskFilter", measured_disk_rules());
   write("kAllowlistFilter", allowlist_rules());
   write("kSealFilter", seal_rules());
   write("kMeasuredSealFilter", with_measured_memory(seal_rules()));

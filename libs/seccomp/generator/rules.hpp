@@ -16,6 +16,9 @@ FilterBuilder guest_rules();
 // Returns `filter` with rules added that deny the ways to hold memory that the guest cannot see.
 FilterBuilder with_measured_memory(FilterBuilder filter);
 
+// Returns the rules for a sandbox whose files are on a disk that only measuring protects.
+FilterBuilder measured_disk_rules();
+
 // Adds rules that keep every thread's open files visible in /proc/PID/fd, where the guest looks for
 // deleted files and sockets.
 void deny_private_file_tables(FilterBuilder& filter);

@@ -134,8 +134,8 @@ for step in range(1500):
                     .timeout = 3min,
                     .limits = {.memory = 64 << 20}});
     EXPECT_THAT(result.error.value_or(Failure()).name,
-                ::testing::AnyOf("OutOfMemory", "OSError", "PermissionError", "AssertionError",
-                                 "FileNotFoundError"))
+                ::testing::AnyOf("OutOfMemory", "DiskFull", "OSError", "PermissionError",
+                                 "AssertionError", "FileNotFoundError"))
         << way << to_json(result);
   }
 }

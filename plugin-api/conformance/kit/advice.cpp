@@ -23,6 +23,8 @@ std::span<const Advice> all_advice() {
 
       {"Denials.", "The guest could not tell which process made a network request. The guest must be able to read /proc/net/tcp, and the entries and fds of the code's processes in /proc."},
 
+      {"FullDisk.", "Running out of room for files cost a session its state. Size a tmpfs by <sandhost/file_room.hpp>, or pass the guest --watch-disk, and let the guest learn the memory limit from --watch-memory, --cgroup or --cgroup-memory. The guest must be able to set the resource limits of the code's processes."},
+
       {"Isolation.TheCallersFiles", "The code reached one of the host's files. Mount only the system's folders in a sandbox, and mount them read-only."},
       {"Isolation.TheSystem", "The code wrote outside its working and temporary folders, or read one of the machine's secrets. Make / read-only, and expose only the files in /etc and /dev that programs need."},
       {"Isolation.TheCallersEnv", "The code could see the host's environment variables or fds. Start the guest with a fresh environment, and with every fd above 2 closed."},

@@ -51,13 +51,21 @@
 #define SANDHOST_GUEST_WATCH_MEMORY "--watch-memory"
 
 /* --watch-disk BYTES
- * Kills the code when the workspace and $TMPDIR together hold more than BYTES. */
+ * Stops the code from writing when the workspace and $TMPDIR together hold more than BYTES, and
+ * kills a writer that does not stop. */
 #define SANDHOST_GUEST_WATCH_DISK "--watch-disk"
 
 /* --watch-growth FOLDER
  * Makes --watch-disk also count what is added to FOLDER, a writable folder of the image. May be
  * repeated. */
 #define SANDHOST_GUEST_WATCH_GROWTH "--watch-growth"
+
+/* --storage memory|disk
+ * Tells --watch-disk where the workspace and $TMPDIR are kept. With `memory`, their files count
+ * against the memory limit even if they do not appear to be on a tmpfs. With `disk`, nothing but
+ * the guest bounds them, so no file may be longer than the limit, and --seal also denies the ways
+ * to take space that are too quick or too hidden to measure. */
+#define SANDHOST_GUEST_STORAGE "--storage"
 
 /* --processes COUNT
  * Sets RLIMIT_NPROC for the guest and everything that it starts. */
@@ -179,7 +187,8 @@
 
 /* --pause FD
  * Writes a byte to the socket FD when the sandbox can be copied, and serves the host once it has
- * read a byte back. See SANDHOST_EXTENSION_FORK. */
+ * read a byte back. The plugin may mount a copy's own file system over the workspace in between.
+ * See SANDHOST_EXTENSION_FORK. */
 #define SANDHOST_GUEST_PAUSE "--pause"
 
 /* --template ARGUMENT...

@@ -46,6 +46,7 @@ class GuestCommand {
   GuestCommand& watch_growth(std::string_view folder) {
     return add(SANDHOST_GUEST_WATCH_GROWTH, folder);
   }
+  GuestCommand& storage(std::string_view place) { return add(SANDHOST_GUEST_STORAGE, place); }
   GuestCommand& processes(uint64_t count) { return add(SANDHOST_GUEST_PROCESSES, count); }
   GuestCommand& seal() { return add(SANDHOST_GUEST_SEAL); }
   GuestCommand& landlock_fd(int fd) { return add(SANDHOST_GUEST_LANDLOCK_FD, std::to_string(fd)); }

@@ -29,6 +29,9 @@ inline constexpr char kReady = 'r';
 struct ResumeMessage {
   std::array<unsigned char, 64> seed;
   uint64_t memory_bytes;
+  uint64_t tmpfs_bytes;
+  uint64_t tmpfs_files;
+  // The room to leave on the VM's disk, or zero if it has no disk.
   uint64_t disk_bytes;
   uint64_t processes;
 };

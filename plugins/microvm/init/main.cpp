@@ -20,6 +20,7 @@
 #include <tuple>
 
 #include "microvm/init/control.hpp"
+#include "microvm/init/storage.hpp"
 #include "microvm/init/system.hpp"
 #include "posix/error.hpp"
 #include "posix/files.hpp"
@@ -103,7 +104,7 @@ void resume(const Fd& control) {
     set_kernel_value(cgroup_file("memory.max"), std::to_string(message.memory_bytes));
   if (message.processes)
     set_kernel_value(cgroup_file("pids.max"), std::to_string(message.processes));
-  limit_disk(message.disk_bytes);
+  prepare_storage(message);
   send(control, kResumed);
   const int64_t now = receive<ClockMessage>(control, "the host has gone").nanoseconds;
   const timespec time{now / 1'000'000'000, now % 1'000'000'000};
@@ -116,6 +117,8 @@ void run() {
   load_drivers();
   Fd stream = open_port(1);
   const Fd control = open_port(2);
+  mount_image();
+  mount_writable_folders(kImageFolder);
   enter_image();
   bring_up_loopback();
 

@@ -2,15 +2,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstring>
 #include <functional>
-#include <stdexcept>
 
 #include "microvm/init/control.hpp"
 #include "posix/error.hpp"
@@ -20,10 +18,15 @@
 namespace sandhost::bundled::microvm {
 namespace {
 
-constexpr unsigned long kDataMountFlags = MS_NOSUID | MS_NODEV;
+// The wait has no limit of its own, because the plugin kills the VM at its deadline.
+void wait_until(const std::function<bool()>& condition) {
+  while (!condition()) ::poll(nullptr, 0, 2);
+}
+
+}  // namespace
 
 void mount_at(const std::string& target, const char* type, unsigned long flags,
-              const char* options = nullptr) {
+              const char* options) {
   make_folders(target);
   check(::mount(type, target.c_str(), type, flags, options), "cannot mount " + target);
 }
@@ -33,23 +36,6 @@ void bind_mount(const std::string& source, const std::string& target) {
   check(::mount(source.c_str(), target.c_str(), nullptr, MS_BIND, nullptr),
         "cannot mount " + target);
 }
-
-// The wait has no limit of its own, because the plugin kills the VM at its deadline.
-void wait_until(const std::function<bool()>& condition) {
-  while (!condition()) ::poll(nullptr, 0, 2);
-}
-
-// One tmpfs holds all three writable folders, so that the disk limit covers them together.
-void mount_writable_folders() {
-  mount_at("/writable", "tmpfs", kDataMountFlags, "size=50%,nr_inodes=1m");
-  for (const std::string name : {"workspace", "tmp", "dev/shm"}) {
-    make_folders("/writable/" + name);
-    check(::chown(("/writable/" + name).c_str(), kUser, kUser), name);
-    bind_mount("/writable/" + name, "/image/" + name);
-  }
-}
-
-}  // namespace
 
 void set_kernel_value(const std::string& path, const std::string& value) {
   if (!write_kernel_file(AT_FDCWD, path, value)) fail("cannot set " + path);
@@ -79,15 +65,31 @@ Fd open_port(int number) {
   return port;
 }
 
-void enter_image() {
-  wait_until([] { return ::access("/dev/vda", F_OK) == 0; });
-  make_folders("/image");
-  check(::mount("/dev/vda", "/image", "squashfs", MS_RDONLY | kDataMountFlags, nullptr),
+std::string wait_for_drive(bool is_read_only) {
+  std::string found;
+  wait_until([&] {
+    for (const char* path : {"/dev/vda", "/dev/vdb"}) {
+      const Fd drive(::open(path, O_RDONLY | O_CLOEXEC));
+      int flag = 0;
+      if (::ioctl(drive.get(), BLKROGET, &flag) == 0 && (flag != 0) == is_read_only) found = path;
+    }
+    return !found.empty();
+  });
+  return found;
+}
+
+void mount_image() {
+  const std::string top = kImageFolder;
+  make_folders(top);
+  check(::mount(wait_for_drive(true).c_str(), kImageFolder, "squashfs", MS_RDONLY | kDataMountFlags,
+                nullptr),
         "cannot mount the image's root");
-  bind_mount("/dev", "/image/dev");
-  bind_mount("/sandhost", "/image/.sandhost");
-  mount_writable_folders();
-  check(::chdir("/image"), "/image");
+  bind_mount("/dev", top + "/dev");
+  bind_mount("/sandhost", top + "/.sandhost");
+}
+
+void enter_image() {
+  check(::chdir(kImageFolder), kImageFolder);
   check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "cannot move the root");
   check(::chroot("."), "chroot");
 
@@ -106,16 +108,6 @@ void enter_image() {
   set_kernel_value("/proc/sys/vm/overcommit_memory", "1");
   set_kernel_value("/sys/fs/cgroup/cgroup.subtree_control", "+memory +pids");
   make_folders(kSandboxCgroup);
-}
-
-void limit_disk(uint64_t bytes) {
-  const std::string options = "size=" + std::to_string(bytes);
-  if (::mount(nullptr, "/workspace", nullptr, MS_REMOUNT | kDataMountFlags, options.c_str()) == 0)
-    return;
-  // The request's limit is at fault and not the image, so this is not a std::system_error.
-  const std::string reason = std::strerror(errno);
-  throw std::runtime_error("the disk limit is less than the preloaded modules have written: " +
-                           reason);
 }
 
 }  // namespace sandhost::bundled::microvm

@@ -130,6 +130,17 @@ PrivateFolder::PrivateFolder(const std::string& parent, const std::string& owner
   }
 }
 
+PrivateFolder::PrivateFolder(std::string path)
+    : path_(std::move(path)),
+      folder_(check(::open(path_.c_str(), O_RDONLY | kFolderFlags), path_)) {
+  ::flock(folder_.get(), LOCK_SH | LOCK_NB);
+}
+
+void PrivateFolder::admit_group(unsigned group) const {
+  check(::fchown(folder_.get(), static_cast<uid_t>(-1), group), path_);
+  check(::fchmod(folder_.get(), 0710), path_);
+}
+
 PrivateFolder::~PrivateFolder() {
   remove_private_folder(path_, folder_);
 }

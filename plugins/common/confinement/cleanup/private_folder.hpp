@@ -1,4 +1,4 @@
-// The folder in $TMPDIR that holds the files of one sandbox that has no namespaces.
+// The folders on this machine that hold the files of sandboxes that have no tmpfs for them.
 #pragma once
 
 #include <string>
@@ -19,9 +19,15 @@ class PrivateFolder {
  public:
   // Makes the folder in `parent`. `owner` is the host's describe_owner(). Throws std::system_error.
   PrivateFolder(const std::string& parent, const std::string& owner);
+  // Shares the ownership of the PrivateFolder at `path` with the process that made it. Whichever
+  // object is destroyed first removes the folder. Throws std::system_error.
+  explicit PrivateFolder(std::string path);
   PrivateFolder(const PrivateFolder&) = delete;
   PrivateFolder& operator=(const PrivateFolder&) = delete;
   ~PrivateFolder();
+
+  // Lets `group` reach the entries whose names it knows. Throws std::system_error.
+  void admit_group(unsigned group) const;
 
   const std::string& path() const { return path_; }
 

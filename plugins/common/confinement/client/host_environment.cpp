@@ -6,6 +6,7 @@
 #include <sandhost/plugin.hpp>
 
 #include <filesystem>
+#include <set>
 #include <utility>
 
 #include "common/confinement/cleanup/private_folder.hpp"
@@ -50,12 +51,14 @@ std::string folder_for_workspaces(bool drops_root) {
   return folder.empty() || (drops_root && !is_shared) ? "/tmp" : folder.string();
 }
 
-Strings remove_abandoned_workspaces(bool dry_run) {
-  const std::string own = folder_for_workspaces(false);
-  Strings removed = remove_abandoned_folders(own, dry_run);
+Strings remove_abandoned_workspaces(const Strings& more_folders, bool dry_run) {
   // Root's sandboxes use another folder if they cannot reach its $TMPDIR.
-  if (const std::string other = folder_for_workspaces(::geteuid() == 0); other != own) {
-    for (std::string& path : remove_abandoned_folders(other, dry_run))
+  std::set<std::string> folders{folder_for_workspaces(false),
+                                folder_for_workspaces(::geteuid() == 0)};
+  for (const std::string& folder : more_folders) folders.insert(real_path(folder));
+  Strings removed;
+  for (const std::string& folder : folders) {
+    for (std::string& path : remove_abandoned_folders(folder, dry_run))
       removed.push_back(std::move(path));
   }
   return removed;

@@ -19,8 +19,8 @@ uint32_t available_cpus();
 // $TMPDIR, or /tmp if sandboxes drop root and could not write to $TMPDIR.
 std::string folder_for_workspaces(bool drops_root);
 
-// Removes the workspaces that dead hosts have left, and returns their paths. With `dry_run`, it
-// only returns the paths.
-Strings remove_abandoned_workspaces(bool dry_run);
+// Removes the workspaces that dead hosts have left in the temporary folder and in `more_folders`,
+// and returns their paths. With `dry_run`, it only returns the paths.
+Strings remove_abandoned_workspaces(const Strings& more_folders, bool dry_run);
 
 }  // namespace sandhost::bundled::confinement

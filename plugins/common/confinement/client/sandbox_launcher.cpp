@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "common/confinement/cleanup/private_folder.hpp"
+#include "common/confinement/client/disk_folder.hpp"
 #include "common/confinement/client/host_environment.hpp"
 #include "landlock/ruleset.hpp"
 #include "posix/error.hpp"
@@ -32,8 +33,12 @@ CgroupSites sites_for(const std::string& option) {
 
 class ConfinedSandbox : public plugin::Sandbox {
  public:
-  ConfinedSandbox(std::shared_ptr<SandboxLauncher> launcher, SandboxCgroups cgroups, Fd pidfd)
-      : launcher_(std::move(launcher)), cgroups_(std::move(cgroups)), pidfd_(std::move(pidfd)) {}
+  ConfinedSandbox(std::shared_ptr<SandboxLauncher> launcher, SandboxCgroups cgroups,
+                  std::unique_ptr<PrivateFolder> folder, Fd pidfd)
+      : launcher_(std::move(launcher)),
+        cgroups_(std::move(cgroups)),
+        folder_(std::move(folder)),
+        pidfd_(std::move(pidfd)) {}
 
   void inspect(const sandhost_call& /*call*/, sandhost_sandbox_state& state) override {
     state.out_of_memory_kills = cgroups_.out_of_memory_kills();
@@ -49,6 +54,7 @@ class ConfinedSandbox : public plugin::Sandbox {
  private:
   std::shared_ptr<SandboxLauncher> launcher_;
   SandboxCgroups cgroups_;
+  std::unique_ptr<PrivateFolder> folder_;
   Fd pidfd_;
 };
 
@@ -75,6 +81,7 @@ SandboxLauncher::SandboxLauncher(const LauncherOptions& options, const sandhost_
                             "': it must be a cgroup v2 folder that this user may write to, with "
                             "controllers in its cgroup.subtree_control. Or set `cgroup` to auto");
   }
+  if (options.is_on_disk) prepare_disk(options.storage_folder);
   const HelperConfig config = make_config(options);
   fork_server_->send_config(config);
   fill_base_request(config);
@@ -140,16 +147,50 @@ void SandboxLauncher::require_cgroups_of(const SandboxLauncher& earlier) const {
                           cgroups().describe_place() + ". Restart the host to go on without them");
 }
 
+void SandboxLauncher::prepare_disk(const std::string& folder_option) {
+  disk_folder_ = choose_disk_folder(
+      folder_option,
+      {.runs_programs = true, .is_written_by_anyone = !use_namespaces_ && sandbox_user_ != 0});
+  for (const RootEntry& entry : mount_plan_->entries()) {
+    if (entry.kind != RootEntry::Kind::bind) continue;
+    const std::string shown = real_path(entry.source);
+    if (shown.empty() || !is_within(disk_folder_, shown)) continue;
+    throw plugin::Error(SANDHOST_MISCONFIGURED,
+                        "sandboxes could read each other's files in " + disk_folder_ +
+                            ", because they are shown " + entry.source +
+                            "; name another folder in the option `storage_folder`");
+  }
+  // Without namespaces, each sandbox's supervisor makes and removes its folder.
+  if (!use_namespaces_) return;
+  storage_.emplace(disk_folder_, describe_owner());
+  if (sandbox_user_) storage_->admit_group(sandbox_user_);
+}
+
+// The code owns only the two subfolders, so it cannot change the paths by which they are removed.
+std::unique_ptr<PrivateFolder> SandboxLauncher::make_sandbox_folder() const {
+  auto folder = std::make_unique<PrivateFolder>(storage_->path(), describe_owner());
+  for (const char* name : {"/work", "/tmp"}) {
+    const std::string path = folder->path() + name;
+    check(::mkdir(path.c_str(), 0700), path);
+    check(::chmod(path.c_str(), 0755), path);
+    if (sandbox_user_) check(::chown(path.c_str(), sandbox_user_, sandbox_user_), path);
+  }
+  if (sandbox_user_) folder->admit_group(sandbox_user_);
+  return folder;
+}
+
 HelperConfig SandboxLauncher::make_config(const LauncherOptions& options) const {
-  HelperConfig config{
-      .guest = options.guest,
-      .fork_library = options.fork_library,
-      .workspace = use_namespaces_ ? "/workspace" : folder_for_workspaces(sandbox_user_ != 0),
-      .group = options.group,
-      .cgroups = cgroups_->paths(),
-      .entries = mount_plan_->entries(),
-      .hidden_paths = mount_plan_->hidden_paths(),
-      .owner = use_namespaces_ ? "" : describe_owner()};
+  std::string workspace = use_namespaces_ ? "/workspace" : disk_folder_;
+  if (workspace.empty()) workspace = folder_for_workspaces(sandbox_user_ != 0);
+  HelperConfig config{.guest = options.guest,
+                      .fork_library = options.fork_library,
+                      .workspace = workspace,
+                      .storage = storage_ ? storage_->path() : "",
+                      .group = options.group,
+                      .cgroups = cgroups_->paths(),
+                      .entries = mount_plan_->entries(),
+                      .hidden_paths = mount_plan_->hidden_paths(),
+                      .owner = use_namespaces_ ? "" : describe_owner()};
   for (const RootEntry& entry : config.entries) {
     // An interpreter that is installed under /workspace cannot be moved, so the workspace moves.
     if (use_namespaces_ && is_within(entry.target, "/workspace")) config.workspace = "/sandbox";
@@ -165,12 +206,17 @@ void SandboxLauncher::fill_base_request(const HelperConfig& config) {
   }
 }
 
-plugin::Started SandboxLauncher::launch(const SpawnRequest& request, SocketPair stream,
+plugin::Started SandboxLauncher::launch(SpawnRequest request, SocketPair stream,
                                         std::vector<int> fds, const sandhost_sandbox_spec& spec,
                                         const sandhost_call& call, const ForkServerClient* server) {
   // The constructor must not sweep, because a dry run of `sandhost gc` makes a launcher too.
   std::call_once(has_swept_, [this] { cgroups_->remove_abandoned(false); });
   SandboxCgroups cgroups = cgroups_->make(spec);
+  std::unique_ptr<PrivateFolder> folder;
+  if (storage_) {
+    folder = make_sandbox_folder();
+    request.disk_folder = kStoragePath + folder->path().substr(storage_->path().size());
+  }
   Fd events;
   if (request.options.has_memory_events) {
     events.reset(
@@ -180,9 +226,9 @@ plugin::Started SandboxLauncher::launch(const SpawnRequest& request, SocketPair 
   for (const Fd& file : cgroups.join_files) fds.push_back(file.get());
   Fd pidfd = (server ? *server : *fork_server_).spawn(call, request, stream.far, fds);
   cgroups.join_files.clear();
-  return {
-      std::make_unique<ConfinedSandbox>(shared_from_this(), std::move(cgroups), std::move(pidfd)),
-      std::move(stream.near)};
+  return {std::make_unique<ConfinedSandbox>(shared_from_this(), std::move(cgroups),
+                                            std::move(folder), std::move(pidfd)),
+          std::move(stream.near)};
 }
 
 }  // namespace sandhost::bundled::confinement

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/child_process.hpp"
+#include "common/confinement/cleanup/private_folder.hpp"
 #include "common/confinement/client/cgroups.hpp"
 #include "common/confinement/client/fork_server_client.hpp"
 #include "common/confinement/client/mount_plan.hpp"
@@ -37,6 +38,9 @@ struct LauncherOptions {
   std::string cgroup = "auto";
   // A supplementary group that sandboxes keep when the host is root, or zero for none.
   unsigned group = 0;
+  // Whether each sandbox's workspace and /tmp are on disk, and the option `storage_folder`.
+  bool is_on_disk = false;
+  std::string storage_folder{};
 };
 
 // Owns a running helper, with its read-only root and its cgroups, and makes sandboxes there. It is
@@ -57,7 +61,7 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
   // Makes a sandbox in new cgroups, which enforce those limits of `spec` that they can. The program
   // gets `stream.far` as its fds 0 to 2, and copies of `fds` after them. The result owns the
   // sandbox and `stream.near`. `server` is a template's fork server, or null for the helper's own.
-  plugin::Started launch(const SpawnRequest& request, SocketPair stream, std::vector<int> fds,
+  plugin::Started launch(SpawnRequest request, SocketPair stream, std::vector<int> fds,
                          const sandhost_sandbox_spec& spec, const sandhost_call& call,
                          const ForkServerClient* server = nullptr);
 
@@ -68,6 +72,8 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
   // Returns whether the helper's fork server has died, after which no sandbox can be made.
   bool is_gone() const { return fork_server_->is_gone(); }
   bool uses_namespaces() const { return use_namespaces_; }
+  // Returns the folder on disk below which sandboxes' files are, or an empty string.
+  const std::string& disk_folder() const { return disk_folder_; }
   const MountPlan& mount_plan() const { return *mount_plan_; }
   const BackendCgroups& cgroups() const { return *cgroups_; }
   // Returns the helper's own fork server, for starting a template, which needs no cgroups.
@@ -78,6 +84,8 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
                     int errors = -1);
   CgroupSites start_helper_in_scope(const LauncherOptions& options, const sandhost_call& call,
                                     const std::string& why_needed);
+  void prepare_disk(const std::string& folder_option);
+  std::unique_ptr<PrivateFolder> make_sandbox_folder() const;
   HelperConfig make_config(const LauncherOptions& options) const;
   void fill_base_request(const HelperConfig& config);
 
@@ -85,9 +93,11 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
   unsigned sandbox_user_;
   std::optional<MountPlan> mount_plan_;
   SpawnRequest base_request_;
+  std::string disk_folder_;
   std::once_flag has_swept_;
   // The order of these members matters to the destructor. Closing the socket ends the helper, and
-  // only after that are the cgroups empty.
+  // only after that are the cgroups and the storage empty.
+  std::optional<PrivateFolder> storage_;
   std::optional<BackendCgroups> cgroups_;
   std::optional<ChildProcess> helper_;
   std::optional<ForkServerClient> fork_server_;

@@ -1,7 +1,6 @@
 #include "common/confinement/fallback/guest_process.hpp"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <sandhost/guest.h>
@@ -77,9 +76,6 @@ Ruleset confine_self(const HelperConfig& config, const Fd& guest, SpawnOptions o
   const bool is_traced = std::exchange(options.process_limit, 0) != 0;
   if (is_traced && !receive_message(supervisor)) ::_exit(1);
   apply_limits(options);
-  if (const rlimit size{options.disk_bytes, options.disk_bytes}; size.rlim_max != 0) {
-    ::setrlimit(RLIMIT_FSIZE, &size);
-  }
   make_folders(writable.workspace);
   make_folders(writable.tmp);
   check(::chdir(writable.workspace.c_str()), writable.workspace);

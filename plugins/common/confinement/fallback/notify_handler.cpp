@@ -120,7 +120,7 @@ void handle_notification(const Fd& listener, pid_t guest, const std::string& hom
   if (::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return;
   seccomp_notif_resp response{.id = call.id};
   try {
-    if (is_signal(call.data.nr)) {
+    if (is_signal(call.data.nr) || call.data.nr == SYS_prlimit64) {
       check_signal(call.data, guest);
       response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
     } else if (is_thread_of(guest, call.pid)) {

@@ -1,7 +1,8 @@
 // usage: sandhost-local-helper namespaces|landlock USER VERSION [in-scope]
 //
 // The helper does the work that a plugin must not do in the embedder's process. It starts a fork
-// server, waits for the host to end, and then kills the server and removes the backend's cgroups.
+// server, waits for the host to end, and then kills the server and removes the backend's cgroups
+// and files.
 // With namespaces, the server is the first process of a pid namespace that holds every sandbox, so
 // they all end when it does.
 //
@@ -19,11 +20,13 @@
 #include <array>
 #include <climits>
 #include <csignal>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <tuple>
 
 #include "common/confinement/cleanup/cgroups.hpp"
+#include "common/confinement/cleanup/private_folder.hpp"
 #include "common/confinement/fallback/fallback_server.hpp"
 #include "common/confinement/helper/namespaces.hpp"
 #include "common/confinement/helper/root_filesystem.hpp"
@@ -51,6 +54,12 @@ struct HelperArguments {
   // These ids are read before the server enters a user namespace, in which they are not yet mapped.
   unsigned own_uid = ::geteuid();
   unsigned own_gid = ::getegid();
+};
+
+// What the helper removes once every sandbox has ended.
+struct HelperLeftovers {
+  Strings cgroups;
+  std::optional<PrivateFolder> storage;
 };
 
 // What code inherits should not depend on who started the host.
@@ -120,9 +129,9 @@ int run_and_report(const auto& work) {
   return 1;
 }
 
-// Starts the server, and kills it when the host ends or closes its socket. Sets `cgroups` as soon
+// Starts the server, and kills it when the host ends or closes its socket. Sets `leftovers` as soon
 // as they are known, so that the caller can remove them even after an exception.
-void start_and_watch_server(const HelperArguments& arguments, Strings& cgroups) {
+void start_and_watch_server(const HelperArguments& arguments, HelperLeftovers& leftovers) {
   reset_inherited_state();
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   SocketPair to_server = make_socket_pair(SOCK_SEQPACKET);
@@ -137,7 +146,9 @@ void start_and_watch_server(const HelperArguments& arguments, Strings& cgroups) 
   if (arguments.use_namespaces && arguments.sandbox_user != 0) map_every_user(server);
   const auto config = receive_message(kRequestFd);
   if (!config) return;
-  cgroups = HelperConfig::decode(config->bytes).cgroups;
+  const HelperConfig decoded = HelperConfig::decode(config->bytes);
+  leftovers.cgroups = decoded.cgroups;
+  if (!decoded.storage.empty()) leftovers.storage.emplace(decoded.storage);
   send_message(to_server.near.get(), config->bytes, {});
 
   // A service manager signals every process at once. The helper must outlive the host to clean up.
@@ -153,7 +164,7 @@ void start_and_watch_server(const HelperArguments& arguments, Strings& cgroups) 
 
 int run_helper(std::string_view isolation, const char* user, std::string_view version,
                bool is_in_scope) {
-  Strings cgroups;
+  HelperLeftovers leftovers;
   const int status = run_and_report([&] {
     // A host starts a new helper when its venv is replaced, and sandhost may be in that venv.
     if (version != SANDHOST_VERSION) {
@@ -162,11 +173,11 @@ int run_helper(std::string_view isolation, const char* user, std::string_view ve
     if (is_in_scope) send_reply(kRequestFd, ReplyCode::ok, read_file("/proc/self/cgroup"));
     start_and_watch_server({.use_namespaces = isolation == "namespaces",
                             .sandbox_user = static_cast<unsigned>(std::stoul(user))},
-                           cgroups);
+                           leftovers);
   });
   while (::wait(nullptr) > 0) {
   }
-  for (const std::string& cgroup : cgroups) remove_cgroup(cgroup);
+  for (const std::string& cgroup : leftovers.cgroups) remove_cgroup(cgroup);
   return status;
 }
 

@@ -9,6 +9,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstring>
 #include <string>
 
@@ -58,16 +59,16 @@ void add_symlink(const std::string& text, const std::string& target) {
   if (::symlink(text.c_str(), prepare_path(target).c_str()) < 0 && errno != EEXIST) fail(target);
 }
 
-// The mount is made read-only before it is attached, so that no later step can write through it to
-// the host.
-void bind_read_only(const std::string& source, const std::string& target) {
+// The mount gets its attributes before it is attached, so that no later step can write through a
+// read-only one to the host.
+void bind_with(uint64_t attributes, const std::string& source, const std::string& target) {
   const std::string subject = "cannot mount " + source + " at " + target;
   const Fd tree(check(
       ::open_tree(AT_FDCWD, source.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE),
       subject));
   struct stat status{};
   check(::fstat(tree.get(), &status), subject);
-  mount_attr flags{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID};
+  mount_attr flags{.attr_set = attributes | MOUNT_ATTR_NOSUID};
   if (!S_ISCHR(status.st_mode)) flags.attr_set |= MOUNT_ATTR_NODEV;
   check(::mount_setattr(tree.get(), "", AT_EMPTY_PATH | AT_RECURSIVE, &flags, sizeof flags),
         subject);
@@ -78,6 +79,10 @@ void bind_read_only(const std::string& source, const std::string& target) {
     fail(subject);
   }
   check(::move_mount(tree.get(), "", AT_FDCWD, place.c_str(), MOVE_MOUNT_F_EMPTY_PATH), subject);
+}
+
+void bind_read_only(const std::string& source, const std::string& target) {
+  bind_with(MOUNT_ATTR_RDONLY, source, target);
 }
 
 // Covers a folder that is already in the root with a tmpfs that lacks its hidden entries.
@@ -140,6 +145,7 @@ void add_own_files(const HelperConfig& config) {
   write_text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n");
   add_program(config.guest, kGuestPath);
   if (!config.fork_library.empty()) add_program(config.fork_library, kForkLibraryPath);
+  if (!config.storage.empty()) bind_with(0, config.storage, kStoragePath);
 }
 
 }  // namespace

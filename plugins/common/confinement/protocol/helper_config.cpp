@@ -10,6 +10,7 @@ std::string HelperConfig::encode() const {
   add('p', guest);
   add('f', fork_library);
   add('w', workspace);
+  add('s', storage);
   add('G', std::to_string(group));
   add('o', owner);
   for (const std::string& cgroup : cgroups) add('g', cgroup);
@@ -29,6 +30,7 @@ HelperConfig HelperConfig::decode(std::string_view bytes) {
       case 'p': config.guest = text; break;
       case 'f': config.fork_library = text; break;
       case 'w': config.workspace = text; break;
+      case 's': config.storage = text; break;
       case 'G': config.group = static_cast<unsigned>(to_number(text)); break;
       case 'o': config.owner = text; break;
       case 'g': config.cgroups.push_back(text); break;

@@ -16,6 +16,9 @@ inline constexpr const char* kHelperName = "sandhost-local-helper";
 inline constexpr const char* kGuestPath = "/.sandhost/sandhost-guest";
 inline constexpr const char* kForkLibraryPath = "/.sandhost/libsandhost-fork.so";
 
+// The helper mounts HelperConfig::storage here, and each sandbox covers it before any code runs.
+inline constexpr const char* kStoragePath = "/.sandhost/storage";
+
 // Makes one file or folder of the host's visible, read-only, at `target` in every sandbox.
 struct RootEntry {
   enum class Kind : char {
@@ -41,6 +44,9 @@ struct HelperConfig {
   // With namespaces, this is the workspace's path in a sandbox. Without them, it is the folder in
   // which each sandbox's PrivateFolder is made.
   std::string workspace;
+  // The host's PrivateFolder for the files of sandboxes that have namespaces, or an empty string if
+  // those are in memory. The helper removes it when it ends.
+  std::string storage;
   // A supplementary group that sandboxes keep when the host is root, or zero for none.
   unsigned group = 0;
   // The helper removes these cgroups when it ends.

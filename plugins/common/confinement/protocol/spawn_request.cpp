@@ -10,6 +10,7 @@ std::string SpawnRequest::encode() const {
     for (const std::string& each : strings) bytes += tag + each + '\0';
   };
   add('w', {workspace});
+  add('d', {disk_folder});
   add('p', {program});
   add('a', arguments);
   add('e', environment);
@@ -23,6 +24,7 @@ SpawnRequest SpawnRequest::decode(std::string_view bytes) {
   for (const std::string& each : split(bytes.substr(sizeof request.options), '\0')) {
     switch (each[0]) {
       case 'w': request.workspace = each.substr(1); break;
+      case 'd': request.disk_folder = each.substr(1); break;
       case 'p': request.program = each.substr(1); break;
       case 'a': request.arguments.push_back(each.substr(1)); break;
       case 'e': request.environment.push_back(each.substr(1)); break;

@@ -12,7 +12,11 @@ namespace sandhost::bundled::confinement {
 
 // The part of a request that has a fixed size, and is sent as it lies in memory.
 struct SpawnOptions {
-  uint64_t disk_bytes = 0;
+  // The size of the sandbox's tmpfs, and how many files it may hold. Zero means no limit.
+  uint64_t tmpfs_bytes = 0;
+  uint64_t tmpfs_files = 0;
+  // The limit on the length of a file, or zero for none.
+  uint64_t file_bytes = 0;
   // These two limits are zero if a cgroup enforces them, or if there is no limit.
   uint32_t process_limit = 0;
   uint32_t pinned_cpus = 0;
@@ -26,6 +30,8 @@ struct SpawnOptions {
   bool is_template = false;
   // Whether the guest enforces the memory limit by measuring, because no cgroup does.
   bool is_memory_measured = false;
+  // Whether the files are on a disk that only the guest's measuring protects.
+  bool is_on_disk = false;
   // Whether the one passed fd is the file in which the cgroup counts its out-of-memory kills.
   bool has_memory_events = false;
 };
@@ -43,6 +49,9 @@ struct SpawnRequest {
 
   SpawnOptions options;
   std::string workspace;
+  // The folder below kStoragePath that has the subfolders `work` and `tmp`, or an empty string if
+  // those are on the tmpfs.
+  std::string disk_folder;
   std::string program = kGuestPath;
   Strings arguments;
   Strings environment;

@@ -40,27 +40,31 @@ void bind_mount(const std::string& source, const std::string& target) {
   check(::mount(source.c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr), target);
 }
 
-// One tmpfs holds all three writable folders, so that the disk limit covers them together.
+// One tmpfs holds all the writable folders that are in memory, so that its size covers them
+// together.
 void mount_writable_folders(const SpawnRequest& request) {
   const std::string& top = request.workspace;
-  std::string options = "mode=0755";
-  if (const uint64_t bytes = request.options.disk_bytes) {
-    options +=
-        ",size=" + std::to_string(bytes) + ",nr_inodes=" + std::to_string(1024 + (bytes >> 12));
-  }
+  const bool has_disk = !request.disk_folder.empty();
+  const std::string& files = has_disk ? request.disk_folder : top;
+  const std::string options = "mode=0755,size=" + std::to_string(request.options.tmpfs_bytes) +
+                              ",nr_inodes=" + std::to_string(request.options.tmpfs_files);
   check(::mount("tmpfs", top.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, options.c_str()), "tmpfs");
   for (const char* name : {"/tmp", "/shm", "/work"}) make_folders(top + name);
   for (const std::string& path : request.mounts_under_tmp) {
     struct stat status{};
     check(::stat(path.c_str(), &status), path);
-    const std::string target = top + path;
+    const std::string target = files + path;
     make_folders(S_ISDIR(status.st_mode) ? target : target.substr(0, target.rfind('/')));
     if (!S_ISDIR(status.st_mode)) check(::mknod(target.c_str(), S_IFREG | 0644, 0), target);
     bind_mount(path, target);
   }
-  bind_mount(top + "/tmp", "/tmp");
+  bind_mount(files + "/tmp", "/tmp");
   bind_mount(top + "/shm", "/dev/shm");
-  bind_mount(top + "/work", top);
+  bind_mount(files + "/work", top);
+  if (has_disk) {
+    check(::mount("tmpfs", kStoragePath, "tmpfs", MS_RDONLY, "mode=0"),
+          "cannot hide other sandboxes' files");
+  }
   check(::chdir(top.c_str()), top);
 }
 

@@ -55,6 +55,8 @@ void join_cgroups(const SocketMessage& message, const SpawnOptions& options) {
 void apply_limits(const SpawnOptions& options) {
   lower_rlimit(RLIMIT_CORE, 0);
   if (options.process_limit) lower_rlimit(RLIMIT_NPROC, options.process_limit);
+  if (options.file_bytes) lower_rlimit(RLIMIT_FSIZE, options.file_bytes);
+  if (options.is_on_disk) seccomp::install_measured_disk_filter();
   if (options.is_memory_measured) seccomp::limit_unmeasured_memory();
   if (options.pinned_cpus) pin_to_cpus(options.first_cpu, options.pinned_cpus);
 }
