@@ -1,7 +1,12 @@
 """Checks the source against the rules in "The source" in docs/architecture.md."""
 
+import json
+import os
 import re
+import shlex
+import subprocess
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -193,3 +198,26 @@ def test_only_the_server_links_grpc_and_no_plugin_links_the_host():
     assert "libgrpc" not in linked(ROOT / "build/bin/sandhost")
     for plugin in ROOT.glob("build/lib/sandhost/plugins/*.so"):
         assert not linked(plugin) & {"libgrpc", "libprotobuf", "libsandhost"}
+
+
+@pytest.mark.slow
+def test_each_file_compiles_alone():
+    """A unity build hides a missing include, which then breaks every other kind of build."""
+    commands = [
+        (
+            f"{unit['command'].split(' -o ')[0]} -fsyntax-only {shlex.quote(source)}",
+            unit["directory"],
+        )
+        for unit in json.loads((ROOT / "build/compile_commands.json").read_text())
+        if "/Unity/" in unit["file"] and "/fuzz/" not in unit["file"]
+        for source in re.findall(r'^#include "(.+)"', Path(unit["file"]).read_text(), re.M)
+    ]
+    if not commands:
+        pytest.skip("this build has compiled each file alone already")
+
+    def errors_of(command, folder):
+        done = subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True)
+        return done.stderr if done.returncode else ""
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        assert "".join(threads.map(errors_of, *zip(*commands, strict=True))) == ""
