@@ -5,14 +5,8 @@
 #include <unistd.h>
 
 #include "posix/error.hpp"
-#include "posix/files.hpp"
 
 namespace sandhost::inline posix {
-
-Strings list_folder(const std::string& path) {
-  const Fd folder = open_folder(path);
-  return folder ? list_folder(folder.get()) : Strings();
-}
 
 bool write_kernel_file(int folder, const std::string& name, std::string_view value) {
   const Fd file(::openat(folder, name.c_str(), O_WRONLY | O_CLOEXEC));
