@@ -248,7 +248,8 @@ void ChangeTracker::visit_file(const std::string& path, int parent, FileState st
 void ChangeTracker::read_more() {
   Reading& reading = *reading_;
   const int64_t count = reading.state.size == 0 ? 0 : hasher_.add_from(reading.file.get());
-  if (count > 0 && (reading.bytes_read += count) < reading.state.size) return;
+  if (count > 0) reading.bytes_read += count;
+  if (count > 0 && reading.bytes_read < reading.state.size) return;
   if (count >= 0) reading.state.hash = hasher_.value();
   record(reading.path, reading.state);
   reading_.reset();

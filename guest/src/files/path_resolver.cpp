@@ -27,6 +27,11 @@ constexpr int kMaxLinks = 40;
                  in_quotes(path) + " leads outside the working folder");
 }
 
+[[noreturn]] void throw_only_for_code(std::string_view path, const std::string& folder) {
+  throw JobError(ErrorCode::outside_workspace,
+                 in_quotes(path) + " leads into /" + folder + ", which only code can use");
+}
+
 void make_folder_if_missing(int parent, const std::string& name, const std::string& subject) {
   // A folder that exists may lie where mkdir is refused for another reason.
   if (::faccessat(parent, name.c_str(), F_OK, 0) == 0) return;
@@ -71,10 +76,8 @@ ResolvedPath PathResolver::resolve(std::string_view path, Lookup lookup) const {
       if (open_folders.size() > 1) open_folders.pop_back();
       continue;
     }
-    if (is_root() && open_folders.size() == 1 && is_forbidden_in_root(name)) {
-      throw JobError(ErrorCode::outside_workspace,
-                     subject + " leads into /" + name + ", which only code can use");
-    }
+    if (is_root() && open_folders.size() == 1 && is_forbidden_in_root(name))
+      throw_only_for_code(path, name);
     const int here = open_folders.back().get();
     const std::string target = rest.empty() && !lookup.follow_last ? "" : read_link(here, name);
     if (!target.empty()) {
