@@ -194,9 +194,11 @@ def test_a_panic_and_a_killed_qemu_are_lost_and_leave_nothing(cache, caplog):
 
 
 def test_a_guest_that_is_itself_killed_for_memory_says_so():
-    with sandhost.Host(config=config({"limits": {"memory": "32MiB"}})) as host:
-        with pytest.raises(sandhost.SandhostError, match="memory limit"):
-            host.run("1", files={"big": bytes(48 << 20)})
+    with sandhost.Host(config=config({"limits": {"memory": "12MiB"}})) as host:
+        # The guest holds a script whole before it starts the interpreter.
+        result = host.run("#" * (15 << 20))
+        assert result.status == "out_of_memory"
+        assert "memory limit" in result.error.message
         assert host.run("print(1)").stdout == "1\n"
 
 

@@ -57,10 +57,10 @@ TEST_F(FileCalls, AnAbsolutePathReachesWhatTheCodeCan) {
   EXPECT_EQ(output_of("cd ~/d; cat in; chmod 750 in; ln -s in link; mkdir -m 700 empty"), "in");
   EXPECT_EQ(session_->read_file(home_ + "/d/link"), "in");
   EXPECT_EQ(session_->list_files(home_ + "/d").size(), 3U);
-  EXPECT_FALSE(session_->read_file("/etc/passwd").empty());
+  EXPECT_FALSE(session_->read_file("/usr/bin/env").empty());
   expect_error("PermissionDenied", WriteFile{.path = "/usr/x"});
   expect_error("PermissionDenied", MakeDir{.path = "/usr/x"});
-  expect_error("PermissionDenied", Remove{.path = "/etc/passwd"});
+  expect_error("PermissionDenied", Remove{.path = "/usr/bin/env"});
 
   expect_status(Status::ok, call(Move{.path = home_ + "/d", .destination = "moved"}));
   EXPECT_EQ(output_of("[ ! -e ~/d ] && ls -A . && cd moved && stat -c %a empty in && cat link"),
