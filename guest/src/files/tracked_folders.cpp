@@ -54,6 +54,13 @@ std::list<TrackedFolders::Tracked>& TrackedFolders::all() {
   return tracked_;
 }
 
+void TrackedFolders::warm_up() {
+  for (Tracked& each : all()) {
+    each.tracker.begin_refresh();
+    each.tracker.refresh_until(Clock::now() + kRefreshSlice);
+  }
+}
+
 void TrackedFolders::watch(Poller& poller) const {
   for (const Tracked& each : tracked_) {
     if (!each.tracker.event_fd()) continue;

@@ -37,6 +37,9 @@ class TrackedFolders {
   // Returns the options for a tracker of `top` that misses no change.
   tree::ChangeTracker::Options exact_options(const Fd& top) const;
 
+  // Makes the trackers and starts their first scan, so that the first run has less to do.
+  void warm_up();
+
   // These two take the kernel's events while code runs, so that its queue does not overflow.
   void watch(Poller& poller) const;
   void step(const Poller& poller);

@@ -57,6 +57,7 @@ class WarmJob : public GuestJob {
 }  // namespace
 
 JobPtr start_warm(SandboxState& sandbox, JobChannel& channel, protocol::Language language) {
+  sandbox.folders.warm_up();
   if (language.driver == protocol::Driver::python) {
     return std::make_unique<WarmJob>(sandbox, channel, std::move(language));
   }
