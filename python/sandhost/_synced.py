@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ._actions import bad_request
+from ._actions import EncodedAction, bad_request
 from ._connection import Connection, Event, OperationImpl
 from ._folder import Direction, Folder
 from ._generated import ErrorCode
@@ -43,6 +43,9 @@ class SyncedActions:
             return self.connection.start(action, fields, streams, may_block)
         if fields.get("closes_session"):
             raise bad_request("with `dir`, use close(), so that the last changes can come back")
+        if fields.get("background"):
+            # Nobody need wait for a background process, so a bad argument must be raised here.
+            EncodedAction(action, fields)
         has_started = threading.Event()
         try:
             with self._lock:

@@ -42,6 +42,14 @@ def test_the_folder_ends_up_as_it_would_with_no_sandbox(host, tmp_path):
         assert stat.S_IMODE((ours / "locked").stat().st_mode) == 0o555
 
 
+def test_spawn_refuses_a_bad_argument_at_once(host, tmp_path):
+    with (
+        host.session(dir=tmp_path) as session,
+        pytest.raises(sandhost.SandhostError, match="bad argument"),
+    ):
+        session.spawn(["echo", object()])
+
+
 def test_edits_made_outside_go_in_and_nothing_else_is_rewritten(host, tmp_path):
     fill(tmp_path, {f"d/{n}": "old" for n in range(100)})
     inode = (tmp_path / "d/0").stat().st_ino
