@@ -58,7 +58,7 @@ void DiskMeter::start() {
     walked_folders_.push_back(folder);
   }
   note_gain(false);
-  if (options_.watch_disk) hidden_.start_at(use_of_file_systems(folders_));
+  if (options_.watch_disk) hidden_.start_at(use_of_file_systems(walked_folders_));
 }
 
 // The folders may lie within each other, and each file must count once.
@@ -85,15 +85,19 @@ void DiskMeter::update_image_growth() {
   image_growth_ = std::max(walk_image_folders(), image_bytes_at_start_) - image_bytes_at_start_;
 }
 
+Strings DiskMeter::all_walked_folders() const {
+  Strings all = walked_folders_;
+  all.insert(all.end(), options_.image_folders.begin(), options_.image_folders.end());
+  return all;
+}
+
 // A file system that holds two of the folders counts twice, which only makes an estimate higher.
 FolderSize DiskMeter::use_of_walked_file_systems() const {
   FolderSize use;
-  for (const Strings* folders : {&walked_folders_, &options_.image_folders}) {
-    for (const std::string& folder : *folders) {
-      struct statfs space{};
-      ::statfs(folder.c_str(), &space);
-      use += use_of_file_system(space);
-    }
+  for (const std::string& folder : all_walked_folders()) {
+    struct statfs space{};
+    ::statfs(folder.c_str(), &space);
+    use += use_of_file_system(space);
   }
   return use;
 }
@@ -132,14 +136,14 @@ FileUsage DiskMeter::measure_with_deleted(OpenFileScanner& scanner,
   // The scan comes before the walk. A file that is deleted in between is then missed once, whereas
   // the other order would count it twice.
   const OpenFiles& files = scanner.scan(processes);
-  const int64_t use_before = use_of_file_systems(folders_);
+  const int64_t use_before = use_of_file_systems(walked_folders_);
   measure();
 
   HiddenUsageEstimator::Extents hidden = files.deleted_mappings;
   if (files.in_flight > 0 || !files.unreadable.empty())
     hidden[0] = HiddenUsageEstimator::kUnknownExtent;
   const int64_t unexplained =
-      std::min(use_before, use_of_file_systems(folders_)) -
+      std::min(use_before, use_of_file_systems(walked_folders_)) -
       static_cast<int64_t>(walked_.bytes + image_growth_ + files.deleted_bytes);
   deleted_bytes_ = files.deleted_bytes + hidden_.estimate(hidden, unexplained, UINT64_MAX);
   return total();

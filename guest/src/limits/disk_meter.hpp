@@ -63,6 +63,8 @@ class DiskMeter {
   // others.
   uint64_t bytes_on_shared_tmpfs() const;
   const Strings& folders() const { return folders_; }
+  // Returns the folders whose deleted files no tmpfs's figure includes, the image's among them.
+  Strings all_walked_folders() const;
   const std::vector<OwnTmpfs>& own_tmpfs() const { return tmpfs_; }
 
  private:

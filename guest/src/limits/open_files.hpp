@@ -42,8 +42,11 @@ uint64_t activity_of(const std::vector<ProcessInfo>& processes);
 // Scans processes, and caches the result so that an idle sandbox costs little.
 class OpenFileScanner {
  public:
-  // A deleted file counts only if it was below one of `folders`.
-  explicit OpenFileScanner(Strings folders) : folders_(std::move(folders)) {}
+  // Makes later scans count the deleted files that were below one of `folders`.
+  void count_deleted_files_in(Strings folders) {
+    folders_ = std::move(folders);
+    invalidate();
+  }
 
   // Returns the totals for `processes`, valid until the next call. Returns the cached result if the
   // processes have not run since the last scan.

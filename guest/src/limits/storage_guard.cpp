@@ -50,6 +50,7 @@ StorageGuard::StorageGuard(const GuestOptions& options, Strings folders, OpenFil
 void StorageGuard::start() {
   if (std::exchange(has_started_, true)) return;
   meter_.start();
+  scanner_.count_deleted_files_in(meter_.all_walked_folders());
   if (!meter_.uses_memory()) return;
   memory_limit_ = options_.watch_memory ? options_.watch_memory : cgroup_.limit();
   if (memory_limit_ >= kNoMemoryLimit) memory_limit_ = 0;
@@ -167,7 +168,11 @@ int64_t StorageGuard::room_beside(std::vector<ProcessInfo>& processes,
   // The exact figure is slow to get, and is needed only if the cheap one leaves no room.
   const uint64_t exact_above = least > 0 ? UINT64_MAX : usable - std::min(usable, stored);
   uint64_t held = total_memory(processes, exact_above);
-  for (const ProcessInfo& process : processes) held -= process.shared_bytes;
+  const bool is_tight = held > exact_above;
+  for (const ProcessInfo& process : processes) {
+    // A process that has just exited keeps its cheap figure, which counts the files that it mapped.
+    held -= is_tight && !process.has_memory() ? process.resident_bytes : process.shared_bytes;
+  }
   return std::max(least, room_left(usable, held + stored));
 }
 

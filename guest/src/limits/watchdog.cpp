@@ -36,11 +36,6 @@ Fd open_memory_events(const GuestOptions& options) {
   return take_inherited_fd(options.memory_events_fd, SANDHOST_GUEST_MEMORY_EVENTS);
 }
 
-Strings with_image_folders(Strings folders, const GuestOptions& options) {
-  folders.insert(folders.end(), options.image_folders.begin(), options.image_folders.end());
-  return folders;
-}
-
 bool is_in_memory_cgroup_v1() {
   static const bool is_v1 = read_file("/proc/self/cgroup").find(":memory:") != std::string::npos;
   return is_v1;
@@ -54,7 +49,6 @@ Watchdog::Watchdog(const GuestOptions& options, const Strings& folders)
       memory_limit_(options.watch_memory),
       memory_events_(open_memory_events(options)),
       thrashing_(options),
-      scanner_(with_image_folders(folders, options)),
       memory_(options, folders),
       storage_(options, folders, scanner_, thrashing_) {}
 
