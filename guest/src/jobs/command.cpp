@@ -147,7 +147,7 @@ class CommandJob : public GuestJob {
       if (source.capped) source.capped->finish(channel_);
       if (!on_terminal_) sandbox_.drain_in_background(std::move(source.fd));
     }
-    sandbox_.watchdog.check_disk();
+    sandbox_.watchdog.storage().check_now();
     sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
     channel_.end(outcome_);
   }

@@ -368,7 +368,7 @@ class RunJob : public GuestJob {
     output_.finish(*process_);
     scratch_.reset();
 
-    sandbox_.watchdog.check_disk();
+    sandbox_.watchdog.storage().check_now();
     sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
     if (is_cell_ && !is_driver_alive) {
       outcome_.ended_without_state = true;

@@ -16,6 +16,7 @@
 #include "posix/process.hpp"
 #include "processes/drivers.hpp"
 #include "processes/environment.hpp"
+#include "tree/paths.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -26,13 +27,10 @@ std::string working_folder() {
   return path.data();
 }
 
-std::string parent_of(const std::string& path) {
-  return path.substr(0, path.rfind('/'));
-}
-
 // With --workspace, the whole volume that holds the workspace is measured.
 Strings measured_folders(const GuestOptions& options, const std::string& workspace) {
-  Strings folders{options.workspace.empty() ? workspace : parent_of(workspace), temporary_folder()};
+  Strings folders{options.workspace.empty() ? workspace : tree::parent_path(workspace),
+                  temporary_folder()};
   folders.insert(folders.end(), options.writable_mounts.begin(), options.writable_mounts.end());
   return folders;
 }

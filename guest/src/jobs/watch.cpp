@@ -1,5 +1,4 @@
 // The `watch` job reports the changes below a folder as they happen, as lines of JSON.
-#include <algorithm>
 #include <chrono>
 #include <memory>
 #include <optional>
@@ -13,6 +12,7 @@
 #include "jobs/caller_path.hpp"
 #include "jobs/job.hpp"
 #include "jobs/start.hpp"
+#include "limits/pacing.hpp"
 #include "posix/files.hpp"
 #include "posix/linux/procfs.hpp"
 #include "text/hex.hpp"
@@ -71,8 +71,7 @@ class WatchJob : public GuestJob {
     }
     if (!refresh_->advance(channel_)) return;
     refresh_.reset();
-    // Where the tree must be walked, that takes at most a fifth of the time.
-    due_ = Clock::now() + std::max<Clock::duration>(kWatchInterval, 4 * (Clock::now() - began_));
+    due_ = next_turn(kWatchInterval, began_);
     if (log_) return send_changes();
     log_.emplace(tracker().index());
     channel_.send_data(Type::out, change_line("", "started", tree::FileKind::folder));

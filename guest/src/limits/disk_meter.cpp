@@ -10,6 +10,8 @@
 #include <iterator>
 #include <utility>
 
+#include "limits/pacing.hpp"
+
 namespace sandhost::guest {
 namespace {
 
@@ -168,8 +170,7 @@ void DiskMeter::count_unreported_files(bool is_urgent) {
   for (OwnTmpfs& tmpfs : tmpfs_) {
     if (!refresh_usage(tmpfs)) tmpfs.files = count_files_in(tmpfs.folder);
   }
-  const auto now = Clock::now();
-  recount_due_ = now + std::max<Clock::duration>(kRecountInterval, 4 * (now - began));
+  recount_due_ = next_turn(kRecountInterval, began);
 }
 
 bool DiskMeter::is_slow() const {

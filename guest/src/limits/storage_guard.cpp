@@ -124,8 +124,7 @@ void StorageGuard::check() {
     reading = judge(measure(processes), counted);
     enforce(reading, true);
   }
-  const int64_t room = std::max<int64_t>(std::min(reading.disk_room, reading.memory_room), 0);
-  due_ = next_check(0, static_cast<uint64_t>(room), meter_.is_slow() ? Clock::now() : began);
+  due_ = next_check(0, reading.room(), meter_.is_slow() ? Clock::now() : began);
 }
 
 void StorageGuard::check_now() {
@@ -203,8 +202,7 @@ uint64_t StorageGuard::require_room(uint64_t wanted, bool counts_processes) {
     Reading reading = judge(usage, is_in_memory && counts_processes ? &processes : nullptr);
     if (!is_in_memory) reading.memory_room = INT64_MAX;
     bound = reading.tightest();
-    return static_cast<uint64_t>(
-        std::max<int64_t>(std::min(reading.disk_room, reading.memory_room), 0));
+    return reading.room();
   };
   uint64_t room = meter_.is_slow() ? room_for(meter_.estimate(true)) : 0;
   if (room < wanted) room = room_for(measure_between_checks());

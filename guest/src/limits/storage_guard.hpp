@@ -2,6 +2,7 @@
 // of the memory limit, so that a full disk never costs the session.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -58,6 +59,9 @@ class StorageGuard {
   // One measurement, compared with the limits.
   struct Reading {
     bool is_over() const { return disk_room < 0 || memory_room < 0; }
+    uint64_t room() const {
+      return is_over() ? 0 : static_cast<uint64_t>(std::min(disk_room, memory_room));
+    }
     Bound tightest() const {
       return memory_room < disk_room ? Bound::memory_limit : Bound::disk_limit;
     }

@@ -45,9 +45,6 @@ class Watchdog {
   // Runs the checks that are due.
   void step();
 
-  // Checks the files at once, to catch code that passes a limit and exits between two periodic
-  // checks. It kills no process.
-  void check_disk() { storage_.check_now(); }
   // Returns the allowance from which a job takes what the guest itself writes.
   DiskAllowance disk_allowance() { return DiskAllowance(storage_); }
   StorageGuard& storage() { return storage_; }
