@@ -1,7 +1,5 @@
 #include "files/saved_folders.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "posix/files.hpp"
@@ -22,11 +20,7 @@ void SavedFolders::prepare(const Strings& environment, const std::string& tempor
 }
 
 bool SavedFolders::add(std::string_view area, const std::string& path) {
-  const bool overlaps = std::ranges::any_of(trees_, [&](const SavedTree& each) {
-    return is_within(path, each.path) || is_within(each.path, path);
-  });
-  Fd top =
-      overlaps || path.size() < 2 || ::access(path.c_str(), W_OK) < 0 ? Fd() : open_folder(path);
+  Fd top = open_separate_folder(path, trees_);
   if (!top) return false;
   tree::ChangeTracker::Options options = folders_.exact_options(top);
   trees_.emplace_back(area, path, own_trackers_.emplace_back(std::move(top), std::move(options)));

@@ -2,12 +2,10 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 
-#include "posix/files.hpp"
 #include "procfs/writers.hpp"
 
 namespace sandhost::guest {
@@ -40,12 +38,8 @@ std::list<TrackedFolders::Tracked>& TrackedFolders::all() {
   if (!tracked_.empty()) return tracked_;
   tracked_.emplace_back(workspace_.path(), workspace_.top(), exact_options(workspace_.top()));
   for (const std::string& path : others_) {
-    const bool overlaps = std::ranges::any_of(tracked_, [&](const Tracked& each) {
-      return is_within(path, each.path) || is_within(each.path, path);
-    });
-    if (overlaps || path.size() < 2 || is_within(path, "/dev") || ::access(path.c_str(), W_OK) < 0)
-      continue;
-    if (Fd top = open_folder(path)) {
+    if (is_within(path, "/dev")) continue;
+    if (Fd top = open_separate_folder(path, tracked_)) {
       tracked_.emplace_back(
           path, std::move(top),
           tree::ChangeTracker::Options{
@@ -84,11 +78,8 @@ Refresh::Refresh(std::vector<tree::ChangeTracker*> trackers, bool is_last)
 }
 
 bool Refresh::advance(JobChannel& channel) {
+  channel.report_busy();
   const auto now = Clock::now();
-  if (now - last_report_ >= 1s) {
-    last_report_ = now;
-    channel.send(Type::busy);
-  }
   return std::ranges::all_of(trackers_, [&](tree::ChangeTracker* tracker) {
     return tracker->refresh_until(now + kRefreshSlice);
   });

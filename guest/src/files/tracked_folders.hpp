@@ -1,6 +1,9 @@
 // The sandbox's change trackers, which every job shares.
 #pragma once
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <list>
 #include <string>
 #include <utility>
@@ -11,11 +14,21 @@
 #include "base/poller.hpp"
 #include "files/path_resolver.hpp"
 #include "posix/fd.hpp"
+#include "posix/files.hpp"
 #include "posix/strings.hpp"
 #include "stream/job_channel.hpp"
 #include "tree/change_tracker.hpp"
 
 namespace sandhost::guest {
+
+// Opens a writable folder that is neither above nor below the `path` of any of `others`. Otherwise
+// it returns no descriptor.
+Fd open_separate_folder(const std::string& path, const auto& others) {
+  const bool overlaps = std::ranges::any_of(others, [&](const auto& each) {
+    return is_within(path, each.path) || is_within(each.path, path);
+  });
+  return overlaps || path.size() < 2 || ::access(path.c_str(), W_OK) < 0 ? Fd() : open_folder(path);
+}
 
 class TrackedFolders {
  public:
@@ -67,7 +80,6 @@ class Refresh {
 
  private:
   std::vector<tree::ChangeTracker*> trackers_;
-  Clock::time_point last_report_ = Clock::now();
 };
 
 }  // namespace sandhost::guest

@@ -23,8 +23,9 @@ class RestoreJob : public GuestJob {
 
   void watch(Poller& poller) const override {
     if (refresh_) poller.wake_now();
-    if (state_) state_->watch(poller);
-    poller.wake_at(next_report_);
+    if (!state_) return;
+    state_->watch(poller);
+    poller.wake_at(channel_.next_report());
   }
 
   void input(std::string_view bytes) override {
@@ -34,10 +35,9 @@ class RestoreJob : public GuestJob {
   void input_end() override { has_all_input_ = true; }
 
   void step(const Poller& poller) override {
-    if (state_) state_->step(poller);
-    if (Clock::now() >= next_report_) {
-      next_report_ = Clock::now() + std::chrono::seconds(1);
-      if (state_) channel_.send(Type::busy);
+    if (state_) {
+      state_->step(poller);
+      channel_.report_busy();
     }
     try {
       while (advance()) continue;
@@ -169,7 +169,6 @@ class RestoreJob : public GuestJob {
   std::optional<Refresh> refresh_;
   bool has_ended_files_ = false;
   bool has_run_code_ = false;
-  Clock::time_point next_report_ = Clock::now() + std::chrono::seconds(1);
 };
 
 }  // namespace

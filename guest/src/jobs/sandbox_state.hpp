@@ -56,8 +56,7 @@ class SandboxState {
   PathResolver file_system{"/"};
   TrackedFolders folders;
   // The mirror exists once the caller has synced a folder with the workspace, in this sandbox or an
-  // earlier one. Only the job on
-  // `sync_channel` may use it.
+  // earlier one. Only the job on `sync_channel` may use it.
   std::optional<tree::Mirror> mirror;
   uint32_t sync_channel = 0;
   SavedFolders saved_folders{folders};

@@ -48,7 +48,7 @@ class SaveJob : public GuestJob {
       poller.wake_now();
     for (const StateReader& reader : readers_)
       reader.watch(poller, &reader == &readers_.front() && trees_.empty() && wants_more());
-    poller.wake_at(next_report_);
+    poller.wake_at(channel_.next_report());
   }
 
   void step(const Poller& /*poller*/) override {
@@ -200,10 +200,7 @@ class SaveJob : public GuestJob {
       channel_.send(Type::out, part);
       output_.consume(part.size());
     }
-    if (Clock::now() >= next_report_) {
-      next_report_ = Clock::now() + std::chrono::seconds(1);
-      channel_.send(Type::busy);
-    }
+    channel_.report_busy();
     if (!output_.empty() || !trees_.empty() || !readers_.empty()) return;
     if (!is_precopy_) name_what_is_left_out();
     channel_.end(outcome_);
@@ -244,7 +241,6 @@ class SaveJob : public GuestJob {
   uint64_t content_bytes_ = 0;
   std::string piece_;
   protocol::Buffer output_;
-  Clock::time_point next_report_ = Clock::now() + std::chrono::seconds(1);
   protocol::Outcome outcome_;
 };
 

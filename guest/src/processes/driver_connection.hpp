@@ -10,8 +10,7 @@
 //            input in place of the name.
 //   save     Asks for the interpreter's state. The field is the workspace's path. Python may get
 //            this during a cell, followed by SIGURG, and does not fork if there is a second field.
-//            Bash also gets a count, that many NAME=VALUE
-//            that it started with, and an empty field.
+//            Bash also gets a count, that many NAME=VALUE that it started with, and an empty field.
 //   restore  Announces a state. The fields are the workspace's path, and 1 for a fork or else 0.
 //            After `started`, the state follows in `state` messages, of which the last is empty.
 //   preload  Imports the modules that the fields name. Only Python takes this and the next two.

@@ -67,6 +67,12 @@ void JobChannel::warn(const std::string& text) {
   if (warnings_ < protocol::kMaxWarnings) send(Type::warning, text);
 }
 
+void JobChannel::report_busy() {
+  if (Clock::now() < next_report()) return;
+  last_report_ = Clock::now();
+  send(Type::busy);
+}
+
 void JobChannel::end(const protocol::Outcome& outcome) {
   if (warnings_ >= protocol::kMaxWarnings) {
     send(Type::warning,

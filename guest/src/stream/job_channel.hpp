@@ -6,6 +6,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -13,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/clock.hpp"
 #include "posix/fd.hpp"
 #include "protocol/protocol.hpp"
 #include "stream/host_stream.hpp"
@@ -39,6 +41,9 @@ class JobChannel {
   size_t relay(Type type, Fd& fd);
   // Adds a warning to the job's result. Past protocol::kMaxWarnings, warnings are only counted.
   void warn(const std::string& text);
+  // Tells the host that the job has not stalled, unless next_report() is still ahead.
+  void report_busy();
+  Clock::time_point next_report() const { return last_report_ + std::chrono::seconds(1); }
   // Sends the job's last frame.
   void end(const protocol::Outcome& outcome = {});
 
@@ -66,6 +71,7 @@ class JobChannel {
   std::list<std::pair<Type, std::string>> backlog_;
   size_t unacknowledged_ = 0;
   size_t warnings_ = 0;
+  Clock::time_point last_report_ = Clock::now();
   bool ended_ = false;
 };
 

@@ -47,11 +47,7 @@ size_t Collector::take(const protocol::Frame& frame) {
     case Type::out:
     case Type::err: return take_output(frame.type, frame.payload);
     case Type::dropped: take_dropped(decode<protocol::Dropped>(frame.payload)); break;
-    case Type::warning:
-      if (result_.warnings.size() < protocol::kMaxWarnings + protocol::kMaxSummaries) {
-        result_.warnings.emplace_back(frame.payload.substr(0, 2 * protocol::kMaxPathBytes));
-      }
-      break;
+    case Type::warning: keep_warning(result_.warnings, frame.payload); break;
     case Type::display_part:
     case Type::display:
       require_of_guest(is_run, "an unexpected display");
@@ -184,6 +180,11 @@ void Collector::take_entry(protocol::FileEntry entry) {
   last_activity_ = Clock::now();
   result_.entries.push_back({std::move(entry.path), static_cast<Entry::Kind>(entry.kind),
                              entry.size, entry.mode, entry.modified});
+}
+
+void keep_warning(std::vector<std::string>& warnings, std::string_view text) {
+  if (warnings.size() < protocol::kMaxWarnings + protocol::kMaxSummaries)
+    warnings.emplace_back(text.substr(0, 2 * protocol::kMaxPathBytes));
 }
 
 }  // namespace sandhost::detail

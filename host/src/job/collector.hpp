@@ -70,4 +70,7 @@ class Collector {
   Clock::time_point last_activity_;
 };
 
+// Adds a guest's warning to `warnings`, within the limits on their number and length.
+void keep_warning(std::vector<std::string>& warnings, std::string_view text);
+
 }  // namespace sandhost::detail

@@ -31,7 +31,7 @@ SessionState::~SessionState() {
 }
 
 void SessionState::check_access(const Client* asker) const {
-  backends->config.require_access(asker, sandbox ? sandbox->backend.name : record.settings.backend);
+  backends->config.require_access(asker, sandbox->backend.name);
 }
 
 void SessionState::check_backend_of(const Request& cell, const std::string& cell_language) const {

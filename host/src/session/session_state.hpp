@@ -44,7 +44,7 @@ struct SessionState : std::enable_shared_from_this<SessionState> {
   bool is_ready() const {
     return sandbox && !is_changing && (!is_durable || sandbox->link().is_open());
   }
-  // Throws Error if `client` may not use the session's backend, which a reload can have changed.
+  // Throws Error if `asker` may not use the sandbox's backend, as can be the case after a reload.
   void check_access(const Client* asker) const;
   // Throws Error if the cell names another backend, or the config's routes would send it to one.
   void check_backend_of(const Request& cell, const std::string& cell_language) const;

@@ -100,14 +100,15 @@ void SessionTable::note_asleep(SessionState& session) {
     session.is_here = false;
     return;
   }
-  const auto& limits = session.backends->config.sessions;
   add_sleeper(session.key,
               {session.entry->store, session.entry->folder, session.record.opening,
-               session.snapshots, session.opened,
-               std::min(session.opened + limits.max_lifetime, Clock::now() + limits.retention)});
+               session.snapshots, session.opened},
+              session.backends->config);
 }
 
-void SessionTable::add_sleeper(const SessionKey& key, Sleeper sleeper) {
+void SessionTable::add_sleeper(const SessionKey& key, Sleeper sleeper, const Config& config) {
+  sleeper.expires = std::min(sleeper.opened + config.sessions.max_lifetime,
+                             Clock::now() + config.sessions.retention);
   if (!is_closing && sleeper.expires < expiry_timer.due()) expiry_timer.set(sleeper.expires);
   sleepers_.insert_or_assign(key, std::move(sleeper));
 }

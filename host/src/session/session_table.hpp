@@ -22,7 +22,7 @@ class SessionTable {
     std::string opening;
     Strings snapshots;
     Clock::time_point opened;
-    Clock::time_point expires;
+    Clock::time_point expires{};
   };
 
   // `newest` must outlive the table.
@@ -44,7 +44,8 @@ class SessionTable {
   void note_awake(SessionState& session, const Client* client);
   // Counts it as asleep instead. If it is durable, the host forgets it.
   void note_asleep(SessionState& session);
-  void add_sleeper(const SessionKey& key, Sleeper sleeper);
+  // Sets when the sleeper expires, from the limits in `config`.
+  void add_sleeper(const SessionKey& key, Sleeper sleeper, const Config& config);
   // Ends a session at once, and makes its name free. `how` completes "the session 'NAME' ".
   void end(SessionState& session, ErrorCode code, const std::string& how);
   // Does the same for a session that never opened, whose name is not remembered.

@@ -95,16 +95,11 @@ Task<> store_forks(SessionState& session, uint32_t count, SessionRecord record,
         {std::make_shared<StoreEntry>(store, store->new_sleeper_folder(record.client)), record});
   }
   co_await store_copies(session, children, action.operation);
-  const auto& limits = session.table.backends->config.sessions;
-  const auto now = Clock::now();
+  const Config& config = session.table.backends->config;
   for (const SavedSession& child : children) {
     session.table.add_sleeper({record.client, child.record.name},
-                              {store,
-                               child.entry->folder,
-                               child.record.opening,
-                               {},
-                               now,
-                               now + std::min(limits.max_lifetime, limits.retention)});
+                              {store, child.entry->folder, child.record.opening, {}, Clock::now()},
+                              config);
     result.sessions.emplace_back(describe_session(child.record)).asleep = true;
   }
 }
@@ -152,20 +147,9 @@ Task<> roll_back(SessionState& session, const std::string& snapshot, RunningActi
   session.is_changing = true;
   const ScopeExit done([&] { session.is_changing = false; });
   const SavedSession source = co_await find_snapshot(session.table, session.key.client, snapshot);
-  if (!session.sandbox) {
-    const bool exists = co_await load_session(session, operation);
-    if (!exists) throw session.table.missing(session.key);
-  }
   const OpenSession nothing_given;
-  std::exception_ptr failure;
-  try {
-    co_await start_sandbox(session, action, nothing_given, &source);
-  } catch (const std::exception&) {
-    failure = std::current_exception();
-  }
-  if (!failure) co_return;
-  if (!session.sandbox) co_await unload_session(session);
-  std::rethrow_exception(failure);
+  if (session.sandbox) co_return co_await start_sandbox(session, action, nothing_given, &source);
+  co_await wake(session, action, nothing_given, &source);
 }
 
 Task<> delete_snapshot(SessionTable& table, std::string client, std::string id) {

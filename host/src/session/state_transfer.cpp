@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "job/collector.hpp"
+
 namespace sandhost::detail {
 namespace {
 
@@ -29,8 +31,7 @@ void StateTransfer::take(const protocol::Frame& frame) {
     output_ += frame.payload;
     scope_.waker->wake();
   } else if (frame.type == Type::warning) {
-    if (warnings.size() < protocol::kMaxWarnings + protocol::kMaxSummaries)
-      warnings.emplace_back(frame.payload.substr(0, 2 * protocol::kMaxPathBytes));
+    keep_warning(warnings, frame.payload);
   } else if (frame.type == Type::cut) {
     if (on_cut_) std::exchange(on_cut_, nullptr)();
   } else if (frame.type != Type::busy) {

@@ -91,12 +91,13 @@ Task<> wait_until_awake(SessionState& session, RunningAction& action) {
   if (!session.sandbox) co_await wake(session, action, nothing_given);
 }
 
-Task<> wake(SessionState& session, RunningAction& action, const OpenSession& given) {
+Task<> wake(SessionState& session, RunningAction& action, const OpenSession& given,
+            const SavedSession* snapshot) {
   const bool exists = co_await load_session(session, action.operation);
   if (!exists) throw session.table.missing(session.key);
   std::exception_ptr failure;
   try {
-    co_await start_sandbox(session, action, given);
+    co_await start_sandbox(session, action, given, snapshot);
   } catch (const std::exception&) {
     failure = std::current_exception();
   }

@@ -11,9 +11,10 @@ Task<> wait_until_awake(SessionState& session, RunningAction& action);
 
 // Call the rest with the session's lock held.
 
-// Wakes a session that has no sandbox, with any settings that are `given`. If that fails, the
-// session stays asleep.
-Task<> wake(SessionState& session, RunningAction& action, const OpenSession& given);
+// Wakes a session that has no sandbox, with any settings that are `given`, and with the content of
+// `snapshot` if there is one. If that fails, the session stays asleep.
+Task<> wake(SessionState& session, RunningAction& action, const OpenSession& given,
+            const SavedSession* snapshot = nullptr);
 
 // Claims the durable session of this name, and returns false if there is none. A host that has it
 // is made to let go. Afterwards, call load_session(), unload_session() or delete the entry.

@@ -28,15 +28,6 @@ Strings entry_folders(const Store& store, const std::optional<std::string>& clie
   return folders;
 }
 
-bool has_kind(const std::string& folder, std::string_view prefix) {
-  return tree::last_name(folder).starts_with(prefix);
-}
-
-bool is_awake_somewhere(const std::string& folder) {
-  const std::string path = folder + kLockFile;
-  return age_of(path) && LockFile(path).is_held_elsewhere(LockFile::Lock::owner);
-}
-
 // A sleeper's own host decides when it ends. Returns whether the entry was due.
 bool remove_if_expired(const std::shared_ptr<Store>& store, const std::string& folder,
                        Duration retention, bool dry_run) {
@@ -44,8 +35,9 @@ bool remove_if_expired(const std::shared_ptr<Store>& store, const std::string& f
   StoreEntry entry(store, folder);
   if ((!is_session && !has_kind(folder, kSnapshotPrefix)) || !entry.has_expired(retention))
     return false;
-  if (is_session && (is_awake_somewhere(folder) || entry.try_claim() != StoreEntry::Claim::taken ||
-                     !entry.has_expired(retention)))
+  if (is_session &&
+      (has_owner(folder + kLockFile) || entry.try_claim() != StoreEntry::Claim::taken ||
+       !entry.has_expired(retention)))
     return false;
   return dry_run || entry.remove();
 }
@@ -63,7 +55,7 @@ std::optional<SessionInfo> describe_entry(const std::shared_ptr<Store>& store,
     info.problem = error.what();
   }
   info.durable = host_of_entry(folder).empty();
-  info.asleep = !is_awake_somewhere(folder);
+  info.asleep = !has_owner(folder + kLockFile);
   if (has_kind(folder, kSnapshotPrefix))
     info.name = tree::last_name(folder).substr(kSnapshotPrefix.size());
   return info;

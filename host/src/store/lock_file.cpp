@@ -109,4 +109,8 @@ void LockFile::flush() {
   check(::fsync(file_.get()), path_);
 }
 
+bool has_owner(const std::string& path) {
+  return age_of(path) && LockFile(path).is_held_elsewhere(LockFile::Lock::owner);
+}
+
 }  // namespace sandhost::detail

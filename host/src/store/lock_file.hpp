@@ -44,4 +44,7 @@ class LockFile {
   Fd file_;
 };
 
+// Returns whether the file at `path` exists, and some LockFile is its owner.
+bool has_owner(const std::string& path);
+
 }  // namespace sandhost::detail

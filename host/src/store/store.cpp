@@ -98,9 +98,7 @@ void Store::prepare() {
 }
 
 bool Store::is_host_alive(const std::string& host) const {
-  const std::string lock_path = path + "/hosts/" + host;
-  return host == host_id ||
-         (age_of(lock_path) && LockFile(lock_path).is_held_elsewhere(LockFile::Lock::owner));
+  return host == host_id || has_owner(path + "/hosts/" + host);
 }
 
 void Store::sign_off() {
@@ -168,6 +166,10 @@ bool Store::add_usage(const std::string& folder, uint64_t bytes, uint64_t limit)
   if (recorded == 0 || usage > limit) usage = measure_usage(client_folder);
   file.write(fmt::format("{:<20}\n", usage));
   return usage <= limit;
+}
+
+bool has_kind(const std::string& folder, std::string_view prefix) {
+  return tree::last_name(folder).starts_with(prefix);
 }
 
 std::string host_of_entry(const std::string& folder) {

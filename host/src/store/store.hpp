@@ -66,6 +66,8 @@ class Store {
   std::optional<LockFile> host_lock_;
 };
 
+// Returns whether an entry is of the kind that one of the prefixes above stands for.
+bool has_kind(const std::string& folder, std::string_view prefix);
 // Returns the id of the host that an entry goes with, or an empty string if the entry is durable.
 std::string host_of_entry(const std::string& folder);
 

@@ -37,16 +37,12 @@ std::optional<struct stat> status_of(const std::string& path) {
 
 }  // namespace
 
-bool StoreEntry::is_durable_session() const {
-  return tree::last_name(folder).starts_with(kDurablePrefix);
-}
-
 Manifest StoreEntry::last_save() {
   const std::scoped_lock lock(mutex_);
   return manifest_;
 }
 
-void StoreEntry::set_lock(std::shared_ptr<LockFile> lock) {
+void StoreEntry::set_lock(std::unique_ptr<LockFile> lock) {
   const std::scoped_lock guard(lock_mutex_);
   lock_ = std::move(lock);
   is_claimed_ = false;
@@ -75,9 +71,9 @@ bool StoreEntry::create(const SessionRecord& session, StoreEntry* source, uint64
   replace_file(scratch + kManifestFile, text, flush());
   if (!Store::add_usage(folder, kDiskBlockBytes + text.size(), max_size))
     refuse_as_too_large(max_size);
-  std::shared_ptr<LockFile> lock;
-  if (is_durable_session()) {
-    lock = std::make_shared<LockFile>(scratch + kLockFile);
+  std::unique_ptr<LockFile> lock;
+  if (has_kind(folder, kDurablePrefix)) {
+    lock = std::make_unique<LockFile>(scratch + kLockFile);
     lock->wait_for(Lock::owner);
   }
   if (flush() == Flush::yes) flush_to_disk(scratch);
@@ -146,7 +142,7 @@ StoreEntry::Claim StoreEntry::try_claim() {
   // The session may have been deleted, and made again, since the last try.
   if (lock_ && !lock_->is_at(path)) set_lock(nullptr);
   try {
-    if (!lock_ && store->exists()) set_lock(std::make_shared<LockFile>(path));
+    if (!lock_ && store->exists()) set_lock(std::make_unique<LockFile>(path));
   } catch (const std::system_error& error) {
     if (error.code() != std::errc::no_such_file_or_directory) throw;
   }
@@ -195,9 +191,9 @@ void StoreEntry::release() {
 void StoreEntry::make_again() {
   store->prepare();
   make_private_folders(folder);
-  if (!is_durable_session()) return;
+  if (!has_kind(folder, kDurablePrefix)) return;
   const std::optional<std::string> found = read_if_present(folder + kManifestFile);
-  auto lock = std::make_shared<LockFile>(folder + kLockFile);
+  auto lock = std::make_unique<LockFile>(folder + kLockFile);
   if ((found && found != encode_manifest(manifest_)) || !lock->try_lock(Lock::owner))
     throw Error(ErrorCode::save_failed,
                 "its lock was removed from the store, and another host has taken it");
@@ -250,8 +246,9 @@ void StoreEntry::commit_copy(const SessionRecord& session, StoreEntry& source, u
 void StoreEntry::commit(const SessionRecord& session, uint64_t max_size) {
   DraftSave& draft = draft_.value();  // NOLINT(bugprone-unchecked-optional-access)
   Manifest next{session, milliseconds_since_1970(), draft.finish(flush())};
+  const std::string last_text = encode_manifest(manifest_);
   if (next.session == manifest_.session && next.layers == manifest_.layers &&
-      read_if_present(folder + kManifestFile) == encode_manifest(manifest_))
+      read_if_present(folder + kManifestFile) == last_text)
     return renew();
 
   Strings dropped;
@@ -262,7 +259,7 @@ void StoreEntry::commit(const SessionRecord& session, uint64_t max_size) {
     if (status && status->st_nlink == 1) freed += layer.bytes;
   }
   const std::string text = encode_manifest(next);
-  const uint64_t growth = text.size() - std::min(text.size(), encode_manifest(manifest_).size());
+  const uint64_t growth = text.size() - std::min(text.size(), last_text.size());
   const uint64_t written =
       std::exchange(unrecorded_bytes_, 0) + draft.take_written_bytes() + growth;
   if (written > 0 && !Store::add_usage(folder, written, max_size + freed)) {

@@ -64,9 +64,8 @@ class StoreEntry {
   const std::string folder;
 
  private:
-  bool is_durable_session() const;
   Flush flush() const { return host_of_entry(folder).empty() ? Flush::yes : Flush::no; }
-  void set_lock(std::shared_ptr<LockFile> lock);
+  void set_lock(std::unique_ptr<LockFile> lock);
   void remove_strays();
   void make_again();
   void commit(const SessionRecord& session, uint64_t max_size);
@@ -77,7 +76,7 @@ class StoreEntry {
   uint64_t unrecorded_bytes_ = 0;
   // The second mutex lets is_wanted() read `lock_` during a long call.
   std::mutex lock_mutex_;
-  std::shared_ptr<LockFile> lock_;
+  std::unique_ptr<LockFile> lock_;
   bool is_claimed_ = false;
 };
 
