@@ -186,6 +186,26 @@ except UserWarning: pass
 else: raise AssertionError""",
         [],
     ),
+    "objects that differ between versions": (
+        """
+import dataclasses, datetime, logging, typing
+from typing import Any, Callable, Dict, List, Literal, Optional, Tuple, Union
+def hints(): return [List, List[int], Dict[str, Any], Optional[int], Union[int, str], Literal['a'], Tuple[int, ...], Callable[[int], str], typing.AnyStr]
+def typed(a: Optional[List[int]] = None) -> Union[int, str]: return 1
+@dataclasses.dataclass
+class Row:
+    tags: Optional[List[str]] = None
+class Loud(logging.Formatter):
+    def format(self, record): return super().format(record).upper()
+kinds, row, moment = hints(), Row(['a']), datetime.datetime(2020, 1, 1, tzinfo=datetime.timezone.utc)
+formats = [Loud('%(message)s!'), Loud('{message}!', style='{'), Loud('${message}!', style='$')]""",
+        """
+assert kinds == hints() and kinds[0] is List and kinds[-1] is typing.AnyStr and row == Row(['a'])
+assert typing.get_type_hints(typed) == {'a': Optional[List[int]], 'return': Union[int, str]}
+assert moment.tzinfo is datetime.timezone.utc
+assert [each.format(logging.makeLogRecord({'msg': 'a'})) for each in formats] == ['A!'] * 3""",
+        [],
+    ),
     "what cannot be saved": (
         """
 import os, socket, sqlite3, threading

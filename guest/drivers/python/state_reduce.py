@@ -38,6 +38,8 @@ UNSAVEABLE = {
 FILES = (_io.FileIO, _io.TextIOWrapper, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom)
 # cloudpickle is slow to import, and has reducers only for the types of these modules.
 CLOUDPICKLE_MODULES = {"builtins", "logging", "typing", "abc", "_weakrefset"}
+# Pickle itself finds these modules' globals again, whose names and types vary with the version.
+SELF_PICKLING_MODULES = {"builtins", "typing", "datetime"}
 PLAIN_BUILTINS = (type(len), slice, range, complex, object, BaseException)
 WORD_BREAKS = dict.fromkeys((code for code in range(128) if not chr(code).isalnum()), " ")
 del WORD_BREAKS[ord("_")]
@@ -149,6 +151,11 @@ def reduce_weak_dict(value: Any) -> Any:
     return type(value), (), None, None, iter(list(value.items()))
 
 
+def reduce_log_style(style: Any) -> Any:
+    """Makes a log format's style anew, because each version of Python gives it other fields."""
+    return type(style), (style._fmt,), vars(style)
+
+
 # Maps the full name of a type to its reducer.
 REDUCERS: dict[str, Callable[[Any], Any]] = {
     "builtins.code": reduce_code,
@@ -157,6 +164,9 @@ REDUCERS: dict[str, Callable[[Any], Any]] = {
     "builtins.mappingproxy": lambda proxy: (type(proxy), (gc.get_referents(proxy)[0],)),
     "functools._lru_cache_wrapper": reduce_cached_function,
     "functools.cached_property": lambda it: (type(it), (it.func,), {"attrname": it.attrname}),
+    "logging.PercentStyle": reduce_log_style,
+    "logging.StrFormatStyle": reduce_log_style,
+    "logging.StringTemplateStyle": reduce_log_style,
     "re.Match": reduce_match,
     "typing.NewType": reduce_typing_name,
     "typing.ParamSpec": reduce_typing_name,
@@ -274,7 +284,7 @@ class Reducer:
         """
         if kind is object:
             scopes = list(module_scopes())
-        elif kind.__module__ != "builtins":
+        elif kind.__module__ not in SELF_PICKLING_MODULES:
             scopes = [(kind.__module__, vars(sys.modules[kind.__module__]))]
         else:
             return

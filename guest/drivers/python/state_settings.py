@@ -60,7 +60,9 @@ def set_warning_filters(warnings: Any, filters: Any) -> None:
 def describe_handler(logging: Any, handler: Any) -> Any:
     """Returns a handler's destination, level and format, or None if it is not of a plain kind."""
     if type(handler) is logging.FileHandler:
-        destination = handler.baseFilename, handler.encoding
+        # Python 3.10 and later call the default encoding "locale", which earlier ones do not know.
+        encoding = None if handler.encoding == "locale" else handler.encoding
+        destination = handler.baseFilename, encoding
     elif type(handler) is logging.StreamHandler and handler.stream in (sys.stdout, sys.stderr):
         destination = "stdout" if handler.stream is sys.stdout else "stderr", None
     else:
