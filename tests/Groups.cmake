@@ -191,6 +191,8 @@ foreach(rig IN LISTS rigs)
   sandhost_pytest(${rig} "${rig} and not slow" standard)
   sandhost_reserve_rig(python.${rig} ${rig})
 endforeach()
+# These groups' egress tests use the internet rig too, and each reads its one log of requests.
+set_property(TEST python.docker python.gke python.microvm APPEND PROPERTY RESOURCE_LOCK internet)
 foreach(rig docker gke microvm openshell systemd)
   sandhost_pytest(${rig}.slow "${rig} and slow" full)
   sandhost_reserve_rig(python.${rig}.slow ${rig})
