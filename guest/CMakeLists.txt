@@ -40,8 +40,8 @@ sandhost_guest_stub(__wrap_strerror_r strerror_r __strerror_r)
 # Link-time optimisation would drop the stubs, because it cannot see glibc's references to them.
 set_source_files_properties(src/base/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 
-file(GLOB drivers drivers/python/*.py drivers/*.bash drivers/*.js)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS drivers drivers/python)
+file(GLOB drivers drivers/python/*.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS drivers/python)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 add_custom_command(OUTPUT ${generated}/embedded_drivers.hpp

@@ -31,6 +31,14 @@ sandhost_embed(sandhost_host_policy policy_schema.hpp
 sandhost_embed(sandhost_host_config config_schema.hpp
                kConfigSchema=${PROJECT_SOURCE_DIR}/config/sandhost.schema.json)
 sandhost_embed(sandhost_host_plugin node_proxy.hpp kNodeProxy=src/proxy/node_proxy.js)
+# The guest has Python's driver, and the host sends it the others.
+set(drivers ${PROJECT_SOURCE_DIR}/guest/drivers)
+file(GLOB driver_files ${drivers}/*.*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${drivers})
+set(header ${CMAKE_CURRENT_BINARY_DIR}/generated/script_drivers.hpp)
+add_custom_command(OUTPUT ${header} DEPENDS ${driver_files} VERBATIM
+  COMMAND ${Python_EXECUTABLE} -B ${drivers}/embed_scripts.py ${header})
+target_sources(sandhost_host_config PRIVATE ${header})
 # abidiff reads the C API's types from the debug information.
 set_source_files_properties(src/api/c_api.cpp src/api/c_folder.cpp PROPERTIES COMPILE_OPTIONS -g2)
 

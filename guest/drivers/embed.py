@@ -1,6 +1,6 @@
 """usage: embed.py HEADER CLOUDPICKLE
 
-Writes the drivers as C++ constants, for the guest to embed.
+Writes Python's driver as a C++ constant, for the guest to embed.
 
 Comments and docstrings are removed, because the guest has a size limit and sends a whole driver on
 every cold start. Every line keeps its number, so a position in a traceback matches the source.
@@ -15,12 +15,10 @@ the file CLOUDPICKLE.
 """
 
 import ast
-import base64
 import importlib.util
 import io
 import marshal
 import re
-import shlex
 import sys
 import tokenize
 import zlib
@@ -72,12 +70,6 @@ def narrow_indents(source: str) -> str:
     )
 
 
-def strip_script(name: str, marker: str) -> str:
-    """Returns a file without its indentation and comment lines. No string in it may span lines."""
-    source = (DRIVERS / name).read_text("utf-8")
-    return re.sub(rf"^ *({marker}.*)?", "", source, flags=re.MULTILINE)
-
-
 def join_modules(sources: dict[str, str]) -> bytes:
     return "".join(f"{name}\0{source}\0" for name, source in sources.items()).encode()
 
@@ -103,19 +95,6 @@ def python_driver(cloudpickle: Path) -> bytes:
     return text + importlib.util.MAGIC_NUMBER + marshal.dumps(bytecode)
 
 
-def bash_driver() -> bytes:
-    """Returns the content of kBashDriver, in which state.bash is a string to evaluate later."""
-    state = shlex.quote(strip_script("state.bash", "#"))
-    return f"__sandhost_state_code={state};{strip_script('session.bash', '#')}".encode()
-
-
-def node_driver() -> bytes:
-    """Returns the content of kNodeDriver, in which the state_*.js files are one packed script."""
-    state = "".join(strip_script(path.name, "//") for path in sorted(DRIVERS.glob("state_*.js")))
-    packed = base64.b64encode(zlib.compress(state.encode(), 9))
-    return strip_script("session.js", "//").encode().replace(b"@PACKED_STATE@", packed)
-
-
 def constant(name: str, data: bytes) -> str:
     """Returns the C++ definition of a string_view that holds `data`."""
     escaped = "".join(f"\\x{byte:02x}" for byte in data)
@@ -126,8 +105,6 @@ def main(header: Path, cloudpickle: Path) -> None:
     header.write_text(
         "#pragma once\n#include <string_view>\n"
         + constant("kPythonDriver", python_driver(cloudpickle))
-        + constant("kBashDriver", bash_driver())
-        + constant("kNodeDriver", node_driver())
     )
 
 

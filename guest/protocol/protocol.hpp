@@ -21,7 +21,7 @@ namespace sandhost::protocol {
 
 // The guest's first bytes. Anything before them was printed by the engine, or by a failed start.
 inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
-inline constexpr uint32_t kVersion = 5;
+inline constexpr uint32_t kVersion = 6;
 
 // Each side may have this much unacknowledged data on one channel, so that a slow reader delays no
 // other channel.
@@ -105,6 +105,7 @@ enum class Type : uint8_t {
   deleted,       // The raw path of a file that a run has deleted.
   entry,         // FileEntry
   busy,          // The job is at work, though it has nothing to send.
+  cpu_report,    // CpuReport
   cut,           // A save has taken what it needs, so cells may run again.
   peer,          // Strings: the program that made an accepted connection, then its ancestors.
   owner,         // A uint32_t: the channel of the run or command that is using that connection.
@@ -163,7 +164,7 @@ struct Setup {
 };
 
 // Names a driver in guest/drivers. A language without one has no state between runs.
-enum class Driver : uint8_t { none, python, bash, node };
+enum class Driver : uint8_t { none, python, bash, node, r };
 
 // Says how to run code in one language.
 struct Language {
@@ -176,8 +177,17 @@ struct Language {
   Driver driver = Driver::none;
   // The modules to import in advance.
   Strings preload;
+  // The driver's source. It is empty for Python, whose driver the guest has, because a template
+  // starts with no host.
+  std::string driver_source{};
+  // The command that compiles a script, if the language needs one. Here and in `command`,
+  // "{build}" stands for a temporary folder that holds the products.
+  Strings build{};
+  // The Debian package that has the language's programs, to name if one is missing.
+  std::string package{};
   static void fields(auto& self, auto& io) {
-    io(self.name, self.command, self.file, self.driver, self.preload);
+    io(self.name, self.command, self.file, self.driver, self.preload, self.driver_source,
+       self.build, self.package);
   }
 };
 
@@ -207,6 +217,30 @@ struct Confinement {
   }
 };
 
+// Says how much CPU a run or a command may use.
+struct CpuTerms {
+  // The guest stops the job once its processes have used this much CPU time. Zero means no limit.
+  uint64_t time_limit_ms = 0;
+  // The sandbox's share of CPUs. Threads that wait because they exceed it are not being starved.
+  uint32_t millicpus = 0;
+  bool wants_reports = false;
+  static void fields(auto& self, auto& io) {
+    io(self.time_limit_ms, self.millicpus, self.wants_reports);
+  }
+};
+
+// Tells the host how a job is faring for CPU.
+struct CpuReport {
+  // Whether the job has lately been using a CPU, or waiting for one.
+  bool is_busy = false;
+  // The time that the job has lost so far because other work had the CPUs. A guest on gVisor or in
+  // a VM does not see the work outside.
+  uint64_t waited_ms = 0;
+  // The time that a session's interpreter has taken to become ready for this cell.
+  uint64_t preparing_ms = 0;
+  static void fields(auto& self, auto& io) { io(self.is_busy, self.waited_ms, self.preparing_ms); }
+};
+
 // Asks the guest to run a script, or a cell if `in_session` is set and the language has a driver.
 struct Run {
   Language language;
@@ -221,9 +255,10 @@ struct Run {
   bool as_script = false;
   // Whether to send no `file` or `deleted` frames.
   bool omits_files = false;
+  CpuTerms cpu{};
   static void fields(auto& self, auto& io) {
     io(self.language, self.code, self.environment, self.in_session, self.has_input,
-       self.output_limit, self.as_script, self.omits_files);
+       self.output_limit, self.as_script, self.omits_files, self.cpu);
   }
 };
 
@@ -244,8 +279,9 @@ struct Command {
   TerminalSize terminal;
   // With a limit of zero, all of the output is sent, as fast as the host gives credit.
   uint64_t output_limit = 0;
+  CpuTerms cpu{};
   static void fields(auto& self, auto& io) {
-    io(self.arguments, self.environment, self.folder, self.terminal, self.output_limit);
+    io(self.arguments, self.environment, self.folder, self.terminal, self.output_limit, self.cpu);
   }
 };
 
@@ -348,6 +384,9 @@ struct Outcome {
   uint32_t kernel_kills = 0;
   // Whether the error is an exception that the sandboxed code raised, which can have any name.
   bool raised_by_code = false;
+  // What the processes of a run or a command used.
+  uint64_t cpu_microseconds = 0;
+  uint64_t peak_memory_bytes = 0;
 
   // Returns whether the code ended with the exception that Python raises when allocation fails.
   bool raised_memory_error() const { return raised_by_code && error_name == "MemoryError"; }
@@ -357,7 +396,8 @@ struct Outcome {
   }
   static void fields(auto& self, auto& io) {
     io(self.ending, self.exit_code, self.signal, self.began_without_state, self.ended_without_state,
-       self.error_name, self.error_message, self.traceback, self.kernel_kills, self.raised_by_code);
+       self.error_name, self.error_message, self.traceback, self.kernel_kills, self.raised_by_code,
+       self.cpu_microseconds, self.peak_memory_bytes);
   }
 };
 

@@ -21,7 +21,18 @@ from .errors import (
 from .host import Host, Session, connect
 from .operation import AsyncOperation, Operation
 from .remote import Server
-from .results import BackendReport, Chunk, Denial, Entry, Failure, File, Result, SessionInfo
+from .results import (
+    BackendReport,
+    Chunk,
+    Denial,
+    Entry,
+    Failure,
+    File,
+    Result,
+    SessionInfo,
+    Timing,
+    Usage,
+)
 from .snapshots import AsyncSnapshot, Snapshot
 from .watching import AsyncWatch, Change, Watch
 
@@ -67,7 +78,9 @@ __all__ = [
     "SessionInfo",
     "Snapshot",
     "StoreError",
+    "Timing",
     "UnavailableError",
+    "Usage",
     "Watch",
     "connect",
 ]

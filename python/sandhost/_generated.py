@@ -76,6 +76,7 @@ class ErrorCode(str, Enum):
     UNKNOWN_SNAPSHOT = "UnknownSnapshot"
     SAVE_FAILED = "SaveFailed"
     BAD_STORE = "BadStore"
+    COMPILE_ERROR = "CompileError"
 
 
 ERRORS: dict[ErrorCode, ErrorInfo] = {
@@ -128,6 +129,7 @@ ERRORS: dict[ErrorCode, ErrorInfo] = {
     ErrorCode.UNKNOWN_SNAPSHOT: ErrorInfo("rejected", "nothing", "RequestError"),
     ErrorCode.SAVE_FAILED: ErrorInfo("error", "nothing", "StoreError"),
     ErrorCode.BAD_STORE: ErrorInfo("rejected", "nothing", "StoreError"),
+    ErrorCode.COMPILE_ERROR: ErrorInfo("error", "nothing", "SandhostError"),
 }
 
 
@@ -153,6 +155,24 @@ class Failure:
     message: str = ""
     traceback: str = ""
     code: ErrorCode | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """See `Usage` in the C++ API for each field."""
+
+    cpu_ms: float = 0.0
+    peak_memory_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Timing:
+    """See `Timing` in the C++ API for each field."""
+
+    queued_ms: float = 0.0
+    start_ms: float = 0.0
+    run_ms: float = 0.0
+    cpu_wait_ms: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -226,7 +246,8 @@ class ResultFields:
     entries: list[Entry] = field(default_factory=list)
     port: int = 0
     deleted: list[str] = field(default_factory=list)
-    queued_ms: float = 0.0
+    usage: Usage = field(default_factory=Usage)
+    timing: Timing = field(default_factory=Timing)
     durable: bool = False
     snapshot: str | None = None
     sessions: list[SessionInfo] = field(default_factory=list)
@@ -679,6 +700,7 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "cpus": FieldInfo("cpus", "number"),
         "processes": FieldInfo("processes", "integer"),
         "gpus": FieldInfo("gpus", "integer"),
+        "cpu_time": FieldInfo("cpu_time", "duration"),
     },
     "file": {
         "path": FieldInfo("path", "path"),
@@ -695,6 +717,16 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "message": FieldInfo("message", "text"),
         "traceback": FieldInfo("traceback", "text"),
         "code": FieldInfo("code", "error_code"),
+    },
+    "usage": {
+        "cpu_ms": FieldInfo("cpu_ms", "number"),
+        "peak_memory_bytes": FieldInfo("peak_memory_bytes", "integer"),
+    },
+    "timing": {
+        "queued_ms": FieldInfo("queued_ms", "number"),
+        "start_ms": FieldInfo("start_ms", "number"),
+        "run_ms": FieldInfo("run_ms", "number"),
+        "cpu_wait_ms": FieldInfo("cpu_wait_ms", "number"),
     },
     "denial": {
         "binary": FieldInfo("binary", "text"),
@@ -739,7 +771,8 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "isolation": FieldInfo("isolation", "text"),
         "attempts": FieldInfo("attempts", "integer"),
         "duration_ms": FieldInfo("duration_ms", "number"),
-        "queued_ms": FieldInfo("queued_ms", "number"),
+        "usage": FieldInfo("usage", "record", of="usage"),
+        "timing": FieldInfo("timing", "record", of="timing"),
         "stdout_dropped": FieldInfo("stdout_dropped", "integer"),
         "stderr_dropped": FieldInfo("stderr_dropped", "integer"),
         "state_lost": FieldInfo("state_lost", "bool"),
@@ -771,6 +804,8 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
 RECORD_CLASSES: dict[str, type] = {
     "file": File,
     "failure": Failure,
+    "usage": Usage,
+    "timing": Timing,
     "denial": Denial,
     "entry": Entry,
     "session_info": SessionInfo,

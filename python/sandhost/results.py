@@ -14,6 +14,8 @@ from ._generated import (
     ResultFields,
     SessionInfo,
     Status,
+    Timing,
+    Usage,
 )
 
 __all__ = [
@@ -26,6 +28,8 @@ __all__ = [
     "Result",
     "SessionInfo",
     "Status",
+    "Timing",
+    "Usage",
 ]
 
 # Maps the MIME type of each kind of picture to its file extension.

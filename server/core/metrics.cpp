@@ -45,8 +45,8 @@ void Metrics::count_run(const Result& result) {
   const std::scoped_lock lock(mutex_);
   ++runs_[backend + "," + label("status", to_string(result.status))];
   if (result.attempts == 0) return;
-  queue_times_[backend].add(result.queued);
-  run_times_[backend].add(result.duration - result.queued);
+  queue_times_[backend].add(result.timing.queued);
+  run_times_[backend].add(result.duration - result.timing.queued);
 }
 
 void Metrics::count_denials(const Result& result) {

@@ -171,8 +171,9 @@ RpcOutcome ActionRunner::finish(const RequestSummary& summary, OperationBridge& 
 void ActionRunner::log_finished(const RequestSummary& summary, const Result& result) {
   const bool is_own_error =
       result.error && (result.status != Status::error || result.error->code != ErrorCode::other);
-  loop_.post([summary, status = result.status, backend = result.backend, queued = result.queued,
-              duration = result.duration, error = is_own_error ? result.error->name : ""] {
+  loop_.post([summary, status = result.status, backend = result.backend,
+              queued = result.timing.queued, duration = result.duration,
+              error = is_own_error ? result.error->name : ""] {
     LogFields fields{{"id", summary.log_id},
                      {"client", summary.client_name},
                      {"method", summary.method},

@@ -9,12 +9,14 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 from conftest import ROOT
 
-EMBED = runpy.run_path(str(ROOT / "guest/drivers/embed.py"))
+sys.path.append(str(ROOT / "guest/drivers"))
+EMBED = runpy.run_module("embed") | runpy.run_module("embed_scripts")
 LAUNCHERS = re.findall(
     r'R"\((.*?)\)"(?=[,}])|"(new Function.*?)"}',
     (ROOT / "guest/src/processes/drivers.cpp").read_text(),

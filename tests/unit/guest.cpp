@@ -9,6 +9,7 @@
 #include <sandhost/guest.h>
 
 #include "protocol/protocol.hpp"
+#include "script_drivers.hpp"
 #include "support/fixture.hpp"
 
 namespace sandhost::testing {
@@ -43,7 +44,11 @@ protocol::Language python_language() {
 }
 
 protocol::Language bash_language() {
-  return {"bash", {"/bin/bash", "{file}"}, "main.sh", protocol::Driver::bash};
+  return {.name = "bash",
+          .command = {"/bin/bash", "{file}"},
+          .file = "main.sh",
+          .driver = protocol::Driver::bash,
+          .driver_source = std::string(kBashDriver)};
 }
 
 struct GuestReply {

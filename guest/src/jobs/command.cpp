@@ -14,6 +14,7 @@
 
 #include "base/clock.hpp"
 #include "base/poller.hpp"
+#include "jobs/cpu_monitor.hpp"
 #include "jobs/job.hpp"
 #include "jobs/job_tags.hpp"
 #include "jobs/sandbox_state.hpp"
@@ -44,6 +45,7 @@ class CommandJob : public GuestJob {
   CommandJob(SandboxState& sandbox, const JobChannel& channel, const protocol::Command& command)
       : GuestJob(sandbox, channel),
         on_terminal_(command.terminal.columns > 0),
+        cpu_(channel_, command.cpu),
         breaches_before_(sandbox.watchdog.breaches()) {
     LaunchSpec launch{
         .arguments = command.arguments,
@@ -73,10 +75,12 @@ class CommandJob : public GuestJob {
       if (command.output_limit) source.capped.emplace(source.stream, command.output_limit);
     }
     sandbox.watchdog.start_watching();
+    cpu_.start(CpuMonitor::Work::code);
   }
 
   void watch(Poller& poller) const override {
     forwarder_.watch(poller, input_);
+    cpu_.watch(poller);
     if (!channel_.has_room()) return;
     if (linger_until_) poller.wake_at(*linger_until_);
     for (const OutputSource& source : sources_) poller.want_read(source.fd);
@@ -84,6 +88,7 @@ class CommandJob : public GuestJob {
 
   void step(const Poller& poller) override {
     if (forwarder_.flush(input_, channel_) && !on_terminal_) input_.reset();
+    if (cpu_.step(child_) && outcome_.ending != protocol::EndReason::stopped) stop();
     const std::optional<int> status = child_.status();
     size_t moved = 0;
     for (OutputSource& source : sources_) {
@@ -116,6 +121,7 @@ class CommandJob : public GuestJob {
 
   void stop() override {
     outcome_.ending = protocol::EndReason::stopped;
+    cpu_.record(child_, outcome_);
     child_.kill_tree();
   }
 
@@ -143,6 +149,7 @@ class CommandJob : public GuestJob {
   }
 
   void finish(int status) {
+    cpu_.record(child_, outcome_);
     for (OutputSource& source : sources_) {
       if (source.capped) source.capped->finish(channel_);
       if (!on_terminal_) sandbox_.drain_in_background(std::move(source.fd));
@@ -153,6 +160,7 @@ class CommandJob : public GuestJob {
   }
 
   bool on_terminal_;
+  CpuMonitor cpu_;
   BreachCounts breaches_before_;
   ProcessHandle child_;
   Fd input_;

@@ -1,5 +1,6 @@
 // The `run` job runs code, either as a script or as a cell in a session's interpreter.
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -19,6 +20,8 @@
 #include "base/poller.hpp"
 #include "files/change_collector.hpp"
 #include "files/run_files.hpp"
+#include "jobs/build.hpp"
+#include "jobs/cpu_monitor.hpp"
 #include "jobs/job.hpp"
 #include "jobs/job_tags.hpp"
 #include "jobs/run_launch.hpp"
@@ -65,6 +68,7 @@ class RunJob : public GuestJob {
         run_(std::move(run)),
         is_cell_(is_cell(run_)),
         output_(channel_, run_.output_limit),
+        cpu_(channel_, run_.cpu),
         changes_(sandbox.folders, {.is_last = !run_.in_session,
                                    .is_mirrored = sandbox.has_folder(),
                                    .omits_files = run_.omits_files}),
@@ -87,7 +91,8 @@ class RunJob : public GuestJob {
       poller.wake_now();
     if (phase_ != RunPhase::running && phase_ != RunPhase::lingering) return;
     poller.wake_at(std::min({deadline_, interrupt_again_, flush_due_}));
-    forwarder_.watch(poller, process_->input);
+    if (started_) forwarder_.watch(poller, process_->input);
+    if (phase_ == RunPhase::running) cpu_.watch(poller);
     if (channel_.congested()) return;
     process_->driver.watch(poller);
     if (is_output_paused()) return;
@@ -121,6 +126,7 @@ class RunJob : public GuestJob {
     }
     if (phase_ != RunPhase::running || outcome_.ending == EndReason::stopped) return;
     outcome_.ending = EndReason::stopped;
+    cpu_.record(process_->handle, outcome_);
     if (is_cell_) {
       deadline_ = Clock::now() + kInterruptGrace;
       if (started_) interrupt_cell();
@@ -190,8 +196,13 @@ class RunJob : public GuestJob {
     const bool is_hidden = sandbox_.has_folder() && run_.language.driver != Driver::none;
     if (is_hidden) hide_script_from_git();
     const std::string name = std::string(is_hidden ? tree::kScriptPrefix : "") + run_.language.file;
-    const CreatedFile file = create_script_file(sandbox_.workspace.path(), name);
-    script_ = file.path.substr(sandbox_.workspace.path().size() + 1);
+    const std::string prefix = sandbox_.workspace.path() + "/";
+    if (!run_.language.build.empty()) build_.emplace();
+    // A compiler may insist on the name, so where that is taken the script goes with the products.
+    const bool is_displaced = build_ && ::access((prefix + name).c_str(), F_OK) == 0;
+    const CreatedFile file =
+        create_script_file(is_displaced ? build_->folder() : sandbox_.workspace.path(), name);
+    script_ = file.path.substr(is_displaced ? 0 : prefix.size());
     changes_.ignore_removal_of(script_);
     if (run_.in_session) scratch_.emplace(file.path);
     write_all(file.fd.get(), run_.code, "cannot write the script");
@@ -212,7 +223,11 @@ class RunJob : public GuestJob {
 
   void start_code() {
     tag_with_job(sandbox_, channel_, process_ ? process_->handle.pid() : 0);
-    if (!uses_driver(run_)) return start_plain_script();
+    if (!uses_driver(run_)) {
+      began_ = ProcessTimestamp::now();
+      return build_ ? start_plain(run_.language.build, CpuMonitor::Work::building)
+                    : start_program();
+    }
     if (!process_) {
       process_ = sandbox_.start_interpreter(run_.language, is_cell_ ? Strings() : run_.environment);
       if (!run_.language.preload.empty()) process_->driver.send("find", run_.language.preload);
@@ -220,15 +235,24 @@ class RunJob : public GuestJob {
     output_.take_idle_output(*process_);
     const std::string& file = is_cell_ && scratch_ ? scratch_->path() : script_;
     began_ = ProcessTimestamp::now();
+    // What an interpreter used while it waited is not this run's.
+    if (was_cached_) process_->handle.restart_usage();
+    is_preparing_ = is_cell_ && !process_->has_state;
+    cpu_.start(is_preparing_ ? CpuMonitor::Work::preparing : CpuMonitor::Work::code);
     send_code(process_->driver, run_, file, is_cell_ || was_cached_);
     // An interpreter that died while it waited has been reaped, so no SIGCHLD will announce it.
     if (process_->handle.status() || !process_->driver.is_open()) replace_cached_interpreter();
   }
 
-  void start_plain_script() {
-    began_ = ProcessTimestamp::now();
-    process_ = std::make_unique<PipedProcess>(sandbox_.processes,
-                                              script_launch(run_, script_, sandbox_), Driver::none);
+  void start_plain(const Strings& command, CpuMonitor::Work work) {
+    const ScriptPaths paths{script_, build_ ? build_->folder() : std::string()};
+    process_ = std::make_unique<PipedProcess>(
+        sandbox_.processes, script_launch(command, run_, paths, sandbox_), Driver::none);
+    cpu_.start(work);
+  }
+
+  void start_program() {
+    start_plain(run_.language.command, CpuMonitor::Work::code);
     started_ = true;
     if (early_signal_) signal(early_signal_);
   }
@@ -257,7 +281,7 @@ class RunJob : public GuestJob {
   }
 
   void step_running(const Poller& poller) {
-    const size_t moved = output_.read(*process_, poller);
+    const size_t moved = is_building() ? read_compiler() : output_.read(*process_, poller);
     if (outcome_.ending == EndReason::stopped) late_bytes_ += moved;
     const std::optional<int> status = process_->handle.status();
     if (status) {
@@ -285,6 +309,7 @@ class RunJob : public GuestJob {
 
     // Input is held until the code starts, because the interpreter may still have to be replaced.
     if (started_ && forwarder_.flush(process_->input, channel_)) process_->input.reset();
+    if (cpu_.step(process_->handle)) stop();
     if (Clock::now() >= interrupt_again_) remind_of_interrupt();
     if (Clock::now() >= flush_due_) ask_to_flush();
     if (Clock::now() >= deadline_) {
@@ -300,6 +325,10 @@ class RunJob : public GuestJob {
     if (message.kind == "started" && !started_) {
       started_ = true;
       if (early_signal_) signal(early_signal_);
+      if (std::exchange(is_preparing_, false)) {
+        process_->handle.restart_usage();
+        cpu_.start(CpuMonitor::Work::code);
+      }
       if (is_cell_) {
         process_->has_state = true;
         outcome_.began_without_state = sandbox_.interpreters.take_state_lost(run_.language);
@@ -320,9 +349,31 @@ class RunJob : public GuestJob {
     // Code can garble the `started` message, so only complete silence proves that nothing ran.
     if (!was_heard_ && was_cached_ && !stopped) return replace_cached_interpreter();
     if (stopped || is_cell_) return finish(status, false);
+    if (is_building()) return end_build(status);
     phase_ = RunPhase::lingering;
     flush_due_ = kNever;
     deadline_ = Clock::now() + kLinger;
+  }
+
+  bool is_building() const { return build_ && !started_; }
+
+  size_t read_compiler() {
+    return build_ && !channel_.congested() && !is_output_paused()
+               ? output_.read_compiler(*process_, *build_)
+               : 0;
+  }
+
+  void end_build(int status) {
+    if (!build_) return;
+    for (size_t total = 0, count = 1; count > 0 && total < 2 * kPipeCapacity; total += count) {
+      count = output_.read_compiler(*process_, *build_);
+    }
+    if (status == 0) {
+      release_process();
+      return start_program();
+    }
+    build_->describe_failure(outcome_);
+    finish(status, false);
   }
 
   void step_lingering(const Poller& poller) {
@@ -366,12 +417,14 @@ class RunJob : public GuestJob {
   // Completes the outcome and moves on to returning files. `is_driver_alive` means that the driver
   // sent `done`, and so `status` is not from a real exit.
   void finish(int status, bool is_driver_alive) {
+    cpu_.record(process_->handle, outcome_);
     if (outcome_.ending == EndReason::stopped ||
         ((!run_.in_session || run_.as_script) && began_.anything_started_since())) {
       kill_code();
     }
     output_.finish(*process_);
     scratch_.reset();
+    build_.reset();
 
     sandbox_.watchdog.storage().check_now();
     sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
@@ -398,6 +451,7 @@ class RunJob : public GuestJob {
   // A cell's standard input, or the script of a session's run.
   std::optional<ScratchFile> scratch_;
   std::optional<ScratchFile> git_excludes_;
+  std::optional<Build> build_;
   Fd cell_input_;
   InputForwarder forwarder_;
 
@@ -409,6 +463,8 @@ class RunJob : public GuestJob {
   // A signal that the host sent before the code started, or zero.
   int early_signal_ = 0;
   bool started_ = false;
+  // Whether the interpreter has yet to begin its first cell.
+  bool is_preparing_ = false;
   ProcessTimestamp began_;
   // When a stopped run is killed, or when lingering ends.
   Clock::time_point deadline_ = kNever;
@@ -418,6 +474,7 @@ class RunJob : public GuestJob {
   size_t late_bytes_ = 0;
 
   RunOutput output_;
+  CpuMonitor cpu_;
   ChangeCollector changes_;
   BreachCounts breaches_before_;
   protocol::Outcome outcome_;

@@ -7,6 +7,14 @@
 #include "processes/environment.hpp"
 
 namespace sandhost::guest {
+namespace {
+
+void fill_in(std::string& argument, std::string_view placeholder, const std::string& value) {
+  const size_t at = argument.find(placeholder);
+  if (at != std::string::npos) argument.replace(at, placeholder.size(), value);
+}
+
+}  // namespace
 
 bool is_cell(const protocol::Run& run) {
   return run.in_session && !run.as_script && run.language.driver != protocol::Driver::none;
@@ -16,16 +24,15 @@ bool uses_driver(const protocol::Run& run) {
   return is_cell(run) || run.language.driver == protocol::Driver::python;
 }
 
-LaunchSpec script_launch(const protocol::Run& run, const std::string& script,
+LaunchSpec script_launch(const Strings& command, const protocol::Run& run, const ScriptPaths& paths,
                          const SandboxState& sandbox) {
-  constexpr std::string_view kPlaceholder = "{file}";
-  LaunchSpec launch{.arguments = run.language.command,
+  LaunchSpec launch{.arguments = command,
                     .environment = merge_environment(sandbox.environment, run.environment),
                     .folder = sandbox.workspace.path()};
   launch.arguments.at(0) = sandbox.options.resolve_program(launch.arguments.at(0));
   for (std::string& argument : launch.arguments) {
-    const size_t at = argument.find(kPlaceholder);
-    if (at != std::string::npos) argument.replace(at, kPlaceholder.size(), script);
+    fill_in(argument, "{file}", paths.file);
+    if (!paths.build.empty()) fill_in(argument, "{build}", paths.build);
   }
   return launch;
 }

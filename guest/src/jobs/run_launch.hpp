@@ -17,8 +17,14 @@ bool is_cell(const protocol::Run& run);
 // only that driver can make a warm interpreter behave like a new one.
 bool uses_driver(const protocol::Run& run);
 
-// Returns how to start a script that needs no driver. `script` is the name of its file.
-LaunchSpec script_launch(const protocol::Run& run, const std::string& script,
+// What "{file}" and "{build}" stand for in a language's commands.
+struct ScriptPaths {
+  std::string file;
+  std::string build;
+};
+
+// Returns how to start one of the commands of a language whose scripts need no driver.
+LaunchSpec script_launch(const Strings& command, const protocol::Run& run, const ScriptPaths& paths,
                          const SandboxState& sandbox);
 
 // Sends the code to a driver. `file` is the script's name, or the path of the cell's standard

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "base/io.hpp"
 #include "protocol/codec.hpp"
 
 namespace sandhost::guest {
@@ -18,6 +19,17 @@ size_t RunOutput::read(PipedProcess& process, const Poller& poller) {
   size_t count = 0;
   if (poller.ready(process.output)) count += output_.read(process.output, channel_);
   if (poller.ready(process.errors)) count += errors_.read(process.errors, channel_);
+  return count;
+}
+
+size_t RunOutput::read_compiler(PipedProcess& process, Build& build) {
+  size_t count = 0;
+  for (Fd* pipe : {&process.output, &process.errors}) {
+    const std::string_view bytes = read_some(*pipe);
+    build.add_output(bytes);
+    errors_.add(bytes, channel_);
+    count += bytes.size();
+  }
   return count;
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "base/poller.hpp"
+#include "jobs/build.hpp"
 #include "posix/strings.hpp"
 #include "processes/driver_connection.hpp"
 #include "processes/piped_process.hpp"
@@ -25,6 +26,8 @@ class RunOutput {
   void take_idle_output(PipedProcess& process);
   // Reads once from each of the process's pipes that is ready. Returns the number of bytes read.
   size_t read(PipedProcess& process, const Poller& poller);
+  // Does the same for a compiler, all of whose output goes to standard error and to `build`.
+  size_t read_compiler(PipedProcess& process, Build& build);
   // Reads what is left in the process's pipes, and sends the tail of each stream.
   void finish(PipedProcess& process);
 

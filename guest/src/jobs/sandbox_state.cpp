@@ -80,7 +80,8 @@ std::unique_ptr<PipedProcess> SandboxState::start_interpreter(const protocol::La
       .arguments = driver_command(language.driver, options.resolve_program(language.command.at(0))),
       .environment = merge_environment(environment, extra_environment),
       .folder = workspace.path()};
-  return std::make_unique<PipedProcess>(processes, std::move(launch), language.driver);
+  return std::make_unique<PipedProcess>(processes, std::move(launch), language.driver,
+                                        language.driver_source);
 }
 
 void SandboxState::drain_in_background(Fd pipe) {

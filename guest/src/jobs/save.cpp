@@ -38,10 +38,14 @@ class SaveJob : public GuestJob {
     }
     refresh_.emplace(folders.trackers());
     hold_runs(!is_precopy_);
+    sandbox.processes.is_saving = true;
   }
   SaveJob(const SaveJob&) = delete;
   SaveJob& operator=(const SaveJob&) = delete;
-  ~SaveJob() override { hold_runs(false); }
+  ~SaveJob() override {
+    hold_runs(false);
+    sandbox_.processes.is_saving = false;
+  }
 
   void watch(Poller& poller) const override {
     if (refresh_ || (!trees_.empty() && wants_more()) || (!output_.empty() && channel_.has_room()))

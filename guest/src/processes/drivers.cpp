@@ -32,13 +32,10 @@ exec(f.get('boot') or compile(p[1],'<sandhost>','exec',1<<24),{'PARTS':p,'BYTECO
   }
 }
 
-Fd driver_source(Driver driver) {
+Fd driver_source(std::string_view sent) {
   // A socket's buffer holds the whole driver, which a pipe's might not.
   SocketPair sockets = make_socket_pair(SOCK_STREAM);
-  const std::string_view source = driver == Driver::bash   ? kBashDriver
-                                  : driver == Driver::node ? kNodeDriver
-                                                           : kPythonDriver;
-  write_all(sockets.near.get(), source, "the driver");
+  write_all(sockets.near.get(), sent.empty() ? kPythonDriver : sent, "the driver");
   return std::move(sockets.far);
 }
 

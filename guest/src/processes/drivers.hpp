@@ -1,11 +1,13 @@
 // Starts interpreters under the drivers in guest/drivers.
 //
 // A driver is a small program, in the interpreter's own language, that runs code for the guest. The
-// guest embeds the drivers, so the image needs no files from sandhost. An interpreter reads its
-// driver from kDriverSourceFd, and then talks to the guest on fd 3 (see driver_connection.hpp).
+// guest embeds Python's and the host sends the others, so the image needs no files from sandhost.
+// An interpreter reads its driver from kDriverSourceFd, and then talks to the guest on fd 3 (see
+// driver_connection.hpp).
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
@@ -18,8 +20,9 @@ inline constexpr int kDriverSourceFd = 4;
 // Returns the command line that makes `interpreter` run the driver on kDriverSourceFd.
 Strings driver_command(protocol::Driver driver, const std::string& interpreter);
 
-// Returns a socket from which the driver's source can be read to its end.
-Fd driver_source(protocol::Driver driver);
+// Returns a socket from which a driver's source can be read to its end. That is the source which
+// the host has `sent`, or else Python's.
+Fd driver_source(std::string_view sent = {});
 
 // Returns whether the driver can be asked to save now. Bash saves in a subshell, and would exit if
 // the sandbox's process limit left no room for one.

@@ -18,7 +18,8 @@ Fd adopt_fd(int number) {
 
 }  // namespace
 
-PipedProcess::PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol::Driver driver_kind)
+PipedProcess::PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol::Driver driver_kind,
+                           std::string_view sent_source)
     : kind(driver_kind) {
   Pipe in = make_pipe();
   Pipe out = make_pipe();
@@ -28,7 +29,7 @@ PipedProcess::PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol:
   Fd source;
   if (kind != protocol::Driver::none) {
     sockets = make_socket_pair(SOCK_STREAM);
-    source = driver_source(kind);
+    source = driver_source(sent_source);
     launch.fds.insert(launch.fds.end(), {sockets.far.get(), source.get()});
     driver = DriverConnection(non_blocking(std::move(sockets.near)));
   }

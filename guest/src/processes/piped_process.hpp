@@ -3,6 +3,8 @@
 
 #include <sys/types.h>
 
+#include <string_view>
+
 #include "base/poller.hpp"
 #include "posix/fd.hpp"
 #include "processes/driver_connection.hpp"
@@ -15,8 +17,9 @@ namespace sandhost::guest {
 class PipedProcess {
  public:
   // Starts a process, under the driver `driver_kind` unless that is Driver::none. `launch.fds` is
-  // ignored. Throws std::system_error.
-  PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol::Driver driver_kind);
+  // ignored, and `sent_source` is as for driver_source(). Throws std::system_error.
+  PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol::Driver driver_kind,
+               std::string_view sent_source = {});
   // Takes over the forked interpreter that --adopt names, whose pipes and socket are on fds 3 to 6.
   PipedProcess(ProcessManager& manager, pid_t adopted);
 

@@ -77,8 +77,9 @@ void execute(const Strings& arguments, const Strings& environment) {
   environ = own;
 }
 
-ProcessHandle::ProcessHandle(ProcessManager& manager, pid_t pid) : manager_(&manager), pid_(pid) {
-  manager.statuses_[pid].reset();
+ProcessHandle::ProcessHandle(ProcessManager& manager, pid_t pid, const ProcessTimestamp& alone_at)
+    : manager_(&manager), pid_(pid) {
+  manager.children_.insert_or_assign(pid, ProcessManager::Child{UsageMeter(pid, alone_at)});
 }
 
 ProcessHandle& ProcessHandle::operator=(ProcessHandle&& other) noexcept {
@@ -88,11 +89,29 @@ ProcessHandle& ProcessHandle::operator=(ProcessHandle&& other) noexcept {
 }
 
 ProcessHandle::~ProcessHandle() {
-  if (manager_) manager_->statuses_.erase(pid_);
+  if (manager_) manager_->children_.erase(pid_);
 }
 
 std::optional<int> ProcessHandle::status() const {
-  return manager_ ? manager_->statuses_[pid_] : std::nullopt;
+  if (!manager_) return std::nullopt;
+  const auto found = manager_->children_.find(pid_);
+  return found == manager_->children_.end() ? std::nullopt : found->second.status;
+}
+
+UsageMeter& ProcessHandle::meter() const {
+  return manager_->children_.at(pid_).usage;
+}
+
+const UsageMeter& ProcessHandle::sample_usage() const {
+  meter().sample([&](const ProcessInfo& orphan) { return manager_->is_orphan_of(pid_, orphan); });
+  return meter();
+}
+
+// A daemon that has appeared since the last job is more likely from a command than from this
+// process.
+void ProcessHandle::restart_usage() const {
+  meter().sample([&](const ProcessInfo& orphan) { return session_of(orphan) == pid_; });
+  meter().restart();
 }
 
 void ProcessHandle::signal(int number) const {
@@ -205,6 +224,7 @@ void ProcessManager::run_restricted(const std::function<void()>& work) const {
 ProcessHandle ProcessManager::start(const LaunchSpec& launch) {
   Pipe report = make_pipe();
   const std::string subject = "cannot start " + in_quotes(launch.arguments.at(0));
+  const ProcessTimestamp before = ProcessTimestamp::now();
   const pid_t pid = check(::_Fork(), subject);
   if (pid == 0) exec_in_child(launch, report.write.get());
   report.write.reset();
@@ -214,11 +234,11 @@ ProcessHandle ProcessManager::start(const LaunchSpec& launch) {
     errno = number;
     fail(subject);
   }
-  return {*this, pid};
+  return {*this, pid, before};
 }
 
 ProcessHandle ProcessManager::adopt(pid_t pid) {
-  ProcessHandle child(*this, pid);
+  ProcessHandle child(*this, pid, ProcessTimestamp::now());
   // If the process died before SIGCHLD was blocked, no signal will announce it.
   reap();
   return child;
@@ -227,10 +247,24 @@ ProcessHandle ProcessManager::adopt(pid_t pid) {
 bool ProcessManager::reap() {
   int status = 0;
   pid_t pid = 0;
-  while ((pid = ::waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
-    if (const auto found = statuses_.find(pid); found != statuses_.end()) found->second = status;
+  rusage usage{};
+  while ((pid = ::wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0) {
+    const bool is_orphan = !children_.contains(pid) && !is_saving;
+    for (auto& [id, child] : children_) {
+      if (id == pid) child.status = status;
+      child.usage.note_reaped(pid, usage, is_orphan);
+    }
   }
   return pid == 0;
+}
+
+// A daemon has left its session, so it is taken to be from whichever child started last before it.
+bool ProcessManager::is_orphan_of(pid_t root, const ProcessInfo& process) const {
+  if (children_.contains(process.pid) || (is_saving && process.name() == kSaverName)) return false;
+  const pid_t session = session_of(process);
+  if (children_.contains(session)) return session == root;
+  const auto later = children_.upper_bound(root);
+  return session > root && (later == children_.end() || later->first > session);
 }
 
 void ProcessManager::step(const Poller& poller) {
@@ -242,10 +276,10 @@ void ProcessManager::step(const Poller& poller) {
 void ProcessManager::kill_started_since(const ProcessTimestamp& since, pid_t interpreter) {
   const pid_t guest = ::getpid();
   kill_trees(first_signal_, [&](const ProcessInfo& process) {
-    if (!since.precedes(process) || statuses_.contains(process.pid)) return false;
+    if (!since.precedes(process) || children_.contains(process.pid)) return false;
     // An orphan belongs to the interpreter, unless it is in the session of some other command.
     const pid_t session = session_of(process);
-    const bool of_a_command = session != interpreter && statuses_.contains(session);
+    const bool of_a_command = session != interpreter && children_.contains(session);
     return process.parent == interpreter || (process.parent == guest && !of_a_command);
   });
 }

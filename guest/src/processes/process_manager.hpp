@@ -15,6 +15,7 @@
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
 #include "procfs/process_timestamp.hpp"
+#include "procfs/usage_meter.hpp"
 
 namespace sandhost::guest {
 
@@ -43,7 +44,8 @@ class ProcessHandle {
  public:
   // Makes an empty handle, whose methods do nothing.
   ProcessHandle() = default;
-  ProcessHandle(ProcessManager& manager, pid_t pid);
+  // `alone_at` is a time at which the process had started no other.
+  ProcessHandle(ProcessManager& manager, pid_t pid, const ProcessTimestamp& alone_at);
   ProcessHandle(ProcessHandle&& other) noexcept { *this = std::move(other); }
   ProcessHandle& operator=(ProcessHandle&& other) noexcept;
   ~ProcessHandle();
@@ -57,8 +59,14 @@ class ProcessHandle {
   void signal_group(int number) const;
   // Kills the process, its descendants and the orphans in its session.
   void kill_tree() const;
+  // Measures the process, its descendants and their orphans now. The handle must not be empty.
+  const UsageMeter& sample_usage() const;
+  // Makes the measurements count from now.
+  void restart_usage() const;
 
  private:
+  UsageMeter& meter() const;
+
   ProcessManager* manager_ = nullptr;
   pid_t pid_ = 0;
 };
@@ -89,9 +97,21 @@ class ProcessManager {
   // Kills every process but the guest, and waits up to five seconds for them to be gone.
   void kill_all();
 
+  // While this is set, a process with the name kSaverName is the guest's own work, and not the
+  // code's.
+  bool is_saving = false;
+
  private:
   friend class ProcessHandle;
 
+  struct Child {
+    UsageMeter usage;
+    // The wait status is set once the process has been reaped.
+    std::optional<int> status{};
+  };
+
+  // Returns whether `process`, which is an orphan, may have come from the child `root`.
+  bool is_orphan_of(pid_t root, const ProcessInfo& process) const;
   // Reaps without blocking, and returns whether any child is left.
   bool reap();
   void hide_from_children();
@@ -104,8 +124,8 @@ class ProcessManager {
   bool owns_every_process_;
   // A signalfd for SIGCHLD.
   Fd exits_;
-  // Has an entry for each live handle, with the wait status once the process has been reaped.
-  std::map<pid_t, std::optional<int>> statuses_;
+  // Has an entry for each live handle.
+  std::map<pid_t, Child> children_;
 };
 
 }  // namespace sandhost::guest

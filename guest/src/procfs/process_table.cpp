@@ -20,10 +20,9 @@ namespace {
 // Code that forks and exits without pause could otherwise keep a walk of its processes going.
 constexpr int kMaxWalkPasses = 4;
 
-// Returns nothing if the process has exited.
-std::optional<ProcessInfo> read_process(const std::string& pid) {
+std::optional<ProcessInfo> read_process(const std::string& pid, Zombies zombies) {
   const std::optional<ProcessStat> stat = read_process_stat(pid);
-  if (!stat || stat->has_exited()) return std::nullopt;
+  if (!stat || (stat->has_exited() && zombies == Zombies::omitted)) return std::nullopt;
   const auto page_bytes = static_cast<uint64_t>(::getpagesize());
   ProcessInfo process{.pid = static_cast<pid_t>(to_number(pid)),
                       .parent = stat->parent,
@@ -33,6 +32,7 @@ std::optional<ProcessInfo> read_process(const std::string& pid) {
                       .minor_faults = stat->minor_faults,
                       .cpu_ticks = stat->cpu_ticks,
                       .system_ticks = stat->system_ticks,
+                      .children_ticks = stat->children_ticks,
                       .major_faults = stat->major_faults,
                       .threads = stat->threads};
   process.live_thread = process.pid;
@@ -105,14 +105,14 @@ bool ProcessInfo::has_memory() const {
   return number_after(read_file(proc_folder() + "status"), "\nVmSize:") > 0;
 }
 
-std::vector<ProcessInfo> descendants() {
+std::vector<ProcessInfo> descendants(Zombies zombies) {
   // The `children` files spare reading about every process on the machine, but not every kernel has
   // them.
   static const bool kernel_lists_children = ::access("/proc/thread-self/children", F_OK) == 0;
   std::vector<ProcessInfo> all_processes;
   if (!kernel_lists_children) {
     for (const std::string& name : list_folder("/proc")) {
-      if (const auto process = to_number(name) ? read_process(name) : std::nullopt) {
+      if (const auto process = to_number(name) ? read_process(name, zombies) : std::nullopt) {
         all_processes.push_back(*process);
       }
     }
@@ -128,7 +128,7 @@ std::vector<ProcessInfo> descendants() {
     }
     for (const std::string& child : children_of(parent)) {
       if (!seen.insert(static_cast<pid_t>(to_number(child))).second) continue;
-      if (const auto process = read_process(child)) found.push_back(*process);
+      if (const auto process = read_process(child, zombies)) found.push_back(*process);
     }
   };
   // A process that exits during the walk leaves its children to the guest, so the guest's own

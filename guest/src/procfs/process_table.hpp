@@ -12,7 +12,7 @@ namespace sandhost::guest {
 // The copy of a Python that saves its state has this name.
 inline constexpr std::string_view kSaverName = "sandhost-save";
 
-// A snapshot of one live process.
+// A snapshot of one process.
 struct ProcessInfo {
   // Returns the folder in /proc that shows the process's memory and files, with a trailing slash.
   std::string proc_folder() const { return "/proc/" + std::to_string(live_thread) + "/"; }
@@ -36,6 +36,8 @@ struct ProcessInfo {
   uint64_t cpu_ticks = 0;
   // The part of `cpu_ticks` that was spent in the kernel.
   uint64_t system_ticks = 0;
+  // The CPU time of the children that the process has reaped.
+  uint64_t children_ticks = 0;
   uint64_t major_faults = 0;
   uint64_t threads = 0;
   // A thread that is still running. Once the first thread has exited, /proc shows memory and files
@@ -43,8 +45,10 @@ struct ProcessInfo {
   pid_t live_thread = 0;
 };
 
-// Returns every live process below the guest, with parents before their children.
-std::vector<ProcessInfo> descendants();
+enum class Zombies : uint8_t { omitted, included };
+
+// Returns every process below the guest, with parents before their children.
+std::vector<ProcessInfo> descendants(Zombies zombies = Zombies::omitted);
 
 // Returns the memory of all of `processes`. The cheap figure is too high, because it counts mapped
 // files, and shared pages once for each process. If it is above `exact_above`, this measures each

@@ -66,7 +66,7 @@ std::unique_ptr<PipedProcess> start_snapshot_template(SandboxState& sandbox) {
 
 void exec_fork_template(const GuestOptions& options) {
   const Strings arguments = template_command(options, "--template");
-  const int source = driver_source(protocol::Driver::python).release();
+  const int source = driver_source().release();
   // Either call leaves the source open across exec.
   check(source == kDriverSourceFd ? ::fcntl(source, F_SETFD, 0) : ::dup2(source, kDriverSourceFd),
         "dup2");

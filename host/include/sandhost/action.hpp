@@ -29,6 +29,8 @@ struct Limits {
   std::optional<uint64_t> output{};
   // The number of GPUs that the sandbox gets. The default is none.
   std::optional<uint64_t> gpus{};
+  // The CPU time that all the processes of one run or command may use. The default is no limit.
+  std::optional<Duration> cpu_time{};
 
   bool operator==(const Limits&) const = default;
 
@@ -40,6 +42,7 @@ struct Limits {
     visit({"cpus"}, self.cpus);
     visit({"processes"}, self.processes);
     visit({"gpus"}, self.gpus);
+    visit({"cpu_time"}, self.cpu_time);
   }
 };
 
@@ -72,7 +75,7 @@ struct Request {
   // If this is empty, the config's routes choose the backend.
   std::string backend{};
   std::string session{};
-  // The timeout counts from when the code is sent to its sandbox.
+  // The timeout counts from when the code is sent to its sandbox, less any wait for a CPU.
   std::optional<Duration> timeout{};
   Limits limits{};
   // The code's standard input.

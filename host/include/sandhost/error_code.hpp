@@ -80,6 +80,7 @@ enum class ErrorCode : uint8_t {
   unknown_snapshot,
   save_failed,
   bad_store,
+  compile_error,
 };
 
 // Says where an action that failed with an error is worth sending again, unchanged.
@@ -176,6 +177,7 @@ inline constexpr auto kErrorTable = [] {
     {E::unknown_snapshot,   "UnknownSnapshot",   S::rejected,      nothing,      G::not_found,           "RequestError"},
     {E::save_failed,        "SaveFailed",        S::error,         nothing,      G::failed_precondition, "StoreError"},
     {E::bad_store,          "BadStore",          S::rejected,      nothing,      G::failed_precondition, "StoreError"},
+    {E::compile_error,      "CompileError",      S::error,         nothing,      G::invalid_argument,    "SandhostError"},
   });
   // clang-format on
 }();

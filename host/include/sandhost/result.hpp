@@ -148,6 +148,38 @@ struct SessionInfo {
   }
 };
 
+// What all the processes of a run or a command used. Both are zero for any other action.
+struct Usage {
+  Elapsed cpu{};
+  uint64_t peak_memory_bytes = 0;
+
+  static constexpr std::string_view kName = "usage";
+  static void fields(auto& self, auto&& visit) {
+    visit({"cpu_ms"}, self.cpu);
+    visit({"peak_memory_bytes"}, self.peak_memory_bytes);
+  }
+};
+
+// Where an action's time went.
+struct Timing {
+  // The time that the action spent waiting for its turn.
+  Elapsed queued{};
+  // The time that it took to get a sandbox and give it the input files.
+  Elapsed start{};
+  // The time from when the code was sent until its result was back.
+  Elapsed run{};
+  // The part of `run` that was lost because other work had the CPUs.
+  Elapsed cpu_wait{};
+
+  static constexpr std::string_view kName = "timing";
+  static void fields(auto& self, auto&& visit) {
+    visit({"queued_ms"}, self.queued);
+    visit({"start_ms"}, self.start);
+    visit({"run_ms"}, self.run);
+    visit({"cpu_wait_ms", Field::sparse}, self.cpu_wait);
+  }
+};
+
 // How an action ended, and what it produced. docs/requests.md describes each field at length.
 struct Result {
   // The request's id.
@@ -178,9 +210,8 @@ struct Result {
   std::string isolation{};
   // The number of sandboxes that were asked for.
   unsigned attempts = 0;
-  // The time that the action took, and the part of that which it spent waiting for its turn.
+  // The time from the request to its result.
   Elapsed duration{};
-  Elapsed queued{};
 
   // The session that the action was in, if any.
   std::string session{};
@@ -202,6 +233,8 @@ struct Result {
   std::string snapshot{};
   // ListSessions and ForkSession set the sessions.
   std::vector<SessionInfo> sessions{};
+  Usage usage{};
+  Timing timing{};
 
   bool ok() const { return status == Status::ok; }
 
@@ -220,7 +253,8 @@ struct Result {
     visit({"isolation", Field::nullable}, self.isolation);
     visit({"attempts"}, self.attempts);
     visit({"duration_ms"}, self.duration);
-    visit({"queued_ms", Field::sparse}, self.queued);
+    visit({"usage"}, self.usage);
+    visit({"timing"}, self.timing);
     visit({"stdout_dropped", Field::sparse}, self.out_dropped);
     visit({"stderr_dropped", Field::sparse}, self.err_dropped);
     visit({"state_lost", Field::sparse}, self.state_lost);

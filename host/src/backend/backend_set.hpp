@@ -14,19 +14,18 @@ namespace sandhost::detail {
 // only on the loop.
 class BackendSet {
  public:
-  // `memory_budgets` must outlive every sandbox. Without `warm`, no backend has a pool.
-  BackendSet(Runtime& host, std::shared_ptr<const Config> shared_config,
-             MemoryBudgets& memory_budgets, bool warm)
+  // `resources` must outlive every sandbox. Without `warm`, no backend has a pool.
+  BackendSet(Runtime& host, std::shared_ptr<const Config> shared_config, SharedResources& resources,
+             bool warm)
       : runtime(host),
         config(*shared_config),
         shared_config_(std::move(shared_config)),
-        memory_budgets_(memory_budgets),
+        resources_(resources),
         warm_(warm) {}
 
   // Returns the provider of `backend`, which must be part of `config`, and makes it on first use.
   SandboxProvider& provider(const BackendConfig& backend) {
-    return providers_
-        .try_emplace(backend.name, runtime, shared_config_, backend, memory_budgets_, warm_)
+    return providers_.try_emplace(backend.name, runtime, shared_config_, backend, resources_, warm_)
         .first->second;
   }
 
@@ -48,7 +47,7 @@ class BackendSet {
 
  private:
   const std::shared_ptr<const Config> shared_config_;
-  MemoryBudgets& memory_budgets_;
+  SharedResources& resources_;
   bool warm_;
   std::map<std::string, SandboxProvider> providers_;
 };

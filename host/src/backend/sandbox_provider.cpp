@@ -13,11 +13,11 @@
 namespace sandhost::detail {
 
 SandboxProvider::SandboxProvider(Runtime& runtime, std::shared_ptr<const Config> config,
-                                 const BackendConfig& backend, MemoryBudgets& memory_budgets,
+                                 const BackendConfig& backend, SharedResources& resources,
                                  bool warm)
     : config_(*config),
       backend_(backend),
-      memory_budgets_(memory_budgets),
+      resources_(resources),
       breaker_(runtime.loop, runtime.log, backend.name, config->pause.after,
                config->pause.duration),
       factory_(std::make_shared<SandboxFactory>(
@@ -39,6 +39,7 @@ Task<SandboxPtr> SandboxProvider::lease(const SandboxNeeds& needs, const Resolve
     SandboxPtr sandbox = co_await transport_->acquire(needs, limits, operation);
     sandbox->memory_permit = std::move(memory);
     sandbox->limits = limits;
+    if (factory_->traits().uses_host_cpus) sandbox->cpus = &resources_.cpus;
     co_return std::move(sandbox);
   } catch (const Error&) {
     throw;
@@ -75,7 +76,7 @@ Task<FairSemaphore::Permit> SandboxProvider::reserve_memory(const ResolvedLimits
                             describe_size(wanted), describe_size(total)));
   }
   if (!memory_) {
-    memory_ = &memory_budgets_.try_emplace(backend_.name, 0, 0, "the backend's memory_budget")
+    memory_ = &resources_.memory.try_emplace(backend_.name, 0, 0, "the backend's memory_budget")
                    .first->second;
     memory_->resize(total, config_.queue.size);
   }

@@ -11,17 +11,20 @@
 
 namespace sandhost::detail {
 
-// The memory budget of each backend, by its name. The budgets outlast a reload, so that sandboxes
-// from before it still count.
-using MemoryBudgets = std::map<std::string, FairSemaphore>;
+// What sandboxes queue for. It outlasts a reload, so that sandboxes from before that still count.
+struct SharedResources {
+  // The memory budget of each backend, by its name.
+  std::map<std::string, FairSemaphore> memory;
+  CpuQueue cpus;
+};
 
 // Supplies the sandboxes of one backend. Use it only on the loop. Its sandboxes may outlive it.
 class SandboxProvider {
  public:
-  // `backend` must be part of `config`. `memory_budgets` must outlive every sandbox. Without `warm`
+  // `backend` must be part of `config`. `resources` must outlive every sandbox. Without `warm`
   // there is no pool.
   SandboxProvider(Runtime& runtime, std::shared_ptr<const Config> config,
-                  const BackendConfig& backend, MemoryBudgets& memory_budgets, bool warm);
+                  const BackendConfig& backend, SharedResources& resources, bool warm);
   SandboxProvider(const SandboxProvider&) = delete;
   SandboxProvider& operator=(const SandboxProvider&) = delete;
   ~SandboxProvider() { pool_->stop(); }
@@ -44,7 +47,7 @@ class SandboxProvider {
 
   const Config& config_;
   const BackendConfig& backend_;
-  MemoryBudgets& memory_budgets_;
+  SharedResources& resources_;
   // The budget is null until the first lease that needs it.
   FairSemaphore* memory_ = nullptr;
   CircuitBreaker breaker_;

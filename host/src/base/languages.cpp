@@ -17,6 +17,12 @@ constexpr auto kLanguageAliases = std::to_array<std::pair<std::string_view, std:
     {"js", "javascript"},
     {"node", "javascript"},
     {"nodejs", "javascript"},
+    {"ts", "typescript"},
+    {"c++", "cpp"},
+    {"cxx", "cpp"},
+    {"golang", "go"},
+    {"rs", "rust"},
+    {"rscript", "r"},
 });
 
 }  // namespace

@@ -116,7 +116,8 @@ struct Config {
   struct {
     unsigned concurrency = 64;
     unsigned size = 1024;
-    Duration timeout = 60s;
+    // Unless the config sets it, this is `max_timeout`.
+    Duration timeout{};
   } queue;
   uint64_t buffer_budget = uint64_t{256} << 20;
   struct {
@@ -128,6 +129,8 @@ struct Config {
     std::string store;
     Duration retention = std::chrono::days(7);
     Duration save_interval = 30s;
+    // How long to wait for another host to let go of a session. `queue.timeout` sets this too.
+    Duration handover_timeout = 60s;
     uint64_t max_size = uint64_t{20} << 30;
   } sessions;
   Strings tool_folders{

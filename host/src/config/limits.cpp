@@ -25,7 +25,11 @@ struct LimitField {
     if constexpr (std::is_integral_v<T>) {
       if (!(bit & (SANDHOST_LIMIT_PROCESSES | SANDHOST_LIMIT_GPUS))) return describe_size(amount);
     }
-    return fmt::format("{}", amount);
+    if constexpr (std::is_same_v<T, Duration>) {
+      return describe_duration(amount);
+    } else {
+      return fmt::format("{}", amount);
+    }
   }
 };
 
@@ -40,6 +44,7 @@ void for_each_limit(const auto& visit) {
                              SANDHOST_LIMIT_DISK});
   visit(LimitField<uint64_t>{"output", &Limits::output, &ResolvedLimits::output, 1, 0});
   visit(LimitField<uint64_t>{"gpus", &Limits::gpus, &ResolvedLimits::gpus, 0, SANDHOST_LIMIT_GPUS});
+  visit(LimitField<Duration>{"cpu_time", &Limits::cpu_time, &ResolvedLimits::cpu_time, 1ms, 0});
 }
 
 }  // namespace
@@ -65,7 +70,7 @@ ResolvedLimits ResolvedLimits::resolve(const BackendConfig& backend, const Limit
                       limit.name, limit.show(*wanted), quote(backend.name), limit.show(value)));
     }
     value = wanted.value_or(value);
-    if ((configured || wanted) && value > 0 &&
+    if ((configured || wanted) && value > decltype(limit.minimum){} &&
         std::ranges::count(backend.allow_unenforced, limit.name) == 0) {
       resolved.required |= limit.bit;
     }
@@ -78,11 +83,26 @@ ResolvedLimits ResolvedLimits::stricter_of(const ResolvedLimits& other) const {
   resolved.required |= other.required;
   for_each_limit([&](const auto& limit) {
     resolved.*limit.value = std::min(this->*limit.value, other.*limit.value);
-    if (resolved.*limit.value == 0) resolved.required &= ~limit.bit;
+    if (resolved.*limit.value == decltype(limit.minimum){}) resolved.required &= ~limit.bit;
   });
   resolved.timeout = std::min(timeout, other.timeout);
   resolved.has_own_output_limit |= other.has_own_output_limit;
   return resolved;
+}
+
+ResolvedLimits ResolvedLimits::for_job(const BackendConfig& backend, const Limits& asked) const {
+  ResolvedLimits limits = *this;
+  if (!asked.output && !asked.cpu_time) return limits;
+  const ResolvedLimits wanted =
+      resolve(backend, {.output = asked.output, .cpu_time = asked.cpu_time});
+  if (asked.output) limits.output = wanted.output;
+  if (asked.cpu_time) limits.cpu_time = wanted.cpu_time;
+  return limits;
+}
+
+protocol::CpuTerms ResolvedLimits::cpu_terms() const {
+  return {.time_limit_ms = cpu_time == kUnlimited ? 0 : static_cast<uint64_t>(cpu_time.count()),
+          .millicpus = spec().millicpus};
 }
 
 bool ResolvedLimits::same_sandbox(const ResolvedLimits& other) const {

@@ -18,8 +18,16 @@ struct ResolvedLimits {
   // Returns the lower of each limit. A limit must be enforced if either side requires that.
   ResolvedLimits stricter_of(const ResolvedLimits& other) const;
 
-  // Returns whether a sandbox that was made with these limits would also serve `other`. The timeout
-  // and the output limit may differ, because they apply to a job and not to its sandbox.
+  // Returns these limits with the output limit and the CPU time that one job has `asked` for.
+  // Throws Error as resolve() does.
+  ResolvedLimits for_job(const BackendConfig& backend, const Limits& asked) const;
+
+  // Returns what a guest needs to know of the limits on CPU.
+  protocol::CpuTerms cpu_terms() const;
+
+  // Returns whether a sandbox that was made with these limits would also serve `other`. The
+  // timeout, the CPU time and the output limit may differ, because they apply to a job and not to
+  // its sandbox.
   bool same_sandbox(const ResolvedLimits& other) const;
 
   // Throws Error if `asked` would change a limit that was fixed when the sandbox was made.
@@ -37,6 +45,8 @@ struct ResolvedLimits {
   uint64_t disk = uint64_t{1} << 30;
   uint64_t output = uint64_t{1} << 20;
   uint64_t gpus = 0;
+  static constexpr Duration kUnlimited = Duration::max();
+  Duration cpu_time = kUnlimited;
   // The timeout of a request or a command that sets none.
   Duration timeout{};
   // Whether the config or the request set the output limit.

@@ -11,6 +11,8 @@
 #include "base/error_text.hpp"
 #include "base/install_paths.hpp"
 #include "base/json.hpp"
+#include "config/compiled_languages.hpp"
+#include "config/interpreted_languages.hpp"
 #include "config/plugin_search.hpp"
 #include "config/security.hpp"
 #include "config_schema.hpp"
@@ -88,6 +90,7 @@ void read_inheritable(const Node& node, BackendConfig& backend, Duration max_tim
   read(limits["disk"], backend.limits.disk);
   read(limits["output"], backend.limits.output);
   read(limits["gpus"], backend.limits.gpus);
+  read(limits["cpu_time"], backend.limits.cpu_time);
   read(node["allow_unenforced"], backend.allow_unenforced);
   read(node["env"], backend.env);
   for (const Node& entry : node["env"].children) {
@@ -99,15 +102,23 @@ void read_inheritable(const Node& node, BackendConfig& backend, Duration max_tim
 
 // Returns the built-in languages, changed and extended by the config.
 Languages read_languages(const Node& configured) {
-  Languages languages{{"python", {"python", {"python3", "{file}"}, "main.py", Driver::python}},
-                      {"bash", {"bash", {"bash", "{file}"}, "main.sh", Driver::bash}},
-                      {"javascript", {"javascript", {"node", "{file}"}, "main.js", Driver::node}}};
+  Languages languages;
+  for (const auto& kind : {interpreted_languages(), compiled_languages()}) {
+    for (const protocol::Language& each : kind) languages[each.name] = each;
+  }
   for (const Node& node : configured.children) {
     protocol::Language& language =
         languages.try_emplace(node.key, protocol::Language{node.key, {}, "main"}).first->second;
     Strings& command = language.command;
     read(node["command"], command);
     read(node["file"], language.file);
+    // The user's command takes the place of all the built-in steps.
+    language.build.clear();
+    language.package.clear();
+    read(node["build"], language.build);
+    if (!node["build"].is_null() && (language.build.empty() || language.build[0].empty())) {
+      node["build"].reject("this needs at least a program");
+    }
     if (command.empty() || command[0].empty()) {
       node["command"].reject("this needs at least a program");
     }
@@ -118,9 +129,10 @@ Languages read_languages(const Node& configured) {
     const auto names_file = [](const std::string& word) {
       return word.find("{file}") != std::string::npos;
     };
-    if (std::ranges::none_of(command, names_file)) command.emplace_back("{file}");
+    Strings& first_step = language.build.empty() ? command : language.build;
+    if (std::ranges::none_of(first_step, names_file)) first_step.emplace_back("{file}");
     // A driver builds the interpreter's command line itself, so it would drop extra arguments.
-    if (command.size() != 2) language.driver = Driver::none;
+    if (command.size() != 2 || !language.build.empty()) language.driver = Driver::none;
   }
   return languages;
 }
@@ -211,7 +223,9 @@ void read_host_settings(const Node& root, Config& config) {
   read(root["pause"]["duration"], config.pause.duration);
   read(root["queue"]["concurrency"], config.queue.concurrency);
   read(root["queue"]["size"], config.queue.size);
+  config.queue.timeout = config.max_timeout;
   read(root["queue"]["timeout"], config.queue.timeout);
+  read(root["queue"]["timeout"], config.sessions.handover_timeout);
   read(root["buffer_budget"], config.buffer_budget);
   read_session_settings(root["sessions"], config);
   read(root["plugin_paths"], config.plugin_paths);

@@ -37,11 +37,9 @@ Task<> run_in_turn(ActionContext& context, SessionState& session, const Request&
       request.language.empty() ? settings.language : config.language(request.language);
   session.check_backend_of(request, language);
   sandbox->limits.require_same(request.limits);
-  // A session that fell back keeps to the limits of the backend that it asked for. Resolving the
-  // output limit against that backend throws if the limit is too high.
-  if (request.limits.output) {
-    ResolvedLimits::resolve(config.backend(settings.backend), {.output = request.limits.output});
-  }
+  // A session that fell back keeps to the limits of the backend that it asked for, so this throws
+  // if the request's are too high for that backend.
+  sandbox->limits.for_job(config.backend(settings.backend), request.limits);
 
   const SessionActivity activity(session, context.operation, SessionActivity::Kind::timed);
   if (!context.audit_record.empty()) co_await context.wait_until_recorded();

@@ -1,5 +1,6 @@
 #include "dispatch/dispatcher.hpp"
 
+#include <algorithm>
 #include <exception>
 
 #include "base/error_text.hpp"
@@ -13,7 +14,7 @@ namespace sandhost::detail {
 Dispatcher::Dispatcher(Runtime& runtime, std::shared_ptr<const Config> config, bool warm)
     : runtime_(runtime),
       warm_(warm),
-      backends_(std::make_shared<BackendSet>(runtime, std::move(config), memory_budgets_, warm)),
+      backends_(std::make_shared<BackendSet>(runtime, std::move(config), resources_, warm)),
       admission_(backends_->config),
       sessions_(runtime, backends_) {}
 
@@ -39,7 +40,15 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<OperationState> operat
   under_way_.erase(&context);
   operation->waker = nullptr;
   result.duration = Clock::now() - asked_at;
-  result.queued = operation->queued;
+  Timing& timing = result.timing;
+  timing.queued = operation->queued;
+  const Elapsed unqueued = result.duration - timing.queued;
+  if (operation->code_began_at) {
+    timing.start =
+        std::max<Elapsed>(*operation->code_began_at - asked_at - timing.queued, Elapsed());
+  } else {
+    (request ? timing.start : timing.run) = unqueued;
+  }
   result.client = operation->client;
   if (!context.audit_record.empty()) co_await runtime_.audit.finish(context.audit_record, result);
   if (request) {
@@ -71,7 +80,7 @@ void Dispatcher::reload(std::shared_ptr<const Config> config) {
   runtime_.buffers->resize(config->buffer_budget);
   admission_.configure(*config);
   backends_->stop_pools();
-  backends_ = std::make_shared<BackendSet>(runtime_, std::move(config), memory_budgets_, warm_);
+  backends_ = std::make_shared<BackendSet>(runtime_, std::move(config), resources_, warm_);
   fill_default_pool();
 }
 
@@ -106,8 +115,8 @@ void Dispatcher::remove_client(const std::string& name) {
 Load Dispatcher::load() const {
   const auto is_durable = [](const auto& entry) { return entry.second->is_durable; };
   return {
-      .running = admission_.running(),
-      .queued = admission_.queued(),
+      .running = admission_.running() - resources_.cpus.waiting(),
+      .queued = admission_.queued() + resources_.cpus.waiting(),
       .sessions = sessions_.awake().size(),
       .pools = backends_->pool_levels(),
       .durable_sessions = static_cast<size_t>(std::ranges::count_if(sessions_.awake(), is_durable)),

@@ -44,7 +44,7 @@ class Dispatcher {
  private:
   Runtime& runtime_;
   bool warm_;
-  MemoryBudgets memory_budgets_;
+  SharedResources resources_;
   BackendSetPtr backends_;
   Admission admission_;
   SessionTable sessions_;

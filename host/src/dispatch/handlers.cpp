@@ -67,19 +67,23 @@ GuestJob command_job(const Command& command, const ResolvedLimits& limits, Strea
   const TerminalSize size = command.terminal.value_or(TerminalSize{0, 0});
   const uint64_t output_limit = streaming.output ? 0 : limits.output;
   const bool is_open_ended = (command.background || command.terminal) && !command.timeout;
+  protocol::CpuTerms cpu = limits.cpu_terms();
+  cpu.wants_reports = !is_open_ended;
   return {.type = Type::command,
           .payload = protocol::encode(protocol::Command{command.arguments,
                                                         to_environment(command.env),
                                                         command.folder,
                                                         {size.columns, size.rows},
-                                                        output_limit}),
+                                                        output_limit,
+                                                        cpu}),
           .input = command.input,
           .takes_input = true,
           .streaming = streaming,
           .output_limit = output_limit,
           .timeout = is_open_ended ? std::nullopt
                                    : std::optional(command.timeout.value_or(limits.timeout)),
-          .keeps_session = command.keeps_session};
+          .keeps_session = command.keeps_session,
+          .cpu = cpu};
 }
 
 WorkKind admission_kind(const Command& command) {

@@ -5,6 +5,7 @@
 
 #include "base/error_text.hpp"
 #include "job/collector.hpp"
+#include "job/cpu_account.hpp"
 #include "job/outcome.hpp"
 
 namespace sandhost::detail {
@@ -18,12 +19,14 @@ constexpr Duration kLongestGrace = 5min;
 // The host's side of one job.
 class Exchange {
  public:
-  Exchange(RunningSandbox& sandbox, const GuestJob& job, OperationState& operation, Result& result)
+  Exchange(RunningSandbox& sandbox, const GuestJob& job, OperationState& operation, Result& result,
+           FairSemaphore::Permit cpu_turn)
       : sandbox_(sandbox),
         job_(job),
         operation_(operation),
         result_(result),
         runs_code_(job.runs_code()),
+        cpu_(job, sandbox.cpus, std::move(cpu_turn)),
         collector_(
             {job.type, job.output_limit, job.streaming.output, job.repeat_filter, job.max_output},
             operation, result),
@@ -33,6 +36,7 @@ class Exchange {
         input_is_open_(job.takes_input) {}
 
   uint32_t channel() const { return channel_.id(); }
+  Clock::duration preparation() const { return cpu_.preparation(); }
 
   Task<> run() {
     while (!channel_.is_over()) {
@@ -53,9 +57,11 @@ class Exchange {
         break;
       }
       co_await operation_.waker->sleep_until(
-          stalled_since_ ? Clock::now() + BufferBudget::kPollInterval : deadline());
+          std::min(cpu_.expire_turn(),
+                   stalled_since_ ? Clock::now() + BufferBudget::kPollInterval : deadline()));
     }
     collector_.finish();
+    result_.timing.cpu_wait = cpu_.waited();
     describe_end();
     if (result_.status == Status::lost || (result_.status == Status::error && runs_code_)) {
       co_await look_for_out_of_memory();
@@ -85,6 +91,9 @@ class Exchange {
   bool is_in_session() const { return !result_.session.empty(); }
 
   void take(const protocol::Frame& frame) {
+    if (frame.type == Type::cpu_report && runs_code_) {
+      return cpu_.take(protocol::decode<protocol::CpuReport>(frame.payload));
+    }
     if (const size_t held = collector_.take(frame); held > 0) {
       operation_.share().add(held);
       credit_due_ += held;
@@ -136,7 +145,7 @@ class Exchange {
     if (stopped_because_ != Status::ok)
       return std::min(silent_since() + kStopGrace, since_ + kLongestGrace);
     if (!job_.timeout) return kNever;
-    if (runs_code_) return since_ + *job_.timeout;
+    if (runs_code_) return since_ + *job_.timeout + cpu_.extension();
     const bool waits_for_caller =
         collector_.has_unread() || (job_.streaming.input && input_is_open_ && unsent_.empty());
     return waits_for_caller ? kNever : silent_since() + *job_.timeout;
@@ -183,6 +192,13 @@ class Exchange {
     copy_outcome(*outcome, result_);
     sandbox_.note_memory_kills(outcome->kernel_kills);
     const bool was_stopped = outcome->ending == protocol::EndReason::stopped;
+    // Code that ends before the guest has noticed is over the limit all the same.
+    if (const Duration limit(job_.cpu.time_limit_ms);
+        limit > 0s && result_.usage.cpu > limit && stopped_because_ != Status::cancelled) {
+      return set_failure(result_,
+                         {ErrorCode::timeout,
+                          "it used more than its `cpu_time` limit of " + describe_duration(limit)});
+    }
     // A guest that cannot hear the host stops its code by itself, and only at the timeout.
     if (was_stopped && stopped_because_ == Status::ok && !sandbox_.link().is_duplex()) {
       stopped_because_ = Status::timeout;
@@ -227,6 +243,7 @@ class Exchange {
   OperationState& operation_;
   Result& result_;
   bool runs_code_;
+  CpuAccount cpu_;
   Collector collector_;
   Channel channel_;
   // `unsent_` points into the job's input at first, and then into the last streamed piece.
@@ -249,11 +266,21 @@ class Exchange {
 Task<> exchange(RunningSandbox& sandbox, const GuestJob& job, OperationState& operation,
                 Result& result) {
   operation.check_cancelled();
-  Exchange under_way(sandbox, job, operation, result);
+  FairSemaphore::Permit cpu_turn;
+  if (job.takes_cpu_turn && sandbox.cpus && sandbox.link().is_duplex()) {
+    cpu_turn = co_await sandbox.cpus->wait_for_turn(operation);
+    if (!sandbox.link().is_open()) {
+      throw Error(ErrorCode::unavailable, "the sandbox was lost: " + sandbox.link().why_closed());
+    }
+  }
+  const auto began = Clock::now();
+  Exchange under_way(sandbox, job, operation, result, std::move(cpu_turn));
   if (sandbox.egress && job.runs_code())
     sandbox.egress->attribution.begin_job(under_way.channel(), result, operation.client_name());
   co_await under_way.run();
   if (!job.runs_code()) co_return;
+  operation.code_began_at = began + under_way.preparation();
+  result.timing.run = Clock::now() - *operation.code_began_at;
   result.warnings.insert(result.warnings.end(), sandbox.warnings.begin(), sandbox.warnings.end());
   if (sandbox.egress) sandbox.egress->attribution.end_job(under_way.channel(), result);
 }

@@ -33,6 +33,12 @@ struct GuestJob {
   RepeatFilter* repeat_filter = nullptr;
   // A guest that sends more output than this has broken the protocol.
   uint64_t max_output = UINT64_MAX;
+  // For code, what the payload says about CPU.
+  protocol::CpuTerms cpu{};
+  // Whether the job waits until a CPU is free. Someone is waiting on a session, so its jobs do not.
+  bool takes_cpu_turn = false;
+  // For a run, the package to name if its program is missing.
+  std::string_view package{};
 
   bool runs_code() const { return type == protocol::Type::run || type == protocol::Type::command; }
 };

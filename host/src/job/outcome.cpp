@@ -22,7 +22,10 @@ void set_guest_failure(const GuestJob& job, Result& result) {
   result.status =
       is_run && error.code != ErrorCode::disk_full ? Status::unavailable : Status::error;
   if (is_run && error.code == ErrorCode::not_found) {
-    error.message += "; install it, or name another program under `languages` in the config";
+    const std::string what =
+        job.package.empty() ? "it" : fmt::format("it (the Debian package is {})", job.package);
+    error.message +=
+        "; install " + what + ", or name another program under `languages` in the config";
   }
 }
 
@@ -44,6 +47,8 @@ void copy_outcome(const protocol::Outcome& outcome, Result& result) {
     result.error = {bounded(outcome.error_name), bounded(outcome.error_message),
                     bounded(outcome.traceback), outcome.error_code()};
   }
+  result.usage = {std::chrono::duration<double, std::micro>(outcome.cpu_microseconds),
+                  outcome.peak_memory_bytes};
   result.state_lost = outcome.began_without_state || outcome.ended_without_state;
   if (outcome.began_without_state) {
     result.warnings.emplace_back(

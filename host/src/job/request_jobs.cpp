@@ -3,6 +3,21 @@
 #include "base/error_text.hpp"
 
 namespace sandhost::detail {
+namespace {
+
+// The dynamic loader and the C library read these variables only as a process starts.
+void warn_of_start_up_variables(const Dictionary& env, Result& result) {
+  for (const auto& [name, value] : env) {
+    if (!name.starts_with("LD_") && !name.starts_with("MALLOC_") && name != "GLIBC_TUNABLES")
+      continue;
+    result.warnings.push_back(
+        name +
+        " is read only at start-up, so it reached the cell's children but not "
+        "its interpreter; for that, set it when you open the session");
+  }
+}
+
+}  // namespace
 
 GuestJob file_job(const File& file, const BackendConfig& backend) {
   return {.type = Type::write_file,
@@ -18,21 +33,28 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
                             !limits.has_own_output_limit && !request.limits.output;
   const uint64_t output_limit = is_unlimited ? 0 : limits.output;
   const bool has_input = !request.input.empty() || streaming.input;
+  const protocol::Language& how = backend.languages.at(language);
+  protocol::CpuTerms cpu = limits.cpu_terms();
+  cpu.wants_reports = true;
   return {.type = Type::run,
           .payload = protocol::encode(
-              protocol::Run{.language = backend.languages.at(language),
+              protocol::Run{.language = how,
                             .code = request.code,
                             .environment = to_environment(request.env),
                             .in_session = !request.session.empty(),
                             .has_input = has_input,
                             .output_limit = output_limit,
                             .as_script = request.as_script && !request.session.empty(),
-                            .omits_files = request.omits_files}),
+                            .omits_files = request.omits_files,
+                            .cpu = cpu}),
           .input = request.input,
           .takes_input = has_input,
           .streaming = streaming,
           .output_limit = output_limit,
-          .timeout = request.timeout.value_or(limits.timeout)};
+          .timeout = request.timeout.value_or(limits.timeout),
+          .cpu = cpu,
+          .takes_cpu_turn = request.session.empty(),
+          .package = how.package};
 }
 
 Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationState& operation) {
@@ -53,11 +75,8 @@ Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationStat
 
 Task<> run_request(RunningSandbox& sandbox, const Request& request, const std::string& language,
                    OperationState& operation, Result& result, RepeatFilter* repeat_filter) {
-  // The limit is resolved first, so that a request which asks for too much overwrites no file.
-  ResolvedLimits limits = sandbox.limits;
-  if (request.limits.output) {
-    limits.output = ResolvedLimits::resolve(sandbox.backend, request.limits).output;
-  }
+  // The limits are resolved first, so that a request which asks for too much overwrites no file.
+  const ResolvedLimits limits = sandbox.limits.for_job(sandbox.backend, request.limits);
   if (!request.files.empty()) co_await send_files(sandbox, request, operation);
   if (!sandbox.link().is_open()) {
     throw Error(ErrorCode::unavailable, "the sandbox was lost: " + sandbox.link().why_closed());
@@ -65,6 +84,10 @@ Task<> run_request(RunningSandbox& sandbox, const Request& request, const std::s
   GuestJob job = code_job(request, language, sandbox.backend, limits, operation.streaming);
   job.repeat_filter = repeat_filter;
   co_await exchange(sandbox, job, operation, result);
+  const bool has_driver = sandbox.backend.languages.at(language).driver != protocol::Driver::none;
+  if (!request.session.empty() && !request.as_script && has_driver) {
+    warn_of_start_up_variables(request.env, result);
+  }
 }
 
 }  // namespace sandhost::detail

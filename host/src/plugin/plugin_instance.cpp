@@ -111,8 +111,10 @@ std::vector<sandhost_text> texts(const Strings& strings) {
 Strings programs_of(const BackendConfig& backend, const Config& config) {
   Strings programs{backend.languages.at(config.language({})).command[0]};
   for (const auto& [name, language] : backend.languages) {
-    if (std::ranges::count(programs, language.command[0]) == 0) {
-      programs.push_back(language.command[0]);
+    const std::string& program = (language.build.empty() ? language.command : language.build)[0];
+    for (const std::string& each : {program, language.command[0]}) {
+      if (!each.starts_with("{build}") && std::ranges::count(programs, each) == 0)
+        programs.push_back(each);
     }
   }
   return programs;
@@ -215,6 +217,8 @@ const BackendReport& PluginInstance::ensure_probed(CallDeadline deadline) {
     report.found.abilities.insert(report.found.abilities.begin(),
                                   {SANDHOST_ABILITY_SESSIONS, SANDHOST_ABILITY_LIVE_INPUT});
   }
+  traits_.uses_host_cpus =
+      std::ranges::count(report.found.abilities, SANDHOST_ABILITY_HOST_CPUS) > 0;
   traits_.enforcement = Enforcement::plan(*config_, backend_, report.found);
   return report_.emplace(std::move(report.found));
 }

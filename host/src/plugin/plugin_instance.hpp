@@ -39,6 +39,7 @@ struct BackendTraits {
   // The memory that each sandbox takes beyond its own limit.
   uint64_t memory_overhead = 0;
   bool templates_persist = false;
+  bool uses_host_cpus = false;
   Enforcement enforcement;
 };
 

@@ -79,6 +79,8 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::shared_ptr<const Client> client;
   // The time that the operation has spent in queues so far.
   Clock::duration queued{};
+  // When the operation's code or command last began.
+  std::optional<Clock::time_point> code_began_at;
   // Input that has been taken cannot be sent again, so the request cannot be repeated.
   bool input_was_taken = false;
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "admission/cpu_queue.hpp"
 #include "admission/fair_semaphore.hpp"
 #include "link/guest_link.hpp"
 #include "plugin/async_plugin.hpp"
@@ -51,6 +52,8 @@ class RunningSandbox {
   Strings warnings;
   // The sandbox's part of its backend's memory budget. A pooled sandbox has none.
   FairSemaphore::Permit memory_permit;
+  // The queue for the host machine's CPUs. It is null if the sandbox runs elsewhere.
+  CpuQueue* cpus = nullptr;
   // If its session has let the sandbox go on purpose, this is the error for the jobs that it had.
   std::optional<Error> dismissal;
 

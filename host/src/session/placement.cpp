@@ -14,6 +14,7 @@ void override_limits(Limits& limits, const Limits& given) {
     if (given.*member) limits.*member = given.*member;
   }
   if (given.cpus) limits.cpus = given.cpus;
+  if (given.cpu_time) limits.cpu_time = given.cpu_time;
 }
 
 // A session stays on its backend when only the default has changed.

@@ -120,7 +120,7 @@ Task<bool> claim_durable(SessionState& session, OperationState& operation) {
   const std::shared_ptr<Store> store = table.stores.store_of(backends->config);
   auto entry = std::make_shared<StoreEntry>(
       store, store->durable_folder(session.key.client, session.key.id));
-  const auto deadline = Clock::now() + backends->config.queue.timeout;
+  const auto deadline = Clock::now() + backends->config.sessions.handover_timeout;
   for (;;) {
     auto try_claim = [entry, retention = backends->config.sessions.retention] {
       const StoreEntry::Claim claim = entry->try_claim();
@@ -134,11 +134,11 @@ Task<bool> claim_durable(SessionState& session, OperationState& operation) {
     if (claim == StoreEntry::Claim::taken) break;
     operation.check_cancelled();
     if (Clock::now() >= deadline) {
-      throw Error(
-          ErrorCode::session_busy,
-          fmt::format("another host has the session {}, and did not let go within "
-                      "queue.timeout, {}; it is busy there, or cannot be saved",
-                      quote(session.key.id), describe_duration(backends->config.queue.timeout)));
+      throw Error(ErrorCode::session_busy,
+                  fmt::format("another host has the session {}, and did not let go within "
+                              "queue.timeout, {}; it is busy there, or cannot be saved",
+                              quote(session.key.id),
+                              describe_duration(backends->config.sessions.handover_timeout)));
     }
     co_await operation.waker->sleep_until(Clock::now() + kClaimInterval);
   }

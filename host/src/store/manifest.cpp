@@ -17,7 +17,7 @@ constexpr std::string_view kManifestHeading = "sandhost save ";
 // Each of these lists a struct's keys once, for both directions.
 void stored_keys(auto& self, auto& io, const Limits* /*type*/) {
   io("memory", self.memory)("cpus", self.cpus)("processes", self.processes)("disk", self.disk);
-  io("output", self.output)("gpus", self.gpus);
+  io("output", self.output)("gpus", self.gpus)("cpu_time_ms", self.cpu_time);
 }
 
 void stored_keys(auto& self, auto& io, const Layer* /*type*/) {
@@ -102,7 +102,10 @@ struct ManifestReader {
   }
 
   ManifestReader& operator()(const char* key, auto& value) {
-    read(object.at(key), value);
+    // An optional key may be newer than the save.
+    if (!kIsOptional<std::remove_reference_t<decltype(value)>> || object.contains(key)) {
+      read(object.at(key), value);
+    }
     return *this;
   }
 

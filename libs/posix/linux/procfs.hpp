@@ -16,12 +16,14 @@ struct ProcessStat {
   bool has_exited() const { return is_zombie && threads <= 1; }
 
   bool is_zombie = false;
+  bool is_runnable = false;
   pid_t parent = 0;
   pid_t session = 0;
   uint64_t minor_faults = 0;  // This count includes the children that have been waited for.
   uint64_t major_faults = 0;
   uint64_t cpu_ticks = 0;  // The sum of user and system time.
   uint64_t system_ticks = 0;
+  uint64_t children_ticks = 0;  // The CPU time of the children that have been waited for.
   uint64_t threads = 0;
   uint64_t start_tick = 0;  // With the pid, this identifies a process until the next boot.
   uint64_t resident_pages = 0;

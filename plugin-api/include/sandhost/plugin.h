@@ -116,6 +116,8 @@ typedef struct sandhost_backend_config {
 
 /* The plugin enforces the whole policy, or refuses it. Without this, the host and the guest do. */
 #define SANDHOST_ABILITY_NATIVE_POLICY "native_policy"
+/* The sandboxes run on the host's own machine, so runs take turns at its CPUs. */
+#define SANDHOST_ABILITY_HOST_CPUS "host_cpus"
 
 /* Receives what `probe` finds. The host copies each text. */
 typedef struct sandhost_report {

@@ -4,7 +4,11 @@
 #include <sandhost/host.hpp>
 #include <sandhost/text.hpp>
 
+#include <algorithm>
+#include <array>
+#include <filesystem>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "commands/commands.hpp"
@@ -20,11 +24,36 @@ namespace {
 
 constexpr size_t kMaxCodeBytes = size_t{16} << 20;
 
+struct Extension {
+  std::string_view suffix;
+  std::string_view language;
+};
+
+constexpr auto kExtensions = std::to_array<Extension>({
+    {".sh", "bash"},
+    {".bash", "bash"},
+    {".js", "javascript"},
+    {".cjs", "javascript"},
+    {".mjs", "javascript"},
+    {".ts", "typescript"},
+    {".cts", "typescript"},
+    {".mts", "typescript"},
+    {".c", "c"},
+    {".cc", "cpp"},
+    {".cpp", "cpp"},
+    {".cxx", "cpp"},
+    {".go", "go"},
+    {".rs", "rust"},
+    {".java", "java"},
+    {".R", "r"},
+    {".r", "r"},
+});
+
 // Returns the language that the file's extension implies, or an empty string for the default one.
 std::string language_of(const std::string& file) {
-  if (file.ends_with(".sh") || file.ends_with(".bash")) return "bash";
-  return file.ends_with(".js") || file.ends_with(".cjs") || file.ends_with(".mjs") ? "javascript"
-                                                                                   : "";
+  const std::string extension = std::filesystem::path(file).extension();
+  const auto* found = std::ranges::find(kExtensions, extension, &Extension::suffix);
+  return found == kExtensions.end() ? "" : std::string(found->language);
 }
 
 Request make_request(const CliArguments& arguments) {

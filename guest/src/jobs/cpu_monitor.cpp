@@ -1,0 +1,79 @@
+#include "jobs/cpu_monitor.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "protocol/codec.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::nanoseconds;
+
+constexpr milliseconds kShortestSampleInterval{4};
+// The host allows for a report being this far off.
+constexpr milliseconds kLongestSampleInterval{100};
+constexpr milliseconds kUnreportedSampleInterval{1000};
+// Sampling takes at most this fraction of the time, however many processes there are.
+constexpr int kSamplingShare = 20;
+
+}  // namespace
+
+void CpuMonitor::start(Work work) {
+  const auto now = Clock::now();
+  if (std::exchange(work_, work) == Work::preparing) {
+    preparation_ = now - began_;
+    if (preparation_ >= kShortestSampleInterval) report(true);
+    // The waits so far are part of the preparation.
+    waits_ = CpuWaits(terms_.millicpus);
+  }
+  used_ns_ = 0;
+  sampled_at_ = now;
+  due_ = now + kShortestSampleInterval;
+}
+
+bool CpuMonitor::step(const ProcessHandle& process) {
+  const auto now = Clock::now();
+  if (now < due_) return false;
+  const UsageMeter& usage = process.sample_usage();
+  const nanoseconds elapsed = now - std::exchange(sampled_at_, now);
+  const uint64_t used = usage.cpu_ns() - std::exchange(used_ns_, usage.cpu_ns());
+  if (work_ == Work::preparing) {
+    preparation_ = now - began_;
+    report(true);
+  } else if (terms_.wants_reports) {
+    waits_.sample(usage.processes(), used, static_cast<uint64_t>(elapsed.count()));
+    if (waits_.is_busy() || was_busy_) report(waits_.is_busy());
+  }
+
+  Clock::duration interval = std::min<Clock::duration>(
+      (now - began_) / 2,
+      terms_.wants_reports ? kLongestSampleInterval : kUnreportedSampleInterval);
+  const bool is_limited = work_ == Work::code && terms_.time_limit_ms > 0;
+  const nanoseconds left = milliseconds(terms_.time_limit_ms) - nanoseconds(used_ns_);
+  if (is_limited && left < interval * terms_.millicpus / 1000)
+    interval = left * 1000 / terms_.millicpus;
+  const auto cost =
+      std::min<Clock::duration>((Clock::now() - now) * kSamplingShare, kUnreportedSampleInterval);
+  due_ = now + std::max<Clock::duration>({interval, kShortestSampleInterval, cost});
+  return is_limited && left < nanoseconds();
+}
+
+void CpuMonitor::report(bool is_busy) {
+  was_busy_ = is_busy;
+  const auto preparing_ms = static_cast<uint64_t>(preparation_ / milliseconds(1));
+  const uint64_t waited_ms = work_ == Work::preparing ? 0 : waits_.lost_ms();
+  channel_.send(Type::cpu_report,
+                protocol::encode(protocol::CpuReport{is_busy, waited_ms, preparing_ms}));
+}
+
+void CpuMonitor::record(const ProcessHandle& process, protocol::Outcome& outcome) const {
+  if (work_ != Work::code) return;
+  const UsageMeter& usage = process.sample_usage();
+  outcome.cpu_microseconds = usage.cpu_ns() / 1000;
+  outcome.peak_memory_bytes = usage.peak_bytes();
+}
+
+}  // namespace sandhost::guest

@@ -1,0 +1,56 @@
+// Watches the CPU of a run or a command: measures it, checks its limit and reports to the host.
+#pragma once
+
+#include <cstdint>
+
+#include "base/clock.hpp"
+#include "base/poller.hpp"
+#include "processes/process_manager.hpp"
+#include "procfs/cpu_waits.hpp"
+#include "protocol/protocol.hpp"
+#include "stream/job_channel.hpp"
+
+namespace sandhost::guest {
+
+// Samples often at first, so that the host soon learns whether a new job is only waiting, and less
+// often as the job goes on.
+class CpuMonitor {
+ public:
+  // Says what the process that is being watched is doing.
+  enum class Work : uint8_t {
+    code,       // Its usage is the job's.
+    building,   // It is a compiler, which only the timeout bounds.
+    preparing,  // It is a session's interpreter that is starting, which not even the timeout
+                // bounds.
+  };
+
+  // `channel` must outlive the monitor.
+  CpuMonitor(JobChannel& channel, const protocol::CpuTerms& terms)
+      : channel_(channel), terms_(terms), waits_(terms.millicpus) {}
+
+  // Starts to watch a process whose meter is at zero, in place of any earlier one.
+  void start(Work work);
+  void watch(Poller& poller) const { poller.wake_at(due_); }
+  // Takes a sample if one is due. Returns whether it found the code past its limit.
+  bool step(const ProcessHandle& process);
+  // Takes a sample, and puts the code's usage in `outcome`. Call it before killing processes, whose
+  // time cannot be read while they die, and when the job ends.
+  void record(const ProcessHandle& process, protocol::Outcome& outcome) const;
+
+ private:
+  void report(bool is_busy);
+
+  JobChannel& channel_;
+  protocol::CpuTerms terms_;
+  CpuWaits waits_;
+  Work work_ = Work::code;
+  Clock::time_point began_ = Clock::now();
+  Clock::time_point sampled_at_ = began_;
+  Clock::time_point due_ = kNever;
+  uint64_t used_ns_ = 0;
+  Clock::duration preparation_{};
+  // The host takes a job to be busy until it hears otherwise.
+  bool was_busy_ = true;
+};
+
+}  // namespace sandhost::guest

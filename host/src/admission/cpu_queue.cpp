@@ -1,0 +1,24 @@
+#include "admission/cpu_queue.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "admission/queueing.hpp"
+
+namespace sandhost::detail {
+
+// The turns beyond one for each CPU are the reserve, which lets another client start at once.
+CpuQueue::CpuQueue(unsigned cpus)
+    : cpus_(cpus ? cpus : std::max(std::thread::hardware_concurrency(), 1U)),
+      turns_(cpus_ + reserved_part(cpus_), SIZE_MAX) {}
+
+Task<FairSemaphore::Permit> CpuQueue::wait_for_turn(OperationState& operation) {
+  return acquire_permit(turns_, operation, std::nullopt, 1, cpus_);
+}
+
+double CpuQueue::shortfall() const {
+  const double supply = cpus_ * 1000.0;
+  return 1 - (supply / std::max(supply, static_cast<double>(demand_)));
+}
+
+}  // namespace sandhost::detail

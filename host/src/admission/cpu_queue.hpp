@@ -1,0 +1,34 @@
+// Shares the host machine's CPUs between runs, so that load delays a run and does not fail it.
+#pragma once
+
+#include <cstdint>
+
+#include "admission/fair_semaphore.hpp"
+#include "runtime/operation_state.hpp"
+
+namespace sandhost::detail {
+
+// Gives each client one turn for each CPU, and keeps count of the jobs that want a CPU. Use it only
+// on the loop. It must outlive its turns.
+class CpuQueue {
+ public:
+  // Zero stands for the number of CPUs that this process may use.
+  explicit CpuQueue(unsigned cpus = 0);
+
+  // Waits for a turn. The wait has no timeout, because no turn is held for long. Throws Error if
+  // the operation is cancelled.
+  Task<FairSemaphore::Permit> wait_for_turn(OperationState& operation);
+  size_t waiting() const { return turns_.waiting(); }
+
+  // Changes the total that busy jobs want, in thousandths of a CPU.
+  void add_demand(int64_t millicpus) { demand_ += millicpus; }
+  // Returns the fraction of its time that a busy job now spends waiting for a CPU.
+  double shortfall() const;
+
+ private:
+  unsigned cpus_;
+  FairSemaphore turns_;
+  int64_t demand_ = 0;
+};
+
+}  // namespace sandhost::detail

@@ -1,0 +1,65 @@
+#include "job/cpu_account.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+namespace sandhost::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A long computation keeps others from starting for no longer than this.
+constexpr auto kLongestTurn = 2s;
+// A starved job's next report may be this far off, and must not come too late to count.
+constexpr auto kReportDelay = 300ms;
+// A job lasts at most this many times its timeout, and at most this much longer.
+constexpr int kLongestStretch = 64;
+constexpr Duration kLongestExtension = 1h;
+constexpr Duration kLongestPreparation = 30s;
+
+}  // namespace
+
+CpuAccount::CpuAccount(const GuestJob& job, CpuQueue* queue, FairSemaphore::Permit turn)
+    : queue_(queue),
+      turn_(std::move(turn)),
+      millicpus_(std::min(job.cpu.millicpus, 1000U)),
+      longest_extension_(
+          std::min(job.timeout.value_or(0s) * (kLongestStretch - 1), kLongestExtension)) {}
+
+void CpuAccount::take(const protocol::CpuReport& report) {
+  const auto now = Clock::now();
+  const Clock::duration interval = now - std::exchange(reported_at_, now);
+  const auto elapsed = static_cast<uint64_t>((now - began_) / 1ms);
+  const Duration preparation =
+      std::min(Duration(std::min(report.preparing_ms, elapsed)), kLongestPreparation);
+  is_preparing_ = preparation > preparation_;
+  preparation_ = preparation;
+  if (queue_ && is_busy_ && report.is_busy && !is_preparing_) {
+    estimate_ += std::chrono::duration_cast<Clock::duration>(interval * queue_->shortfall());
+  }
+  const Duration reported(std::min(report.waited_ms, elapsed));
+  const Clock::duration waited = std::max<Clock::duration>({waited_, reported, estimate_});
+  is_starved_ = report.is_busy && waited - waited_ > interval / 2;
+  waited_ = waited;
+  set_busy(report.is_busy);
+  if (!report.is_busy) turn_.reset();
+}
+
+Clock::time_point CpuAccount::expire_turn() {
+  if (Clock::now() >= began_ + kLongestTurn) turn_.reset();
+  return turn_ ? began_ + kLongestTurn : kNever;
+}
+
+Clock::duration CpuAccount::extension() const {
+  const Clock::duration delay = is_starved_ || is_preparing_ ? kReportDelay : 0ms;
+  return preparation_ + std::min(waited_ + delay, longest_extension_);
+}
+
+void CpuAccount::set_busy(bool is_busy) {
+  if (std::exchange(is_busy_, is_busy) != is_busy && queue_) {
+    queue_->add_demand(is_busy ? millicpus_ : -millicpus_);
+  }
+}
+
+}  // namespace sandhost::detail
