@@ -164,8 +164,9 @@ class CommandLine {
   }
 
   CLI::App& add_sandbox_flags(CLI::App& to) {
-    to.add_option("-l,--language", arguments_.language,
-                  "python, bash, javascript, or one from the config")
+    to.add_option(
+          "-l,--language", arguments_.language,
+          "python, bash, javascript, typescript, c, cpp, go, rust, java, r, or one from the config")
         ->type_name("NAME");
     to.add_option("--memory", arguments_.memory, "A lower memory limit, such as 256MiB")
         ->type_name("SIZE");

@@ -46,6 +46,8 @@ def build(cache: ImageCache, arguments: argparse.Namespace) -> Image:
     architecture = arguments.arch
     is_foreign = architecture != architectures.native()
     packages = {kind: sorted(set(getattr(arguments, kind))) for kind in ("apt", "pip", "npm")}
+    toolchains = {each for name in arguments.language for each in debian.LANGUAGE_PACKAGES[name]}
+    packages["apt"] = sorted({*packages["apt"], *toolchains})
     extras = [each for kind in packages.values() for each in kind]
     if arguments.archive and extras:
         raise ImageError("--from takes the image as it is; put the packages in that image")

@@ -7,12 +7,13 @@ import sys
 import tarfile
 from pathlib import Path
 
-from . import architectures, build, cache, oci
+from . import architectures, build, cache, debian, oci
 from .messages import ImageError, print_message
 
 EXAMPLES = """examples:
   sandhost image build
   sandhost image build --name data --pip numpy pandas matplotlib --oci data.tar
+  sandhost image build --name polyglot --language c go rust
   sandhost image build --name mine --from saved.tar
   sandhost image export data carried.tar && sandhost image import carried.tar"""
 
@@ -62,6 +63,15 @@ def parse() -> argparse.Namespace:
             metavar="PACKAGE",
             help=f"more packages, from {kind}",
         )
+    building.add_argument(
+        "--language",
+        nargs="+",
+        action="extend",
+        default=[],
+        choices=debian.LANGUAGE_PACKAGES,
+        metavar="NAME",
+        help=f"the toolchains of more languages: {', '.join(debian.LANGUAGE_PACKAGES)}",
+    )
     building.add_argument(
         "--suite", type=image_name, help="Debian's release (default: this machine's)"
     )

@@ -13,6 +13,16 @@ from .messages import print_message
 from .programs import output_of, require, run
 
 BASE_PACKAGES = ("python3", "python3-pip", "python3-venv", "nodejs", "ca-certificates", "mawk")
+# Maps each language that the base packages lack to the packages that it needs.
+LANGUAGE_PACKAGES = {
+    "c": ("gcc", "libc6-dev"),
+    "cpp": ("g++",),
+    "go": ("golang-go",),
+    "java": ("default-jdk-headless",),
+    "r": ("r-base-core",),
+    "rust": ("rustc",),
+    "typescript": ("node-typescript",),
+}
 DEFAULT_SUITE = "bookworm"
 PATH_FILTERS = (
     *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "info", "locale", "man")),

@@ -52,8 +52,11 @@ void allow_missing_tools() {
 }
 
 bool is_installed(const std::string& name) {
+  return !are_missing_tools_allowed() || is_in_image(name);
+}
+
+bool is_in_image(const std::string& name) {
   static std::map<std::string, bool> known;
-  if (!are_missing_tools_allowed()) return true;
   if (!known.contains(name)) {
     const std::string code = "import importlib.util, shutil; print(bool(shutil.which(name := '" +
                              name + "') or importlib.util.find_spec(name)))";

@@ -35,6 +35,9 @@ void allow_missing_tools();
 // Returns true if a sandbox has the program or the Python module called `name`.
 bool is_installed(const std::string& name);
 
+// Does the same for a large program, such as a compiler, which even the project's rigs may lack.
+bool is_in_image(const std::string& name);
+
 // Returns true if this process can find a sandbox's processes, which it needs in order to kill one.
 bool can_see_sandboxes();
 
@@ -48,6 +51,8 @@ bool can_see_sandboxes();
   if (!enforces(limit)) GTEST_SKIP() << "the backend does not claim the limit " << (limit)
 #define SKIP_UNLESS_INSTALLED(name) \
   if (!is_installed(name)) GTEST_SKIP() << (name) << " is not installed in the sandbox"
+#define SKIP_UNLESS_IN_IMAGE(name) \
+  if (!is_in_image(name)) GTEST_SKIP() << "the image lacks " << (name)
 #define SKIP_UNLESS_SEEN()  \
   if (!can_see_sandboxes()) \
   GTEST_SKIP() << "no process of a sandbox can be seen; see --sandbox-process and --witness"
