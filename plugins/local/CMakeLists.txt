@@ -1,4 +1,5 @@
-sandhost_add_plugin(local distributions.cpp gpus.cpp guest_launcher.cpp options.cpp plugin.cpp
+sandhost_add_plugin(local distributions.cpp etc/package_records.cpp etc/selection.cpp etc/snapshot.cpp
+                    gpus.cpp guest_launcher.cpp options.cpp plugin.cpp
                     visible_files.cpp)
 target_link_libraries(sandhost_local PRIVATE sandhost_confinement sandhost_common_changes
                       nlohmann_json::nlohmann_json)

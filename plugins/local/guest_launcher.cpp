@@ -43,8 +43,7 @@ class LocalTemplate : public plugin::Template {
 }  // namespace
 
 GuestLauncher::GuestLauncher(const LocalOptions& options, bool use_namespaces, uint32_t gpus,
-                             const sandhost_call& call,
-                             const std::function<void(const confinement::MountPlan&)>& on_plan) {
+                             const sandhost_call& call, const Watch& watch) {
   const confinement::LauncherOptions launcher_options{
       .plugin_folder = options.plugin_folder,
       .guest = options.guest,
@@ -57,7 +56,7 @@ GuestLauncher::GuestLauncher(const LocalOptions& options, bool use_namespaces, u
   launcher_ = std::make_shared<confinement::SandboxLauncher>(
       launcher_options, call, [&](confinement::MountPlan& plan) {
         visible_ = add_visible_files(plan, options, gpus);
-        on_plan(plan);
+        watch(subjects_to_watch(plan, visible_));
       });
 
   plugin::GuestCommand command("sandhost-guest");
@@ -176,6 +175,8 @@ void GuestLauncher::describe(plugin::Report& report) const {
   const confinement::MountPlan& plan = launcher_->mount_plan();
   for (const auto& program : plan.programs()) report.note(program.name + " is " + program.path);
   for (const std::string& name : plan.missing_programs()) report.note(name + " is not installed");
+  if (!visible_.etc_problem.empty())
+    report.note("packages' files in /etc are not shown: " + visible_.etc_problem);
   for (const std::string& name : visible_.hidden_distributions) {
     report.note("the Python distribution " + name + " is hidden");
   }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "common/confinement/client/sandbox_launcher.hpp"
 #include "local/options.hpp"
@@ -18,11 +19,13 @@ namespace sandhost::bundled::local {
 // It is thread-safe. It must be held in a shared_ptr, because each of its templates keeps it alive.
 class GuestLauncher : public std::enable_shared_from_this<GuestLauncher> {
  public:
-  // Starts a helper whose root shows the first `gpus` of the options' GPUs. `on_plan` is called
+  // Takes everything that, if it changed, would make a launcher out of date.
+  using Watch = std::function<void(const std::vector<ChangeWatcher::Subject>&)>;
+
+  // Starts a helper whose root shows the first `gpus` of the options' GPUs. `watch` is called
   // before anything is mounted. Throws as SandboxLauncher's constructor does.
   GuestLauncher(const LocalOptions& options, bool use_namespaces, uint32_t gpus,
-                const sandhost_call& call,
-                const std::function<void(const confinement::MountPlan&)>& on_plan);
+                const sandhost_call& call, const Watch& watch);
 
   // Starts a guest in a new sandbox. `server` is a template's fork server, or null for no template.
   plugin::Started make_sandbox(const sandhost_sandbox_spec& spec, const sandhost_call& call,

@@ -110,8 +110,8 @@ class LocalBackend : public plugin::Backend {
     const uint64_t revision = changes_.revision();
     if (launcher && cached_revision == revision && !launcher->sandbox_launcher().is_gone())
       return launcher;
-    const auto watch = [&](const confinement::MountPlan& plan) {
-      changes_.add(revision, subjects_to_watch(plan));
+    const auto watch = [&](const std::vector<ChangeWatcher::Subject>& subjects) {
+      changes_.add(revision, subjects);
     };
     try {
       auto made = std::make_shared<GuestLauncher>(options_, use_namespaces_, gpus, call, watch);

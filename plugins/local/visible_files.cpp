@@ -3,17 +3,28 @@
 #include <algorithm>
 #include <filesystem>
 #include <span>
+#include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "local/distributions.hpp"
+#include "local/etc/selection.hpp"
+#include "local/etc/snapshot.hpp"
 #include "local/gpus.hpp"
+#include "posix/files.hpp"
 
 namespace sandhost::bundled::local {
 namespace {
 
 using confinement::MountPlan;
 using confinement::RootEntry;
+
+// Code can run these from the caller's PATH, whichever languages the config has.
+constexpr std::string_view kTools = "cargo cc c++ gcc g++ go java javac node npm Rscript rustc tsc";
+// Packages' scripts generate these folders, which hold no settings.
+constexpr std::string_view kGeneratedFolders =
+    "/var/lib/aspell /var/lib/ghostscript /var/lib/texmf";
 
 void add_search_path(Strings& environment, const std::string& name, const Strings& folders) {
   std::string entry;
@@ -34,10 +45,47 @@ void add_gpus(MountPlan& plan, std::span<const std::string> devices, Strings& en
   add_search_path(environment, "LD_LIBRARY_PATH", libraries);
 }
 
+// OpenSSL does without a config that is missing, but node stops at one that it may not read.
+void avoid_denied_openssl_config(const std::string& manifest, Strings& environment) {
+  if (!contains(read_file(manifest), kOpenSslConfig + std::string("\n")) &&
+      file_status(kOpenSslConfig).inode != 0) {
+    environment.emplace_back("OPENSSL_CONF=/dev/null");
+  }
+}
+
+// This step comes last, because the copy of /etc needs a place for each mount in it.
+void add_etc(MountPlan& plan, VisibleFiles& visible) {
+  std::vector<RootEntry> mounts;
+  for (const RootEntry& entry : plan.entries()) {
+    if (entry.target == "/etc") return;
+    if (is_within(entry.target, "/etc")) mounts.push_back(entry);
+  }
+  visible.etc_inputs = etc_snapshot_inputs();
+  try {
+    EtcSnapshot snapshot = open_etc_snapshot(visible.etc_inputs, mounts);
+    plan.set_etc(snapshot.tree(), snapshot.manifest(), std::move(snapshot.lock));
+  } catch (const std::runtime_error& error) {
+    visible.etc_problem = error.what();
+    for (const std::string& path : essential_etc_paths()) {
+      plan.add_if_present(
+          path, file_status(path).is_folder ? RootEntry::Kind::bind : RootEntry::Kind::copy);
+    }
+  }
+  if (!plan.uses_namespaces())
+    avoid_denied_openssl_config(plan.etc_manifest(), visible.environment);
+}
+
 }  // namespace
 
 VisibleFiles add_visible_files(MountPlan& plan, const LocalOptions& options, uint32_t gpus) {
-  for (const std::string& name : options.programs) plan.add_program(name);
+  const Strings tools = split(kTools, ' ');
+  // A tool that sandboxes cannot read must not stop the other languages, unless it is the default.
+  for (const std::string& name : options.programs) {
+    if (name == options.programs.front() || std::ranges::count(tools, name) == 0)
+      plan.add_program(name);
+  }
+  for (const std::string& name : tools) plan.add_tool(name);
+  for (const std::string& path : split(kGeneratedFolders, ' ')) plan.add_if_present(path);
   VisibleFiles visible{.installations = plan.installations()};
   for (const MountOption& mount : options.mounts) plan.add_mount(mount.source, mount.target);
   if (gpus) add_gpus(plan, std::span(options.gpus).first(gpus), visible.environment);
@@ -49,16 +97,19 @@ VisibleFiles add_visible_files(MountPlan& plan, const LocalOptions& options, uin
   HiddenDistributions hidden = find_hidden_distributions(options, visible.installations);
   plan.set_hidden_paths(std::move(hidden.paths));
   visible.hidden_distributions = std::move(hidden.names);
+  add_etc(plan, visible);
   return visible;
 }
 
-std::vector<ChangeWatcher::Subject> subjects_to_watch(const MountPlan& plan) {
+std::vector<ChangeWatcher::Subject> subjects_to_watch(const MountPlan& plan,
+                                                      const VisibleFiles& visible) {
   using Aspect = ChangeWatcher::Aspect;
   const Strings& anchors = plan.configured_paths();
   std::vector<ChangeWatcher::Subject> subjects;
   subjects.reserve(anchors.size());
   for (const std::string& path : anchors) subjects.emplace_back(path, Aspect::anchor);
   for (const auto& program : plan.programs()) subjects.emplace_back(program.path, Aspect::content);
+  for (const std::string& path : visible.etc_inputs) subjects.emplace_back(path, Aspect::content);
   for (const RootEntry& entry : plan.entries()) {
     if (entry.kind == RootEntry::Kind::symlink || std::ranges::count(anchors, entry.source) != 0) {
       continue;

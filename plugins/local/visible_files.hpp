@@ -19,15 +19,21 @@ struct VisibleFiles {
   Strings installations;
   // The names of the Python distributions that are hidden.
   Strings hidden_distributions;
+  // The machine's files from which the sandboxes' /etc was worked out.
+  Strings etc_inputs;
+  // The reason why packages' files in /etc are not shown, or an empty string if they are.
+  std::string etc_problem;
 };
 
 // Adds to `plan` the options' programs, mounts and Python folders, and the first `gpus` of their
-// GPUs, and hides their distributions. Throws plugin::Error for a mistake in the options.
+// GPUs, and hides their distributions. Adds the toolchains and the packages' files in /etc too.
+// Throws plugin::Error for a mistake in the options.
 VisibleFiles add_visible_files(confinement::MountPlan& plan, const LocalOptions& options,
                                uint32_t gpus);
 
 // Returns everything that, if it changed, would make a new plan differ from `plan`.
-std::vector<ChangeWatcher::Subject> subjects_to_watch(const confinement::MountPlan& plan);
+std::vector<ChangeWatcher::Subject> subjects_to_watch(const confinement::MountPlan& plan,
+                                                      const VisibleFiles& visible);
 
 // Returns where on the host each of the plan's paths is.
 std::vector<MappedPath> mapped_paths(const confinement::MountPlan& plan);

@@ -144,6 +144,7 @@ std::shared_ptr<confinement::SandboxLauncher> Hypervisor::launcher() {
   if (launcher_ && !launcher_->is_gone()) return launcher_;
   const auto plan_mounts = [this](confinement::MountPlan& plan) {
     plan.add_program(qemu_);
+    plan.add_if_present("/etc/ld.so.cache", confinement::RootEntry::Kind::copy);
     if (options_.uses_kvm) plan.add_if_present(kKvm);
   };
   try {

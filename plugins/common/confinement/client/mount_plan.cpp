@@ -20,15 +20,12 @@ using Kind = RootEntry::Kind;
 
 constexpr int kMaxSymlinks = 40;
 
-// Programs need these parts of /etc, none of which holds a secret.
-constexpr std::string_view kEtcFiles =
-    "debian_version inputrc ld.so.cache ld.so.conf localtime matplotlibrc mime.types os-release "
-    "protocols services ssl/openssl.cnf timezone";
-constexpr std::string_view kEtcFolders =
-    "alternatives crypto-policies fonts pki/ca-trust pki/tls/certs R ssl/certs";
 // Only these parts of a program's prefix are shown, because the rest may be a user's project.
 constexpr std::string_view kInstallationParts =
     "bin lib lib64 libexec include share pyvenv.cfg etc/fonts ssl/cacert.pem ssl/cert.pem";
+// A prefix that has one of these holds a JDK or Go, which need more parts.
+constexpr std::string_view kToolchainMarks = "lib/jvm.cfg pkg/tool";
+constexpr std::string_view kToolchainParts = "conf jmods release api go.env pkg src VERSION";
 
 [[noreturn]] void misconfigured(const std::string& why) {
   throw plugin::Error(SANDHOST_MISCONFIGURED, why);
@@ -40,6 +37,12 @@ bool is_personal_folder(const fs::path& prefix) {
   std::error_code ignored;
   return prefix.filename() == ".local" || prefix == "/root" || prefix.parent_path() == "/home" ||
          (!home.empty() && fs::equivalent(prefix, home, ignored));
+}
+
+bool is_toolchain(const fs::path& prefix) {
+  return std::ranges::any_of(split(kToolchainMarks, ' '), [&](const std::string& mark) {
+    return file_status(prefix / mark).inode != 0;
+  });
 }
 
 }  // namespace
@@ -67,25 +70,30 @@ void MountPlan::add_system() {
   add_if_present("/usr");
   for (const char* path : {"/bin", "/sbin", "/lib", "/lib32", "/lib64"})
     add_if_present(path, Kind::symlink);
-  const fs::path etc = "/etc";
-  for (const std::string& name : split(kEtcFiles, ' ')) add_if_present(etc / name, Kind::copy);
-  for (const std::string& name : split(kEtcFolders, ' ')) add_if_present(etc / name);
-  for (const std::string& name : list_folder(etc)) {
-    if (name.starts_with("python3")) add_if_present(etc / name / "sitecustomize.py", Kind::copy);
-    if (name.starts_with("java-")) add_if_present(etc / name);
-  }
+  add_if_present("/etc/alternatives");
   for (const char* path : {"/sys/devices/system/cpu", "/var/cache/fontconfig", "/nix/store"})
     add_if_present(path);
 }
 
-void MountPlan::require_access(const fs::path& path) const {
-  if (!drops_root_) return;
+void MountPlan::set_etc(const std::string& tree, const std::string& manifest, Fd lock) {
+  if (use_namespaces_) {
+    entries_.insert(entries_.begin(), {Kind::bind, tree, "/etc"});
+  } else {
+    etc_manifest_ = manifest;
+  }
+  etc_lock_ = std::move(lock);
+}
+
+bool MountPlan::is_readable(const fs::path& path) const {
+  if (!drops_root_) return true;
   struct stat status{};
   // With namespaces the helper makes the folders above the path, so only its own mode matters.
-  const bool is_readable = use_namespaces_
-                               ? ::stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH)
-                               : is_world_readable(path);
-  if (!is_readable) {
+  return use_namespaces_ ? ::stat(path.c_str(), &status) == 0 && (status.st_mode & S_IROTH)
+                         : is_world_readable(path);
+}
+
+void MountPlan::require_access(const fs::path& path) const {
+  if (!is_readable(path)) {
     misconfigured("sandboxes never run as root, and other users cannot read " + path.string() +
                   ". Open it to them (chmod o+rX" +
                   (use_namespaces_ ? "" : ", and o+x on the folders above it") +
@@ -94,7 +102,7 @@ void MountPlan::require_access(const fs::path& path) const {
 }
 
 void MountPlan::add_program(const std::string& name) {
-  fs::path program = find_program(name, drops_root_ && !use_namespaces_);
+  const fs::path program = find_program(name, drops_root_ && !use_namespaces_);
   if (program.empty()) {
     if (name.starts_with('/')) {
       misconfigured("there is no program at " + name + "; mend the path in the config");
@@ -103,11 +111,38 @@ void MountPlan::add_program(const std::string& name) {
     return;
   }
   require_access(program);
+  add_found_program(name, program, false);
+}
+
+void MountPlan::add_tool(const std::string& name) {
+  if (std::ranges::count(programs_, name, &FoundProgram::name) != 0) return;
+  const fs::path program = find_program(name, drops_root_ && !use_namespaces_);
+  if (!program.empty() && is_readable(program)) add_found_program(name, program, true);
+}
+
+bool MountPlan::would_shadow_a_program(const fs::path& folder) const {
+  return std::ranges::any_of(programs_, [&](const FoundProgram& each) {
+    std::error_code ignored;
+    const fs::path rival = folder / fs::path(each.path).filename();
+    return fs::exists(rival, ignored) && !fs::equivalent(rival, each.path, ignored);
+  });
+}
+
+std::string MountPlan::search_path() const {
+  Strings folders = first_folders_;
+  folders.insert(folders.end(), {"/usr/local/bin", "/usr/bin", "/bin"});
+  folders.insert(folders.end(), last_folders_.begin(), last_folders_.end());
+  return join(folders, ":");
+}
+
+void MountPlan::add_found_program(const std::string& name, fs::path program, bool is_tool) {
   programs_.push_back({name, program});
   if (!is_visible(program)) configured_paths_.push_back(program.parent_path());
   if (!is_visible(program) || is_within(program.string(), "/usr/local")) {
-    const std::string folder = program.parent_path().string() + ":";
-    if (folder != "/usr/local/bin:") program_folders_ += folder;
+    const std::string folder = program.parent_path();
+    if (std::ranges::count(split(search_path(), ':'), folder) == 0)
+      (is_tool && would_shadow_a_program(folder) ? last_folders_ : first_folders_)
+          .push_back(folder);
   }
   const size_t first_new = entries_.size();
   // A venv's python is a chain of symlinks, and needs every installation along it.
@@ -127,6 +162,9 @@ void MountPlan::add_installation(const fs::path& program) {
   const fs::path prefix = program.parent_path().parent_path();
   if (program.parent_path().filename() == "bin" && !is_personal_folder(prefix)) {
     for (const std::string& part : split(kInstallationParts, ' ')) add_if_present(prefix / part);
+    if (is_toolchain(prefix)) {
+      for (const std::string& part : split(kToolchainParts, ' ')) add_if_present(prefix / part);
+    }
     const std::string base = venv_setting(prefix, "home");
     if (base.starts_with('/')) add_installation(fs::path(base) / program.filename());
     return;

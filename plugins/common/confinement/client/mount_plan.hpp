@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/confinement/protocol/helper_config.hpp"
+#include "posix/fd.hpp"
 #include "posix/strings.hpp"
 
 namespace sandhost::bundled::confinement {
@@ -22,18 +23,24 @@ struct FoundProgram {
 // that finds a mistake in the config throws plugin::Error(SANDHOST_MISCONFIGURED).
 class MountPlan {
  public:
-  // Starts with the system's folders, and the files in /etc that programs need. `drops_root` says
+  // Starts with the system's folders. `drops_root` says
   // that the host is root, and so sandboxes run as a user who owns nothing.
   MountPlan(bool use_namespaces, bool drops_root);
 
   // Finds a program by name or by absolute path, and adds its installation. A name that is not
   // found goes into missing_programs(), and a path that is not found throws.
   void add_program(const std::string& name);
+  // Does the same for a program that no language may need. If the program is missing, or sandboxes
+  // could not read it, this does nothing.
+  void add_tool(const std::string& name);
   // Adds a mount that the config asks for.
   void add_mount(const std::string& source, const std::string& target);
   // Adds a path at its own place, unless it does not exist or is visible already.
   void add_if_present(const std::filesystem::path& path,
                       RootEntry::Kind kind = RootEntry::Kind::bind);
+  // Shows a copy of part of /etc, below the entries whose targets are in /etc. With namespaces that
+  // is the folder `tree`, and without them the files in `manifest`. The plan keeps `lock` open.
+  void set_etc(const std::string& tree, const std::string& manifest, Fd lock);
   // Throws unless the user that sandboxes run as can read `path`.
   void require_access(const std::filesystem::path& path) const;
   // Leaves `paths` out of whatever entries hold them. They are in the form that HiddenPaths takes.
@@ -41,6 +48,8 @@ class MountPlan {
 
   const std::vector<RootEntry>& entries() const { return entries_; }
   const Strings& hidden_paths() const { return hidden_paths_; }
+  const std::string& etc_manifest() const { return etc_manifest_; }
+  bool uses_namespaces() const { return use_namespaces_; }
   const std::vector<FoundProgram>& programs() const { return programs_; }
   const Strings& missing_programs() const { return missing_programs_; }
   // Returns the parts of the programs' installations that lie outside the system's folders.
@@ -48,10 +57,13 @@ class MountPlan {
   // Returns the mounts' sources and the programs' folders, which are the likeliest to be replaced.
   const Strings& configured_paths() const { return configured_paths_; }
   // Returns the value of $PATH for a sandbox.
-  std::string search_path() const { return program_folders_ + "/usr/local/bin:/usr/bin:/bin"; }
+  std::string search_path() const;
 
  private:
   void add_system();
+  bool is_readable(const std::filesystem::path& path) const;
+  void add_found_program(const std::string& name, std::filesystem::path program, bool is_tool);
+  bool would_shadow_a_program(const std::filesystem::path& folder) const;
   void add_installation(const std::filesystem::path& program);
   bool is_visible(const std::string& path) const;
 
@@ -63,8 +75,11 @@ class MountPlan {
   Strings missing_programs_;
   Strings installations_;
   Strings configured_paths_;
-  // Each folder in this list is followed by a colon.
-  std::string program_folders_;
+  // These folders come before the system's own in $PATH, and after them.
+  Strings first_folders_;
+  Strings last_folders_;
+  std::string etc_manifest_;
+  Fd etc_lock_;
 };
 
 }  // namespace sandhost::bundled::confinement

@@ -7,10 +7,14 @@
 #include <unistd.h>
 
 #include <array>
+#include <optional>
+#include <stdexcept>
+#include <utility>
 
 #include "common/child_process.hpp"
 #include "posix/fd.hpp"
 #include "posix/files.hpp"
+#include "posix/linux/files.hpp"
 #include "posix/process.hpp"
 #include "posix/strings.hpp"
 
@@ -19,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kShimTimeoutMs = 20000;
+constexpr int kOutputTimeoutMs = 20000;
 
 bool is_executable(const fs::path& path) {
   std::error_code ignored;
@@ -41,26 +45,59 @@ fs::path resolve_pyenv_shim(const fs::path& shim) {
   return is_executable(choice) ? choice : fs::path();
 }
 
+// Returns what the program prints, or nothing if it falls silent for too long.
+std::optional<std::string> output_of(const Strings& command, char** environment) {
+  SocketPair pipe = make_socket_pair(SOCK_STREAM);
+  const ChildProcess child(command, {-1, pipe.far.get(), -1}, environment);
+  pipe.far.reset();
+  std::string output;
+  std::array<char, 16384> block{};
+  for (pollfd more{pipe.near.get(), POLLIN, 0}; ::poll(&more, 1, kOutputTimeoutMs) > 0;) {
+    const ssize_t count = ::read(pipe.near.get(), block.data(), block.size());
+    if (count <= 0) return output;
+    output.append(block.data(), static_cast<size_t>(count));
+  }
+  child.kill();
+  return std::nullopt;
+}
+
 // Only Python and node can say where they are, so any other shim is returned as it is.
 fs::path ask_shim_for_executable(const fs::path& shim) {
   const bool is_node = shim.filename().string().starts_with("node");
   if (!is_node && !shim.filename().string().starts_with("python")) return shim;
-  SocketPair output = make_socket_pair(SOCK_STREAM);
-  const ChildProcess child(is_node ? Strings{shim, "-p", "process.execPath"}
-                                   : Strings{shim, "-Sc", "import sys; print(sys.executable)"},
-                           {-1, output.far.get(), -1}, environ);
-  output.far.reset();
-  pollfd answered{output.near.get(), POLLIN, 0};
-  std::array<char, 4096> text{};
-  if (::poll(&answered, 1, kShimTimeoutMs) <= 0 ||
-      ::read(output.near.get(), text.data(), text.size() - 1) <= 0) {
-    return {};
-  }
-  const fs::path answer = trimmed(text.data());
+  const Strings command = is_node ? Strings{shim, "-p", "process.execPath"}
+                                  : Strings{shim, "-Sc", "import sys; print(sys.executable)"};
+  const fs::path answer = trimmed(output_of(command, environ).value_or(""));
   return is_executable(answer) ? answer : fs::path();
 }
 
+// Finds the program in rustup's default toolchain, without starting rustup. A proxy could not work
+// in a sandbox, which has neither rustup's settings nor the credentials that lie beside the proxy.
+fs::path resolve_rustup_proxy(const fs::path& proxy) {
+  const std::string named_home = get_env("RUSTUP_HOME");
+  const fs::path home = named_home.empty() ? get_env("HOME") + "/.rustup" : named_home;
+  std::string toolchain = get_env("RUSTUP_TOOLCHAIN");
+  for (const std::string& line : split(read_file(home / "settings.toml"), '\n')) {
+    if (toolchain.empty() && line.starts_with("default_toolchain") && contains(line, "\""))
+      toolchain = split(line + " ", '"').at(1);
+  }
+  // A toolchain's name may leave out the platform, as `stable` does.
+  Strings names{toolchain};
+  for (const std::string& name : list_folder(home / "toolchains")) {
+    if (name.starts_with(toolchain + "-") && !name.starts_with(toolchain + "-20"))
+      names.push_back(name);
+  }
+  for (const std::string& name : names) {
+    const fs::path program = home / "toolchains" / name / "bin" / proxy.filename();
+    if (is_executable(program)) return real_path(program.parent_path()) / proxy.filename();
+  }
+  return {};
+}
+
 fs::path resolve_shim(const fs::path& program) {
+  std::error_code ignored;
+  if (fs::equivalent(program, program.parent_path() / "rustup", ignored))
+    return resolve_rustup_proxy(program);
   std::array<char, 2> start{};
   const Fd file(::open(program.c_str(), O_RDONLY | O_CLOEXEC));
   const bool is_script =
@@ -91,9 +128,21 @@ fs::path find_program(const std::string& name, bool must_be_world_readable) {
     const fs::path candidate = (fs::path(folder) / name).lexically_normal();
     if (!candidate.is_absolute() || !is_executable(candidate)) continue;
     fs::path found = resolve_shim(candidate);
+    if (found.parent_path().filename() == "shims" || found.parent_path() == "/snap/bin") continue;
     if (!found.empty() && (!must_be_world_readable || is_world_readable(found))) return found;
   }
   return {};
+}
+
+std::string output_of_system_program(Strings command) {
+  const std::string name = command.at(0);
+  for (const std::string folder : {"/usr/bin/", "/bin/"}) {
+    command[0] = folder + name;
+    if (!is_executable(command[0])) continue;
+    if (auto output = output_of(command, c_str_array({}).data())) return std::move(*output);
+    throw std::runtime_error(command[0] + " did not end in time");
+  }
+  throw std::runtime_error(name + " is not installed");
 }
 
 std::string venv_setting(const fs::path& prefix, const std::string& name) {

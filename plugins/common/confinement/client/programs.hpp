@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include "posix/strings.hpp"
+
 namespace sandhost::bundled::confinement {
 
 // Returns whether a user who owns nothing can reach and read `path`.
@@ -11,8 +13,13 @@ bool is_world_readable(const std::filesystem::path& path);
 
 // Returns the executable that the caller's shell would run for `name`, or an empty path if there is
 // none. A version manager's shim is resolved to the real program, which may mean running the shim.
+// The search of $PATH skips a launcher that cannot be resolved and could not work in a sandbox.
 // With `must_be_world_readable`, the search of $PATH skips programs that are not.
 std::filesystem::path find_program(const std::string& name, bool must_be_world_readable);
+
+// Runs one of the system's own programs, and returns what it prints. Throws std::runtime_error if
+// the program is missing or does not end in time.
+std::string output_of_system_program(Strings command);
 
 // Returns the value of `name` in the pyvenv.cfg of the venv at `prefix`, or an empty string.
 std::string venv_setting(const std::filesystem::path& prefix, const std::string& name);

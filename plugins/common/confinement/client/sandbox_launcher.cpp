@@ -190,6 +190,7 @@ HelperConfig SandboxLauncher::make_config(const LauncherOptions& options) const 
                       .cgroups = cgroups_->paths(),
                       .entries = mount_plan_->entries(),
                       .hidden_paths = mount_plan_->hidden_paths(),
+                      .etc_manifest = mount_plan_->etc_manifest(),
                       .owner = use_namespaces_ ? "" : describe_owner()};
   for (const RootEntry& entry : config.entries) {
     // An interpreter that is installed under /workspace cannot be moved, so the workspace moves.

@@ -25,8 +25,8 @@ bool is_tracing_allowed() {
   return is_allowed;
 }
 
-void start_supervisor(const HelperConfig& config, const Fd& guest, SocketMessage& message,
-                      NprocBalancer& balancer) {
+void start_supervisor(const HelperConfig& config, const FallbackFiles& files,
+                      SocketMessage& message, NprocBalancer& balancer) {
   SpawnRequest request = SpawnRequest::decode(message.bytes);
   // The supervisor counts its sandbox's tasks if it can trace them. Otherwise the balancer
   // enforces the limit.
@@ -41,7 +41,7 @@ void start_supervisor(const HelperConfig& config, const Fd& guest, SocketMessage
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
     // The supervisor counts as one more task than the sandbox may have.
     if (soft_limit) set_soft_nproc_limit(0, soft_limit + 1);
-    if (::getppid() == server) run_supervisor(config, guest, std::move(request), message);
+    if (::getppid() == server) run_supervisor(config, files, std::move(request), message);
     ::_exit(0);
   }
   if (limit) balancer.add(supervisor, limit + 1);
@@ -49,7 +49,7 @@ void start_supervisor(const HelperConfig& config, const Fd& guest, SocketMessage
 
 }  // namespace
 
-void run_fallback_server(const HelperConfig& config, const Fd& guest) {
+void run_fallback_server(const HelperConfig& config, const FallbackFiles& files) {
   std::ignore = ::signal(SIGCHLD, SIG_IGN);  // The kernel then reaps every child.
   // Giving up root clears the dumpable flag, without which a supervisor cannot trace its guest.
   ::prctl(PR_SET_DUMPABLE, 1);
@@ -65,7 +65,7 @@ void run_fallback_server(const HelperConfig& config, const Fd& guest) {
     if (!message) return;
     if (message->fds.size() < SpawnRequest::kFirstExtraFd) continue;
     try {
-      start_supervisor(config, guest, *message, balancer);
+      start_supervisor(config, files, *message, balancer);
     } catch (const std::exception& error) {
       send_reply(message->fds[SpawnRequest::kReplyFd].get(), ReplyCode::failed, error.what());
     }

@@ -1,11 +1,14 @@
 #include "common/confinement/fallback/guest_process.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <sandhost/guest.h>
 
 #include <exception>
+#include <initializer_list>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -43,6 +46,27 @@ void allow_all_but_hidden(Ruleset& rules, const std::string& path, const HiddenP
   for (const std::string& each : hidden.shown_in(path)) allow_all_but_hidden(rules, each, hidden);
 }
 
+// Programs find their settings by listing their own folder in /etc, so that is allowed too.
+void allow_etc(const EtcManifest& manifest, std::initializer_list<Ruleset*> rulesets) {
+  constexpr size_t kTopLength = std::string_view("/etc/").size();
+  std::string listed;
+  for (const auto& [path, changed] : manifest.files) {
+    const Fd file(::open(path.c_str(), O_PATH | O_CLOEXEC));
+    struct stat status{};
+    if (::fstat(file.get(), &status) < 0 ||
+        std::cmp_not_equal((status.st_ctim.tv_sec * 1'000'000'000) + status.st_ctim.tv_nsec,
+                           changed)) {
+      continue;
+    }
+    const std::string top = path.substr(0, path.find('/', kTopLength));
+    const bool is_new_folder = top != path && top != std::exchange(listed, top);
+    for (Ruleset* rules : rulesets) {
+      rules->allow(file, Access::read);
+      if (is_new_folder) rules->allow(top, Access::list);
+    }
+  }
+}
+
 Ruleset make_ruleset(const HelperConfig& config, const WritableFolders& writable, uint32_t abi,
                      landlock::Scope scope) {
   Ruleset rules(abi, scope);
@@ -67,7 +91,7 @@ Ruleset make_ruleset(const HelperConfig& config, const WritableFolders& writable
 }
 
 // Returns the ruleset that the guest must apply to each process that it starts.
-Ruleset confine_self(const HelperConfig& config, const Fd& guest, SpawnOptions options,
+Ruleset confine_self(const HelperConfig& config, const FallbackFiles& files, SpawnOptions options,
                      const SocketMessage& message, const WritableFolders& writable,
                      int supervisor) {
   check(::setpgid(0, 0), "setpgid");
@@ -86,7 +110,8 @@ Ruleset confine_self(const HelperConfig& config, const Fd& guest, SpawnOptions o
   Ruleset for_guest =
       make_ruleset(config, writable, options.landlock_abi, landlock::Scope::files_and_ipc);
   for_guest.allow("/proc", Access::read);
-  for_guest.allow(guest, Access::read);
+  for_guest.allow(files.guest, Access::read);
+  allow_etc(files.etc, {&for_code, &for_guest});
   drop_capabilities();
   seccomp::install_allowlist_filter();
   seccomp::install_seal_filter(options.is_memory_measured);
@@ -96,13 +121,15 @@ Ruleset confine_self(const HelperConfig& config, const Fd& guest, SpawnOptions o
   return for_code;
 }
 
-[[noreturn]] void exec_guest(const HelperConfig& config, const Fd& guest, SpawnRequest request,
-                             const SocketMessage& message, const WritableFolders& writable,
-                             const Ruleset& for_code) {
+[[noreturn]] void exec_guest(const HelperConfig& config, const FallbackFiles& files,
+                             SpawnRequest request, const SocketMessage& message,
+                             const WritableFolders& writable, const Ruleset& for_code) {
   request.environment.insert(request.environment.end(),
                              {"TMPDIR=" + writable.tmp, "HOME=" + writable.tmp});
   // Git treats a config file that it may not read as a fatal error.
   request.environment.emplace_back("GIT_CONFIG_NOSYSTEM=1");
+  // Go would complain that it cannot start its telemetry process, which needs setsid.
+  request.environment.emplace_back("GO_TELEMETRY_CHILD=2");
   const int stream = message.fds[SpawnRequest::kStreamFd].get();
   std::vector fds{stream, stream, stream};
   const auto pass_fd = [&](const char* flag, int fd) {
@@ -113,7 +140,7 @@ Ruleset confine_self(const HelperConfig& config, const Fd& guest, SpawnOptions o
   if (request.options.has_memory_events) {
     pass_fd(SANDHOST_GUEST_MEMORY_EVENTS, message.fds.at(SpawnRequest::kFirstExtraFd).get());
   }
-  const Fd program(check(::fcntl(guest.get(), F_DUPFD_CLOEXEC, kFirstSpareFd), "dup"));
+  const Fd program(check(::fcntl(files.guest.get(), F_DUPFD_CLOEXEC, kFirstSpareFd), "dup"));
   arrange_fds(fds);
   ::execveat(program.get(), "", c_str_array(request.arguments).data(),
              c_str_array(request.environment).data(), AT_EMPTY_PATH);
@@ -122,15 +149,15 @@ Ruleset confine_self(const HelperConfig& config, const Fd& guest, SpawnOptions o
 
 }  // namespace
 
-void exec_confined_guest(const HelperConfig& config, const Fd& guest, SpawnRequest request,
-                         const SocketMessage& message, const std::string& home,
-                         const Fd& supervisor) {
+void exec_confined_guest(const HelperConfig& config, const FallbackFiles& files,
+                         SpawnRequest request, const SocketMessage& message,
+                         const std::string& home, const Fd& supervisor) {
   const Fd report(::fcntl(supervisor.get(), F_DUPFD_CLOEXEC, kFirstSpareFd));
   try {
     const WritableFolders writable{home + "/workspace", home + "/tmp"};
     const Ruleset for_code =
-        confine_self(config, guest, request.options, message, writable, report.get());
-    exec_guest(config, guest, std::move(request), message, writable, for_code);
+        confine_self(config, files, request.options, message, writable, report.get());
+    exec_guest(config, files, std::move(request), message, writable, for_code);
   } catch (const std::exception& error) {
     send_reply(report.get(), ReplyCode::failed, error.what());
   }

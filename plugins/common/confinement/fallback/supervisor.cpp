@@ -89,7 +89,7 @@ void run_event_loop(const Fd& listener, pid_t guest, const std::string& home,
   }
 }
 
-void supervise(const HelperConfig& config, const Fd& guest, SpawnRequest request,
+void supervise(const HelperConfig& config, const FallbackFiles& files, SpawnRequest request,
                SocketMessage& message) {
   std::ignore = ::signal(SIGCHLD, SIG_DFL);
   check(::setsid(), "setsid");
@@ -100,7 +100,7 @@ void supervise(const HelperConfig& config, const Fd& guest, SpawnRequest request
   const pid_t pid = check(::fork(), "fork");
   if (pid == 0) {
     to_guest.near.reset();
-    exec_confined_guest(config, guest, std::move(request), message, home.path(), to_guest.far);
+    exec_confined_guest(config, files, std::move(request), message, home.path(), to_guest.far);
   }
   const ProcessGroup group(pid);
   to_guest.far.reset();
@@ -125,10 +125,10 @@ void block_supervisor_signals() {
   ::sigprocmask(SIG_BLOCK, &signals, nullptr);
 }
 
-void run_supervisor(const HelperConfig& config, const Fd& guest, SpawnRequest request,
+void run_supervisor(const HelperConfig& config, const FallbackFiles& files, SpawnRequest request,
                     SocketMessage& message) {
   try {
-    supervise(config, guest, std::move(request), message);
+    supervise(config, files, std::move(request), message);
   } catch (const std::exception& error) {
     if (!message.fds.empty()) {
       send_reply(message.fds[SpawnRequest::kReplyFd].get(), ReplyCode::failed, error.what());

@@ -3,6 +3,7 @@
 // sandbox's processes and removes its files.
 #pragma once
 
+#include "common/confinement/fallback/fallback_files.hpp"
 #include "common/confinement/protocol/helper_config.hpp"
 #include "common/confinement/protocol/messages.hpp"
 #include "common/confinement/protocol/spawn_request.hpp"
@@ -16,7 +17,7 @@ void block_supervisor_signals();
 
 // Makes the sandbox that `request` describes, sends the reply, and returns once the sandbox is
 // gone. `message` is the one that carried the request, and its fds are closed after the reply.
-void run_supervisor(const HelperConfig& config, const Fd& guest, SpawnRequest request,
+void run_supervisor(const HelperConfig& config, const FallbackFiles& files, SpawnRequest request,
                     SocketMessage& message);
 
 }  // namespace sandhost::bundled::confinement

@@ -111,10 +111,12 @@ void run_server(const HelperArguments& arguments, const Fd& parent) {
   if (!message) return;
   const HelperConfig config = HelperConfig::decode(message->bytes);
   if (arguments.use_namespaces) return serve_with_namespaces(arguments, config, parent);
-  const Fd guest(check(::open(config.guest.c_str(), O_PATH | O_CLOEXEC), config.guest));
+  const FallbackFiles files{
+      Fd(check(::open(config.guest.c_str(), O_PATH | O_CLOEXEC), config.guest)),
+      EtcManifest::decode(read_file(config.etc_manifest))};
   give_up_root(arguments.sandbox_user, config.group);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  run_fallback_server(config, guest);
+  run_fallback_server(config, files);
 }
 
 // Runs `work`, sends any exception to the plugin as a reply, and returns an exit status.

@@ -14,8 +14,8 @@
 #include <string>
 
 #include "common/confinement/helper/hidden_paths.hpp"
+#include "common/confinement/protocol/etc_files.hpp"
 #include "common/confinement/protocol/messages.hpp"
-#include "common/confinement/protocol/users.hpp"
 #include "posix/error.hpp"
 #include "posix/files.hpp"
 
@@ -136,13 +136,7 @@ void add_own_files(const HelperConfig& config) {
   add_symlink("/proc/self/fd/2", "/dev/stderr");
   add_symlink("/proc/self/mounts", "/etc/mtab");
 
-  const std::string id = std::to_string(kSandboxId);
-  write_text("/etc/passwd", "root:x:0:0::/root:/bin/sh\nsandbox:x:" + id + ":" + id +
-                                "::/tmp:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n");
-  write_text("/etc/group", "root:x:0:\nsandbox:x:" + id + ":\nnogroup:x:65534:\n");
-  write_text("/etc/hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n");
-  write_text("/etc/hostname", "sandbox\n");
-  write_text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n");
+  for (const auto& [path, content] : own_etc_files()) write_text(path, content);
   add_program(config.guest, kGuestPath);
   if (!config.fork_library.empty()) add_program(config.fork_library, kForkLibraryPath);
   if (!config.storage.empty()) bind_with(0, config.storage, kStoragePath);

@@ -13,6 +13,7 @@ std::string HelperConfig::encode() const {
   add('s', storage);
   add('G', std::to_string(group));
   add('o', owner);
+  add('e', etc_manifest);
   for (const std::string& cgroup : cgroups) add('g', cgroup);
   for (const std::string& path : hidden_paths) add('h', path);
   for (const RootEntry& entry : entries) {
@@ -33,6 +34,7 @@ HelperConfig HelperConfig::decode(std::string_view bytes) {
       case 's': config.storage = text; break;
       case 'G': config.group = static_cast<unsigned>(to_number(text)); break;
       case 'o': config.owner = text; break;
+      case 'e': config.etc_manifest = text; break;
       case 'g': config.cgroups.push_back(text); break;
       case 'h': config.hidden_paths.push_back(text); break;
       case 't': config.entries.back().target = text; break;

@@ -54,6 +54,8 @@ struct HelperConfig {
   std::vector<RootEntry> entries;
   // The paths to leave out of `entries`, in the form that HiddenPaths takes.
   Strings hidden_paths;
+  // Without namespaces, this is the path of an EtcManifest, or an empty string if there is none.
+  std::string etc_manifest;
   // The host's describe_owner(), which marks each PrivateFolder.
   std::string owner;
 };
