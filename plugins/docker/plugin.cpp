@@ -79,6 +79,7 @@ class DockerBackend : public plugin::Backend {
   void probe(const sandhost_call& call, plugin::Report report) override {
     auto found = std::make_shared<ProbedEngine>(options_, guests_, Deadline(call));
     found->spec.describe(report);
+    if (found->client->is_on_this_machine()) report.ability(SANDHOST_ABILITY_HOST_CPUS);
     report.note("the engine is at " + found->client->describe());
     // Rootless Podman 4 may choose this driver by itself.
     if (text_at(found->info, "Driver") == "vfs") {

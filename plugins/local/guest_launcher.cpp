@@ -156,6 +156,7 @@ void GuestLauncher::describe(plugin::Report& report) const {
     if (has_namespaces) report.ability(ability);
   }
   report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
+  report.ability(SANDHOST_ABILITY_HOST_CPUS);
   const confinement::BackendCgroups& cgroups = launcher_->cgroups();
   const auto means = [&](uint32_t limit, const std::string& otherwise) {
     return cgroups.limits() & limit ? cgroups.describe(limit) : otherwise + " (no cgroup)";

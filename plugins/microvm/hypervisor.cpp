@@ -205,6 +205,7 @@ void Hypervisor::describe(plugin::Report& report) {
   report.isolation(options_.uses_kvm ? "microvm" : "microvm-tcg");
   claim_container_abilities(report);
   report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
+  report.ability(SANDHOST_ABILITY_HOST_CPUS);
   report.enforces("memory", "a cgroup in the VM, within the VM's own RAM");
   report.enforces("cpus", has_cpu_cgroup() ? "the VM's CPUs, and QEMU's cgroup for a fraction"
                                            : "the VM's CPUs");

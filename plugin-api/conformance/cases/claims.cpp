@@ -21,7 +21,7 @@ TEST_F(Claims, EveryNameIsKnown) {
                                     SANDHOST_ABILITY_RESUMABLE, SANDHOST_ABILITY_LOOPBACK,
                                     SANDHOST_ABILITY_TERMINAL, SANDHOST_ABILITY_OWN_ROOT,
                                     SANDHOST_ABILITY_OWN_PIDS, SANDHOST_ABILITY_HIDDEN_GUEST,
-                                    SANDHOST_ABILITY_NATIVE_POLICY)));
+                                    SANDHOST_ABILITY_NATIVE_POLICY, SANDHOST_ABILITY_HOST_CPUS)));
   EXPECT_THAT(
       backend_report().limits,
       ::testing::Each(::testing::Key(AnyOf("memory", "cpus", "processes", "disk", "gpus"))));
