@@ -4,10 +4,12 @@ import asyncio
 import base64
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 
+import psutil
 import pytest
 from conftest import SANDHOST, cli, eventually, is_running
 from mcp import Client, StdioServerParameters
@@ -209,13 +211,47 @@ def test_a_sandbox_that_cannot_open_fails_each_call(serve):
 
 
 def test_no_reply_overflows_the_typescript_clients_buffer(serve):
-    server = serve()
+    server = serve("--max-output-chars", "10000000")
     ask(server, call(1, "run_command", command="truncate -s 7M a; yes '' | head -c 7M >b"))
     for path, sign in (("a", b'"blob"'), ("b", b"left out")):
         tell(server, call(2, "read_file", path=path))
         reply = server.stdout.readline()
         assert sign in reply
         assert len(reply) < 10 << 20
+
+
+def test_a_long_file_is_read_in_exact_pieces(serve):
+    server = serve("--max-output-chars", "2000")
+    whole = "".join(f"\x1b[1m{n} é\r\n" for n in range(900))
+    answer(server, "write_file", path="f", content=whole)
+    read, piece = "", answer(server, "read_file", path="f")
+    while note := re.search(r"\[\.\.\. \d+ characters left out; .* offset (\d+) \.\.\.\]", piece):
+        assert len(piece) <= 2000
+        read += piece[: note.start()]
+        piece = answer(server, "read_file", path="f", offset=int(note[1]))
+    assert read + piece == whole
+    assert "past the end" in answer(server, "read_file", path="f", offset=10**6)
+    assert "'offset' must be" in answer(server, "read_file", path="f", offset=-1)
+
+
+def renderer_of(server):
+    (found,) = (
+        child
+        for child in psutil.Process(server.pid).children()
+        if child.cmdline()[-1].endswith("sandhost-render.pyz")
+    )
+    return found
+
+
+def test_the_renderer_is_replaced_if_it_dies_and_ends_with_the_server(serve):
+    server = serve()
+    answer(server, "run_code", code="n = 42")
+    renderer_of(server).kill()
+    assert answer(server, "run_code", code="n") == "42"
+    renderer = renderer_of(server)
+    server.stdin.close()
+    assert server.wait(60) == 0
+    assert not renderer.is_running()
 
 
 def test_it_stops_the_code_when_the_client_has_gone(serve):

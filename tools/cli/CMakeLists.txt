@@ -16,4 +16,19 @@ sandhost_embed(sandhost_cli plugin_project.hpp kCPlugin=${example}.c kCppPlugin=
 sandhost_sanitize(sandhost_cli)
 sandhost_keep_small(sandhost_cli)
 sandhost_place(sandhost_cli bin)
+
+# The MCP server runs the Python package's renderer, which is packed into one zip file.
+file(GLOB renderer_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/sandhost/rendering/*.py)
+set(renderer ${PROJECT_BINARY_DIR}/${SANDHOST_PRIVATE_DIR}/sandhost-render.pyz)
+set(staged ${CMAKE_CURRENT_BINARY_DIR}/staged)
+add_custom_command(OUTPUT ${renderer} DEPENDS ${renderer_parts} mcp/renderer_main.py
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${staged}
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${staged}/rendering ${PROJECT_BINARY_DIR}/${SANDHOST_PRIVATE_DIR}
+  COMMAND ${CMAKE_COMMAND} -E copy ${renderer_parts} ${staged}/rendering
+  COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/mcp/renderer_main.py ${staged}/__main__.py
+  COMMAND ${Python_EXECUTABLE} -m zipapp ${staged} -o ${renderer})
+add_custom_target(sandhost_renderer DEPENDS ${renderer})
+add_dependencies(sandhost_cli sandhost_renderer)
+install(FILES ${renderer} DESTINATION ${SANDHOST_PRIVATE_DIR})
+
 install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME sandhost)

@@ -4,6 +4,7 @@
 #include <sandhost/host.hpp>
 #include <sandhost/policy.hpp>
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <vector>
@@ -34,6 +35,7 @@ struct CliArguments {
   // The value of --dir.
   std::string folder;
   PolicyQuestion question;
+  std::optional<size_t> max_output_chars;
   // Zero means the default.
   unsigned jobs = 0;
   bool json = false;

@@ -32,7 +32,11 @@ class CommandLine {
             "  sandhost shell --dir my/project\n  sandhost shell --language python")));
     add_sandbox_flags(
         add_host_flags(add("mcp", "Serve a sandbox to an MCP client, on standard input and output",
-                           serve_mcp, "  sandhost mcp --config sandhost.yaml")));
+                           serve_mcp, "  sandhost mcp --config sandhost.yaml")))
+        .add_option("--max-output-chars", arguments_.max_output_chars,
+                    "The most text that one call gives the model; 20000 by default")
+        ->type_name("N")
+        ->check(CLI::Range(1000, 10000000));
     add_host_flags(add("doctor", "Say whether each backend is usable, and if not, why", doctor,
                        "  sandhost doctor\n  sandhost doctor --backend local --json"))
         .add_flag("--json", arguments_.json, "Print a line of JSON for each backend");

@@ -9,6 +9,7 @@
 #include "commands/commands.hpp"
 #include "exit_status.hpp"
 #include "files.hpp"
+#include "mcp/renderer.hpp"
 #include "mcp/server.hpp"
 #include "signals.hpp"
 
@@ -30,7 +31,8 @@ int serve_mcp(const CliArguments& arguments) {
   mcp::SessionSetup setup{sandbox_options(arguments), std::move(inputs), arguments.folder,
                           arguments.dry_run};
   setup.options.durable = !ends_idle_sessions(options);
-  return mcp::serve_stdio(host, std::move(setup)) ? 0 : kExitFailure;
+  mcp::Renderer renderer(arguments.max_output_chars, arguments.folder);
+  return mcp::serve_stdio(host, std::move(setup), renderer) ? 0 : kExitFailure;
 }
 
 }  // namespace sandhost::cli

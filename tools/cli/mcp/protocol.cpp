@@ -20,6 +20,10 @@ Json server_info() {
   return {{"name", "sandhost"}, {"version", version()}};
 }
 
+Json text_block(std::string text) {
+  return {{"type", "text"}, {"text", std::move(text)}};
+}
+
 std::string serialize(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }

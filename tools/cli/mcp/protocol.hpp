@@ -53,6 +53,9 @@ struct McpRequest {
 // Returns the server's name and version, as MCP's `Implementation`.
 Json server_info();
 
+// Returns a content block that has this text.
+Json text_block(std::string text);
+
 // Returns `json` as one line, with U+FFFD in place of invalid UTF-8.
 std::string serialize(const Json& json);
 

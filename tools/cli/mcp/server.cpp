@@ -53,7 +53,8 @@ Json parse_line(const std::string& line) {
 // Reads requests and drives the tool calls, all from one poll loop.
 class McpServer {
  public:
-  McpServer(const Host& host, SessionSetup setup) : session_(host, std::move(setup)) {}
+  McpServer(const Host& host, SessionSetup setup, Renderer& renderer)
+      : session_(host, std::move(setup)), renderer_(renderer) {}
 
   void run() {
     LineReader reader(STDIN_FILENO);
@@ -222,7 +223,7 @@ class McpServer {
   void finish_calls() {
     calls_.remove_if([this](ToolCall& call) {
       if (!call.advance(session_)) return false;
-      if (call.reply(notes_)) session_.discard(call.session_id());
+      if (call.reply(notes_, renderer_)) session_.discard(call.session_id());
       return true;
     });
     batches_.remove_if([](const ReplyBatch& batch) {
@@ -233,6 +234,7 @@ class McpServer {
   }
 
   LazySession session_;
+  Renderer& renderer_;
   std::list<ToolCall> calls_;
   std::list<ReplyBatch> batches_;
   // The warnings that no reply has carried yet.
@@ -241,8 +243,8 @@ class McpServer {
 
 }  // namespace
 
-bool serve_stdio(const Host& host, SessionSetup setup) {
-  McpServer server(host, std::move(setup));
+bool serve_stdio(const Host& host, SessionSetup setup, Renderer& renderer) {
+  McpServer server(host, std::move(setup), renderer);
   server.run();
   return server.bring_changes_back();
 }

@@ -33,10 +33,10 @@ void add_new_notes(std::vector<std::string>& notes, const std::vector<std::strin
 
 }  // namespace
 
-ToolCall::ToolCall(McpRequest request, Action action)
+ToolCall::ToolCall(McpRequest request, ToolAction call)
     : request_(std::move(request)),
-      action_(std::move(action)),
-      reads_file_(std::holds_alternative<ReadFile>(action_)) {}
+      call_(std::move(call)),
+      reads_file_(std::holds_alternative<ReadFile>(call_.action)) {}
 
 int ToolCall::event_fd() const {
   return operation_ ? operation_->event_fd(Operation::Event::readable) : -1;
@@ -52,8 +52,8 @@ void ToolCall::start(LazySession& session) {
 
 void ToolCall::start_action(const Session& session) {
   phase_ = Phase::running;
-  operation_.emplace(
-      session.start(action_, {.output = reads_file_ || std::holds_alternative<Request>(action_)}));
+  operation_.emplace(session.start(
+      call_.action, {.output = reads_file_ || std::holds_alternative<Request>(call_.action)}));
 }
 
 bool ToolCall::advance(LazySession& session) {
@@ -129,7 +129,7 @@ void ToolCall::cancel() {
   if (operation_) operation_->cancel();
 }
 
-bool ToolCall::reply(std::vector<std::string>& notes) {
+bool ToolCall::reply(std::vector<std::string>& notes, Renderer& renderer) {
   add_new_notes(notes, result_.warnings);
   add_new_notes(notes, sync_warnings_);
   const bool has_session_ended = shows_session_ended(result_, is_session_durable_);
@@ -145,7 +145,7 @@ bool ToolCall::reply(std::vector<std::string>& notes) {
     result_.warnings.emplace_back(
         "the next call starts a new sandbox, without the old variables and files");
   }
-  request_.reply(tool_result(action_, result_));
+  request_.reply(tool_result(call_, result_, renderer));
   return has_session_ended;
 }
 

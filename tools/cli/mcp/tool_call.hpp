@@ -11,6 +11,8 @@
 
 #include "mcp/lazy_session.hpp"
 #include "mcp/protocol.hpp"
+#include "mcp/renderer.hpp"
+#include "mcp/tools.hpp"
 
 namespace sandhost::cli::mcp {
 
@@ -21,7 +23,7 @@ class ToolCall {
   // The shortest time between two notifications of a call's progress.
   static constexpr std::chrono::milliseconds kMinProgressInterval{100};
 
-  ToolCall(McpRequest request, Action action);
+  ToolCall(McpRequest request, ToolAction call);
 
   const McpRequest& request() const { return request_; }
   bool has_started() const { return phase_ != Phase::queued; }
@@ -39,7 +41,7 @@ class ToolCall {
   void cancel();
   // Sends the result, with the `notes` that cancelled calls have left. A cancelled call adds its
   // own to them instead. Returns true if the result shows that the session has ended.
-  bool reply(std::vector<std::string>& notes);
+  bool reply(std::vector<std::string>& notes, Renderer& renderer);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -52,7 +54,7 @@ class ToolCall {
   void report_progress();
 
   McpRequest request_;
-  Action action_;
+  ToolAction call_;
   bool reads_file_;
   bool is_cancelled_ = false;
   bool is_session_durable_ = false;

@@ -10,6 +10,8 @@
 namespace sandhost::cli::mcp {
 namespace {
 
+constexpr double kMaxOffset = 1e15;
+
 [[noreturn]] void reject_arguments(const std::string& why) {
   throw Error(ErrorCode::bad_request, why);
 }
@@ -50,7 +52,7 @@ const Json* find_tool(const std::string& name) {
   return nullptr;
 }
 
-Action action_for(const Json& tool, const Json& arguments) {
+ToolAction action_for(const Json& tool, const Json& arguments) {
   // Some models fill every optional argument in with null.
   Json given = arguments.is_null() ? Json::object() : arguments;
   if (given.is_object()) {
@@ -63,24 +65,29 @@ Action action_for(const Json& tool, const Json& arguments) {
 
   const Json& name = tool["name"];
   if (name == "run_code") {
-    return Request{
-        .code = given["code"], .language = given.value("language", ""), .timeout = timeout};
+    return {Request{
+        .code = given["code"], .language = given.value("language", ""), .timeout = timeout}};
   }
   if (name == "run_command") {
     constexpr const char* kBashOrSh =
         R"(command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1")";
-    return Command{.arguments = {"sh", "-c", kBashOrSh, "sh", given["command"]},
-                   .timeout = timeout};
+    return {
+        Command{.arguments = {"sh", "-c", kBashOrSh, "sh", given["command"]}, .timeout = timeout}};
   }
-  if (name == "read_file") return ReadFile{.path = given["path"]};
+  if (name == "read_file") {
+    const double offset = given.value("offset", 0.0);
+    if (offset < 0 || offset > kMaxOffset)
+      reject_arguments("'offset' must be a count of characters");
+    return {ReadFile{.path = given["path"]}, static_cast<size_t>(offset)};
+  }
   if (name == "list_files") {
-    return ListFiles{.path = given.value("path", "."),
-                     .recursive = given.value("recursive", false)};
+    return {
+        ListFiles{.path = given.value("path", "."), .recursive = given.value("recursive", false)}};
   }
   const std::string content = given["content"];
-  return WriteFile{
+  return {WriteFile{
       .path = given["path"],
-      .content = given.value("encoding", "") == "base64" ? decode_base64(content) : content};
+      .content = given.value("encoding", "") == "base64" ? decode_base64(content) : content}};
 }
 
 }  // namespace sandhost::cli::mcp
