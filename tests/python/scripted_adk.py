@@ -11,14 +11,18 @@ from google.adk.runners import InMemoryRunner
 from google.adk.sessions.sqlite_session_service import SqliteSessionService
 from google.adk.tools.environment import EnvironmentToolset
 from google.genai import types
+from pydantic import Field
 from sandhost.adk import SandhostCodeExecutor, SandhostEnvironment
 
 
 class ScriptedModel(BaseLlm):
     model: str = "scripted"
     script: list
+    # These are the parts of the latest request.
+    seen: list = Field(default_factory=list)
 
     async def generate_content_async(self, llm_request, stream=False):
+        self.seen = [part for content in llm_request.contents for part in content.parts]
         step = self.script.pop(0) if self.script else "Done."
         part = types.Part(text=step) if isinstance(step, str) else step
         yield LlmResponse(content=types.Content(role="model", parts=[part]))

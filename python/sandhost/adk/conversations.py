@@ -15,11 +15,9 @@ from .._generated import ErrorCode
 from ..errors import CapacityError, SandhostError, SessionError
 from ..host import Host, Session
 from ..results import Result
+from .attachments import Attachment
+from .delivery import ADD_TO_LIST, READ_LIST, UNDELIVERABLE, note_on_missing
 from .names import REMEMBERED_CONVERSATIONS, Tokens
-
-# ADK resends its input files with every call, which must not undo what the code has done to them.
-# This file lists those that were sent. It is in the sandbox, so it is saved along with them.
-_SENT_LIST = '"$HOME/.sandhost-adk-inputs"'
 
 
 @dataclass
@@ -47,34 +45,63 @@ class Place:
     note_used: Callable[[], None]
 
 
-def _run_with_inputs(
-    conversation: _Conversation,
-    session: Session,
-    code: str,
-    files: dict[str, bytes],
-    timeout: int | None,
-) -> Result:
+@dataclass(frozen=True)
+class Cell:
+    """A block of code, and what it is to find in the working folder."""
+
+    code: str
+    language: str
+    timeout: int | None
+    # ADK sends these files again with every call.
+    files: dict[str, bytes]
+    attachments: list[Attachment]
+    load: Callable[[Attachment], bytes]
+
+
+def _list_as_sent(conversation: _Conversation, session: Session, marks: list[str]) -> None:
+    if not marks:
+        return
+    conversation.unlisted.update(marks)
+    # The code may have run, so no error here may make it look as if it had not.
+    with contextlib.suppress(SandhostError):
+        added = session.command(ADD_TO_LIST, stdin="\n".join([*marks, ""]))
+        conversation.notes += added.warnings
+        if added.ok:
+            conversation.unlisted.difference_update(marks)
+
+
+def _write_attachments(
+    conversation: _Conversation, session: Session, cell: Cell, sent: set[str]
+) -> None:
+    written = []
+    for each in cell.attachments:
+        if each.mark in sent:
+            continue
+        try:
+            session.write_file(each.name, cell.load(each))
+            written.append(each.mark)
+        except UNDELIVERABLE as error:
+            conversation.notes.append(note_on_missing(each.name, error))
+    _list_as_sent(conversation, session, written)
+
+
+def _run_with_inputs(conversation: _Conversation, session: Session, cell: Cell) -> Result:
     marks = {
         hashlib.sha256(ascii(name).encode() + content).hexdigest(): name
-        for name, content in files.items()
+        for name, content in cell.files.items()
     }
     sent = set(conversation.unlisted)
-    if files:
-        listed = session.command(f"cat {_SENT_LIST}")
+    if cell.files or cell.attachments:
+        listed = session.command(READ_LIST)
         conversation.notes += listed.warnings
         sent.update(listed.stdout.split())
+    _write_attachments(conversation, session, cell, sent)
     unsent = {mark: name for mark, name in marks.items() if mark not in sent}
-    result = session.run(code, files={n: files[n] for n in unsent.values()}, timeout=timeout)
+    files = {name: cell.files[name] for name in unsent.values()}
+    result = session.run(cell.code, language=cell.language, files=files, timeout=cell.timeout)
     result.warnings = list(dict.fromkeys(conversation.notes + result.warnings))
     conversation.notes = []
-    if unsent:
-        conversation.unlisted.update(unsent)
-        # The code has run, so no error here may make it look as if it had not.
-        with contextlib.suppress(SandhostError):
-            added = session.command(f"cat >>{_SENT_LIST}", stdin="\n".join([*unsent, ""]))
-            conversation.notes += added.warnings
-            if added.ok:
-                conversation.unlisted.difference_update(unsent)
+    _list_as_sent(conversation, session, list(unsent))
     return result
 
 
@@ -92,9 +119,21 @@ class Conversations:
     def __reduce__(self) -> tuple[Any, ...]:
         return Conversations, (self._settings,)
 
-    def run_cell(
-        self, place: Place, code: str, files: dict[str, bytes], timeout: int | None
-    ) -> Result:
+    def run_fresh(self, cell: Cell) -> Result:
+        """Runs a cell as a script, in a sandbox of its own."""
+        files, notes = {}, []
+        for each in cell.attachments:
+            try:
+                files[each.name] = cell.load(each)
+            except UNDELIVERABLE as error:
+                notes.append(note_on_missing(each.name, error))
+        result = self.host.run(
+            cell.code, language=cell.language, files=files | cell.files, timeout=cell.timeout
+        )
+        result.warnings = notes + result.warnings
+        return result
+
+    def run_cell(self, place: Place, cell: Cell) -> Result:
         with self._lock:
             conversation = self._by_name.setdefault(place.name, _Conversation())
             self._by_name.move_to_end(place.name)
@@ -104,10 +143,8 @@ class Conversations:
         def run() -> Result:
             if session := conversation.session:
                 with contextlib.suppress(SessionError):
-                    return _run_with_inputs(conversation, session, code, files, timeout)
-            return _run_with_inputs(
-                conversation, self._open(conversation, place), code, files, timeout
-            )
+                    return _run_with_inputs(conversation, session, cell)
+            return _run_with_inputs(conversation, self._open(conversation, place), cell)
 
         with conversation.lock:
             conversation.may_be_awake = True

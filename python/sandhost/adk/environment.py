@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -16,6 +17,10 @@ from .._durable import NOT_DURABLE, RESTARTED, open_durable_async
 from .._schema import PathLike
 from ..aio import AsyncHost, AsyncSession
 from ..errors import SessionError
+from ..rendering import MAX_CHARS, MIN_CHARS, render, render_text
+from ..results import Result
+from .attachments import latest
+from .delivery import ADD_TO_LIST, READ_LIST, UNDELIVERABLE, note_on_missing
 from .names import (
     REMEMBERED_CONVERSATIONS,
     Owner,
@@ -25,6 +30,7 @@ from .names import (
     slot_of,
     tokens_in,
 )
+from .turns import turn_of
 
 if TYPE_CHECKING:
     from google.adk.agents.context import Context
@@ -50,6 +56,28 @@ def _as_text(notes: list[str]) -> str:
 
 def _agent_of(ctx: Context) -> object:
     return getattr(getattr(ctx, "_invocation_context", None), "agent", None)
+
+
+def _is_models_command(ctx: Context | None) -> bool:
+    """Returns whether one of ADK's own tools will hand the output to the model.
+
+    A program's own call gets the exact output.
+    """
+    call_id = getattr(ctx, "function_call_id", None)
+    for event in reversed(ctx.session.events if ctx and call_id else []):
+        for call in event.get_function_calls():
+            if call.id == call_id:
+                return (call.name or "").endswith(("Execute", "run_skill_script"))
+    return False
+
+
+def _streams_for_model(result: Result, note: str, max_chars: int) -> tuple[str, str]:
+    """Returns standard output, and standard error with the failure and the notes."""
+    rest = dataclasses.replace(result, stdout_bytes=b"", warnings=[])
+    errors = render_text(note + render(rest, max_chars=max_chars, exit_line="").text, max_chars)
+    return render_text(
+        result.stdout_bytes, max(max_chars - len(errors), max_chars // 2, MIN_CHARS)
+    ), errors
 
 
 class SandhostEnvironment(BaseEnvironment):
@@ -103,6 +131,18 @@ class SandhostEnvironment(BaseEnvironment):
     @property
     def working_dir(self) -> Path | None:
         return self._working_dir
+
+    @property
+    def takes_attachments(self) -> bool:
+        """Whether users' files go in. In a shared sandbox, every user could read them."""
+        return self._scope is not EnvironmentScope.SHARED
+
+    def _max_output_chars(self, ctx: Context | None) -> int:
+        """Returns the limit of the toolset that has this environment, which cuts off the rest."""
+        for tool in getattr(_agent_of(ctx) if ctx else None, "tools", ()):
+            if getattr(tool, "_environment", None) is self:
+                return max(getattr(tool, "_max_output_chars", None) or MAX_CHARS, MIN_CHARS)
+        return MAX_CHARS
 
     def _owner(self, ctx: Context) -> Owner:
         owner = owner_of(ctx.session)
@@ -174,11 +214,22 @@ class SandhostEnvironment(BaseEnvironment):
         return asked.relative_to(root) if root and asked.is_relative_to(root) else asked
 
     async def initialize(self, *, ctx: Context | None = None) -> None:
-        """Wakes the context's sandbox, or replaces one that has ended, as ADK asks."""
+        """Wakes the context's sandbox, or replaces one that has ended, and adds the user's files."""
+        context = getattr(ctx, "_invocation_context", None) if self.takes_attachments else None
+        attachments = latest(await turn_of(context).attachments(context))
 
         async def wake(sandbox: _Sandbox) -> None:
-            woken = await sandbox.session.command(["true"])
-            sandbox.notes += woken.warnings
+            session = sandbox.session
+            listed = await session.command(READ_LIST if attachments else ["true"])
+            sandbox.notes += listed.warnings
+            sent = set(listed.stdout.split())
+            for each in attachments:
+                try:
+                    if each.mark not in sent:
+                        await session.write_file(each.name, await each.load(context))
+                        await session.command(ADD_TO_LIST, stdin=f"{each.mark}\n")
+                except UNDELIVERABLE as error:
+                    sandbox.notes.append(note_on_missing(each.name, error))
 
         try:
             await self._use(ctx, wake)
@@ -218,10 +269,14 @@ class SandhostEnvironment(BaseEnvironment):
             process.close_input()
             result = await process.wait()
             note, sandbox.notes = _as_text(sandbox.notes + result.warnings), []
+            stdout = result.stdout
+            stderr = note + result.stderr + (result.failure_text if result.error else "")
+            if _is_models_command(ctx):
+                stdout, stderr = _streams_for_model(result, note, self._max_output_chars(ctx))
             return ExecutionResult(
                 exit_code=-1 if result.exit_code is None else result.exit_code,
-                stdout=result.stdout,
-                stderr=note + result.stderr + (result.failure_text if result.error else ""),
+                stdout=stdout,
+                stderr=stderr,
                 timed_out=result.status == "timeout",
             )
 

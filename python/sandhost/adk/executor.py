@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 import hashlib
 import re
 from pathlib import Path
@@ -14,13 +15,18 @@ from google.adk.code_executors.code_execution_utils import (
     CodeExecutionResult,
     File,
 )
-from pydantic import ConfigDict, InstanceOf, PrivateAttr
+from pydantic import ConfigDict, Field, InstanceOf, PrivateAttr
 
 from ..errors import CapacityError, RequestError, SessionError, StoreError
 from ..remote import Server
-from ..results import Result, picture_in
-from .conversations import Conversations, Place
+from ..rendering import MAX_CHARS, MAX_IMAGES, MIN_CHARS, Image, render, render_text
+from ..results import Result
+from .attachments import latest
+from .conversations import Cell, Conversations, Place
+from .fences import split_language
 from .names import owner_of, session_name, slot_of, tokens_in
+from .skills import has_lost_a_skills_result, split_envelopes
+from .turns import turn_of
 
 if TYPE_CHECKING:
     from google.adk.agents.invocation_context import InvocationContext
@@ -29,9 +35,7 @@ if TYPE_CHECKING:
 # ADK saves this part of its session state after each block of code. The tokens go inside it.
 _SAVED_STATE = "_code_execution_context"
 _TOKENS = "sandhost_tokens"
-# ADK's wrapper for a skill's script prints a shell's result, and then any files, as lines of JSON.
-_SKILL_SHELL_MARK = "__shell_result__"
-_SKILL_FILES_MARK = "__ADK_SKILL_GENERATED_FILES__:"
+_NOT_KEPT = "files and plots were not kept, because the runner has no artifact service"
 
 
 class SandhostCodeExecutor(BaseCodeExecutor):
@@ -39,7 +43,8 @@ class SandhostCodeExecutor(BaseCodeExecutor):
 
     Such a sandbox is a durable session, so it outlives this process.
 
-    `config`, `backend`, `options` and `policy` are as for `sandhost.Host`.
+    `config`, `backend`, `options` and `policy` are as for `sandhost.Host`. `max_output_chars` and
+    `max_images` limit what the model is shown of one block of code.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -48,6 +53,8 @@ class SandhostCodeExecutor(BaseCodeExecutor):
     backend: str | None = None
     options: dict[str, Any] | None = None
     policy: str | Path | None = None
+    max_output_chars: int = Field(default=MAX_CHARS, ge=MIN_CHARS)
+    max_images: int = Field(default=MAX_IMAGES, ge=0)
 
     _conversations: Conversations = PrivateAttr()
 
@@ -67,26 +74,63 @@ class SandhostCodeExecutor(BaseCodeExecutor):
             else file.content
             for file in given.input_files
         }
+        turn = turn_of(invocation_context)
+        language, code = split_language(given.code)
+        cell = Cell(
+            code,
+            language,
+            self.timeout_seconds,
+            files,
+            latest(turn.attachments_now(invocation_context)),
+            lambda attachment: turn.wait_for(attachment.load(invocation_context)),
+        )
         try:
             if self.stateful:
                 place = self._place(invocation_context, given.execution_id or "")
-                result = self._conversations.run_cell(
-                    place, given.code, files, self.timeout_seconds
-                )
+                result = self._conversations.run_cell(place, cell)
             else:
-                result = self._conversations.host.run(
-                    given.code, files=files, timeout=self.timeout_seconds
-                )
+                result = self._conversations.run_fresh(cell)
         except (CapacityError, RequestError, SessionError, StoreError) as error:
             return CodeExecutionResult(stderr=f"The code was not run: {error}")
-        if _has_lost_a_skills_result(given.code, result):
+        if has_lost_a_skills_result(given.code, result):
             return CodeExecutionResult(
                 stderr="The skill's script ran, but its result was lost: its output and files are "
                 f"{result.stdout_dropped} bytes over the limit. Raise `limits.output` in "
                 "sandhost's config",
                 exit_code=1,
             )
-        return _report(result, getattr(invocation_context, "artifact_service", True) is not None)
+        has_store = getattr(invocation_context, "artifact_service", True) is not None
+        report, turn.images = self._report(code, result, has_store)
+        return report
+
+    def _report(
+        self, code: str, result: Result, has_store: bool
+    ) -> tuple[CodeExecutionResult, list[Image]]:
+        """Converts a result for ADK, and returns the images that the model is to see too.
+
+        ADK takes any stderr for a failure, and then shows the model nothing else. All of the text
+        therefore goes in stdout after a success, and in stderr after a failure.
+        """
+        output, envelopes = split_envelopes(code, result.stdout_bytes, self.max_output_chars)
+        is_unkept = not has_store and (result.files or result.images)
+        shown = render(
+            dataclasses.replace(result, stdout_bytes=output),
+            notes=[_NOT_KEPT] if is_unkept else [],
+            max_chars=self.max_output_chars,
+            max_images=self.max_images,
+            exit_line="The code exited with status {}.",
+        )
+        printed = render_text(output, self.max_output_chars)
+        text = shown.text if shown.text == printed else _with_newline(shown.text)
+        stdout = text if result.ok else printed
+        report = CodeExecutionResult(
+            stdout=_with_newline(stdout) + envelopes if envelopes else stdout,
+            stderr="" if result.ok else text or f"The code failed with the status {result.status}.",
+            output_files=_artifacts(result, shown.images) if has_store else [],
+            # Without an exit code, a skill's script that printed and failed would be a warning.
+            exit_code=result.exit_code if result.ok else result.exit_code or 1,
+        )
+        return report, shown.images
 
     def _place(self, context: InvocationContext, execution_id: str) -> Place:
         session = getattr(context, "session", None)
@@ -129,18 +173,6 @@ def _saved_state(session: Any) -> dict[str, Any]:
     return saved if isinstance(saved, dict) else {}
 
 
-def _has_lost_a_skills_result(code: str, result: Result) -> bool:
-    """Returns whether the output limit has cut the line of JSON that a skill's script printed.
-
-    ADK ignores such a line, and would then report success.
-    """
-    if not result.stdout_dropped:
-        return False
-    tail = result.stdout.rpartition(f"[... {result.stdout_dropped} bytes dropped ...]\n")[2]
-    last_line_is_cut = "\n" not in tail.rstrip("\n")
-    return _SKILL_SHELL_MARK in code or (_SKILL_FILES_MARK in code and last_line_is_cut)
-
-
 def _artifact_name(path: str) -> str:
     """Puts "_" before a name that ADK's file store, which `adk web` uses, would fail the run for.
 
@@ -150,39 +182,19 @@ def _artifact_name(path: str) -> str:
     return re.sub(reserved, r"\1_", path.replace("\\", "_"), flags=re.IGNORECASE)
 
 
-def _artifacts(result: Result) -> list[File]:
+def _artifacts(result: Result, shown: list[Image]) -> list[File]:
     artifacts = [
         File(_artifact_name(file.path), file.content, file.mime_type) for file in result.files
     ]
-    for image in result.images:
+    plots = [Image(each.mime_type, each.content) for each in result.images]
+    # The second list adds the images that a page of HTML embeds.
+    for content, mime_type in {each.content: each.mime_type for each in plots + shown}.items():
         # A plot is named by its content, so that one turn's plot does not replace another's.
-        name = f"plot-{hashlib.sha256(image.content).hexdigest()[:8]}{Path(image.path).suffix}"
-        artifacts.append(File(name, image.content, image.mime_type))
+        extension = mime_type.removeprefix("image/").replace("jpeg", "jpg")
+        name = f"plot-{hashlib.sha256(content).hexdigest()[:8]}.{extension}"
+        artifacts.append(File(name, content, mime_type))
     return artifacts
 
 
-def _paragraphs(*texts: str) -> str:
-    return "".join(text if text.endswith("\n") else text + "\n" for text in texts if text)
-
-
-def _report(result: Result, can_store_artifacts: bool) -> CodeExecutionResult:
-    """Converts a result for ADK.
-
-    ADK takes any stderr for a failure, and then shows the model nothing else. All of the text
-    therefore goes in stdout after a success, and in stderr after a failure.
-    """
-    artifacts = _artifacts(result)
-    notes = [*result.warnings, *map(str, result.denials)]
-    if artifacts and not can_store_artifacts:
-        notes.append("files and plots were not kept, because the runner has no artifact service")
-        artifacts = []
-    values = [str(each.get("text/plain", "")) for each in result.displays if not picture_in(each)]
-    remarks = [*values, result.stderr, *(f"Note: {note}" for note in notes)]
-    everything = _paragraphs(result.stdout, *remarks) if any(remarks) else result.stdout
-    return CodeExecutionResult(
-        stdout=everything if result.ok else result.stdout,
-        stderr="" if result.ok else _paragraphs(everything, result.failure_text),
-        output_files=artifacts,
-        # Without an exit code, a skill's script that printed and failed would count as a warning.
-        exit_code=result.exit_code if result.ok else result.exit_code or 1,
-    )
+def _with_newline(text: str) -> str:
+    return text if not text or text.endswith("\n") else text + "\n"

@@ -45,16 +45,21 @@ def _agents_under(agent: Any) -> Iterator[Any]:
         yield from _agents_under(each)
 
 
+def adapters_of(agent: Any) -> list[Any]:
+    """Returns the parts of an agent among which its executors and environments are."""
+    parts = [getattr(agent, "code_executor", None)]
+    for tool in getattr(agent, "tools", ()):
+        parts += getattr(tool, "__dict__", {}).values()
+    return parts
+
+
 def slot_of(adapter: object, agent: Any) -> str:
     """Names an executor or an environment by the first agent in the tree that has it.
 
     Agents that share one then share its sandbox, and agents that each have their own do not.
     """
     for each in _agents_under(getattr(agent, "root_agent", agent)):
-        parts = [getattr(each, "code_executor", None)]
-        for tool in getattr(each, "tools", ()):
-            parts += getattr(tool, "__dict__", {}).values()
-        alike = [part for part in parts if isinstance(part, type(adapter))]
+        alike = [part for part in adapters_of(each) if isinstance(part, type(adapter))]
         for number, part in enumerate(alike):
             if part is adapter:
                 return f"{each.name}/{number}"

@@ -5,9 +5,11 @@ from .._extras import require
 require("agents.sandbox", "openai-agents")
 
 from .client import SandhostSandboxClient, SandhostSandboxClientOptions  # noqa: E402
+from .code_interpreter import SandhostCodeInterpreter  # noqa: E402
 from .session import SandhostSandboxSession, SandhostSandboxSessionState  # noqa: E402
 
 __all__ = [
+    "SandhostCodeInterpreter",
     "SandhostSandboxClient",
     "SandhostSandboxClientOptions",
     "SandhostSandboxSession",

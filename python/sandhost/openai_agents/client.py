@@ -15,6 +15,7 @@ from .._actions import bad_request
 from .._base import Config
 from .._schema import PathLike
 from ..aio import AsyncHost
+from ..rendering.report import MAX_CHARS, check_max_chars
 from .sandboxes import Sandboxes
 from .session import (
     SandhostSandboxSession,
@@ -53,7 +54,8 @@ def _refuse_what_cannot_be_honoured(manifest: Manifest) -> None:
 class SandhostSandboxClient(BaseSandboxClient[SandhostSandboxClientOptions | None]):
     """Gives each of the SDK's sandbox sessions a durable sandhost session.
 
-    `config`, `backend`, `options` and `policy` are as for `sandhost.Host`.
+    `config`, `backend`, `options` and `policy` are as for `sandhost.Host`. `max_output_chars`
+    limits the text that one call of a tool gives the model.
     """
 
     backend_id = "sandhost"
@@ -66,9 +68,11 @@ class SandhostSandboxClient(BaseSandboxClient[SandhostSandboxClientOptions | Non
         backend: str | None = None,
         options: Mapping[str, Any] | None = None,
         policy: PathLike | None = None,
+        max_output_chars: int = MAX_CHARS,
         instrumentation: Instrumentation | None = None,
         dependencies: Dependencies | None = None,
     ) -> None:
+        self._max_output_chars = check_max_chars(max_output_chars)
         self._sandboxes = Sandboxes(
             AsyncHost(config, backend=backend, options=options, policy=policy)
         )
@@ -77,7 +81,7 @@ class SandhostSandboxClient(BaseSandboxClient[SandhostSandboxClientOptions | Non
 
     def _session_for(self, state: SandhostSandboxSessionState) -> SandboxSession:
         _refuse_what_cannot_be_honoured(state.manifest)
-        inner = SandhostSandboxSession(state, self._sandboxes)
+        inner = SandhostSandboxSession(state, self._sandboxes, self._max_output_chars)
         return self._wrap_session(inner, instrumentation=self._instrumentation)
 
     async def create(

@@ -1,21 +1,26 @@
 """Tracks commands that outlive one tool call, and are polled by later ones."""
 
 import asyncio
+import codecs
 import contextlib
-from collections import deque
+import dataclasses
 
 from agents.sandbox.errors import PtySessionNotFoundError
 from agents.sandbox.session import pty_types
-from agents.sandbox.session.pty_output import collect_pty_output
 from agents.sandbox.session.pty_types import PtyExecUpdate
 
 from .._generated import ErrorCode
 from ..errors import SandhostError, error_code_of
 from ..operation import AsyncOperation
-from ..results import Result
+from ..rendering import MIN_CHARS, render
+from ..rendering.cutting import cut
+from ..results import Failure, Result
 
-# At most this much output is kept between two polls. The oldest is dropped first.
+# At most this much output is kept between two polls. What is dropped follows the head.
 _MAX_UNREAD_BYTES = 4 << 20
+_KEPT_HEAD_BYTES = 1 << 20
+# The SDK counts tokens in this way.
+_BYTES_PER_TOKEN = 4
 _SHELL_EXIT_CODES: dict[ErrorCode | None, int] = {
     ErrorCode.NOT_FOUND: 127,
     ErrorCode.PERMISSION_DENIED: 126,
@@ -30,46 +35,56 @@ def exit_code_of(result: Result) -> int:
     return _SHELL_EXIT_CODES.get(error_code_of(result), 137)
 
 
-def _as_output(notes: list[str]) -> bytes:
-    return "".join(f"Note: {note}.\n" for note in notes).encode(errors="replace")
-
-
 class _Process:
     """A running command, and a task that collects its output."""
 
     def __init__(self, operation: AsyncOperation, notes: list[str]) -> None:
         self.operation = operation
-        self.exit_code: int | None = None
-        self.chunks: deque[bytes] = deque([_as_output(notes)] if notes else [])
-        self.changed = asyncio.Event()
+        self.result: Result | None = None
+        self._notes = notes
+        self._unread = bytearray()
+        self._dropped = 0
+        # This holds back a character that has not all arrived.
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.pump = asyncio.create_task(self._pump())
-
-    def _keep(self, data: bytes) -> None:
-        if self.chunks and len(self.chunks[-1]) < 65536:
-            data = self.chunks.pop() + data
-        self.chunks.append(data)
-        if sum(map(len, self.chunks)) > _MAX_UNREAD_BYTES:
-            self.chunks.popleft()
-            self.chunks[0] = b"[... earlier output dropped ...]\n" + self.chunks[0]
-        self.changed.set()
 
     async def _pump(self) -> None:
         try:
             async for chunk in self.operation:
-                self._keep(chunk.data)
-            result = await self.operation.wait()
-            self._keep(_as_output(result.warnings))
-            self._keep(result.failure_text.encode() if result.error else b"")
-            self.exit_code = exit_code_of(result)
+                self._unread += chunk.data
+                if (excess := len(self._unread) - _MAX_UNREAD_BYTES) > 0:
+                    count = excess + _MAX_UNREAD_BYTES // 4
+                    del self._unread[_KEPT_HEAD_BYTES : _KEPT_HEAD_BYTES + count]
+                    self._dropped += count
+            self.result = await self.operation.wait()
         except SandhostError as error:
-            self._keep(str(error).encode())
-            self.exit_code = 1
+            self.result = Result("error", exit_code=1, error=Failure(error.name, str(error)))
+
+    def _take_output(self) -> str:
+        if self._dropped:
+            note = f"\n[... {self._dropped} bytes dropped ...]\n".encode()
+            self._unread[_KEPT_HEAD_BYTES:_KEPT_HEAD_BYTES] = note
+        output = self._decoder.decode(bytes(self._unread), final=self.result is not None)
+        self._unread, self._dropped = bytearray(), 0
+        return output
+
+    async def take_text(self, max_chars: int) -> tuple[str, int]:
+        """Returns what the model is to see of the new output, and how long that output was."""
+        size, output = self._dropped + len(self._unread), self._take_output()
+        notes, self._notes = "".join(f"Note: {note}.\n" for note in self._notes), []
+        result = dataclasses.replace(self.result or Result("ok"), stdout_bytes=output.encode())
+        room = max(max_chars - len(notes), MIN_CHARS)
+        text = (await asyncio.to_thread(render, result, max_chars=room, exit_line="")).text
+        # A terminal's own line ends stay if nothing else needed changing.
+        is_unchanged = len(output) <= room and text == output.replace("\r\n", "\n")
+        return cut(notes + (output if is_unchanged else text), max_chars), size
 
 
 class Processes:
     """The commands of one session, by the number that the SDK knows each by."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_chars: int) -> None:
+        self._max_chars = max_chars
         # The dict is kept in order of last use.
         self._running: dict[int, _Process] = {}
 
@@ -82,7 +97,7 @@ class Processes:
     ) -> PtyExecUpdate:
         """Tracks a command, and returns its first output, which starts with the `notes`."""
         if len(self._running) >= pty_types.PTY_PROCESSES_MAX:
-            finished = (n for n, each in self._running.items() if each.exit_code is not None)
+            finished = (n for n, each in self._running.items() if each.result)
             await self._end(next(finished, next(iter(self._running))))
         number = pty_types.allocate_pty_process_id(set(self._running))
         self._running[number] = _Process(operation, notes)
@@ -110,18 +125,19 @@ class Processes:
 
     async def _poll(self, number: int, wait_ms: int, max_tokens: int | None) -> PtyExecUpdate:
         process = self._running[number]
-        output, token_count, is_over = await collect_pty_output(
-            output_chunks=process.chunks,
-            output_lock=asyncio.Lock(),
-            output_notify=process.changed,
-            is_done=lambda: process.exit_code is not None,
-            yield_time_ms=wait_ms,
-            max_output_tokens=max_tokens,
-        )
-        if is_over:
+        await asyncio.wait([process.pump], timeout=wait_ms / 1000)
+        result = process.result
+        asked = max_tokens * _BYTES_PER_TOKEN if max_tokens else self._max_chars
+        max_chars = max(min(asked, self._max_chars), MIN_CHARS)
+        text, size = await process.take_text(max_chars)
+        # The SDK's own cut serves a limit that is too low for the renderer's notes.
+        if asked < MIN_CHARS:
+            text = pty_types.truncate_text_by_tokens(text, max_tokens)[0]
+        token_count = size // _BYTES_PER_TOKEN if size > min(asked, max_chars) else None
+        if result:
             self._running.pop(number, None)
-            return PtyExecUpdate(None, output, process.exit_code, token_count)
-        return PtyExecUpdate(number, output, None, token_count)
+            return PtyExecUpdate(None, text.encode(), exit_code_of(result), token_count)
+        return PtyExecUpdate(number, text.encode(), None, token_count)
 
     async def _end(self, number: int) -> None:
         if process := self._running.pop(number, None):

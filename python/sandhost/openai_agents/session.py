@@ -21,6 +21,7 @@ from .._generated import ErrorCode
 from ..aio import AsyncSession
 from ..errors import PathError, SandhostError, SessionError, make_error
 from ..operation import AsyncOperation
+from ..rendering import MAX_CHARS, Rendering, render
 from . import archives
 from .processes import Processes, exit_code_of
 from .sandboxes import Sandbox, Sandboxes
@@ -68,10 +69,16 @@ class SandhostSandboxSession(BaseSandboxSession):
 
     state: SandhostSandboxSessionState
 
-    def __init__(self, state: SandhostSandboxSessionState, sandboxes: Sandboxes) -> None:
+    def __init__(
+        self,
+        state: SandhostSandboxSessionState,
+        sandboxes: Sandboxes,
+        max_output_chars: int = MAX_CHARS,
+    ) -> None:
         self.state = state
         self._sandboxes = sandboxes
-        self._processes = Processes()
+        self._max_output_chars = max_output_chars
+        self._processes = Processes(max_output_chars)
         self._is_started = self._made_sandbox = self._belongs_to_runner = False
         self._was_shut_down = self._has_no_store = False
 
@@ -246,6 +253,17 @@ class SandhostSandboxSession(BaseSandboxSession):
             stdout=bytes(output["stdout"]),
             stderr=bytes(output["stderr"]),
             exit_code=exit_code_of(result),
+        )
+
+    async def run_cell(
+        self, code: str, language: str | None, timeout: float | None, max_images: int
+    ) -> Rendering:
+        """Runs the session's next cell, and returns what the model is to see of it."""
+        env = await self.state.manifest.environment.resolve()
+        result = await self._sandbox.run(code, language=language or "", env=env, timeout=timeout)
+        notes, self._live.notes = self._live.notes, []
+        return await asyncio.to_thread(
+            render, result, notes=notes, max_chars=self._max_output_chars, max_images=max_images
         )
 
     def supports_pty(self) -> bool:
