@@ -74,6 +74,9 @@ install_requirements() {
 install_test_packages() {
   local more=()
   command -v node >/dev/null || more+=(nodejs)
+  command -v go >/dev/null || more+=(golang-go)
+  command -v rustc >/dev/null || more+=(rustc)
+  command -v javac >/dev/null || more+=(default-jdk-headless)
   # Installing the fuzzers' runtime may upgrade libc's headers, which would void ccache after a build.
   install_build_packages libclang-rt-19-dev abigail-tools bubblewrap git make perl zsh \
     python3-venv python3-pip python3-numpy python3-pandas python3-matplotlib python3-pil "${more[@]}"

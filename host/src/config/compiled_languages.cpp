@@ -25,10 +25,13 @@ std::vector<protocol::Language> compiled_languages() {
        .file = "main.cpp",
        .build = {"g++", "-std=gnu++2a", "-O2", "-pthread", "-iquote.", "-o", kProgram, "{file}"},
        .package = "g++"},
+      // Go compiles its standard library in each new sandbox, which takes a third less time with no
+      // debugging information.
       {.name = "go",
        .command = {kProgram},
        .file = "main.go",
-       .build = {"go", "build", "-buildmode=exe", "-o", kProgram, "{file}"},
+       .build = {"go", "build", "-buildmode=exe", "-gcflags=all=-dwarf=false", "-ldflags=-w", "-o",
+                 kProgram, "{file}"},
        .package = "golang-go"},
       // Overflow panics, as it does under `cargo run`.
       {.name = "rust",

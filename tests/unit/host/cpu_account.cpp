@@ -1,0 +1,50 @@
+// Tests how much time a guest's reports can gain for its job.
+#include "job/cpu_account.hpp"
+
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <optional>
+#include <thread>
+
+namespace sandhost::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+GuestJob job_with(Duration timeout, uint32_t millicpus) {
+  return {.type = protocol::Type::run, .timeout = timeout, .cpu = {.millicpus = millicpus}};
+}
+
+TEST(CpuAccount, ALyingGuestGainsABoundedTime) {
+  const auto began = Clock::now();
+  CpuAccount account(job_with(1ms, 1000), nullptr, {});
+  std::this_thread::sleep_for(100ms);
+  account.take({.is_busy = true, .waited_ms = UINT64_MAX});
+  EXPECT_GE(account.waited(), 100ms);
+  EXPECT_LE(account.waited(), Clock::now() - began);
+  EXPECT_EQ(account.extension(), 63ms);
+}
+
+TEST(CpuAccount, BusyJobsCountUntilTheyIdleOrEnd) {
+  CpuQueue queue(1);
+  CpuAccount blind(job_with(1s, 2000), &queue, {});
+  std::optional<CpuAccount> other(std::in_place, job_with(1s, 250), &queue,
+                                  FairSemaphore::Permit());
+  blind.take({.is_busy = true});
+  EXPECT_EQ(queue.shortfall(), 0);
+  other->take({.is_busy = true});
+  EXPECT_DOUBLE_EQ(queue.shortfall(), 0.2);
+
+  std::this_thread::sleep_for(50ms);
+  blind.take({.is_busy = true});
+  EXPECT_GE(blind.waited(), 9ms);
+  other->take({.is_busy = false});
+  EXPECT_EQ(queue.shortfall(), 0);
+  other->take({.is_busy = true});
+  other.reset();
+  EXPECT_EQ(queue.shortfall(), 0);
+}
+
+}  // namespace
+}  // namespace sandhost::detail
