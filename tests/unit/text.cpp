@@ -104,7 +104,8 @@ TEST(Results, HaveTheDocumentedShape) {
                      .isolation = "i",
                      .attempts = 1}),
       R"({"id":"a","status":"ok","exit_code":0,"stdout":"42\n","stderr":"","error":null,"displays":[],)"
-      R"("files":[{"path":"o.csv","size":1,"mode":420,"mime_type":"text/csv","base64":"YQ=="}],"deleted":[],"backend":"b","isolation":"i","attempts":1,"duration_ms":0.0})");
+      R"("files":[{"path":"o.csv","size":1,"mode":420,"mime_type":"text/csv","base64":"YQ=="}],"deleted":[],"backend":"b","isolation":"i","attempts":1,"duration_ms":0.0,)"
+      R"("usage":{"cpu_ms":0.0,"peak_memory_bytes":0},"timing":{"queued_ms":0.0,"start_ms":0.0,"run_ms":0.0}})");
 }
 
 TEST(Frames, SurviveAnySplitting) {

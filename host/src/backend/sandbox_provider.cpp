@@ -39,6 +39,7 @@ Task<SandboxPtr> SandboxProvider::lease(const SandboxNeeds& needs, const Resolve
     SandboxPtr sandbox = co_await transport_->acquire(needs, limits, operation);
     sandbox->memory_permit = std::move(memory);
     sandbox->limits = limits;
+    sandbox->is_guest_hidden = factory_->traits().hides_guest;
     if (factory_->traits().uses_host_cpus) sandbox->cpus = &resources_.cpus;
     co_return std::move(sandbox);
   } catch (const Error&) {

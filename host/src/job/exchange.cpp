@@ -92,7 +92,10 @@ class Exchange {
 
   void take(const protocol::Frame& frame) {
     if (frame.type == Type::cpu_report && runs_code_) {
-      return cpu_.take(protocol::decode<protocol::CpuReport>(frame.payload));
+      auto report = protocol::decode<protocol::CpuReport>(frame.payload);
+      // Code that can forge a report must not stretch its timeout with one.
+      if (!sandbox_.is_guest_hidden) report.waited_ms = 0;
+      return cpu_.take(report);
     }
     if (const size_t held = collector_.take(frame); held > 0) {
       operation_.share().add(held);

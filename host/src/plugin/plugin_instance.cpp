@@ -217,8 +217,9 @@ const BackendReport& PluginInstance::ensure_probed(CallDeadline deadline) {
     report.found.abilities.insert(report.found.abilities.begin(),
                                   {SANDHOST_ABILITY_SESSIONS, SANDHOST_ABILITY_LIVE_INPUT});
   }
-  traits_.uses_host_cpus =
-      std::ranges::count(report.found.abilities, SANDHOST_ABILITY_HOST_CPUS) > 0;
+  const Strings& abilities = report.found.abilities;
+  traits_.uses_host_cpus = std::ranges::count(abilities, SANDHOST_ABILITY_HOST_CPUS) > 0;
+  traits_.hides_guest = std::ranges::count(abilities, SANDHOST_ABILITY_HIDDEN_GUEST) > 0;
   traits_.enforcement = Enforcement::plan(*config_, backend_, report.found);
   return report_.emplace(std::move(report.found));
 }

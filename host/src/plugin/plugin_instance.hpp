@@ -40,6 +40,7 @@ struct BackendTraits {
   uint64_t memory_overhead = 0;
   bool templates_persist = false;
   bool uses_host_cpus = false;
+  bool hides_guest = false;
   Enforcement enforcement;
 };
 

@@ -54,6 +54,8 @@ class RunningSandbox {
   FairSemaphore::Permit memory_permit;
   // The queue for the host machine's CPUs. It is null if the sandbox runs elsewhere.
   CpuQueue* cpus = nullptr;
+  // Whether the backend keeps code from writing to the guest's stream.
+  bool is_guest_hidden = false;
   // If its session has let the sandbox go on purpose, this is the error for the jobs that it had.
   std::optional<Error> dismissal;
 
