@@ -9,8 +9,8 @@ kPythonDriver holds "NAME\\0SOURCE\\0" for each module, with boot.py first, and 
 After that come this Python's magic number and the marshalled bytecode of the start-up modules. A
 sandbox whose Python has the same magic number starts 2 ms sooner. Any other compiles the source.
 
-Most interpreters never save or restore their state, so the code for that is compressed, and is
-unpacked when it is first needed. For Python it is the last "module", named `packed`, and includes
+Most interpreters are no template, run no cell and save no state, so most of the code for those is
+compressed, and is unpacked when it is first needed. For Python it is the last "module", named `packed`, and includes
 the file CLOUDPICKLE.
 """
 
@@ -27,7 +27,15 @@ from pathlib import Path
 DRIVERS = Path(__file__).parent
 # Every cold start needs these modules.
 START_UP_MODULES = ("boot", "main", "channel", "hooks", "script")
-PACKED_MODULES = ("state_", "cloudpickle")
+PACKED_MODULES = (
+    "state_",
+    "cloudpickle",
+    "ipython_",
+    "magics",
+    "cell_environment",
+    "template",
+    "generators",
+)
 # Users call these functions as `display` and `pyplot.show`, so help() needs their docstrings.
 DOCUMENTED_FUNCTIONS = {("display", "display"), ("plots", "show")}
 # This compiler flag has the effect of `from __future__ import annotations`.

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from jupyter_client.manager import start_new_kernel
 
 CELLS = [
@@ -43,12 +44,48 @@ CELLS = [
     "!echo {x}",
     "%%bash\necho cell",
     "%env NAME=value",
+    "async def later(): return 1\ntask = asyncio.create_task(later())",
+    "task.result(), asyncio.get_running_loop() is asyncio.get_event_loop()",
+]
+# Only IPython can run these.
+IPYTHON_CELLS = [
+    "In[1], Out[2], _2, __doc__, get_ipython().execution_count",
+    "type(get_ipython()), hasattr(get_ipython(), 'kernel'), 'IPKernelApp' in get_ipython().config",
+    "import ipykernel.zmqshell as z; isinstance(get_ipython(), z.ZMQInteractiveShell)",
+    "import ipykernel; from ipykernel.comm import Comm; ipykernel.version_info",
+    "%who function",
+    "%timeit -q -n 1 -r 1 x",
+    "def local(a):\n    lines = !echo {a}\n    !echo $a\n    return lines\nlocal(1)",
+    "!mkdir folder; touch folder/a folder/b; ls folder; echo failed >&2; exit 2",
+    "_exit_code",
+    "%%capture kept\nprint(1); display(2)",
+    "kept.show()",
+    "%%writefile job.py\nprint(__name__)",
+    "%run job.py",
+    "%%bash\nexit 3",
+    "%%html\n<b>a</b>",
+    "%nope",
+    ">>> 1 + 1",
+    "from IPython.display import JSON, Math; display(JSON({'a': 1})); Math('x')",
+    "import collections; collections.OrderedDict(a=1), collections.Counter('aab'), Exception",
+    "plt.get_backend(), plt.isinteractive()",
+    "plt.figure();",
+    "figure = plt.figure(); plt.plot([1]); display(figure); plt.title('changed');",
+    "figure",
+    "%config InlineBackend.figure_format = 'svg'\nplt.plot([1]);",
+    "import warnings\nwith warnings.catch_warnings(record=True) as seen:\n"
+    "    warnings.warn('w', DeprecationWarning)\nlen(seen)",
+    "import plotly.graph_objects as go; go.Figure(go.Bar(y=[1])).show()",
+    "import tqdm.auto; tqdm.auto.tqdm.__mro__[1]",
+    "import rich; rich.print('[bold]a')",
+    "%config InteractiveShell.ast_node_interactivity = 'all'",
+    "1\n2",
 ]
 
 
 def comparable(out, err, error, displays):
     def plain(bundle):
-        text = re.sub(r"0x[0-9a-f]+", "0x", bundle["text/plain"])
+        text = re.sub(r"0x[0-9a-f]+", "0x", bundle.get("text/plain", ""))
         return sorted(bundle), text, bundle.get("text/html")
 
     return out.replace("\r", ""), err, error, [plain(bundle) for bundle in displays]
@@ -70,16 +107,21 @@ def in_kernel(kernel, code):
     return comparable(streams["stdout"], "" if error else streams["stderr"], error, displays)
 
 
-def test_cells_give_what_ipykernel_gives(host, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("cells", "env"),
+    [(CELLS + IPYTHON_CELLS, {}), (CELLS, {"SANDHOST_IPYTHON": "0"})],
+    ids=["IPython", "plain"],
+)
+def test_cells_give_what_ipykernel_gives(host, tmp_path, monkeypatch, cells, env):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     manager, kernel = start_new_kernel(cwd=tmp_path)
     try:
-        theirs = {number: in_kernel(kernel, code) for number, code in enumerate(CELLS)}
+        theirs = {number: in_kernel(kernel, code) for number, code in enumerate(cells)}
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
-    with host.session() as session:
-        for number, code in enumerate(CELLS):
+    with host.session(env=env) as session:
+        for number, code in enumerate(cells):
             result = session.run(code)
             error = result.error and result.error.name
             assert (

@@ -23,10 +23,14 @@ def named(result):
     return set(re.findall(r"'(\w+)'", " ".join(lists)))
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_state_survives_two_sleeps(host, case):
+@pytest.mark.parametrize(
+    ("case", "env"),
+    [(case, {}) for case in CASES]
+    + [(case, {"SANDHOST_IPYTHON": "0"}) for case in CASES if CASES[case][0] == "python"],
+)
+def test_state_survives_two_sleeps(host, case, env):
     language, before, after, left_out = CASES[case]
-    with host.session() as session:
+    with host.session(env=env) as session:
         run(session, before, language)
         session.sleep()
         woken = run(session, "", language)
@@ -41,7 +45,8 @@ def test_state_survives_two_sleeps(host, case):
 def test_a_save_leaves_the_session_as_it_was(host, case):
     language, before, _, _ = CASES[case]
     describe = {
-        "python": "import sys; print(list(globals()), 'cloudpickle' in sys.modules)",
+        "python": "import sys; print([name for name in globals() if not name.startswith('_i')], "
+        "'cloudpickle' in sys.modules)",
         "bash": "echo $- $SHELLOPTS $BASHOPTS $PWD $# $(compgen -v | grep -v __sandhost); trap -p",
         "javascript": "console.log(Object.getOwnPropertyNames(globalThis).join())",
     }[language]

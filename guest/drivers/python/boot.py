@@ -35,7 +35,7 @@ class Package:
         return part
 
     def compile_packed(self) -> None:
-        """Compiles the modules that save and restore state, so that a template's forks need not."""
+        """Compiles the compressed modules, so that a template's forks need not."""
         try:
             unpack()
         except ImportError:

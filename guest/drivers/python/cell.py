@@ -1,4 +1,4 @@
-"""Runs code as a notebook cell."""
+"""Runs code as a notebook cell: in IPython if it is installed, or else in a small imitation."""
 
 import _ast
 import _signal  # type: ignore[import-not-found]
@@ -7,10 +7,11 @@ import os
 import posix
 import sys
 
-from . import channel, display, errors, hooks, script
+from . import channel, display, errors, event_loop, hooks, script
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import CodeType
     from typing import Any
 
@@ -23,8 +24,10 @@ class Notebook:
     """The state that a session's cells share."""
 
     def __init__(self) -> None:
+        self.shell = load_shell()
         self.folder = os.getcwd()
         self.scope = vars(sys.modules["__main__"])
+        self.count = 0
         self.sources: dict[str, Any] = {}
         # This holds the Python that ran in place of each cell that has magics.
         self.translations: dict[str, str] = {}
@@ -34,13 +37,20 @@ class Notebook:
         self.first_path = sys.path[:]
         # This holds the values that the current cell's own environment hides.
         self.hidden_environment: dict[str, str | None] = {}
+        # These undo what that environment has done.
+        self.undo_steps: list[Callable[[], object]] = []
+        # The shell leaves the traceback of a cell's exception here.
+        self.traceback = ""
         self.flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        self.loop: Any = None
         self.interruptible = False
         self.values: list[object] = ["", "", ""]
         self.scope.update(_="", __="", ___="")
         sys.argv[:] = [""]
-        vars(builtins)["display"] = display.display
+        if self.shell:
+            self.shell.attach(self)
+        else:
+            vars(builtins)["display"] = display.display
+        hooks.after_import("asyncio", event_loop.capture)
         hooks.urgent_handler = self.attend
         _signal.signal(_signal.SIGURG, self.attend)
         # Tracebacks and inspect.getsource look for a cell's text in linecache.
@@ -78,9 +88,8 @@ class Notebook:
             channel.interrupted_while_sending = False
             raise KeyboardInterrupt
 
-    def remember_source(self, source: str) -> str:
-        """Stores a cell's text for tracebacks, and returns the file name that they show."""
-        name = f"<cell {len(self.sources) + 1}>"
+    def remember_source(self, source: str, name: str) -> str:
+        """Stores a cell's text for tracebacks, under the file name that they show."""
         self.sources[name] = (len(source), None, (source + "\n").splitlines(True), name)
         getattr(sys.modules.get("linecache"), "cache", {})[name] = self.sources[name]
         return name
@@ -92,32 +101,31 @@ class Notebook:
         """Runs compiled code in the notebook's scope, on an event loop if it uses `await`."""
         self.flags |= code.co_flags & FUTURE_ANNOTATIONS
         value = eval(code, self.scope)
-        if not code.co_flags & IS_COROUTINE:
-            return value
-        import asyncio
-
-        if self.loop is None or self.loop.is_closed():
-            self.loop = asyncio.new_event_loop()
-        asyncio.set_event_loop(self.loop)
-        task = self.loop.create_task(value)
-        try:
-            return self.loop.run_until_complete(task)
-        finally:
-            task.cancel()
+        return event_loop.run(value) if code.co_flags & IS_COROUTINE else value
 
     def execute(self, source: str) -> None:
         """Runs a cell, and displays the value of its last expression."""
-        name = self.remember_source(source)
+        self.count += 1
+        name = self.remember_source(source, f"<cell {self.count}>")
+        event_loop.prepare()
+        if self.shell:
+            self.shell.execute(source, name)
+            return
         try:
             tree = self.parse(source, name)
         except SyntaxError:
             tree = None
-        if tree is None:
-            from . import magics
+        if tree is not None:
+            self.execute_tree(tree, source, name)
+            return
+        from . import magics
 
+        with magics.timer_for(source):
             source = magics.translate(source, lambda text: self.parse(text, name))
             self.translations[name] = source
-            tree = self.parse(source, name)
+            self.execute_tree(self.parse(source, name), source, name)
+
+    def execute_tree(self, tree: Any, source: str, name: str) -> None:
         last = tree.body.pop() if tree.body and ends_in_value(tree.body[-1], source) else None
         if tree.body:
             self.evaluate(compile(tree, name, "exec", self.flags, True))
@@ -150,6 +158,29 @@ class Notebook:
         except BaseException as error:
             return error
         return None
+
+    def enter_environment(self, environment: dict[str, str]) -> None:
+        for name, new in environment.items():
+            self.hidden_environment[name] = os.environ.get(name)
+            os.environ[name] = new
+        try:
+            from . import cell_environment
+        except (ImportError, OSError) as error:
+            channel.send("warning", f"the cell's `env` has changed only os.environ: {error}")
+        else:
+            cell_environment.apply(self.hidden_environment, self.undo_steps)
+
+    def leave_environment(self) -> None:
+        for name, value in self.hidden_environment.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+        self.hidden_environment.clear()
+        while self.undo_steps:
+            try:
+                self.undo_steps.pop()()
+            except Exception as error:
+                channel.send("warning", f"an effect of the cell's `env` has outlasted it: {error}")
 
 
 def ends_in_value(statement: Any, source: str) -> bool:
@@ -187,6 +218,25 @@ def reopen_closed_output() -> None:
 
 
 notebook: Notebook | None = None
+shell: Any = None
+
+
+def has_ipython() -> bool:
+    return posix.environ.get(b"SANDHOST_IPYTHON") != b"0" and hooks.is_installed("IPython")
+
+
+def load_shell() -> Any:
+    """Returns IPython's shell, or None if there is no IPython. A template may have made it."""
+    global shell
+    if shell is None and has_ipython():
+        try:
+            from . import ipython_start
+
+            shell = ipython_start.start()
+        except Exception as error:
+            display.has_shell = False
+            channel.send("warning", f"cells run without IPython, which did not start: {error!r}")
+    return shell
 
 
 def open_notebook() -> Notebook:
@@ -209,13 +259,12 @@ def obstacle_to_saving() -> str:
 def run(input_path: str, environment: dict[str, str], source: str) -> None:
     """Handles a `cell` message. The environment and standard input apply to this cell only."""
     notebook = open_notebook()
-    outer = notebook.hidden_environment
-    for name, new in environment.items():
-        outer[name] = os.environ.get(name)
-        os.environ[name] = new
     if input_path:
         read_input_from(input_path)
+    if environment:
+        notebook.enter_environment(environment)
 
+    notebook.traceback = ""
     failure = notebook.try_execute(source)
     if isinstance(failure, SystemExit) and failure.code in (None, 0):
         failure = None
@@ -224,19 +273,18 @@ def run(input_path: str, environment: dict[str, str], source: str) -> None:
     if not channel.is_owner():
         os._exit(1 if failure is not None else 0)
     if failure is not None:
-        errors.report_from_cell(failure, notebook.folder)
+        errors.send(
+            failure, notebook.traceback or errors.format_from_cell(failure, notebook.folder)
+        )
     if "matplotlib.pyplot" in sys.modules:
         from . import plots
 
         plots.show_open_figures()
+    display.end_cell()
 
+    notebook.leave_environment()
     if input_path or getattr(sys.stdin, "closed", False):
         read_input_from(os.devnull)
-    for name, value in outer.items():
-        os.environ.pop(name, None)
-        if value is not None:
-            os.environ[name] = value
-    outer.clear()
     status = failure.code if isinstance(failure, SystemExit) else None
     if failure is None:
         channel.send("done", "0")

@@ -23,12 +23,22 @@ PLAIN_TYPES = (int, float, str, bytes, bool)
 # The guest treats a longer message, or one with more fields, as corrupt.
 MAX_BYTES = (32 << 20) - 4096
 MAX_TYPES = 64
+MAX_DISPLAYS = 1000
+# This holds IPython's own `display` and `clear_output`, which do the work once there is a shell.
+in_ipython: dict[str, Any] = {}
+has_shell = False
+# Under IPython, this holds the id, the size and the fields of each display since the last cell.
+shown: list[tuple[object, int, list[str]]] = []
+# Once a display has been changed or cleared, the rest wait for the end of the cell.
+is_revised = False
+is_clear_due = False
 
 
 def as_text(mime_type: str, data: object) -> str:
     """Returns `data` as a notebook stores it: as text, base64 or JSON."""
     if isinstance(data, str):
-        return data
+        # IPython 8 ends base64 with a newline.
+        return data.rstrip("\n") if mime_type in ("image/png", "image/jpeg") else data
     if isinstance(data, (bytes, bytearray)):
         if mime_type.startswith("text/") or mime_type.endswith(("xml", "json")):
             return data.decode("utf-8", "replace")
@@ -40,18 +50,56 @@ def as_text(mime_type: str, data: object) -> str:
     return json.dumps(data, default=str)
 
 
-def send(bundle: dict[str, Any]) -> None:
-    """Sends one display, given as a map from MIME type to data."""
+def send(bundle: dict[str, Any], display_id: object = None, is_update: bool = False) -> None:
+    """Sends one display, given as a map from MIME type to data.
+
+    It replaces the cell's displays that have its id. An update adds a display only if there is none.
+    """
+    global is_revised
     fields = []
     for mime_type, data in list(bundle.items())[:MAX_TYPES]:
         fields += [str(mime_type), as_text(str(mime_type), data)]
-    if (
-        sum(len(field.encode("utf-8", "replace")) + 2 * field.count("\0") for field in fields)
-        > MAX_BYTES
-    ):
-        channel.send("warning", "a display was dropped: it is larger than 32 MiB")
-    elif fields:
-        channel.send("display", *fields)
+    size = sum(len(field.encode("utf-8", "replace")) + 2 * field.count("\0") for field in fields)
+    if size > MAX_BYTES:
+        return channel.send("warning", "a display was dropped: it is larger than 32 MiB")
+    if not fields:
+        return None
+    if is_clear_due and not is_update:
+        clear(False)
+    entry, is_replaced = (display_id, size, fields), False
+    for at, old in enumerate(shown if display_id is not None else ()):
+        if old[0] == display_id:
+            shown[at] = entry
+            is_revised = is_replaced = True
+    if is_update and is_replaced:
+        return None
+    if has_shell and len(shown) < MAX_DISPLAYS and size + sum(e[1] for e in shown) <= MAX_BYTES:
+        shown.append(entry)
+    elif is_revised:
+        channel.send(
+            "warning", "a display was dropped: a run returns at most 1000, and 32 MiB in all"
+        )
+    return None if is_revised else channel.send("display", *fields)
+
+
+def clear(waits: bool) -> None:
+    """Withdraws the cell's displays, now or when the next one comes."""
+    global is_revised, is_clear_due
+    is_clear_due = waits
+    if shown and not waits:
+        is_revised = True
+        shown.clear()
+
+
+def end_cell() -> None:
+    """Sends the displays as they finally are, if any has been changed or cleared."""
+    global shown, is_revised, is_clear_due
+    final, was_revised = shown, is_revised
+    shown, is_revised, is_clear_due = [], False, False
+    if was_revised:
+        channel.send("withdraw")
+        for _, _, fields in final:
+            channel.send("display", *fields)
 
 
 def call_repr(value: object, method: str, **arguments: object) -> Any:
@@ -99,10 +147,19 @@ def bundle_of(value: object) -> dict[str, Any]:
     return bundle
 
 
-def display(*values: Any, raw: bool = False, **_: object) -> None:
+def display(*values: Any, raw: bool = False, **options: object) -> Any:
     """Adds each value to the result's displays."""
+    if has_shell:
+        return in_ipython["display"](*values, raw=raw, **options)
     for value in values:
         send(value if raw else bundle_of(value))
+    return None
+
+
+def clear_output(wait: bool = False) -> None:
+    if has_shell:
+        in_ipython["clear_output"](wait)
+    sys.stdout.flush()
 
 
 def capture_pil(module: Any) -> None:
@@ -111,6 +168,6 @@ def capture_pil(module: Any) -> None:
 
 
 def capture_ipython(module: Any) -> None:
-    """Makes IPython's own `display` add a display."""
-    module.display = display
-    module.clear_output = lambda *_, **__: sys.stdout.flush()
+    """Makes IPython's own `display` add a display where there is no shell, as in a script."""
+    in_ipython.update(vars(module))
+    module.display, module.clear_output = display, clear_output

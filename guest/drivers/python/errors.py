@@ -45,7 +45,8 @@ def keep_users_frames(error: BaseException, folder: str) -> None:
     keep_frames(
         error,
         lambda name: (
-            name.startswith((folder + "/", "<cell ", "<string>")) and "/site-packages/" not in name
+            name.startswith((folder + "/", "<cell ", "<string>", "<timed ", "<magic-timeit>"))
+            and "/site-packages/" not in name
         ),
     )
 
@@ -91,13 +92,12 @@ def report_uncaught(error: BaseException, folder: str) -> None:
     send(error, "".join(recorder.pieces))
 
 
-def report_from_cell(error: BaseException, folder: str) -> None:
-    """Reports a cell's exception without printing it, as a notebook does."""
+def format_from_cell(error: BaseException, folder: str) -> str:
+    """Returns the traceback of a cell's exception."""
     keep_users_frames(error, folder)
     try:
         import traceback
 
-        text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+        return "".join(traceback.format_exception(type(error), error, error.__traceback__))
     except Exception:
-        text = type(error).__name__ + "\n"
-    send(error, text)
+        return type(error).__name__ + "\n"

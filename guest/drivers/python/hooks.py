@@ -122,4 +122,15 @@ def after_import(name: str, action: Callable[[Any], object]) -> None:
         run_hook(sys.modules[name])
 
 
+def is_installed(name: str) -> bool:
+    """Returns whether a top-level module can be found outside the workspace, without importing it."""
+    if name in sys.modules:
+        return sys.modules[name] is not None
+    users_path, sys.path = sys.path, [folder for folder in sys.path if folder]
+    try:
+        return any(getattr(each.find_spec(name, None), "origin", None) for each in sys.meta_path)
+    finally:
+        sys.path = users_path
+
+
 sys.meta_path.insert(0, HookFinder())

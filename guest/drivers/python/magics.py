@@ -1,24 +1,45 @@
-"""Supports the most common IPython syntax in cells: `!command` and a few `%magics`."""
+"""Supports `!command` and a few `%magics` in cells, where IPython is not installed."""
 
 import builtins
 import os
 import sys
-
-from . import channel
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
-# These magics configure a notebook's front end, which a session does not have.
-IGNORED = {"matplotlib", "config", "load_ext", "reload_ext"}
-NOT_RELOADED = "%autoreload does nothing here: call importlib.reload after editing a module"
-NOT_TIMED = "%time ran the code without timing it; use time.perf_counter"
 MAX_MAGIC_LINES = 1000
 
 
 class UsageError(Exception):
     """Raised for an unknown magic. IPython's exception has the same name."""
+
+
+class Timer:
+    """Times `%time` and `%%time`, as a context or up to a call of `stop`."""
+
+    def __init__(self, is_on: bool = True) -> None:
+        self.is_on, self.times, self.clock = is_on, os.times(), time.perf_counter()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if self.is_on and not kind:
+            self.stop(None)
+
+    def stop(self, value: object) -> object:
+        wall, now = time.perf_counter() - self.clock, os.times()
+        user, system = now.user - self.times.user, now.system - self.times.system
+        print(f"CPU times: user {user:.2f} s, sys: {system:.2f} s, total: {user + system:.2f} s")
+        print(f"Wall time: {wall * 1000:.3g} ms" if wall < 0.999 else f"Wall time: {wall:.2f} s")
+        return value
+
+
+def timer_for(source: str) -> Any:
+    return Timer(source.lstrip("\n").partition("\n")[0].strip() == "%%time")
 
 
 def shell(command: str, program: str = "") -> int:
@@ -60,24 +81,24 @@ def run_magic(name: str, argument: str, body: str = "") -> object:
             return os.environ[key] if key else dict(os.environ)
         os.environ[key] = value
         print(f"env: {key}={value}")
-    elif name in ("%%bash", "%%sh"):
+    elif name == "%time":
+        return Timer()
+    elif name in ("%%bash", "%%sh") and not argument:
         status = shell(body, name[2:])
         if status:
             import subprocess
 
             raise subprocess.CalledProcessError(status, name[2:])
     elif name == "%%writefile":
-        append = argument.startswith("-a ")
-        path = argument[3:].strip() if append else argument
+        append = argument.startswith(("-a ", "--append "))
+        path = argument.partition(" ")[2].strip() if append else argument
         verb = "Appending to" if append else "Overwriting"
         print(verb if os.path.exists(path) else "Writing", path)
         with open(path, "a" if append else "w", encoding="utf-8") as file:
             file.write(body if body.endswith("\n") else body + "\n")
-    elif name == "%autoreload":
-        if argument not in ("0", "off"):
-            channel.send("warning", NOT_RELOADED)
-    elif name[1:] not in IGNORED:
-        raise UsageError(f"the magic {name} is not available in a sandhost session")
+    elif name != "%matplotlib" or argument not in ("", "inline"):  # Figures are always inline.
+        magic = f"{name} {argument}".strip()
+        raise UsageError(f"`{magic}` needs IPython; install it for {sys.executable}")
     return None
 
 
@@ -87,8 +108,14 @@ def translate_line(line: str, body: str = "") -> str:
     name, _, argument = ("! " + text[1:] if text[0] == "!" else text).partition(" ")
     indent = line[: len(line) - len(line.lstrip())]
     if name == "%time":
-        channel.send("warning", NOT_TIMED)
-        return indent + argument.strip()
+        import ast
+
+        code, timer = argument.strip(), "__sandhost_magic__('%time', '')"
+        try:
+            expression = ast.get_source_segment(code, ast.parse(code, mode="eval").body)
+        except SyntaxError:
+            return f"{indent}with {timer}: {code}"
+        return f"{indent}{timer}.stop(({expression}))"
     return f"{indent}__sandhost_magic__({name!r}, {argument.strip()!r}, {body!r})"
 
 
@@ -100,7 +127,6 @@ def translate(source: str, parse: Callable[[str], object]) -> str:
     vars(builtins)["__sandhost_magic__"] = run_magic
     first, _, body = source.lstrip("\n").partition("\n")
     if first.strip() == "%%time":
-        channel.send("warning", NOT_TIMED)
         source = "\n" + body
     elif first.startswith("%%"):
         return translate_line(first, body)

@@ -39,14 +39,19 @@ def serve(package: Any) -> None:
     if mode == ["--snapshot"]:
         package.template.prepare_snapshot(package, sys.argv[2:])
 
+    is_notebook = False
     while True:
+        if is_notebook:
+            package.event_loop.run_until_message()
         kind, body = channel.receive()
         if kind in (b"script", b"cell"):
             path, environment, code = begin_run(body)
-            if is_warm and not package.preload.can_serve(environment if kind == b"script" else {}):
+            if is_warm and not package.preload.can_serve(
+                environment if kind == b"script" else None
+            ):
                 channel.send("declined")
             elif kind == b"cell":
-                is_warm = False
+                is_warm, is_notebook = False, True
                 # posix.environ is the dict behind os.environ, in which a miss costs two exceptions.
                 if b"HTTPS_PROXY" in posix.environ:
                     package.threads.begin_cell()
@@ -63,10 +68,10 @@ def serve(package: Any) -> None:
             with channel.lock:
                 package.state_fork.save_in_background(package.cell.open_notebook(), body)
         elif kind == b"restore":
-            if is_warm and not package.preload.can_serve({}):
+            if is_warm and not package.preload.can_serve(None):
                 channel.send("declined")
             else:
-                is_warm = False
+                is_warm, is_notebook = False, True
                 package.state_restore.restore(package.cell.open_notebook(), body)
         elif kind == b"preload":
             is_warm = True

@@ -1,6 +1,7 @@
 """Turns matplotlib's figures into displays, so that each figure is shown once."""
 
 import _io
+import os
 import sys
 
 from . import channel, display
@@ -9,13 +10,36 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+INLINE = "module://matplotlib_inline.backend_inline"
+default_backend = "agg"
 pyplot: Any = None
+real_show: Any = None
 last_shown: Any = None
 
 
 def is_figure(value: object) -> bool:
     """Returns whether `value` is a figure, without importing matplotlib."""
     return isinstance(value, getattr(sys.modules.get("matplotlib.figure"), "Figure", ()))
+
+
+def backend() -> str:
+    """Returns the name of matplotlib's backend, or "" if it has not chosen one."""
+    name = dict.get(getattr(sys.modules.get("matplotlib"), "rcParams", {}), "backend")
+    return name if isinstance(name, str) else ""
+
+
+def use_backend(name: str = "") -> None:
+    """Switches matplotlib, if it has been imported, to this backend or to the one it starts with."""
+    name = name or os.getenv("MPLBACKEND") or default_backend
+    if "matplotlib" in sys.modules and name != backend():
+        sys.modules["matplotlib"].rcParams["backend"] = name
+        if pyplot:
+            pyplot.switch_backend(name)
+
+
+def is_inline() -> bool:
+    """Returns whether IPython's inline backend displays the figures, so that this module need not."""
+    return display.has_shell and pyplot is not None and backend() in (INLINE, "inline")
 
 
 def render_png(figure: Any) -> dict[str, Any]:
@@ -40,8 +64,13 @@ def show_figure(figure: Any, *_: object, **__: object) -> None:
         display.send({"text/plain": repr(figure), **picture})
 
 
-def show(*_: object, **__: object) -> None:
+def show(*arguments: object, **options: object) -> None:
     """Adds every open figure to the result's displays, and closes it."""
+    global last_shown
+    if is_inline():
+        last_shown = pyplot.gcf() if pyplot.get_fignums() else last_shown
+        real_show(*arguments, **options)
+        return
     for number in pyplot.get_fignums():
         show_figure(pyplot.figure(number))
 
@@ -49,7 +78,7 @@ def show(*_: object, **__: object) -> None:
 def show_open_figures() -> None:
     """Displays the figures that the code left open, at the end of a run."""
     global last_shown
-    for number in pyplot.get_fignums() if pyplot else ():
+    for number in pyplot.get_fignums() if pyplot and not is_inline() else ():
         try:
             show_figure(pyplot.figure(number))
         except Exception as error:
@@ -75,9 +104,9 @@ def use_last_shown(real: Any) -> Any:
 
 def capture(module: Any) -> None:
     """Patches `matplotlib.pyplot` when the code imports it."""
-    global pyplot
+    global pyplot, real_show
     for name in ("savefig", "tight_layout", "subplots_adjust"):
         setattr(module, name, use_last_shown(getattr(module, name)))
     module.Figure.show = show_figure
-    module.show = show
+    real_show, module.show = module.show, show
     pyplot = module

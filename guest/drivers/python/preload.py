@@ -17,6 +17,10 @@ START_UP_NAMES = {"LANG", "LANGUAGE", "LOCPATH", "TZ", "TZDIR", "HOME", "TMPDIR"
 preloaded: set[str] = set()
 # The template stores the result of `loaded_files` here, so that a fork need not touch every module.
 template_files = ""
+# In a list of modules to preload, this asks for IPython's shell. In the list of loaded files, it says
+# that there is an IPython to ask for. The host's plugin_instance.hpp has it too.
+NOTEBOOK = "+notebook"
+is_for_cells = False
 
 
 def describe_failure(name: str, why: str) -> str:
@@ -75,17 +79,19 @@ def prepare(package: Any, forked: bool, names: list[str]) -> None:
         channel.send("failed", failure)
         return
     package.script.flush()
-    if forked:
+    if forked and not is_for_cells:
         package.template.warm_up(package)
     channel.send("ready", template_files or loaded_files())
 
 
-def can_serve(environment: dict[str, str]) -> bool:
+def can_serve(environment: dict[str, str] | None) -> bool:
     """Returns whether this warm interpreter would run the request as a new one would.
 
     It would not if the request sets a variable that is read at start-up, or if a file in the
-    workspace shadows a preloaded module.
+    workspace shadows a preloaded module. `environment` is a script's, and is None for a cell.
     """
+    if is_for_cells and environment is not None:
+        return False
     if preloaded:
         # Any variable might be one that a preloaded module reads as it is imported.
         names = (entry.partition(".") for entry in os.listdir("."))
@@ -93,4 +99,6 @@ def can_serve(environment: dict[str, str]) -> bool:
             stem in preloaded and suffix.rpartition(".")[2] in ("", "py", "pyc", "so")
             for stem, _, suffix in names
         )
-    return not any(n in START_UP_NAMES or n.startswith(START_UP_PREFIXES) for n in environment)
+    return not any(
+        n in START_UP_NAMES or n.startswith(START_UP_PREFIXES) for n in environment or ()
+    )

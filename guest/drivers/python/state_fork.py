@@ -4,7 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from . import channel
+from . import channel, event_loop
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ def repeat_missed_sigchld() -> None:
         return
 
 
-def running_work(notebook: Any) -> list[str]:
+def running_work() -> list[str]:
     """Describes what can change the state while no cell starts, apart from a running cell."""
     threading: Any = sys.modules.get("threading")
     known = dict(getattr(threading, "_active", ()))
@@ -156,10 +156,7 @@ def running_work(notebook: Any) -> list[str]:
     work = sorted(f"the thread '{getattr(known.get(each), 'name', each)}'" for each in others)
     if _signal.getitimer(_signal.ITIMER_REAL)[0]:
         work.append("the alarm timer")
-    if notebook.loop and not notebook.loop.is_running():
-        tasks = sys.modules["asyncio"].all_tasks(notebook.loop)
-        work += sorted(f"the asyncio task '{task.get_name()}'" for task in tasks)
-    return work
+    return work + event_loop.describe_work()
 
 
 def prepare() -> None:
@@ -191,7 +188,7 @@ def save_in_background(notebook: Any, body: bytes) -> None:
 
     workspace, _, in_place = os.fsdecode(body).partition("\0")
     # A fork ends the other threads, and may reseed `random`.
-    work = running_work(notebook)
+    work = running_work()
     generator = getattr(sys.modules.get("random"), "_inst", None)
     random_state = generator and generator.getstate()
     near, far = sockets.pop()
@@ -200,6 +197,8 @@ def save_in_background(notebook: Any, body: bytes) -> None:
     try:
         if not is_copy:
             announce(far)
+        if is_copy:
+            notebook.leave_environment()
         if is_copy is not False:
             from . import state_save
 

@@ -164,6 +164,7 @@ REDUCERS: dict[str, Callable[[Any], Any]] = {
     "builtins.mappingproxy": lambda proxy: (type(proxy), (gc.get_referents(proxy)[0],)),
     "functools._lru_cache_wrapper": reduce_cached_function,
     "functools.cached_property": lambda it: (type(it), (it.func,), {"attrname": it.attrname}),
+    "ipykernel.zmqshell.ZMQInteractiveShell": lambda _: (sys.modules["IPython"].get_ipython, ()),
     "logging.PercentStyle": reduce_log_style,
     "logging.StrFormatStyle": reduce_log_style,
     "logging.StringTemplateStyle": reduce_log_style,

@@ -129,8 +129,9 @@ class Restore:
 
 
 def restore_notebook(notebook: Any, header: dict[str, Any]) -> None:
-    for source in header["sources"].values():
-        notebook.remember_source(source)
+    for name, source in header["sources"].items():
+        notebook.remember_source(source, name)
+        notebook.count += "." not in name  # A cell within a cell has a name such as <cell 2.3>.
     notebook.translations.update(header["translations"])
     if header["translations"]:
         from . import magics
@@ -151,6 +152,23 @@ def finish_scope(notebook: Any, header: dict[str, Any], loaded: dict[str, Any]) 
     for module, attribute, name in header["module_globals"]:
         if name in loaded and name in scope and module in sys.modules:
             setattr(sys.modules[module], attribute, scope[name])
+
+
+def restore_ipython(notebook: Any, header: dict[str, Any], settings: dict[str, Any]) -> list[str]:
+    """Takes IPython's hooks out of `settings`, restores its state, and returns any warnings."""
+    names = sorted(name for name in settings if name.startswith(state_stream.IPYTHON_PREFIX))
+    hooks = [settings.pop(name) for name in names]
+    if notebook.shell:
+        return list(notebook.shell.settings.restore(header, notebook.values, hooks))
+    saved = header.get("ipython") or {"magics": ()}
+    lost = [f"%{name} {line}".strip() for name, line in saved["magics"]]
+    lost += [f"the {place} {key}" for place, key, _ in hooks]
+    text = "".join(header["sources"].values()) if "count" in saved else ""
+    lost += [name for name in ("In[", "Out[", "get_ipython(") if name in text]
+    names = [each.rstrip("[(") for each in lost]
+    return [f"this Python has no IPython, so these were not restored: {', '.join(names)}"] * bool(
+        lost
+    )
 
 
 def load(reader: Any, watchdog: Any, notebook: Any, workspace: str, is_fork: bool) -> list[str]:
@@ -179,7 +197,9 @@ def load(reader: Any, watchdog: Any, notebook: Any, workspace: str, is_fork: boo
         if tag in b"HVX":
             pickled, buffers = _io.BytesIO(), []
     finish_scope(notebook, header, variables.loaded)
-    warnings += state_settings.apply(variables.take_settings(header))
+    settings = variables.take_settings(header)
+    warnings += restore_ipython(notebook, header, settings)
+    warnings += state_settings.apply(settings)
     for name, state in header["random"].items():
         try:
             state_random.apply(name, state, is_fork)

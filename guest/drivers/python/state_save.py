@@ -110,8 +110,11 @@ class Save:
             for name, value in notebook.scope.copy().items()
             if type(name) is str and name not in OWN_NAMES
         }
+        ipython, hooks = (
+            notebook.shell.settings.capture(self.variables) if notebook.shell else ({}, {})
+        )
         names = list(self.variables)
-        for library, settings in state_settings.capture().items():
+        for library, settings in {**state_settings.capture(), **hooks}.items():
             self.variables[state_stream.SETTINGS_PREFIX + library] = settings
         self.order = sorted(self.variables, key=lambda name: loading_order(self.variables[name]))
         self.left_out: dict[str, str] = {}
@@ -121,6 +124,7 @@ class Save:
             "sources": {name: "".join(entry[2])[:-1] for name, entry in notebook.sources.items()},
             "translations": notebook.translations,
             "lazy_annotations": bool(notebook.flags & state_rebuild.FUTURE_ANNOTATIONS),
+            "ipython": ipython,
             "names": names,
             "results": [
                 self.variables.get(name) is value

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 SIGNATURE = b"sandhost-python 1\n"
 # A library's settings are stored as a variable with this before the library's name.
 SETTINGS_PREFIX = "settings of "
+# IPython's hooks are stored as the settings of libraries whose names start with this.
+IPYTHON_PREFIX = "IPython: "
 MAX_MESSAGE = 1 << 18
 # A variable is given up when its own code has run for this long with no progress.
 STALL_SECONDS = 20

@@ -33,19 +33,28 @@ def load(package: Any, modules: list[str]) -> None:
     """Loads the whole driver and `modules`, and freezes the heap for sharing."""
     for name in package.names:
         getattr(package, name)
+    preload.is_for_cells = preload.NOTEBOOK in modules
     if modules:  # Beside their imports, this adds little to the template's start.
         package.compile_packed()
     # The code must find only the modules that a new Python would have, and the preloaded ones.
     for name in set(sys.modules) - modules_at_start - {"atexit"}:
         del sys.modules[name]
-    generators.import_modules(modules)
+    # The shell comes first, so that the modules find themselves in a notebook.
+    if preload.is_for_cells and not package.cell.load_shell():
+        raise SystemExit("IPython did not start")
+    generators.import_modules([name for name in modules if name != preload.NOTEBOOK])
     preload.template_files = preload.loaded_files()
+    if package.cell.has_ipython():
+        preload.template_files += preload.NOTEBOOK + "\n"
     inherited_modules.update(sys.modules)
     add_pip_target()
     gc.collect()
     gc.freeze()
     for _ in range(WARM_UP_RUNS):
-        warm_up(package)
+        if preload.is_for_cells:
+            package.cell.shell.warm_up()
+        else:
+            warm_up(package)
     gc.freeze()
 
 
@@ -86,8 +95,9 @@ def serve_forks(package: Any, modules: list[str]) -> None:
     after_fork()
     generators.reseed(is_fork=True)
     # The template's `__main__` is frozen, so objects that the code left in it would never be
-    # finalized.
-    sys.modules["__main__"] = new_main()
+    # finalized. That matters only to a script, and the shell cannot change its module.
+    if not preload.is_for_cells:
+        sys.modules["__main__"] = new_main()
 
 
 def unforkable() -> set[str]:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "base/io.hpp"
 #include "protocol/codec.hpp"
@@ -53,6 +54,9 @@ void RunOutput::handle_message(const DriverMessage& message, protocol::Outcome& 
     channel_.warn(fields[0].substr(0, protocol::kMaxPathBytes));
   } else if (message.kind == "display") {
     send_display(fields);
+  } else if (message.kind == "withdraw" && !std::exchange(has_withdrawn_, true)) {
+    displays_ = display_bytes_ = 0;
+    channel_.send(Type::display, {});
   }
 }
 

@@ -31,8 +31,8 @@ class RunOutput {
   // Reads what is left in the process's pipes, and sends the tail of each stream.
   void finish(PipedProcess& process);
 
-  // Acts on a driver's `display`, `warning` or `error` message, and ignores any other kind. An
-  // error is recorded in `outcome`.
+  // Acts on a driver's `display`, `withdraw`, `warning` or `error` message, and ignores any other
+  // kind. An error is recorded in `outcome`.
   void handle_message(const DriverMessage& message, protocol::Outcome& outcome);
 
  private:
@@ -44,6 +44,7 @@ class RunOutput {
   CappedOutput errors_;
   size_t displays_ = 0;
   size_t display_bytes_ = 0;
+  bool has_withdrawn_ = false;
 };
 
 }  // namespace sandhost::guest

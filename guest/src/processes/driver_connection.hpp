@@ -23,6 +23,7 @@
 //   declined   A warm interpreter would run this code differently from a new one.
 //   started    The code is about to run.
 //   display    The fields alternate between a MIME type and its data.
+//   withdraw   The run's displays so far are void. Python sends it at most once, to replace them.
 //   warning    The field is a warning for the result.
 //   error      The code raised an exception. The fields are its name, message and traceback.
 //   buffering  Python has begun to buffer its output, and wants a SIGURG soon to flush it.

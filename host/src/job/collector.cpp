@@ -129,6 +129,12 @@ void Collector::take_dropped(const protocol::Dropped& dropped) {
 }
 
 void Collector::take_display(std::string_view piece, bool is_last) {
+  // An empty display withdraws the earlier ones, which the code has since changed or cleared.
+  if (is_last && piece.empty() && display_.empty()) {
+    require_of_guest(!std::exchange(has_withdrawn_, true), "displays were withdrawn twice");
+    display_bytes_ = 0;
+    return result_.displays.clear();
+  }
   display_bytes_ += piece.size();
   require_of_guest(display_bytes_ <= protocol::kMaxDisplayBytes &&
                        result_.displays.size() < protocol::kMaxDisplays,

@@ -61,6 +61,7 @@ class Collector {
   size_t unread_ = 0;
   std::string display_;
   size_t display_bytes_ = 0;
+  bool has_withdrawn_ = false;
   uint64_t file_bytes_ = 0;
   // The size that the guest has announced for the file that it is sending.
   uint64_t announced_size_ = 0;

@@ -137,7 +137,7 @@ PluginInstance::PluginInstance(std::shared_ptr<const Config> config, const Backe
                 this} {}
 
 PluginInstance::~PluginInstance() {
-  template_ = {};
+  for (TemplateSlot& slot : templates_) slot.current = {};
   if (opened_) table_.close(opened_backend());
 }
 
@@ -207,6 +207,7 @@ const BackendReport& PluginInstance::ensure_probed(CallDeadline deadline) {
   if (traits_.memory_budget)
     report.found.notes.push_back("its memory budget is " + describe_size(traits_.memory_budget));
   const auto* forks = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
+  if (forks) forks_ = forks;
   traits_.templates_persist = forks && forks->templates_persist;
   changes_ = extension<sandhost_changes_extension>(SANDHOST_EXTENSION_CHANGES);
   resumes_ = extension<sandhost_resume_extension>(SANDHOST_EXTENSION_RESUME);
@@ -291,7 +292,7 @@ std::string PluginInstance::check_limits(const ResolvedLimits& limits, CallDeadl
   return report.isolation;
 }
 
-StartedSandbox PluginInstance::start(const ResolvedLimits& limits, bool prefer_fork,
+StartedSandbox PluginInstance::start(const ResolvedLimits& limits, TemplateKind kind,
                                      CallDeadline deadline) {
   std::string isolation = check_limits(limits, deadline);
   const std::string id = random_hex(16);
@@ -299,8 +300,9 @@ StartedSandbox PluginInstance::start(const ResolvedLimits& limits, bool prefer_f
   spec.id = text(id);
   const StartStamp now{revision(), std::chrono::system_clock::now()};
   // A GPU's driver does not survive a fork.
-  std::optional<StartedSandbox> forked =
-      prefer_fork && limits.gpus == 0 ? try_fork(spec, now.revision, deadline) : std::nullopt;
+  std::optional<StartedSandbox> forked = kind != TemplateKind::none && limits.gpus == 0
+                                             ? try_fork(kind, spec, now.revision, deadline)
+                                             : std::nullopt;
   StartedSandbox started = forked ? std::move(*forked) : create(spec, nullptr, deadline);
   started.isolation = std::move(isolation);
   if (!started.is_forked) started.stamp = now;
@@ -308,11 +310,12 @@ StartedSandbox PluginInstance::start(const ResolvedLimits& limits, bool prefer_f
 }
 
 // A template that has died is replaced once. After that the caller starts the sandbox cold.
-std::optional<StartedSandbox> PluginInstance::try_fork(const sandhost_sandbox_spec& spec,
+std::optional<StartedSandbox> PluginInstance::try_fork(TemplateKind kind,
+                                                       const sandhost_sandbox_spec& spec,
                                                        uint64_t revision, CallDeadline deadline) {
   ForkTemplate source;
   for (int tries = 0; tries < 2; ++tries) {
-    source = current_template(source, revision, deadline);
+    source = current_template(kind, source, revision, deadline);
     if (!source.handle) break;
     try {
       StartedSandbox started = create(spec, source.handle.get(), deadline);
@@ -331,7 +334,7 @@ StartedSandbox PluginInstance::create(const sandhost_sandbox_spec& spec, sandhos
                                       CallDeadline deadline) {
   PluginCall call(deadline);
   sandhost_started made{.size = sizeof(sandhost_started), .stream_fd = -1};
-  call.check(source ? forks_->fork(opened_backend(), source, &spec, &call, &made)
+  call.check(source ? forks_.load()->fork(opened_backend(), source, &spec, &call, &made)
                     : table_.create(opened_backend(), &spec, &call, &made));
   return adopt(made);
 }
@@ -362,22 +365,25 @@ StartedSandbox PluginInstance::adopt(const sandhost_started& made) {
 
 // Returns a template that is of `revision` and is not `failed`, or an empty one if none can be
 // made.
-PluginInstance::ForkTemplate PluginInstance::current_template(const ForkTemplate& failed,
+PluginInstance::ForkTemplate PluginInstance::current_template(TemplateKind kind,
+                                                              const ForkTemplate& failed,
                                                               uint64_t revision,
                                                               CallDeadline deadline) {
-  const std::scoped_lock lock(template_mutex_);
-  const bool is_stale = template_.stamp.revision < revision;
-  if (template_.handle && template_.handle != failed.handle && !is_stale) return template_;
+  auto& [mutex, current, unavailable_until] = templates_.at(static_cast<size_t>(kind));
+  const std::scoped_lock lock(mutex);
+  const bool is_stale = current.stamp.revision < revision;
+  if (current.handle && current.handle != failed.handle && !is_stale) return current;
   // The change may have mended whatever made the last template fail.
-  if (is_stale) no_template_until_ = {};
-  template_ = {nullptr,
-               {std::max(revision, template_.stamp.revision), std::chrono::system_clock::now()}};
+  if (is_stale) unavailable_until = {};
+  current = {nullptr,
+             {std::max(revision, current.stamp.revision), std::chrono::system_clock::now()}};
   const protocol::Language& language = backend_.languages.at(backend_.warm_language);
-  if (!forks_) forks_ = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
-  if (!forks_ || Clock::now() < no_template_until_) return {};
+  const sandhost_fork_extension* forks = forks_;
+  if (!forks || Clock::now() < unavailable_until) return {};
 
   Strings arguments{SANDHOST_GUEST_TEMPLATE, language.command[0]};
   arguments.insert(arguments.end(), language.preload.begin(), language.preload.end());
+  if (kind == TemplateKind::cells) arguments.emplace_back(kNotebookMarker);
   const Strings environment = to_environment(traits(deadline).enforcement.env);
   const auto argument_texts = texts(arguments);
   const auto environment_texts = texts(environment);
@@ -386,19 +392,20 @@ PluginInstance::ForkTemplate PluginInstance::current_template(const ForkTemplate
                                     static_cast<uint32_t>(environment.size())};
   PluginCall call(deadline);
   sandhost_template* made = nullptr;
-  const sandhost_code code = forks_->create_template(opened_backend(), &spec, &call, &made);
+  const sandhost_code code = forks->create_template(opened_backend(), &spec, &call, &made);
   try {
     call.check(code);
   } catch (const Error& error) {
     if (code == SANDHOST_INTERRUPTED) throw;
     log_(LogLevel::info, "backend {}: sandboxes will start cold, because the template failed: {}",
          backend_.name, error.what());
-    no_template_until_ = Clock::now() + kTemplateRetryDelay;
+    unavailable_until = Clock::now() + kTemplateRetryDelay;
     return {};
   }
-  template_.handle.reset(
-      made, [this](sandhost_template* old) { forks_->destroy_template(opened_backend(), old); });
-  return template_;
+  current.handle.reset(made, [this, forks](sandhost_template* old) {
+    forks->destroy_template(opened_backend(), old);
+  });
+  return current;
 }
 
 uint32_t SandboxHandle::out_of_memory_kills() {

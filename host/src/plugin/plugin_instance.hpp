@@ -4,10 +4,13 @@
 
 #include <sandhost/plugin.h>
 
+#include <array>
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string_view>
 
 #include "config/limits.hpp"
 #include "plugin/enforcement.hpp"
@@ -50,6 +53,13 @@ struct StartStamp {
   uint64_t revision = 0;
   std::chrono::system_clock::time_point time;
 };
+
+// What a sandbox is forked from. Cells have a template of their own, which holds IPython, because
+// scripts must neither see that nor pay for it.
+enum class TemplateKind : uint8_t { scripts, cells, none };
+// Among a template's modules, this asks for IPython. Among the files that a template has loaded, it
+// says that IPython is installed. The Python driver's preload.py has it too.
+inline constexpr std::string_view kNotebookMarker = "+notebook";
 
 class PluginInstance;
 
@@ -109,9 +119,9 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
   // Returns the extensions that the plugin has and this host knows. Call it after a probe.
   Strings extensions() const;
 
-  // Makes a sandbox. With `prefer_fork` it is forked from a template of the backend's warm
-  // language, if the plugin can do that.
-  StartedSandbox start(const ResolvedLimits& limits, bool prefer_fork, CallDeadline deadline);
+  // Makes a sandbox. It is forked from that `kind` of template of the backend's warm language, if
+  // the plugin can do that.
+  StartedSandbox start(const ResolvedLimits& limits, TemplateKind kind, CallDeadline deadline);
   // Makes a sandbox whose guest runs `script` at once.
   StartedSandbox replay(const ResolvedLimits& limits, const ReplayScript& script,
                         CallDeadline deadline);
@@ -133,15 +143,21 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
     std::shared_ptr<sandhost_template> handle;
     StartStamp stamp;
   };
+  // Each template has its own lock, so that other starts do not wait while it loads its modules.
+  struct TemplateSlot {
+    std::mutex mutex;
+    ForkTemplate current;
+    Clock::time_point unavailable_until;
+  };
 
   // These two methods require `mutex_`.
   void open(CallDeadline deadline);
   const BackendReport& ensure_probed(CallDeadline deadline);
 
   std::string check_limits(const ResolvedLimits& limits, CallDeadline deadline);
-  std::optional<StartedSandbox> try_fork(const sandhost_sandbox_spec& spec, uint64_t revision,
-                                         CallDeadline deadline);
-  ForkTemplate current_template(const ForkTemplate& failed, uint64_t revision,
+  std::optional<StartedSandbox> try_fork(TemplateKind kind, const sandhost_sandbox_spec& spec,
+                                         uint64_t revision, CallDeadline deadline);
+  ForkTemplate current_template(TemplateKind kind, const ForkTemplate& failed, uint64_t revision,
                                 CallDeadline deadline);
   StartedSandbox create(const sandhost_sandbox_spec& spec, sandhost_template* source,
                         CallDeadline deadline);
@@ -165,12 +181,9 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
   BackendTraits traits_;
   std::atomic<const sandhost_changes_extension*> changes_ = nullptr;
   std::atomic<const sandhost_resume_extension*> resumes_ = nullptr;
+  std::atomic<const sandhost_fork_extension*> forks_ = nullptr;
 
-  // Templates have their own lock, so that cold starts do not wait while one loads its modules.
-  std::mutex template_mutex_;
-  const sandhost_fork_extension* forks_ = nullptr;
-  ForkTemplate template_;
-  Clock::time_point no_template_until_;
+  std::array<TemplateSlot, 2> templates_;
 };
 
 }  // namespace sandhost::detail

@@ -22,6 +22,10 @@ Error did_not_start(const GuestLink& link, const std::string& why) {
   return {link.is_duplex() ? ErrorCode::unavailable : ErrorCode::sandbox_lost, why};
 }
 
+TemplateKind script_template_if(bool forks) {
+  return forks ? TemplateKind::scripts : TemplateKind::none;
+}
+
 Strings absolute_paths_in(const std::string& lines) {
   Strings paths;
   std::istringstream stream(lines);
@@ -111,7 +115,8 @@ Task<SandboxPtr> SandboxFactory::create(const ResolvedLimits& limits, const Dict
   // Making a template for one request pays only if later processes can use it too.
   const bool prefer_fork =
       env.empty() && is_template_language(language) && traits().templates_persist;
-  SandboxPtr sandbox = co_await start(limits, env, prefer_fork, scope, deadline);
+  SandboxPtr sandbox =
+      co_await start(limits, env, script_template_if(prefer_fork), scope, deadline);
   co_return co_await finish_start(std::move(sandbox), scope, deadline);
 }
 
@@ -125,6 +130,19 @@ Task<SandboxPtr> SandboxFactory::create_warm(const ResolvedLimits& limits, Cance
     sandbox = co_await start_and_warm(limits, scope, deadline);
   }
   co_return std::move(sandbox);
+}
+
+Task<SandboxPtr> SandboxFactory::create_for_cells(const ResolvedLimits& limits,
+                                                  CancelScope& scope) {
+  const auto deadline = plugin_->new_deadline();
+  const Dictionary no_env;
+  SandboxPtr sandbox = co_await start(limits, no_env, TemplateKind::cells, scope, deadline);
+  // A request is waiting, so a fork is warmed only to learn which files its template has loaded.
+  if (sandbox->is_forked && sandbox->stamp.revision != cells_revision_) {
+    co_await warm_up(*sandbox, scope, deadline);
+    cells_revision_ = sandbox->stamp.revision;
+  }
+  co_return co_await finish_start(std::move(sandbox), scope, deadline);
 }
 
 Task<SandboxPtr> SandboxFactory::create_scripted(const ResolvedLimits& limits, ReplayScript script,
@@ -151,11 +169,11 @@ Task<SandboxPtr> SandboxFactory::create_scripted(const ResolvedLimits& limits, R
 
 // Returns a confined sandbox, whose guest may not have greeted yet.
 Task<SandboxPtr> SandboxFactory::start(const ResolvedLimits& limits, const Dictionary& env,
-                                       bool prefer_fork, CancelScope& scope,
+                                       TemplateKind kind, CancelScope& scope,
                                        Clock::time_point deadline) {
-  const bool forks = prefer_fork && traits().enforcement.allows_templates;
-  const auto make = [limits, forks](PluginInstance& instance, CallDeadline due) {
-    return instance.start(limits, forks, due);
+  if (!traits().enforcement.allows_templates) kind = TemplateKind::none;
+  const auto make = [limits, kind](PluginInstance& instance, CallDeadline due) {
+    return instance.start(limits, kind, due);
   };
   StartedSandbox started = co_await plugin_->call(Lane::start, scope, deadline, make);
   SandboxPtr sandbox = adopt(std::move(started), limits, env, GuestLink::Direction::duplex, scope);
@@ -167,8 +185,8 @@ Task<SandboxPtr> SandboxFactory::start(const ResolvedLimits& limits, const Dicti
 Task<SandboxPtr> SandboxFactory::start_and_warm(const ResolvedLimits& limits, CancelScope& scope,
                                                 Clock::time_point deadline) {
   const Dictionary no_env;
-  SandboxPtr sandbox =
-      co_await start(limits, no_env, is_template_language(backend_.warm_language), scope, deadline);
+  const TemplateKind kind = script_template_if(is_template_language(backend_.warm_language));
+  SandboxPtr sandbox = co_await start(limits, no_env, kind, scope, deadline);
   // Warming is also how the host learns which files a new template has loaded, so the first fork of
   // each revision is warmed even while requests wait.
   const bool is_hurried = sandbox->is_forked && runtime_.loop.now() < in_demand_until_ &&
@@ -222,6 +240,7 @@ Task<> SandboxFactory::warm_up(RunningSandbox& sandbox, CancelScope& scope,
                 job.outcome->error_message.substr(0, protocol::kMaxPathBytes));
   }
   if (loaded_files.empty()) co_return;
+  has_ipython_ = loaded_files.ends_with("\n" + std::string(kNotebookMarker) + "\n");
   co_await watch_loaded_files(std::move(loaded_files), sandbox.stamp, scope, deadline);
 }
 

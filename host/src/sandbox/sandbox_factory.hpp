@@ -20,7 +20,7 @@ class SandboxFactory {
 
   // Probes the backend and starts its proxy, unless that has been done.
   Task<> prepare(CancelScope& scope);
-  // This method and the three `create` methods require that `prepare` has succeeded.
+  // This method and the `create` methods require that `prepare` has succeeded.
   const BackendTraits& traits() const { return *traits_; }
 
   // Makes a sandbox in which nothing has run. `language` is what it is likely to run first.
@@ -28,6 +28,8 @@ class SandboxFactory {
                           const std::string& language, CancelScope& scope);
   // Makes a sandbox in which the interpreter of the backend's warm language is already waiting.
   Task<SandboxPtr> create_warm(const ResolvedLimits& limits, CancelScope& scope);
+  // Makes a sandbox for a session, whose interpreter has IPython ready. See `has_cell_template`.
+  Task<SandboxPtr> create_for_cells(const ResolvedLimits& limits, CancelScope& scope);
   // Makes a sandbox that runs `script` as soon as it starts. The code may therefore have run even
   // if this fails, and the Error's status is then `lost`.
   Task<SandboxPtr> create_scripted(const ResolvedLimits& limits, ReplayScript script,
@@ -35,6 +37,9 @@ class SandboxFactory {
 
   // Returns whether `language` is the warm language and its interpreter can be a fork template.
   bool is_template_language(const std::string& language) const;
+  // Returns whether a template for cells is worth making. That is known only once a warm sandbox
+  // has been forked, and has found IPython.
+  bool has_cell_template() const { return has_ipython_ && !traits().templates_persist; }
   // Records that a request has had to wait for a sandbox. For a moment afterwards forks are not
   // warmed, since that only moves work ahead and would make the waiting longer.
   void note_demand();
@@ -54,7 +59,7 @@ class SandboxFactory {
   class ProxySlot;
 
   Task<> start_proxy(CancelScope& scope, Clock::time_point deadline);
-  Task<SandboxPtr> start(const ResolvedLimits& limits, const Dictionary& env, bool prefer_fork,
+  Task<SandboxPtr> start(const ResolvedLimits& limits, const Dictionary& env, TemplateKind kind,
                          CancelScope& scope, Clock::time_point deadline);
   Task<SandboxPtr> start_and_warm(const ResolvedLimits& limits, CancelScope& scope,
                                   Clock::time_point deadline);
@@ -85,6 +90,9 @@ class SandboxFactory {
   // The last list of loaded files that the plugin was told to watch, and its revision.
   std::string watched_files_;
   uint64_t watched_revision_ = 0;
+  // The revision at which the files of the template for cells were last listed.
+  uint64_t cells_revision_ = 0;
+  bool has_ipython_ = false;
 };
 
 }  // namespace sandhost::detail

@@ -21,6 +21,7 @@ class SandboxPool : public std::enable_shared_from_this<SandboxPool> {
   // The pool is not refilled while `breaker` is paused. The breaker must live until `stop`.
   SandboxPool(std::shared_ptr<SandboxFactory> factory, const CircuitBreaker& breaker);
 
+  bool is_stopped() const { return is_stopped_; }
   // Returns whether a pooled sandbox is the same as one made with these limits and variables.
   bool serves(const ResolvedLimits& limits, const Dictionary& env) const;
   // Returns a sandbox whose guest has just answered, or null if the pool has none. Either way a

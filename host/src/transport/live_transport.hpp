@@ -18,6 +18,9 @@ class LiveTransport final : public Transport {
              Result& result, RepeatFilter* repeat_filter) override;
 
  private:
+  Task<SandboxPtr> acquire_plain(const SandboxNeeds& needs, const ResolvedLimits& limits,
+                                 OperationState& operation);
+
   SandboxFactory& factory_;
   SandboxPool& pool_;
 };

@@ -238,13 +238,6 @@ TEST_F(Cells, StoppingACommandKillsItsOrphans) {
   EXPECT_TRUE(eventually([&] { return !session.run("kill -0 $(cat orphan)").ok(); }));
 }
 
-TEST_F(Cells, AMagicThatDoesLessThanInIPythonSaysSo) {
-  const Result result = expect_output(
-      "1\n", host().open_session().run("%load_ext autoreload\n%autoreload 2\n%time print(1)"));
-  EXPECT_THAT(result.warnings, ::testing::UnorderedElementsAre(::testing::HasSubstr("%autoreload"),
-                                                               ::testing::HasSubstr("%time")));
-}
-
 TEST_F(Cells, OutputNeverCrossesBetweenSessions) {
   std::vector<std::jthread> callers(16);
   const Host& shared = host();

@@ -76,6 +76,9 @@ constexpr auto kAllAdvice = std::to_array<Advice>({
     {"Cells.RichValues", kModuleFiles},
     {"Cells.OutputNever", "The host calls `create` and `destroy` from many threads at once. Protect the state that they share with a lock, and open every fd close-on-exec."},
     {"Cells.", "A session's interpreter must outlive each run. The guest must be able to find the code's processes in /proc and signal them, and the sandbox must last until its stream closes."},
+    {"IPythonCells.", "The sandbox must see the files of IPython and its dependencies. A backend that forks is asked for a second template, so it must keep two at once."},
+    {"PlainCells.", "A session's `env` must reach its interpreter, and the sandbox needs a shell."},
+    {"AnyCells.", "An interpreter must go on running while no request is under way, so the sandbox must not be frozen between runs."},
     {"Slow.", "The stream must stay open while the code is silent for minutes. Keep the connection to the engine alive."},
 });
 // clang-format on
