@@ -130,7 +130,7 @@ def test_batch_keeps_order_and_sessions():
 
 
 def test_a_bad_line_is_named_and_the_others_run():
-    text = '\ufeff{"code": "1"}\r\n\n  \nnope\n{"id": "x", "cod": ""}\n{"code": "", "language": "c"}\n{"code": "1"}'
+    text = '\ufeff{"code": "1"}\r\n\n  \nnope\n{"id": "x", "cod": ""}\n{"code": "", "language": "cobol"}\n{"code": "1"}'
     results = batch(text)
     assert [result["status"] for result in results] == ["ok", *["rejected"] * 3, "ok"]
     assert [result["error"]["message"][:7] for result in results[1:4]] == [

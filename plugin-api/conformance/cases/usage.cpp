@@ -109,7 +109,7 @@ TEST_F(UsageOfCells, ASessionsCpuTimeBoundsItsCommandsAfterASleep) {
                  session.run(Command{.arguments = {"sh", "-c", "while :; do :; done"}}));
 }
 
-// Each job's work is a count, and not a time, because gVisor and a VM count waiting as CPU time.
+// Each job's work is a count, and not a time, because some kernels count waiting as CPU time.
 class UnderLoad : public HostTest {
  protected:
   void SetUp() override {
