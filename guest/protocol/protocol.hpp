@@ -280,8 +280,11 @@ struct Command {
   // With a limit of zero, all of the output is sent, as fast as the host gives credit.
   uint64_t output_limit = 0;
   CpuTerms cpu{};
+  // Whether the job ends by sending an `entry` or a `deleted` for each file that has changed.
+  bool lists_changes = false;
   static void fields(auto& self, auto& io) {
-    io(self.arguments, self.environment, self.folder, self.terminal, self.output_limit, self.cpu);
+    io(self.arguments, self.environment, self.folder, self.terminal, self.output_limit, self.cpu,
+       self.lists_changes);
   }
 };
 

@@ -306,6 +306,7 @@ class CommandOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     stdin: Data | None
     timeout: Time | None
+    lists_changes: bool
 
 
 class RunAction(TypedDict, total=False):
@@ -366,6 +367,7 @@ class CommandAction(TypedDict, total=False):
     background: bool
     terminal: Mapping[str, float | str] | None
     keeps_session: bool
+    lists_changes: bool
 
 
 class ReadFileAction(TypedDict, total=False):
@@ -604,6 +606,7 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "background": FieldInfo("background", "bool"),
         "terminal": FieldInfo("terminal", "record", of="terminal_size"),
         "keeps_session": FieldInfo("keeps_session", "bool"),
+        "lists_changes": FieldInfo("lists_changes", "bool"),
     },
     "read_file": {
         "session": FieldInfo("session", "identifier"),

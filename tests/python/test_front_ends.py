@@ -26,7 +26,7 @@ from sandhost.adk import SandhostCodeExecutor, SandhostEnvironment
 from sandhost.openai_agents import SandhostCodeInterpreter, SandhostSandboxClient
 from sandhost.rendering import MAX_CHARS, MAX_IMAGES
 
-# A framework adds its own heading, and ADK a list of artifacts.
+# ADK adds a heading and a list of artifacts.
 SLACK = 2200
 
 
@@ -57,7 +57,7 @@ class Adk:
         self.model.script = [call]
         await scripted_adk.turn(self.runner, "ann")
         answer = self.model.seen[-1].function_response.response
-        return answer.get("stdout", "") + answer.get("stderr", ""), []
+        return "".join(answer.get(key, "") for key in ("stdout", "stderr", "files")), []
 
 
 class OpenAi:
@@ -248,6 +248,10 @@ def test_files_and_lost_state_are_named(with_front_end):
         assert 'wrote "a\\nb" (0 bytes)' in text
         assert "Note: 'l' was not returned" in text
         assert 'deleted "a\\nb"' in (await front_end.code("os.remove('a\\nb')"))[0]
+        text, _ = await front_end.command("echo 1 >made; echo 2 >gone; mkdir .git; touch .git/x")
+        assert re.findall(r"wrote .*", text) == ["wrote gone (2 bytes)", "wrote made (2 bytes)"]
+        text, _ = await front_end.command("rm gone")
+        assert re.findall(r"(?:wrote|deleted) .*", text) == ["deleted gone"]
         text, _ = await front_end.code("for n in range(3000): open(f'f{n:04}', 'w').close()")
         assert "and wrote 2950 more files" in text
         assert len(text) <= MAX_CHARS + SLACK

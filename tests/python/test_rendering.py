@@ -8,7 +8,7 @@ import re
 
 import PIL.Image
 import pytest
-from sandhost import Denial, Failure, File, Result
+from sandhost import Denial, Failure, File, Host, Result
 from sandhost.rendering import MAX_CHARS, render, render_text
 
 TABLE = {"month": ["Jan", "Feb"], "sales": [10, 32]}
@@ -187,6 +187,12 @@ def test_a_cut_keeps_whole_characters_and_counts_the_rest(character, limit):
 def test_a_cut_counts_what_the_output_limit_dropped():
     text = render_text("a\n" * 5000 + "[... 7000000 bytes dropped ...]\n" + "b\n" * 5000, 1000)
     assert re.search(r"\[\.\.\. about 7019\d\d\d characters left out", text)
+
+
+def test_only_a_commands_entries_are_files_that_it_wrote(config):
+    with Host(config) as host, host.session() as session:
+        assert render(session.command("touch a", lists_changes=True)).text == "wrote a (0 bytes)"
+        assert render(session.start_action({"action": "list_files"}).wait()).text == ""
 
 
 def test_no_part_crowds_out_another():

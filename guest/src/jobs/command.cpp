@@ -14,6 +14,7 @@
 
 #include "base/clock.hpp"
 #include "base/poller.hpp"
+#include "jobs/change_listing.hpp"
 #include "jobs/cpu_monitor.hpp"
 #include "jobs/job.hpp"
 #include "jobs/job_tags.hpp"
@@ -47,38 +48,19 @@ class CommandJob : public GuestJob {
         on_terminal_(command.terminal.columns > 0),
         cpu_(channel_, command.cpu),
         breaches_before_(sandbox.watchdog.breaches()) {
-    LaunchSpec launch{
-        .arguments = command.arguments,
-        .environment = merge_environment(
-            on_terminal_ ? merge_environment({"TERM=xterm-256color"}, sandbox.environment)
-                         : sandbox.environment,
-            command.environment),
-        .folder = sandbox.workspace.path()};
-    launch.arguments.at(0) = sandbox.options.resolve_program(launch.arguments.at(0));
-    if (!command.folder.empty()) {
-      // Opening the folder throws if it leads outside the workspace.
-      sandbox.workspace.open_folder(command.folder);
-      launch.folder =
-          command.folder.starts_with('/') ? command.folder : launch.folder + "/" + command.folder;
-    }
-    tag_with_job(sandbox, channel, 0);
-    if (on_terminal_) {
-      start_on_terminal(launch, command.terminal);
+    if (command.lists_changes) {
+      waiting_ = command;
+      listing_.emplace(sandbox.folders);
     } else {
-      PipedProcess process(sandbox.processes, launch, protocol::Driver::none);
-      child_ = std::move(process.handle);
-      input_ = std::move(process.input);
-      sources_.push_back({Type::out, std::move(process.output), {}});
-      sources_.push_back({Type::err, std::move(process.errors), {}});
+      start(command);
     }
-    for (OutputSource& source : sources_) {
-      if (command.output_limit) source.capped.emplace(source.stream, command.output_limit);
-    }
-    sandbox.watchdog.start_watching();
-    cpu_.start(CpuMonitor::Work::code);
   }
 
   void watch(Poller& poller) const override {
+    if (waiting_ || has_exited_) {
+      if (channel_.has_room()) poller.wake_now();
+      return;
+    }
     forwarder_.watch(poller, input_);
     cpu_.watch(poller);
     if (!channel_.has_room()) return;
@@ -87,6 +69,8 @@ class CommandJob : public GuestJob {
   }
 
   void step(const Poller& poller) override {
+    if (waiting_) return start_once_listed();
+    if (has_exited_) return end_once_listed();
     if (forwarder_.flush(input_, channel_) && !on_terminal_) input_.reset();
     if (cpu_.step(child_) && outcome_.ending != protocol::EndReason::stopped) stop();
     const std::optional<int> status = child_.status();
@@ -120,19 +104,69 @@ class CommandJob : public GuestJob {
   }
 
   void stop() override {
+    if (waiting_) return GuestJob::stop();
+    if (has_exited_) return;
     outcome_.ending = protocol::EndReason::stopped;
     cpu_.record(child_, outcome_);
     child_.kill_tree();
   }
 
-  void signal(int number) override { child_.signal_group(number); }
+  void signal(int number) override {
+    if (waiting_) early_signal_ = number;
+    child_.signal_group(number);
+  }
 
   void resize(protocol::TerminalSize size) override {
+    if (waiting_) waiting_->terminal = size;
     const winsize window{size.rows, size.columns, 0, 0};
     if (on_terminal_) ::ioctl(input_.get(), TIOCSWINSZ, &window);
   }
 
  private:
+  void start_once_listed() {
+    if (!waiting_ || !listing_ || !listing_->begin(channel_)) return;
+    const protocol::Command command = std::move(*waiting_);
+    waiting_.reset();
+    start(command);
+    if (early_signal_ != 0) child_.signal_group(early_signal_);
+  }
+
+  void end_once_listed() {
+    if (!listing_ || listing_->send_some(channel_)) channel_.end(outcome_);
+  }
+
+  void start(const protocol::Command& command) {
+    LaunchSpec launch{
+        .arguments = command.arguments,
+        .environment = merge_environment(
+            on_terminal_ ? merge_environment({"TERM=xterm-256color"}, sandbox_.environment)
+                         : sandbox_.environment,
+            command.environment),
+        .folder = sandbox_.workspace.path()};
+    launch.arguments.at(0) = sandbox_.options.resolve_program(launch.arguments.at(0));
+    if (!command.folder.empty()) {
+      // Opening the folder throws if it leads outside the workspace.
+      sandbox_.workspace.open_folder(command.folder);
+      launch.folder =
+          command.folder.starts_with('/') ? command.folder : launch.folder + "/" + command.folder;
+    }
+    tag_with_job(sandbox_, channel_, 0);
+    if (on_terminal_) {
+      start_on_terminal(launch, command.terminal);
+    } else {
+      PipedProcess process(sandbox_.processes, launch, protocol::Driver::none);
+      child_ = std::move(process.handle);
+      input_ = std::move(process.input);
+      sources_.push_back({Type::out, std::move(process.output), {}});
+      sources_.push_back({Type::err, std::move(process.errors), {}});
+    }
+    for (OutputSource& source : sources_) {
+      if (command.output_limit) source.capped.emplace(source.stream, command.output_limit);
+    }
+    sandbox_.watchdog.start_watching();
+    cpu_.start(CpuMonitor::Work::code);
+  }
+
   void start_on_terminal(LaunchSpec& launch, protocol::TerminalSize size) {
     constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     input_ = non_blocking(Fd(check(::posix_openpt(kFlags), "/dev/ptmx")));
@@ -156,7 +190,8 @@ class CommandJob : public GuestJob {
     }
     sandbox_.watchdog.storage().check_now();
     sandbox_.describe_exit(status, breaches_before_, outcome_, channel_);
-    channel_.end(outcome_);
+    has_exited_ = true;
+    end_once_listed();
   }
 
   bool on_terminal_;
@@ -170,6 +205,11 @@ class CommandJob : public GuestJob {
   // The bytes read since lingering ended, which bound the wait for a child that keeps writing.
   size_t late_bytes_ = 0;
   protocol::Outcome outcome_;
+  std::optional<ChangeListing> listing_;
+  // The command waits here until the listing has begun, with any signal that is sent meanwhile.
+  std::optional<protocol::Command> waiting_;
+  int early_signal_ = 0;
+  bool has_exited_ = false;
 };
 
 }  // namespace

@@ -285,6 +285,8 @@ struct Command {
   std::optional<TerminalSize> terminal{};
   // Whether a background command keeps its session from counting as idle.
   bool keeps_session = false;
+  // Whether the result names the files that were written, in `entries`, and deleted meanwhile.
+  bool lists_changes = false;
 
   static constexpr std::string_view kName = "command";
   static void fields(auto& self, auto&& visit) {
@@ -297,6 +299,7 @@ struct Command {
     visit({"background"}, self.background);
     visit({"terminal"}, self.terminal);
     visit({"keeps_session"}, self.keeps_session);
+    visit({"lists_changes"}, self.lists_changes);
   }
 };
 

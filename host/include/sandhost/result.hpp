@@ -219,7 +219,7 @@ struct Result {
   // later result has the folder too if its warnings may say that it has moved.
   std::string workspace{};
   std::string opening{};
-  // ListFiles sets the entries, and Stat sets one.
+  // ListFiles sets the entries, Stat sets one, and a Command may list the files that it wrote.
   std::vector<Entry> entries{};
   // ForwardPort sets the port that it listens on.
   uint16_t port = 0;

@@ -43,6 +43,7 @@ void append_toward(size_t final_size, std::string& content, std::string_view byt
 
 size_t Collector::take(const protocol::Frame& frame) {
   const bool is_run = options_.job == Type::run;
+  const bool is_command = options_.job == Type::command;
   switch (frame.type) {
     case Type::out:
     case Type::err: return take_output(frame.type, frame.payload);
@@ -66,7 +67,8 @@ size_t Collector::take(const protocol::Frame& frame) {
       last_activity_ = Clock::now();
       break;
     case Type::deleted:
-      require_of_guest(is_run && result_.deleted.size() < protocol::kMaxReturnedFiles &&
+      require_of_guest((is_run || is_command) &&
+                           result_.deleted.size() < protocol::kMaxReturnedFiles &&
                            tree::is_plain_path(frame.payload),
                        "a bad deleted file");
       result_.deleted.emplace_back(frame.payload);
@@ -176,11 +178,12 @@ void Collector::take_entry(protocol::FileEntry entry) {
     if (entry.size <= kMaxHeldBytes) announced_size_ = entry.size;
     return;
   }
-  const bool is_expected = options_.job == Type::stat
-                               ? result_.entries.empty() && entry.path.empty()
-                               : options_.job == Type::list_files &&
-                                     result_.entries.size() < protocol::kMaxListedFiles &&
-                                     tree::is_plain_path(entry.path);
+  const bool is_expected =
+      options_.job == Type::stat
+          ? result_.entries.empty() && entry.path.empty()
+          : (options_.job == Type::list_files || options_.job == Type::command) &&
+                result_.entries.size() < protocol::kMaxListedFiles &&
+                tree::is_plain_path(entry.path);
   require_of_guest(is_expected && entry.kind <= protocol::FileType::other,
                    "a bad entry in a listing");
   last_activity_ = Clock::now();

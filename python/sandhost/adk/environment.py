@@ -17,7 +17,7 @@ from .._durable import NOT_DURABLE, RESTARTED, open_durable_async
 from .._schema import PathLike
 from ..aio import AsyncHost, AsyncSession
 from ..errors import SessionError
-from ..rendering import MAX_CHARS, MIN_CHARS, render, render_text
+from ..rendering import MAX_CHARS, MIN_CHARS, render, render_changes, render_text
 from ..results import Result
 from .attachments import latest
 from .delivery import ADD_TO_LIST, READ_LIST, UNDELIVERABLE, note_on_missing
@@ -73,7 +73,7 @@ def _is_models_command(ctx: Context | None) -> bool:
 
 def _streams_for_model(result: Result, note: str, max_chars: int) -> tuple[str, str]:
     """Returns standard output, and standard error with the failure and the notes."""
-    rest = dataclasses.replace(result, stdout_bytes=b"", warnings=[])
+    rest = dataclasses.replace(result, stdout_bytes=b"", warnings=[], entries=[], deleted=[])
     errors = render_text(note + render(rest, max_chars=max_chars, exit_line="").text, max_chars)
     return render_text(
         result.stdout_bytes, max(max_chars - len(errors), max_chars // 2, MIN_CHARS)
@@ -263,15 +263,23 @@ class SandhostEnvironment(BaseEnvironment):
         self, command: str, *, timeout: float | None = None, ctx: Context | None = None
     ) -> ExecutionResult:
         async def run(sandbox: _Sandbox) -> ExecutionResult:
+            is_models = _is_models_command(ctx)
             process = sandbox.session.spawn(
-                command, stream_output=False, keeps_session=True, env=self._env, timeout=timeout
+                command,
+                stream_output=False,
+                keeps_session=True,
+                env=self._env,
+                timeout=timeout,
+                lists_changes=is_models,
             )
             process.close_input()
             result = await process.wait()
             note, sandbox.notes = _as_text(sandbox.notes + result.warnings), []
             stdout = result.stdout
             stderr = note + result.stderr + (result.failure_text if result.error else "")
-            if _is_models_command(ctx):
+            if is_models:
+                if changes := render_changes(result):
+                    turn_of(getattr(ctx, "_invocation_context", None)).changes.append(changes)
                 stdout, stderr = _streams_for_model(result, note, self._max_output_chars(ctx))
             return ExecutionResult(
                 exit_code=-1 if result.exit_code is None else result.exit_code,

@@ -126,6 +126,15 @@ def _cut_results(request: LlmRequest, limit: int) -> None:
                 part.code_execution_result = result.model_copy(update={"output": output})
 
 
+def _name_changes(request: LlmRequest, changes: list[str]) -> None:
+    """Adds files to the latest tool's response, where ADK has a place only for the two streams."""
+    for part in reversed(request.contents[-1].parts or [] if changes and request.contents else []):
+        if answer := part.function_response:
+            response = {**(answer.response or {}), "files": "\n".join(changes)}
+            part.function_response = answer.model_copy(update={"response": response})
+            return
+
+
 class _RequestProcessor:
     name = "sandhost"
 
@@ -133,18 +142,20 @@ class _RequestProcessor:
         self, context: InvocationContext, request: LlmRequest
     ) -> AsyncGenerator[Event, None]:
         executor = _executor_of(context)
-        if not executor and not any(
-            isinstance(each, SandhostEnvironment) and each.takes_attachments
-            for each in adapters_of(context.agent)
-        ):
+        adapters = adapters_of(context.agent)
+        environments = [each for each in adapters if isinstance(each, SandhostEnvironment)]
+        if not executor and not environments:
             return
         turn = turn_of(context)
         turn.note_loop()
         model = getattr(context.agent, "canonical_model", None)
         keeps_csv = bool(executor and executor.optimize_data_file)
-        _name_attachments(request, await turn.attachments(context), keeps_csv, model)
+        if executor or any(each.takes_attachments for each in environments):
+            _name_attachments(request, await turn.attachments(context), keeps_csv, model)
         if executor:
             _cut_results(request, executor.max_output_chars + _ROOM_FOR_ARTIFACTS)
+        changes, turn.changes = turn.changes, []
+        _name_changes(request, changes)
         images, turn.images = turn.images, []
         if images and _takes_images(model):
             parts = [types.Part.from_bytes(data=i.content, mime_type=i.mime_type) for i in images]

@@ -21,6 +21,7 @@ class Turn:
     def __init__(self) -> None:
         # The model has yet to be shown these.
         self.images: list[Image] = []
+        self.changes: list[str] = []
         self._attachments: list[Attachment] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 

@@ -12,7 +12,7 @@ from agents.sandbox.session.pty_types import PtyExecUpdate
 from .._generated import ErrorCode
 from ..errors import SandhostError, error_code_of
 from ..operation import AsyncOperation
-from ..rendering import MIN_CHARS, render
+from ..rendering import MIN_CHARS, render, render_changes
 from ..rendering.cutting import cut
 from ..results import Failure, Result
 
@@ -72,7 +72,11 @@ class _Process:
         """Returns what the model is to see of the new output, and how long that output was."""
         size, output = self._dropped + len(self._unread), self._take_output()
         notes, self._notes = "".join(f"Note: {note}.\n" for note in self._notes), []
-        result = dataclasses.replace(self.result or Result("ok"), stdout_bytes=output.encode())
+        result = self.result or Result("ok")
+        # The SDK's tools put all that they have to say before the command's own output.
+        if changes := render_changes(result, max_chars // 4):
+            notes = f"{changes}\n{notes}"
+        result = dataclasses.replace(result, stdout_bytes=output.encode(), entries=[], deleted=[])
         room = max(max_chars - len(notes), MIN_CHARS)
         text = (await asyncio.to_thread(render, result, max_chars=room, exit_line="")).text
         # A terminal's own line ends stay if nothing else needed changing.

@@ -208,12 +208,17 @@ class SandhostSandboxSession(BaseSandboxSession):
         )
 
     async def _spawn(
-        self, command: list[str], timeout: float | None, tty: bool, keeps_session: bool = False
+        self, command: list[str], timeout: float | None, tty: bool, is_polled: bool
     ) -> AsyncOperation:
         env = await self.state.manifest.environment.resolve()
         terminal = _TERMINAL_SIZE if tty else None
         process = self._sandbox.spawn(
-            command, env=env, timeout=timeout, terminal=terminal, keeps_session=keeps_session
+            command,
+            env=env,
+            timeout=timeout,
+            terminal=terminal,
+            keeps_session=not is_polled,
+            lists_changes=is_polled,
         )
         if not tty:
             process.close_input()
@@ -226,7 +231,7 @@ class SandhostSandboxSession(BaseSandboxSession):
         dropped = 0
         try:
             process = await self._spawn(
-                list(map(str, command)), timeout, tty=False, keeps_session=True
+                list(map(str, command)), timeout, tty=False, is_polled=False
             )
             async for stream, data in process:
                 if len(output[stream]) < _MAX_EXEC_OUTPUT_BYTES:
@@ -280,7 +285,7 @@ class SandhostSandboxSession(BaseSandboxSession):
         max_output_tokens: int | None = None,
     ) -> PtyExecUpdate:
         process = await self._spawn(
-            self._prepare_exec_command(*command, shell=shell, user=user), None, tty
+            self._prepare_exec_command(*command, shell=shell, user=user), None, tty, is_polled=True
         )
         notes, self._live.notes = self._live.notes, []
         return await self._processes.add(process, notes, yield_time_s, max_output_tokens)

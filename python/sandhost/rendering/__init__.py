@@ -5,6 +5,15 @@ sandboxed code has written away from native parsers of markup and images.
 """
 
 from .images import Image
-from .report import MAX_CHARS, MAX_IMAGES, MIN_CHARS, Rendering, render, render_text
+from .report import MAX_CHARS, MAX_IMAGES, MIN_CHARS, Rendering, render, render_changes, render_text
 
-__all__ = ["MAX_CHARS", "MAX_IMAGES", "MIN_CHARS", "Image", "Rendering", "render", "render_text"]
+__all__ = [
+    "MAX_CHARS",
+    "MAX_IMAGES",
+    "MIN_CHARS",
+    "Image",
+    "Rendering",
+    "render",
+    "render_changes",
+    "render_text",
+]

@@ -98,6 +98,9 @@ def _quoted_if_odd(path: str) -> str:
 
 def _files(result: Result) -> str:
     written = [(file.path, file.size) for file in result.files]
+    # A command's entries are the files that it wrote. A listing has neither of these two.
+    if result.exit_code is not None or result.error:
+        written += [(entry.path, entry.size) for entry in result.entries]
     lines = [f"wrote {_quoted_if_odd(p)} ({size} bytes)" for p, size in written[:_MAX_NAMED_FILES]]
     if len(written) > _MAX_NAMED_FILES:
         lines.append(f"and wrote {len(written) - _MAX_NAMED_FILES} more files")
@@ -145,6 +148,11 @@ def render(
     sizes = [sum(len(text) + 1 for text in section) for section in sections]
     limit = fair_limit(sizes, max_chars - len(sections))
     return Rendering(_joined(_fit(section, limit) for section in sections), images)
+
+
+def render_changes(result: Result, max_chars: int = MAX_CHARS // 4) -> str:
+    """Names only the files that were written or deleted, for a tool that shows them apart."""
+    return cut(_files(result), max_chars)
 
 
 def render_text(output: str | bytes, max_chars: int = MAX_CHARS) -> str:

@@ -71,8 +71,9 @@ ToolAction action_for(const Json& tool, const Json& arguments) {
   if (name == "run_command") {
     constexpr const char* kBashOrSh =
         R"(command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1")";
-    return {
-        Command{.arguments = {"sh", "-c", kBashOrSh, "sh", given["command"]}, .timeout = timeout}};
+    return {Command{.arguments = {"sh", "-c", kBashOrSh, "sh", given["command"]},
+                    .timeout = timeout,
+                    .lists_changes = true}};
   }
   if (name == "read_file") {
     const double offset = given.value("offset", 0.0);
