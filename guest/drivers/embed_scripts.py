@@ -4,33 +4,44 @@ Writes every driver but Python's as a C++ constant, for the host to embed and se
 Comments are removed, because a driver is sent with each cell. Every line keeps its number.
 """
 
-import base64
+import json
 import re
 import shlex
 import sys
-import zlib
 from pathlib import Path
 
 from embed import DRIVERS, constant
 
 
-def strip_script(name: str, marker: str) -> str:
+def strip_script(path: Path) -> str:
     """Returns a file without its indentation and comment lines. No string in it may span lines."""
-    source = (DRIVERS / name).read_text("utf-8")
-    return re.sub(rf"^ *({marker}.*)?", "", source, flags=re.MULTILINE)
+    marker = "//" if path.suffix == ".js" else "#"
+    return re.sub(rf"^ *({marker}.*)?", "", path.read_text("utf-8"), flags=re.MULTILINE)
 
 
 def bash_driver() -> bytes:
-    """Returns the content of kBashDriver, in which state.bash is a string to evaluate later."""
-    state = shlex.quote(strip_script("state.bash", "#"))
-    return f"__sandhost_state_code={state};{strip_script('session.bash', '#')}".encode()
+    """Returns Bash's driver, in which the code for a state is a string to evaluate later."""
+    state, handover, endings, session = (
+        strip_script(DRIVERS / f"bash/{name}.bash")
+        for name in ("state", "handover", "endings", "session")
+    )
+    return f"__sandhost_state_code={shlex.quote(state + handover)};{endings}{session}".encode()
 
 
-def node_driver() -> bytes:
-    """Returns the content of kNodeDriver, in which the state_*.js files are one packed script."""
-    state = "".join(strip_script(path.name, "//") for path in sorted(DRIVERS.glob("state_*.js")))
-    packed = base64.b64encode(zlib.compress(state.encode(), 9))
-    return strip_script("session.js", "//").encode().replace(b"@PACKED_STATE@", packed)
+def node_driver(is_typescript: bool = False) -> bytes:
+    """Returns node's driver, in which boot.js compiles each other file when it is first needed."""
+    sources = {path.stem: strip_script(path) for path in sorted(DRIVERS.glob("node/*.js"))}
+    boot = sources.pop("boot")
+    if not is_typescript:
+        del sources["typescript"]
+    driver = json.dumps({"isTypeScript": is_typescript, "sources": sources})
+    return f"const DRIVER = {driver};{boot}".encode()
+
+
+def r_driver() -> bytes:
+    """Returns R's driver, whose names are in an environment that the code's own cannot hide."""
+    source = "".join(map(strip_script, sorted(DRIVERS.glob("r/*.R"))))
+    return f"invisible(local({{{source}start()}}, new.env(parent = baseenv())))\n".encode()
 
 
 def main(header: Path) -> None:
@@ -38,6 +49,8 @@ def main(header: Path) -> None:
         "#pragma once\n#include <string_view>\n"
         + constant("kBashDriver", bash_driver())
         + constant("kNodeDriver", node_driver())
+        + constant("kTypeScriptDriver", node_driver(is_typescript=True))
+        + constant("kRDriver", r_driver())
     )
 
 

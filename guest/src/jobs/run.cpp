@@ -246,8 +246,10 @@ class RunJob : public GuestJob {
 
   void start_plain(const Strings& command, CpuMonitor::Work work) {
     const ScriptPaths paths{script_, build_ ? build_->folder() : std::string()};
-    process_ = std::make_unique<PipedProcess>(
-        sandbox_.processes, script_launch(command, run_, paths, sandbox_), Driver::none);
+    LaunchSpec launch = script_launch(command, run_, paths, sandbox_);
+    const Driver driver = add_script_driver(run_, launch);
+    process_ = std::make_unique<PipedProcess>(sandbox_.processes, std::move(launch), driver,
+                                              run_.language.driver_source);
     cpu_.start(work);
   }
 
@@ -393,16 +395,18 @@ class RunJob : public GuestJob {
 
   void interrupt_cell() {
     process_->handle.signal(SIGINT);
-    if (run_.language.driver != Driver::bash) interrupt_again_ = Clock::now() + kReminderInterval;
+    interrupt_again_ = Clock::now() + kReminderInterval;
     kill_code();
   }
 
   void remind_of_interrupt() {
     // Node can miss a SIGINT while it swaps its handlers. It runs no clean-up that a second SIGINT
-    // could cut short, so the signal is simply repeated.
-    if (run_.language.driver == Driver::node) return interrupt_cell();
+    // could cut short, so the signal is simply repeated. R ignores it while a program runs.
+    if (run_.language.driver == Driver::node || run_.language.driver == Driver::r)
+      return interrupt_cell();
     // If SIGINT arrives just before a blocking call, or on another thread, Python acts on it only
-    // when that call returns. SIGURG makes the call return and has no other effect.
+    // when that call returns. SIGURG makes the call return and has no other effect. In Bash it ends
+    // a cell that has trapped SIGINT.
     process_->handle.signal(SIGURG);
     interrupt_again_ = Clock::now() + kReminderInterval;
   }

@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <string_view>
+#include <utility>
 
 #include "posix/strings.hpp"
+#include "processes/drivers.hpp"
 #include "processes/environment.hpp"
 
 namespace sandhost::guest {
@@ -12,6 +14,26 @@ namespace {
 void fill_in(std::string& argument, std::string_view placeholder, const std::string& value) {
   const size_t at = argument.find(placeholder);
   if (at != std::string::npos) argument.replace(at, placeholder.size(), value);
+}
+
+// Returns whether the code has one of the words without which it cannot be an ES module.
+bool may_be_module(std::string_view code) {
+  for (const std::string_view word : {"import", "export", "await"}) {
+    for (size_t at = 0; (at = code.find(word, at)) != std::string_view::npos;) {
+      at += word.size();
+      if (at == code.size() || code[at] < 'a' || code[at] > 'z') return true;
+    }
+  }
+  return false;
+}
+
+// Makes R read its driver as the user's profile. The driver then reads the real one.
+void use_driver_as_profile(Strings& environment) {
+  constexpr std::string_view kPrefix = "R_PROFILE_USER=";
+  for (std::string& entry : environment) {
+    if (entry.starts_with(kPrefix)) entry.insert(0, "SANDHOST_");
+  }
+  environment.push_back(std::string(kPrefix) + kDriverSourcePath);
 }
 
 }  // namespace
@@ -35,6 +57,23 @@ LaunchSpec script_launch(const Strings& command, const protocol::Run& run, const
     if (!paths.build.empty()) fill_in(argument, "{build}", paths.build);
   }
   return launch;
+}
+
+protocol::Driver add_script_driver(const protocol::Run& run, LaunchSpec& launch) {
+  using protocol::Driver;
+  const protocol::Language& language = run.language;
+  if (language.driver == Driver::r) {
+    use_driver_as_profile(launch.environment);
+    return Driver::r;
+  }
+  if (language.driver != Driver::node) return Driver::none;
+  // Plain CommonJS needs no help, and nor does a runtime that a config has put in node's place.
+  const bool is_node = language.command.at(0).find("node") != std::string::npos;
+  if (language.name == "javascript" && !(is_node && may_be_module(run.code))) return Driver::none;
+  Strings arguments = driver_command(Driver::node, launch.arguments.at(0));
+  arguments.push_back(launch.arguments.at(1));
+  launch.arguments = std::move(arguments);
+  return Driver::node;
 }
 
 void send_code(DriverConnection& driver, const protocol::Run& run, const std::string& file,

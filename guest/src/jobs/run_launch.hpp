@@ -13,8 +13,8 @@ namespace sandhost::guest {
 // Returns whether the run is a cell, which shares an interpreter with the session's other cells.
 bool is_cell(const protocol::Run& run);
 
-// Returns whether a driver runs the code. Every cell has one. Of scripts, only Python's do, because
-// only that driver can make a warm interpreter behave like a new one.
+// Returns whether a driver runs the code. Every cell has one. Of scripts, only Python's are sent
+// to one, because only that driver can make a warm interpreter behave like a new one.
 bool uses_driver(const protocol::Run& run);
 
 // What "{file}" and "{build}" stand for in a language's commands.
@@ -26,6 +26,11 @@ struct ScriptPaths {
 // Returns how to start one of the commands of a language whose scripts need no driver.
 LaunchSpec script_launch(const Strings& command, const protocol::Run& run, const ScriptPaths& paths,
                          const SandboxState& sandbox);
+
+// Changes a script's launch so that a driver is loaded before it, if the script needs that, and
+// returns the driver. Such a driver gets no message, and may send `display`, `warning`, `error` and
+// `missing`.
+protocol::Driver add_script_driver(const protocol::Run& run, LaunchSpec& launch);
 
 // Sends the code to a driver. `file` is the script's name, or the path of the cell's standard
 // input. `with_environment` is false if the interpreter was started with the run's variables

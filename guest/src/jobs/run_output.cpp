@@ -4,7 +4,9 @@
 #include <string>
 #include <utility>
 
+#include <sandhost/error_code.hpp>
 #include "base/io.hpp"
+
 #include "protocol/codec.hpp"
 
 namespace sandhost::guest {
@@ -50,6 +52,10 @@ void RunOutput::handle_message(const DriverMessage& message, protocol::Outcome& 
     // A long traceback keeps its end, which shows where the exception was raised.
     outcome.traceback =
         fields[2].substr(fields[2].size() - std::min(fields[2].size(), protocol::kMaxErrorBytes));
+  } else if (message.kind == "missing") {
+    outcome.ending = protocol::EndReason::failed;
+    outcome.error_name = error_info(ErrorCode::not_found).name;
+    outcome.error_message = fields[0].substr(0, protocol::kMaxErrorBytes);
   } else if (message.kind == "warning") {
     channel_.warn(fields[0].substr(0, protocol::kMaxPathBytes));
   } else if (message.kind == "display") {

@@ -47,7 +47,7 @@ void DriverConnection::send_bytes(std::string_view kind, std::string_view body) 
 
 void DriverConnection::flush() {
   if (to_driver_.empty()) return;
-  const ssize_t count = ::write(socket_.get(), to_driver_.bytes().data(), to_driver_.size());
+  const ssize_t count = ::write(writing_end().get(), to_driver_.bytes().data(), to_driver_.size());
   if (count < 0 && errno == EAGAIN) return;
   to_driver_.consume(count < 0 ? to_driver_.size() : static_cast<size_t>(count));
   to_driver_.trim(kIdleDriverBufferBytes);
@@ -55,12 +55,12 @@ void DriverConnection::flush() {
 
 void DriverConnection::watch(Poller& poller) const {
   poller.want_read(socket_);
-  if (!to_driver_.empty()) poller.want_write(socket_);
+  if (!to_driver_.empty()) poller.want_write(writing_end());
 }
 
 bool DriverConnection::exchange() {
   flush();
-  const std::string_view bytes = receive_some(socket_, passed_);
+  const std::string_view bytes = sink_ ? read_some(socket_) : receive_some(socket_, passed_);
   from_driver_.append(bytes);
   if (passed_ && abandoned_saves_ > 0) {
     --abandoned_saves_;
@@ -105,7 +105,7 @@ std::optional<DriverMessage> DriverConnection::parse_message() {
     // The code has written on the driver's socket, so nothing more that arrives there can be
     // trusted.
     from_driver_ = {};
-    socket_.reset();
+    close();
     return std::nullopt;
   }
   if (bytes.size() - newline - 1 < length) return std::nullopt;

@@ -26,6 +26,7 @@
 //   withdraw   The run's displays so far are void. Python sends it at most once, to replace them.
 //   warning    The field is a warning for the result.
 //   error      The code raised an exception. The fields are its name, message and traceback.
+//   missing    A tool that the language needs is not installed. The field says which.
 //   buffering  Python has begun to buffer its output, and wants a SIGURG soon to flush it.
 //   done       The code has finished and the interpreter is alive. The field is the exit code.
 //   saving     Python has forked to save its state, and answers on the socket that this passes.
@@ -60,6 +61,9 @@ class DriverConnection {
   DriverConnection() = default;
   // Takes ownership of a non-blocking socket.
   explicit DriverConnection(Fd socket) : socket_(std::move(socket)) {}
+  // Takes ownership of two non-blocking pipes, for a driver that cannot use a socket.
+  DriverConnection(Fd from_driver, Fd to_driver)
+      : socket_(std::move(from_driver)), sink_(std::move(to_driver)) {}
 
   // Queues a message, and writes as much of it as the socket will take.
   void send(std::string_view kind, const Strings& fields);
@@ -69,7 +73,7 @@ class DriverConnection {
   // Registers the socket for the next wait.
   void watch(Poller& poller) const;
   // Returns whether the last wait found the socket ready.
-  bool is_ready(const Poller& poller) const { return poller.ready(socket_); }
+  bool is_ready(const Poller& poller) const { return poller.ready(socket_) || poller.ready(sink_); }
   // Writes what is queued and reads once. Returns whether any bytes arrived.
   bool exchange();
   // Returns the next complete message, if any. Closes the connection if the input is malformed.
@@ -86,13 +90,20 @@ class DriverConnection {
 
   bool is_open() const { return static_cast<bool>(socket_); }
   // Closes the socket, which tells a waiting driver to exit.
-  void close() { socket_.reset(); }
+  void close() {
+    socket_.reset();
+    sink_.reset();
+  }
 
  private:
   void flush();
   std::optional<DriverMessage> parse_message();
 
+  const Fd& writing_end() const { return sink_ ? sink_ : socket_; }
+
   Fd socket_;
+  // If this is open, it takes what is sent, and `socket_` is a pipe.
+  Fd sink_;
   protocol::Buffer to_driver_;
   protocol::Buffer from_driver_;
   Fd passed_;

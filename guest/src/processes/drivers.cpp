@@ -21,6 +21,7 @@ Strings driver_command(Driver driver, const std::string& interpreter) {
               R"(IFS= read -r -N 99999 -u 4 __sandhost; exec 4<&-; eval "$__sandhost")", "bash"};
     case Driver::node:
       return {interpreter, "-e", "new Function('require', fs.readFileSync(4, 'utf8'))(require)"};
+    case Driver::r: return {interpreter, kDriverSourcePath};
     default:
       // This unpacks the format that drivers/embed.py writes and runs boot.py, which loads the
       // other modules. The flag 1 << 24 means `from __future__ import annotations`.

@@ -16,6 +16,7 @@
 namespace sandhost::guest {
 
 inline constexpr int kDriverSourceFd = 4;
+inline constexpr const char* kDriverSourcePath = "/dev/fd/4";
 
 // Returns the command line that makes `interpreter` run the driver on kDriverSourceFd.
 Strings driver_command(protocol::Driver driver, const std::string& interpreter);

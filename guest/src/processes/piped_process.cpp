@@ -7,13 +7,21 @@
 #include <sandhost/guest.h>
 
 #include "base/io.hpp"
+#include "files/run_files.hpp"
 #include "processes/drivers.hpp"
+#include "processes/environment.hpp"
 
 namespace sandhost::guest {
 namespace {
 
 Fd adopt_fd(int number) {
   return non_blocking(take_inherited_fd(number, SANDHOST_GUEST_ADOPT));
+}
+
+Fd make_unnamed_file() {
+  CreatedFile file = create_input_file(temporary_folder());
+  const ScratchFile name(file.path);
+  return std::move(file.fd);
 }
 
 }  // namespace
@@ -27,7 +35,23 @@ PipedProcess::PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol:
   launch.fds = {in.read.get(), out.write.get(), err.write.get()};
   SocketPair sockets;
   Fd source;
-  if (kind != protocol::Driver::none) {
+  Pipe to_r;
+  Pipe from_r;
+  if (kind == protocol::Driver::r) {
+    // R can use an inherited fd only by opening its path, which a socket does not allow.
+    to_r = make_pipe();
+    from_r = make_pipe();
+    source = make_unnamed_file();
+    write_all(source.get(), sent_source, "the driver");
+    launch.fds.insert(launch.fds.end(), {to_r.read.get(), source.get(), from_r.write.get()});
+    driver =
+        DriverConnection(non_blocking(std::move(from_r.read)), non_blocking(std::move(to_r.write)));
+    // Nor can R replace its standard input, so a session's is a file that each cell fills anew.
+    if (launch.arguments.at(1) == kDriverSourcePath) {
+      in.read = make_unnamed_file();
+      launch.fds[0] = in.read.get();
+    }
+  } else if (kind != protocol::Driver::none) {
     sockets = make_socket_pair(SOCK_STREAM);
     source = driver_source(sent_source);
     launch.fds.insert(launch.fds.end(), {sockets.far.get(), source.get()});

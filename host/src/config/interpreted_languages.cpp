@@ -24,7 +24,29 @@ std::vector<protocol::Language> interpreted_languages() {
            .file = "main.js",
            .driver = Driver::node,
            .driver_source = std::string(kNodeDriver),
-           .package = "nodejs"}};
+           .package = "nodejs"},
+          {.name = "typescript",
+           .command = {"node", "{file}"},
+           .file = "main.ts",
+           .driver = Driver::node,
+           .driver_source = std::string(kTypeScriptDriver),
+           .package = "node-typescript"},
+          {.name = "r",
+           .command = {"Rscript", "{file}"},
+           .file = "main.R",
+           .driver = Driver::r,
+           .driver_source = std::string(kRDriver),
+           .package = "r-base-core"}};
+}
+
+bool fits_driver(const protocol::Language& language) {
+  // A driver builds the interpreter's command line itself, so it would drop extra arguments.
+  if (language.command.size() != 2 || !language.build.empty()) return false;
+  const std::string& path = language.command[0];
+  const std::string program = path.substr(path.rfind('/') + 1);
+  // These languages have other runners, such as tsx and littler, which take other options.
+  if (language.name == "typescript") return program.starts_with("node");
+  return language.name != "r" || program.starts_with("Rscript");
 }
 
 }  // namespace sandhost::detail

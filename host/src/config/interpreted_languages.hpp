@@ -9,4 +9,7 @@ namespace sandhost::detail {
 
 std::vector<protocol::Language> interpreted_languages();
 
+// Returns whether the command that a config has given a language can still run its driver.
+bool fits_driver(const protocol::Language& language);
+
 }  // namespace sandhost::detail

@@ -131,8 +131,7 @@ Languages read_languages(const Node& configured) {
     };
     Strings& first_step = language.build.empty() ? command : language.build;
     if (std::ranges::none_of(first_step, names_file)) first_step.emplace_back("{file}");
-    // A driver builds the interpreter's command line itself, so it would drop extra arguments.
-    if (command.size() != 2 || !language.build.empty()) language.driver = Driver::none;
+    if (!fits_driver(language)) language.driver = Driver::none;
   }
   return languages;
 }

@@ -1,9 +1,16 @@
 // Turns JavaScript values into a list of nodes, one for each object. docs/saved-state.md describes
 // the nodes. An object that would not come back as it is gets a flaw, which spoils all that hold
 // it.
+'use strict';
 
 const {types} = require('util');
 const {builtinModules} = require('module');
+const {namespaces} = require('./cell_imports');
+const {send} = require('./channel');
+const {nodeRequire} = require('./driver');
+const {ask, unwrap} = require('./inspector');
+const {firstGlobals, strictCells} = require('./session');
+
 const TypedArray = Object.getPrototypeOf(Uint8Array);
 const sourceOf = (fn) => Function.prototype.toString.call(fn);
 const isObject = (value) => Object(value) === value;
@@ -20,14 +27,6 @@ const DATA_CLASSES = [
 ];
 
 class Flaw extends Error {}
-
-// Calls the inspector, which answers at once on its own thread.
-function ask(method, parameters) {
-  let answer;
-  debug.post(method, parameters, (failure, reply) => (answer = failure ?? reply));
-  if (answer instanceof Error) throw answer;
-  return answer;
-}
 
 // Returns the variables, other than globals, that a function can reach.
 function closureOf(fn) {
@@ -70,10 +69,11 @@ function providedObjects() {
       add(require(name), ['module', name], 2);
   }
   add(process, ['module', 'process'], 1);
-  for (const [path, {exports}] of Object.entries(require.cache)) {
+  for (const [path, {exports}] of Object.entries(nodeRequire.cache)) {
     // What a JSON file holds is data, which the code may have changed.
     if (!path.endsWith('.json')) add(exports, ['module', path], 1);
   }
+  for (const [specifier, namespace] of namespaces) add(namespace, ['import', specifier], 1);
   return provided;
 }
 
@@ -81,7 +81,7 @@ function providedObjects() {
 function isReplacedGlobal(name) {
   const {value, enumerable, configurable} = Object.getOwnPropertyDescriptor(globalThis, name) ?? {};
   if (value === undefined ||
-      /^(NaN|Infinity|__filename|__dirname|module|exports|require)$/.test(name))
+      /^(NaN|Infinity|__filename|__dirname|module|exports|require|__import)$/.test(name))
     return false;
   if (builtinModules.includes(name)) return value !== require(name);
   if (typeof value !== 'function') return !isObject(value) || Array.isArray(value);
@@ -189,7 +189,8 @@ class Encoder {
   isPatch(value) {
     const path = this.provided.get(value);
     if (path?.at(-1) === 'prototype') value = ownValue(value, 'constructor');
-    if (typeof value !== 'function' || !path || path[1]?.startsWith('/')) return false;
+    if (typeof value !== 'function' || !path || path[0] === 'import' || path[1]?.startsWith('/'))
+      return false;
     return !sourceOf(value).endsWith('[native code] }') && closureOf(value).length === 0;
   }
 
@@ -286,3 +287,10 @@ class Encoder {
     return {kind: 'object'};
   }
 }
+
+module.exports = {
+  Encoder,
+  HERITAGE,
+  isClass,
+  isReplacedGlobal
+};

@@ -1,4 +1,14 @@
 // Answers the `save` and `restore` messages, for the session's variables, folder and environment.
+'use strict';
+
+const {Buffer} = require('buffer');
+const process = require('process');
+const {bind, importModule, liveBindings} = require('./cell_imports');
+const {send, writeAll} = require('./channel');
+const {declare, lexicalNames} = require('./inspector');
+const {firstEnvironment, firstGlobals} = require('./session');
+const {Decoder} = require('./state_decode');
+const {Encoder, isReplacedGlobal} = require('./state_encode');
 
 const SIGNATURE = 'sandhost-node 1\n';
 const MAX_MESSAGE = 1 << 18;
@@ -33,15 +43,16 @@ function warnOfLeftOut(leftOut, verb) {
 function listVariables(leftOut) {
   const variables = [];
   const first = new Set(firstGlobals);
+  const hidden = new Set([...liveBindings().map(([name]) => name), ...lexicalNames()]);
   for (const name of Object.getOwnPropertyNames(globalThis)) {
-    if (first.has(name) && !isReplacedGlobal(name)) continue;
+    if (hidden.has(name) || (first.has(name) && !isReplacedGlobal(name))) continue;
     const {value, get, set, configurable} = Object.getOwnPropertyDescriptor(globalThis, name);
     if (get || set)
       leftOut.push([name, 'it has a getter or a setter']);
     else
       variables.push([name, configurable ? 'global' : 'var', value]);
   }
-  for (const name of ask('Runtime.globalLexicalScopeNames').names) {
+  for (const name of lexicalNames()) {
     let variable;
     try {
       variable = [name, 'const', evaluateGlobally(name)];
@@ -53,6 +64,28 @@ function listVariables(leftOut) {
     if (variable) variables.push(variable);
   }
   return variables;
+}
+
+// Returns a digest of an imported value that is plain data, or else null. It shows whether loading
+// the module again has lost a change.
+function fingerprint(value) {
+  const isPlain = Object(value) !== value || [Object, Array, Map, Set].includes(value.constructor);
+  if (!isPlain || require('util').types.isProxy(value)) return null;
+  const isData = (each) => typeof each !== 'function';
+  if (!Object.values(Object.getOwnPropertyDescriptors(value ?? {}))
+           .every((each) => !each.get && isData(each.value)))
+    return null;
+  const text =
+      require('util').inspect(value, {depth: 4, maxArrayLength: 1000, customInspect: false});
+  return require('crypto').createHash('sha256').update(text).digest('base64');
+}
+
+// Returns [name, specifier, export, fingerprint] for each imported name.
+function listImports() {
+  return liveBindings().map(
+      ([name, {specifier, exported, get}]) =>
+          [name, specifier, exported,
+           /^(\.{0,2}\/|file:)/.test(specifier) ? fingerprint(get()) : null]);
 }
 
 // Maps each changed variable to null, or to the parts of its value around its first value. That
@@ -95,7 +128,15 @@ function save(workspace) {
     const {nodes, buffers} = encoder;
     const folders = [workspace, firstEnvironment.HOME ?? ''];
     const sizes = buffers.map((each) => each.length);
-    const header = {folders, folder, environment: environmentChanges(), variables, nodes, sizes};
+    const header = {
+      folders,
+      folder,
+      environment: environmentChanges(),
+      imports: listImports(),
+      variables,
+      nodes,
+      sizes
+    };
     for (const part of [Buffer.from(`${SIGNATURE}${JSON.stringify(header)}\n`), ...buffers])
       sendState(part);
     warnOfLeftOut(leftOut, 'saved');
@@ -158,28 +199,52 @@ function decodeVariables(decoder, variables) {
   return whole.map(([name, how, form]) => [name, how, decoder.decode(form)]);
 }
 
-// Declares the variables as a cell would, so that a later cell can declare them again.
-function declare(variables) {
-  const declarations = [];
-  for (const [at, [name, how, value]] of variables.entries()) {
+// Imports again the modules that the state needs. Returns a function that gives the namespace of
+// one, or throws what its import threw.
+async function importAgain({nodes, imports = []}, rebase) {
+  const held = nodes.filter((node) => node?.kind === 'provided' && node.data[0] === 'import');
+  const outcomes = new Map();
+  for (const specifier of new Set(
+           [...imports.map((each) => each[1]), ...held.map(({data}) => data[1])])) {
+    const moved = moveSpecifier(specifier, rebase);
+    outcomes.set(specifier, (await Promise.allSettled([importModule(moved)]))[0]);
+    send('busy');
+  }
+  return (specifier) => {
+    const {value, reason} = outcomes.get(specifier);
+    if (!value) throw reason;
+    return value;
+  };
+}
+
+const moveSpecifier = (specifier, rebase) =>
+    specifier.replace(/^(file:\/\/)?(\/.*)/, (whole, scheme = '', path) => scheme + rebase(path));
+
+function restoreImports({imports = []}, imported, rebase) {
+  const leftOut = [];
+  for (const [name, specifier, exported, before] of imports) {
+    try {
+      const namespace = imported(specifier);
+      if (exported !== null && !(exported in namespace)) throw `${specifier} no longer exports it`;
+      bind(name, moveSpecifier(specifier, rebase), exported, namespace);
+      if (before !== null && before !== fingerprint(globalThis[name]))
+        send(
+            'warning',
+            `the import '${name}' has another value now, because ${specifier} was loaded again`);
+    } catch (error) {
+      leftOut.push([name, String(error).split('\n')[0].slice(0, 200)]);
+    }
+  }
+  warnOfLeftOut(leftOut, 'restored');
+}
+
+function restoreVariables(variables) {
+  for (const [name, how, value] of variables) {
     if (how === 'global')
       Object.defineProperty(
           globalThis, name, {value, writable: true, enumerable: true, configurable: true});
-    else
-      declarations.push(`${how} ${name} = __sandhost[${at}][2];`);
   }
-  globalThis.__sandhost = variables;
-  return new Promise((resolve, reject) => {
-    debug.post(
-        'Runtime.evaluate', {expression: declarations.join(''), replMode: true},
-        (failure, reply) => {
-          delete globalThis.__sandhost;
-          if (failure || reply.exceptionDetails)
-            reject(failure ?? reply.result.description);
-          else
-            resolve();
-        });
-  });
+  return declare(variables.filter(([, how]) => how !== 'global'));
 }
 
 async function restore(bytes, workspace) {
@@ -193,8 +258,11 @@ async function restore(bytes, workspace) {
     const header = JSON.parse(bytes.toString('utf8', SIGNATURE.length, end));
     const buffers = header.sizes.map((size) => bytes.subarray(end, (end += size)));
     if (end !== bytes.length) throw 'the saved state is cut short';
-    const decoder = new Decoder(header.nodes, buffers, restoreProcess(header, workspace));
-    await declare(decodeVariables(decoder, header.variables));
+    const rebase = restoreProcess(header, workspace);
+    const imported = await importAgain(header, rebase);
+    restoreImports(header, imported, rebase);
+    const decoder = new Decoder(header.nodes, buffers, rebase, imported);
+    await restoreVariables(decodeVariables(decoder, header.variables));
     send('restored');
   } catch (error) {
     send('failed', String(error));
@@ -202,3 +270,8 @@ async function restore(bytes, workspace) {
     for (const [stream, write] of streams) stream.write = write;
   }
 }
+
+module.exports = {
+  save,
+  restore
+};

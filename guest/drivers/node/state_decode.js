@@ -1,4 +1,10 @@
 // Rebuilds JavaScript values from the nodes that state_encode.js makes.
+'use strict';
+
+const {send} = require('./channel');
+const {nodeRequire} = require('./driver');
+const {strictCells} = require('./session');
+const {HERITAGE, isClass} = require('./state_encode');
 
 class Decoder {
   objects = new Map();
@@ -6,7 +12,10 @@ class Decoder {
   flaws = new Map();
   holders = new Map();
 
-  constructor(nodes, buffers, rebase) { Object.assign(this, {nodes, buffers, rebase}); }
+  // `imported` gives the namespace of a module that the state names, or throws.
+  constructor(nodes, buffers, rebase, imported) {
+    Object.assign(this, {nodes, buffers, rebase, imported});
+  }
 
   // Returns the value of a JSON form. A new object is empty until `fill` has run.
   decode(form, holder) {
@@ -67,7 +76,9 @@ class Decoder {
       case 'function': return makeFunction(data, strict, needed);
       case 'provided': {
         const [root, ...path] = data;
-        const start = root === 'global' ? globalThis : require(this.rebase(path.shift()));
+        const start = root === 'global' ? globalThis :
+            root === 'import'           ? this.imported(path.shift()) :
+                                          nodeRequire(this.rebase(path.shift()));
         const found = path.reduce((object, key) => object[key], start);
         if (found === undefined) throw new Error(`${data.slice(1).join('.')} does not exist`);
         return found;
@@ -136,3 +147,5 @@ function makeFunction(source, isStrict, base) {
     return value ?? get ?? set;
   }
 }
+
+module.exports = {Decoder};

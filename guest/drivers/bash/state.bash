@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Saves and restores the state of a session's shell. session.bash evaluates this file when it first
-# needs it. docs/saved-state.md describes the format.
+# Saves and restores the state of a session's shell. The driver evaluates this file, together with
+# handover.bash, when it needs them. docs/saved-state.md describes the format.
 #
 # The code may have functions that replace builtins, and variables of any name. Hence `builtin`, and
 # the prefix on each local variable.
@@ -13,6 +13,18 @@ __sandhost_split() {
   builtin set -f
   # shellcheck disable=SC2206
   __sandhost_lines=($1)
+}
+
+# Puts the name of every variable in __sandhost_names. Unlike `compgen -v`, it includes those that
+# are declared and have no value.
+__sandhost_list_variables() {
+  builtin local __sandhost_line
+  __sandhost_names=()
+  __sandhost_split "$(builtin declare -p)"
+  for __sandhost_line in "${__sandhost_lines[@]}"; do
+    [[ ${__sandhost_line::300} =~ ^declare\ -[-A-Za-z]+\ ([A-Za-z0-9_]+) ]] &&
+      __sandhost_names+=("${BASH_REMATCH[1]}")
+  done
 }
 
 # Prints one entry of the state: its arguments, quoted, on one line.
@@ -58,7 +70,8 @@ __sandhost_dump_variable() {
 __sandhost_dump_function() {
   [[ $1 != __sandhost* ]] || return
   builtin set -- "$1" "${2#declare -f}" "$(builtin declare -f -- "$1")"
-  [[ $1 == exit && $3 == *__sandhost_unwind* ]] || __sandhost_entry function "$@"
+  [[ $1 == exit && $3 == *__sandhost_unwind* || $1 == trap && $3 == *__sandhost_wrap* ]] ||
+    __sandhost_entry function "$@"
 }
 
 # Prints the whole state. It runs in a subshell, and its arguments are the shell's own.
@@ -80,23 +93,26 @@ __sandhost_dump() {
   for __sandhost_name in "${!__sandhost_first[@]}" IFS; do
     builtin declare -p "$__sandhost_name" &>/dev/null || __sandhost_entry unset "$__sandhost_name"
   done
-  # Unlike `compgen -v`, this also lists the variables that are declared and have no value.
   builtin unset -v __sandhost
-  __sandhost_split "$(builtin declare -p)"
-  for __sandhost_name in "${__sandhost_lines[@]}"; do
-    [[ ${__sandhost_name::300} =~ ^declare\ -[-A-Za-z]+\ ([A-Za-z0-9_]+) ]] &&
-      __sandhost_dump_variable "${BASH_REMATCH[1]}"
+  __sandhost_list_variables
+  for __sandhost_name in "${__sandhost_names[@]}"; do
+    [[ $__sandhost_locals == *" $__sandhost_name "* ]] ||
+      __sandhost_dump_variable "$__sandhost_name"
   done
   __sandhost_split "$(builtin declare -F)"
   for __sandhost_name in "${__sandhost_lines[@]}"; do
     __sandhost_dump_function "${__sandhost_name##* }" "${__sandhost_name% *}"
   done
   for __sandhost_name in "${!BASH_ALIASES[@]}"; do
-    __sandhost_entry alias "$__sandhost_name" "${BASH_ALIASES[$__sandhost_name]}"
+    [[ $__sandhost_name == exec ]] ||
+      __sandhost_entry alias "$__sandhost_name" "${BASH_ALIASES[$__sandhost_name]}"
   done
   # shellcheck disable=SC2317 # The output of `trap -p` calls it.
   trap() { [[ $2 == *__sandhost* ]] || __sandhost_entry trap "$3" "$2"; }
   builtin eval "$__sandhost_traps"
+  for __sandhost_name in "${!__sandhost_wrapped[@]}"; do
+    __sandhost_entry trap "$__sandhost_name" "${__sandhost_wrapped[$__sandhost_name]}"
+  done
   __sandhost_entry arguments "$@"
   __sandhost_entry options "$__sandhost_set" "$__sandhost_shopt" "$__sandhost_options"
 }
@@ -109,11 +125,8 @@ __sandhost_save() {
     return
   }
   builtin set +u
-  # Not every sandbox may list /proc. Standard output and error count if they now go to a file.
-  for __sandhost_at in 1 2; do
-    [[ -f /proc/$$/fd/$__sandhost_at ]] && __sandhost_open+=", $__sandhost_at"
-  done
-  for ((__sandhost_at = 3; __sandhost_at < 253; __sandhost_at++)); do
+  # Not every sandbox may list /proc.
+  for ((__sandhost_at = 3; __sandhost_at < 251; __sandhost_at++)); do
     [[ -e /proc/$$/fd/$__sandhost_at ]] && __sandhost_open+=", $__sandhost_at"
   done
   LC_ALL=C
@@ -130,6 +143,7 @@ __sandhost_save() {
 __sandhost_rebase() {
   builtin local __sandhost_rest="$1:" __sandhost_part __sandhost_at
   __sandhost_moved=$1
+  [[ ${__sandhost_moves[0]} ]] || return 0
   [[ $1 == *"${__sandhost_moves[0]}"* || $1 == *"${__sandhost_moves[2]}"* ]] || return 0
   [[ ${#1} -lt 32768 ]] || return 0
   __sandhost_moved=
@@ -176,7 +190,10 @@ __sandhost_apply() {
       ;;
     function) builtin eval "function $4" && { [[ ! $3 ]] || builtin declare -gf"$3" -- "$2"; } ;;
     alias) __sandhost_late+="builtin alias -- ${2@Q}=${3@Q}; " ;;
-    trap) __sandhost_late+="builtin trap -- ${3@Q} ${2@Q}; " ;;
+    trap)
+      __sandhost_wrap_trap "$3" "$2"
+      __sandhost_late+="builtin trap -- ${__sandhost_text@Q} ${2@Q}; "
+      ;;
     arguments)
       builtin shift
       builtin printf -v __sandhost_value ' %s' "${@@Q}"
@@ -190,16 +207,14 @@ __sandhost_apply() {
   esac
 }
 
-# Answers a `restore` message, apart from running __sandhost_late and sending `restored`.
-__sandhost_load() {
-  builtin local __sandhost_state='' __sandhost_line __sandhost_lost='' __sandhost_moved
+# Applies the state $1, apart from running __sandhost_late.
+__sandhost_apply_all() {
+  builtin local __sandhost_line __sandhost_lost='' __sandhost_moved
   builtin local -a __sandhost_moves __sandhost_lines __sandhost_words
-  __sandhost_send started ""
-  while __sandhost_receive && [[ $__sandhost_code ]]; do __sandhost_state+=$__sandhost_code; done
-  __sandhost_split "$__sandhost_state"
+  __sandhost_split "$1"
   if [[ ${__sandhost_lines[0]} != 'sandhost-bash 1' ]]; then
     __sandhost_send failed "the saved state has an unknown format; upgrade sandhost"
-    builtin exit
+    builtin exit 1
   fi
   # A function may have been defined while this option was on.
   builtin shopt -s extglob
@@ -207,7 +222,13 @@ __sandhost_load() {
     builtin eval "__sandhost_words=($__sandhost_line)"
     __sandhost_apply "${__sandhost_words[@]}" || __sandhost_lost+=", '${__sandhost_words[1]}'"
   done
-  __sandhost_lost=${__sandhost_lost:2:4000}
-  [[ ! $__sandhost_lost ]] ||
-    LC_ALL=C __sandhost_send warning "Bash could not restore $__sandhost_lost"
+  [[ ! $__sandhost_lost ]] || __sandhost_warn "Bash could not restore ${__sandhost_lost:2:4000}"
+}
+
+# Answers a `restore` message, apart from running __sandhost_late and sending `restored`.
+__sandhost_load() {
+  builtin local __sandhost_state=''
+  __sandhost_send started ""
+  while __sandhost_receive && [[ $__sandhost_code ]]; do __sandhost_state+=$__sandhost_code; done
+  __sandhost_apply_all "$__sandhost_state"
 }
