@@ -1,8 +1,9 @@
-"""What IPython's own state keeps through a save, under each version of IPython and under none."""
+"""What IPython's state keeps through a fork or a save, under each version of it and under none."""
 
 import sys
 
 import pytest
+import sandhost
 from driver_harness import Driver
 
 # Debian's Python has IPython 8, and the tests' own has IPython 9.
@@ -58,6 +59,19 @@ def moved(tmp_path, first, cells, *others):
             warnings += more
     driver = Driver("python", tmp_path, *others[-1])
     return driver, warnings + driver.restore(state)
+
+
+@pytest.mark.parametrize("version", PYTHONS)
+def test_sessions_fork_from_a_template_that_has_ipython_and_share_no_random_state(version):
+    code = """import random, tempfile, numpy
+print(hash('a'), bool(get_ipython()), len(In))
+print(random.random(), numpy.random.rand(), tempfile.mktemp())"""
+    options = {"python": PYTHONS[version][0], "preload": ["numpy.random"]}
+    with sandhost.Host(options=options) as host:
+        first, second = (host.session().run(code).stdout.split() for _ in range(2))
+    # Only forks of one template have the same hash seed.
+    assert first[:3] == second[:3] and first[1:3] == ["True", "2"]
+    assert not set(first[3:]) & set(second[3:])
 
 
 @pytest.mark.parametrize("route", ["888", "999", "898", "989"])

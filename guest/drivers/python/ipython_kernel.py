@@ -8,6 +8,8 @@ import builtins
 import sys
 from importlib.machinery import ModuleSpec
 
+from IPython.core.error import UsageError
+
 from . import channel, display
 
 TYPE_CHECKING = False
@@ -67,9 +69,13 @@ def clear(_: str) -> None:
     display.clear_output()
 
 
+def edit(_: str) -> None:
+    raise UsageError("a session has no editor; use %%writefile")
+
+
 def add_magics(shell: Any) -> None:
     """Adds those of ipykernel's own magics that notebooks use."""
-    for magic in autosave, clear:
+    for magic in autosave, clear, edit:
         shell.register_magic_function(magic)
     for name, command in ("less", "cat"), ("more", "cat"), ("man", "man"):
         shell.alias_manager.soft_define_alias(name, command)

@@ -28,11 +28,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+IS_BEFORE_9 = sys.modules["IPython"].version_info[0] < 9
 CONFIG = Config(
     HistoryManager={"hist_file": ":memory:"},
-    InteractiveShell={
-        "colors": "nocolor" if sys.modules["IPython"].version_info[0] > 8 else "NoColor"
-    },
+    InteractiveShell={"colors": "NoColor" if IS_BEFORE_9 else "nocolor"},
     # tqdm and others look for this section to detect a notebook.
     IPKernelApp={"name": "ipython-kernel"},
 )
@@ -185,6 +184,9 @@ class ZMQInteractiveShell(interactiveshell.InteractiveShell):  # type: ignore[mi
             _kind, error, frames = self._get_exc_info(exc_tuple)
         except ValueError:
             return print("No traceback available to show.", file=sys.stderr)
+        # Before IPython 9, a cell would succeed although the code under `%time` had failed.
+        if IS_BEFORE_9 and sys._getframe(1).f_code.co_name == "time":
+            raise error
         if isinstance(error, MemoryError):
             traceback.clear_frames(frames)  # IPython keeps the last exception, for %debug.
         if ipython_display.note_failure(self, error, frames):

@@ -28,6 +28,9 @@ def import_ipython() -> None:
         __import__("IPython")
     finally:
         del sys.modules[TERMINAL_MODULE]
+    # IPython 8 opens this file and never uses it, and a template may hold no open file.
+    if unused := vars(sys.modules.get("IPython.utils.io", sys)).get("devnull"):
+        unused.close()
 
 
 def start() -> Any:
@@ -40,6 +43,7 @@ def start() -> Any:
     )
     try:
         import_ipython()
+        __import__("IPython.core.magics.execution")
         from . import ipython_shell
 
         shell = ipython_shell.ZMQInteractiveShell.instance(config=ipython_shell.CONFIG)

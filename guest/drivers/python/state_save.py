@@ -110,14 +110,12 @@ class Save:
             for name, value in notebook.scope.copy().items()
             if type(name) is str and name not in OWN_NAMES
         }
-        ipython, hooks = (
-            notebook.shell.settings.capture(self.variables) if notebook.shell else ({}, {})
-        )
+        self.left_out: dict[str, str] = {}
+        ipython, hooks = self.take_ipython_state()
         names = list(self.variables)
         for library, settings in {**state_settings.capture(), **hooks}.items():
             self.variables[state_stream.SETTINGS_PREFIX + library] = settings
         self.order = sorted(self.variables, key=lambda name: loading_order(self.variables[name]))
-        self.left_out: dict[str, str] = {}
         self.header = {
             **state_process.capture(notebook, workspace),
             "python": state_rebuild.PYTHON,
@@ -133,6 +131,15 @@ class Save:
             "module_globals": self.module_globals(),
             "random": state_random.capture(random_state),
         }
+
+    def take_ipython_state(self) -> Any:
+        """Returns IPython's part of the header, and its hooks."""
+        try:
+            if self.notebook.shell:
+                return self.notebook.shell.settings.capture(self.variables)
+        except Exception as error:
+            self.left_out[state_stream.SETTINGS_PREFIX + "IPython"] = state_stream.describe(error)
+        return {}, {}
 
     def module_globals(self) -> list[tuple[str, str, str]]:
         """Lists the globals of the workspace's modules that are one object with a variable."""

@@ -93,6 +93,7 @@ TEST_F(IPythonCells, AnExceptionThatAMagicCatchesIsStillShown) {
   const Session session = host().open_session();
   session.write_file("bad.py", "raise ValueError('from the file')");
   expect_contains(session.run("%run bad.py").err, "ValueError: from the file");
+  expect_failure(Status::error, "ZeroDivisionError", "", session.run("%%time\n1 / 0"));
 }
 
 TEST_F(IPythonCells, HistoryAndSettingsSurviveASleep) {
