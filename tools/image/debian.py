@@ -19,7 +19,7 @@ LANGUAGE_PACKAGES = {
     "cpp": ("g++",),
     "go": ("golang-go",),
     "java": ("default-jdk-headless",),
-    "r": ("r-base-core",),
+    "r": ("r-base-core", "fonts-dejavu-core"),
     "rust": ("rustc",),
     "typescript": ("node-typescript",),
 }
