@@ -33,10 +33,12 @@ function(sandhost_guest_stub stub)
 endfunction()
 sandhost_guest_stub(sandhost_no_stdio fprintf __fprintf_chk fwrite _IO_fputs sprintf __snprintf)
 sandhost_guest_stub(sandhost_no_object stderr __wcsmbs_gconv_fcts_c)
+sandhost_guest_stub(sandhost_no_library_paths _dl_init_paths _dl_init_static_paths)
 sandhost_guest_stub(__wrap___assert_fail __assert_fail)
 sandhost_guest_stub(__wrap_gettext gettext)
 sandhost_guest_stub(__wrap_strerror strerror)
 sandhost_guest_stub(__wrap_strerror_r strerror_r __strerror_r)
+sandhost_guest_stub(__wrap_sched_getaffinity sched_getaffinity)
 # Link-time optimisation would drop the stubs, because it cannot see glibc's references to them.
 set_source_files_properties(src/base/libc_stubs.cpp PROPERTIES COMPILE_OPTIONS -fno-lto)
 
@@ -49,4 +51,4 @@ add_custom_command(OUTPUT ${generated}/embedded_drivers.hpp
           ${generated}/embedded_drivers.hpp ${cloudpickle_source}
   DEPENDS drivers/embed.py ${drivers} ${cloudpickle_source} VERBATIM)
 target_sources(sandhost-guest PRIVATE ${generated}/embedded_drivers.hpp)
-target_include_directories(sandhost-guest SYSTEM PRIVATE ${generated})
+sandhost_embed(sandhost-guest site_hook.hpp kSiteHook=drivers/sitecustomize.py)

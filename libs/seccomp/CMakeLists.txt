@@ -17,7 +17,7 @@ else()
 endif()
 
 # Static programs link this library, so it is built without sanitizers.
-add_library(sandhost_seccomp STATIC filters.cpp ${generated}/compiled_filters.hpp)
+add_library(sandhost_seccomp STATIC filters.cpp size_calls.cpp ${generated}/compiled_filters.hpp)
 target_include_directories(sandhost_seccomp SYSTEM PRIVATE ${generated})
 target_link_libraries(sandhost_seccomp PUBLIC sandhost_posix)
 sandhost_keep_small(sandhost_seccomp)

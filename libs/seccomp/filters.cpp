@@ -34,6 +34,18 @@ void install(Instructions filter) {
   check(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "seccomp");
 }
 
+// With this flag, which needs Linux 5.19, a signal does not fail a call that the listener has begun
+// to answer. Without it, an answer could be written to memory that the caller has since reused.
+constexpr unsigned kWaitKillable = 1U << 5;
+
+// Returns the listener, or -1.
+int install_with_listener(Instructions filter, unsigned flags) {
+  set_no_new_privs();
+  const sock_fprog program = as_program(filter);
+  return static_cast<int>(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                                    SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, &program));
+}
+
 void install_with_own_pid(Instructions filter, size_t pid_index) {
   std::vector<sock_filter> patched(filter.begin(), filter.end());
   patched[pid_index].k = static_cast<uint32_t>(::getpid());
@@ -61,6 +73,11 @@ void install_measured_disk_filter() {
   install(kMeasuredDiskFilter);
 }
 
+Fd install_size_filter(bool includes_cpus) {
+  return Fd(install_with_listener(
+      includes_cpus ? Instructions(kSizeFilter) : Instructions(kMemoryFilter), kWaitKillable));
+}
+
 void install_allowlist_filter() {
   install(kAllowlistFilter);
 }
@@ -77,18 +94,11 @@ void install_fork_tracing_filter() {
   install(kForkTracingFilter);
 }
 
-Fd install_fallback_filter() {
-  // With this flag, which needs Linux 5.19, a signal does not fail a call that the supervisor has
-  // begun to answer.
-  constexpr unsigned kWaitKillable = 1U << 5;
-  set_no_new_privs();
-  const sock_fprog program = as_program(kFallbackFilter);
-  const auto install_with = [&](unsigned flags) {
-    return static_cast<int>(::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-                                      SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, &program));
-  };
-  const int listener = install_with(kWaitKillable);
-  return Fd(listener >= 0 ? listener : check(install_with(0), "seccomp"));
+Fd install_fallback_filter(bool includes_cpus) {
+  const int listener = install_with_listener(
+      includes_cpus ? Instructions(kSizeFallbackFilter) : Instructions(kMemoryFallbackFilter),
+      kWaitKillable);
+  return Fd(listener >= 0 ? listener : check(install_with_listener(kFallbackFilter, 0), "seccomp"));
 }
 
 }  // namespace sandhost::seccomp

@@ -22,6 +22,11 @@ void limit_unmeasured_memory();
 // takes any amount at once, and tables of open files that /proc does not show.
 void install_measured_disk_filter();
 
+// Passes sysinfo, and with `includes_cpus` also sched_getaffinity, to the listener that it returns.
+// seccomp/size_calls.hpp answers them. The result is empty, and nothing is installed, before Linux
+// 5.19 and under another filter that has a listener.
+Fd install_size_filter(bool includes_cpus);
+
 // The remaining filters are for the local confinement, which stacks them in this order.
 
 // Allows only the system calls that programs use, and those that make a sandbox.
@@ -39,7 +44,7 @@ void install_fork_tracing_filter();
 
 // Denies what namespaces would have denied and Landlock does not. Returns the listener, on which a
 // supervisor must answer for signals, for limits on the size of files, and for changes to a file's
-// mode, times and length.
-Fd install_fallback_filter();
+// mode, times and length. Where it can, this also does what install_size_filter() does.
+Fd install_fallback_filter(bool includes_cpus);
 
 }  // namespace sandhost::seccomp

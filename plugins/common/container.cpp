@@ -30,6 +30,20 @@ ContainerPlan::ContainerPlan(const sandhost_sandbox_spec& spec, bool is_gvisor, 
   }
   guest_command.check_mounts().expect_memory(memory_bytes);
   add_limit_checks(guest_command, spec);
+  show_limits(guest_command, spec);
+}
+
+void show_limits(plugin::GuestCommand& command, const sandhost_sandbox_spec& spec) {
+  command.show_memory(spec.memory_bytes).show_cpus((spec.millicpus + 999) / 1000);
+}
+
+bool wants_data_link(const Json& options) {
+  for (const Json& mount : at(options, "mounts")) {
+    const std::filesystem::path given = mount.value("target", text_at(mount, "source"));
+    const std::string target = (given / "").lexically_normal().parent_path();
+    if (is_within(target, kDataLink) || target == kDataLinkFolder) return false;
+  }
+  return options.value("mnt_data", true);
 }
 
 void add_limit_checks(plugin::GuestCommand& command, const sandhost_sandbox_spec& spec) {
@@ -52,6 +66,7 @@ void describe_container(plugin::Report& report, const std::string& runtime, bool
   report.isolation(is_gvisor ? "gvisor" : runtime.empty() ? "container" : runtime);
   claim_container_abilities(report);
   if (!is_gvisor) report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
+  if (!is_gvisor) report.ability(SANDHOST_ABILITY_OWN_SIZE);
   report.enforces("disk", storage == Storage::disk ? "RLIMIT_FSIZE, and measured"
                                                    : "the size of a tmpfs, and measured");
 }

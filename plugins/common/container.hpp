@@ -19,6 +19,9 @@ inline constexpr const char* kDefaultImage = "python:3.11-slim";
 inline constexpr const char* kGuestFolder = "/.sandhost";
 inline constexpr const char* kGuestName = "sandhost-guest";
 inline constexpr const char* kGuestInContainer = "/.sandhost/sandhost-guest";
+// A container's root is read-only, so the symlink kDataLink lies in a small volume of its own.
+inline constexpr const char* kDataLinkFolder = "/mnt";
+inline constexpr const char* kDataLink = "/mnt/data";
 
 // Where a sandbox's workspace and /tmp are kept.
 enum class Storage : uint8_t { memory, disk };
@@ -42,6 +45,13 @@ struct ContainerPlan {
 // Makes the guest check the CPU quota from inside, and refuse to run code if a limit that the user
 // set does not hold.
 void add_limit_checks(plugin::GuestCommand& command, const sandhost_sandbox_spec& spec);
+
+// Makes the guest show code the limits, in place of the size of the engine's machine.
+void show_limits(plugin::GuestCommand& command, const sandhost_sandbox_spec& spec);
+
+// Returns whether kDataLink should lead to the workspace. It does not if the option `mnt_data` is
+// false, or if one of `mounts` is at, above or below it.
+bool wants_data_link(const Json& options);
 
 // Reports the abilities of a sandbox that has its own root, network and process ids.
 void claim_container_abilities(plugin::Report& report);

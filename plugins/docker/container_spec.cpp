@@ -17,6 +17,8 @@ constexpr unsigned kDefaultUser = 65534;
 // gVisor has threads of its own, and several more for each process in the sandbox.
 constexpr int64_t kGvisorThreads = 512;
 constexpr int64_t kGvisorThreadsEach = 4;
+// This leaves room for the places of the config's other mounts in /mnt.
+constexpr plugin::FileRoom kDataLinkRoom{.bytes = 4096, .files = 1024};
 
 }  // namespace
 
@@ -35,6 +37,7 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
       // Podman would make a missing source, and so show the code an empty folder.
       checks_sources_(is_podman_ && client.is_on_this_machine() &&
                       text_at(info, "Name") == trimmed(read_file("/proc/sys/kernel/hostname"))),
+      has_data_link_(wants_data_link(options)),
       limits_(std::move(limits)),
       cpus_(info.value("NCPU", 1)) {
   if (text_at(info, "OSType") != "linux") {
@@ -62,6 +65,7 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
 void ContainerSpec::describe(plugin::Report& report) const {
   const bool is_ordinary = contains(runtime_, "runc") || contains(runtime_, "crun");
   describe_container(report, is_ordinary ? "" : runtime_, is_gvisor_, storage_);
+  if (has_data_link_) report.ability(SANDHOST_ABILITY_MNT_DATA);
   report.enforces("memory", is_gvisor_ || !limits_.memory ? "measured many times a second"
                                                           : "the container's cgroup");
   if (limits_.cpus) report.enforces("cpus", "the container's cgroup");
@@ -97,23 +101,28 @@ Json ContainerSpec::volume_holder(const Labels& labels, const std::string& sandb
 }
 
 Json ContainerSpec::tmpfs_mounts(const plugin::FileRoom& room) const {
-  if (storage_ == Storage::disk) return Json::object();
-  std::string options = "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(room.bytes);
-  if (is_podman_) {
-    // Podman refuses `uid` and `nr_inodes`. Its `U` gives the tmpfs to the container's user, and
-    // `notmpcopyup` keeps the image's files out of it.
-    options += ",U,notmpcopyup";
-  } else {
+  const auto options_for = [this](const plugin::FileRoom& size) {
+    std::string options = "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(size.bytes);
+    if (is_podman_) {
+      // Podman refuses `uid` and `nr_inodes`. Its `U` gives the tmpfs to the container's user, and
+      // `notmpcopyup` keeps the image's files out of it.
+      return options + ",U,notmpcopyup";
+    }
     options += ",uid=" + std::to_string(user_) + ",gid=" + std::to_string(user_);
-    if (!is_gvisor_) options += ",nr_inodes=" + std::to_string(room.files);
-  }
-  return {{"/workspace", options}, {"/tmp", options}};
+    if (!is_gvisor_) options += ",nr_inodes=" + std::to_string(size.files);
+    return options;
+  };
+  Json mounts = Json::object();
+  if (storage_ == Storage::memory) mounts["/workspace"] = mounts["/tmp"] = options_for(room);
+  if (has_data_link_) mounts[kDataLinkFolder] = options_for(kDataLinkRoom);
+  return mounts;
 }
 
 Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
   if (checks_sources_) require_sources(mounts_);
   ContainerPlan plan(spec, is_gvisor_, storage_);
   if (!limits_.memory) plan.guest_command.watch_memory(spec.memory_bytes);
+  if (has_data_link_) plan.guest_command.link(kDataLink);
   if (is_resumable_) plan.guest_command.resumable();
   if (is_gvisor_) {
     plan.guest_command.processes(spec.processes);

@@ -49,6 +49,7 @@ class ContainerSpec {
   bool is_resumable_;
   bool covers_submounts_;
   bool checks_sources_;
+  bool has_data_link_;
   EngineLimits limits_;
   uint64_t cpus_;
 };

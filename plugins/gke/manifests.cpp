@@ -66,6 +66,7 @@ Manifests::Manifests(Json options, const std::string& guest_path)
 
 void Manifests::describe(plugin::Report& report) const {
   describe_container(report, runtime_class_, is_gvisor_, storage_);
+  if (wants_data_link(options_)) report.ability(SANDHOST_ABILITY_MNT_DATA);
   report.enforces("memory", is_gvisor_ ? "measured many times a second" : "the container's cgroup");
   report.enforces("cpus", "the container's cgroup");
   if (limits_processes_) report.enforces("processes", "RLIMIT_NPROC");
@@ -178,6 +179,7 @@ void Manifests::add_placement(Json& pod, const std::string& architecture, bool h
 
 Json Manifests::pod_spec(const PodPlan& plan, const sandhost_sandbox_spec& spec,
                          plugin::GuestCommand command) const {
+  if (wants_data_link(options_)) command.link(kDataLink);
   if (!plan.canaries.empty()) command.canary(plan.canaries);
   const unsigned user = options_.value("user", is_gvisor_ ? kNobody : unique_user(spec));
   Json pod{
@@ -205,6 +207,8 @@ Json Manifests::pod_spec(const PodPlan& plan, const sandhost_sandbox_spec& spec,
   add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", mode}});
   for (const char* folder : {"/sandbox", "/tmp"})
     add_volume(pod, folder, "emptyDir", writable_volume(spec));
+  if (wants_data_link(options_))
+    add_volume(pod, kDataLinkFolder, "emptyDir", {{"medium", "Memory"}, {"sizeLimit", "1Mi"}});
   for (const Json& mount : at(options_, "mounts")) {
     add_volume(pod, mount["target"], "persistentVolumeClaim",
                {{"claimName", mount["claim"]}, {"readOnly", true}});

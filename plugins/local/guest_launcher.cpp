@@ -5,11 +5,13 @@
 #include <sandhost/file_room.hpp>
 #include <sandhost/guest.hpp>
 
+#include <algorithm>
 #include <csignal>
 #include <string>
 #include <utility>
 
 #include "common/confinement/client/host_environment.hpp"
+#include "landlock/ruleset.hpp"
 #include "posix/fd.hpp"
 #include "posix/linux/process.hpp"
 
@@ -24,6 +26,17 @@ constexpr uint64_t kTemplateDiskBytes = uint64_t{256} << 20;
 void set_tmpfs_room(confinement::SpawnOptions& options, plugin::FileRoom room) {
   options.tmpfs_bytes = room.bytes;
   options.tmpfs_files = room.files;
+}
+
+// Returns whether a sandbox that has no cpu cgroup must be pinned. Throws if that would not do.
+bool needs_pinning(const sandhost_sandbox_spec& spec) {
+  if (!spec.millicpus || spec.millicpus >= confinement::available_cpus() * 1000) return false;
+  if (spec.millicpus % 1000 != 0 && (spec.required_limits & SANDHOST_LIMIT_CPUS)) {
+    throw plugin::Error(SANDHOST_REFUSED,
+                        "the limit `cpus` can be a fraction only with a cpu cgroup, and this user "
+                        "has none; give a whole number");
+  }
+  return true;
 }
 
 class LocalTemplate : public plugin::Template {
@@ -93,21 +106,24 @@ SpawnRequest GuestLauncher::request_for(const sandhost_sandbox_spec& spec) {
     request.options.is_memory_measured = true;
   }
   if (!(by_cgroup & SANDHOST_LIMIT_PROCESSES)) request.options.process_limit = spec.processes;
-  if (!(by_cgroup & SANDHOST_LIMIT_CPUS)) pin_cpus(spec, request.options);
+  show_size(spec.memory_bytes, spec.millicpus, request);
+  request.options.is_pinned = !(by_cgroup & SANDHOST_LIMIT_CPUS) && needs_pinning(spec);
+  // Without namespaces, it is the sandbox's supervisor that answers for its size.
+  if (const seccomp::ShownSize& shown = request.options.shown; launcher_->uses_namespaces())
+    command.show_memory(shown.memory_bytes).show_cpus(shown.cpus).first_cpu(shown.first_cpu);
   request.arguments = command.arguments();
   return request;
 }
 
-void GuestLauncher::pin_cpus(const sandhost_sandbox_spec& spec,
-                             confinement::SpawnOptions& options) {
-  if (!spec.millicpus || spec.millicpus >= confinement::available_cpus() * 1000) return;
-  if (spec.millicpus % 1000 != 0 && (spec.required_limits & SANDHOST_LIMIT_CPUS)) {
-    throw plugin::Error(SANDHOST_REFUSED,
-                        "the limit `cpus` can be a fraction only with a cpu cgroup, and this user "
-                        "has none; give a whole number");
-  }
-  options.pinned_cpus = (spec.millicpus + 999) / 1000;
-  options.first_cpu = next_cpu_.fetch_add(options.pinned_cpus);
+void GuestLauncher::show_size(uint64_t memory_bytes, uint32_t millicpus, SpawnRequest& request) {
+  confinement::SpawnOptions& options = request.options;
+  const uint32_t available = confinement::available_cpus();
+  options.allowed_cpus = confinement::allowed_cpus();
+  options.millicpus = std::min(millicpus, available * 1000);
+  options.shown.memory_bytes = std::min(memory_bytes, confinement::machine_memory_bytes());
+  options.shown.cpus = (options.millicpus + 999) / 1000;
+  options.shown.first_cpu = next_cpu_.fetch_add(options.shown.cpus) % available;
+  if (millicpus) request.cpu_description = confinement::describe_cpu_unless_all(options.shown.cpus);
 }
 
 plugin::Started GuestLauncher::make_sandbox(const sandhost_sandbox_spec& spec,
@@ -121,6 +137,7 @@ std::unique_ptr<plugin::Template> GuestLauncher::make_template(const sandhost_te
   SpawnRequest request = base_request_;
   request.options.is_template = true;
   request.options.passed_fds = 1;
+  show_size(spec.memory_bytes, spec.millicpus, request);
   set_tmpfs_room(request.options, plugin::room_in_memory(0, kTemplateDiskBytes));
   request.arguments = plugin::GuestCommand::continuing(base_request_.arguments)
                           .template_arguments(plugin::strings(spec.arguments, spec.argument_count))
@@ -157,6 +174,10 @@ void GuestLauncher::describe(plugin::Report& report) const {
   }
   report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
   report.ability(SANDHOST_ABILITY_HOST_CPUS);
+  // Answering system calls needs Linux 5.19, which is also the first to have Landlock's ABI 2.
+  if (landlock::abi_version() >= 2) report.ability(SANDHOST_ABILITY_OWN_SIZE);
+  if (has_namespaces) report.ability(SANDHOST_ABILITY_OWN_SIZE_FILES);
+  if (visible_.has_mnt_data) report.ability(SANDHOST_ABILITY_MNT_DATA);
   const confinement::BackendCgroups& cgroups = launcher_->cgroups();
   const auto means = [&](uint32_t limit, const std::string& otherwise) {
     return cgroups.limits() & limit ? cgroups.describe(limit) : otherwise + " (no cgroup)";

@@ -1,6 +1,8 @@
 // Starts the guest in the confinement library's sandboxes, directly or as a fork of a template.
 #pragma once
 
+#include <unistd.h>
+
 #include <sandhost/plugin.hpp>
 
 #include <atomic>
@@ -44,13 +46,14 @@ class GuestLauncher : public std::enable_shared_from_this<GuestLauncher> {
  private:
   bool is_disk_measured() const;
   confinement::SpawnRequest request_for(const sandhost_sandbox_spec& spec);
-  void pin_cpus(const sandhost_sandbox_spec& spec, confinement::SpawnOptions& options);
+  void show_size(uint64_t memory_bytes, uint32_t millicpus, confinement::SpawnRequest& request);
 
   VisibleFiles visible_;
   std::shared_ptr<confinement::SandboxLauncher> launcher_;
   confinement::SpawnRequest base_request_;
-  // Sandboxes take the CPUs in turn, so that they spread over the machine.
-  std::atomic<uint32_t> next_cpu_ = 0;
+  // Sandboxes take the CPUs in turn, so that they spread over the machine. So do those of hosts
+  // that make only one.
+  std::atomic<uint32_t> next_cpu_ = static_cast<uint32_t>(::getpid());
 };
 
 }  // namespace sandhost::bundled::local

@@ -97,6 +97,7 @@ VisibleFiles add_visible_files(MountPlan& plan, const LocalOptions& options, uin
   HiddenDistributions hidden = find_hidden_distributions(options, visible.installations);
   plan.set_hidden_paths(std::move(hidden.paths));
   visible.hidden_distributions = std::move(hidden.names);
+  visible.has_mnt_data = plan.link_to_workspace("/mnt/data");
   add_etc(plan, visible);
   return visible;
 }

@@ -23,6 +23,8 @@ struct VisibleFiles {
   Strings etc_inputs;
   // The reason why packages' files in /etc are not shown, or an empty string if they are.
   std::string etc_problem;
+  // Whether /mnt/data leads to the workspace.
+  bool has_mnt_data = false;
 };
 
 // Adds to `plan` the options' programs, mounts and Python folders, and the first `gpus` of their

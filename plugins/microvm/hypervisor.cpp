@@ -204,8 +204,11 @@ void Hypervisor::verify_kvm(const Deadline& deadline) {
 void Hypervisor::describe(plugin::Report& report) {
   report.isolation(options_.uses_kvm ? "microvm" : "microvm-tcg");
   claim_container_abilities(report);
-  report.ability(SANDHOST_ABILITY_HIDDEN_GUEST);
-  report.ability(SANDHOST_ABILITY_HOST_CPUS);
+  for (const char* ability :
+       {SANDHOST_ABILITY_HIDDEN_GUEST, SANDHOST_ABILITY_HOST_CPUS, SANDHOST_ABILITY_OWN_SIZE,
+        SANDHOST_ABILITY_OWN_SIZE_FILES, SANDHOST_ABILITY_MNT_DATA}) {
+    report.ability(ability);
+  }
   report.enforces("memory", "a cgroup in the VM, within the VM's own RAM");
   report.enforces("cpus", has_cpu_cgroup() ? "the VM's CPUs, and QEMU's cgroup for a fraction"
                                            : "the VM's CPUs");

@@ -123,6 +123,7 @@ Strings guest_command(GatewayProtocol protocol, const Json& policy,
   // RLIMIT_NPROC counts all of the user's processes on the node, so it is set only on request.
   if (limits.required_limits & SANDHOST_LIMIT_PROCESSES) command.processes(limits.processes);
   add_limit_checks(command, limits);
+  show_limits(command, limits);
   return command.detached(std::chrono::milliseconds(kDefaultAttachTimeoutMs)).arguments();
 }
 

@@ -5,6 +5,8 @@ slow a flood, so after some amount the output is buffered instead.
 """
 
 import _signal  # type: ignore[import-not-found]
+import posix
+import site
 import sys
 
 from . import channel
@@ -95,10 +97,31 @@ class HookLoader:
         import_hooks[module.__spec__.name](module)
 
 
+def user_site_state() -> tuple[int, int, bool] | None:
+    """Returns a value that changes when pip installs, or when sys.path loses the user site."""
+    folder = site.ENABLE_USER_SITE and site.USER_SITE
+    if not folder or not posix.access(folder, posix.R_OK):
+        return None
+    return posix.stat(folder).st_mtime_ns, id(sys.path), folder in sys.path
+
+
 class HookFinder:
-    """Gives a HookLoader to each module that has a hook."""
+    """Gives a HookLoader to each module that has a hook, and notices newly installed packages."""
+
+    user_site = user_site_state()
+
+    def find_distributions(self, *_: object) -> tuple[()]:
+        """Finds none. importlib.metadata calls this before it searches sys.path."""
+        state = user_site_state()
+        if state and state != self.user_site:
+            self.user_site = (*state[:2], True)
+            from . import packages
+
+            packages.refresh(str(site.USER_SITE))
+        return ()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        self.find_distributions()
         if name in import_hooks:
             for finder in sys.meta_path:
                 spec: Any = finder is not self and finder.find_spec(name, path, target)

@@ -47,7 +47,6 @@ def load(package: Any, modules: list[str]) -> None:
     if package.cell.has_ipython():
         preload.template_files += preload.NOTEBOOK + "\n"
     inherited_modules.update(sys.modules)
-    add_pip_target()
     gc.collect()
     gc.freeze()
     for _ in range(WARM_UP_RUNS):
@@ -56,18 +55,6 @@ def load(package: Any, modules: list[str]) -> None:
         else:
             warm_up(package)
     gc.freeze()
-
-
-def add_pip_target() -> None:
-    """Adds pip's target folder to the search paths.
-
-    The guest does that for a new interpreter, but a template starts before the policy is applied.
-    """
-    folder = os.environ.get("PIP_TARGET")
-    if folder:
-        sys.path.insert(1, folder)
-        for name, first in ("PYTHONPATH", folder), ("PATH", folder + "/bin"):
-            os.environ[name] = ":".join(filter(None, [first, os.environ.get(name)]))
 
 
 def prepare_snapshot(package: Any, modules: list[str]) -> None:

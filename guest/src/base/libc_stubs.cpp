@@ -1,4 +1,4 @@
-// Keeps stdio, printf, iconv, gettext and dlopen out of the static guest, which saves about 230 KB.
+// Keeps stdio, printf, iconv, gettext and dlopen out of the static guest, which saves about 250 KB.
 //
 // The guest calls none of them. They would be linked anyway, because a few of glibc's object files
 // mention them on paths that the guest cannot take, or can take only to die. The linker's --wrap
@@ -10,12 +10,17 @@
 //
 // The guest's own code must not use stdio or the multibyte functions, and must call _Fork and not
 // fork, which locks stdio. A test checks that they stay out.
+#include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <tuple>
+
+#include "seccomp/size_calls.hpp"
 
 namespace {
 
@@ -44,6 +49,9 @@ extern "C" {
 extern const void* const sandhost_no_object;
 const void* const sandhost_no_object = nullptr;
 
+// Stands in for the step of glibc's start-up that works out where dlopen would look for libraries.
+void sandhost_no_library_paths() {}
+
 [[noreturn]] void __wrap___assert_fail(const char* assertion, const char* /*file*/,
                                        unsigned /*line*/, const char* /*function*/) {
   abort_with(assertion);
@@ -63,6 +71,13 @@ const char* __wrap_strerror(int number) {
 // The GNU strerror_r may return a static string and leave the buffer unused.
 const char* __wrap_strerror_r(int number, char* /*buffer*/, size_t /*size*/) {
   return __wrap_strerror(number);
+}
+
+// The guest answers this call for the code, so its own must carry the mark that lets it through.
+int __wrap_sched_getaffinity(pid_t thread, size_t size, cpu_set_t* set) {
+  CPU_ZERO_S(size, set);
+  const uint64_t mark = sandhost::seccomp::kUnansweredMark;
+  return ::syscall(SYS_sched_getaffinity, thread, size, set, 0, 0, mark) < 0 ? -1 : 0;
 }
 
 }  // extern "C"

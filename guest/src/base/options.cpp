@@ -37,6 +37,16 @@ constexpr auto kGuestFlags = std::to_array<GuestFlag>({
      "measure memory and kill processes in the ways that work there"},
     {SANDHOST_GUEST_DUMPABLE, &GuestOptions::dumpable, "",
      "let the engine, and so the code too, look at the guest in /proc"},
+    {SANDHOST_GUEST_LINK, &GuestOptions::link, "PATH", "make this a symlink to the workspace"},
+    {SANDHOST_GUEST_SHOW_MEMORY, &GuestOptions::shown_memory, "BYTES",
+     "answer sysinfo with this much memory"},
+    {SANDHOST_GUEST_SHOW_CPUS, &GuestOptions::shown_cpus, "COUNT",
+     "answer sched_getaffinity with this many CPUs"},
+    {SANDHOST_GUEST_FIRST_CPU, &GuestOptions::first_cpu, "INDEX", "show the CPUs from this one on"},
+    {SANDHOST_GUEST_SIZE_CALLS, &GuestOptions::size_calls_fd, "FD",
+     "answer on this seccomp listener"},
+    {SANDHOST_GUEST_SIZE_FILES, &GuestOptions::size_files_fd, "FD",
+     "keep the stand-ins for /proc's files in this folder up to date"},
     {SANDHOST_GUEST_WATCH_MEMORY, &GuestOptions::watch_memory, "BYTES",
      "kill the largest process when the sandbox holds more than this"},
     {SANDHOST_GUEST_WATCH_DISK, &GuestOptions::watch_disk, "BYTES",
@@ -141,6 +151,11 @@ GuestOptions GuestOptions::parse(const Strings& arguments) {
   }
   options.resumable |= options.detached_ms != 0;
   return options;
+}
+
+std::string GuestOptions::machine_proc() const {
+  return size_files_fd < 0 ? "/proc"
+                           : "/proc/self/fd/" + std::to_string(size_files_fd) + "/.machine";
 }
 
 std::string GuestOptions::resolve_program(const std::string& program) const {

@@ -20,12 +20,21 @@ struct GuestOptions {
 
   // Returns the path that --program gives for `program`, or else `program` itself.
   std::string resolve_program(const std::string& program) const;
+  // Returns the folder with /proc's figures for the whole machine, which --size-files may cover.
+  std::string machine_proc() const;
 
   Strings programs;  // Each entry is NAME=PATH.
   Strings system_paths;
   std::string workspace;
   bool on_gvisor = false;
   bool dumpable = false;
+  std::string link;
+
+  uint64_t shown_memory = 0;
+  uint64_t shown_cpus = 0;
+  int first_cpu = -1;
+  int size_calls_fd = -1;
+  int size_files_fd = -1;
 
   uint64_t watch_memory = 0;
   uint64_t watch_disk = 0;

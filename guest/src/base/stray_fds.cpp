@@ -27,7 +27,8 @@ void close_all_from(int first) {
 
 void close_stray_fds(const GuestOptions& options) {
   const int last_in_row = options.adopt ? kLastAdoptedFd : STDERR_FILENO;
-  const auto named = {options.landlock_fd, options.memory_events_fd, options.pause_fd};
+  const auto named = {options.landlock_fd, options.memory_events_fd, options.pause_fd,
+                      options.size_calls_fd, options.size_files_fd};
   const int last_named = std::max(last_in_row, std::max(named));
   for (int fd = last_in_row + 1; fd < last_named; ++fd) {
     if (std::ranges::count(named, fd) == 0) ::close(fd);

@@ -5,10 +5,22 @@
 #include <unistd.h>
 
 #include "posix/error.hpp"
+#include "posix/files.hpp"
 #include "posix/process.hpp"
 #include "seccomp/filters.hpp"
+#include "tree/paths.hpp"
 
 namespace sandhost::guest {
+
+void link_to_workspace(const GuestOptions& options) {
+  if (options.link.empty()) return;
+  const std::string workspace =
+      options.workspace.starts_with('/')
+          ? options.workspace
+          : real_path(".") + (options.workspace.empty() ? "" : "/") + options.workspace;
+  if (::symlink(workspace.c_str(), options.link.c_str()) == 0)
+    ::chmod(tree::parent_path(options.link).c_str(), 0555);
+}
 
 void apply_restrictions(const GuestOptions& options) {
   if (!options.workspace.empty()) {

@@ -9,4 +9,7 @@ namespace sandhost::guest {
 // Throws if one of them cannot be applied.
 void apply_restrictions(const GuestOptions& options);
 
+// Applies --link. A sandbox is still of use without the link, so a failure is ignored.
+void link_to_workspace(const GuestOptions& options);
+
 }  // namespace sandhost::guest

@@ -51,6 +51,12 @@ bool was_deleted(const tree::Change& change) {
          now != FileKind::file;
 }
 
+// Programs keep their settings, caches and installed packages in hidden folders of $HOME.
+bool is_a_programs_own(std::string_view path) {
+  return path.starts_with(".sandhost-") || path.starts_with("node-compile-cache/") ||
+         (path.starts_with('.') && contains(path, "/"));
+}
+
 }  // namespace
 
 bool ChangeCollector::refresh(JobChannel& channel, bool is_last) {
@@ -169,7 +175,7 @@ void ChangeCollector::warn_of_the_rest(JobChannel& channel) {
   for (auto log = std::next(logs_.begin()); log != logs_.end(); ++log, ++folder) {
     for (const tree::Change& change : log->take()) {
       const bool is_file = change.after.exists() && !change.after.is_folder();
-      if (is_file && !change.path.starts_with(".sandhost-"))
+      if (is_file && !is_a_programs_own(change.path))
         outside.add(in_quotes(folder->path + "/" + change.path));
     }
   }

@@ -21,6 +21,8 @@ namespace sandhost::guest {
 namespace {
 
 constexpr int kMaxLinks = 40;
+// Most backends make this a symlink to the workspace.
+constexpr const char* kDataAlias = "/mnt/data";
 
 [[noreturn]] void throw_outside_workspace(std::string_view path) {
   throw JobError(ErrorCode::outside_workspace,
@@ -52,8 +54,10 @@ Fd PathResolver::top() const {
 
 Strings PathResolver::reversed_parts(std::string_view target, std::string_view asked) const {
   if (target.starts_with('/') && !is_root()) {
-    if (!is_within(target, path_)) throw_outside_workspace(asked);
-    target.remove_prefix(path_.size());
+    const bool is_by_alias = is_within(target, kDataAlias) && real_path(kDataAlias) == path_;
+    const std::string_view top = is_by_alias ? kDataAlias : std::string_view(path_);
+    if (!is_within(target, top)) throw_outside_workspace(asked);
+    target.remove_prefix(top.size());
   }
   Strings parts = split(target, '/');
   std::erase(parts, ".");

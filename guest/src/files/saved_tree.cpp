@@ -22,8 +22,9 @@ constexpr uint64_t kWorkPerFile = 8192;
 
 // The guest makes these files in the temporary folder of each sandbox.
 bool is_guests_own_file(std::string_view name) {
-  return name.starts_with(".sandhost-stdin-") || name.starts_with(".sandhost-excludes-") ||
-         name == ".sandhost-egress/authorities.pem" || name == ".sandhost-egress/proxy.js";
+  return name.starts_with(".sandhost-stdin-") || name.starts_with(".sandhost-python/") ||
+         name.starts_with(".sandhost-excludes-") || name == ".sandhost-egress/authorities.pem" ||
+         name == ".sandhost-egress/proxy.js";
 }
 
 }  // namespace

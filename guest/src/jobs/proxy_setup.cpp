@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -23,27 +22,16 @@ void write_whole_file(const std::string& path, std::string_view content) {
   write_all(file.get(), content, path);
 }
 
-// Puts `folder` first in a search path. `name` ends with "=".
-void prepend_to_path(Strings& environment, const std::string& name, const std::string& folder) {
-  const auto found = std::ranges::find_if(
-      environment, [&](const std::string& each) { return each.starts_with(name); });
-  if (found == environment.end()) return environment.push_back(name + folder);
-  found->insert(name.size(), folder + ":");
-}
-
 }  // namespace
 
 void set_up_proxy(SandboxState& sandbox, const protocol::Confinement& wanted) {
   const std::string folder(protocol::kEgressFolder);
   ::mkdir(folder.c_str(), 0755);
-  ::mkdir((folder + "/python").c_str(), 0755);
   write_whole_file(
       folder + "/authorities.pem",
       wanted.ca_certificate +
           (wanted.needs_system_roots ? read_file("/etc/ssl/certs/ca-certificates.crt") : ""));
   write_whole_file(folder + "/proxy.js", wanted.node_script);
-  prepend_to_path(sandbox.environment, "PYTHONPATH=", folder + "/python");
-  prepend_to_path(sandbox.environment, "PATH=", folder + "/python/bin");
 
   // The policy's binaries are resolved here, before any code can make a symlink of its own.
   for (const std::string& name : wanted.binaries) {

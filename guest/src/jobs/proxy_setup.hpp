@@ -6,9 +6,8 @@
 
 namespace sandhost::guest {
 
-// Writes the files that clients need in protocol::kEgressFolder, adds the folder where pip installs
-// to the search paths, and listens on protocol::kProxyPort. Call it before any code has run. Throws
-// std::system_error.
+// Writes the files that clients need in protocol::kEgressFolder, and listens on
+// protocol::kProxyPort. Call it before any code has run. Throws std::system_error.
 void set_up_proxy(SandboxState& sandbox, const protocol::Confinement& wanted);
 
 }  // namespace sandhost::guest

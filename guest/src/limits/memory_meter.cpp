@@ -37,8 +37,8 @@ struct MachineMemory {
   int64_t kernel;
 };
 
-MachineMemory machine_memory() {
-  const std::string counts = read_file("/proc/meminfo");
+MachineMemory machine_memory(const std::string& meminfo) {
+  const std::string counts = read_file(meminfo);
   const auto bytes = [&](std::string_view key) {
     return static_cast<int64_t>(number_after(counts, key) << 10);
   };
@@ -87,10 +87,11 @@ uint64_t memory_on_gvisor() {
 
 MemoryMeter::MemoryMeter(const GuestOptions& options, Strings folders)
     : has_namespaces_(options.landlock_fd < 0),
+      meminfo_(options.machine_proc() + "/meminfo"),
       folders_(with_usual_tmpfs_folders(std::move(folders), options)) {}
 
 void MemoryMeter::start() {
-  const MachineMemory machine = machine_memory();
+  const MachineMemory machine = machine_memory(meminfo_);
   shared_mappings_.start_at(machine.shared);
   hidden_buffers_.start_at(machine.kernel);
 }
@@ -150,7 +151,7 @@ uint64_t MemoryMeter::measure(std::vector<ProcessInfo>& processes, OpenFileScann
   }
   // The rest of the measurement is slow, and must not delay a kill that is already due.
   if (const uint64_t least = most_private + stored + kernel; least > limit) return least;
-  const MachineMemory machine = machine_memory();
+  const MachineMemory machine = machine_memory(meminfo_);
   const OpenFiles& files = scanner.scan(processes);
   kernel += buffer_bytes(files, machine.kernel) + files.watch_bytes +
             (files.descriptors * kDescriptorBytes) + (files.mappings * kMappingBytes);

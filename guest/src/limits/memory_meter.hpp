@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "base/options.hpp"
@@ -44,6 +45,7 @@ class MemoryMeter {
   // Without namespaces, /dev/shm, the network and System V objects belong to the host machine. The
   // code cannot use them, so they are not counted.
   bool has_namespaces_;
+  std::string meminfo_;
   Strings folders_;
   HiddenUsageEstimator shared_mappings_;
   HiddenUsageEstimator hidden_buffers_;

@@ -12,11 +12,25 @@ std::string temporary_folder() {
   return configured ? configured : "/tmp";
 }
 
+std::string package_folder() {
+  return temporary_folder() + "/.local";
+}
+
 Strings base_environment() {
   Strings own;
   for (char** entry = environ; *entry; ++entry) own.emplace_back(*entry);
-  return merge_environment(
-      {"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=" + temporary_folder(), "LANG=C.UTF-8"}, own);
+  // Leak detection needs ptrace. LSAN_OPTIONS holds even if the code sets its own ASAN_OPTIONS.
+  Strings defaults = split(
+      "PATH=/usr/local/bin:/usr/bin:/bin LANG=C.UTF-8 ASAN_OPTIONS=detect_leaks=0 "
+      "LSAN_OPTIONS=detect_leaks=0 PIP_BREAK_SYSTEM_PACKAGES=1 PIP_DISABLE_PIP_VERSION_CHECK=1 "
+      "NPM_CONFIG_UPDATE_NOTIFIER=false",
+      ' ');
+  defaults.push_back("HOME=" + temporary_folder());
+  const std::string packages = package_folder();
+  for (const char* name : {"PYTHONUSERBASE=", "NPM_CONFIG_PREFIX="})
+    defaults.push_back(name + packages);
+  defaults.push_back("NODE_PATH=" + packages + "/lib/node_modules");
+  return merge_environment(defaults, own);
 }
 
 Strings merge_environment(Strings base, const Strings& overrides) {

@@ -10,6 +10,7 @@
 #include "base/poller.hpp"
 #include "jobs/start.hpp"
 #include "processes/environment.hpp"
+#include "processes/package_folders.hpp"
 #include "server/templates.hpp"
 
 namespace sandhost::guest {
@@ -66,12 +67,14 @@ void GuestServer::serve(protocol::Hello hello) {
     stream_.watch(poller);
     sandbox_.watchdog.set_busy(!jobs_.empty());
     sandbox_.watch(poller);
+    size_.watch(poller, !jobs_.empty());
     for (const auto& [id, job] : jobs_) {
       if (!job->channel().ended()) job->watch(poller);
     }
     poller.wait();
 
     sandbox_.step(poller);
+    size_.step(poller);
     if (stream_.receive(poller)) {
       last_heard = Clock::now();
       while (const auto frame = stream_.next_frame()) dispatch(*frame);
@@ -91,6 +94,7 @@ void GuestServer::dispatch(const protocol::Frame& frame) {
     lease_ = std::chrono::milliseconds(setup.lease_ms);
     stream_.set_receipt_delay(lease_ / 8);
     sandbox_.environment = merge_environment(sandbox_.environment, setup.environment);
+    set_up_package_folders(sandbox_.options, sandbox_.environment);
     sandbox_.folders.tool_folders = setup.tool_folders;
   } else if (protocol::opens_channel(frame.type)) {
     open_channel(frame);

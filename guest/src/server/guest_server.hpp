@@ -10,6 +10,7 @@
 #include "base/clock.hpp"
 #include "base/options.hpp"
 #include "container/keeper.hpp"
+#include "container/size_reporter.hpp"
 #include "jobs/job.hpp"
 #include "jobs/sandbox_state.hpp"
 #include "protocol/codec.hpp"
@@ -40,6 +41,7 @@ class GuestServer {
   JobPtr start_job(JobChannel& channel, const protocol::Frame& frame);
 
   SandboxState sandbox_;
+  SizeReporter size_{sandbox_.options, sandbox_.environment};
   KeeperClient& keeper_;
   HostStream stream_;
   LeaseAlarm alarm_;

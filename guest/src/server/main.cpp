@@ -67,6 +67,7 @@ int run(const Strings& arguments) {
   if (resumption && options.detached_ms && !resumption->attacher) return 0;
   KeeperClient keeper = options.kept ? KeeperClient::join(refusal) : KeeperClient();
   protocol::Hello hello{.refusal = refusal};
+  link_to_workspace(options);
   inspect_container(options, hello);
   apply_restrictions(options);
   GuestServer server(std::move(options), keeper, std::move(resumption));

@@ -19,6 +19,7 @@
 #include "processes/driver_connection.hpp"
 #include "processes/drivers.hpp"
 #include "processes/environment.hpp"
+#include "processes/package_folders.hpp"
 #include "processes/piped_process.hpp"
 #include "processes/process_manager.hpp"
 #include "protocol/protocol.hpp"
@@ -38,6 +39,7 @@ Strings template_command(const GuestOptions& options, const char* mode) {
 // Starts the interpreter and waits until it is ready. Returns null on failure, which the host's own
 // `warm` job will meet again and report.
 std::unique_ptr<PipedProcess> start_snapshot_template(SandboxState& sandbox) {
+  set_up_package_folders(sandbox.options, sandbox.environment);
   LaunchSpec launch{.arguments = template_command(sandbox.options, "--snapshot"),
                     .environment = sandbox.environment,
                     .folder = sandbox.workspace.path()};
@@ -70,7 +72,9 @@ void exec_fork_template(const GuestOptions& options) {
   // Either call leaves the source open across exec.
   check(source == kDriverSourceFd ? ::fcntl(source, F_SETFD, 0) : ::dup2(source, kDriverSourceFd),
         "dup2");
-  execute(arguments, base_environment());
+  Strings environment = base_environment();
+  set_up_package_folders(options, environment);
+  execute(arguments, environment);
   fail("cannot start " + in_quotes(arguments[0]));
 }
 

@@ -10,6 +10,24 @@
 #include "proxy/proxy.hpp"
 
 namespace sandhost::detail {
+namespace {
+
+// pip and npm would retry for a long time, and then blame the package or the name server. Both
+// print the address that they could not reach, so this one says what is missing.
+Dictionary offline_environment() {
+  const std::string nowhere =
+      "https://no-network.invalid/this-sandbox-needs-a-network-policy-to-download-packages/";
+  return {{"PIP_EXTRA_INDEX_URL", nowhere},
+          // pip prints the address only when it retries, and its first retry has no delay.
+          {"PIP_RETRIES", "1"},
+          // pip inverts this value. A build then uses the installed setuptools, and downloads none.
+          {"PIP_NO_BUILD_ISOLATION", "0"},
+          {"NPM_CONFIG_REGISTRY", nowhere},
+          {"NPM_CONFIG_FETCH_RETRIES", "0"},
+          {"NPM_CONFIG_AUDIT", "false"}};
+}
+
+}  // namespace
 
 Enforcement Enforcement::plan(const Config& config, const BackendConfig& backend,
                               const BackendReport& report) {
@@ -21,7 +39,9 @@ Enforcement Enforcement::plan(const Config& config, const BackendConfig& backend
     planned.refusal =
         "it holds credentials itself, so it cannot use `credentials`; give them to its engine";
   }
-  if (has(SANDHOST_ABILITY_NATIVE_POLICY) || !config.policy) return planned;
+  if (has(SANDHOST_ABILITY_NATIVE_POLICY)) return planned;
+  if (!config.policy || !config.policy->has_network()) planned.env.merge(offline_environment());
+  if (!config.policy) return planned;
 
   const Policy& policy = *config.policy;
   planned.confines = true;

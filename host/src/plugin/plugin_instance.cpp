@@ -387,9 +387,14 @@ PluginInstance::ForkTemplate PluginInstance::current_template(TemplateKind kind,
   const Strings environment = to_environment(traits(deadline).enforcement.env);
   const auto argument_texts = texts(arguments);
   const auto environment_texts = texts(environment);
-  const sandhost_template_spec spec{sizeof spec, static_cast<uint32_t>(arguments.size()),
-                                    argument_texts.data(), environment_texts.data(),
-                                    static_cast<uint32_t>(environment.size())};
+  const sandhost_sandbox_spec limits = ResolvedLimits::resolve(backend_, {}).spec();
+  const sandhost_template_spec spec{sizeof spec,
+                                    static_cast<uint32_t>(arguments.size()),
+                                    argument_texts.data(),
+                                    environment_texts.data(),
+                                    static_cast<uint32_t>(environment.size()),
+                                    limits.millicpus,
+                                    limits.memory_bytes};
   PluginCall call(deadline);
   sandhost_template* made = nullptr;
   const sandhost_code code = forks->create_template(opened_backend(), &spec, &call, &made);

@@ -40,12 +40,7 @@ Proxy::Proxy(Runtime& runtime, std::shared_ptr<const Config> config)
 Dictionary Proxy::environment(const Config& config) {
   const std::string folder(protocol::kEgressFolder);
   Dictionary variables{{"NODE_USE_ENV_PROXY", "1"},
-                       {"NODE_OPTIONS", "--require=" + folder + "/proxy.js"},
-                       // pip installs here, because the root is read-only and files in the
-                       // workspace would be returned in the result.
-                       {"PIP_TARGET", folder + "/python"},
-                       {"PIP_UPGRADE", "1"},
-                       {"PIP_DISABLE_PIP_VERSION_CHECK", "1"}};
+                       {"NODE_OPTIONS", "--require=" + folder + "/proxy.js"}};
   for (const char* name : {"HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"}) {
     variables[name] = fmt::format("http://127.0.0.1:{}", protocol::kProxyPort);
   }

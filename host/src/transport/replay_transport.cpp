@@ -88,7 +88,8 @@ ReplayScript ReplayTransport::write_script(const SandboxNeeds& needs,
 
   protocol::Buffer script;
   const protocol::Setup setup{static_cast<uint64_t>((timeout + kLeaseMargin).count()),
-                              to_environment(plugin.backend.env), plugin.config->tool_folders};
+                              to_environment(factory_.traits().enforcement.env),
+                              plugin.config->tool_folders};
   script.append_frame(0, Type::setup, protocol::encode(setup));
   script.append_frame(0, Type::timeout, protocol::encode<uint64_t>(timeout.count()));
   uint32_t channel = 0;

@@ -4,6 +4,7 @@
 #include <linux/netlink.h>
 #include <linux/sockios.h>
 #include <sched.h>
+#include <sys/personality.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -71,7 +72,11 @@ FilterBuilder allowlist_rules() {
   }
   filter.add(SCMP_ACT_ALLOW, "socket", {arg_is(0, AF_NETLINK), arg_is(2, NETLINK_ROUTE)});
   filter.add(SCMP_ACT_ALLOW, "socketpair", {arg_is(0, AF_UNIX)});
-  filter.add(SCMP_ACT_ALLOW, "personality", {arg_is(0, UINT32_MAX)});
+  // ThreadSanitizer starts its program again with fixed addresses if the random ones do not suit
+  // it.
+  for (const uint32_t persona : {UINT32_MAX, uint32_t{PER_LINUX}, uint32_t{ADDR_NO_RANDOMIZE}}) {
+    filter.add(SCMP_ACT_ALLOW, "personality", {arg_is(0, persona)});
+  }
   return filter;
 }
 

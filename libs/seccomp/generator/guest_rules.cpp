@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "seccomp/generator/rules.hpp"
+#include "seccomp/size_calls.hpp"
 
 namespace sandhost::seccomp {
 
@@ -39,6 +40,12 @@ FilterBuilder with_measured_memory(FilterBuilder filter) {
     filter.add(SCMP_ACT_ERRNO(0), "setsockopt", {arg_is(1, SOL_SOCKET), arg_is(2, option)});
   }
   deny_private_file_tables(filter);
+  return filter;
+}
+
+FilterBuilder with_size_calls(FilterBuilder filter, bool includes_cpus) {
+  filter.add(SCMP_ACT_NOTIFY, includes_cpus ? "sched_getaffinity sysinfo" : "sysinfo",
+             {arg_is_not(5, kUnansweredMark)});
   return filter;
 }
 

@@ -40,6 +40,11 @@ void write_filters(std::ostream& out, uint32_t architecture) {
   write("kForkTracingFilter", fork_tracing_rules());
   write("kCpuPinningFilter", cpu_pinning_rules());
   write("kFallbackFilter", fallback_rules());
+  write("kMemoryFallbackFilter", with_size_calls(fallback_rules(), false));
+  write("kSizeFallbackFilter", with_size_calls(fallback_rules(), true));
+  const FilterBuilder allow_all(SCMP_ACT_ALLOW, SCMP_ACT_ALLOW);
+  write("kMemoryFilter", with_size_calls(allow_all, false));
+  write("kSizeFilter", with_size_calls(allow_all, true));
 }
 
 // The rules take their constants from this machine's headers, so they must use only those that are

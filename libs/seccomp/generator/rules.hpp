@@ -19,6 +19,10 @@ FilterBuilder with_measured_memory(FilterBuilder filter);
 // Returns the rules for a sandbox whose files are on a disk that only measuring protects.
 FilterBuilder measured_disk_rules();
 
+// Returns `filter` with rules added that pass sysinfo, and with `includes_cpus` also
+// sched_getaffinity, to a listener.
+FilterBuilder with_size_calls(FilterBuilder filter, bool includes_cpus);
+
 // Adds rules that keep every thread's open files visible in /proc/PID/fd, where the guest looks for
 // deleted files and sockets.
 void deny_private_file_tables(FilterBuilder& filter);

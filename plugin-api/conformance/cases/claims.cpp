@@ -16,12 +16,14 @@ class Claims : public HostTest {
 
 TEST_F(Claims, EveryNameIsKnown) {
   using ::testing::AnyOf;
-  EXPECT_THAT(backend_report().abilities,
-              ::testing::Each(AnyOf(SANDHOST_ABILITY_SESSIONS, SANDHOST_ABILITY_LIVE_INPUT,
-                                    SANDHOST_ABILITY_RESUMABLE, SANDHOST_ABILITY_LOOPBACK,
-                                    SANDHOST_ABILITY_TERMINAL, SANDHOST_ABILITY_OWN_ROOT,
-                                    SANDHOST_ABILITY_OWN_PIDS, SANDHOST_ABILITY_HIDDEN_GUEST,
-                                    SANDHOST_ABILITY_NATIVE_POLICY, SANDHOST_ABILITY_HOST_CPUS)));
+  EXPECT_THAT(
+      backend_report().abilities,
+      ::testing::IsSubsetOf(
+          {SANDHOST_ABILITY_SESSIONS, SANDHOST_ABILITY_LIVE_INPUT, SANDHOST_ABILITY_RESUMABLE,
+           SANDHOST_ABILITY_LOOPBACK, SANDHOST_ABILITY_TERMINAL, SANDHOST_ABILITY_OWN_ROOT,
+           SANDHOST_ABILITY_OWN_PIDS, SANDHOST_ABILITY_HIDDEN_GUEST, SANDHOST_ABILITY_NATIVE_POLICY,
+           SANDHOST_ABILITY_HOST_CPUS, SANDHOST_ABILITY_OWN_SIZE, SANDHOST_ABILITY_OWN_SIZE_FILES,
+           SANDHOST_ABILITY_MNT_DATA}));
   EXPECT_THAT(
       backend_report().limits,
       ::testing::Each(::testing::Key(AnyOf("memory", "cpus", "processes", "disk", "gpus"))));

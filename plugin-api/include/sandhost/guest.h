@@ -43,6 +43,40 @@
  * can then read them too, so the plugin must not claim SANDHOST_ABILITY_HIDDEN_GUEST. */
 #define SANDHOST_GUEST_DUMPABLE "--dumpable"
 
+/* --link PATH
+ * Makes PATH a symlink to the workspace, and then takes the write permission from its folder. That
+ * folder should be a small volume of the sandbox's own. See SANDHOST_ABILITY_MNT_DATA. */
+#define SANDHOST_GUEST_LINK "--link"
+
+/* ---- Showing code the sandbox's size ----
+ *
+ * These flags enforce nothing. The first two need --seal or --size-calls, and Linux 5.19. */
+
+/* --show-memory BYTES
+ * Answers the sysinfo system call, and so sysconf, with this much memory. */
+#define SANDHOST_GUEST_SHOW_MEMORY "--show-memory"
+
+/* --show-cpus COUNT
+ * Answers the sched_getaffinity system call with at most this many CPUs. Where that is not
+ * possible, sets the variables from which programs take their number of threads. */
+#define SANDHOST_GUEST_SHOW_CPUS "--show-cpus"
+
+/* --first-cpu INDEX
+ * Shows the CPUs from this position on, among those that the guest may use. */
+#define SANDHOST_GUEST_FIRST_CPU "--first-cpu"
+
+/* --size-calls FD
+ * Answers those two calls on the inherited seccomp listener FD, for a plugin that has started code
+ * before the guest. The filter must let a call through whose sixth argument is
+ * 0x5A4D4057C0DE517E. */
+#define SANDHOST_GUEST_SIZE_CALLS "--size-calls"
+
+/* --size-files FD
+ * Keeps up to date whichever of the files `meminfo`, `stat` and `memory.current` are in the
+ * inherited folder FD. The plugin mounts the first two over those of /proc. For `stat`, and with
+ * --watch-memory, the folder must have the uncovered /proc as `.machine`. */
+#define SANDHOST_GUEST_SIZE_FILES "--size-files"
+
 /* ---- Limits that the guest enforces ---- */
 
 /* --watch-memory BYTES

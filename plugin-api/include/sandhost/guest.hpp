@@ -39,6 +39,14 @@ class GuestCommand {
   GuestCommand& workspace(std::string_view folder) { return add(SANDHOST_GUEST_WORKSPACE, folder); }
   GuestCommand& on_gvisor() { return add(SANDHOST_GUEST_ON_GVISOR); }
   GuestCommand& dumpable() { return add(SANDHOST_GUEST_DUMPABLE); }
+  GuestCommand& link(std::string_view path) { return add(SANDHOST_GUEST_LINK, path); }
+
+  // These flags show code the sandbox's size.
+  GuestCommand& show_memory(uint64_t bytes) { return add(SANDHOST_GUEST_SHOW_MEMORY, bytes); }
+  GuestCommand& show_cpus(uint64_t count) { return add(SANDHOST_GUEST_SHOW_CPUS, count); }
+  GuestCommand& first_cpu(uint64_t index) { return add(SANDHOST_GUEST_FIRST_CPU, index); }
+  GuestCommand& size_calls(int fd) { return add(SANDHOST_GUEST_SIZE_CALLS, std::to_string(fd)); }
+  GuestCommand& size_files(int fd) { return add(SANDHOST_GUEST_SIZE_FILES, std::to_string(fd)); }
 
   // These flags set limits that the guest enforces.
   GuestCommand& watch_memory(uint64_t bytes) { return add(SANDHOST_GUEST_WATCH_MEMORY, bytes); }

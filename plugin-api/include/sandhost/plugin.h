@@ -26,7 +26,7 @@ extern "C" {
 #endif
 
 #define SANDHOST_ABI_MAJOR 1
-#define SANDHOST_ABI_MINOR 0
+#define SANDHOST_ABI_MINOR 1
 
 /* Whether the struct at `pointer` is long enough to hold `field`. */
 #define SANDHOST_HAS(type, pointer, field) \
@@ -118,6 +118,12 @@ typedef struct sandhost_backend_config {
 #define SANDHOST_ABILITY_NATIVE_POLICY "native_policy"
 /* The sandboxes run on the host's own machine, so runs take turns at its CPUs. */
 #define SANDHOST_ABILITY_HOST_CPUS "host_cpus"
+/* sysconf and sched_getaffinity give about the sandbox's limits, and not the machine's size. */
+#define SANDHOST_ABILITY_OWN_SIZE "own_size"
+/* /proc/meminfo, /proc/cpuinfo, /proc/stat and /sys/devices/system/cpu do so too. */
+#define SANDHOST_ABILITY_OWN_SIZE_FILES "own_size_files"
+/* /mnt/data leads to the workspace. */
+#define SANDHOST_ABILITY_MNT_DATA "mnt_data"
 
 /* Receives what `probe` finds. The host copies each text. */
 typedef struct sandhost_report {
@@ -253,6 +259,10 @@ typedef struct sandhost_template_spec {
   /* NAME=VALUE entries, which override the guest's usual environment. */
   const sandhost_text* environment;
   uint32_t environment_count;
+  /* Since ABI 1.1. The backend's limits, by which preloaded modules should size themselves. They
+   * are not to be enforced on the template. Zero means no limit. */
+  uint32_t millicpus;
+  uint64_t memory_bytes;
 } sandhost_template_spec;
 
 typedef struct sandhost_fork_extension {

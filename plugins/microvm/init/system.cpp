@@ -23,6 +23,16 @@ void wait_until(const std::function<bool()>& condition) {
   while (!condition()) ::poll(nullptr, 0, 2);
 }
 
+// The image is read-only, so the symlink needs a mount, which must not hide any of the image's
+// files.
+void link_to_workspace() {
+  const Strings names = list_folder("/mnt");
+  const bool has_only_data = names == Strings{"data"} && list_folder("/mnt/data").empty();
+  if (::access("/mnt", F_OK) < 0 || (!names.empty() && !has_only_data)) return;
+  mount_at("/mnt", "tmpfs", kDataMountFlags, "mode=0755");
+  check(::symlink("/workspace", "/mnt/data"), "/mnt/data");
+}
+
 }  // namespace
 
 void mount_at(const std::string& target, const char* type, unsigned long flags,
@@ -101,6 +111,7 @@ void enter_image() {
   for (int fd = 0; const char* name : {"/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
     check(::symlink(("/proc/self/fd/" + std::to_string(fd++)).c_str(), name), name);
   }
+  link_to_workspace();
   check(::chmod("/dev/kmsg", 0600), "/dev/kmsg");
   set_kernel_value("/proc/sys/kernel/hostname", "sandbox");
   set_kernel_value("/proc/sys/kernel/modules_disabled", "1");

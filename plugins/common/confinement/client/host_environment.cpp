@@ -1,5 +1,6 @@
 #include "common/confinement/client/host_environment.hpp"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include "common/confinement/cleanup/private_folder.hpp"
 #include "common/confinement/client/programs.hpp"
 #include "common/confinement/protocol/users.hpp"
+#include "posix/fd.hpp"
 #include "posix/files.hpp"
 
 namespace sandhost::bundled::confinement {
@@ -37,9 +39,32 @@ unsigned choose_sandbox_user() {
                       "sandhost as an ordinary user");
 }
 
+cpu_set_t allowed_cpus() {
+  cpu_set_t set{};
+  if (::sched_getaffinity(0, sizeof set, &set) < 0) CPU_SET(0, &set);
+  return set;
+}
+
 uint32_t available_cpus() {
-  cpu_set_t set;
-  return ::sched_getaffinity(0, sizeof set, &set) == 0 ? static_cast<uint32_t>(CPU_COUNT(&set)) : 1;
+  const cpu_set_t set = allowed_cpus();
+  return static_cast<uint32_t>(CPU_COUNT(&set));
+}
+
+std::string describe_cpu_unless_all(uint32_t count) {
+  static const long kOnline = ::sysconf(_SC_NPROCESSORS_ONLN);
+  if (count >= kOnline) return {};
+  // The kernel takes milliseconds to write the whole file on a large machine.
+  static const std::string kDescription = [] {
+    constexpr size_t kEnoughForOneCpu = 8192;
+    const Fd file(::open("/proc/cpuinfo", O_RDONLY | O_CLOEXEC));
+    const std::string text = file ? read_up_to(file.get(), kEnoughForOneCpu, "/proc/cpuinfo") : "";
+    return text.empty() ? "processor\t: 0" : text.substr(0, text.find("\n\n"));
+  }();
+  return kDescription;
+}
+
+uint64_t machine_memory_bytes() {
+  return static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(::getpagesize());
 }
 
 std::string folder_for_workspaces(bool drops_root) {

@@ -1,6 +1,8 @@
 // Answers the questions about the host's process that decide how its sandboxes are made.
 #pragma once
 
+#include <sched.h>
+
 #include <cstdint>
 #include <string>
 
@@ -12,8 +14,16 @@ namespace sandhost::bundled::confinement {
 // plugin::Error if the host's user namespace has no user but root.
 unsigned choose_sandbox_user();
 
-// Returns how many CPUs this process may run on.
+// Returns the CPUs that this process may run on, and how many they are.
+cpu_set_t allowed_cpus();
 uint32_t available_cpus();
+
+// Returns the first CPU's part of /proc/cpuinfo, or an empty string if `count` CPUs are all that
+// the machine has.
+std::string describe_cpu_unless_all(uint32_t count);
+
+// Returns the size of the machine's memory.
+uint64_t machine_memory_bytes();
 
 // Returns the folder that holds the workspaces of sandboxes that have no namespaces. That is
 // $TMPDIR, or /tmp if sandboxes drop root and could not write to $TMPDIR.

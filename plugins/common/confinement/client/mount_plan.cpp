@@ -84,6 +84,22 @@ void MountPlan::set_etc(const std::string& tree, const std::string& manifest, Fd
   etc_lock_ = std::move(lock);
 }
 
+// An interpreter that is installed under /workspace cannot be moved, so the workspace moves.
+std::string MountPlan::workspace() const {
+  return has_entry_within("/workspace") ? "/sandbox" : "/workspace";
+}
+
+bool MountPlan::link_to_workspace(const std::string& path) {
+  if (!use_namespaces_ || is_visible(path) || has_entry_within(path)) return false;
+  entries_.push_back({Kind::symlink, workspace(), path});
+  return true;
+}
+
+bool MountPlan::has_entry_within(const std::string& folder) const {
+  return std::ranges::any_of(entries_,
+                             [&](const RootEntry& each) { return is_within(each.target, folder); });
+}
+
 bool MountPlan::is_readable(const fs::path& path) const {
   if (!drops_root_) return true;
   struct stat status{};

@@ -41,6 +41,9 @@ class MountPlan {
   // Shows a copy of part of /etc, below the entries whose targets are in /etc. With namespaces that
   // is the folder `tree`, and without them the files in `manifest`. The plan keeps `lock` open.
   void set_etc(const std::string& tree, const std::string& manifest, Fd lock);
+  // Makes `path` a symlink to the workspace, and returns true, unless an entry is at, above or
+  // below it, or there are no namespaces. Call it after every mount has been added.
+  bool link_to_workspace(const std::string& path);
   // Throws unless the user that sandboxes run as can read `path`.
   void require_access(const std::filesystem::path& path) const;
   // Leaves `paths` out of whatever entries hold them. They are in the form that HiddenPaths takes.
@@ -49,6 +52,8 @@ class MountPlan {
   const std::vector<RootEntry>& entries() const { return entries_; }
   const Strings& hidden_paths() const { return hidden_paths_; }
   const std::string& etc_manifest() const { return etc_manifest_; }
+  // Returns the workspace's path in a sandbox that has namespaces.
+  std::string workspace() const;
   bool uses_namespaces() const { return use_namespaces_; }
   const std::vector<FoundProgram>& programs() const { return programs_; }
   const Strings& missing_programs() const { return missing_programs_; }
@@ -61,6 +66,7 @@ class MountPlan {
 
  private:
   void add_system();
+  bool has_entry_within(const std::string& folder) const;
   bool is_readable(const std::filesystem::path& path) const;
   void add_found_program(const std::string& name, std::filesystem::path program, bool is_tool);
   bool would_shadow_a_program(const std::filesystem::path& folder) const;

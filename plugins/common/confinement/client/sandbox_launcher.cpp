@@ -180,23 +180,18 @@ std::unique_ptr<PrivateFolder> SandboxLauncher::make_sandbox_folder() const {
 }
 
 HelperConfig SandboxLauncher::make_config(const LauncherOptions& options) const {
-  std::string workspace = use_namespaces_ ? "/workspace" : disk_folder_;
+  std::string workspace = use_namespaces_ ? mount_plan_->workspace() : disk_folder_;
   if (workspace.empty()) workspace = folder_for_workspaces(sandbox_user_ != 0);
-  HelperConfig config{.guest = options.guest,
-                      .fork_library = options.fork_library,
-                      .workspace = workspace,
-                      .storage = storage_ ? storage_->path() : "",
-                      .group = options.group,
-                      .cgroups = cgroups_->paths(),
-                      .entries = mount_plan_->entries(),
-                      .hidden_paths = mount_plan_->hidden_paths(),
-                      .etc_manifest = mount_plan_->etc_manifest(),
-                      .owner = use_namespaces_ ? "" : describe_owner()};
-  for (const RootEntry& entry : config.entries) {
-    // An interpreter that is installed under /workspace cannot be moved, so the workspace moves.
-    if (use_namespaces_ && is_within(entry.target, "/workspace")) config.workspace = "/sandbox";
-  }
-  return config;
+  return {.guest = options.guest,
+          .fork_library = options.fork_library,
+          .workspace = workspace,
+          .storage = storage_ ? storage_->path() : "",
+          .group = options.group,
+          .cgroups = cgroups_->paths(),
+          .entries = mount_plan_->entries(),
+          .hidden_paths = mount_plan_->hidden_paths(),
+          .etc_manifest = mount_plan_->etc_manifest(),
+          .owner = use_namespaces_ ? "" : describe_owner()};
 }
 
 void SandboxLauncher::fill_base_request(const HelperConfig& config) {

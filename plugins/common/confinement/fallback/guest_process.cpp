@@ -117,7 +117,8 @@ Ruleset confine_self(const HelperConfig& config, const FallbackFiles& files, Spa
   seccomp::install_seal_filter(options.is_memory_measured);
   if (is_traced) seccomp::install_fork_tracing_filter();
   for_guest.enforce();
-  send_reply(supervisor, ReplyCode::ok, {}, seccomp::install_fallback_filter().get());
+  send_reply(supervisor, ReplyCode::ok, {},
+             seccomp::install_fallback_filter(options.hides_affinity()).get());
   return for_code;
 }
 

@@ -115,9 +115,11 @@ bool is_signal(int number) {
 
 }  // namespace
 
-void handle_notification(const Fd& listener, pid_t guest, const std::string& home) {
+void handle_notification(const Fd& listener, pid_t guest, const std::string& home,
+                         const seccomp::ShownSize& size) {
   seccomp_notif call{};
   if (::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return;
+  if (seccomp::is_size_call(call)) return seccomp::answer_size_call(listener, call, size, 0);
   seccomp_notif_resp response{.id = call.id};
   try {
     if (is_signal(call.data.nr) || call.data.nr == SYS_prlimit64) {

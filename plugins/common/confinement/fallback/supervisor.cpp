@@ -68,7 +68,7 @@ Fd receive_listener(const Fd& from_guest) {
 // Answers notifications and resumes traced tasks. Returns when the supervisor is told to end, or
 // when the guest has ended or been stopped, since a stopped guest cannot enforce the limits.
 void run_event_loop(const Fd& listener, pid_t guest, const std::string& home,
-                    std::optional<TaskCounter>& counter) {
+                    const seccomp::ShownSize& size, std::optional<TaskCounter>& counter) {
   const sigset_t signals = supervisor_signals();
   const Fd signalled(check(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd"));
   for (;;) {
@@ -82,7 +82,7 @@ void run_event_loop(const Fd& listener, pid_t guest, const std::string& home,
       if (counter ? !counter->resume_tasks() : has_ended_or_stopped(guest)) return;
     }
     if (events[1].revents & POLLIN) {
-      handle_notification(listener, guest, home);
+      handle_notification(listener, guest, home, size);
     } else if (events[1].revents) {
       return;
     }
@@ -97,6 +97,7 @@ void supervise(const HelperConfig& config, const FallbackFiles& files, SpawnRequ
   const PrivateFolder home(config.workspace, config.owner);
   SocketPair to_guest = make_socket_pair(SOCK_SEQPACKET);
   const uint32_t process_limit = request.options.process_limit;
+  const seccomp::ShownSize size = request.options.shown;
   const pid_t pid = check(::fork(), "fork");
   if (pid == 0) {
     to_guest.near.reset();
@@ -115,7 +116,7 @@ void supervise(const HelperConfig& config, const FallbackFiles& files, SpawnRequ
     return;
   }
   message.fds.clear();
-  run_event_loop(listener, pid, home.path(), counter);
+  run_event_loop(listener, pid, home.path(), size, counter);
 }
 
 }  // namespace

@@ -124,7 +124,8 @@ void add_program(const std::string& source, const std::string& target) {
 
 void add_own_files(const HelperConfig& config) {
   for (const char* folder : {"./proc", "./tmp", "./dev/pts", "./dev/shm"}) make_folders(folder);
-  make_folders("." + config.workspace);
+  for (const std::string& folder : Strings{config.workspace, kCgroupPath})
+    make_folders("." + folder);
   for (const std::string name : {"null", "zero", "full", "random", "urandom", "tty"}) {
     if (::access(("/dev/" + name).c_str(), F_OK) == 0)
       bind_read_only("/dev/" + name, "/dev/" + name);

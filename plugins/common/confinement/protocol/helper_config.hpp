@@ -19,6 +19,9 @@ inline constexpr const char* kForkLibraryPath = "/.sandhost/libsandhost-fork.so"
 // The helper mounts HelperConfig::storage here, and each sandbox covers it before any code runs.
 inline constexpr const char* kStoragePath = "/.sandhost/storage";
 
+// Each sandbox mounts its size's stand-ins here.
+inline constexpr const char* kCgroupPath = "/sys/fs/cgroup";
+
 // Makes one file or folder of the host's visible, read-only, at `target` in every sandbox.
 struct RootEntry {
   enum class Kind : char {

@@ -14,6 +14,7 @@ std::string SpawnRequest::encode() const {
   add('p', {program});
   add('a', arguments);
   add('e', environment);
+  add('c', {cpu_description});
   add('k', mounts_under_tmp);
   return bytes;
 }
@@ -28,6 +29,7 @@ SpawnRequest SpawnRequest::decode(std::string_view bytes) {
       case 'p': request.program = each.substr(1); break;
       case 'a': request.arguments.push_back(each.substr(1)); break;
       case 'e': request.environment.push_back(each.substr(1)); break;
+      case 'c': request.cpu_description = each.substr(1); break;
       default: request.mounts_under_tmp.push_back(each.substr(1));
     }
   }

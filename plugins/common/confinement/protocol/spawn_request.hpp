@@ -1,27 +1,40 @@
 // The request that asks a fork server for one sandbox.
 #pragma once
 
+#include <sched.h>
+
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "common/confinement/protocol/helper_config.hpp"
 #include "posix/strings.hpp"
+#include "seccomp/size_calls.hpp"
 
 namespace sandhost::bundled::confinement {
 
 // The part of a request that has a fixed size, and is sent as it lies in memory.
 struct SpawnOptions {
+  bool shows_size() const { return shown.memory_bytes || shown.cpus; }
+  // Returns whether sched_getaffinity would give more CPUs than the sandbox is to be shown.
+  bool hides_affinity() const {
+    return !is_pinned && shown.cpus && shown.cpus < static_cast<uint32_t>(CPU_COUNT(&allowed_cpus));
+  }
+
   // The size of the sandbox's tmpfs, and how many files it may hold. Zero means no limit.
   uint64_t tmpfs_bytes = 0;
   uint64_t tmpfs_files = 0;
   // The limit on the length of a file, or zero for none.
   uint64_t file_bytes = 0;
-  // These two limits are zero if a cgroup enforces them, or if there is no limit.
+  // This limit is zero if a cgroup enforces it, or if there is none.
   uint32_t process_limit = 0;
-  uint32_t pinned_cpus = 0;
-  // The position, among the CPUs that the server may use, of the first one to pin.
-  uint32_t first_cpu = 0;
+  // The size that the sandbox is shown, and its exact limit on CPU. All are zero to show nothing.
+  seccomp::ShownSize shown;
+  uint32_t millicpus = 0;
+  // The CPUs that the host may use, from which the shown ones are taken.
+  cpu_set_t allowed_cpus{};
+  // Whether the sandbox may run only on the CPUs that it is shown.
+  bool is_pinned = false;
   // The version of Landlock's ABI to use, or zero for none.
   uint32_t landlock_abi = 0;
   // How many of the request's extra fds the program gets, after its standard streams.
@@ -57,6 +70,8 @@ struct SpawnRequest {
   Strings environment;
   // The read-only mounts under /tmp, which the sandbox's own /tmp would otherwise hide.
   Strings mounts_under_tmp;
+  // One CPU's part of /proc/cpuinfo, or an empty string if the sandbox is shown every CPU.
+  std::string cpu_description;
 };
 
 }  // namespace sandhost::bundled::confinement

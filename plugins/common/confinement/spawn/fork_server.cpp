@@ -15,11 +15,13 @@
 #include <stdexcept>
 #include <string>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "common/confinement/protocol/messages.hpp"
 #include "common/confinement/protocol/spawn_request.hpp"
 #include "common/confinement/spawn/restrictions.hpp"
+#include "common/confinement/spawn/size_files.hpp"
 #include "landlock/ruleset.hpp"
 #include "posix/error.hpp"
 #include "posix/files.hpp"
@@ -68,13 +70,15 @@ void mount_writable_folders(const SpawnRequest& request) {
   check(::chdir(top.c_str()), top);
 }
 
-void restrict_files(const SpawnRequest& request) {
+void restrict_files(const SpawnRequest& request, const Fd& size_files) {
   // Landlock's ABI 1 would forbid moving a file between folders.
   if (request.options.landlock_abi < 2) return;
   landlock::Ruleset rules(request.options.landlock_abi, landlock::Scope::files);
   rules.allow("/", landlock::Access::read);
   for (const char* path : {"/dev", "/proc"}) rules.allow(path, landlock::Access::device);
   for (const char* path : {".", "/tmp", "/dev/shm"}) rules.allow(path, landlock::Access::all);
+  // Code cannot write there, because only the guest has a way past the read-only mounts.
+  if (size_files) rules.allow(size_files, landlock::Access::device);
   rules.enforce();
 }
 
@@ -89,17 +93,20 @@ class InitProcess {
     // The interpreter is the first fork in a new pid namespace, so its pid is always 2.
     if (interpreter)
       request_.arguments.insert(request_.arguments.end(), {SANDHOST_GUEST_ADOPT, "2"});
+    // The other fds come after the standard streams and any interpreter's four.
+    const size_t first_passed = interpreter ? 7 : 3;
     if (request_.options.has_memory_events) {
-      // The events file comes after the standard streams and any interpreter's four fds.
       request_.arguments.insert(request_.arguments.end(),
-                                {SANDHOST_GUEST_MEMORY_EVENTS, interpreter ? "7" : "3"});
+                                {SANDHOST_GUEST_MEMORY_EVENTS, std::to_string(first_passed)});
     }
-    arguments_ = c_str_array(request_.arguments);
+    first_own_fd_ = first_passed + request_.options.passed_fds;
     environment_ = c_str_array(request_.environment);
   }
 
   // Returns a pidfd of the process, once it has executed the program.
   Fd start() {
+    // A template was pinned only so that its modules would size themselves as in a sandbox.
+    if (interpreter_) ::sched_setaffinity(0, sizeof(cpu_set_t), &request_.options.allowed_cpus);
     const int namespaces = kCommonNamespaces | (request_.options.is_template ? 0 : CLONE_NEWPID);
     // The child's stack lies within the server's own, so that the interpreter's longjmp is an
     // ordinary jump to an outer frame.
@@ -118,6 +125,7 @@ class InitProcess {
     auto& init = *static_cast<InitProcess*>(self);
     try {
       init.confine();
+      init.arguments_ = c_str_array(init.request_.arguments);
       init.set_up_fds();
       // No allocation may be live at the exec, because it would leak in the server's heap.
       ::execve(init.request_.program.c_str(), init.arguments_.data(), init.environment_.data());
@@ -128,31 +136,50 @@ class InitProcess {
     ::_exit(1);
   }
 
-  void confine() const {
+  // Passes `fd`, if it is open, to the guest as the value of `flag`.
+  void give_to_guest(const char* flag, Fd fd) {
+    if (!fd) return;
+    request_.arguments.insert(request_.arguments.end(),
+                              {flag, std::to_string(first_own_fd_ + own_fds_.size())});
+    own_fds_.push_back(fd.release());
+  }
+
+  void confine() {
     std::ignore = ::signal(SIGCHLD, SIG_DFL);
     check(::setsid(), "setsid");
     map_own_user(uid_, gid_);
     check(::sethostname(kHostname.data(), kHostname.size()), "sethostname");
     mount_writable_folders(request_);
     // A template needs its capabilities to make sandboxes, and never runs a caller's code.
-    if (request_.options.is_template) return;
+    const bool shows_size = request_.options.shows_size();
+    if (request_.options.is_template) {
+      if (shows_size) mount_size_files(request_);
+      if (shows_size) pin_to_shown_cpus(request_.options);
+      return;
+    }
 
     check(::mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr), "/proc");
     check(::mount("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,max=128"),
           "/dev/pts");
+    Fd size_files = shows_size ? mount_size_files(request_) : Fd();
     bring_up_loopback();
     join_cgroups(message_, request_.options);
     check(::unshare(CLONE_NEWCGROUP), "cannot make a cgroup namespace");
     apply_limits(request_.options);
     drop_capabilities();
-    restrict_files(request_);
+    restrict_files(request_, size_files);
     seccomp::install_seal_filter(request_.options.is_memory_measured);
+    if (!shows_size) return;
+    give_to_guest(SANDHOST_GUEST_SIZE_FILES, std::move(size_files));
+    give_to_guest(SANDHOST_GUEST_SIZE_CALLS,
+                  seccomp::install_size_filter(request_.options.hides_affinity()));
   }
 
   void arrange_with_passed_fds(std::vector<int> fds) const {
     for (size_t i = 0; i < request_.options.passed_fds; ++i) {
       fds.push_back(message_.fds.at(SpawnRequest::kFirstExtraFd + i).get());
     }
+    fds.insert(fds.end(), own_fds_.begin(), own_fds_.end());
     arrange_fds(fds);
   }
 
@@ -181,6 +208,10 @@ class InitProcess {
   std::jmp_buf* interpreter_;
   std::vector<char*> arguments_;
   std::vector<char*> environment_;
+  // The child opens these fds, so no Fd may own them: the server would close its own of that
+  // number.
+  std::vector<int> own_fds_;
+  size_t first_own_fd_ = 0;
   unsigned uid_ = ::geteuid();
   unsigned gid_ = ::getegid();
   std::string failure_;

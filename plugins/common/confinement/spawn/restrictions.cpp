@@ -9,7 +9,6 @@
 
 #include <array>
 #include <string>
-#include <vector>
 
 #include "common/confinement/protocol/users.hpp"
 #include "posix/error.hpp"
@@ -18,22 +17,11 @@
 #include "seccomp/filters.hpp"
 
 namespace sandhost::bundled::confinement {
-namespace {
 
-void pin_to_cpus(uint32_t first, uint32_t count) {
-  cpu_set_t set;
-  check(::sched_getaffinity(0, sizeof set, &set), "sched_getaffinity");
-  std::vector<size_t> allowed;
-  for (size_t cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &set)) allowed.push_back(cpu);
-  }
-  CPU_ZERO(&set);
-  for (size_t i = 0; i < count; ++i) CPU_SET(allowed[(first + i) % allowed.size()], &set);
+void pin_to_shown_cpus(const SpawnOptions& options) {
+  const cpu_set_t set = seccomp::shown_cpus(options.allowed_cpus, options.shown);
   check(::sched_setaffinity(0, sizeof set, &set), "sched_setaffinity");
-  seccomp::install_cpu_pinning_filter();
 }
-
-}  // namespace
 
 void map_own_user(unsigned outer_uid, unsigned outer_gid) {
   const auto line = [](unsigned outer) {
@@ -58,7 +46,9 @@ void apply_limits(const SpawnOptions& options) {
   if (options.file_bytes) lower_rlimit(RLIMIT_FSIZE, options.file_bytes);
   if (options.is_on_disk) seccomp::install_measured_disk_filter();
   if (options.is_memory_measured) seccomp::limit_unmeasured_memory();
-  if (options.pinned_cpus) pin_to_cpus(options.first_cpu, options.pinned_cpus);
+  if (!options.is_pinned) return;
+  pin_to_shown_cpus(options);
+  seccomp::install_cpu_pinning_filter();
 }
 
 void drop_capabilities() {

@@ -14,6 +14,9 @@ void map_own_user(unsigned outer_uid, unsigned outer_gid);
 // Joins each cgroup whose fd came with the request in `message`.
 void join_cgroups(const SocketMessage& message, const SpawnOptions& options);
 
+// Runs this process only on the CPUs that it is shown. Unlike the other steps, this can be undone.
+void pin_to_shown_cpus(const SpawnOptions& options);
+
 // Applies the request's resource limits and CPU pinning.
 void apply_limits(const SpawnOptions& options);
 

@@ -1,0 +1,60 @@
+#include "processes/package_folders.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <string>
+#include <tuple>
+
+#include "posix/fd.hpp"
+#include "processes/environment.hpp"
+#include "site_hook.hpp"
+#include "tree/paths.hpp"
+
+namespace sandhost::guest {
+namespace {
+
+// `name` ends with "=" in these functions.
+std::string value_in(const Strings& environment, const std::string& name) {
+  for (const std::string& entry : environment) {
+    if (entry.starts_with(name)) return entry.substr(name.size());
+  }
+  return {};
+}
+
+void prepend_folder(Strings& environment, const std::string& name, const std::string& folder) {
+  const std::string rest = value_in(environment, name);
+  if (contains(":" + rest + ":", ":" + folder + ":")) return;
+  environment = merge_environment(environment, {name + folder + (rest.empty() ? "" : ":") + rest});
+}
+
+// Returns the folder above the first `bin` in `search_path` that has a python3.
+std::string python_prefix(const std::string& search_path) {
+  for (const std::string& folder : split(search_path, ':')) {
+    if (::access((folder + "/python3").c_str(), X_OK) == 0) return tree::parent_path(folder);
+  }
+  return {};
+}
+
+}  // namespace
+
+void set_up_package_folders(const GuestOptions& options, Strings& environment) {
+  const std::string prefix = python_prefix(value_in(environment, "PATH="));
+  prepend_folder(environment, "PATH=", package_folder() + "/bin");
+  // pip never leaves a venv, and it cannot tell that Landlock denies what the modes allow.
+  const bool needs_hook = ::access((prefix + "/lib").c_str(), W_OK) == 0
+                              ? options.landlock_fd >= 0
+                              : ::access((prefix + "/pyvenv.cfg").c_str(), F_OK) == 0;
+  if (!needs_hook) return;
+  const std::string folder = temporary_folder() + "/.sandhost-python";
+  ::mkdir(folder.c_str(), 0755);
+  const Fd file(::open((folder + "/sitecustomize.py").c_str(),
+                       O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  std::ignore = ::write(file.get(), kSiteHook.data(), kSiteHook.size());
+  environment = merge_environment(environment, {"SANDHOST_PYTHON_PREFIX=" + prefix});
+  prepend_folder(environment, "PYTHONPATH=", folder);
+}
+
+}  // namespace sandhost::guest
