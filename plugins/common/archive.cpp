@@ -41,4 +41,15 @@ std::string make_archive(const char* format, const std::vector<ArchiveMember>& m
   return bytes;
 }
 
+bool has_only_folders(std::string_view tar) {
+  const std::unique_ptr<archive, int (*)(archive*)> reader(archive_read_new(), archive_read_free);
+  archive_read_support_format_tar(reader.get());
+  int status = archive_read_open_memory(reader.get(), tar.data(), tar.size());
+  for (archive_entry* entry = nullptr; status == ARCHIVE_OK;) {
+    status = archive_read_next_header(reader.get(), &entry);
+    if (status == ARCHIVE_OK && archive_entry_filetype(entry) != AE_IFDIR) return false;
+  }
+  return status == ARCHIVE_EOF;
+}
+
 }  // namespace sandhost::bundled

@@ -1,4 +1,4 @@
-// Builds small archives in memory, with libarchive.
+// Builds and examines small archives in memory, with libarchive.
 #pragma once
 
 #include <sys/stat.h>
@@ -23,5 +23,8 @@ struct ArchiveMember {
 // Returns an archive of `members`, in their order. `format` is libarchive's name for a format, such
 // as "ustar" or "newc". Throws std::runtime_error.
 std::string make_archive(const char* format, const std::vector<ArchiveMember>& members);
+
+// Returns whether `tar` is a whole tar archive, and every member of it is a folder.
+bool has_only_folders(std::string_view tar);
 
 }  // namespace sandhost::bundled

@@ -37,7 +37,7 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
       // Podman would make a missing source, and so show the code an empty folder.
       checks_sources_(is_podman_ && client.is_on_this_machine() &&
                       text_at(info, "Name") == trimmed(read_file("/proc/sys/kernel/hostname"))),
-      has_data_link_(wants_data_link(options)),
+      allows_data_link_(wants_data_link(options)),
       limits_(std::move(limits)),
       cpus_(info.value("NCPU", 1)) {
   if (text_at(info, "OSType") != "linux") {
@@ -65,7 +65,7 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
 void ContainerSpec::describe(plugin::Report& report) const {
   const bool is_ordinary = contains(runtime_, "runc") || contains(runtime_, "crun");
   describe_container(report, is_ordinary ? "" : runtime_, is_gvisor_, storage_);
-  if (has_data_link_) report.ability(SANDHOST_ABILITY_MNT_DATA);
+  if (allows_data_link_) report.ability(SANDHOST_ABILITY_MNT_DATA);
   report.enforces("memory", is_gvisor_ || !limits_.memory ? "measured many times a second"
                                                           : "the container's cgroup");
   if (limits_.cpus) report.enforces("cpus", "the container's cgroup");
@@ -100,7 +100,7 @@ Json ContainerSpec::volume_holder(const Labels& labels, const std::string& sandb
           {"HostConfig", {{"NetworkMode", "none"}, {"VolumesFrom", {sandbox}}}}};
 }
 
-Json ContainerSpec::tmpfs_mounts(const plugin::FileRoom& room) const {
+Json ContainerSpec::tmpfs_mounts(const plugin::FileRoom& room, bool links_data) const {
   const auto options_for = [this](const plugin::FileRoom& size) {
     std::string options = "rw,exec,nosuid,nodev,mode=0755,size=" + std::to_string(size.bytes);
     if (is_podman_) {
@@ -114,15 +114,16 @@ Json ContainerSpec::tmpfs_mounts(const plugin::FileRoom& room) const {
   };
   Json mounts = Json::object();
   if (storage_ == Storage::memory) mounts["/workspace"] = mounts["/tmp"] = options_for(room);
-  if (has_data_link_) mounts[kDataLinkFolder] = options_for(kDataLinkRoom);
+  if (links_data) mounts[kDataLinkFolder] = options_for(kDataLinkRoom);
   return mounts;
 }
 
-Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const {
+Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& labels,
+                            bool links_data) const {
   if (checks_sources_) require_sources(mounts_);
   ContainerPlan plan(spec, is_gvisor_, storage_);
   if (!limits_.memory) plan.guest_command.watch_memory(spec.memory_bytes);
-  if (has_data_link_) plan.guest_command.link(kDataLink);
+  if (links_data) plan.guest_command.link(kDataLink);
   if (is_resumable_) plan.guest_command.resumable();
   if (is_gvisor_) {
     plan.guest_command.processes(spec.processes);
@@ -140,7 +141,7 @@ Json ContainerSpec::sandbox(const sandhost_sandbox_spec& spec, const Labels& lab
             {"OomScoreAdj", 500},
             // A log would keep the code's output and files on the engine's disk.
             {"LogConfig", {{"Type", "none"}}},
-            {"Tmpfs", tmpfs_mounts(plan.tmpfs)},
+            {"Tmpfs", tmpfs_mounts(plan.tmpfs, links_data)},
             {"ShmSize", plan.tmpfs.bytes},
             {"Mounts", covers_submounts_ ? with_submounts(mounts_) : mounts_}};
   if (is_podman_) {

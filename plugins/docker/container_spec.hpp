@@ -24,7 +24,9 @@ class ContainerSpec {
   // Returns whether the guests of these containers outlive a stream that breaks.
   bool is_resumable() const { return is_resumable_; }
   // Returns the request for a sandbox's container. Throws Error if a mount cannot be made.
-  Json sandbox(const sandhost_sandbox_spec& spec, const Labels& labels) const;
+  Json sandbox(const sandhost_sandbox_spec& spec, const Labels& labels, bool links_data) const;
+  // Returns whether the options leave /mnt/data free to lead to the workspace.
+  bool allows_data_link() const { return allows_data_link_; }
   // Returns the request for a container that is never started, and that mounts the guest's volume
   // writable so that the guest can be copied in.
   Json loader(const Labels& labels) const;
@@ -36,7 +38,7 @@ class ContainerSpec {
 
  private:
   Json guest_mount(bool read_only) const;
-  Json tmpfs_mounts(const plugin::FileRoom& room) const;
+  Json tmpfs_mounts(const plugin::FileRoom& room, bool links_data) const;
 
   std::string image_;
   std::string runtime_;
@@ -49,7 +51,7 @@ class ContainerSpec {
   bool is_resumable_;
   bool covers_submounts_;
   bool checks_sources_;
-  bool has_data_link_;
+  bool allows_data_link_;
   EngineLimits limits_;
   uint64_t cpus_;
 };

@@ -18,6 +18,7 @@
 #include "docker/engine_limits.hpp"
 #include "docker/garbage.hpp"
 #include "docker/guest_volume.hpp"
+#include "docker/image_mnt.hpp"
 #include "docker/images.hpp"
 #include "docker/podman_volume.hpp"
 #include "docker/sandbox.hpp"
@@ -59,6 +60,9 @@ Strings bound_sources(const Json& options) {
   for (MappedPath& each : bound_paths(options)) sources.push_back(std::move(each.source));
   return sources;
 }
+
+// Whether the image has files of its own in /mnt.
+enum class ImageMnt : uint8_t { unknown, unused, used };
 
 class DockerBackend : public plugin::Backend {
  public:
@@ -137,9 +141,8 @@ class DockerBackend : public plugin::Backend {
     // The hold outlives a sandbox that fails, whose container would keep a damaged volume in use.
     PodmanVolume::Hold hold;
     if (client.is_podman()) hold = podman_volume_.prepare(client, probed->guest.name, deadline);
-    auto sandbox = std::make_unique<DockerSandbox>(probed->client, remover_,
-                                                   ContainerRef{"sandhost-" + id, labels});
-    sandbox->create(probed->spec.sandbox(spec, labels));
+    std::unique_ptr<DockerSandbox> sandbox =
+        create_container(*probed, spec, {"sandhost-" + id, labels}, deadline);
     if (!has_guest_) {
       if (!has_guest(client, sandbox->name(), deadline))
         install_guest(*probed, {"sandhost-loader-" + id, labels}, sandbox->name(), deadline);
@@ -150,6 +153,27 @@ class DockerBackend : public plugin::Backend {
       prepare_volumes(*probed, {"sandhost-holder-" + id, labels}, sandbox->name(), deadline);
     Fd stream = sandbox->start(*relay_loop_, deadline);
     return {std::move(sandbox), std::move(stream)};
+  }
+
+  // Only a container can show what its image has in /mnt, so the first one may be made twice.
+  std::unique_ptr<DockerSandbox> create_container(const ProbedEngine& probed,
+                                                  const sandhost_sandbox_spec& spec,
+                                                  const ContainerRef& ref,
+                                                  const Deadline& deadline) {
+    const ImageMnt known = image_mnt_;
+    const bool links_data = probed.spec.allows_data_link() && known != ImageMnt::used;
+    auto sandbox = std::make_unique<DockerSandbox>(probed.client, remover_, ref);
+    sandbox->create(probed.spec.sandbox(spec, ref.labels, links_data));
+    if (!links_data || known == ImageMnt::unused) return sandbox;
+    if (!has_files_in_mnt(*probed.client, sandbox->name(), deadline)) {
+      image_mnt_ = ImageMnt::unused;
+      return sandbox;
+    }
+    image_mnt_ = ImageMnt::used;
+    sandbox.reset();
+    sandbox = std::make_unique<DockerSandbox>(probed.client, remover_, ref);
+    sandbox->create(probed.spec.sandbox(spec, ref.labels, false));
+    return sandbox;
   }
 
   void prepare_volumes(const ProbedEngine& probed, const ContainerRef& holder_ref,
@@ -189,6 +213,7 @@ class DockerBackend : public plugin::Backend {
   PodmanVolume podman_volume_;
   // This is true if the guest has been seen in its volume since the last failure.
   std::atomic<bool> has_guest_ = false;
+  std::atomic<ImageMnt> image_mnt_ = ImageMnt::unknown;
 };
 
 constexpr sandhost_plugin kPlugin =

@@ -437,6 +437,25 @@ def test_a_writable_mount_below_a_read_only_one_is_refused(state, proxy):
         assert "left /data/in ner writable" in problem_with(host=engine.url, mounts=mounts)
 
 
+@pytest.mark.parametrize(
+    ("setup", "listing"),
+    [
+        ("mkdir /mnt/data", "data -> /workspace"),
+        ("touch /mnt/own", " own"),
+        ("head -c 9000000 /dev/zero >/mnt/own", " own"),
+    ],
+)
+def test_mnt_data_hides_none_of_an_images_files(docker, setup, listing):
+    docker(
+        "run", "--name=base", "--network=none", "--entrypoint=sh", "python:3.11-slim", "-c", setup
+    )
+    docker("commit", "base", "with-mnt")
+    docker("rm", "base")
+    with host_with(image="with-mnt") as host:
+        for _ in range(2):
+            assert host.run("ls -l /mnt", language="bash").stdout.endswith(listing + "\n")
+
+
 def test_an_images_volume_counts_against_the_disk_limit(docker):
     flags = ["--name=base", "--network=none", "--entrypoint=mkdir"]
     docker("run", *flags, "python:3.11-slim", "-m777", "/store")

@@ -162,6 +162,11 @@ std::string HttpResponse::read_all(const Deadline& deadline) {
   return std::exchange(exchange_->body, {});
 }
 
+std::string HttpResponse::read_at_least(size_t bytes, const Deadline& deadline) {
+  exchange_->run_until([&] { return exchange_->body.size() >= bytes; }, deadline);
+  return std::exchange(exchange_->body, {});
+}
+
 bool HttpResponse::await_line(Clock::duration at_most, const Deadline& deadline) {
   const auto has_line = [this] { return exchange_->body.find('\n') != std::string::npos; };
   return exchange_->run_until(has_line, deadline, at_most);

@@ -49,6 +49,8 @@ class HttpResponse {
 
   // Returns the rest of the body.
   std::string read_all(const Deadline& deadline);
+  // Returns at least `bytes` of the rest of the body, or all of it if it is shorter.
+  std::string read_at_least(size_t bytes, const Deadline& deadline);
   // Returns the next line without its line feed, or nothing after the last whole line.
   std::optional<std::string> read_line(const Deadline& deadline);
   // Waits for up to `at_most`, and returns whether read_line() would return at once.
