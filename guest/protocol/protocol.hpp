@@ -185,9 +185,11 @@ struct Language {
   Strings build{};
   // The Debian package that has the language's programs, to name if one is missing.
   std::string package{};
+  // Whether the compiler takes a file whose name has been changed, because `file` was in use.
+  bool takes_any_name = false;
   static void fields(auto& self, auto& io) {
     io(self.name, self.command, self.file, self.driver, self.preload, self.driver_source,
-       self.build, self.package);
+       self.build, self.package, self.takes_any_name);
   }
 };
 
@@ -238,7 +240,11 @@ struct CpuReport {
   uint64_t waited_ms = 0;
   // The time that a session's interpreter has taken to become ready for this cell.
   uint64_t preparing_ms = 0;
-  static void fields(auto& self, auto& io) { io(self.is_busy, self.waited_ms, self.preparing_ms); }
+  // How many CPUs the job could have kept busy, in thousandths.
+  uint32_t millicpus = 0;
+  static void fields(auto& self, auto& io) {
+    io(self.is_busy, self.waited_ms, self.preparing_ms, self.millicpus);
+  }
 };
 
 // Asks the guest to run a script, or a cell if `in_session` is set and the language has a driver.

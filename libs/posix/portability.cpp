@@ -7,6 +7,7 @@
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
+#include <sched.h>
 #include <sys/inotify.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -295,6 +296,19 @@ void FolderEvents::read(const std::function<void(const Event&)>& handle) {
               .rename = event->cookie});
     }
   }
+}
+
+unsigned count_usable_cpus() {
+  cpu_set_t set;
+  const auto count = static_cast<uint64_t>(::sched_getaffinity(0, sizeof set, &set) == 0
+                                               ? CPU_COUNT(&set)
+                                               : ::sysconf(_SC_NPROCESSORS_ONLN));
+  // The file holds a quota and its period, or "max" if there is no quota.
+  const std::string text = read_file("/sys/fs/cgroup/cpu.max");
+  const uint64_t quota = to_number(text);
+  const uint64_t period = number_after(text, " ");
+  const uint64_t allowed = quota && period ? (quota + period - 1) / period : count;
+  return static_cast<unsigned>(std::max<uint64_t>(std::min(count, allowed), 1));
 }
 
 std::string own_program_path() {

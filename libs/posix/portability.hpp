@@ -159,6 +159,10 @@ class FolderEvents {
 
 // ---- Processes ----
 
+// Returns how many CPUs this process may keep busy, allowing for its affinity and for its
+// container's quota. The count is at least one.
+unsigned count_usable_cpus();
+
 // Returns the path of this process's executable. Throws std::system_error.
 std::string own_program_path();
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 #include <utility>
 
 #include "protocol/codec.hpp"
@@ -13,11 +14,19 @@ using std::chrono::milliseconds;
 using std::chrono::nanoseconds;
 
 constexpr milliseconds kShortestSampleInterval{4};
-// The host allows for a report being this far off.
 constexpr milliseconds kLongestSampleInterval{100};
+// The host allows for a report being this far off.
+constexpr milliseconds kLongestReportGap{250};
 constexpr milliseconds kUnreportedSampleInterval{1000};
 // Sampling takes at most this fraction of the time, however many processes there are.
 constexpr int kSamplingShare = 20;
+
+// The wall clock would count the time for which load has kept the guest itself waiting.
+nanoseconds own_cpu_time() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
+}
 
 }  // namespace
 
@@ -37,6 +46,7 @@ void CpuMonitor::start(Work work) {
 bool CpuMonitor::step(const ProcessHandle& process) {
   const auto now = Clock::now();
   if (now < due_) return false;
+  const nanoseconds own_time = own_cpu_time();
   const UsageMeter& usage = process.sample_usage();
   const nanoseconds elapsed = now - std::exchange(sampled_at_, now);
   const uint64_t used = usage.cpu_ns() - std::exchange(used_ns_, usage.cpu_ns());
@@ -55,8 +65,9 @@ bool CpuMonitor::step(const ProcessHandle& process) {
   const nanoseconds left = milliseconds(terms_.time_limit_ms) - nanoseconds(used_ns_);
   if (is_limited && left < interval * terms_.millicpus / 1000)
     interval = left * 1000 / terms_.millicpus;
-  const auto cost =
-      std::min<Clock::duration>((Clock::now() - now) * kSamplingShare, kUnreportedSampleInterval);
+  const Clock::duration cost = std::min<Clock::duration>(
+      (own_cpu_time() - own_time) * kSamplingShare,
+      terms_.wants_reports ? kLongestReportGap : kUnreportedSampleInterval);
   due_ = now + std::max<Clock::duration>({interval, kShortestSampleInterval, cost});
   return is_limited && left < nanoseconds();
 }
@@ -66,7 +77,8 @@ void CpuMonitor::report(bool is_busy) {
   const auto preparing_ms = static_cast<uint64_t>(preparation_ / milliseconds(1));
   const uint64_t waited_ms = work_ == Work::preparing ? 0 : waits_.lost_ms();
   channel_.send(Type::cpu_report,
-                protocol::encode(protocol::CpuReport{is_busy, waited_ms, preparing_ms}));
+                protocol::encode(protocol::CpuReport{is_busy, waited_ms, preparing_ms,
+                                                     waits_.wanted_millicpus()}));
 }
 
 void CpuMonitor::record(const ProcessHandle& process, protocol::Outcome& outcome) const {

@@ -199,7 +199,8 @@ class RunJob : public GuestJob {
     const std::string prefix = sandbox_.workspace.path() + "/";
     if (!run_.language.build.empty()) build_.emplace();
     // A compiler may insist on the name, so where that is taken the script goes with the products.
-    const bool is_displaced = build_ && ::access((prefix + name).c_str(), F_OK) == 0;
+    const bool is_displaced =
+        build_ && !run_.language.takes_any_name && ::access((prefix + name).c_str(), F_OK) == 0;
     const CreatedFile file =
         create_script_file(is_displaced ? build_->folder() : sandbox_.workspace.path(), name);
     script_ = file.path.substr(is_displaced ? 0 : prefix.size());

@@ -47,6 +47,8 @@ void CpuWaits::sample(const std::vector<ProcessInfo>& processes, uint64_t used_n
   // The first sample has the threads' whole lives, which may have begun before the job.
   if (!std::exchange(has_sampled_, true)) running = waiting = 0;
   is_busy_ = is_runnable || used + waiting > elapsed / 2;
+  wanted_millicpus_ =
+      static_cast<uint32_t>(std::min<double>(1000 * (used + waiting) / elapsed, millicpus_));
   if (running == 0) return;
 
   // Processes that came and went between two samples are taken to have waited as the others did.

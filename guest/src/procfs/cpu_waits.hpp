@@ -25,6 +25,8 @@ class CpuWaits {
   uint64_t lost_ms() const { return static_cast<uint64_t>(most_lost_ns_ / 1e6); }
   // Returns whether the job was using a CPU, or waiting for one, at the last sample.
   bool is_busy() const { return is_busy_; }
+  // Returns how many CPUs the job could have kept busy then, in thousandths.
+  uint32_t wanted_millicpus() const { return wanted_millicpus_; }
 
  private:
   struct ThreadTimes {
@@ -38,6 +40,7 @@ class CpuWaits {
   std::map<uint64_t, ThreadTimes> threads_;
   bool has_sampled_ = false;
   bool is_busy_ = false;
+  uint32_t wanted_millicpus_ = 0;
   // The kernel counts a wait only when it ends, so one sample's error is made good by the next, and
   // the sum may fall.
   double lost_ns_ = 0;

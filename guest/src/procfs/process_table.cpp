@@ -67,6 +67,8 @@ Strings children_of(pid_t pid) {
 // processes share is divided between them.
 void measure_exactly(ProcessInfo& process) {
   const std::string rollup = read_file(process.proc_folder() + "smaps_rollup");
+  // A fork that has just exited must not count as large as its parent.
+  if (rollup.empty() && !process.has_memory()) process.resident_bytes = 0;
   if (rollup.find("Pss_Anon:") == std::string::npos) return;
   process.shared_bytes = number_after(rollup, "Pss_Shmem:") << 10;
   process.resident_bytes =

@@ -1,19 +1,18 @@
 #include "admission/cpu_queue.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "admission/queueing.hpp"
+#include "posix/portability.hpp"
 
 namespace sandhost::detail {
 
 // The turns beyond one for each CPU are the reserve, which lets another client start at once.
 CpuQueue::CpuQueue(unsigned cpus)
-    : cpus_(cpus ? cpus : std::max(std::thread::hardware_concurrency(), 1U)),
-      turns_(cpus_ + reserved_part(cpus_), SIZE_MAX) {}
+    : cpus_(cpus ? cpus : count_usable_cpus()), turns_(cpus_ + reserved_part(cpus_), SIZE_MAX) {}
 
 Task<FairSemaphore::Permit> CpuQueue::wait_for_turn(OperationState& operation) {
-  return acquire_permit(turns_, operation, std::nullopt, 1, cpus_);
+  return acquire_permit(turns_, operation, std::nullopt, 1, cpus_, QueueEntry::admitted);
 }
 
 double CpuQueue::shortfall() const {

@@ -18,6 +18,7 @@ class CpuQueue {
   // Waits for a turn. The wait has no timeout, because no turn is held for long. Throws Error if
   // the operation is cancelled.
   Task<FairSemaphore::Permit> wait_for_turn(OperationState& operation);
+  unsigned cpus() const { return cpus_; }
   size_t waiting() const { return turns_.waiting(); }
 
   // Changes the total that busy jobs want, in thousandths of a CPU.

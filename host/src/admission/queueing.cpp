@@ -16,8 +16,10 @@ constexpr auto kRoomPollInterval = 5 * BufferBudget::kPollInterval;
 class QueueStay {
  public:
   // Throws Error if the client already has too many bytes of requests in queues.
-  QueueStay(OperationState& operation, BufferBudget::Queued::For what) : operation_(operation) {
-    if (!operation.share().may_queue()) {
+  QueueStay(OperationState& operation, BufferBudget::Queued::For what,
+            QueueEntry entry = QueueEntry::refusable)
+      : operation_(operation) {
+    if (entry == QueueEntry::refusable && !operation.share().may_queue()) {
       throw Error(ErrorCode::queue_full,
                   "this client's waiting requests already fill buffer_budget; try again later, or "
                   "raise that");
@@ -36,8 +38,8 @@ class QueueStay {
 };
 
 Task<> wait_for_grant(FairSemaphore::Ticket& ticket, OperationState& operation,
-                      std::optional<Duration> timeout) {
-  const QueueStay stay(operation, BufferBudget::Queued::For::permit);
+                      std::optional<Duration> timeout, QueueEntry entry) {
+  const QueueStay stay(operation, BufferBudget::Queued::For::permit, entry);
   ticket.start_waiting(*operation.waker);
   auto deadline = timeout ? stay.since + *timeout : kNever;
   while (ticket.state() == TicketState::waiting && !operation.cancelled() &&
@@ -56,11 +58,12 @@ Task<> wait_for_grant(FairSemaphore::Ticket& ticket, OperationState& operation,
 
 Task<FairSemaphore::Permit> acquire_permit(FairSemaphore& semaphore, OperationState& operation,
                                            std::optional<Duration> timeout, uint64_t weight,
-                                           uint64_t quota) {
+                                           uint64_t quota, QueueEntry entry) {
   operation.check_cancelled();
   FairSemaphore::Ticket ticket(
       semaphore, {operation.client_name(), weight, quota, operation.leaves_reserve()});
-  if (ticket.state() == TicketState::waiting) co_await wait_for_grant(ticket, operation, timeout);
+  if (ticket.state() == TicketState::waiting)
+    co_await wait_for_grant(ticket, operation, timeout, entry);
   operation.check_cancelled();
   if (ticket.state() == TicketState::granted) co_return ticket.take_permit();
 

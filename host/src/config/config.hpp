@@ -116,7 +116,7 @@ struct Config {
   struct {
     unsigned concurrency = 64;
     unsigned size = 1024;
-    // Unless the config sets it, this is `max_timeout`.
+    // Unless the config sets it, this is `max_timeout`, and at least a minute.
     Duration timeout{};
   } queue;
   uint64_t buffer_budget = uint64_t{256} << 20;

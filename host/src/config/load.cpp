@@ -115,6 +115,7 @@ Languages read_languages(const Node& configured) {
     // The user's command takes the place of all the built-in steps.
     language.build.clear();
     language.package.clear();
+    language.takes_any_name = false;
     read(node["build"], language.build);
     if (!node["build"].is_null() && (language.build.empty() || language.build[0].empty())) {
       node["build"].reject("this needs at least a program");
@@ -222,7 +223,7 @@ void read_host_settings(const Node& root, Config& config) {
   read(root["pause"]["duration"], config.pause.duration);
   read(root["queue"]["concurrency"], config.queue.concurrency);
   read(root["queue"]["size"], config.queue.size);
-  config.queue.timeout = config.max_timeout;
+  config.queue.timeout = std::max<Duration>(config.max_timeout, 60s);
   read(root["queue"]["timeout"], config.queue.timeout);
   read(root["queue"]["timeout"], config.sessions.handover_timeout);
   read(root["buffer_budget"], config.buffer_budget);

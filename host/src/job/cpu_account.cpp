@@ -23,7 +23,7 @@ constexpr Duration kLongestPreparation = 30s;
 CpuAccount::CpuAccount(const GuestJob& job, CpuQueue* queue, FairSemaphore::Permit turn)
     : queue_(queue),
       turn_(std::move(turn)),
-      millicpus_(std::min(job.cpu.millicpus, 1000U)),
+      share_(std::min(job.cpu.millicpus, queue ? queue->cpus() * 1000 : UINT32_MAX)),
       longest_extension_(
           std::min(job.timeout.value_or(0s) * (kLongestStretch - 1), kLongestExtension)) {}
 
@@ -35,14 +35,14 @@ void CpuAccount::take(const protocol::CpuReport& report) {
       std::min(Duration(std::min(report.preparing_ms, elapsed)), kLongestPreparation);
   is_preparing_ = preparation > preparation_;
   preparation_ = preparation;
-  if (queue_ && is_busy_ && report.is_busy && !is_preparing_) {
+  if (queue_ && demand_ > 0 && report.is_busy && !is_preparing_) {
     estimate_ += std::chrono::duration_cast<Clock::duration>(interval * queue_->shortfall());
   }
   const Duration reported(std::min(report.waited_ms, elapsed));
   const Clock::duration waited = std::max<Clock::duration>({waited_, reported, estimate_});
   is_starved_ = report.is_busy && waited - waited_ > interval / 2;
   waited_ = waited;
-  set_busy(report.is_busy);
+  set_demand(report.is_busy ? std::min<int64_t>(std::max(report.millicpus, 1000U), share_) : 0);
   if (!report.is_busy) turn_.reset();
 }
 
@@ -56,10 +56,9 @@ Clock::duration CpuAccount::extension() const {
   return preparation_ + std::min(waited_ + delay, longest_extension_);
 }
 
-void CpuAccount::set_busy(bool is_busy) {
-  if (std::exchange(is_busy_, is_busy) != is_busy && queue_) {
-    queue_->add_demand(is_busy ? millicpus_ : -millicpus_);
-  }
+void CpuAccount::set_demand(int64_t millicpus) {
+  const int64_t change = millicpus - std::exchange(demand_, millicpus);
+  if (queue_) queue_->add_demand(change);
 }
 
 }  // namespace sandhost::detail

@@ -17,7 +17,7 @@ class CpuAccount {
   CpuAccount(const GuestJob& job, CpuQueue* queue, FairSemaphore::Permit turn);
   CpuAccount(const CpuAccount&) = delete;
   CpuAccount& operator=(const CpuAccount&) = delete;
-  ~CpuAccount() { set_busy(false); }
+  ~CpuAccount() { set_demand(0); }
 
   void take(const protocol::CpuReport& report);
   // Gives up the turn if its time is over. Returns when to call this again.
@@ -31,16 +31,16 @@ class CpuAccount {
   Clock::duration extension() const;
 
  private:
-  void set_busy(bool is_busy);
+  void set_demand(int64_t millicpus);
 
   CpuQueue* queue_;
   FairSemaphore::Permit turn_;
-  // A busy job wants one CPU, or its sandbox's share if that is less.
-  int64_t millicpus_;
+  // The most CPU that the job could have on an idle machine, and what it wants now, in thousandths.
+  int64_t share_;
+  int64_t demand_ = 0;
   Clock::duration longest_extension_;
   Clock::time_point began_ = Clock::now();
   Clock::time_point reported_at_ = began_;
-  bool is_busy_ = false;
   // Whether the job lost most of the time between its last two reports.
   bool is_starved_ = false;
   // What the job has lost by the host's own count of busy jobs, for a guest that cannot see that.

@@ -1,6 +1,7 @@
 #include "job/request_jobs.hpp"
 
 #include "base/error_text.hpp"
+#include "config/compiled_languages.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -38,7 +39,7 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
   cpu.wants_reports = true;
   return {.type = Type::run,
           .payload = protocol::encode(
-              protocol::Run{.language = how,
+              protocol::Run{.language = fitted_to_code(how, request.code),
                             .code = request.code,
                             .environment = to_environment(request.env),
                             .in_session = !request.session.empty(),

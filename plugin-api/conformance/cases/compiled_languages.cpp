@@ -129,6 +129,25 @@ INSTANTIATE_TEST_SUITE_P(Slow, Compiled, ::testing::ValuesIn(slow_toolchains()),
 
 using BuildStep = HostTest;
 
+TEST_F(BuildStep, SlowJavaRunsAClassOfAnyName) {
+  SKIP_UNLESS_IN_IMAGE("javac");
+  const std::string body = " { public static void main(String[] a) { System.out.print(1); } }";
+  for (const char* head :
+       {"/* public class Old */ class A { public class B {} } public final class Sum",
+        "class Sum"}) {
+    expect_output("1", run(Request{.code = head + body, .language = "java", .timeout = 10min}));
+  }
+}
+
+TEST_F(BuildStep, SlowRustFindsItsModulesBesideAFileOfItsName) {
+  SKIP_UNLESS_IN_IMAGE("rustc");
+  expect_output("1",
+                run(Request{.code = "mod one; fn main() { print!(\"{}\", one::ONE); }",
+                            .language = "rust",
+                            .timeout = 10min,
+                            .files = {{"main.rs", "mine"}, {"one.rs", "pub const ONE: u8 = 1;"}}}));
+}
+
 TEST_F(BuildStep, ComesFromTheConfigToo) {
   configure(R"(languages:
   shout: {file: main.txt, build: [sh, -c, 'echo noted; tr a-z A-Z <$0 >$1/out && grep -q . $0', '{file}', '{build}'], command: [cat, '{build}/out']})");

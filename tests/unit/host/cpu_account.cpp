@@ -26,6 +26,16 @@ TEST(CpuAccount, ALyingGuestGainsABoundedTime) {
   EXPECT_EQ(account.extension(), 63ms);
 }
 
+TEST(CpuAccount, AJobWantsAllItsThreadsButCannotStarveItself) {
+  CpuQueue queue(2);
+  CpuAccount first(job_with(1s, 8000), &queue, {});
+  CpuAccount second(job_with(1s, 2000), &queue, {});
+  first.take({.is_busy = true, .millicpus = 8000});
+  EXPECT_EQ(queue.shortfall(), 0);
+  second.take({.is_busy = true, .millicpus = 2000});
+  EXPECT_DOUBLE_EQ(queue.shortfall(), 0.5);
+}
+
 TEST(CpuAccount, BusyJobsCountUntilTheyIdleOrEnd) {
   CpuQueue queue(1);
   CpuAccount blind(job_with(1s, 2000), &queue, {});
