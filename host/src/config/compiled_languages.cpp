@@ -13,7 +13,7 @@ constexpr const char* kProgram = "{build}/main";
 constexpr const char* kStartJava = R"sh(class=$(cd "$1" &&
   for name in Main "$(basename "$2" .java)" '*'; do
     find . -name "$name.class" -exec grep -lF '([Ljava/lang/String;)V' {} +
-  done | head -n 1)
+  done | sed -n 1p)
 class=${class#./} class=${class%.class}
 exec java -XX:-UsePerfData -Djava.io.tmpdir="${TMPDIR:-/tmp}" -cp "$1:.:*" "${class:-Main}")sh";
 
