@@ -1,5 +1,6 @@
 """The same cells give the same results in a session as in a real ipykernel."""
 
+import json
 import re
 
 import pytest
@@ -127,3 +128,15 @@ def test_cells_give_what_ipykernel_gives(host, tmp_path, monkeypatch, cells, env
             assert (
                 comparable(result.stdout, result.stderr, error, result.displays) == theirs[number]
             ), code
+
+
+def test_a_plotly_figure_is_shown_in_a_script_and_in_any_cell(host):
+    code = "import sys; sys.modules['nbformat'] = None\n"
+    code += "import plotly.graph_objects as go; go.Figure(go.Bar(y=[41])).show()"
+    with host.session() as full, host.session(env={"SANDHOST_IPYTHON": "0"}) as plain:
+        for runner in host, full, plain:
+            (display,) = runner.run(code).displays
+            figure = display["application/vnd.plotly.v1+json"]
+            assert (json.loads(figure) if isinstance(figure, str) else figure)["data"][0]["y"] == [
+                41
+            ]

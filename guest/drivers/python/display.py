@@ -167,6 +167,22 @@ def capture_pil(module: Any) -> None:
     module.Image.show = lambda image, *_, **__: display(image)
 
 
+def capture_plotly(module: Any) -> None:
+    """Makes plotly's `show` add a display where it would open a browser, or fail without nbformat."""
+    real_show = module.show
+
+    def show(fig: Any, renderer: Any = None, validate: bool = True, **options: Any) -> None:
+        if (renderer or module.renderers.default or "browser") != "browser":
+            real_show(fig, renderer, validate, **options)
+        else:
+            text = sys.modules["plotly.io"].to_json(fig, validate)
+            send({"application/vnd.plotly.v1+json": text})
+
+    module.show = show
+    # Plotly reads only the version.
+    module.nbformat = module.nbformat or type("nbformat", (), {"__version__": "5.0"})
+
+
 def capture_ipython(module: Any) -> None:
     """Makes IPython's own `display` add a display where there is no shell, as in a script."""
     in_ipython.update(vars(module))

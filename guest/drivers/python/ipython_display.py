@@ -90,12 +90,6 @@ def close_shown_figures() -> None:
     shown_figures.clear()
 
 
-def capture_plotly(module: Any) -> None:
-    """Lets plotly's `show` work without nbformat, of which it reads only the version."""
-    if module.nbformat is None:
-        module.nbformat = type("nbformat", (), {"__version__": "5.0"})
-
-
 def capture(shell: Any) -> None:
     """Makes the shell the one that displays values and figures."""
     real_format = shell.display_formatter.format
@@ -118,4 +112,3 @@ def capture(shell: Any) -> None:
     if hooks.is_installed("matplotlib_inline"):
         plots.default_backend = plots.INLINE
         hooks.after_import("matplotlib", lambda _: plots.use_backend())
-    hooks.after_import("plotly.io._renderers", capture_plotly)

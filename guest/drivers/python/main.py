@@ -27,6 +27,9 @@ def serve(package: Any) -> None:
     # The command line that started the driver left these two names in `__main__`.
     del sys.modules["__main__"].f, sys.modules["__main__"].p
     hooks.after_import("matplotlib.pyplot", lambda module: package.plots.capture(module))
+    hooks.after_import(
+        "plotly.io._renderers", lambda module: package.display.capture_plotly(module)
+    )
     hooks.after_import("PIL.Image", lambda module: package.display.capture_pil(module))
     hooks.after_import(
         "IPython.core.display_functions", lambda module: package.display.capture_ipython(module)
