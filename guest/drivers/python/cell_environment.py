@@ -113,7 +113,7 @@ def forget_modules_from(folders: set[str]) -> None:
 
 def set_path(hidden: dict[str, str | None]) -> Callable[[], object]:
     wanted = folders_in(os.getenv("PYTHONPATH"))
-    replaced = set(folders_in(hidden.get("PYTHONPATH"))) - {*wanted, os.getenv("PIP_TARGET")}
+    replaced = set(folders_in(hidden.get("PYTHONPATH"))) - set(wanted)
     removed = [(at, each) for at, each in enumerate(sys.path) if each in replaced]
     first = [each for each in wanted if each not in sys.path]
     base = os.getenv("PYTHONUSERBASE") or os.path.expanduser("~/.local")
