@@ -74,13 +74,15 @@ install_requirements() {
 install_test_packages() {
   local more=()
   command -v node >/dev/null || more+=(nodejs)
+  command -v npm >/dev/null || more+=(npm)
   command -v go >/dev/null || more+=(golang-go)
   command -v rustc >/dev/null || more+=(rustc)
   command -v javac >/dev/null || more+=(default-jdk-headless)
   # Installing the fuzzers' runtime may upgrade libc's headers, which would void ccache after a build.
   install_build_packages libclang-rt-19-dev abigail-tools bubblewrap git make perl zsh \
     python3-venv python3-pip python3-numpy python3-pandas python3-matplotlib python3-pil \
-    python3-ipython node-typescript r-base-core "${more[@]}"
+    python3-ipython python3-psutil python3-wheel node-typescript r-base-core rpm libreoffice-writer \
+    chromium "${more[@]}"
   # Outside CI, the tests of the other architecture's guest are skipped if it cannot be built.
   install_cross_compiler || [[ -z ${CI-} ]]
   install_requirements "$venv" "$root/tests/requirements.txt"
