@@ -15,7 +15,8 @@ set(sample "Isolation.Code*:Limit.Memory:Limit.ACancel*:Limit.ATimeout*:Lifetime
 string(APPEND sample ":Lifetime.AKilled*:Script.LargeCo*Cold:Script.OnlyChanged*Cold"
                      ":Script.What*Cold:Cells.Lost*:Cells.*Thread*:Resumption.*"
                      ":SessionChanges.Random*:SessionChanges.AFolder*:FileCalls.AnAbsolute*"
-                     ":FullDisk.ACells*:Saving.ASleep*:Saving.Forks*")
+                     ":FullDisk.ACells*:Saving.ASleep*:Saving.Forks*:IPythonCells.Magics*"
+                     ":UsageOfCells.CpuTime*:Quick/Compiled.Runs*")
 # `storage: disk` changes only where files are, and how they are limited and removed.
 set(disk_sample "FullDisk.ACells*:FullDisk.AWriteFor*:Limit.Disk:Lifetime.AKilled*")
 string(APPEND disk_sample ":SessionChanges.Random*")

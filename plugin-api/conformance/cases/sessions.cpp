@@ -324,6 +324,8 @@ TEST_F(Cells, ASessionsLimitsAreFixed) {
 }
 
 TEST_F(Cells, SlowFiveHundredStayOpen) {
+  // Where sessions are not forked, 500 copies of IPython would take 12 GiB.
+  configure("env: {SANDHOST_IPYTHON: '0'}");
   std::vector<Session> sessions;
   sessions.reserve(500);
   for (int i = 0; i < 500; ++i) {

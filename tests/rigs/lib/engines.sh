@@ -45,12 +45,14 @@ unpack_engines() {
 fetch_engines() {
   install_packages socat iproute2 nftables iptables procps jq curl openssl libdevmapper1.02.1
   cached engines unpack_engines
+  declare -f build_test_image | cmp -s - "$cache/container/recipe" || rm -rf "$cache/container"
   cached container write_container_image
 }
 
 # The test image is tagged as python:3.11-slim, the backends' default, so nothing is pulled.
 write_container_image() {
   build_test_image --oci image.tar --tag python:3.11-slim
+  declare -f build_test_image >recipe
 }
 
 # Writes the settings of a registry on port 5000, which admits `user` with the password `password`.

@@ -83,7 +83,7 @@ build_test_image() {
   command -v npm >/dev/null || install_packages npm
   PYTHONPATH=$root/tools python3 -c 'from image.command_line import main; main()' build \
     --cache "$cache/microvm" --name test --apt curl git --npm is-number --language c typescript \
-    --pip ipython numpy pandas matplotlib requests httpx "$@" >&2
+    --pip duckdb ipython numpy pandas matplotlib requests httpx "$@" >&2
 }
 
 # make_certificate NAME SUBJECT [ALTERNATIVE_NAMES] writes a key and a certificate. The first call
