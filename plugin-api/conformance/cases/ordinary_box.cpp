@@ -184,31 +184,36 @@ echo '<script>document.write("<b>", 6 * 7, "</b>")</script>' >a.html
 chromium --headless --no-sandbox --dump-dom a.html | grep -o '<b>[0-9]*</b>')"));
 }
 
-// The sanitizers read /proc/self/maps.
 class BoxSanitizers : public Box {
  protected:
   void SetUp() override {
     Box::SetUp();
-    SKIP_WITHOUT(SANDHOST_ABILITY_OWN_PIDS);
     SKIP_UNLESS_IN_IMAGE("gcc");
   }
 
   Result build_and_run(const std::string& sanitizer, const std::string& source,
-                       const std::string& command = "/tmp/a") {
+                       const std::string& command = "./a") {
     return run_bash("echo '" + source + "' | gcc -g -pthread -fsanitize=" + sanitizer +
-                    " -o /tmp/a -xc - && " + command);
+                    " -o a -xc - && " + command);
   }
 };
 
-TEST_F(BoxSanitizers, AddressReportsAnOverflowAndPassesACorrectProgram) {
-  const std::string source = R"(#include <stdlib.h>
+constexpr const char* kOverflowsWithAnArgument = R"(#include <stdlib.h>
 int main(int count, char** words) { char* bytes = calloc(2, 1); return bytes[count]; })";
-  const Result passed = expect_output(
-      "", build_and_run("address", source, "/tmp/a && ASAN_OPTIONS=halt_on_error=1 /tmp/a"));
-  EXPECT_EQ(passed.err, "");
-  const Result failed = expect_status(Status::error, build_and_run("address", source, "/tmp/a 1"));
+
+TEST_F(BoxSanitizers, AddressReportsAnOverflow) {
+  const Result failed =
+      expect_status(Status::error, build_and_run("address", kOverflowsWithAnArgument, "./a 1"));
   expect_contains(failed.err, "AddressSanitizer: heap-buffer-overflow");
   expect_contains(failed.err, " in main ");
+}
+
+// The sanitizer reads its options from /proc/self/environ.
+TEST_F(BoxSanitizers, AddressPassesACorrectProgram) {
+  SKIP_WITHOUT(SANDHOST_ABILITY_OWN_PIDS);
+  const Result passed = expect_output("", build_and_run("address", kOverflowsWithAnArgument,
+                                                        "./a && ASAN_OPTIONS=halt_on_error=1 ./a"));
+  EXPECT_EQ(passed.err, "");
 }
 
 TEST_F(BoxSanitizers, UndefinedReportsAnOverflow) {
