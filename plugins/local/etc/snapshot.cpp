@@ -55,7 +55,7 @@ bool make_own_folder(const fs::path& path) {
 std::string choose_snapshots_folder() {
   const std::string named = get_env("XDG_CACHE_HOME");
   const std::string cache = named.starts_with('/') ? named : get_env("HOME") + "/.cache";
-  const std::string usual = cache + "/sandhost/etc";
+  std::string usual = cache + "/sandhost/etc";
   if (cache.starts_with('/') && cache != "/.cache") {
     // These two folders are not only for snapshots, so they may be symlinks or a group's.
     make_own_folder(cache);
