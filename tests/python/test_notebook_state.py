@@ -96,7 +96,7 @@ def test_history_settings_and_hooks_are_carried(route, tmp_path):
 
 
 def test_a_python_without_ipython_names_what_it_cannot_take(tmp_path):
-    cells = ["%load_ext autoreload\nx = 41", "[x]", "%time print(Out[2])"]
+    cells = ["%load_ext autoreload\nx = 41", "[x]", "def f():\n    %time print(Out[2])"]
     driver, warnings = moved(tmp_path, PYTHONS["9"], cells, WITHOUT)
     with driver:
         assert warnings == [

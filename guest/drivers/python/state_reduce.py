@@ -40,6 +40,8 @@ FILES = (_io.FileIO, _io.TextIOWrapper, _io.BufferedReader, _io.BufferedWriter, 
 CLOUDPICKLE_MODULES = {"builtins", "logging", "typing", "abc", "_weakrefset"}
 # Pickle itself finds these modules' globals again, whose names and types vary with the version.
 SELF_PICKLING_MODULES = {"builtins", "typing", "datetime"}
+# Every session has a `display` from one of these, whether or not it has IPython.
+DISPLAY_MODULES = ("IPython.core.display_functions", "sandhost.display")
 PLAIN_BUILTINS = (type(len), slice, range, complex, object, BaseException)
 WORD_BREAKS = dict.fromkeys((code for code in range(128) if not chr(code).isalnum()), " ")
 del WORD_BREAKS[ord("_")]
@@ -304,6 +306,8 @@ class Reducer:
 
     def reduce_function(self, function: Any) -> Any:
         scope = function.__globals__
+        if function.__name__ == "display" and scope.get("__name__") in DISPLAY_MODULES:
+            return rebuild.module_attribute, ("builtins", "display")
         if is_importable(function):
             return NotImplemented
         name = scope.get("__name__")

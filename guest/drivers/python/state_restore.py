@@ -21,6 +21,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+INDENTED = (" ", "\t", "def ")
 RESULT_NAMES = ("_", "__", "___")
 # This pickle's body takes one persistent object and adds it to the memo.
 ADD_TO_MEMO = b"NQ\x940"
@@ -163,12 +164,14 @@ def restore_ipython(notebook: Any, header: dict[str, Any], settings: dict[str, A
     saved = header.get("ipython") or {"magics": ()}
     lost = [f"%{name} {line}".strip() for name, line in saved["magics"]]
     lost += [f"the {place} {key}" for place, key, _ in hooks]
-    text = "".join(header["sources"].values()) if "count" in saved else ""
-    lost += [name for name in ("In[", "Out[", "get_ipython(") if name in text]
-    names = [each.rstrip("[(") for each in lost]
-    return [f"this Python has no IPython, so these were not restored: {', '.join(names)}"] * bool(
-        lost
-    )
+    text = "\n".join(header["sources"].values()) if "count" in saved else ""
+    lost += [name for name in ("In", "Out") if name + "[" in text]
+    # A magic becomes such a call, which matters only if it is in a function.
+    if any("get_ipython(" in line for line in text.split("\n") if line.startswith(INDENTED)):
+        lost.append("get_ipython")
+    if not lost:
+        return []
+    return [f"this Python has no IPython, so these were not restored: {', '.join(lost)}"]
 
 
 def load(reader: Any, watchdog: Any, notebook: Any, workspace: str, is_fork: bool) -> list[str]:
