@@ -6,8 +6,9 @@ import subprocess
 import zipfile
 
 import pytest
+import sandhost
 from conftest import SANDHOST
-from rigs import output
+from rigs import config_for, output
 from venvs import open_folder  # noqa: F401
 
 
@@ -79,3 +80,24 @@ os.system(f"{{show}}; pip uninstall -qy acme; {{show}}")
 def test_debians_chromium_needs_no_flag(tmp_path):
     code = "chromium --headless --dump-dom 'data:text/html,<p>hi' | grep -c '<p>hi</p>'"
     assert run(tmp_path, code, "bash") == "1\n"
+
+
+@pytest.mark.slow
+def test_duckdb_spills_where_it_would_be_killed():
+    code = """import duckdb
+duckdb.sql("create table numbers as select hash(range) as n from range(60_000_000)")
+print(*duckdb.sql("select current_setting('threads'), count(n) from numbers").fetchone())"""
+    with sandhost.Host(config=config_for("local", {"storage": "disk"})) as host:
+        result = host.run(code, limits={"memory": "400MiB", "cpus": 1}, timeout=300)
+    assert (result.status, result.stdout) == ("ok", "1 60000000\n")
+
+
+def test_a_mount_in_tmp_is_not_searched_for_the_codes_files(open_folder):  # noqa: F811
+    options = {"mounts": [{"source": str(open_folder), "target": "/tmp/data"}]}
+    code = "echo up; until [ -e /tmp/data/new ]; do sleep 0.01; done"
+    with sandhost.Host(config=config_for("local", options)) as host:
+        running = host.start(code, language="bash")
+        running.read()
+        (open_folder / "new").write_text("the caller's")
+        result = running.wait()
+    assert (result.status, result.warnings) == ("ok", [])

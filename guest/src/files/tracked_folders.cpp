@@ -40,10 +40,11 @@ std::list<TrackedFolders::Tracked>& TrackedFolders::all() {
   for (const std::string& path : others_) {
     if (is_within(path, "/dev")) continue;
     if (Fd top = open_separate_folder(path, tracked_)) {
-      tracked_.emplace_back(
-          path, std::move(top),
-          tree::ChangeTracker::Options{
-              .reads_content = false, .is_emulated = on_gvisor_, .skipped_folders = tool_folders});
+      tracked_.emplace_back(path, std::move(top),
+                            tree::ChangeTracker::Options{.reads_content = false,
+                                                         .is_emulated = on_gvisor_,
+                                                         .skips_read_only = true,
+                                                         .skipped_folders = tool_folders});
     }
   }
   return tracked_;
