@@ -21,7 +21,7 @@ inside() { local name=local only; local -r fixed=1; eval "$1"; echo no; })"));
   int count = 0;
   for (const auto& [code, status, out] : endings) {
     const std::string number = std::to_string(++count);
-    const Result result = session.run("count=" + number + "\n" + code + "\necho no");
+    const Result result = session.run(("count=" + number + "\n").append(code) + "\necho no");
     EXPECT_EQ(result.exit_code, status) << code << to_json(result);
     EXPECT_EQ(result.out, out) << code;
     EXPECT_FALSE(result.state_lost) << code;
