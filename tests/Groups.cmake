@@ -26,6 +26,9 @@ string(APPEND on_disk ":Lifetime.AKilled*:Operations.*Workspace*:Script.IsTheMai
 # Each script runs with a pool and, as its Cold case, without one.
 set(pooled "${not_slow}:*/Cold")
 set(cold_and_slow "Slow.*:*/Cold")
+# These cases test the drivers and toolchains, which differ little from one backend to another.
+set(languages "*Compiled.*:BuildStep.*:BashCells.*:JavaScript*:TypeScript*:RCells.*:RRuns.*")
+string(APPEND languages ":Packages.*:AnyCells.*:*/AnyCells.*:PlainCells.*:BoxSanitizers.*")
 set(all_but_longest "-Cells.Slow*:Lifetime.Slow*")
 
 set(config ${CMAKE_CURRENT_SOURCE_DIR}/rigs/local/config.yaml)
@@ -114,8 +117,8 @@ sandhost_conform(local caller *Slow* full)
 sandhost_conform(local ordinary ${confinement} sample)
 sandhost_conform(local ordinary -Slow.* full)
 sandhost_conform(unforked caller ${not_slow} full)
-sandhost_conform(fallback ordinary ${not_slow} standard)
-sandhost_conform(fallback ordinary *Slow*-Slow.* full)
+sandhost_conform(fallback ordinary ${not_slow}:${languages} standard)
+sandhost_conform(fallback ordinary *Slow*:${languages}-Slow.* full)
 sandhost_conform(fallback caller ${not_slow} full)
 sandhost_conform(fallback-abi2 ordinary ${confinement} sample)
 sandhost_conform(fallback-abi2 ordinary ${not_slow} full)
@@ -137,8 +140,8 @@ block()
 endblock()
 
 # The engines.
-sandhost_conform_on(docker docker ${runc} ${pooled} standard)
-sandhost_conform_on(docker docker ${runc} ${cold_and_slow} full)
+sandhost_conform_on(docker docker ${runc} ${pooled}:${languages} standard)
+sandhost_conform_on(docker docker ${runc} ${cold_and_slow}:${languages}:UnderLoad.*:BoxSize.Slow* full)
 sandhost_conform_on(docker docker-tls ${runc} ${sample} full)
 sandhost_conform_on(docker docker-gvisor ${gvisor} ${sample} sample)
 sandhost_conform_on(docker docker-gvisor ${gvisor} ${all_but_longest} full)

@@ -81,8 +81,7 @@ install_test_packages() {
   # Installing the fuzzers' runtime may upgrade libc's headers, which would void ccache after a build.
   install_build_packages libclang-rt-19-dev abigail-tools bubblewrap git make perl zsh \
     python3-venv python3-pip python3-numpy python3-pandas python3-matplotlib python3-pil \
-    python3-ipython python3-psutil python3-wheel node-typescript r-base-core rpm libreoffice-writer \
-    chromium "${more[@]}"
+    python3-ipython python3-psutil python3-wheel node-typescript r-base-core rpm "${more[@]}"
   # Outside CI, the tests of the other architecture's guest are skipped if it cannot be built.
   install_cross_compiler || [[ -z ${CI-} ]]
   install_requirements "$venv" "$root/tests/requirements.txt"

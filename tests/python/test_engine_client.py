@@ -23,6 +23,8 @@ DOCKER_ANSWERS = {
     "json": (200, MACHINE),
     "create": (201, {"Id": "made"}),
     "attach": (400, {"message": "far enough"}),
+    # The container has the guest, and no /mnt.
+    "archive": lambda handler: handler.reply(404 if handler.command == "GET" else 200, {}),
 }
 
 

@@ -58,7 +58,7 @@ def test_code_has_the_images_environment(gateway):
         found = json.loads(host.run(PRINT_ENVIRONMENT).stdout)
         assert host.run("in-venv", language="sh").status == "ok"
     wanted = {
-        "PATH": f"/opt/venv/bin:{STANDARD_PATH}",
+        "PATH": f"/tmp/.local/bin:/opt/venv/bin:{STANDARD_PATH}",
         "VIRTUAL_ENV": "/opt/venv",
         "GREETING": "two\nlines, 'quoted' $HOME *",
         "dotted.name": "",
@@ -68,7 +68,8 @@ def test_code_has_the_images_environment(gateway):
     assert {name: found.get(name) for name in wanted} == wanted
     assert {"SHLVL", "PWD", "OLDPWD", "_", "OPENSHELL_ENDPOINT"}.isdisjoint(found)
     with gateway.host(image="profile-path") as host:
-        assert host.run("echo $PATH", language="sh").stdout == f"/opt/tools:{STANDARD_PATH}\n"
+        path = host.run("echo $PATH", language="sh").stdout
+    assert path == f"/tmp/.local/bin:/opt/tools:{STANDARD_PATH}\n"
 
 
 @pytest.mark.parametrize("gateway", ["0.0"], indirect=True)

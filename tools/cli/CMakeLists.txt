@@ -18,7 +18,9 @@ sandhost_keep_small(sandhost_cli)
 sandhost_place(sandhost_cli bin)
 
 # The MCP server runs the Python package's renderer, which is packed into one zip file.
-file(GLOB renderer_parts CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/sandhost/rendering/*.py)
+set(rendering ${PROJECT_SOURCE_DIR}/python/sandhost/rendering)
+file(GLOB renderer_parts ${rendering}/*.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${rendering})
 set(renderer ${PROJECT_BINARY_DIR}/${SANDHOST_PRIVATE_DIR}/sandhost-render.pyz)
 set(staged ${CMAKE_CURRENT_BINARY_DIR}/staged)
 add_custom_command(OUTPUT ${renderer} DEPENDS ${renderer_parts} mcp/renderer_main.py

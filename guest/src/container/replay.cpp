@@ -30,6 +30,7 @@ using std::chrono::milliseconds;
 
 // In base64, this many bytes stay under the 16 KiB at which container logs split a line.
 constexpr size_t kLineBytes = 12000;
+constexpr milliseconds kLongestPreparation{30'000};
 constexpr int kGuestFailureExitCode = 125;
 
 // Stands in for the host: sends the script's frames to the serving guest, and returns its credit.
@@ -68,7 +69,7 @@ class ScriptPlayer {
       if (protocol::opens_channel(next_->type) && std::exchange(has_job, true)) return;
       if (next_->type == Type::timeout)
         timeout_ = milliseconds(protocol::decode<uint64_t>(next_->payload));
-      if (next_->type == Type::run) stop_at_ = Clock::now() + timeout_;
+      if (next_->type == Type::run) stop_at_ = timeout_at_ = Clock::now() + timeout_;
       channel_ = next_->channel;
       to_server_.append_frame(channel_, next_->type, next_->payload);
     }
@@ -88,6 +89,11 @@ class ScriptPlayer {
     if (protocol::uses_credit(frame.type)) {
       const auto consumed = static_cast<uint32_t>(frame.payload.size());
       to_server_.append_frame(frame.channel, Type::credit, protocol::encode(consumed));
+    }
+    if (frame.type == Type::cpu_report && stop_at_ != kNever) {
+      // As on a live stream, the time that the interpreter takes to start is not the code's.
+      const milliseconds taken(protocol::decode<protocol::CpuReport>(frame.payload).preparing_ms);
+      stop_at_ = timeout_at_ + std::min(taken, kLongestPreparation);
     }
     if (frame.type != Type::end) return;
     const auto outcome = protocol::decode<protocol::Outcome>(frame.payload);
@@ -111,6 +117,7 @@ class ScriptPlayer {
   size_t greeting_left_ = protocol::kGreeting.size();
   uint32_t channel_ = 0;
   milliseconds timeout_{};
+  Clock::time_point timeout_at_ = kNever;
   Clock::time_point stop_at_ = kNever;
   uint64_t lines_ = 0;
   std::optional<int> exit_code_;

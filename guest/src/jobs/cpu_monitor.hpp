@@ -20,7 +20,7 @@ class CpuMonitor {
   enum class Work : uint8_t {
     code,       // Its usage is the job's.
     building,   // It is a compiler, which only the timeout bounds.
-    preparing,  // It is a session's interpreter that is starting, which not even the timeout
+    preparing,  // It is an interpreter that is starting, which not even the timeout
                 // bounds.
   };
 

@@ -238,7 +238,7 @@ class RunJob : public GuestJob {
     began_ = ProcessTimestamp::now();
     // What an interpreter used while it waited is not this run's.
     if (was_cached_) process_->handle.restart_usage();
-    is_preparing_ = is_cell_ && !process_->has_state;
+    is_preparing_ = is_cell_ ? !process_->has_state : !was_cached_;
     cpu_.start(is_preparing_ ? CpuMonitor::Work::preparing : CpuMonitor::Work::code);
     send_code(process_->driver, run_, file, is_cell_ || was_cached_);
     // An interpreter that died while it waited has been reaped, so no SIGCHLD will announce it.
@@ -468,7 +468,7 @@ class RunJob : public GuestJob {
   // A signal that the host sent before the code started, or zero.
   int early_signal_ = 0;
   bool started_ = false;
-  // Whether the interpreter has yet to begin its first cell.
+  // Whether the interpreter may still be starting, which is not the code's time.
   bool is_preparing_ = false;
   ProcessTimestamp began_;
   // When a stopped run is killed, or when lingering ends.

@@ -1,5 +1,7 @@
 #include "procfs/process_table.hpp"
 
+#include <linux/kcmp.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -66,6 +68,11 @@ Strings children_of(pid_t pid) {
 // Replaces the process's resident size with the memory that no file backs. A page that several
 // processes share is divided between them.
 void measure_exactly(ProcessInfo& process) {
+  // Between vfork and exec, a child has its parent's memory, and the kernel shows both all of it.
+  if (::syscall(SYS_kcmp, process.live_thread, process.parent, KCMP_VM, 0, 0) == 0) {
+    process.resident_bytes = 0;
+    return;
+  }
   const std::string rollup = read_file(process.proc_folder() + "smaps_rollup");
   // A fork that has just exited must not count as large as its parent.
   if (rollup.empty() && !process.has_memory()) process.resident_bytes = 0;

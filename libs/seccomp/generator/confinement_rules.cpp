@@ -1,6 +1,7 @@
 // The rules of the filters that the local confinement stacks.
 #include <fcntl.h>
 #include <linux/fs.h>
+#include <linux/kcmp.h>
 #include <linux/netlink.h>
 #include <linux/sockios.h>
 #include <sched.h>
@@ -77,6 +78,8 @@ FilterBuilder allowlist_rules() {
   for (const uint32_t persona : {UINT32_MAX, uint32_t{PER_LINUX}, uint32_t{ADDR_NO_RANDOMIZE}}) {
     filter.add(SCMP_ACT_ALLOW, "personality", {arg_is(0, persona)});
   }
+  // The guest asks whether two processes share their memory, so that it counts that memory once.
+  filter.add(SCMP_ACT_ALLOW, "kcmp", {arg_is(2, KCMP_VM)});
   return filter;
 }
 

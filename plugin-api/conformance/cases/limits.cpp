@@ -53,6 +53,19 @@ TEST_F(Limit, NoChildOutlivesItsRun) {
   EXPECT_TRUE(processes_with("sleep 603").empty());
 }
 
+TEST_F(Limit, AChildThatHasYetToExecDoesNotDoubleItsParentsMemory) {
+  SKIP_UNLESS_ENFORCED("memory");
+  // The child waits to open the FIFO, and glibc's posix_spawn shares the memory until exec.
+  expect_output("0\n", run(Request{.code = R"(import os, subprocess
+os.mkfifo('gate')
+opener = subprocess.Popen(['sh', '-c', 'until [ -e full ]; do sleep 0.05; done; sleep 1; : >gate'])
+held = b'x' * (150 << 20)
+open('full', 'w').close()
+child = os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 9, 'gate', os.O_RDONLY, 0)])
+print(os.waitpid(child, 0)[1]))",
+                                   .limits = {.memory = 256 << 20}}));
+}
+
 TEST_F(Limit, ACancelStopsTheCode) {
   Operation operation =
       host().start(Request{.code = "echo up; sleep 604", .language = "bash"}, {.output = true});
