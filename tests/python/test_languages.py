@@ -13,7 +13,7 @@ from rigs import CACHE, config_for, up
 
 PROGRAMS = {
     "a.c": '#include <stdio.h>\nint main(void) { printf("%d\\n", 6 * 7); }',
-    "a.cpp": "#include <iostream>\nint main() { std::cout << 6 * 7 << std::endl; }",
+    "A.CPP": "#include <iostream>\nint main() { std::cout << 6 * 7 << std::endl; }",
     "a.go": 'package main\nimport "os"\nfunc main() { os.Stdout.WriteString("42\\n") }',
     "a.rs": 'fn main() { println!("{}", 6 * 7); }',
     "Main.java": "class Main { public static void main(String[] a) { System.out.println(6 * 7); } }",

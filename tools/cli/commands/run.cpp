@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -45,13 +46,14 @@ constexpr auto kExtensions = std::to_array<Extension>({
     {".go", "go"},
     {".rs", "rust"},
     {".java", "java"},
-    {".R", "r"},
     {".r", "r"},
 });
 
 // Returns the language that the file's extension implies, or an empty string for the default one.
 std::string language_of(const std::string& file) {
-  const std::string extension = std::filesystem::path(file).extension();
+  std::string extension = std::filesystem::path(file).extension();
+  for (char& letter : extension)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   const auto* found = std::ranges::find(kExtensions, extension, &Extension::suffix);
   return found == kExtensions.end() ? "" : std::string(found->language);
 }
