@@ -156,4 +156,26 @@ def is_installed(name: str) -> bool:
         sys.path = users_path
 
 
+importer: Any = sys.modules["_frozen_importlib_external"]
+plain_path_stats = importer.SourceFileLoader.path_stats
+
+
+def path_stats(loader: Any, source: str) -> Any:
+    """Removes a module's cached bytecode if its source was edited later in the same second.
+
+    Python compares only the size and whole seconds, and a program can edit faster than that.
+    """
+    stats = plain_path_stats(loader, source)
+    if source.startswith(sys.base_prefix + "/lib/"):
+        return stats
+    try:
+        cache = importer.cache_from_source(source)
+        if int(stats["mtime"]) <= posix.stat(cache).st_mtime <= stats["mtime"]:
+            posix.unlink(cache)
+    except OSError:
+        pass  # The module has no cache, or is in a read-only folder.
+    return stats
+
+
+importer.SourceFileLoader.path_stats = path_stats
 sys.meta_path.insert(0, HookFinder())

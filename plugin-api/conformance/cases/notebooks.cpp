@@ -71,10 +71,9 @@ TEST_F(IPythonCells, AutoreloadRunsTheEditedModule) {
 %autoreload 2
 from edited import f
 print(f()))"));
-  expect_output("", session.run(R"(import os, pathlib, time
-pathlib.Path('edited.py').write_text('def f(): return 22')
-os.utime('edited.py', (time.time() + 2,) * 2))"));
-  expect_output("22\n", session.run("print(f())"));
+  // The pause outlasts one tick of the clock that dates files.
+  expect_output("", session.run("!sleep 0.02; sed -i s/1/2/ edited.py"));
+  expect_output("2\n", session.run("print(f())"));
 }
 
 TEST_F(IPythonCells, DisplaysComeBackAsTheyFinallyAre) {
@@ -147,6 +146,21 @@ TEST_P(AnyCells, AnErrorHasOnlyTheCodesFramesAndLines) {
   expect_failure(Status::error, "ZeroDivisionError", "",
                  session.run("class A:\n  def __repr__(self): 1 / 0\nA()"));
   expect_output("in\n", session.run(Request{.code = "print(open(0).read())", .input = "in"}));
+}
+
+TEST_P(AnyCells, AnEditOfTheSameSizeInTheSameSecondIsImported) {
+  const Session session = open();
+  expect_output("", session.run(R"(import importlib, os, pathlib
+def edit(value):
+    if value: os.utime(edited.__spec__.cached, (1e9 + value / 10 - 0.05,) * 2)
+    pathlib.Path('edited.py').write_text(f'value = {value}')
+    os.utime('edited.py', (1e9 + value / 10,) * 2)
+edit(0)
+import edited)"));
+  expect_output("1\n", session.run("edit(1); print(importlib.reload(edited).value)"));
+  expect_output("", session.run("edit(2)"));
+  const Request script{.code = "import edited; print(edited.value)", .as_script = true};
+  expect_output("2\n", session.run(script));
 }
 
 TEST_P(AnyCells, TasksRunBetweenCells) {
