@@ -29,6 +29,8 @@ set(cold_and_slow "Slow.*:*/Cold")
 # These cases test the drivers and toolchains, which differ little from one backend to another.
 set(languages "*Compiled.*:BuildStep.*:BashCells.*:JavaScript*:TypeScript*:RCells.*:RRuns.*")
 string(APPEND languages ":Packages.*:AnyCells.*:*/AnyCells.*:PlainCells.*:BoxSanitizers.*")
+# A pod's runtime also changes how its size and its usage are seen.
+set(by_runtime "Box*:Usage*:${confinement}")
 set(all_but_longest "-Cells.Slow*:Lifetime.Slow*")
 
 set(config ${CMAKE_CURRENT_SOURCE_DIR}/rigs/local/config.yaml)
@@ -119,14 +121,14 @@ sandhost_conform(local ordinary -Slow.* full)
 sandhost_conform(unforked caller ${not_slow} full)
 sandhost_conform(fallback ordinary ${not_slow}:${languages} standard)
 sandhost_conform(fallback ordinary *Slow*:${languages}-Slow.* full)
-sandhost_conform(fallback caller ${not_slow} full)
+sandhost_conform(fallback caller ${not_slow}:${languages} full)
 sandhost_conform(fallback-abi2 ordinary ${confinement} sample)
-sandhost_conform(fallback-abi2 ordinary ${not_slow} full)
+sandhost_conform(fallback-abi2 ordinary ${not_slow}:${languages} full)
 sandhost_conform(fallback-abi4 caller ${confinement} full)
-sandhost_conform(fallback-abi4 ordinary ${not_slow} full)
+sandhost_conform(fallback-abi4 ordinary ${not_slow}:${languages} full)
 sandhost_conform(local-disk ordinary ${disk_sample} sample)
 sandhost_conform(local-disk ordinary ${on_disk} full)
-sandhost_conform(local-disk caller ${not_slow} full)
+sandhost_conform(local-disk caller ${not_slow}:${languages} full)
 sandhost_conform(fallback-disk ordinary ${on_disk} full)
 
 # The example plugins.
@@ -136,7 +138,7 @@ block()
                        "backends: {frozen: {}, bubblewrap_cpp: {}}\n")
   sandhost_conform(frozen caller ${confinement} sample)
   sandhost_conform(frozen caller ${not_slow} full)
-  sandhost_conform(bubblewrap_cpp caller ${not_slow} full)
+  sandhost_conform(bubblewrap_cpp caller ${not_slow}:${languages} full)
 endblock()
 
 # The engines.
@@ -144,31 +146,36 @@ sandhost_conform_on(docker docker ${runc} ${pooled}:${languages} standard)
 sandhost_conform_on(docker docker ${runc} ${cold_and_slow}:${languages}:UnderLoad.*:BoxSize.Slow* full)
 sandhost_conform_on(docker docker-tls ${runc} ${sample} full)
 sandhost_conform_on(docker docker-gvisor ${gvisor} ${sample} sample)
-sandhost_conform_on(docker docker-gvisor ${gvisor} ${all_but_longest} full)
+sandhost_conform_on(docker docker-gvisor ${gvisor} ${all_but_longest}:UnderLoad.* full)
+# Under gVisor, only the host's own load is allowed for, so no other group may run beside this one.
+sandhost_conform_on(docker docker-gvisor ${gvisor} UnderLoad.* full-alone)
+set_tests_properties(engine.docker-gvisor.full-alone PROPERTIES RUN_SERIAL ON)
 sandhost_conform_on(docker docker-disk ${runc} ${disk_sample} sample)
 sandhost_conform_on(docker docker-disk ${runc} ${on_disk} full)
 sandhost_conform_on(docker docker-gvisor-disk ${gvisor} ${disk_sample} full)
 
-foreach(backend podman podman-rootless)
-  sandhost_conform_on(podman ${backend} ${runc} ${sample} sample)
-  sandhost_conform_on(podman ${backend} ${runc} ${all_but_longest} full)
-endforeach()
+sandhost_conform_on(podman podman ${runc} ${sample} sample)
+sandhost_conform_on(podman podman ${runc} ${all_but_longest}:${languages} full)
+sandhost_conform_on(podman podman-rootless ${runc} ${sample} sample)
+sandhost_conform_on(podman podman-rootless ${runc} ${all_but_longest} full)
 sandhost_conform_on(podman podman-rootless-disk ${runc} ${disk_sample} full)
 
 sandhost_conform_on(gke gke ${gvisor} ${sample} sample)
 sandhost_conform_on(gke gke ${gvisor} ${all_but_longest} full)
 sandhost_conform_on(gke gke-job ${gvisor} ${sample} sample)
 sandhost_conform_on(gke gke-job ${gvisor} ${all_but_longest} full)
-sandhost_conform_on(gke gke-runc ${runc} ${not_slow} full)
-sandhost_conform_on(gke gke-job-runc ${runc} ${not_slow} full)
+sandhost_conform_on(gke gke-runc ${runc} ${by_runtime} full)
+sandhost_conform_on(gke gke-job-runc ${runc} ${by_runtime} full)
 sandhost_conform_on(gke gke-disk ${gvisor} ${disk_sample} full)
+# The cluster's groups take turns and are the longest, so they start first.
+set_tests_properties(engine.gke.full engine.gke-job.full PROPERTIES COST 200)
 
 sandhost_conform_on(microvm microvm qemu-system ${sample} sample)
 sandhost_conform_on(microvm microvm qemu-system ${all_but_longest} full)
 sandhost_conform_on(microvm microvm-disk qemu-system ${disk_sample} full)
 # The arm64 image has no packages from pip.
 set(without_pip "${pooled}:Lifetime.SandboxesShare*:Lifetime.Preloading*:*.APlot*:Cells.RichValues"
-                "Script.Numpy*")
+                "Script.Numpy*:${languages}")
 list(JOIN without_pip : without_pip)
 sandhost_conform_on(microvm-arm64 microvm-arm64 qemu-system ${without_pip} full)
 
@@ -177,7 +184,7 @@ set(in_python ${PROJECT_BINARY_DIR}/venv/bin/python
     ${CMAKE_CURRENT_SOURCE_DIR}/rigs/openshell/in_python.py $<TARGET_FILE:sandhost_conformance>)
 sandhost_conform_on(openshell openshell ${runc} ${sample} sample ${in_python})
 sandhost_conform_on(openshell openshell ${runc} ${not_slow} full ${in_python})
-sandhost_conform_on(openshell openshell-old ${runc} ${all_but_longest} full)
+sandhost_conform_on(openshell openshell-old ${runc} ${all_but_longest}:${languages} full)
 
 # The Python tests.
 set(rigs docker gke internet microvm openshell podman)

@@ -86,7 +86,7 @@ def test_debians_chromium_needs_no_flag(tmp_path):
 def test_duckdb_spills_where_it_would_be_killed():
     code = """import duckdb
 duckdb.sql("create table numbers as select hash(range) as n from range(60_000_000)")
-print(*duckdb.sql("select current_setting('threads'), count(n) from numbers").fetchone())"""
+print(*duckdb.sql("select current_setting('threads'), count(n) from numbers").fetchall()[0])"""
     with sandhost.Host(config=config_for("local", {"storage": "disk"})) as host:
         result = host.run(code, limits={"memory": "400MiB", "cpus": 1}, timeout=300)
     assert (result.status, result.stdout) == ("ok", "1 60000000\n")

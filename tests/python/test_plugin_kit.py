@@ -37,14 +37,18 @@ def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp
     assert "\n42\n" in done.stdout and "warning" not in done.stderr
     assert set(re.findall(r": skipped, as (.*)", done.stdout)) == {
         "the backend does not claim the limit cpus",
+        "the backend declares that it lacks mnt_data",
+        "the image lacks the files in /etc of Rscript",
+        "the image lacks the files in /etc of pip",
         "the backend declares that it lacks native_policy",
         "the backend declares that it lacks resumable",
         "it lacks nothing that could be asked for",
     }
     advised = re.findall(
-        r'\{"(\w+\.\w*)"', (ROOT / "plugin-api/conformance/kit/advice.cpp").read_text()
+        r'\{"([\w/]+\.\w*)"', (ROOT / "plugin-api/conformance/kit/advice.cpp").read_text()
     )
-    cases = [*re.findall(r"^(\w+\.\S+): ", done.stdout, re.M), "Slow."]
+    slow = ["Slow.", "Slow/Compiled.", "UnderLoad."]
+    cases = [*re.findall(r"^([\w/]+\.\S+): ", done.stdout, re.M), *slow]
     assert [case for case in cases if not case.startswith(tuple(advised))] == []
     assert [start for start in advised if not any(c.startswith(start) for c in cases)] == []
 

@@ -1,5 +1,6 @@
 #include "procfs/process_table.hpp"
 
+#include <fcntl.h>
 #include <linux/kcmp.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -65,11 +66,29 @@ Strings children_of(pid_t pid) {
   return children;
 }
 
+// Returns true between vfork and exec, when the kernel shows parent and child all of one memory.
+bool shares_parents_memory(const ProcessInfo& process) {
+  const long order = ::syscall(SYS_kcmp, process.live_thread, process.parent, KCMP_VM, 0, 0);
+  if (order >= 0) return order == 0;
+  // Container engines deny kcmp. The filter for core dumps belongs to the memory, so a change to
+  // the child's shows in the parent's only if the two share it.
+  const std::string own = process.proc_folder() + "coredump_filter";
+  const std::string parents = "/proc/" + std::to_string(process.parent) + "/coredump_filter";
+  const std::string before = read_file(own);
+  const uint64_t probe = to_number(before, 16) ^ 1;
+  if (before.empty() || read_file(parents) != before ||
+      !write_kernel_file(AT_FDCWD, own, std::to_string(probe))) {
+    return false;
+  }
+  const bool is_shared = to_number(read_file(parents), 16) == probe;
+  write_kernel_file(AT_FDCWD, own, std::to_string(probe ^ 1));
+  return is_shared;
+}
+
 // Replaces the process's resident size with the memory that no file backs. A page that several
 // processes share is divided between them.
 void measure_exactly(ProcessInfo& process) {
-  // Between vfork and exec, a child has its parent's memory, and the kernel shows both all of it.
-  if (::syscall(SYS_kcmp, process.live_thread, process.parent, KCMP_VM, 0, 0) == 0) {
+  if (shares_parents_memory(process)) {
     process.resident_bytes = 0;
     return;
   }

@@ -12,6 +12,18 @@ namespace sandhost::detail {
 // on the loop. It must outlive its turns.
 class CpuQueue {
  public:
+  // While it lives, this counts one sandbox that is being made, which takes CPU from running jobs.
+  class Start {
+   public:
+    explicit Start(CpuQueue& queue) : queue_(queue) { ++queue_.starts_; }
+    Start(const Start&) = delete;
+    Start& operator=(const Start&) = delete;
+    ~Start() { --queue_.starts_; }
+
+   private:
+    CpuQueue& queue_;
+  };
+
   // Zero stands for the number of CPUs that this process may use.
   explicit CpuQueue(unsigned cpus = 0);
 
@@ -30,6 +42,7 @@ class CpuQueue {
   unsigned cpus_;
   FairSemaphore turns_;
   int64_t demand_ = 0;
+  int64_t starts_ = 0;
 };
 
 }  // namespace sandhost::detail

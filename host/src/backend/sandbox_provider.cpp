@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <optional>
 
 #include "admission/queueing.hpp"
 #include "base/error_text.hpp"
@@ -36,6 +37,8 @@ Task<SandboxPtr> SandboxProvider::lease(const SandboxNeeds& needs, const Resolve
     FairSemaphore::Permit memory;
     if (factory_->traits().memory_budget != 0 && needs.replaces_one_on != backend_.name)
       memory = co_await reserve_memory(limits, operation);
+    std::optional<CpuQueue::Start> start;
+    if (factory_->traits().uses_host_cpus) start.emplace(resources_.cpus);
     SandboxPtr sandbox = co_await transport_->acquire(needs, limits, operation);
     sandbox->memory_permit = std::move(memory);
     sandbox->limits = limits;

@@ -20,8 +20,6 @@ Dictionary offline_environment() {
   return {{"PIP_EXTRA_INDEX_URL", nowhere},
           // pip prints the address only when it retries, and its first retry has no delay.
           {"PIP_RETRIES", "1"},
-          // pip inverts this value. A build then uses the installed setuptools, and downloads none.
-          {"PIP_NO_BUILD_ISOLATION", "0"},
           {"NPM_CONFIG_REGISTRY", nowhere},
           {"NPM_CONFIG_FETCH_RETRIES", "0"},
           {"NPM_CONFIG_AUDIT", "false"}};
@@ -39,8 +37,11 @@ Enforcement Enforcement::plan(const Config& config, const BackendConfig& backend
     planned.refusal =
         "it holds credentials itself, so it cannot use `credentials`; give them to its engine";
   }
+  const bool is_offline = !config.policy || !config.policy->has_network();
+  // pip inverts this value. A build then uses the installed setuptools, and downloads none.
+  if (is_offline) planned.env.emplace("PIP_NO_BUILD_ISOLATION", "0");
   if (has(SANDHOST_ABILITY_NATIVE_POLICY)) return planned;
-  if (!config.policy || !config.policy->has_network()) planned.env.merge(offline_environment());
+  if (is_offline) planned.env.merge(offline_environment());
   if (!config.policy) return planned;
 
   const Policy& policy = *config.policy;

@@ -78,6 +78,11 @@ public class Main {
 
 class Compiled : public HostTest, public ::testing::WithParamInterface<Toolchain> {
  protected:
+  void SetUp() override {
+    HostTest::SetUp();
+    SKIP_WITHOUT_SETTINGS(GetParam().compiler);
+  }
+
   static Request request(const std::string& code) {
     return {.code = code, .language = GetParam().language, .timeout = 10min, .input = "41\n"};
   }
@@ -131,6 +136,7 @@ using BuildStep = HostTest;
 
 TEST_F(BuildStep, SlowJavaRunsAClassOfAnyName) {
   SKIP_UNLESS_IN_IMAGE("javac");
+  SKIP_WITHOUT_SETTINGS("javac");
   const std::string body = " { public static void main(String[] a) { System.out.print(1); } }";
   for (const char* head :
        {"/* public class Old */ class A { public class B {} } public final class Sum",

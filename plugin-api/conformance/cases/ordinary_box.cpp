@@ -99,6 +99,7 @@ TEST_F(BoxSize, NodeAgrees) {
 TEST_F(BoxSize, SlowJavaAgrees) {
   SKIP_WITHOUT(SANDHOST_ABILITY_OWN_SIZE);
   SKIP_UNLESS_IN_IMAGE("javac");
+  SKIP_WITHOUT_SETTINGS("javac");
   expect_output("true 1\n", run_bash(R"(
 echo 'class A { public static void main(String[] a) { var it = Runtime.getRuntime();
   System.out.println((it.maxMemory() < 320 << 20) + " " + it.availableProcessors()); } }' >A.java

@@ -100,6 +100,7 @@ print(bool(importlib.util.find_spec("acme"))))"));
 TEST_F(Packages, PipSaysThatADownloadNeedsAPolicy) {
   if (has(SANDHOST_ABILITY_NATIVE_POLICY)) GTEST_SKIP() << "its engine refuses the download";
   SKIP_UNLESS_IN_IMAGE("pip");
+  SKIP_WITHOUT_SETTINGS("pip");
   const Result result =
       expect_status(Status::error, bash(open(), "python3 -m pip -q install acme"));
   expect_contains(result.err, "needs-a-network-policy");

@@ -7,18 +7,6 @@ namespace {
 using RRuns = HostTest;
 using RCells = LanguageTest;
 
-// A plugin that shows only /usr has R's program without the settings that it needs.
-bool has_whole_r() {
-  static const bool kIsWhole = is_in_image("Rscript") && [] {
-    HostOptions options = chosen_backend();
-    options.warm = false;
-    return Host(options)
-        .run(Request{.code = "test -e \"$(R RHOME)/etc/Renviron\"", .language = "bash"})
-        .ok();
-  }();
-  return kIsWhole;
-}
-
 void expect_plots(size_t count, const Result& result) {
   ASSERT_EQ(result.displays.size(), count) << to_json(result);
   for (const auto& display : result.displays)
@@ -26,6 +14,7 @@ void expect_plots(size_t count, const Result& result) {
 }
 
 TEST_F(RRuns, AScriptRunsAsUnderRscriptOrNamesThePackage) {
+  SKIP_WITHOUT_SETTINGS("Rscript");
   const auto script = [&](const char* code) {
     return run(Request{.code = code,
                        .language = "r",
@@ -49,7 +38,8 @@ plot(1:3); hist(1:3); png("own.png"); plot(1); invisible(dev.off()))"));
 }
 
 TEST_F(RCells, StateLastsThroughErrorsAndInterrupts) {
-  if (!has_whole_r()) GTEST_SKIP() << "the image lacks R, or its files in /etc";
+  SKIP_UNLESS_IN_IMAGE("Rscript");
+  SKIP_WITHOUT_SETTINGS("Rscript");
   const Session session = open("r");
   EXPECT_EQ(shown(expect_output("[1] 41\n", session.run("n <- 41; n; c(n + 1, nchar('é'))"))),
             "[1] 42  1");
@@ -72,7 +62,8 @@ TEST_F(RCells, StateLastsThroughErrorsAndInterrupts) {
 }
 
 TEST_F(RCells, ACellsEnvironmentTakesEffectAndEndsWithIt) {
-  if (!has_whole_r()) GTEST_SKIP() << "the image lacks R, or its files in /etc";
+  SKIP_UNLESS_IN_IMAGE("Rscript");
+  SKIP_WITHOUT_SETTINGS("Rscript");
   const Session session = open("r");
   session.write_file("library/empty", "");
   const std::string probe = R"(cat(format(.POSIXct(0), "%H"), l10n_info()[["UTF-8"]],
@@ -90,7 +81,8 @@ TEST_F(RCells, ACellsEnvironmentTakesEffectAndEndsWithIt) {
 }
 
 TEST_F(RCells, SlowSleepAndForksKeepTheState) {
-  if (!has_whole_r()) GTEST_SKIP() << "the image lacks R, or its files in /etc";
+  SKIP_UNLESS_IN_IMAGE("Rscript");
+  SKIP_WITHOUT_SETTINGS("Rscript");
   const Session session = open("r");
   expect_status(Status::ok, session.run(R"(
 library(tools); options(digits = 3); Sys.setenv(OWN = "own"); dir.create("sub"); setwd("sub")

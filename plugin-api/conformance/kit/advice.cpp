@@ -8,6 +8,8 @@ namespace {
 
 // clang-format off
 constexpr std::string_view kModuleFiles = "The sandbox must contain every file that these Python modules load. On Debian that includes /etc/alternatives and /etc/matplotlibrc.";
+constexpr std::string_view kToolchains = "The sandbox must contain the whole of each toolchain that is on the guest's PATH, with its files in /etc. It also needs /dev/fd, and a $TMPDIR in which programs can run.";
+constexpr std::string_view kUsage = "The guest measures usage in /proc, so it must be able to read the entries of the code's processes there.";
 constexpr auto kAllAdvice = std::to_array<Advice>({
     {"Buffers.", "The host pauses a guest by sending it nothing, so the stream can be idle for a long time. The stream must stay open while it is idle, and carry every byte unchanged."},
 
@@ -79,6 +81,26 @@ constexpr auto kAllAdvice = std::to_array<Advice>({
     {"IPythonCells.", "The sandbox must see the files of IPython and its dependencies. A backend that forks is asked for a second template, so it must keep two at once."},
     {"PlainCells.", "A session's `env` must reach its interpreter, and the sandbox needs a shell."},
     {"AnyCells.", "An interpreter must go on running while no request is under way, so the sandbox must not be frozen between runs."},
+
+    {"Box.", "The plugin claims mnt_data only if /mnt/data is a symlink to the working folder. $HOME must be writable."},
+    {"BoxSize.", "The plugin claims own_size or own_size_files, but the code saw another size than its limits. Tell the guest the limits with the flags in <sandhost/guest.h>, or drop the claim."},
+    {"BoxSanitizers.", "A sanitizer must be able to read /proc/self, and to reserve terabytes of address space. Mount /proc, and do not set RLIMIT_AS."},
+    {"Packages.", "pip and npm install under $TMPDIR, which must be writable and allow programs to run."},
+    {"CommandChanges.", "The working folder must be on a file system that keeps modification times."},
+    {"UsageOfRuns.", kUsage},
+    {"UsageOfCells.", kUsage},
+    {"BashCells.", kToolchains},
+    {"BuildStep.", kToolchains},
+    {"JavaScriptCells.", kToolchains},
+    {"JavaScriptRuns.", kToolchains},
+    {"Quick/Compiled.", kToolchains},
+    {"RCells.", kToolchains},
+    {"RRuns.", kToolchains},
+    {"Slow/Compiled.", kToolchains},
+    {"TypeScriptCells.", kToolchains},
+    {"TypeScriptRuns.", kToolchains},
+
+    {"UnderLoad.", "The plugin claims host_cpus, but load made code time out. The guest must be able to read each thread's schedstat in /proc."},
     {"Slow.", "The stream must stay open while the code is silent for minutes. Keep the connection to the engine alive."},
 });
 // clang-format on

@@ -102,7 +102,7 @@ bool print_claims() {
 
 int test_plugin(const PluginTestFlags& flags) {
   ::testing::InitGoogleTest();
-  GTEST_FLAG_SET(filter, "*" + flags.filter + "*" + (flags.slow ? "" : "-Slow.*:*.Slow*"));
+  GTEST_FLAG_SET(filter, "*" + flags.filter + "*" + (flags.slow ? "" : "-Slow*:*.Slow*"));
   ::testing::TestEventListeners& listeners = ::testing::UnitTest::GetInstance()->listeners();
   delete listeners.Release(listeners.default_result_printer());
   listeners.Append(new Reporter);

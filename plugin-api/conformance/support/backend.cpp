@@ -65,6 +65,17 @@ bool is_in_image(const std::string& name) {
   return known.at(name);
 }
 
+bool has_settings(const std::string& name) {
+  static const std::map<std::string, std::string> kSettings = {
+      {"Rscript", R"sh("$(R RHOME)/etc/Renviron")sh"},
+      {"javac",
+       R"sh("$(dirname "$(realpath "$(command -v javac)")")/../conf/security/java.security")sh"},
+      {"pip", R"sh("$(python3 -m pip._vendor.certifi)")sh"}};
+  const auto file = kSettings.find(name);
+  return file == kSettings.end() || !is_in_image(name) ||
+         cold_host().run(Request{.code = "test -e " + file->second, .language = "bash"}).ok();
+}
+
 bool can_see_sandboxes() {
   static const bool kCanSee = !are_missing_tools_allowed() || [] {
     const Host host = cold_host();

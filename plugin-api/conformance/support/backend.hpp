@@ -38,6 +38,10 @@ bool is_installed(const std::string& name);
 // Does the same for a large program, such as a compiler, which even the project's rigs may lack.
 bool is_in_image(const std::string& name);
 
+// Returns false if the image has the program without the files in /etc that it needs. That is so
+// for a plugin that shows only /usr.
+bool has_settings(const std::string& name);
+
 // Returns true if this process can find a sandbox's processes, which it needs in order to kill one.
 bool can_see_sandboxes();
 
@@ -53,6 +57,8 @@ bool can_see_sandboxes();
   if (!is_installed(name)) GTEST_SKIP() << (name) << " is not installed in the sandbox"
 #define SKIP_UNLESS_IN_IMAGE(name) \
   if (!is_in_image(name)) GTEST_SKIP() << "the image lacks " << (name)
+#define SKIP_WITHOUT_SETTINGS(name) \
+  if (!has_settings(name)) GTEST_SKIP() << "the image lacks the files in /etc of " << (name)
 #define SKIP_UNLESS_SEEN()  \
   if (!can_see_sandboxes()) \
   GTEST_SKIP() << "no process of a sandbox can be seen; see --sandbox-process and --witness"

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <optional>
 #include <thread>
+#include <vector>
 
 namespace sandhost::detail {
 namespace {
@@ -34,6 +35,28 @@ TEST(CpuAccount, AJobWantsAllItsThreadsButCannotStarveItself) {
   EXPECT_EQ(queue.shortfall(), 0);
   second.take({.is_busy = true, .millicpus = 2000});
   EXPECT_DOUBLE_EQ(queue.shortfall(), 0.5);
+}
+
+TEST(CpuAccount, AStartCountsAsOneBusyJobWhileTheMachineIsBusy) {
+  CpuQueue queue(1);
+  CpuAccount job(job_with(1s, 1000), &queue, {});
+  job.take({.is_busy = true});
+  std::vector<std::jthread> spinners;
+  while (spinners.size() < 3) {
+    spinners.emplace_back([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) std::this_thread::yield();
+    });
+  }
+  std::optional<CpuQueue::Start> start(std::in_place, queue);
+  // A new thread can be asleep for a moment, as in a page fault.
+  double most = 0;
+  for (int tries = 0; tries < 100; ++tries) {
+    most = std::max(most, queue.shortfall());
+    std::this_thread::sleep_for(1ms);
+  }
+  EXPECT_DOUBLE_EQ(most, 0.5);
+  start.reset();
+  EXPECT_EQ(queue.shortfall(), 0);
 }
 
 TEST(CpuAccount, BusyJobsCountUntilTheyIdleOrEnd) {
