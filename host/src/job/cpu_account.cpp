@@ -13,6 +13,8 @@ using namespace std::chrono_literals;
 constexpr auto kLongestTurn = 2s;
 // A starved job's next report may be this far off, and must not come too late to count.
 constexpr auto kReportDelay = 300ms;
+// A busy job's guest that says nothing for this long is taken to have hung.
+constexpr auto kLongestSilence = 15s;
 // A job lasts at most this many times its timeout, and at most this much longer.
 constexpr int kLongestStretch = 64;
 constexpr Duration kLongestExtension = 1h;
@@ -42,6 +44,7 @@ void CpuAccount::take(const protocol::CpuReport& report) {
   const Clock::duration waited = std::max<Clock::duration>({waited_, reported, estimate_});
   is_starved_ = report.is_busy && waited - waited_ > interval / 2;
   waited_ = waited;
+  is_busy_ = report.is_busy;
   set_demand(report.is_busy ? std::min<int64_t>(std::max(report.millicpus, 1000U), share_) : 0);
   if (!report.is_busy) turn_.reset();
 }
@@ -51,9 +54,14 @@ Clock::time_point CpuAccount::expire_turn() {
   return turn_ ? began_ + kLongestTurn : kNever;
 }
 
-Clock::duration CpuAccount::extension() const {
+Clock::time_point CpuAccount::deadline(Clock::time_point due) const {
   const Clock::duration delay = is_starved_ || is_preparing_ ? kReportDelay : 0ms;
-  return preparation_ + std::min(waited_ + delay, longest_extension_);
+  due += preparation_;
+  Clock::time_point stop = due + waited_ + delay;
+  // Load can starve the guest as well, so a report that is overdue is waited for.
+  if (is_busy_ && stop > reported_at_ + kReportDelay)
+    stop = std::max(stop, reported_at_ + kLongestSilence);
+  return std::min(stop, due + longest_extension_);
 }
 
 void CpuAccount::set_demand(int64_t millicpus) {

@@ -27,8 +27,8 @@ class CpuAccount {
   Clock::duration waited() const { return waited_; }
   // Returns the time that a session's interpreter took to become ready.
   Clock::duration preparation() const { return preparation_; }
-  // Returns how much later than its timeout the job is to be stopped.
-  Clock::duration extension() const;
+  // Returns when to stop a job whose timeout, by the clock alone, comes at `due`.
+  Clock::time_point deadline(Clock::time_point due) const;
 
  private:
   void set_demand(int64_t millicpus);
@@ -41,6 +41,7 @@ class CpuAccount {
   Clock::duration longest_extension_;
   Clock::time_point began_ = Clock::now();
   Clock::time_point reported_at_ = began_;
+  bool is_busy_ = false;
   // Whether the job lost most of the time between its last two reports.
   bool is_starved_ = false;
   // What the job has lost by the host's own count of busy jobs, for a guest that cannot see that.

@@ -95,7 +95,9 @@ class Exchange {
       auto report = protocol::decode<protocol::CpuReport>(frame.payload);
       // Code that can forge a report must not stretch its timeout with one.
       if (!sandbox_.is_guest_hidden) report.waited_ms = 0;
-      return cpu_.take(report);
+      cpu_.take(report);
+      // A report can bring the deadline forward.
+      return operation_.waker->wake();
     }
     if (const size_t held = collector_.take(frame); held > 0) {
       operation_.share().add(held);
@@ -148,7 +150,7 @@ class Exchange {
     if (stopped_because_ != Status::ok)
       return std::min(silent_since() + kStopGrace, since_ + kLongestGrace);
     if (!job_.timeout) return kNever;
-    if (runs_code_) return since_ + *job_.timeout + cpu_.extension();
+    if (runs_code_) return cpu_.deadline(since_ + *job_.timeout);
     const bool waits_for_caller =
         collector_.has_unread() || (job_.streaming.input && input_is_open_ && unsent_.empty());
     return waits_for_caller ? kNever : silent_since() + *job_.timeout;

@@ -78,6 +78,13 @@ TEST_F(UsageOfRuns, WaitingUsesNoCpuTimeAndARequestCannotRaiseTheLimit) {
                  run(Request{.code = "1", .limits = {.cpu_time = 2s}}));
 }
 
+TEST_F(UsageOfRuns, BusyCodeGainsOnlyTheTimeThatItLost) {
+  const Timing timing =
+      expect_status(Status::timeout, run(Request{.code = "while True: pass", .timeout = 1s}))
+          .timing;
+  EXPECT_LT(timing.run - timing.cpu_wait, 12s);
+}
+
 TEST_F(UsageOfCells, IsEachCellsOwn) {
   const Session session = host().open_session({});
   const Result first = session.run(burning("x = b'x' * (300 << 20); burn(0.5); del x"));

@@ -24,7 +24,19 @@ TEST(CpuAccount, ALyingGuestGainsABoundedTime) {
   account.take({.is_busy = true, .waited_ms = UINT64_MAX});
   EXPECT_GE(account.waited(), 100ms);
   EXPECT_LE(account.waited(), Clock::now() - began);
-  EXPECT_EQ(account.extension(), 63ms);
+  EXPECT_EQ(account.deadline(began), began + 63ms);
+}
+
+TEST(CpuAccount, ABusyJobIsNotStoppedWhileItsReportIsOverdue) {
+  CpuAccount account(job_with(1s, 1000), nullptr, {});
+  const auto due = Clock::now() + 10s;
+  EXPECT_EQ(account.deadline(due), due);
+  account.take({.is_busy = true});
+  EXPECT_GT(account.deadline(due), due + 4s);
+  const auto past = Clock::now() - 1s;
+  EXPECT_EQ(account.deadline(past), past);
+  account.take({.is_busy = false});
+  EXPECT_EQ(account.deadline(due), due);
 }
 
 TEST(CpuAccount, AJobWantsAllItsThreadsButCannotStarveItself) {
