@@ -396,6 +396,8 @@ struct Outcome {
   // What the processes of a run or a command used.
   uint64_t cpu_microseconds = 0;
   uint64_t peak_memory_bytes = 0;
+  // How long the job took by the guest's clock.
+  uint32_t elapsed_ms = 0;
 
   // Returns whether the code ended with the exception that Python raises when allocation fails.
   bool raised_memory_error() const { return raised_by_code && error_name == "MemoryError"; }
@@ -406,7 +408,7 @@ struct Outcome {
   static void fields(auto& self, auto& io) {
     io(self.ending, self.exit_code, self.signal, self.began_without_state, self.ended_without_state,
        self.error_name, self.error_message, self.traceback, self.kernel_kills, self.raised_by_code,
-       self.cpu_microseconds, self.peak_memory_bytes);
+       self.cpu_microseconds, self.peak_memory_bytes, self.elapsed_ms);
   }
 };
 

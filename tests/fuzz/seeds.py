@@ -26,7 +26,7 @@ def frame(kind, payload):
 
 
 ENTRY = text(b"a/b.png") + struct.pack("<BQIq", 0, 2, 0o644, 0)
-END = frame("end", bytes(11) + text(b"Name") + text(b"message") + text(b"") + bytes(5))
+END = frame("end", bytes(11) + text(b"Name") + text(b"message") + text(b"") + bytes(25))
 RUN = [
     frame("out", b"42\n"),
     frame("dropped", struct.pack("<BQ", TYPES.index("out"), 9)),

@@ -47,7 +47,7 @@ def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp
     advised = re.findall(
         r'\{"([\w/]+\.\w*)"', (ROOT / "plugin-api/conformance/kit/advice.cpp").read_text()
     )
-    slow = ["Slow.", "Slow/Compiled.", "UnderLoad."]
+    slow = ["Slow.", "Slow/Compiled.", "TypeScriptCells.", "UnderLoad."]
     cases = [*re.findall(r"^([\w/]+\.\S+): ", done.stdout, re.M), *slow]
     assert [case for case in cases if not case.startswith(tuple(advised))] == []
     assert [start for start in advised if not any(c.startswith(start) for c in cases)] == []

@@ -82,6 +82,7 @@ void CpuMonitor::report(bool is_busy) {
 }
 
 void CpuMonitor::record(const ProcessHandle& process, protocol::Outcome& outcome) const {
+  outcome.elapsed_ms = static_cast<uint32_t>((Clock::now() - began_) / milliseconds(1));
   if (work_ != Work::code) return;
   const UsageMeter& usage = process.sample_usage();
   outcome.cpu_microseconds = usage.cpu_ns() / 1000;

@@ -44,6 +44,7 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<OperationState> operat
   timing.queued = operation->queued;
   const Elapsed unqueued = result.duration - timing.queued;
   if (operation->code_began_at) {
+    timing.run = std::min(timing.run, unqueued);
     timing.start =
         std::max<Elapsed>(*operation->code_began_at - asked_at - timing.queued, Elapsed());
   } else {

@@ -285,7 +285,13 @@ Task<> exchange(RunningSandbox& sandbox, const GuestJob& job, OperationState& op
   co_await under_way.run();
   if (!job.runs_code()) co_return;
   operation.code_began_at = began + under_way.preparation();
-  result.timing.run = Clock::now() - *operation.code_began_at;
+  const auto ended = Clock::now();
+  // A guest that cannot hear the host starts its code before the host has begun to listen.
+  if (!sandbox.link().is_duplex()) {
+    const auto by_guest = ended - std::chrono::duration_cast<Clock::duration>(result.timing.run);
+    operation.code_began_at = std::min(*operation.code_began_at, by_guest);
+  }
+  result.timing.run = ended - *operation.code_began_at;
   result.warnings.insert(result.warnings.end(), sandbox.warnings.begin(), sandbox.warnings.end());
   if (sandbox.egress) sandbox.egress->attribution.end_job(under_way.channel(), result);
 }

@@ -49,6 +49,7 @@ void copy_outcome(const protocol::Outcome& outcome, Result& result) {
   }
   result.usage = {std::chrono::duration<double, std::micro>(outcome.cpu_microseconds),
                   outcome.peak_memory_bytes};
+  result.timing.run = Duration(outcome.elapsed_ms);
   result.state_lost = outcome.began_without_state || outcome.ended_without_state;
   if (outcome.began_without_state) {
     result.warnings.emplace_back(
