@@ -97,6 +97,8 @@ class MergedTree:
         """Adds empty mount points, the sandbox's host name, and its user unless the id is taken."""
         for name in MOUNT_POINTS:
             self.top.children[name] = _new_node(tarfile.DIRTYPE, 0o1777 if name == "tmp" else 0o755)
+        # A VM mounts /mnt to hold the link /mnt/data, unless the image has files there.
+        self.top.children.setdefault("mnt", _new_node(tarfile.DIRTYPE, 0o755))
         for path, text in {**REPLACED, **APPENDED}.items():
             siblings, name = self.locate(path)
             old = siblings.get(name)
