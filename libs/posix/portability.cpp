@@ -298,6 +298,13 @@ void FolderEvents::read(const std::function<void(const Event&)>& handle) {
   }
 }
 
+int64_t count_runnable_threads() {
+  // The file's fourth field is "RUNNABLE/TOTAL".
+  const std::string load = read_file("/proc/loadavg");
+  const std::string before_total = load.substr(0, load.find('/'));
+  return static_cast<int64_t>(to_number(before_total.substr(before_total.rfind(' ') + 1))) - 1;
+}
+
 unsigned count_usable_cpus() {
   cpu_set_t set;
   const auto count = static_cast<uint64_t>(::sched_getaffinity(0, sizeof set, &set) == 0

@@ -163,6 +163,9 @@ class FolderEvents {
 // container's quota. The count is at least one.
 unsigned count_usable_cpus();
 
+// Returns how many threads on the machine want a CPU now, apart from the calling one.
+int64_t count_runnable_threads();
+
 // Returns the path of this process's executable. Throws std::system_error.
 std::string own_program_path();
 

@@ -1,24 +1,11 @@
 #include "admission/cpu_queue.hpp"
 
 #include <algorithm>
-#include <string>
 
 #include "admission/queueing.hpp"
-#include "posix/files.hpp"
 #include "posix/portability.hpp"
-#include "posix/strings.hpp"
 
 namespace sandhost::detail {
-namespace {
-
-// Returns how many threads on the machine want a CPU now, apart from this one.
-int64_t count_runnable_threads() {
-  const std::string load = read_file("/proc/loadavg");
-  const std::string before_total = load.substr(0, load.find('/'));
-  return static_cast<int64_t>(to_number(before_total.substr(before_total.rfind(' ') + 1))) - 1;
-}
-
-}  // namespace
 
 // The turns beyond one for each CPU are the reserve, which lets another client start at once.
 CpuQueue::CpuQueue(unsigned cpus)
@@ -33,7 +20,7 @@ double CpuQueue::shortfall() const {
   int64_t demand = demand_;
   // A start may only be waiting, as for an image, so it counts only if the machine is that busy.
   if (starts_ > 0)
-    demand += std::clamp<int64_t>(count_runnable_threads() * 1000 - demand, 0, starts_ * 1000);
+    demand += std::clamp<int64_t>((count_runnable_threads() * 1000) - demand, 0, starts_ * 1000);
   return 1 - (supply / std::max(supply, static_cast<double>(demand)));
 }
 
