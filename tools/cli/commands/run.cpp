@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -17,6 +16,7 @@
 #include "exit_status.hpp"
 #include "files.hpp"
 #include "own_folder.hpp"
+#include "posix/strings.hpp"
 #include "relay.hpp"
 #include "signals.hpp"
 
@@ -51,9 +51,7 @@ constexpr auto kExtensions = std::to_array<Extension>({
 
 // Returns the language that the file's extension implies, or an empty string for the default one.
 std::string language_of(const std::string& file) {
-  std::string extension = std::filesystem::path(file).extension();
-  for (char& letter : extension)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string extension = lower_case(std::filesystem::path(file).extension().string());
   const auto* found = std::ranges::find(kExtensions, extension, &Extension::suffix);
   return found == kExtensions.end() ? "" : std::string(found->language);
 }
