@@ -72,8 +72,13 @@ bool has_settings(const std::string& name) {
        R"sh("$(dirname "$(realpath "$(command -v javac)")")/../conf/security/java.security")sh"},
       {"pip", R"sh("$(python3 -m pip._vendor.certifi)")sh"}};
   const auto file = kSettings.find(name);
-  return file == kSettings.end() || !is_in_image(name) ||
-         cold_host().run(Request{.code = "test -e " + file->second, .language = "bash"}).ok();
+  if (file == kSettings.end() || !is_in_image(name)) return true;
+  static std::map<std::string, bool> known;
+  if (!known.contains(name)) {
+    known[name] =
+        cold_host().run(Request{.code = "test -e " + file->second, .language = "bash"}).ok();
+  }
+  return known.at(name);
 }
 
 bool can_see_sandboxes() {
