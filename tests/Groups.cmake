@@ -184,7 +184,7 @@ set(in_python ${PROJECT_BINARY_DIR}/venv/bin/python
     ${CMAKE_CURRENT_SOURCE_DIR}/rigs/openshell/in_python.py $<TARGET_FILE:sandhost_conformance>)
 sandhost_conform_on(openshell openshell ${runc} ${sample} sample ${in_python})
 sandhost_conform_on(openshell openshell ${runc} ${not_slow} full ${in_python})
-sandhost_conform_on(openshell openshell-old ${runc} ${all_but_longest}:${languages} full)
+sandhost_conform_on(openshell openshell-old ${runc} ${all_but_longest} full)
 
 # The Python tests.
 set(rigs docker gke internet microvm openshell podman)
