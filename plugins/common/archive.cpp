@@ -21,6 +21,8 @@ std::string make_archive(const char* format, const std::vector<ArchiveMember>& m
     return static_cast<la_ssize_t>(size);
   };
   require(archive_write_set_format_by_name(writer.get(), format));
+  // Podman stops reading at a tar archive's end, and may then fail to write the padding after it.
+  require(archive_write_set_bytes_in_last_block(writer.get(), 1));
   require(archive_write_open(writer.get(), &bytes, nullptr, append, nullptr));
   for (const ArchiveMember& member : members) {
     const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(),

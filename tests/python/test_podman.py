@@ -1,8 +1,10 @@
 """The docker backend on real Podman, rootful and rootless. These are the ways in which it differs."""
 
+import io
 import json
 import signal
 import subprocess
+import tarfile
 from ctypes import c_char_p, c_int, c_void_p
 
 import pytest
@@ -310,6 +312,23 @@ def test_a_hosts_own_gc_spares_the_volume_that_it_is_about_to_mount(rootful, tmp
         rootful("volume", "ls", "-q", "--filter=label=sandhost/kind=guest").split()
         == rootful.volumes()
     )
+
+
+def test_an_archive_has_no_padding_for_podman_to_leave_unread(rootful, tmp_path):
+    def note_padding(line, body, send):
+        if line.startswith("PUT ") and "/archive" in line:
+            with tarfile.open(fileobj=io.BytesIO(body)) as archive:
+                archive.getmembers()
+                # Two empty blocks mark the end.
+                paddings.append(len(body) - archive.offset - 2 * tarfile.BLOCKSIZE)
+
+    paddings = []
+    with (
+        EngineProxy(tmp_path / "proxy", rootful.socket, note_padding) as proxy,
+        rootful.host(host=proxy.url, storage="disk") as host,
+    ):
+        assert host.run("print(1)").stdout == "1\n"
+    assert set(paddings) == {0}
 
 
 def test_a_volume_that_has_lost_its_folder_is_replaced(podman):
