@@ -1,5 +1,5 @@
 // Tests a session's cells: their state, interruption, displays and expiry.
-#include <thread>
+#include <future>
 
 #include "support/fixture.hpp"
 
@@ -239,16 +239,18 @@ TEST_F(Cells, StoppingACommandKillsItsOrphans) {
 }
 
 TEST_F(Cells, OutputNeverCrossesBetweenSessions) {
-  std::vector<std::jthread> callers(16);
+  // A future hands a caller's exception to the case. In a bare thread, it would end the suite.
+  std::vector<std::future<void>> callers(16);
   const Host& shared = host();
   for (size_t id = 0; id < callers.size(); ++id) {
-    callers[id] = std::jthread([&shared, line = std::to_string(id)] {
+    callers[id] = std::async(std::launch::async, [&shared, line = std::to_string(id)] {
       std::string expected;
       for (int i = 0; i < 1000; ++i) expected += line + "\n";
       expect_output(expected,
                     shared.open_session().run("for _ in range(1000): print(" + line + ")"));
     });
   }
+  for (std::future<void>& caller : callers) caller.get();
 }
 
 TEST_F(Cells, RunsKeepTheirOrderAndABusySessionDelaysNoOther) {
