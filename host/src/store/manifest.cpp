@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <stdexcept>
+
 #include "base/error_text.hpp"
 #include "text/percent.hpp"
 #include "tree/hasher.hpp"
@@ -83,12 +85,19 @@ struct ManifestReader {
 
   template <class T>
   static void read(const json& from, T& value) {
-    if constexpr (std::is_arithmetic_v<T>) {
+    if constexpr (std::is_integral_v<T>) {
+      // The library would cast a fraction, or a number that is out of range, without a word.
+      if (from.is_number_float()) throw std::range_error("not an integer");
+      from.get_to(value);
+      if (json(value).dump() != from.dump()) throw std::range_error("out of range");
+    } else if constexpr (std::is_floating_point_v<T>) {
       from.get_to(value);
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = unescape(from.get<std::string>());
     } else if constexpr (std::is_same_v<T, Duration>) {
-      value = Duration(from.get<int64_t>());
+      Duration::rep count = 0;
+      read(from, count);
+      value = Duration(count);
     } else if constexpr (kIsOptional<T>) {
       if (!from.is_null()) read(from, value.emplace());
     } else if constexpr (kIsList<T>) {
@@ -139,6 +148,8 @@ Manifest decode_manifest(std::string_view text, const std::string& path) {
     ManifestReader::read(json::parse(body), manifest);
   } catch (const json::exception&) {
     throw damaged_save(path, "is not a valid manifest");
+  } catch (const std::range_error&) {
+    throw damaged_save(path, "has a number that does not fit its key");
   }
   for (const Layer& layer : manifest.layers) {
     if (!layer.file.ends_with(".layer") ||
