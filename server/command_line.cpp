@@ -32,7 +32,8 @@ SIGHUP reloads the config. SIGTERM drains. SIGINT, or a second SIGTERM, stops at
           "Where clients reach this one of several replicas");
   add_key("--metrics", "/server/metrics", "HOST:PORT",
           "Serve /metrics, /healthz and /readyz over HTTP");
-  add_key("--policy", "/policy", "FILE", "A policy file, in place of the config's");
+  app.add_option("--policy", options.policy, "A policy file, in place of the config's")
+      ->type_name("FILE");
   add_key("--backend", "/default_backend", "NAME", "The default backend, for what no route takes");
   app.add_option("--config", options.config_file,
                  "Default: $SANDHOST_CONFIG, then ~/.config/sandhost/config.yaml")

@@ -139,8 +139,6 @@ class EmbeddedConnection:
         self._closed = False
         self._library = _native.library()
         settings = dict(config) if isinstance(config, Mapping) else {}
-        if policy is not None:
-            settings["policy"] = policy
         try:
             self._options = to_json(
                 {
@@ -150,6 +148,7 @@ class EmbeddedConnection:
                     "config": settings or None,
                     "backend": backend,
                     "options": options or None,
+                    "policy": None if policy is None else os.path.abspath(policy),
                     "default_options": {
                         "local": {**_own_python(), "application": _application.distributions()}
                     },

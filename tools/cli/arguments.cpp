@@ -45,12 +45,12 @@ nlohmann::json nest_keys(const Dictionary& keys) {
 HostOptions host_options(const CliArguments& arguments, bool warm) {
   Dictionary keys = parse_pairs(arguments.config_overrides, "--set");
   if (arguments.verbose) keys["log_level"] = "debug";
-  if (!arguments.policy.empty()) keys["policy"] = arguments.policy;
   return {.config_file = arguments.config,
           .config = keys.empty() ? "" : nest_keys(keys).dump(),
           .backend = arguments.backend,
           .warm = warm,
-          .log = [](LogLevel /*level*/, std::string_view message) { print_log_message(message); }};
+          .log = [](LogLevel /*level*/, std::string_view message) { print_log_message(message); },
+          .policy = arguments.policy};
 }
 
 OpenSession sandbox_options(const CliArguments& arguments) {

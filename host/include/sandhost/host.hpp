@@ -45,6 +45,8 @@ struct HostOptions {
   // function is called on the host's threads, one call at a time. It must not block, because the
   // host's other work waits for it. The message is valid only during the call.
   std::function<void(LogLevel, std::string_view)> log{};
+  // The path of a policy that replaces the config's, and every backend's own.
+  std::string policy{};
 };
 
 // What Host::diagnose found out about one backend.

@@ -45,8 +45,8 @@ SANDHOST_API const char* sandhost_version(void);
 SANDHOST_API void sandhost_free(char* text);
 
 /* Opens a host, which the caller frees with sandhost_host_free. `options_json` may have the keys
- * config_file, config, backend, options, default_options and warm. Every argument may be null. On
- * failure, this returns null and sets `*error` to a message that the caller frees. */
+ * config_file, config, backend, options, default_options, policy and warm. Every argument may be
+ * null. On failure, this returns null and sets `*error` to a message that the caller frees. */
 SANDHOST_API sandhost_host* sandhost_host_open(const char* options_json, sandhost_log_function log,
                                                void* log_context, char** error);
 /* Cancels every action, and blocks until every sandbox is gone. Later actions are rejected. */

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -49,6 +50,10 @@ struct BackendConfig {
   Strings allow_unenforced;
   Dictionary env;
   Strings fallback;
+  // The backend's own policy, or else the top level's. It is null if there is neither.
+  std::shared_ptr<const Policy> policy;
+  bool has_own_policy = false;
+  std::vector<Credential> credentials;
   // The built-in and the configured languages. Every backend has the same keys here.
   std::map<std::string, protocol::Language> languages;
   // The plugin's options. They are checked against the plugin's schema when it is loaded.
@@ -138,8 +143,6 @@ struct Config {
       "venv",          ".tox",        ".nox",        "__pycache__",        ".cache",
       ".pytest_cache", ".mypy_cache", ".ruff_cache", ".ipynb_checkpoints", ".npm",
       ".gradle"};
-  std::optional<Policy> policy;
-  std::vector<Credential> credentials;
   struct {
     std::string ca_file;
     std::optional<Destination> proxy;

@@ -233,7 +233,6 @@ void read_host_settings(const Node& root, Config& config) {
   if (const auto level = std::ranges::find(levels, root["log_level"].text); level != levels.end()) {
     config.log_level = static_cast<LogLevel>(level - levels.begin());
   }
-  read_security(root, config);
 }
 
 std::string choose_default_backend(const Node& root, const std::string& asked) {
@@ -299,6 +298,12 @@ Config Config::load(const HostOptions& options) {
       options.config_file.empty() ? default_config_file() : options.config_file;
   if (!file.empty()) add_layer(root, load_document(file), config.json);
   add_layer(root, parse_inline(options.config, "the settings given"), config.json);
+  if (!options.policy.empty()) {
+    const Node given{.kind = Node::Shape::scalar,
+                     .text = options.policy,
+                     .source = parse_inline("{}", "the policy given").source};
+    add_layer(root, wrap_in_map("policy", given), config.json);
+  }
   config.default_backend = choose_default_backend(root, options.backend);
   if (!options.options.empty()) {
     Node given = parse_inline(options.options, "the options given");
@@ -326,6 +331,7 @@ Config Config::load(const HostOptions& options) {
         ErrorCode::bad_config,
         "there are no plugins in " + bundled_plugin_folder().string() + "; install sandhost again");
   }
+  read_security(root, config);
   check_backend_names(root, config);
   check_fallbacks(root["backends"]);
   config.backend(config.default_backend);  // This throws if the caller named no real backend.

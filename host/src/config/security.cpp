@@ -49,9 +49,12 @@ void read_upstream_proxy(const Node& node, Config& config) {
 }  // namespace
 
 void read_security(const Node& root, Config& config) {
-  if (!root["policy"].is_null()) config.policy = Policy::load(load_document(root["policy"].text));
-  for (const Node& node : root["credentials"].children)
-    config.credentials.push_back(read_credential(node));
+  for (auto& [name, backend] : config.backends) {
+    if (!root["policy"].is_null())
+      backend.policy = std::make_shared<Policy>(Policy::load(load_document(root["policy"].text)));
+    for (const Node& node : root["credentials"].children)
+      backend.credentials.push_back(read_credential(node));
+  }
   const Node& egress = root["egress"];
   config.egress.ca_file = egress["ca_file"].text;
   if (!egress["proxy"].is_null()) read_upstream_proxy(egress["proxy"], config);

@@ -40,6 +40,7 @@ HostOptions parse_host_options(std::string_view json) {
   HostOptions options;
   reader.read_field({"config_file"}, options.config_file);
   reader.read_field({"backend"}, options.backend);
+  reader.read_field({"policy"}, options.policy);
   reader.read_field({"warm"}, options.warm);
   // HostOptions holds these as YAML or JSON text, and a caller may give an object instead.
   for (const auto& [key, text] : {std::pair{"config", &options.config},

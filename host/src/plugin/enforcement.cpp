@@ -27,24 +27,23 @@ Dictionary offline_environment() {
 
 }  // namespace
 
-Enforcement Enforcement::plan(const Config& config, const BackendConfig& backend,
-                              const BackendReport& report) {
+Enforcement Enforcement::plan(const BackendConfig& backend, const BackendReport& report) {
   const auto has = [&](const char* ability) {
     return std::ranges::count(report.abilities, ability) > 0;
   };
   Enforcement planned{.env = backend.env};
-  if (has(SANDHOST_ABILITY_NATIVE_POLICY) && !config.credentials.empty()) {
+  if (has(SANDHOST_ABILITY_NATIVE_POLICY) && !backend.credentials.empty()) {
     planned.refusal =
         "it holds credentials itself, so it cannot use `credentials`; give them to its engine";
   }
-  const bool is_offline = !config.policy || !config.policy->has_network();
+  const bool is_offline = !backend.policy || !backend.policy->has_network();
   // pip inverts this value. A build then uses the installed setuptools, and downloads none.
   if (is_offline) planned.env.emplace("PIP_NO_BUILD_ISOLATION", "0");
   if (has(SANDHOST_ABILITY_NATIVE_POLICY)) return planned;
   if (is_offline) planned.env.merge(offline_environment());
-  if (!config.policy) return planned;
+  if (!backend.policy) return planned;
 
-  const Policy& policy = *config.policy;
+  const Policy& policy = *backend.policy;
   planned.confines = true;
   planned.uses_proxy = policy.has_network();
   planned.allows_templates = !policy.confinement.restricts_files;
@@ -60,7 +59,7 @@ Enforcement Enforcement::plan(const Config& config, const BackendConfig& backend
         "backend",
         ability);
   }
-  if (planned.uses_proxy) planned.env.merge(Proxy::environment(config));
+  if (planned.uses_proxy) planned.env.merge(Proxy::environment(backend));
   return planned;
 }
 

@@ -10,8 +10,7 @@ namespace sandhost::detail {
 // How the policy is enforced on one backend.
 struct Enforcement {
   // Plans the enforcement for a backend that has given `report`.
-  static Enforcement plan(const Config& config, const BackendConfig& backend,
-                          const BackendReport& report);
+  static Enforcement plan(const BackendConfig& backend, const BackendReport& report);
   // Returns the payload of the guest's `confine` job. `authority` is the proxy's certificate.
   static std::string confinement(const Policy& policy, const std::string& authority);
 

@@ -178,7 +178,7 @@ void PluginInstance::open(CallDeadline deadline) {
            },
        .guest_path = text(guest),
        .plugin_folder = text(folder),
-       .policy_json = text(config_->policy ? config_->policy->json.c_str() : "")}};
+       .policy_json = text(backend_.policy ? backend_.policy->json.c_str() : "")}};
   index_options(parse_json(json), "", arguments.options);
   PluginCall call(deadline);
   sandhost_backend* instance = nullptr;
@@ -221,7 +221,7 @@ const BackendReport& PluginInstance::ensure_probed(CallDeadline deadline) {
   const Strings& abilities = report.found.abilities;
   traits_.uses_host_cpus = std::ranges::count(abilities, SANDHOST_ABILITY_HOST_CPUS) > 0;
   traits_.hides_guest = std::ranges::count(abilities, SANDHOST_ABILITY_HIDDEN_GUEST) > 0;
-  traits_.enforcement = Enforcement::plan(*config_, backend_, report.found);
+  traits_.enforcement = Enforcement::plan(backend_, report.found);
   return report_.emplace(std::move(report.found));
 }
 

@@ -86,12 +86,12 @@ class ProxyConnection {
     HttpHead& request = reader.head();
     if (request.method == "CONNECT" && !tunnel_) co_return co_await open_tunnel(request);
 
-    const Config& config = proxy_.config();
+    const BackendConfig& backend = proxy_.backend();
     FilteredRequest filtered =
-        filter_request(*config.policy, config.credentials, *io_.guest.binaries, tunnel_, request);
-    if (filtered.verdict.is_allowed && !config.credentials.empty()) {
+        filter_request(*backend.policy, backend.credentials, *io_.guest.binaries, tunnel_, request);
+    if (filtered.verdict.is_allowed && !backend.credentials.empty()) {
       const Strings secrets = co_await proxy_.secrets().read_for(filtered.origin.destination, io_);
-      apply_credentials(config.credentials, secrets, request, filtered);
+      apply_credentials(backend.credentials, secrets, request, filtered);
     }
     is_forwarding_ = true;
     co_await admit(filtered, request.method);
@@ -133,7 +133,7 @@ class ProxyConnection {
     HttpOrigin tunnel{Destination::parse(request.target, 0)};
     // An earlier request on this connection may have left another server connected.
     upstream_.close();
-    const Grant grant = proxy_.config().policy->grant(*io_.guest.binaries, tunnel.destination);
+    const Grant grant = proxy_.backend().policy->grant(*io_.guest.binaries, tunnel.destination);
     if (!grant.verdict.is_allowed) {
       co_await record(grant.verdict, tunnel.destination, request.method, "");
       co_await deny(grant.verdict);

@@ -29,15 +29,18 @@ std::unique_ptr<TlsProvider> load_tls_module(const std::string& extra_ca_file) {
 
 }  // namespace
 
-Proxy::Proxy(Runtime& runtime, std::shared_ptr<const Config> config)
-    : runtime_(runtime), config_(std::move(config)), secrets_(runtime.blocking, config_) {
+Proxy::Proxy(Runtime& runtime, std::shared_ptr<const Config> config, const BackendConfig& backend)
+    : runtime_(runtime),
+      config_(std::move(config)),
+      backend_(backend),
+      secrets_(runtime.blocking, {config_, &backend.credentials}) {
   assert_not_on_loop();
   // A missing secret is reported as a misconfigured backend, and not as a failure of each request.
-  for (const Credential& credential : config_->credentials) credential.read();
+  for (const Credential& credential : backend.credentials) credential.read();
   tls_ = load_tls_module(config_->egress.ca_file);
 }
 
-Dictionary Proxy::environment(const Config& config) {
+Dictionary Proxy::environment(const BackendConfig& backend) {
   const std::string folder(protocol::kEgressFolder);
   Dictionary variables{{"NODE_USE_ENV_PROXY", "1"},
                        {"NODE_OPTIONS", "--require=" + folder + "/proxy.js"}};
@@ -49,7 +52,7 @@ Dictionary Proxy::environment(const Config& config) {
                            "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"}) {
     variables[name] = folder + "/authorities.pem";
   }
-  for (const Credential& credential : config.credentials)
+  for (const Credential& credential : backend.credentials)
     variables[credential.name] = credential.placeholder();
   return variables;
 }

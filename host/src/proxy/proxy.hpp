@@ -21,12 +21,13 @@ class Proxy {
  public:
   // Loads the TLS module, generates keys, and checks that every secret can be read. This blocks, so
   // it must not run on the loop. Neither the constructor nor the destructor touches `runtime`, so
-  // both may run on a thread that outlives the host. Throws std::runtime_error.
-  Proxy(Runtime& runtime, std::shared_ptr<const Config> config);
+  // both may run on a thread that outlives the host. `backend` must be part of `config`. Throws
+  // std::runtime_error.
+  Proxy(Runtime& runtime, std::shared_ptr<const Config> config, const BackendConfig& backend);
 
   // Returns the environment variables that make programs use the proxy and trust its certificates,
   // together with the credentials' placeholders.
-  static Dictionary environment(const Config& config);
+  static Dictionary environment(const BackendConfig& backend);
 
   // Returns the certificate that a sandbox must trust for the proxy to read its HTTPS requests.
   std::string authority_pem() const { return tls_->authority_pem(); }
@@ -34,12 +35,14 @@ class Proxy {
   // The proxy's connections use these accessors, on the loop.
   Runtime& runtime() const { return runtime_; }
   const Config& config() const { return *config_; }
+  const BackendConfig& backend() const { return backend_; }
   const SecretReader& secrets() const { return secrets_; }
   TlsProvider& tls() const { return *tls_; }
 
  private:
   Runtime& runtime_;
   std::shared_ptr<const Config> config_;
+  const BackendConfig& backend_;
   SecretReader secrets_;
   std::unique_ptr<TlsProvider> tls_;
 };

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/strings.hpp"
-#include "config/config.hpp"
+#include "policy/credential.hpp"
 #include "policy/target.hpp"
 #include "proxy/connection_io.hpp"
 #include "runtime/blocking_pool.hpp"
@@ -19,9 +19,9 @@ namespace sandhost::detail {
 class SecretReader {
  public:
   // Any thread may make or destroy a reader. `pool` is used only by `read_for`.
-  SecretReader(BlockingPool& pool, std::shared_ptr<const Config> config);
+  SecretReader(BlockingPool& pool, std::shared_ptr<const std::vector<Credential>> credentials);
 
-  // Returns an element for each of the config's credentials: its secret if it is for `destination`,
+  // Returns an element for each credential: its secret if it is for `destination`,
   // and otherwise an empty string. Call this on the loop. Throws std::runtime_error if a secret
   // cannot be read within kSecretTimeout, or if the connection behind `io` ends first.
   Task<Strings> read_for(const Destination& destination, ConnectionIo& io) const;
@@ -30,7 +30,7 @@ class SecretReader {
   Task<std::string> read_file(size_t index, ConnectionIo& io) const;
 
   BlockingPool& pool_;
-  std::shared_ptr<const Config> config_;
+  std::shared_ptr<const std::vector<Credential>> credentials_;
   std::vector<BlockingLane> lanes_;
 };
 

@@ -42,11 +42,11 @@ Strings absolute_paths_in(const std::string& lines) {
 class SandboxFactory::ProxySlot {
  public:
   std::shared_ptr<Proxy> get(Runtime& runtime, const std::shared_ptr<const Config>& config,
-                             Clock::time_point asked_at) {
+                             const BackendConfig& backend, Clock::time_point asked_at) {
     if (proxy_) return proxy_;
     if (failure_ && asked_at < failed_at_) std::rethrow_exception(failure_);
     try {
-      return proxy_ = std::make_shared<Proxy>(runtime, config);
+      return proxy_ = std::make_shared<Proxy>(runtime, config, backend);
     } catch (...) {
       failure_ = std::current_exception();
       failed_at_ = Clock::now();
@@ -80,8 +80,8 @@ Task<> SandboxFactory::prepare(CancelScope& scope) {
 
 Task<> SandboxFactory::start_proxy(CancelScope& scope, Clock::time_point deadline) {
   auto make = [slot = proxy_slot_, runtime = &runtime_, config = plugin_->config,
-               asked_at = Clock::now()](CancelToken&) {
-    return slot->get(*runtime, config, asked_at);
+               backend = &backend_, asked_at = Clock::now()](CancelToken&) {
+    return slot->get(*runtime, config, *backend, asked_at);
   };
   auto pending = runtime_.blocking.start(proxy_lane_, std::move(make));
   const bool is_done =
@@ -214,7 +214,7 @@ Task<> SandboxFactory::confine(RunningSandbox& sandbox, CancelScope& scope,
     sandbox.warnings.emplace_back(frame.payload.substr(0, protocol::kMaxPathBytes));
   };
   const std::string payload =
-      Enforcement::confinement(*plugin_->config->policy, proxy_ ? proxy_->authority_pem() : "");
+      Enforcement::confinement(*backend_.policy, proxy_ ? proxy_->authority_pem() : "");
   const Channel job(sandbox.link(), *scope.waker, Type::confine, payload, take_warning);
   co_await wait_for_guest(sandbox, &job, scope, deadline);
   if (job.outcome && job.outcome->ending != protocol::EndReason::finished) {

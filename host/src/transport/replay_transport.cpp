@@ -95,7 +95,7 @@ ReplayScript ReplayTransport::write_script(const SandboxNeeds& needs,
   uint32_t channel = 0;
   if (factory_.traits().enforcement.confines) {
     script.append_frame(++channel, Type::confine,
-                        Enforcement::confinement(*plugin.config->policy, {}));
+                        Enforcement::confinement(*plugin.backend.policy, {}));
   }
   for (const File& file : needs.request->files) {
     append_job(script, ++channel, file_job(file, plugin.backend), max_script_bytes());
