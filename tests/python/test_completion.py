@@ -12,7 +12,7 @@ from rigs import output
         ("p", "policy plugin"),
         ("plugin ''", "list new test"),
         ("plugin test --f", "--filter"),
-        ("run main.py --o", "--output-dir"),
+        ("run main.py --ou", "--output-dir"),
         ("run --l", "--language --label"),
         ("image e", "export"),
         ("image build --re", "--refresh"),

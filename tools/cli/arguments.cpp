@@ -48,6 +48,7 @@ HostOptions host_options(const CliArguments& arguments, bool warm) {
   return {.config_file = arguments.config,
           .config = keys.empty() ? "" : nest_keys(keys).dump(),
           .backend = arguments.backend,
+          .options = arguments.backend_options,
           .warm = warm,
           .log = [](LogLevel /*level*/, std::string_view message) { print_log_message(message); },
           .policy = arguments.policy};

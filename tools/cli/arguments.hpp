@@ -19,6 +19,8 @@ struct CliArguments {
   std::string config;
   std::string policy;
   std::string backend;
+  // The value of --options.
+  std::string backend_options;
   std::string client;
   // --language, or the shell that `completion` is asked about.
   std::string language;

@@ -89,10 +89,10 @@ class CommandLine {
                                    "Print a line of JSON for each plugin");
     CLI::App& create =
         add("new", "Write a small plugin that works, to start from", plugin_new,
-            "  sandhost plugin new acme\n  sandhost plugin new acme --language c++", &plugin);
+            "  sandhost plugin new acme\n  sandhost plugin new acme --language rust", &plugin);
     create.add_option("NAME", arguments_.file, "Its name, and its folder's")->required();
     create.add_option("-l,--language", arguments_.language, "Default: c")
-        ->transform(CLI::IsMember({"c", "c++", "cpp"}, CLI::ignore_case));
+        ->transform(CLI::IsMember({"c", "c++", "cpp", "rust"}, CLI::ignore_case));
     plugin.add_subcommand("test", "Run the conformance suite on a plugin");
   }
 
@@ -163,6 +163,8 @@ class CommandLine {
     to.add_option("--policy", arguments_.policy, "A policy file, in place of the config's")
         ->type_name("FILE");
     add_set_flag(to);
+    to.add_option("--options", arguments_.backend_options, "Overrides the backend's options")
+        ->type_name("YAML");
     to.add_flag("-v,--verbose", arguments_.verbose, "Log what the host does");
     return to;
   }
