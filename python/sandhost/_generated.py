@@ -251,6 +251,7 @@ class ResultFields:
     durable: bool = False
     snapshot: str | None = None
     sessions: list[SessionInfo] = field(default_factory=list)
+    trace_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -274,6 +275,7 @@ class RunOptions(TypedDict, total=False):
     session: str | None
     language: str | None
     backend: str | None
+    image: str | None
     limits: Mapping[str, float | str] | None
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
@@ -286,6 +288,7 @@ class RunOptions(TypedDict, total=False):
     closes_session: bool
     as_script: bool
     omits_files: bool
+    trace_id: str | None
 
 
 class SessionOptions(TypedDict, total=False):
@@ -293,10 +296,13 @@ class SessionOptions(TypedDict, total=False):
 
     language: str | None
     backend: str | None
+    image: str | None
     limits: Mapping[str, float | str] | None
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
     durable: bool
+    id: str | None
+    trace_id: str | None
 
 
 class CommandOptions(TypedDict, total=False):
@@ -307,6 +313,8 @@ class CommandOptions(TypedDict, total=False):
     stdin: Data | None
     timeout: Time | None
     lists_changes: bool
+    id: str | None
+    trace_id: str | None
 
 
 class RunAction(TypedDict, total=False):
@@ -317,6 +325,7 @@ class RunAction(TypedDict, total=False):
     session: str | None
     language: str | None
     backend: str | None
+    image: str | None
     limits: Mapping[str, float | str] | None
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
@@ -329,6 +338,7 @@ class RunAction(TypedDict, total=False):
     closes_session: bool
     as_script: bool
     omits_files: bool
+    trace_id: str | None
 
 
 class OpenSessionAction(TypedDict, total=False):
@@ -338,12 +348,15 @@ class OpenSessionAction(TypedDict, total=False):
     session: str | None
     language: str | None
     backend: str | None
+    image: str | None
     limits: Mapping[str, float | str] | None
     env: Mapping[str, str] | None
     labels: Mapping[str, str] | None
     opening: str | None
     durable: bool
     snapshot: str | None
+    id: str | None
+    trace_id: str | None
 
 
 class CloseSessionAction(TypedDict, total=False):
@@ -368,6 +381,8 @@ class CommandAction(TypedDict, total=False):
     terminal: Mapping[str, float | str] | None
     keeps_session: bool
     lists_changes: bool
+    id: str | None
+    trace_id: str | None
 
 
 class ReadFileAction(TypedDict, total=False):
@@ -568,6 +583,7 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "session": FieldInfo("session", "identifier"),
         "language": FieldInfo("language", "text"),
         "backend": FieldInfo("backend", "text"),
+        "image": FieldInfo("image", "text"),
         "limits": FieldInfo("limits", "record", of="limits"),
         "env": FieldInfo("env", "dictionary"),
         "labels": FieldInfo("labels", "dictionary"),
@@ -580,17 +596,21 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "closes_session": FieldInfo("closes_session", "bool"),
         "as_script": FieldInfo("as_script", "bool"),
         "omits_files": FieldInfo("omits_files", "bool"),
+        "trace_id": FieldInfo("trace_id", "text"),
     },
     "open_session": {
         "session": FieldInfo("session", "identifier"),
         "language": FieldInfo("language", "text"),
         "backend": FieldInfo("backend", "text"),
+        "image": FieldInfo("image", "text"),
         "limits": FieldInfo("limits", "record", of="limits"),
         "env": FieldInfo("env", "dictionary"),
         "labels": FieldInfo("labels", "dictionary"),
         "opening": FieldInfo("opening", "text"),
         "durable": FieldInfo("durable", "bool"),
         "snapshot": FieldInfo("snapshot", "text"),
+        "id": FieldInfo("id", "identifier"),
+        "trace_id": FieldInfo("trace_id", "text"),
     },
     "close_session": {
         "session": FieldInfo("session", "identifier"),
@@ -607,6 +627,8 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "terminal": FieldInfo("terminal", "record", of="terminal_size"),
         "keeps_session": FieldInfo("keeps_session", "bool"),
         "lists_changes": FieldInfo("lists_changes", "bool"),
+        "id": FieldInfo("id", "identifier"),
+        "trace_id": FieldInfo("trace_id", "text"),
     },
     "read_file": {
         "session": FieldInfo("session", "identifier"),
@@ -789,6 +811,7 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "durable": FieldInfo("durable", "bool"),
         "snapshot": FieldInfo("snapshot", "text"),
         "sessions": FieldInfo("sessions", "record", of="session_info", is_list=True),
+        "trace_id": FieldInfo("trace_id", "text"),
     },
     "backend_report": {
         "name": FieldInfo("name", "text"),

@@ -70,10 +70,14 @@ struct Request {
   std::string code{};
   // If this is empty, the language is the session's, or else Python.
   std::string language{};
-  // The result repeats the id, so that a caller can match the two.
+  // The id names the request in its result, the log and the audit log. If this is empty, the host
+  // picks one.
   std::string id{};
   // If this is empty, the config's routes choose the backend.
   std::string backend{};
+  // One of the `images` that the backend lists. If this is empty, the sandbox has the backend's
+  // own.
+  std::string image{};
   std::string session{};
   // The timeout counts from when the code is sent to its sandbox, less any wait for a CPU.
   std::optional<Duration> timeout{};
@@ -97,6 +101,9 @@ struct Request {
   bool as_script = false;
   // Whether to leave `files` and `deleted` out of the result.
   bool omits_files = false;
+  // The W3C trace that the request is a part of, as 32 lower-case hex digits. The logs show it
+  // beside the id.
+  std::string trace_id{};
 
   static constexpr std::string_view kName = "run";
   static void fields(auto& self, auto&& visit) {
@@ -104,6 +111,7 @@ struct Request {
     visit({"session", Field::identifier}, self.session);
     visit({"language"}, self.language);
     visit({"backend"}, self.backend);
+    visit({"image"}, self.image);
     visit({"limits"}, self.limits);
     visit({"env"}, self.env);
     visit({"labels"}, self.labels);
@@ -116,6 +124,7 @@ struct Request {
     visit({"closes_session"}, self.closes_session);
     visit({"as_script"}, self.as_script);
     visit({"omits_files"}, self.omits_files);
+    visit({"trace_id"}, self.trace_id);
   }
 };
 
@@ -127,6 +136,9 @@ struct OpenSession {
   std::string session{};
   std::string language{};
   std::string backend{};
+  // One of the `images` that the backend lists. If this is empty, the sandbox has the backend's
+  // own.
+  std::string image{};
   Limits limits{};
   Dictionary env{};
   Dictionary labels{};
@@ -138,18 +150,24 @@ struct OpenSession {
   bool durable = false;
   // The id of a snapshot, from which a new session starts.
   std::string snapshot{};
+  // These two name the request that opens the session, and not the session.
+  std::string id{};
+  std::string trace_id{};
 
   static constexpr std::string_view kName = "open_session";
   static void fields(auto& self, auto&& visit) {
     visit({"session", Field::identifier}, self.session);
     visit({"language"}, self.language);
     visit({"backend"}, self.backend);
+    visit({"image"}, self.image);
     visit({"limits"}, self.limits);
     visit({"env"}, self.env);
     visit({"labels"}, self.labels);
     visit({"opening"}, self.opening);
     visit({"durable"}, self.durable);
     visit({"snapshot"}, self.snapshot);
+    visit({"id", Field::identifier}, self.id);
+    visit({"trace_id"}, self.trace_id);
   }
 };
 
@@ -287,6 +305,9 @@ struct Command {
   bool keeps_session = false;
   // Whether the result names the files that were written, in `entries`, and deleted meanwhile.
   bool lists_changes = false;
+  // These two mean what they do in Request.
+  std::string id{};
+  std::string trace_id{};
 
   static constexpr std::string_view kName = "command";
   static void fields(auto& self, auto&& visit) {
@@ -300,6 +321,8 @@ struct Command {
     visit({"terminal"}, self.terminal);
     visit({"keeps_session"}, self.keeps_session);
     visit({"lists_changes"}, self.lists_changes);
+    visit({"id", Field::identifier}, self.id);
+    visit({"trace_id"}, self.trace_id);
   }
 };
 
@@ -520,6 +543,13 @@ inline void set_session(Action& action, const std::string& session) {
   };
   std::visit(set, action);
 }
+
+// An action whose caller may give it an `id` and a `trace_id`. The host picks every other's id.
+template <class T>
+concept TracedAction = requires(T action) {
+  action.id;
+  action.trace_id;
+};
 
 // Calls visit(std::type_identity<T>()) for each type T that an Action can hold.
 void for_each_action_type(auto&& visit) {

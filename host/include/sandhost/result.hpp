@@ -182,7 +182,7 @@ struct Timing {
 
 // How an action ended, and what it produced. docs/requests.md describes each field at length.
 struct Result {
-  // The request's id.
+  // The action's id, or the one that the host picked for it.
   std::string id{};
   Status status = Status::ok;
   // The exit code is set only if the code ended by itself. 128 + N means signal N.
@@ -235,6 +235,8 @@ struct Result {
   std::vector<SessionInfo> sessions{};
   Usage usage{};
   Timing timing{};
+  // The action's `trace_id`, if it had one.
+  std::string trace_id{};
 
   bool ok() const { return status == Status::ok; }
 
@@ -268,6 +270,7 @@ struct Result {
     visit({"durable", Field::sparse}, self.durable);
     visit({"snapshot", Field::sparse | Field::nullable}, self.snapshot);
     visit({"sessions", Field::sparse}, self.sessions);
+    visit({"trace_id", Field::sparse | Field::nullable}, self.trace_id);
   }
 };
 
