@@ -105,6 +105,16 @@ class SendQueue {
     return true;
   }
 
+  // Returns the position in the stream of the first byte of unsent().
+  uint64_t position() const { return confirmed_ + sent_; }
+  // Makes unsent() begin at `place`, and drops nothing. Returns false, and does nothing, if the
+  // queue does not hold that place.
+  bool seek(uint64_t place) {
+    if (place < confirmed_ || place - confirmed_ > buffer_.size()) return false;
+    sent_ = place - confirmed_;
+    return true;
+  }
+
   // Frees the buffer's memory if it has grown past `keep` bytes and now holds little. A resumable
   // stream's buffer is seldom quite empty, because the last receipt is itself unconfirmed.
   void trim(size_t keep) {

@@ -92,6 +92,13 @@ constexpr auto kGuestFlags = std::to_array<GuestFlag>({
      "only give a resumable guest a new stream (see the resume extension)"},
     {SANDHOST_GUEST_GUARD, &GuestOptions::guarded_paths, "PATH",
      "exit when the stream breaks, if this has changed"},
+    {SANDHOST_GUEST_SURVEY, &GuestOptions::survey, "", "print findings, then read more flags"},
+    {SANDHOST_GUEST_UNSET, &GuestOptions::unset_names, "NAME", "hide this variable from code"},
+    {SANDHOST_GUEST_SUPERVISE, &GuestOptions::supervise, "", "serve from a new process"},
+    {SANDHOST_GUEST_SCRATCH, &GuestOptions::scratch, "tmp|all", "likewise, in a new folder"},
+    {SANDHOST_GUEST_RELAYED, &GuestOptions::relay_key, "KEY", "hear the host only through --relay"},
+    {SANDHOST_GUEST_RELAY, &GuestOptions::relay, "REQUEST",
+     "only pass on a piece of the stream (see the exec extension)"},
     {SANDHOST_GUEST_REPLAY, &GuestOptions::replay, "FILE",
      "play the host's part from a script (see the replay extension)"},
     {SANDHOST_GUEST_ADOPT, &GuestOptions::adopt, "PID",
@@ -149,7 +156,8 @@ GuestOptions GuestOptions::parse(const Strings& arguments) {
       set_option(options, flag->member, *next++);
     }
   }
-  options.resumable |= options.detached_ms != 0;
+  options.resumable |= options.detached_ms != 0 || !options.relay_key.empty();
+  options.supervise |= !options.scratch.empty();
   return options;
 }
 

@@ -61,12 +61,19 @@ struct GuestOptions {
   uint64_t keep_ms = 0;
   bool kept = false;
 
-  bool resumable = false;  // --detached sets this too.
+  bool resumable = false;  // --detached and --relayed set this too.
   uint64_t detached_ms = 0;
   bool attach = false;
   bool resume = false;
   Strings guarded_paths;
 
+  bool survey = false;
+  Strings unset_names;
+  bool supervise = false;  // --scratch sets this too.
+  std::string scratch;
+
+  std::string relay_key;  // This comes from --relayed.
+  std::string relay;
   std::string replay;
   pid_t adopt = 0;
   int pause_fd = -1;

@@ -207,7 +207,53 @@
  * --resume, because a program there would learn the key. May be repeated. */
 #define SANDHOST_GUEST_GUARD "--guard"
 
+/* ---- Places that the plugin did not make ---- */
+
+/* --survey
+ * Prints what the guest finds, as one line: "sandhost-survey", and then these NAME=VALUE words.
+ *
+ *   pid            Its process id, or 0 if there is no /proc that shows it.
+ *   root           1 if its user is root, inside its user namespace or outside it.
+ *   capabilities   1 if it has any.
+ *   loopback       1 if a loopback interface is up.
+ *   interface      The name of another interface that is up, if there is one.
+ *   sockets        1 if its network namespace already has a TCP or UDP socket.
+ *   workspace, tmp For its working folder and $TMPDIR: `empty`, `unwritable`, `filled`, or `taken`
+ *                  by another guest.
+ *   ptmx, tty      1 if it can make a terminal, and if its standard input is one.
+ *   boot           The kernel's boot id.
+ *   top            The device and inode of `/`, as DEVICE:INODE.
+ *   net, ipc, user Its namespaces, as the links in /proc/self/ns name them.
+ *
+ * It sends no packet. It then reads more flags from standard input, each followed by a NUL, up to
+ * an empty one. These pass through no shell. They cannot name an fd, or be --canary, --keep or a
+ * flag for an extension. Later errors go to standard output. */
+#define SANDHOST_GUEST_SURVEY "--survey"
+
+/* --unset NAME
+ * Takes this variable out of the environment that code inherits. May be repeated. */
+#define SANDHOST_GUEST_UNSET "--unset"
+
+/* --supervise
+ * Serves the host from a new process in a new session, under one that ends whatever it leaves. The
+ * guest then kills no process that it did not start, even one that it has inherited as a child. */
+#define SANDHOST_GUEST_SUPERVISE "--supervise"
+
+/* --scratch tmp|all
+ * Like --supervise, and also makes a folder in $TMPDIR that is removed at the end. It holds the
+ * code's $TMPDIR and, with `all`, the workspace. */
+#define SANDHOST_GUEST_SCRATCH "--scratch"
+
 /* ---- For the extensions in <sandhost/plugin.h> ---- */
+
+/* --relayed KEY
+ * Like --resumable, for a guest that hears its host only through --relay. The host writes this
+ * flag and the next. See SANDHOST_EXTENSION_EXEC. */
+#define SANDHOST_GUEST_RELAYED "--relayed"
+
+/* --relay REQUEST
+ * Passes a piece of the host's stream to that guest, and prints a piece of the guest's. */
+#define SANDHOST_GUEST_RELAY "--relay"
 
 /* --replay FILE
  * Takes the host's messages from the script in FILE, and prints the replies as lines of text. See

@@ -23,6 +23,8 @@ class GuestCommand {
  public:
   // Starts with the guest's path as the sandbox sees it.
   explicit GuestCommand(std::string path) : arguments_{std::move(path)} {}
+  // Starts with no path, for a list of flags alone.
+  GuestCommand() = default;
   // Continues a command line that has been begun elsewhere.
   static GuestCommand continuing(std::vector<std::string> arguments) {
     GuestCommand command;
@@ -100,6 +102,12 @@ class GuestCommand {
   GuestCommand& resume() { return add(SANDHOST_GUEST_RESUME); }
   GuestCommand& guard(std::string_view path) { return add(SANDHOST_GUEST_GUARD, path); }
 
+  // These flags are for places that the plugin did not make.
+  GuestCommand& survey() { return add(SANDHOST_GUEST_SURVEY); }
+  GuestCommand& unset(std::string_view name) { return add(SANDHOST_GUEST_UNSET, name); }
+  GuestCommand& supervise() { return add(SANDHOST_GUEST_SUPERVISE); }
+  GuestCommand& scratch(std::string_view what) { return add(SANDHOST_GUEST_SCRATCH, what); }
+
   // These flags are for the replay and fork extensions.
   GuestCommand& replay(std::string_view file) { return add(SANDHOST_GUEST_REPLAY, file); }
   GuestCommand& adopt(int pid) { return add(SANDHOST_GUEST_ADOPT, std::to_string(pid)); }
@@ -111,8 +119,6 @@ class GuestCommand {
   }
 
  private:
-  GuestCommand() = default;
-
   GuestCommand& add(std::string_view word) {
     arguments_.emplace_back(word);
     return *this;

@@ -48,7 +48,7 @@ enum {
   SANDHOST_MISCONFIGURED = 2, /* Needs a person: the host falls back without retrying. */
   SANDHOST_REFUSED = 3,       /* This sandbox's restrictions cannot be enforced. */
   SANDHOST_INTERRUPTED = 4,   /* sandhost_call.cancel_fd became readable. */
-  SANDHOST_LOST = 5           /* From `replay` and `resume` alone, which say what it means. */
+  SANDHOST_LOST = 5           /* From extensions alone, which say what it means. */
 };
 
 enum {
@@ -111,7 +111,7 @@ typedef struct sandhost_backend_config {
 /* The host adds these two itself, unless the backend has SANDHOST_EXTENSION_REPLAY. */
 #define SANDHOST_ABILITY_SESSIONS "sessions"
 #define SANDHOST_ABILITY_LIVE_INPUT "live_input" /* A running sandbox can hear its host. */
-/* The host adds this one itself if the backend has SANDHOST_EXTENSION_RESUME. */
+/* The host adds this one itself if the backend has SANDHOST_EXTENSION_RESUME or _EXEC. */
 #define SANDHOST_ABILITY_RESUMABLE "resumable"
 
 /* The plugin enforces the whole policy, or refuses it. Without this, the host and the guest do. */
@@ -324,6 +324,68 @@ typedef struct sandhost_resume_extension {
   sandhost_code (*resume)(sandhost_backend* backend, sandhost_sandbox* sandbox, sandhost_call* call,
                           int32_t* stream_fd);
 } sandhost_resume_extension;
+
+/* ---- Extension: an engine that only runs commands and takes files ----
+ *
+ * The `create` of a backend that has this table makes a sandbox, starts no guest, and leaves
+ * `stream_fd` at -1. The host uploads the guest, starts it, and carries its stream in commands.
+ *
+ * A command or an upload may be delayed, fail, take effect although it failed, or take effect
+ * twice. The host allows for all of that, and does its own retrying. Fail with SANDHOST_LOST if the
+ * sandbox has ended. Calls on one sandbox may overlap each other and `inspect`, but not `destroy`.
+ *
+ * Every command must run as the same user, and in the same network namespace, which is the
+ * sandbox's own. Code can see the commands, so the host ignores SANDHOST_ABILITY_HIDDEN_GUEST. */
+#define SANDHOST_EXTENSION_EXEC "exec/1"
+
+enum {
+  /* The engine runs only one of a sandbox's commands at a time. */
+  SANDHOST_EXEC_ONE_AT_A_TIME = 1,
+  /* When a command ends, the engine kills even those of its processes that have left its session.
+   * The host then keeps the guest's command running. This cannot go with the bit above. */
+  SANDHOST_EXEC_KILLS_BACKGROUND = 2
+};
+
+/* Receives what `terms` says. The numbers arrive as zero, which stands for the default. */
+typedef struct sandhost_exec_terms {
+  uint32_t size;
+  /* SANDHOST_EXEC_* bits. */
+  uint32_t quirks;
+  /* The longest command line that the engine takes: at least 2048, and by default 16384. */
+  uint64_t max_command_bytes;
+  /* The most output that it returns: at least 2048, and by default 1 MiB. The host also asks for
+   * less when it finds that output has been cut. */
+  uint64_t max_output_bytes;
+  /* The longest that it lets a command run: at least 1000, and by default 30000. */
+  uint64_t max_command_ms;
+  /* Names the folder in which the host makes one of its own, for the guest and the workspace. It
+   * must be absolute, writable, not `noexec`, and outside $TMPDIR. The default is /var/tmp. */
+  void (*folder)(struct sandhost_exec_terms* self, sandhost_text path);
+  /* Appends one word to the guest's flags. The host copies both texts, and quotes them. */
+  void (*guest_flag)(struct sandhost_exec_terms* self, sandhost_text word);
+} sandhost_exec_terms;
+
+/* Receives a command's output. */
+typedef struct sandhost_exec_output {
+  uint32_t size;
+  /* Appends to the output. The host copies the text. */
+  void (*write)(struct sandhost_exec_output* self, sandhost_text text);
+} sandhost_exec_output;
+
+typedef struct sandhost_exec_extension {
+  uint32_t size;
+  /* [concurrent] Runs `command`, which is a line for `sh -c` and needs no standard input. Waits for
+   * its end, and writes its standard output, which is ASCII. Succeed whatever its exit status. */
+  sandhost_code (*exec)(sandhost_backend* backend, sandhost_sandbox* sandbox, sandhost_text command,
+                        sandhost_call* call, sandhost_exec_output* output);
+  /* [concurrent] Makes or replaces the file at the absolute `path`, whose folder exists. Commands
+   * must be able to read it. `content` is binary, and at most 1 MiB. */
+  sandhost_code (*upload)(sandhost_backend* backend, sandhost_sandbox* sandbox, sandhost_text path,
+                          sandhost_text content, sandhost_call* call);
+  /* [exclusive on the sandbox] Optional. Called once, before the other two. */
+  sandhost_code (*terms)(sandhost_backend* backend, sandhost_sandbox* sandbox, sandhost_call* call,
+                         sandhost_exec_terms* terms);
+} sandhost_exec_extension;
 
 /* ---- Extension: removing what dead hosts have left ---- */
 #define SANDHOST_EXTENSION_GC "gc/1"

@@ -89,7 +89,18 @@ class Sweep {
   sandhost_sweep* sweep_;
 };
 
-// A running sandbox. The host never calls two of its methods at once.
+// Stands for sandhost_exec_terms, whose comments describe each member. A member that is zero or
+// empty has its default.
+struct ExecTerms {
+  uint32_t quirks = 0;
+  uint64_t max_command_bytes = 0;
+  uint64_t max_output_bytes = 0;
+  uint64_t max_command_ms = 0;
+  std::string folder{};
+  std::vector<std::string> guest_flags{};
+};
+
+// A running sandbox. The host never calls two of its methods at once, but for exec() and upload().
 class Sandbox {
  public:
   virtual ~Sandbox() = default;
@@ -103,6 +114,17 @@ class Sandbox {
   // Ends everything in the sandbox and waits until it is gone. It is called exactly once, and the
   // object is then deleted even if this throws.
   virtual void destroy(const sandhost_call& call) = 0;
+
+  // These three are SANDHOST_EXTENSION_EXEC, for a backend whose can_exec() is true. exec() returns
+  // the command's output. Several threads may call exec() and upload() at once.
+  virtual std::string exec(std::string_view /*command*/, const sandhost_call& /*call*/) {
+    throw Error(SANDHOST_MISCONFIGURED, "this sandbox cannot run commands");
+  }
+  virtual void upload(std::string_view /*path*/, std::string_view /*content*/,
+                      const sandhost_call& /*call*/) {
+    throw Error(SANDHOST_MISCONFIGURED, "this sandbox cannot take files");
+  }
+  virtual ExecTerms exec_terms() { return {}; }
 };
 
 // A new sandbox and the host's end of its guest's stream. The host takes ownership of both.
@@ -149,6 +171,10 @@ class Backend {
 
   // A backend offers SANDHOST_EXTENSION_RESUME if can_resume() returns true.
   virtual bool can_resume() noexcept { return false; }
+
+  // A backend offers SANDHOST_EXTENSION_EXEC if can_exec() returns true. Its create() then returns
+  // no stream.
+  virtual bool can_exec() noexcept { return false; }
 
   // A backend offers SANDHOST_EXTENSION_GC if it overrides collect().
   virtual void collect(const sandhost_call& /*call*/, Sweep /*sweep*/) {}
@@ -235,6 +261,36 @@ inline constexpr sandhost_resume_extension kResumeTable = {
         },
 };
 
+inline void hand_over(const ExecTerms& given, sandhost_exec_terms* out) {
+  out->quirks = given.quirks;
+  out->max_command_bytes = given.max_command_bytes;
+  out->max_output_bytes = given.max_output_bytes;
+  out->max_command_ms = given.max_command_ms;
+  if (!given.folder.empty()) out->folder(out, text(given.folder));
+  for (const std::string& word : given.guest_flags) out->guest_flag(out, text(word));
+}
+
+inline constexpr sandhost_exec_extension kExecTable = {
+    .size = sizeof(sandhost_exec_extension),
+    .exec =
+        [](sandhost_backend*, sandhost_sandbox* sandbox, sandhost_text command, sandhost_call* call,
+           sandhost_exec_output* output) {
+          return guarded(call, [&] {
+            output->write(output, text(object(sandbox)->exec(view(command), *call)));
+          });
+        },
+    .upload =
+        [](sandhost_backend*, sandhost_sandbox* sandbox, sandhost_text path, sandhost_text content,
+           sandhost_call* call) {
+          return guarded(call, [&] { object(sandbox)->upload(view(path), view(content), *call); });
+        },
+    .terms =
+        [](sandhost_backend*, sandhost_sandbox* sandbox, sandhost_call* call,
+           sandhost_exec_terms* terms) {
+          return guarded(call, [&] { hand_over(object(sandbox)->exec_terms(), terms); });
+        },
+};
+
 inline constexpr sandhost_gc_extension kGcTable = {
     .size = sizeof(sandhost_gc_extension),
     .collect =
@@ -287,6 +343,7 @@ const void* find_extension(sandhost_backend* handle, sandhost_text name) {
   }
   if (view(name) == SANDHOST_EXTENSION_REPLAY && backend.max_script_bytes()) return &kReplayTable;
   if (view(name) == SANDHOST_EXTENSION_RESUME && backend.can_resume()) return &kResumeTable;
+  if (view(name) == SANDHOST_EXTENSION_EXEC && backend.can_exec()) return &kExecTable;
   if (view(name) == SANDHOST_EXTENSION_CHANGES && !InheritsRevision<MyBackend>)
     return &kChangesTable;
   return view(name) == SANDHOST_EXTENSION_GC && !InheritsCollect<MyBackend> ? &kGcTable : nullptr;
