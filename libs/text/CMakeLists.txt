@@ -1,5 +1,5 @@
 # The encodings have no sanitizers and no dependencies, because static programs link them too.
-add_library(sandhost_text STATIC base64.cpp hex.cpp percent.cpp)
+add_library(sandhost_text STATIC base64.cpp hex.cpp percent.cpp trace_context.cpp)
 target_include_directories(sandhost_text PUBLIC ..)
 
 add_library(sandhost_ip_address STATIC ip_address.cpp)

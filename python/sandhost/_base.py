@@ -17,6 +17,7 @@ from ._connection import STREAM_INPUT, STREAM_OUTPUT, Connection, close_at_exit_
 from ._embedded import EmbeddedConnection
 from ._generated import ACTION_FIELDS, ErrorCode
 from ._schema import PathLike
+from ._tracing import start_span
 from .errors import RequestError, error_code_of, has_ended, make_error, require_ok, require_started
 from .operation import Op, Operation
 from .remote import Server
@@ -41,6 +42,7 @@ class Runner(Generic[Op]):
 
     _operation_type: type[Op]
     _connection: Connection
+    _is_session = False
 
     def _submit(
         self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
@@ -59,7 +61,19 @@ class Runner(Generic[Op]):
         will_wait: bool = True,
     ) -> Op:
         may_block = will_wait and not streams and self._operation_type is Operation
-        return self._operation_type(self._submit(action, fields, streams, may_block), self, check)
+        span = start_span(action, fields, self._is_session)
+        if span is None:
+            work = self._submit(action, fields, streams, may_block)
+            return self._operation_type(work, self, check)
+        span.may_be_collected_late = bool(streams) or not will_wait
+        fields = {**fields, "trace_id": fields.get("trace_id") or span.trace_id}
+        try:
+            with span.as_current():
+                work = self._submit(action, fields, streams, may_block)
+        except BaseException as error:
+            span.end_with_exception(error)
+            raise
+        return self._operation_type(work, self, check, span)
 
     def start(self, code: str, *, stream_input: bool = False, **options: Unpack[RunOptions]) -> Op:
         """Starts code, with live output. If `stream_input`, its input comes by `write`."""
@@ -131,6 +145,7 @@ class BaseHost(Runner[Op]):
 class BaseSession(Runner[Op]):
     """What Session and AsyncSession have in common."""
 
+    _is_session = True
     # These defaults are the class's, which keeps thousands of sleeping sessions small.
     _closes_when_dropped = False
     # A session that works on a folder starts its actions through this.

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import contextvars
+import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -88,7 +90,9 @@ class _SyncedOperation:
         # These calls were made before the action had started.
         self._deferred: list[Callable[[OperationImpl], None]] = []
         self._watchers: list[Callable[[], None]] = []
-        threading.Thread(target=self._run, name="sandhost-sync", daemon=True).start()
+        # The caller's context has the current span, which a server is told of.
+        run = functools.partial(contextvars.copy_context().run, self._run)
+        threading.Thread(target=run, name="sandhost-sync", daemon=True).start()
 
     def __del__(self) -> None:
         if self._work:
@@ -100,6 +104,9 @@ class _SyncedOperation:
                 self._previous.wait()
                 self._previous = None
             self._outcome = self._sync_and_act()
+            # The result of a sync that failed stands in for the action's.
+            if given_id := self._fields.get("id"):
+                self._outcome.id = str(given_id)
         except Exception as error:  # The caller gets it in place of the result.
             self._outcome = error
         finally:

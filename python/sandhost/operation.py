@@ -1,15 +1,19 @@
 """Handles to actions that are under way, for live output, input, signals and cancelling."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from ._actions import as_bytes
 from ._connection import Event, OperationImpl
 from ._schema import Data
 from .errors import require_started
 from .results import Chunk, Result
+
+if TYPE_CHECKING:
+    from ._spans import ActionSpan
 
 # A blocked call wakes this often, so that it notices Ctrl-C.
 _SLICE_MS = 50
@@ -29,8 +33,11 @@ class _BaseOperation:
         work: OperationImpl,
         owner: _Owner,
         check: Callable[[Result], Result] = require_started,
+        span: "ActionSpan | None" = None,
     ) -> None:
         self._work = work
+        self._span = span
+        self._is_detached = False
         # This reference keeps the host or session from being collected, which would close it.
         self._owner = owner
         self._check = check
@@ -39,7 +46,10 @@ class _BaseOperation:
         self._is_upload = False
 
     def __del__(self) -> None:
-        self._work.release()
+        try:
+            self._end_span("detached" if self._is_detached else "cancelled")
+        finally:
+            self._work.release()
 
     def __reduce__(self) -> str:
         raise TypeError("an operation cannot be copied or pickled")
@@ -55,6 +65,7 @@ class _BaseOperation:
 
     def detach(self) -> None:
         """Lets the action go on when this object is gone."""
+        self._is_detached = True
         self._work.detach()
 
     def signal(self, number: int) -> None:
@@ -78,9 +89,34 @@ class _BaseOperation:
     def _send_input(self, data: Data) -> bool:
         return self._work.write(as_bytes(data, "the input"))
 
+    def _end_span(self, unfinished_status: str = "cancelled") -> None:
+        """Ends the span of an action whose result the caller may never take."""
+        if not (self._span and self._span.is_open):
+            return
+        if not self.done:
+            self._span.end_early(unfinished_status)
+            return
+        with contextlib.suppress(Exception):  # The span has it, and the caller did not ask for it.
+            self._fetch_result()
+
+    def _give_up(self) -> None:
+        self.cancel()
+        self._end_span()
+
+    def _fetch_result(self) -> Result:
+        try:
+            result = self._work.result()
+        except Exception as error:
+            if self._span:
+                self._span.end_with_exception(error)
+            raise
+        if self._span:
+            self._span.end(result)
+        return result
+
     def _take_result(self) -> Result:
         if self._result is None:
-            self._result = self._work.result()
+            self._result = self._fetch_result()
             self._owner._note_result(self._result)
         return self._check(self._result)
 
@@ -98,7 +134,7 @@ class Operation(_BaseOperation):
                 if left <= 0:
                     break
         except BaseException:
-            self.cancel()
+            self._give_up()
             raise
         raise TimeoutError("the operation is still running")
 
@@ -129,6 +165,7 @@ class Operation(_BaseOperation):
             self.wait()
         self.cancel()
         self._await(Event.FINISHED, None)
+        self._end_span()
 
 
 class AsyncOperation(_BaseOperation):
@@ -153,7 +190,7 @@ class AsyncOperation(_BaseOperation):
                 await asyncio.sleep(0)  # An endless stream must not starve the loop.
             await self._await(event)
         except BaseException:
-            self.cancel()
+            self._give_up()
             raise
 
     async def wait(self) -> Result:
@@ -187,6 +224,7 @@ class AsyncOperation(_BaseOperation):
             await self.wait()
         self.cancel()
         await self._await(Event.FINISHED)
+        self._end_span()
 
 
 Op = TypeVar("Op", Operation, AsyncOperation)

@@ -36,8 +36,17 @@ void log_event(LogLevel level, std::string_view message, const LogFields& fields
   if (!logger().should_log(spdlog_level(level))) return;
   LogFields line{{"message", message}};
   line.update(fields);
-  const std::string text = line.dump(-1, ' ', false, LogFields::error_handler_t::replace);
+  // Only ASCII is written, so that a caller's id cannot drive a terminal or seem to end the line.
+  const std::string text = line.dump(-1, ' ', true, LogFields::error_handler_t::replace);
   logger().log(spdlog_level(level), spdlog::string_view_t(text.data() + 1, text.size() - 1));
+}
+
+void log_call(std::string_view message, const std::string& id, const std::string& trace_id,
+              const LogFields& fields) {
+  LogFields line{{"id", id}};
+  if (!trace_id.empty()) line["trace_id"] = trace_id;
+  line.update(fields);
+  log_event(LogLevel::info, message, line);
 }
 
 void set_log_level(LogLevel least) {

@@ -6,6 +6,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <string>
 #include <string_view>
 
 namespace sandhost::server {
@@ -17,6 +18,10 @@ using LogFields = nlohmann::ordered_json;
 // fills, the oldest lines are dropped. The queue is written out when the process exits.
 void log_event(LogLevel level, std::string_view message,
                const LogFields& fields = LogFields::object());
+
+// Logs what became of a call. Its id, and its trace id if it has one, come before `fields`.
+void log_call(std::string_view message, const std::string& id, const std::string& trace_id,
+              const LogFields& fields);
 
 // Discards later events that are less severe than `least`.
 void set_log_level(LogLevel least);

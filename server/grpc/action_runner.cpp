@@ -4,7 +4,6 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
-#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <iterator>
@@ -12,20 +11,32 @@
 #include <variant>
 
 #include "core/log.hpp"
-#include "core/random_id.hpp"
 #include "grpc/messages.hpp"
 #include "text/digest.hpp"
 
 namespace sandhost::server {
 namespace {
 
-constexpr size_t kMaxIdBytes = 1024;
 constexpr Duration kReadTimeout = std::chrono::minutes(30);
 // A client that a reload has removed gets only enough time to hear that its calls were cancelled.
 constexpr Duration kRemovedClientReadTimeout = std::chrono::seconds(5);
 
-// Returns a digest that is equal for two requests only if the requests are equal.
-std::string fingerprint_of(const v1::RunRequest& request) {
+// Hands the call's ids to the host, so that its log and the audit log match the server's. A
+// malformed `trace_id` is kept, for the host to refuse.
+void pass_ids(const Rpc& rpc, Action& action) {
+  const auto pass = [&]<class T>(T& each) {
+    if constexpr (TracedAction<T>) {
+      each.id = rpc.id;
+      if (each.trace_id.empty()) each.trace_id = rpc.trace_id;
+    }
+  };
+  std::visit(pass, action);
+}
+
+// Returns a digest that is equal for two requests only if the requests are equal, but for their
+// traces. A retry may well be a part of another trace.
+std::string fingerprint_of(v1::RunRequest& request) {
+  std::string trace_id = std::exchange(*request.mutable_trace_id(), {});
   std::string bytes;
   {
     google::protobuf::io::StringOutputStream sink(&bytes);
@@ -33,6 +44,7 @@ std::string fingerprint_of(const v1::RunRequest& request) {
     stream.SetSerializationDeterministic(true);  // Otherwise a map's entries come in any order.
     request.SerializeToCodedStream(&stream);
   }
+  request.set_trace_id(std::move(trace_id));
   return text::digest(bytes);
 }
 
@@ -91,31 +103,25 @@ void ActionRunner::take_quota_slot(Rpc& rpc) {
 
 void ActionRunner::start(const RpcPtr& rpc, v1::Start& request) {
   const std::string run_id = request.run().id();
-  if (std::max(run_id.size(), request.id().size()) > kMaxIdBytes) {
-    throw Error(ErrorCode::bad_request, "an id may have at most 1024 bytes");
-  }
-  rpc->id = !run_id.empty() ? run_id : request.id().empty() ? random_id() : request.id();
   const std::shared_ptr<ClientState>& client = state_of(*rpc);
   rpc->unread_repeat_bytes = client->unread_repeat_bytes;
   rpc->registration = {rpc.get(), [rpcs = rpcs_](Rpc* gone) { rpcs->erase(gone); }};
   rpcs_->insert(rpc.get());
-  std::string fingerprint = run_id.empty() ? "" : fingerprint_of(request.run());
+  std::string fingerprint = run_id.empty() ? "" : fingerprint_of(*request.mutable_run());
   if (!run_id.empty() && join_earlier_run(rpc, run_id, fingerprint)) return;
 
   const Streaming streaming = streaming_of(request);
   Action action = take_action(request);
   check_phase_accepts(phase_, action);
   const SessionUse session_use = replica_.resolve_session(action);
-  auto* const run = std::get_if<Request>(&action);
-  // The host writes a run's id to the audit log, which can then be matched with the server's log.
-  if (run) run->id = rpc->id;
+  pass_ids(*rpc, action);
   const RequestSummary summary{.client_name = rpc->client->name,
                                .client_state = client,
                                .method = rpc->method,
-                               .log_id = rpc->id,
+                               .trace_id = rpc->trace_id,
                                .run_id = run_id,
-                               .cancel_id = request.id(),
-                               .is_run = run != nullptr,
+                               .cancel_ids = rpc->given_ids,
+                               .is_run = request.has_run(),
                                .lists_snapshots = request.list_sessions().snapshots(),
                                .session_use = session_use};
   const auto bridge = std::make_shared<OperationBridge>(
@@ -125,9 +131,7 @@ void ActionRunner::start(const RpcPtr& rpc, v1::Start& request) {
       });
   bridges_.insert(bridge);
   if (!run_id.empty()) client->runs.begin(run_id, std::move(fingerprint), bridge);
-  for (const std::string& id : {summary.run_id, summary.cancel_id}) {
-    if (!id.empty()) client->cancellable.emplace(id, bridge.get());
-  }
+  for (const std::string& id : summary.cancel_ids) client->cancellable.emplace(id, bridge.get());
   bridge->start(loop_);
 }
 
@@ -141,7 +145,7 @@ bool ActionRunner::join_earlier_run(const RpcPtr& rpc, const std::string& id,
     deliver_repeat(earlier->response, *rpc);
   }
   metrics_.count_repeat();
-  log_event(LogLevel::info, "repeated", {{"id", rpc->id}, {"client", rpc->client->name}});
+  log_call("repeated", rpc->id, rpc->trace_id, {{"client", rpc->client->name}});
   return true;
 }
 
@@ -156,7 +160,7 @@ RpcOutcome ActionRunner::finish(const RequestSummary& summary, OperationBridge& 
   RpcOutcome outcome = to_outcome(summary, std::move(result));
 
   auto& cancellable = summary.client_state->cancellable;
-  for (const std::string& id : {summary.run_id, summary.cancel_id}) {
+  for (const std::string& id : summary.cancel_ids) {
     for (auto [entry, end] = cancellable.equal_range(id); entry != end;) {
       entry = entry->second == &bridge ? cancellable.erase(entry) : std::next(entry);
     }
@@ -171,18 +175,17 @@ RpcOutcome ActionRunner::finish(const RequestSummary& summary, OperationBridge& 
 void ActionRunner::log_finished(const RequestSummary& summary, const Result& result) {
   const bool is_own_error =
       result.error && (result.status != Status::error || result.error->code != ErrorCode::other);
-  loop_.post([summary, status = result.status, backend = result.backend,
+  loop_.post([summary, id = result.id, status = result.status, backend = result.backend,
               queued = result.timing.queued, duration = result.duration,
               error = is_own_error ? result.error->name : ""] {
-    LogFields fields{{"id", summary.log_id},
-                     {"client", summary.client_name},
+    LogFields fields{{"client", summary.client_name},
                      {"method", summary.method},
                      {"status", to_string(status)},
                      {"backend", backend},
                      {"queued_ms", rounded_milliseconds(queued)},
                      {"duration_ms", rounded_milliseconds(duration)}};
     if (!error.empty()) fields["error"] = error.substr(0, 64);
-    log_event(LogLevel::info, "finished", fields);
+    log_call("finished", id, summary.trace_id, fields);
   });
 }
 
@@ -197,7 +200,6 @@ RpcOutcome ActionRunner::to_outcome(const RequestSummary& summary, Result result
     metrics_.count_refusal(grpc_status_name(refusal));
     return refusal;
   }
-  if (summary.is_run) result.id = summary.run_id;
   replica_.publish_names(result, summary.session_use, summary.lists_snapshots);
   return std::make_shared<const v1::Result>(to_message(std::move(result)));
 }

@@ -67,11 +67,11 @@ class ActionRunner {
     // This reference keeps the state alive if a reload removes the client.
     std::shared_ptr<ClientState> client_state;
     std::string_view method;
-    // The id in the logs, which is never empty.
-    std::string log_id;
-    // The id by which a run is remembered, and the id in its Start. Either may be empty.
+    std::string trace_id;
+    // The id by which a run is remembered. It is empty unless the request itself had one.
     std::string run_id;
-    std::string cancel_id;
+    // The ids by which Cancel can name the action.
+    std::set<std::string> cancel_ids;
     bool is_run;
     bool lists_snapshots;
     SessionUse session_use;

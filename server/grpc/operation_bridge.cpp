@@ -87,6 +87,8 @@ void OperationBridge::advance() {
     if (caller_) {
       caller_->buffer_share = operation_.keep_in_budget();
       caller_->answered_at = std::chrono::steady_clock::now();
+      // The host picks the id of an action that has no field for one.
+      caller_->id = operation_.wait().id;
     }
     const RpcOutcome& outcome = outcome_.emplace(on_finish_(*this, std::move(operation_.wait())));
     for (const RpcPtr& rpc : std::exchange(repeats_, {})) deliver_repeat(outcome, *rpc);

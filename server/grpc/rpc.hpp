@@ -14,6 +14,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -37,8 +38,12 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   Rpc& operator=(const Rpc&) = delete;
   virtual ~Rpc() = default;
 
-  // Keeps the call alive until gRPC reports it done. Call this when `arrival_tag` has completed.
+  // Keeps the call alive until gRPC reports it done, and gives it its ids. Call this when
+  // `arrival_tag` has completed.
   void begin();
+
+  // Takes the ids that the caller gives in `request` or in the call's headers. Throws Error.
+  void adopt_ids(const v1::Start& request);
 
   // Returns the client that the call's token or certificate proves it to be. Throws Error.
   ClientIdentityPtr authenticate(const ServerSettings& settings) const;
@@ -68,8 +73,12 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   const std::string_view method;
   // Completes when a client has made this call.
   CompletionTag arrival_tag;
-  // Identifies the call in the logs. It is the request's id, or else a random one.
+  // Identifies the call in the logs. It is a random one until the request turns out to have an id.
   std::string id;
+  // The ids that the caller has given the call or its action.
+  std::set<std::string> given_ids;
+  // The caller's trace, which is empty unless the caller has named a valid one.
+  std::string trace_id;
   // The caller, or null if the call has not been authenticated.
   ClientIdentityPtr client;
   // Called once, when the call has ended or its client has gone.
@@ -95,6 +104,8 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   virtual void finish_with(const grpc::Status& failure, void* tag) = 0;
 
  private:
+  // Returns the value of a header, which is empty unless the call has exactly one of that name.
+  std::string_view header(const char* name) const;
   void mark_done();
 
   CompletionTag done_tag_;

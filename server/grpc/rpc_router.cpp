@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "core/log.hpp"
-#include "core/random_id.hpp"
 #include "grpc/messages.hpp"
 
 namespace sandhost::server {
@@ -74,12 +73,11 @@ void RpcRouter::run_or_refuse(const RpcPtr& rpc, const std::function<void()>& wo
   const auto refuse = [&](const Error& error) {
     rpc->refuse(error);
     metrics_.count_refusal(grpc_status_name(error));
-    log_event(LogLevel::info, "refused",
-              {{"id", rpc->id.empty() ? random_id() : rpc->id},
-               {"client", rpc->client ? LogFields(rpc->client->name) : LogFields()},
-               {"method", rpc->method},
-               {"peer", rpc->context.peer()},
-               {"error", error.name()}});
+    log_call("refused", rpc->id, rpc->trace_id,
+             {{"client", rpc->client ? LogFields(rpc->client->name) : LogFields()},
+              {"method", rpc->method},
+              {"peer", rpc->context.peer()},
+              {"error", error.name()}});
   };
   try {
     if (!rpc->is_over()) work();
@@ -90,8 +88,10 @@ void RpcRouter::run_or_refuse(const RpcPtr& rpc, const std::function<void()>& wo
   }
 }
 
-void RpcRouter::admit(Rpc& rpc) {
+// A caller that is not known gets no text of its own into the log.
+void RpcRouter::admit(Rpc& rpc, const v1::Start& request) {
   rpc.client = rpc.authenticate(runner_.settings());
+  rpc.adopt_ids(request);
   runner_.take_quota_slot(rpc);
 }
 
@@ -119,7 +119,7 @@ void RpcRouter::serve_action(const MethodDescriptor& method) {
     return v1::Start::GetReflection()->MutableMessage(&start, field);
   };
   const auto handle = [this](const auto& rpc) {
-    admit(*rpc);
+    admit(*rpc, rpc->request);
     runner_.start(rpc, rpc->request);
   };
   SandhostMethods& methods = listener_.methods();
@@ -157,7 +157,9 @@ void RpcRouter::serve_operate() {
           run_or_refuse(rpc, [&] {
             // A reload may have come between the call's headers and its first message.
             rpc->client = rpc->authenticate(runner_.settings());
-            runner_.start(rpc, first ? *first->mutable_start() : none);
+            v1::Start& start = first ? *first->mutable_start() : none;
+            rpc->adopt_ids(start);
+            runner_.start(rpc, start);
           });
         });
       });

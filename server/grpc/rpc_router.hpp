@@ -38,8 +38,8 @@ class RpcRouter {
   void accept_calls(std::string_view method, Await await, Handle handle);
   // Runs `work` unless the call is over, and refuses the call if `work` throws.
   void run_or_refuse(const RpcPtr& rpc, const std::function<void()>& work);
-  // Authenticates the call and counts it against its client's quota. Throws Error.
-  void admit(Rpc& rpc);
+  // Authenticates the call, takes its ids, and counts it against its client's quota. Throws Error.
+  void admit(Rpc& rpc, const v1::Start& request = v1::Start::default_instance());
 
   void serve_health();
   void serve_action(const google::protobuf::MethodDescriptor& method);

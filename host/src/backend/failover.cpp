@@ -6,6 +6,7 @@
 #include <cmath>
 #include "base/error_text.hpp"
 #include "base/random.hpp"
+#include "runtime/action_id.hpp"
 
 namespace sandhost::detail {
 
@@ -64,7 +65,8 @@ bool Failover::note_failure(const Error& error) {
     ++position_;
   }
   if (position_ == chain_.size()) return false;
-  backends_.runtime.log(LogLevel::warning, "backend {}: {}; {}", current.name, error.what(),
+  backends_.runtime.log(LogLevel::warning, "request {}: backend {}: {}; {}",
+                        name_in_log(result_, operation_.client_name()), current.name, error.what(),
                         try_again ? "trying again" : "falling back to " + chain_[position_]->name);
   return true;
 }

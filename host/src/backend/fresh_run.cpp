@@ -56,7 +56,10 @@ Task<> run_fresh(BackendSet& backends, Request& request, OperationState& operati
       break;
     }
     failover.note_code_may_have_run();
-    result = {.id = result.id, .denials = std::move(result.denials), .attempts = result.attempts};
+    result = {.id = result.id,
+              .denials = std::move(result.denials),
+              .attempts = result.attempts,
+              .trace_id = result.trace_id};
   }
   if (!failover.code_may_have_run()) co_return;
   repeat_filter.finish();

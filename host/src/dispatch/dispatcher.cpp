@@ -6,10 +6,34 @@
 #include "base/error_text.hpp"
 #include "dispatch/handlers.hpp"
 #include "job/outcome.hpp"
+#include "runtime/action_id.hpp"
 #include "runtime/scope_exit.hpp"
 #include "session/closing.hpp"
 
 namespace sandhost::detail {
+namespace {
+
+// Logs each action that a backend has failed and, for debugging, the end of any other run, command
+// or opening.
+void log_ending(const Log& log, const Action& action, const Result& result,
+                const std::string& client) {
+  const bool has_failed = result.status == Status::unavailable || result.status == Status::lost;
+  if (has_failed && result.error) {
+    // Once there is a sandbox, any error but its loss is in the guest's words, which may quote
+    // code.
+    const bool is_hosts_text = result.status == Status::lost || result.isolation.empty();
+    log(LogLevel::info, "request {}: {} is {} after {} attempt(s): {}", name_in_log(result, client),
+        action_name(action), to_string(result.status), result.attempts,
+        is_hosts_text ? result.error->message
+                      : "backend " + quote(result.backend) + " could not start the code");
+  } else if (std::visit([]<class T>(const T&) { return TracedAction<T>; }, action)) {
+    log(LogLevel::debug, "{} {}: {} on backend {} after {} attempt(s), in {:.1f} ms",
+        action_name(action), name_in_log(result, client), to_string(result.status),
+        quote(result.backend), result.attempts, result.duration.count());
+  }
+}
+
+}  // namespace
 
 Dispatcher::Dispatcher(Runtime& runtime, std::shared_ptr<const Config> config, bool warm)
     : runtime_(runtime),
@@ -22,11 +46,10 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<OperationState> operat
                            Clock::time_point asked_at) {
   Waker waker(runtime_.loop);
   operation->waker = &waker;
-  ActionContext context{{runtime_, *operation}, admission_, sessions_, backends_};
+  ActionContext context{
+      {runtime_, *operation, identified_result(action)}, admission_, sessions_, backends_};
   Result& result = context.result;
   under_way_.insert(&context);
-  const auto* request = std::get_if<Request>(&action);
-  if (request) result.id = request->id;
   try {
     runtime_.audit.begin(context.audit_record, action, operation->client_name(), result);
     co_await handle_action(context, action);
@@ -48,15 +71,11 @@ Task<> Dispatcher::perform(Action action, std::shared_ptr<OperationState> operat
     timing.start =
         std::max<Elapsed>(*operation->code_began_at - asked_at - timing.queued, Elapsed());
   } else {
-    (request ? timing.start : timing.run) = unqueued;
+    (std::holds_alternative<Request>(action) ? timing.start : timing.run) = unqueued;
   }
   result.client = operation->client;
   if (!context.audit_record.empty()) co_await runtime_.audit.finish(context.audit_record, result);
-  if (request) {
-    runtime_.log(LogLevel::debug, "run {}: {} on backend {} after {} attempt(s), in {:.1f} ms",
-                 quote(result.id), to_string(result.status), quote(result.backend), result.attempts,
-                 result.duration.count());
-  }
+  log_ending(runtime_.log, action, result, operation->client_name());
   operation->finish(std::move(result));
 }
 

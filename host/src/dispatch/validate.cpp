@@ -6,6 +6,8 @@
 
 #include "base/error_text.hpp"
 #include "config/limits.hpp"
+#include "runtime/action_id.hpp"
+#include "text/trace_context.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -116,7 +118,6 @@ void check_sandbox(const auto& action, const Config& config, const Client* clien
 void check(const Request& request, const Config& config, const Client* client) {
   check_size(request.code.size(), kMaxCodeBytes, "the code", "; send data as files");
   check_size(request.input.size(), kMaxInputBytes, "standard input", "; stream it");
-  check_size(request.id.size(), kMaxNameBytes, "the id");
   check_sandbox(request, config, client, request.session.empty());
   check_timeout(request.timeout, config);
   check_files(request.files);
@@ -161,6 +162,17 @@ void check_other_client(const std::string& name, const Client* caller) {
   throw Error(ErrorCode::forbidden, "only a client that is an `admin` may name another client");
 }
 
+template <class T>
+void check_ids(const T& action) {
+  if constexpr (TracedAction<T>) {
+    check_size(action.id.size(), kMaxIdBytes, "the id");
+    if (action.trace_id.empty() || text::is_trace_id(action.trace_id)) return;
+    throw Error(ErrorCode::bad_request,
+                "`trace_id` must be 32 lower-case hex digits, not all zero; it is the second part "
+                "of a `traceparent`");
+  }
+}
+
 // Every other action has its fields checked by their names.
 template <class T>
 void check(const T& action, const Config& config, const Client* client) {
@@ -188,6 +200,7 @@ void check(const T& action, const Config& config, const Client* client) {
 
 void validate(const Action& action, const Config& config, const Client* client) {
   check_size(session_of(action).size(), kMaxNameBytes, "the session's name");
+  std::visit([](const auto& each) { check_ids(each); }, action);
   std::visit([&](const auto& each) { check(each, config, client); }, action);
 }
 

@@ -30,7 +30,7 @@ void Attribution::begin_job(uint32_t channel, const Result& result, const std::s
   if (jobs_.size() >= kMaxRememberedJobs) forget_an_old_job();
   unknown_.client = client;
   unknown_.session = result.session;
-  jobs_[channel].origin = {result.id, client, result.session, unknown_.backend};
+  jobs_[channel].origin = {result.id, result.trace_id, client, result.session, unknown_.backend};
 }
 
 void Attribution::end_job(uint32_t channel, Result& result) {
@@ -66,10 +66,7 @@ void Attribution::add_denial(uint32_t channel, const Denial& denial) {
     return;
   }
   std::string source = "a process whose run or command is not known";
-  if (job) {
-    source = "background work of an earlier run or command";
-    if (!job->origin.id.empty()) source += ", " + quote(job->origin.id) + ",";
-  }
+  if (job) source = "background work of an earlier run or command, " + quote(job->origin.id) + ",";
   std::string warning = fmt::format("{} was denied {} {}:{}{}: {}", source, denial.method,
                                     denial.host, denial.port, denial.path, denial.reason);
   // The sandboxed code chose part of the text, which may be shown on a terminal.

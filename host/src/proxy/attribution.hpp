@@ -21,7 +21,7 @@ class Attribution {
   // `backend` is the name that the audit log shows for the sandbox.
   explicit Attribution(std::string backend) : unknown_{.backend = std::move(backend)} {}
 
-  // Records that a job has started. Only the id and the session of `result` are used.
+  // Records that a job has started. Only the ids and the session of `result` are used.
   void begin_job(uint32_t channel, const Result& result, const std::string& client);
 
   // Adds the job's denials to `result`, together with the warnings of take_background_warnings.

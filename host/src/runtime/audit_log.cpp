@@ -6,8 +6,6 @@
 
 #include <cmath>
 
-#include "base/random.hpp"
-
 namespace sandhost::detail {
 namespace {
 
@@ -30,7 +28,8 @@ std::string format_line(const char* event, const Json& details) {
                            fmt::gmtime(std::chrono::system_clock::to_time_t(now)), milliseconds)},
       {"event", event}};
   line.update(details);
-  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  // Only ASCII is written, because some readers also end a line at U+0085 or U+2028.
+  return line.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 Json text_or_null(const std::string& text) {
@@ -40,6 +39,7 @@ Json text_or_null(const std::string& text) {
 std::string format_closing(const char* kind, const std::string& client, const Dictionary& labels,
                            const Result& result) {
   return format_line(kind, {{"id", result.id},
+                            {"trace_id", text_or_null(result.trace_id)},
                             {"client", text_or_null(client)},
                             {"session", text_or_null(result.session)},
                             {"backend", result.backend},
@@ -54,6 +54,7 @@ std::string format_closing(const char* kind, const std::string& client, const Di
 std::string format_request(const AuditLog::Origin& origin, const Denial& request,
                            std::string_view decision, const std::string& rule) {
   return format_line("request", {{"id", origin.id},
+                                 {"trace_id", text_or_null(origin.trace_id)},
                                  {"client", text_or_null(origin.client)},
                                  {"session", text_or_null(origin.session)},
                                  {"backend", origin.backend},
@@ -131,11 +132,10 @@ Task<std::string> AuditLog::wait_for_write(BlockingCall<std::string>& write) {
 }
 
 void AuditLog::begin(Record& record, const Action& action, const std::string& client,
-                     Result& result) {
+                     const Result& result) {
   const auto* request = std::get_if<Request>(&action);
   const auto* command = std::get_if<Command>(&action);
   if (!is_enabled_ || (!request && !command)) return;
-  if (result.id.empty()) result.id = random_hex(16);
   if (is_full()) throw unrecorded(kAuditStalled);
   const char* kind = request ? "run" : "command";
   record.client_ = client;
@@ -144,6 +144,7 @@ void AuditLog::begin(Record& record, const Action& action, const std::string& cl
   QueuedLine opening(
       *this, format_line("start",
                          {{"id", result.id},
+                          {"trace_id", text_or_null(result.trace_id)},
                           {"kind", kind},
                           {"client", text_or_null(client)},
                           {"session", text_or_null(request ? request->session : command->session)},

@@ -22,6 +22,7 @@ class AuditLog {
   // The run or command that a proxied request belongs to.
   struct Origin {
     std::string id;
+    std::string trace_id;
     std::string client;
     std::string session;
     std::string backend;
@@ -54,9 +55,9 @@ class AuditLog {
   // Writes what is still waiting and closes the file. Gives up if the file has stalled.
   Task<> close();
 
-  // Starts to write the opening line of a run or a command, and gives `result` an id if it has
-  // none. Throws Error if too many lines are waiting.
-  void begin(Record& record, const Action& action, const std::string& client, Result& result);
+  // Starts to write the opening line of a run or a command, with the ids that `result` has.
+  // Throws Error if too many lines are waiting.
+  void begin(Record& record, const Action& action, const std::string& client, const Result& result);
   // Ends once the opening line has been written. Throws Error if it cannot be, or if `scope` is
   // cancelled first.
   Task<> wait_for_opening(Record& record, CancelScope& scope);

@@ -14,6 +14,8 @@ from .replicas import Channel, Replicas, Target, address_in
 # A Call sends a request on one channel, and waits for its result.
 Call = Callable[[Channel], Result]
 
+# The header, and the trailer of a refusal, that holds a call's id.
+ID_HEADER = "sandhost-id"
 # The smallest value that the config allows for server.max_message.
 _MIN_MESSAGE_LIMIT = 1 << 20
 # After these errors, a replica is tried last for a while.
@@ -41,7 +43,7 @@ def _to_result(error: Any, address: str, session: str, is_durable: bool, request
         code = ERROR_CODES.get(name)
         is_lost = code is ErrorCode.SESSION_LOST and address_in(session)
         status: Status = "lost" if is_lost else trailers["sandhost-status"]
-        return Result(status, error=Failure(name, details, code=code))
+        return Result(status, id=trailers.get(ID_HEADER), error=Failure(name, details, code=code))
     # gRPC itself refuses a message that is too large, so that refusal has no trailers.
     is_exhausted = error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     if is_exhausted and request.ByteSize() > _MIN_MESSAGE_LIMIT:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 import time
 import weakref
 from collections.abc import Mapping
@@ -10,10 +11,11 @@ from typing import Any
 from .._actions import bad_request
 from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event, OperationImpl, open_resources
 from .._generated import ErrorCode
+from .._tracing import TRACED_ACTIONS, trace_headers
 from ..errors import error_code_of, failed_result, require_ok
 from ..results import BackendReport, Result
 from . import Server
-from .calls import Call, list_everywhere, send
+from .calls import ID_HEADER, Call, list_everywhere, send
 from .forwarder import Forwarder
 from .messages import METHODS, UNARY_METHODS, message_class, to_report, to_result, to_start
 from .replicas import Channel, Replicas, Target
@@ -94,13 +96,18 @@ class RemoteConnection:
             request.backend = self._backend
         target = Target(action, session, request.id if action == "run" else "")
         deliver = list_everywhere if action == "list_sessions" else send
+        # The server uses this id if the request has none, and does not remember it. Picking it here
+        # lets a call whose connection breaks be found in the server's logs.
+        start.id = secrets.token_hex(8)
 
         def perform(call: Call) -> Result:
             result = deliver(self._replicas, target, start, call)
+            if action in TRACED_ACTIONS:
+                result.id = request.id or result.id or start.id
             self._keep_track(action, request, result)
             return result
 
-        headers = self._replicas.headers
+        headers = (*(self._replicas.headers or ()), (ID_HEADER, start.id), *trace_headers().items())
         method = UNARY_METHODS.get(action)
         if may_block and method:
             return _Finished(

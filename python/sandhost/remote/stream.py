@@ -3,7 +3,6 @@
 import _thread
 import asyncio
 import contextlib
-import secrets
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -60,7 +59,6 @@ class Stream:
         self._channel: Channel | None = None
         self._result: Result | None = None
 
-        start.id = secrets.token_hex(8)
         start.stream_output = bool(streams & STREAM_OUTPUT)
         start.stream_input = self._takes_input
         action = start.WhichOneof("action")
