@@ -10,8 +10,10 @@ add_library(sandhost_cases OBJECT ${cases})
 target_link_libraries(sandhost_cases PUBLIC sandhost_test_support)
 
 if(NOT SANDHOST_SANITIZE)
-  add_executable(sandhost-plugin-test kit/advice.cpp kit/main.cpp kit/reporter.cpp)
-  target_link_libraries(sandhost-plugin-test PRIVATE sandhost_cases CLI11::CLI11 nlohmann_json::nlohmann_json)
+  sandhost_sources(kit kit)
+  add_executable(sandhost-plugin-test ${kit})
+  target_link_libraries(sandhost-plugin-test PRIVATE sandhost_cases sandhost_posix Boost::headers
+                        CLI11::CLI11 nlohmann_json::nlohmann_json)
   set_target_properties(sandhost-plugin-test PROPERTIES INSTALL_RPATH $ORIGIN/..)
   sandhost_place(sandhost-plugin-test ${SANDHOST_PRIVATE_DIR})
   add_dependencies(product sandhost-plugin-test)

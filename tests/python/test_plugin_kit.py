@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
+import junitparser
 import pytest
-from conftest import ROOT, cli
+from conftest import ROOT, SANDHOST, cli
 from rigs import output
 
 TEST_PLUGINS = ROOT / "build/lib/test-plugins"
@@ -23,8 +25,9 @@ def installed():
 
 
 @pytest.mark.slow
-def test_the_guides_commands_make_a_plugin_that_passes_every_case(installed, tmp_path):
-    guide = (installed / "share/doc/sandhost/docs/plugins.md").read_text()
+@pytest.mark.parametrize("page", ["plugins.md", "rust-plugins.md"])
+def test_the_guides_commands_make_a_plugin_that_passes_every_case(page, installed, tmp_path):
+    guide = (installed / "share/doc/sandhost/docs" / page).read_text()
     commands = re.search(r"^```sh\n(.*?)^```", guide, re.M | re.S)[1]
     done = subprocess.run(
         ["bash", "-ec", commands],
@@ -88,15 +91,15 @@ def test_new_refuses_a_bad_name_and_loses_nothing(name, tmp_path):
         ('"--proc",', '"--ro-bind", "/var", "/var", "--proc",', "AnOwnRoot", "claims own_root"),
         ('"--seal", ', "", "NoPrivilege", "--seal"),
         pytest.param(
-            '"--watch-disk", limits[1], ',
+            '"--watch-disk", SANDHOST_DECIMAL(spec->disk_bytes), ',
             "",
             "Limit.Disk",
             "claims the disk limit",
             marks=pytest.mark.slow,
         ),
         ('TEXT("disk")', 'TEXT("disc")', "EveryName", "spelling"),
-        ("waitpid(sandbox->pid, NULL, WNOHANG) == 0", "0", "SaysWhere", "must end and reap"),
-        ("report->isolation(", "abort(), report->isolation(", "", "its crash ends the test"),
+        ("sandhost_end_process(sandbox, 5000);", "", "SaysWhere", "must end and reap"),
+        ("report->isolation(", "abort(), report->isolation(", "SaysWhere", "its crash ends"),
     ],
 )
 def test_a_fault_is_caught_and_explained(right, wrong, case, advice, tmp_path, monkeypatch):
@@ -107,9 +110,11 @@ def test_a_fault_is_caught_and_explained(right, wrong, case, advice, tmp_path, m
     library = tmp_path / "it's faulty.so"
     flags = ["-shared", "-fPIC", f"-I{ROOT}/plugin-api/include", "-o", library]
     output("cc", *flags, "-xc", "-", input=EXAMPLE.replace(right, wrong))
-    done = cli("plugin", "test", library, "--filter", case)
-    assert done.returncode != 0
+    done = cli("plugin", "test", library, "--filter", case, "--junit", tmp_path / "report.xml")
+    assert done.returncode == 1
     assert advice in "".join(re.findall(r"^    why .*", done.stdout, re.M))
+    (suite,) = junitparser.JUnitXml.fromfile(str(tmp_path / "report.xml"))
+    assert advice in "".join(result.text or "" for case in suite for result in case.result)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +125,9 @@ def test_a_fault_is_caught_and_explained(right, wrong, case, advice, tmp_path, m
         (["libsandhost_bubblewrap.so", "--options", "bwrap: /none"], 1, "install bubblewrap"),
         (["libsandhost_bubblewrap.so", "--options", "{no: 1}"], 1, "unknown key"),
         (["libsandhost_bubblewrap.so", "--filter", "nope"], 125, "no case's name holds"),
+        (["libsandhost_bubblewrap.so", "--timeout", "soon"], 125, "--timeout: "),
+        (["libsandhost_bubblewrap.so", "--timeout", "0"], 125, "from 1s to 24h"),
+        (["libsandhost_bubblewrap.so", "--junit", "/dev/null/a"], 125, "cannot write the report"),
         ([], 125, "is required"),
     ],
 )
@@ -127,6 +135,33 @@ def test_what_cannot_be_tested_is_said(words, status, said):
     done = cli("plugin", "test", *words, cwd=TEST_PLUGINS)
     assert done.returncode == status
     assert said in done.stdout + done.stderr
+
+
+def test_the_c_example_stays_short():
+    assert len(EXAMPLE.splitlines()) <= 100
+
+
+def test_paths_are_relative_to_the_working_folder(tmp_path):
+    folder = tmp_path / "it: #1"
+    (folder / "work").mkdir(parents=True)
+    shutil.copy(TEST_PLUGINS / "libsandhost_bubblewrap.so", folder / "it.so")
+    (folder / "work/c.yaml").write_text("backends: {it: {plugin: ../it.so}}")
+    options = f"bwrap: {os.path.relpath('/usr/bin/bwrap', folder / 'work')}"
+    # The first case passes the options to a second host, and the second sets an option of its own.
+    for words in (
+        ["../it.so", "--options", options, "--filter", "Lifetime.AKilledHost"],
+        ["../it.so", "--options", options, "--filter", "APreloadThatFails", "--in-process"],
+        ["--config", "c.yaml", "--filter", "NoPrivilege"],
+    ):
+        done = cli("plugin", "test", *words, "--junit", "report.xml", cwd=folder / "work")
+        assert done.returncode == 0, done.stdout + done.stderr
+        ((case,),) = junitparser.JUnitXml.fromfile(str(folder / "work/report.xml"))
+        assert case.is_passed and f"{case.classname}.{case.name}: ok\n" in done.stdout
+
+
+def test_a_shells_own_child_outlives_the_workers():
+    command = f"exec {SANDHOST} plugin test libsandhost_bubblewrap.so --filter NoPrivilege > >(tac)"
+    assert output("bash", "-c", command, cwd=TEST_PLUGINS).startswith("1 passed, 0 skipped")
 
 
 def test_a_case_is_skipped_for_what_the_image_lacks(tmp_path):

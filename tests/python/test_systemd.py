@@ -206,7 +206,9 @@ def test_a_durable_session_outlives_a_restart_of_the_service(vm):
 
 
 def test_the_limits_hold_as_the_service():
-    settings = ["ExecStart=", f"ExecStart={LIMIT_CASES}", "StandardOutput=truncate:/run/cases"]
+    # A parent process in the unit's cgroup would keep the host from using it.
+    command = f"{LIMIT_CASES} --in-process"
+    settings = ["ExecStart=", f"ExecStart={command}", "StandardOutput=truncate:/run/cases"]
     with unit_with([*settings, "Restart=no"]):
         output = shell("systemctl start --wait sandhost || true; cat /run/cases")
     assert_cases_passed_on_cgroups(output)

@@ -27,8 +27,9 @@ class Lifetime : public HostTest {
 {"session": "s", "code": "sleep 600", "language": "bash"})~");
     std::vector<std::string> command{build_tree() / "bin/sandhost", "batch", requests};
     if (!has("sessions")) command = {command[0], "run", "-l", "bash", "-c", "echo up; sleep 600"};
-    command.insert(command.end(), {"--config", chosen_backend().config_file, "--set",
-                                   "lease=" + lease, "--backend", backend_report().name});
+    command.insert(command.end(),
+                   {"--config", chosen_backend().config_file, "--set", "lease=" + lease,
+                    "--backend", backend_report().name, "--options", chosen_backend().options});
     const std::string output = scratch().path() / "output";
     const pid_t pid = start_program(command, output);
     EXPECT_TRUE(eventually([&] { return read_text(output).find("up") != std::string::npos; }));

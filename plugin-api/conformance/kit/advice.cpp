@@ -1,15 +1,24 @@
 #include "kit/advice.hpp"
 
+#include <algorithm>
 #include <array>
+#include <csignal>
 
 namespace sandhost::testing {
 
 namespace {
 
+// Explains the likely cause of a failure in any case whose name starts with `case_prefix`.
+struct Advice {
+  std::string_view case_prefix;
+  std::string_view text;
+};
+
 // clang-format off
 constexpr std::string_view kModuleFiles = "The sandbox must contain every file that these Python modules load. On Debian that includes /etc/alternatives and /etc/matplotlibrc.";
 constexpr std::string_view kToolchains = "The sandbox must contain the whole of each toolchain that is on the guest's PATH, with its files in /etc. It also needs /dev/fd, and a $TMPDIR in which programs can run.";
 constexpr std::string_view kUsage = "The guest measures usage in /proc, so it must be able to read the entries of the code's processes there.";
+// Specific entries come before general ones, because the first that matches is used.
 constexpr auto kAllAdvice = std::to_array<Advice>({
     {"Buffers.", "The host pauses a guest by sending it nothing, so the stream can be idle for a long time. The stream must stay open while it is idle, and carry every byte unchanged."},
 
@@ -107,8 +116,28 @@ constexpr auto kAllAdvice = std::to_array<Advice>({
 
 }  // namespace
 
-std::span<const Advice> all_advice() {
-  return kAllAdvice;
+std::string_view advice_on_case(std::string_view name) {
+  const auto* found = std::ranges::find_if(
+      kAllAdvice, [&](const Advice& each) { return name.starts_with(each.case_prefix); });
+  return found == kAllAdvice.end() ? std::string_view() : found->text;
+}
+
+std::string_view advice_on_ending(const Ending& ending) {
+  if (ending.cause == Ending::Cause::timed_out) {
+    return "Every call must return: poll `cancel_fd` in each wait, give up after `timeout_ms`, and "
+           "kill what does not exit. If the engine is only slow, raise --timeout. To see where it "
+           "waits, run this command under gdb with --in-process and --filter.";
+  }
+  if (ending.cause == Ending::Cause::exited) {
+    return "A plugin runs in the host's process, so it must never call `exit`. Return an error "
+           "code, and say why with `explain`.";
+  }
+  if (ending.number == SIGKILL) {
+    return "Either the machine ran out of memory, or the plugin signalled its own process. Check "
+           "that it never passes `kill` a pid of zero.";
+  }
+  return "A plugin runs in the host's process, so its crash ends the program that embeds the host. "
+         "To see where it crashes, run this command under gdb with --in-process and --filter.";
 }
 
 std::string_view advice_on_leaks() {

@@ -1,20 +1,17 @@
 // The advice that `sandhost plugin test` gives a plugin's author when a case fails.
 #pragma once
 
-#include <span>
 #include <string_view>
+
+#include "kit/worker_process.hpp"
 
 namespace sandhost::testing {
 
-// Explains the likely cause of a failure in any case whose name starts with `case_prefix`.
-struct Advice {
-  std::string_view case_prefix;
-  std::string_view text;
-};
+// Returns the likely cause of a failure in the named case, or nothing if the failure says it all.
+std::string_view advice_on_case(std::string_view name);
 
-// Returns the table of advice, which lives until the process ends. Specific entries come before
-// general ones, so use the first entry that matches.
-std::span<const Advice> all_advice();
+// Returns the advice for a case in which the plugin crashed, exited or hung.
+std::string_view advice_on_ending(const Ending& ending);
 
 // Returns the advice for a case that leaked a resource, whatever the case's name.
 std::string_view advice_on_leaks();

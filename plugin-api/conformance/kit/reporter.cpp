@@ -2,78 +2,70 @@
 
 #include <algorithm>
 #include <iostream>
-#include <sstream>
 #include <utility>
 
-#include "kit/advice.hpp"
-#include "support/fixture.hpp"
+#include "posix/strings.hpp"
 
 namespace sandhost::testing {
 namespace {
 
-constexpr int kMaxFailuresShown = 3;
-
-std::string name_of(const ::testing::TestInfo& test) {
-  return std::string(test.test_suite_name()) + "." + test.name();
-}
-
-void print_indented(std::string label, std::string_view text) {
-  std::istringstream lines{std::string(text)};
-  for (std::string line; std::getline(lines, line);) {
-    if (line == "Failed" || line.empty()) continue;
-    label.resize(6, ' ');
-    std::cout << "    " << std::exchange(label, {}) << line << '\n';
+std::string label_each(std::string_view label, const std::vector<std::string>& texts) {
+  std::string lines;
+  for (const std::string& text : texts) {
+    lines.append("    ").append(label).append("   ") += join(split(text, '\n'), "\n          ");
+    lines += '\n';
   }
-}
-
-void explain(const ::testing::TestInfo& test) {
-  const ::testing::TestResult& result = *test.result();
-  bool leaked = false;
-  bool failed_otherwise = false;
-  for (int i = 0, shown = 0; i < result.total_part_count(); ++i) {
-    const ::testing::TestPartResult& part = result.GetTestPartResult(i);
-    if (!part.failed()) continue;
-    const std::string_view message = part.message();
-    const size_t leak = message.find(kLeftBehind);
-    (leak == std::string::npos ? failed_otherwise : leaked) = true;
-    if (leak != std::string::npos) {
-      print_indented("saw", message.substr(leak));
-    } else if (shown++ < kMaxFailuresShown) {
-      print_indented("saw", message);
-    }
-  }
-  const auto advice = std::ranges::find_if(all_advice(), [&](const Advice& each) {
-    return name_of(test).starts_with(each.case_prefix);
-  });
-  if (failed_otherwise && advice != all_advice().end()) print_indented("why", advice->text);
-  if (leaked) print_indented("why", advice_on_leaks());
+  return lines;
 }
 
 }  // namespace
 
-// The name is printed before the case runs, so that a hang or a crash shows which case caused it.
-void Reporter::OnTestStart(const ::testing::TestInfo& test) {
-  std::cout << name_of(test) << ": " << std::flush;
+std::string describe_failure(const CaseResult& result) {
+  return label_each("saw", result.findings) + label_each("why", result.advice);
 }
 
-void Reporter::OnTestEnd(const ::testing::TestInfo& test) {
-  const ::testing::TestResult& result = *test.result();
-  if (result.Failed()) {
-    std::cout << "FAILED\n";
-    explain(test);
-  } else if (result.Skipped()) {
-    std::cout << "skipped, as " << result.GetTestPartResult(0).message() << '\n';
-  } else {
+void Reporter::announce(const std::string& name) {
+  std::cout << name << ": " << std::flush;
+  is_announced_ = true;
+}
+
+void Reporter::add(CaseResult result) {
+  if (!std::exchange(is_announced_, false)) std::cout << result.name << ": ";
+  if (result.verdict == CaseResult::Verdict::passed) {
     std::cout << "ok\n";
+  } else if (!result.is_failure()) {
+    std::cout << "skipped, as " << result.findings.at(0) << '\n';
+  } else if (!results_.empty() && describe_failure(results_.back()) == describe_failure(result)) {
+    std::cout << "FAILED in the same way\n";
+  } else {
+    std::cout << "FAILED\n" << describe_failure(result);
   }
   std::cout << std::flush;
+  results_.push_back(std::move(result));
 }
 
-void Reporter::OnTestProgramEnd(const ::testing::UnitTest& all) {
+void Reporter::leave_out(const std::vector<std::string>& names, const std::string& reason) {
+  if (std::exchange(is_announced_, false)) std::cout << "stopped\n";
+  if (names.empty()) return;
+  std::cout << "\nThe remaining cases were not run, as " << reason << ".\n";
+  for (const std::string& name : names) {
+    results_.push_back({name, CaseResult::Verdict::not_run, {"not run, as " + reason}});
+  }
+}
+
+void Reporter::print_totals() const {
+  using enum CaseResult::Verdict;
+  const auto count = [&](CaseResult::Verdict verdict) {
+    return std::ranges::count(results_, verdict, &CaseResult::verdict);
+  };
+  const auto failures = std::ranges::count_if(results_, &CaseResult::is_failure);
   std::cout << '\n'
-            << all.successful_test_count() << " passed, " << all.skipped_test_count()
-            << " skipped, " << all.failed_test_count() << " failed\n";
-  if (all.Failed()) std::cout << "To run one case again, add --filter and its name.\n";
+            << count(passed) << " passed, " << count(skipped) << " skipped, " << failures
+            << " failed";
+  if (count(not_run) > 0) std::cout << ", " << count(not_run) << " not run";
+  std::cout << '\n';
+  if (failures > 0) std::cout << "To run one case again, add --filter and its name.\n";
+  std::cout << std::flush;
 }
 
 }  // namespace sandhost::testing

@@ -13,11 +13,13 @@ bool& are_missing_tools_allowed() {
   return allowed;
 }
 
-// Returns a host that keeps no pool, and so makes only the sandboxes that it is asked for.
-Host cold_host() {
-  HostOptions options = chosen_backend();
-  options.warm = false;
-  return Host(options);
+// Runs code that asks about the image, unless the same code has run before.
+const Result& ask_once(const std::string& code, const std::string& language = {}) {
+  static std::map<std::string, Result> answers;
+  if (!answers.contains(code)) {
+    answers.emplace(code, cold_host().run(Request{.code = code, .language = language}));
+  }
+  return answers.at(code);
 }
 
 }  // namespace
@@ -25,6 +27,19 @@ Host cold_host() {
 HostOptions& chosen_backend() {
   static HostOptions options;
   return options;
+}
+
+Host cold_host() {
+  HostOptions options = chosen_backend();
+  options.warm = false;
+  return Host(options);
+}
+
+Operation start_waiting_run(const Host& host) {
+  Operation waiting =
+      host.start(Request{.code = "print(1); import time; time.sleep(60)"}, {.output = true});
+  waiting.read();
+  return waiting;
 }
 
 const BackendReport& backend_report() {
@@ -56,13 +71,9 @@ bool is_installed(const std::string& name) {
 }
 
 bool is_in_image(const std::string& name) {
-  static std::map<std::string, bool> known;
-  if (!known.contains(name)) {
-    const std::string code = "import importlib.util, shutil; print(bool(shutil.which(name := '" +
-                             name + "') or importlib.util.find_spec(name)))";
-    known[name] = cold_host().run(code).out != "False\n";
-  }
-  return known.at(name);
+  const std::string code = "import importlib.util, shutil; print(bool(shutil.which(name := '" +
+                           name + "') or importlib.util.find_spec(name)))";
+  return ask_once(code).out != "False\n";
 }
 
 bool has_settings(const std::string& name) {
@@ -73,20 +84,13 @@ bool has_settings(const std::string& name) {
       {"pip", R"sh("$(python3 -m pip._vendor.certifi)")sh"}};
   const auto file = kSettings.find(name);
   if (file == kSettings.end() || !is_in_image(name)) return true;
-  static std::map<std::string, bool> known;
-  if (!known.contains(name)) {
-    known[name] =
-        cold_host().run(Request{.code = "test -e " + file->second, .language = "bash"}).ok();
-  }
-  return known.at(name);
+  return ask_once("test -e " + file->second, "bash").ok();
 }
 
 bool can_see_sandboxes() {
   static const bool kCanSee = !are_missing_tools_allowed() || [] {
     const Host host = cold_host();
-    Operation waiting =
-        host.start(Request{.code = "print(1); import time; time.sleep(60)"}, {.output = true});
-    waiting.read();
+    const Operation waiting = start_waiting_run(host);
     return !processes_running(sandbox_lookup().sandbox_process).empty();
   }();
   return kCanSee;

@@ -14,6 +14,12 @@ namespace sandhost::testing {
 // and --backend before the first test.
 HostOptions& chosen_backend();
 
+// Returns a host that keeps no pool, and so makes only the sandboxes that it is asked for.
+Host cold_host();
+
+// Starts code that waits for a minute, and returns once it is running or has failed to start.
+Operation start_waiting_run(const Host& host);
+
 // Returns the backend's diagnosis, which is made on the first call and then cached. Fails the
 // current test if the backend is not usable.
 const BackendReport& backend_report();

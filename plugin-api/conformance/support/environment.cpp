@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
+#include <iostream>
 #include <sstream>
 #include <stdexcept>
 #include <thread>
@@ -21,7 +22,8 @@ namespace {
 constexpr rlim_t kOuterProcessCap = 6000;
 
 std::filesystem::path make_folder(const std::string& prefix) {
-  std::string path = std::filesystem::temp_directory_path() / (prefix + "XXXXXX");
+  std::string path =
+      std::filesystem::canonical(std::filesystem::temp_directory_path()) / (prefix + "XXXXXX");
   if (!::mkdtemp(path.data())) throw std::runtime_error("cannot make " + path);
   std::filesystem::permissions(path,
                                std::filesystem::perms::all | std::filesystem::perms::sticky_bit);
@@ -49,6 +51,13 @@ TestProcess::TestProcess() : folder_(make_folder("conformance-")) {
 }
 
 TestProcess::~TestProcess() {
+  // A plugin that crashed may have left a mount here, whose files are not the test's to remove.
+  const std::string name = "/" + folder_.filename().string() + "/";
+  if (read_text("/proc/self/mounts").find(name) != std::string::npos) {
+    std::cerr << "sandhost: a mount is left in " << folder_
+              << "; unmount it and remove the folder\n";
+    return;
+  }
   std::error_code ignored;
   std::filesystem::remove_all(folder_, ignored);
 }

@@ -76,13 +76,19 @@ std::string describe_process(pid_t pid) {
 
 }  // namespace
 
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> found;
+  for (const fs::path& thread : list("/proc/" + std::to_string(parent) + "/task")) {
+    std::istringstream children(read_text(thread / "children"));
+    for (pid_t child = 0; children >> child;) found.push_back(child);
+  }
+  return found;
+}
+
 std::vector<pid_t> descendants() {
   std::vector<pid_t> family{::getpid()};
   for (size_t i = 0; i < family.size(); ++i) {
-    for (const fs::path& thread : list("/proc/" + std::to_string(family[i]) + "/task")) {
-      std::istringstream children(read_text(thread / "children"));
-      for (pid_t child = 0; children >> child;) family.push_back(child);
-    }
+    std::ranges::copy(children_of(family[i]), std::back_inserter(family));
   }
   return {family.begin() + 1, family.end()};
 }

@@ -30,6 +30,9 @@ SandboxLookup& sandbox_lookup();
 // Throws std::runtime_error if the witness fails.
 std::vector<std::string> engine_objects(pid_t host = 0);
 
+// Returns the children of a process.
+std::vector<pid_t> children_of(pid_t parent);
+
 // Returns all descendants of the calling process.
 std::vector<pid_t> descendants();
 
