@@ -29,6 +29,7 @@ install(FILES LICENSE DESTINATION ${manual} RENAME copyright)
 install(DIRECTORY config docs examples DESTINATION ${manual})
 install(DIRECTORY server/proto DESTINATION ${manual}/server)
 install(DIRECTORY plugin-api/example plugin-api/include DESTINATION ${manual}/plugin-api)
+install(DIRECTORY plugin-api/rust/examples DESTINATION ${manual}/plugin-api/rust)
 install(DIRECTORY host/include DESTINATION ${manual}/host)
 
 # tools/package makes the Debian package from these settings.

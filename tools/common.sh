@@ -71,17 +71,28 @@ install_requirements() {
   cp "$2" "$1/requirements.txt"
 }
 
+# Installs cargo, rustfmt and clippy, by rustup where that manages Rust, and otherwise from Debian.
+install_rust() {
+  if { cargo fmt --version && cargo clippy --version; } &>/dev/null; then return; fi
+  if command -v rustup >/dev/null; then
+    say "installing rustfmt and clippy"
+    rustup component add rustfmt clippy >&2
+  else
+    install_packages cargo rustc rustfmt rust-clippy
+  fi
+}
+
 install_test_packages() {
   local more=()
   command -v node >/dev/null || more+=(nodejs)
   command -v npm >/dev/null || more+=(npm)
   command -v go >/dev/null || more+=(golang-go)
-  command -v rustc >/dev/null || more+=(rustc)
   command -v javac >/dev/null || more+=(default-jdk-headless)
   # Installing the fuzzers' runtime may upgrade libc's headers, which would void ccache after a build.
   install_build_packages libclang-rt-19-dev abigail-tools bubblewrap git make perl zsh \
     python3-venv python3-pip python3-numpy python3-pandas python3-matplotlib python3-pil \
     python3-ipython python3-psutil python3-wheel node-typescript r-base-core rpm "${more[@]}"
+  install_rust
   # Outside CI, the tests of the other architecture's guest are skipped if it cannot be built.
   install_cross_compiler || [[ -z ${CI-} ]]
   install_requirements "$venv" "$root/tests/requirements.txt"

@@ -1,7 +1,9 @@
 // `sandhost plugin new`.
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <map>
 #include <string>
 #include <string_view>
 
@@ -11,9 +13,16 @@
 #include "install_prefix.hpp"
 #include "plugin_project.hpp"
 #include "posix/error.hpp"
+#include "posix/files.hpp"
 
 namespace sandhost::cli {
 namespace {
+
+// The files of a project, and the values of the placeholders in them.
+struct ProjectTemplate {
+  Dictionary files;
+  Dictionary values;
+};
 
 std::string expand_template(std::string_view pattern, const Dictionary& values) {
   std::string text(pattern);
@@ -24,6 +33,47 @@ std::string expand_template(std::string_view pattern, const Dictionary& values) 
     }
   }
   return text;
+}
+
+ProjectTemplate cmake_project(const std::string& name, bool is_c) {
+  const std::string source = is_c ? "plugin.c" : "plugin.cpp";
+  return {{{source, std::string(is_c ? kCPlugin : kCppPlugin)},
+           {"CMakeLists.txt", std::string(kPluginBuild)},
+           {"sandhost.yaml", std::string(kPluginConfig)},
+           {".gitignore", "/build/\n"}},
+          {{"@BUILD@", "cmake -B build && cmake --build build"},
+           {"@GUIDE@", "plugins.md"},
+           {"@LANGUAGE@", is_c ? "C" : "CXX"},
+           {"@LIBRARY@", "build/libsandhost_" + name + ".so"},
+           {"@PREFIX@", install_prefix()},
+           {"@SOURCE@", source}}};
+}
+
+// The project depends on the installed crate, and is made from the files that come with it.
+ProjectTemplate cargo_project(std::string name) {
+  // Cargo allows no hyphen in a library's name.
+  std::ranges::replace(name, '-', '_');
+  if (name == "plugin_api") {
+    throw Error(ErrorCode::bad_request, "sandhost's own crate has that name; choose another");
+  }
+  const std::filesystem::path crate = install_prefix() / "share/sandhost/rust";
+  const auto from_crate = [&](const char* file) {
+    std::string text = read_file(crate / file);
+    if (!text.empty()) return text;
+    throw Error(ErrorCode::bad_request,
+                "cannot read " + (crate / file).string() + "; install sandhost again");
+  };
+  return {{{"src/lib.rs", from_crate("examples/bubblewrap.rs")},
+           {"Cargo.toml", from_crate("project/Cargo.toml.in")},
+           {"sandhost.yaml", from_crate("project/sandhost.yaml.in")},
+           {".gitignore", "/target/\n"}},
+          {{"@BUILD@", "cargo build --release"},
+           // A JSON string is also a TOML string.
+           {"@CRATE@", nlohmann::json(crate).dump()},
+           {"@GUIDE@", "rust-plugins.md"},
+           {"@LIBRARY@", "target/release/libsandhost_" + name + ".so"},
+           {"@SOURCE@", "src/lib.rs"},
+           {"@STEM@", name}}};
 }
 
 bool is_plugin_name(const std::string& name) {
@@ -44,27 +94,20 @@ int plugin_new(const CliArguments& arguments) {
   if (std::filesystem::exists(folder) && !std::filesystem::is_empty(folder)) {
     throw Error(ErrorCode::bad_request, folder.string() + " is already there; choose another name");
   }
-  prepare_output_folder(folder);
-  const bool is_c = arguments.language.empty() || arguments.language == "c";
-  const std::string source = is_c ? "plugin.c" : "plugin.cpp";
-  const Dictionary values{{"@NAME@", name},
-                          {"\"bubblewrap\"", '"' + name + '"'},
-                          {"@LANGUAGE@", is_c ? "C" : "CXX"},
-                          {"@PREFIX@", install_prefix()},
-                          {"@SOURCE@", source}};
-  const std::map<std::string, std::string_view> patterns{{source, is_c ? kCPlugin : kCppPlugin},
-                                                         {"CMakeLists.txt", kPluginBuild},
-                                                         {"README.md", kPluginReadme},
-                                                         {"sandhost.yaml", kPluginConfig}};
-  for (const auto& [file, pattern] : patterns) {
+  const std::string& language = arguments.language;
+  auto [files, values] = language == "rust"
+                             ? cargo_project(name)
+                             : cmake_project(name, language.empty() || language == "c");
+  files.emplace("README.md", kPluginReadme);
+  values.insert({{"@NAME@", name}, {"\"bubblewrap\"", '"' + name + '"'}});
+  for (const auto& [file, pattern] : files) {
+    prepare_output_folder((folder / file).parent_path());
     if (!(std::ofstream(folder / file) << expand_template(pattern, values) << std::flush)) {
       fail("cannot write " + (folder / file).string());
     }
   }
-  write_stdout("Wrote " + (folder / source).string() + ". Next, in that folder:\n" +
-               expand_template("  cmake -B build && cmake --build build\n"
-                               "  sandhost plugin test build/libsandhost_@NAME@.so\n",
-                               values));
+  write_stdout("Wrote " + (folder / values.at("@SOURCE@")).string() + ". Next, in that folder:\n" +
+               expand_template("  @BUILD@\n  sandhost plugin test @LIBRARY@\n", values));
   return 0;
 }
 
