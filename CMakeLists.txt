@@ -39,6 +39,7 @@ add_subdirectory(plugins/microvm)
 add_subdirectory(plugins/openshell)
 add_subdirectory(host)
 add_subdirectory(tools/cli)
+add_subdirectory(server/check)
 add_subdirectory(tools/image)
 add_custom_target(product DEPENDS sandhost_cli sandhost_local sandhost-local-helper sandhost-fork
                   sandhost_docker sandhost_gke sandhost_microvm sandhost-vm-init sandhost_image

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <system_error>
 
+#include "posix/strings.hpp"
 #include "text/digest.hpp"
 
 namespace sandhost::server {
@@ -21,6 +22,8 @@ using nlohmann::json;
 constexpr size_t kMinTokenBytes = 16;
 constexpr size_t kMaxTokenBytes = 4096;
 constexpr const char* kOwner = "owner";
+
+enum class Purpose : uint8_t { serving, checking };
 
 [[noreturn]] void reject_setting(const std::string& key, const std::string& why) {
   throw Error(ErrorCode::bad_config, "server." + key + ": " + why);
@@ -51,7 +54,7 @@ std::string read_token(const json& client, const std::string& key) {
   return token;
 }
 
-void read_client(const std::string& name, const json& client, bool is_only_client,
+void read_client(const std::string& name, const json& client, bool is_only_client, Purpose purpose,
                  ServerSettings& settings) {
   const std::string key = "clients." + name;
   if (name.empty()) reject_setting("clients", "each client needs a name");
@@ -78,7 +81,10 @@ void read_client(const std::string& name, const json& client, bool is_only_clien
                      "its " + what + " is also " + first->second->name + "'s; give each its own");
     }
   };
-  if (tokens) add(settings.by_token, text::digest(read_token(client, key)), "token");
+  const bool is_out_of_reach = purpose == Purpose::checking && client.contains("token_env") &&
+                               !std::getenv(client.value("token_env", "").c_str());
+  if (tokens && !is_out_of_reach)
+    add(settings.by_token, text::digest(read_token(client, key)), "token");
   if (client.contains("subject")) {
     if (settings.listener.client_ca.empty())
       reject_setting(key, "a `subject` needs server.tls.client_ca");
@@ -108,41 +114,60 @@ void check_certificates(const ListenerSettings& listener) {
         "cannot read a PEM certificate from " + listener.client_ca);
 }
 
-ListenerSettings read_listener_settings(const json& server) {
-  const auto tcp_address = [&](const std::string& key) -> std::optional<SocketAddress> {
-    if (!server.contains(key)) return std::nullopt;
-    SocketAddress address = SocketAddress::parse(server[key], "server." + key);
-    if (address.is_unix()) reject_setting(key, "this must be HOST:PORT");
-    return address;
-  };
-  const json tls = server.value("tls", json::object());
-  ListenerSettings listener{.listen = server.contains("listen")
-                                          ? SocketAddress::parse(server["listen"], "server.listen")
-                                          : SocketAddress::default_socket(),
-                            .advertise = tcp_address("advertise"),
-                            .metrics = tcp_address("metrics"),
-                            .certificate = tls.value("certificate", ""),
-                            .key = tls.value("key", ""),
-                            .client_ca = tls.value("client_ca", "")};
-  listener.max_message = server.value("max_message", listener.max_message);
-  if (!tls.empty()) check_certificates(listener);
-  if (const auto& advertised = listener.advertise;
-      advertised && (advertised->tcp.host == "0.0.0.0" || advertised->tcp.host == "::")) {
-    reject_setting("advertise", "name the host at which clients reach this replica");
-  }
-  return listener;
+SocketAddress read_tcp_address(const json& server, const std::string& key) {
+  SocketAddress address = SocketAddress::parse(server[key], "server." + key);
+  if (address.is_unix()) reject_setting(key, "this must be HOST:PORT");
+  return address;
 }
 
-// Refuses a TCP address on which anyone could run code, or could read the tokens.
-void check_exposure(const ServerSettings& settings, bool allows_plaintext) {
-  const SocketAddress& address = settings.listener.listen;
-  if (address.is_unix()) return;
-  if (settings.by_token.empty() && settings.by_subject.empty()) {
+void read_listen(const json& server, ListenerSettings& listener) {
+  listener.listen = server.contains("listen")
+                        ? SocketAddress::parse(server["listen"], "server.listen")
+                        : SocketAddress::default_socket();
+}
+
+void read_advertise(const json& server, ListenerSettings& listener) {
+  if (!server.contains("advertise")) return;
+  const std::string& host =
+      listener.advertise.emplace(read_tcp_address(server, "advertise")).tcp.host;
+  if (host == "0.0.0.0" || host == "::") {
+    reject_setting("advertise", "name the host at which clients reach this replica");
+  }
+}
+
+void read_metrics(const json& server, ListenerSettings& listener) {
+  if (!server.contains("metrics")) return;
+  const SocketAddress& address = listener.metrics.emplace(read_tcp_address(server, "metrics"));
+  if (address == listener.listen && address.tcp.port != 0) {
+    reject_setting("metrics", "this is also server.listen; give each a port of its own");
+  }
+}
+
+void read_tls(const json& server, ListenerSettings& listener) {
+  const json tls = server.value("tls", json::object());
+  listener.certificate = tls.value("certificate", "");
+  listener.key = tls.value("key", "");
+  listener.client_ca = tls.value("client_ca", "");
+  if (!tls.empty()) check_certificates(listener);
+}
+
+// Refuses a TCP address on which anyone could run code, or could read the tokens. An address that
+// did not parse has no host.
+void check_exposure(const json& server, const ListenerSettings& listener) {
+  const SocketAddress& address = listener.listen;
+  if (address.is_unix() || address.tcp.host.empty()) return;
+  const auto has_credential = [](const json& client) {
+    return client.contains("token_file") || client.contains("token_env") ||
+           client.contains("subject");
+  };
+  const json clients = server.value("clients", json::object());
+  if (std::none_of(clients.begin(), clients.end(), has_credential)) {
     reject_setting("listen", "anyone who reaches " + address.text() +
                                  " could run code; add server.clients, each with a token or a "
                                  "certificate's subject, or listen on unix:PATH");
   }
-  if (settings.listener.certificate.empty() && !address.tcp.is_loopback() && !allows_plaintext) {
+  if (listener.certificate.empty() && !address.tcp.is_loopback() &&
+      !server.value("allow_plaintext", false)) {
     reject_setting("listen",
                    "tokens and code would reach " + address.text() +
                        " unencrypted; set server.tls, or server.allow_plaintext if something "
@@ -150,18 +175,46 @@ void check_exposure(const ServerSettings& settings, bool allows_plaintext) {
   }
 }
 
+// Reads the listener and the clients, and returns a message for each fault in them.
+Strings read_access(const json& server, Purpose purpose, ServerSettings& settings) {
+  Strings faults;
+  const auto attempt = [&](const auto& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      faults.emplace_back(error.what());
+    }
+  };
+  for (const auto read : {read_listen, read_advertise, read_metrics, read_tls}) {
+    attempt([&] { read(server, settings.listener); });
+  }
+  json clients = server.value("clients", json::object());
+  if (settings.listener.listen.is_unix()) clients.emplace(kOwner, json::object());
+  for (const auto& client : clients.items()) {
+    attempt(
+        [&] { read_client(client.key(), client.value(), clients.size() == 1, purpose, settings); });
+  }
+  attempt([&] { check_exposure(server, settings.listener); });
+  return faults;
+}
+
 }  // namespace
+
+std::vector<std::string> ServerSettings::find_faults(const std::string& config_json) {
+  const json config = json::parse(config_json);
+  ServerSettings settings;
+  return config.contains("server") ? read_access(config["server"], Purpose::checking, settings)
+                                   : Strings();
+}
 
 ServerSettings ServerSettings::load(const HostOptions& options) {
   const json config = json::parse(check_config(options));
   const json server = config.value("server", json::object());
-  ServerSettings settings{.listener = read_listener_settings(server)};
-  json clients = server.value("clients", json::object());
-  if (settings.listener.listen.is_unix()) clients.emplace(kOwner, json::object());
-  for (const auto& [name, client] : clients.items()) {
-    read_client(name, client, clients.size() == 1, settings);
+  ServerSettings settings;
+  if (const Strings faults = read_access(server, Purpose::serving, settings); !faults.empty()) {
+    throw Error(ErrorCode::bad_config, join(faults, "\n"));
   }
-  check_exposure(settings, server.value("allow_plaintext", false));
+  settings.listener.max_message = server.value("max_message", settings.listener.max_message);
 
   const auto read_duration = [](const json& from, const char* key, Duration& into) {
     into = Duration(from.value(key, into.count()));

@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/address.hpp"
 
@@ -51,6 +52,9 @@ struct ServerSettings {
   // Reads the config and the tokens and certificates that it names, so it may block for as long as
   // those files do. Throws Error for a bad config, or one that would expose the server.
   static ServerSettings load(const HostOptions& options);
+  // Returns "KEY: why" for each fault that load() would find in a config, which is given as
+  // check_config returns it. A token's variable may be unset, since a service has its own.
+  static std::vector<std::string> find_faults(const std::string& config_json);
 
   ListenerSettings listener;
   RetentionLimits remember;

@@ -77,6 +77,14 @@ MANIFEST = next((CONFIG.parent / "tests/formats").glob("store-1/clients/*/sessio
 INDEX = b"DIRC" + struct.pack(">II", 2, 1) + bytes(60) + b"\0\3a/b" + bytes(7) + b"TREE" + bytes(24)
 SEEDS = {
     "changes": [b"".join(CHANGES), INDEX],
+    "config": [
+        (CONFIG / "example.yaml").read_bytes(),
+        b"env: {A: '${SET}$${', B: '${UNSET:-${SET}}'}\naudit_log: ${SET}\nmax_timeout: ${T:-1m}",
+        b"credentials: {T: {env: T, endpoints: ['*.pypi.org/a']}}\nlanguages: {r: {command: [r]}}",
+        b"backends: {a: {policy: p, images: [i], fallback: [local]}}\n"
+        b"routes: [{when: {language: r, labels: {a: b}}, backend: a}, {backend: local}]\n"
+        b"server: {clients: {c: {backends: [a]}}}",
+    ],
     "frames": [b"\x04" + b"".join(RUN) + END, b"\x01" + frame("entry", ENTRY) + END],
     "policy": [b",", EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
     "saves": [b"".join(SAVE), MANIFEST.read_bytes().partition(b"\n")[2]],
@@ -96,8 +104,9 @@ for name, inputs in SEEDS.items():
     for number, content in enumerate(inputs):
         (top / name / f"seed-{number}").write_bytes(content)
 words = ["/..", "%2e", "%2F", "%25", "shut", "**", "%20", "{,", "[^", "Content-Length: "]
-json.loads(
-    (CONFIG / "policy.schema.json").read_text(),
-    object_hook=lambda each: words.extend(each.get("properties", ())) or each,
-)
+for schema in sorted(CONFIG.glob("*.schema.json")):
+    json.loads(
+        schema.read_text(),
+        object_hook=lambda each: words.extend(each.get("properties", ())) or each,
+    )
 (top / "words").write_text("".join(f'"{word}"\n' for word in words))

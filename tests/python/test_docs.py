@@ -4,13 +4,14 @@ import contextlib
 import json
 import re
 import shlex
+import shutil
 import subprocess
 
 import jsonschema
 import pytest
 import yaml
 from conftest import ROOT, cli, python
-from serving import serving
+from serving import serving, token_of
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -95,6 +96,14 @@ def test_a_config_example_is_valid(text, tmp_path):
     jsonschema.validate(
         yaml.safe_load(text), json.loads((ROOT / "config/sandhost.schema.json").read_text())
     )
+    shutil.copytree(ROOT / "config/policies", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "base.yaml").touch()
+    for name in re.findall(r"\w+\.token", text):
+        (tmp_path / name).write_text(token_of(name))
+    if "server.pem" in text:
+        request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout server.key"
+        subprocess.run([*request.split(), "-out", "server.pem"], cwd=tmp_path, check=True)
+        shutil.copy(tmp_path / "server.pem", tmp_path / "clients-ca.pem")
     (tmp_path / "c.yaml").write_text(text)
     assert cli("config", "check", tmp_path / "c.yaml").stderr == ""
 

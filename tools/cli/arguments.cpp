@@ -57,6 +57,7 @@ HostOptions host_options(const CliArguments& arguments, bool warm) {
 OpenSession sandbox_options(const CliArguments& arguments) {
   OpenSession options{.language = arguments.language,
                       .backend = arguments.backend,
+                      .image = arguments.image,
                       .env = parse_pairs(arguments.env, "--env"),
                       .labels = parse_pairs(arguments.labels, "--label")};
   if (arguments.memory) options.limits.memory = parse_size(*arguments.memory);

@@ -22,6 +22,7 @@ struct CliArguments {
   // The value of --options.
   std::string backend_options;
   std::string client;
+  std::string image;
   // --language, or the shell that `completion` is asked about.
   std::string language;
   std::optional<std::string> timeout;
@@ -51,7 +52,8 @@ struct CliArguments {
 // sandboxes ahead. Throws Error for a malformed --set.
 HostOptions host_options(const CliArguments& arguments, bool warm);
 
-// Returns the options that --backend, --language, --memory, --env and --label give. Throws Error.
+// Returns the options that --backend, --image, --language, --memory, --env and --label give. Throws
+// Error.
 OpenSession sandbox_options(const CliArguments& arguments);
 
 }  // namespace sandhost::cli

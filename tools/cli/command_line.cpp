@@ -53,11 +53,7 @@ class CommandLine {
         "  source <(sandhost completion bash)")
         .add_option("SHELL", arguments_.language)
         ->check(CLI::IsMember({"bash", "zsh"}));
-    CLI::App& config =
-        *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
-    add("check", "Check a config, and its plugins' options", config_check,
-        "  sandhost config check sandhost.yaml", &config)
-        .add_option("FILE", arguments_.file, "YAML or JSON (default: the one that would be used)");
+    add_config_commands();
   }
 
   int execute(int argc, char** argv) {
@@ -79,6 +75,31 @@ class CommandLine {
   }
 
  private:
+  void add_config_commands() {
+    CLI::App& config =
+        *app_.add_subcommand("config", "Work with config files")->require_subcommand(1);
+    const auto add_with_file = [&](const char* name, const char* summary, Subcommand subcommand,
+                                   const char* examples) -> CLI::App& {
+      CLI::App& command = add_host_flags(add(name, summary, subcommand, examples, &config));
+      command
+          .add_option("FILE", arguments_.config,
+                      "YAML or JSON (default: the one that would be used)")
+          ->excludes("--config");
+      return command;
+    };
+    add_with_file("check", "Report every fault of a config, and the parts that cannot work",
+                  config_check, "  sandhost config check sandhost.yaml");
+    add_with_file("show", "Print the config that is in force, and where each value came from",
+                  config_show, "  sandhost config show production.yaml");
+    CLI::App& explain = add_with_file(
+        "explain", "Say which backend, limits and policy a request would get, and why",
+        config_explain,
+        "  sandhost config explain sandhost.yaml --label tenant=acme --client agents\n\n"
+        "Exits 1 for a bad config, and 2 if the request would be refused.");
+    add_routing_flags(explain);
+    explain.add_option("--client", arguments_.client, "One of server.clients")->type_name("NAME");
+  }
+
   void add_plugin_commands() {
     CLI::App& plugin =
         *app_.add_subcommand("plugin", "List, write and test plugins")->require_subcommand(1);
@@ -169,11 +190,18 @@ class CommandLine {
     return to;
   }
 
-  CLI::App& add_sandbox_flags(CLI::App& to) {
+  void add_routing_flags(CLI::App& to) {
     to.add_option(
           "-l,--language", arguments_.language,
           "python, bash, javascript, typescript, c, cpp, go, rust, java, r, or one from the config")
         ->type_name("NAME");
+    add_list(to, "--label", "NAME=VALUE", arguments_.labels, "A label for the config's routes");
+    to.add_option("--image", arguments_.image, "One of the `images` that the backend lists")
+        ->type_name("NAME");
+  }
+
+  CLI::App& add_sandbox_flags(CLI::App& to) {
+    add_routing_flags(to);
     to.add_option("--memory", arguments_.memory, "A lower memory limit, such as 256MiB")
         ->type_name("SIZE");
     add_list(to, "--input", "PATH", arguments_.inputs,
@@ -186,7 +214,6 @@ class CommandLine {
     to.add_flag("--dry-run", arguments_.dry_run, "With --dir, only list the changes")
         ->needs(folder);
     add_list(to, "-e,--env", "NAME=VALUE", arguments_.env, "Set a variable in the sandbox");
-    add_list(to, "--label", "NAME=VALUE", arguments_.labels, "A label for the config's routes");
     return to;
   }
 

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <sandhost/result.hpp>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,6 +16,7 @@
 #include <system_error>
 #include <utility>
 
+#include "posix/strings.hpp"
 #include "signals.hpp"
 
 namespace sandhost::cli {
@@ -97,6 +100,12 @@ bool output_was_lost() {
 
 void print_message(std::string_view message) {
   write_stderr(message_line(message));
+}
+
+void print_error(const std::exception& error) {
+  const auto* own = dynamic_cast<const Error*>(&error);
+  if (!own || own->code() != ErrorCode::bad_config) return print_message(error.what());
+  for (const std::string& line : split(error.what(), '\n')) print_message(line);
 }
 
 void print_log_message(std::string_view message) {

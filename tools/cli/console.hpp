@@ -2,6 +2,7 @@
 // has asked the process to stop, a stream that takes nothing for two seconds is abandoned.
 #pragma once
 
+#include <exception>
 #include <string_view>
 
 namespace sandhost::cli {
@@ -23,6 +24,9 @@ bool output_was_lost();
 // Prints "sandhost: MESSAGE" on standard error. Control characters are replaced, because sandboxed
 // code may have chosen part of the message.
 void print_message(std::string_view message);
+
+// Prints an error as print_message does. Each fault of a bad config gets a line of its own.
+void print_error(const std::exception& error);
 
 // Does what print_message does, but never waits for a slow reader, because the host's event loop
 // calls it. A message that finds no room is printed with a later one, or by flush_log_messages.

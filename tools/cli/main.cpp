@@ -37,7 +37,7 @@ int main(int argc, char** argv) {
     return cli::output_was_lost() ? cli::kExitFailure : status;
   } catch (const std::exception& error) {
     cli::flush_log_messages();
-    cli::print_message(error.what());
+    cli::print_error(error);
     return cli::kExitFailure;
   }
 }

@@ -3,9 +3,12 @@
 
 #include <map>
 #include <memory>
+#include <string>
+#include <tuple>
 #include <vector>
 
 #include "backend/sandbox_provider.hpp"
+#include "config/candidates.hpp"
 
 namespace sandhost::detail {
 
@@ -25,22 +28,19 @@ class BackendSet {
 
   // Returns the provider of `backend`, which must be part of `config`, and makes it on first use.
   SandboxProvider& provider(const BackendConfig& backend) {
-    return providers_.try_emplace(backend.name, runtime, shared_config_, backend, resources_, warm_)
-        .first->second;
+    return provider(Candidate{&backend, &backend});
   }
+  // Does the same for a backend with another policy or image, which has a provider of its own.
+  SandboxProvider& provider(const Candidate& candidate);
 
   // Empties every pool for good. Sandboxes are made on demand from then on.
   void stop_pools() {
     warm_ = false;
-    for (auto& [name, each] : providers_) each.pool().stop();
+    for (auto& [key, each] : providers_) each.pool().stop();
   }
 
-  std::vector<PoolLevel> pool_levels() const {
-    std::vector<PoolLevel> levels;
-    levels.reserve(providers_.size());
-    for (const auto& [name, each] : providers_) levels.push_back(each.pool().level());
-    return levels;
-  }
+  // Returns one level for each backend that has been used, which adds up its providers' pools.
+  std::vector<PoolLevel> pool_levels() const;
 
   Runtime& runtime;
   const Config& config;
@@ -49,7 +49,8 @@ class BackendSet {
   const std::shared_ptr<const Config> shared_config_;
   SharedResources& resources_;
   bool warm_;
-  std::map<std::string, SandboxProvider> providers_;
+  // The key is a backend's name, a policy and an image.
+  std::map<std::tuple<std::string, const Policy*, std::string>, SandboxProvider> providers_;
 };
 
 using BackendSetPtr = std::shared_ptr<BackendSet>;

@@ -17,14 +17,14 @@ inline bool is_transient(const Error& error) {
 class Failover {
  public:
   // The result's `backend`, `isolation` and `attempts` follow the attempt that is under way. Every
-  // argument must outlive this object.
-  Failover(BackendSet& backends, const BackendConfig& first, OperationState& operation,
-           Result& result);
+  // argument must outlive this object. Throws Error if `first` does not list `image`.
+  Failover(BackendSet& backends, const BackendConfig& first, const std::string& image,
+           OperationState& operation, Result& result);
 
   // Returns a sandbox from the first backend that gives one. Throws Error once none is left to try.
   Task<SandboxPtr> next_sandbox(const SandboxNeeds& needs);
   // Returns the provider of the backend that gave the last sandbox.
-  SandboxProvider& provider() { return backends_.provider(*chain_.at(position_)); }
+  SandboxProvider& provider() { return backends_.provider(chain_.at(position_)); }
   // Records that the last attempt failed. Returns whether anything is left to try.
   bool note_failure(const Error& error);
 
@@ -40,8 +40,8 @@ class Failover {
   BackendSet& backends_;
   OperationState& operation_;
   Result& result_;
-  // The first backend, followed by those of its fallbacks that the client may use.
-  std::vector<const BackendConfig*> chain_;
+  // The first backend, followed by those of its fallbacks that may serve this request.
+  std::vector<Candidate> chain_;
   size_t position_ = 0;
   unsigned failures_here_ = 0;
   bool code_may_have_run_ = false;

@@ -25,7 +25,7 @@ Task<> run_fresh(BackendSet& backends, Request& request, OperationState& operati
   Failover failover(
       backends,
       config.route(request.backend, needs.language, request.labels, operation.client.get()),
-      operation, result);
+      request.image, operation, result);
   // Output that is not kept cannot be compared with a second attempt's.
   const bool is_repeatable = request.idempotent && !operation.streaming.output_only;
   RepeatFilter repeat_filter(operation);

@@ -45,7 +45,8 @@ bool Config::mentions(const std::string& name) const {
 
 bool Config::allows(const Client* client, const std::string& name) const {
   if (!client) return true;
-  if (client->backends.empty()) return mentions(name);
+  if (client->backends.empty())
+    return mentions(name) && !(backends.contains(name) && backends.at(name).has_own_policy);
   return std::ranges::count(client->backends, name) > 0;
 }
 
@@ -61,8 +62,10 @@ const BackendConfig& Config::route(const std::string& named, const std::string& 
                                    const Dictionary& labels, const Client* client) const {
   const Route* matching = find_route(language, labels);
   std::string name = named.empty() && matching ? matching->backend : named;
-  if (name.empty())
-    name = allows(client, default_backend) ? default_backend : client->backends.at(0);
+  if (name.empty()) {
+    const bool takes_default = allows(client, default_backend) || client->backends.empty();
+    name = takes_default ? default_backend : client->backends.front();
+  }
   require_access(client, name);
   return backend(name);
 }
@@ -75,9 +78,12 @@ void Config::require_access(const Client* client, const std::string& name) const
     throw Error(ErrorCode::bad_request,
                 "there is no backend " + quote(name) + "; " + suggest(name, allowed));
   }
-  throw Error(ErrorCode::forbidden, "the client " + quote(client->name) +
-                                        " may not use the backend " + quote(name) +
-                                        "; it may use " + join(allowed, ", "));
+  std::string why = "the client " + quote(client->name) + " may not use the backend " + quote(name);
+  if (backends.at(name).has_own_policy) {
+    why += ", which has a policy of its own and is open only to clients that list it in `backends`";
+  }
+  if (!allowed.empty()) why += "; it may use " + join(allowed, ", ");
+  throw Error(ErrorCode::forbidden, why);
 }
 
 std::string variable_error(const std::string& name, const std::string& value) {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/strings.hpp"
+#include "config/sources.hpp"
 #include "document/document.hpp"
 #include "policy/credential.hpp"
 #include "policy/policy.hpp"
@@ -53,7 +54,10 @@ struct BackendConfig {
   // The backend's own policy, or else the top level's. It is null if there is neither.
   std::shared_ptr<const Policy> policy;
   bool has_own_policy = false;
+  // A backend with a policy of its own has only the credentials that this policy lets out.
   std::vector<Credential> credentials;
+  // The list of the images that a request may choose in place of `options.image`.
+  Node images;
   // The built-in and the configured languages. Every backend has the same keys here.
   std::map<std::string, protocol::Language> languages;
   // The plugin's options. They are checked against the plugin's schema when it is loaded.
@@ -77,6 +81,9 @@ struct Config {
   // Reads the config that `options` names, and the policy that the config names. This blocks, so it
   // must not run on the loop. Throws Error.
   static Config load(const HostOptions& options);
+  // Does the same from sources that have been read, and records each fault instead of throwing. If
+  // there is any, the result is fit only to be searched for more.
+  static Config read(const ConfigSources& sources, Faults& faults);
 
   // Returns the key in `languages` that `asked` stands for, allowing for aliases and case. An empty
   // name means Python. Throws Error if there is no such language.
@@ -91,7 +98,7 @@ struct Config {
   bool mentions(const std::string& backend) const;
 
   // Returns whether `client` may use `backend`. A client with no list of its own may use the
-  // backends that the config mentions.
+  // backends that the config mentions, except those that have a policy of their own.
   bool allows(const Client* client, const std::string& backend) const;
 
   // Throws Error, naming the backends that `client` may use, unless allows(client, backend).
@@ -151,6 +158,8 @@ struct Config {
     std::vector<Glob> no_proxy;
   } egress;
   std::string audit_log;
+  // Whether every policy that the config names was loaded. Only a config with faults lacks one.
+  bool has_every_policy = true;
   Strings plugin_paths;
   // The listed and the bundled backends. There is always at least one.
   std::map<std::string, BackendConfig> backends;

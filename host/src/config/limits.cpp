@@ -128,6 +128,14 @@ Strings ResolvedLimits::required_names() const {
   return names;
 }
 
+Dictionary ResolvedLimits::described() const {
+  Dictionary values;
+  for_each_limit(
+      [&](const auto& limit) { values.emplace(limit.name, limit.show(this->*limit.value)); });
+  if (cpu_time == kUnlimited) values.erase("cpu_time");
+  return values;
+}
+
 sandhost_sandbox_spec ResolvedLimits::spec() const {
   return {.size = sizeof(sandhost_sandbox_spec),
           .required_limits = required,

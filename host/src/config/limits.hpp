@@ -36,6 +36,9 @@ struct ResolvedLimits {
   // Returns the config's names for the limits in `required`.
   Strings required_names() const;
 
+  // Returns each limit that has a bound, by its name, as a config would write it.
+  Dictionary described() const;
+
   // Returns the limits in the form that a plugin takes. The spec's other fields are zero.
   sandhost_sandbox_spec spec() const;
 

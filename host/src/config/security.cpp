@@ -1,33 +1,87 @@
 #include "config/security.hpp"
 
+#include <filesystem>
+#include <map>
+#include <memory>
 #include <stdexcept>
 #include <string>
 
 #include "base/error_text.hpp"
+#include "config/variables.hpp"
+#include "policy/comparison.hpp"
 
 namespace sandhost::detail {
 namespace {
 
-Credential read_credential(const Node& node) {
+Credential read_credential(const Node& node, Faults& faults) {
   Credential credential{node.key, node["env"].text, node["file"].text};
-  if (node.key.empty() ||
-      node.key.find_first_not_of(
-          "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
-    node.reject(
+  if (!is_variable_name(node.key)) {
+    faults.add(
+        node,
         "its name is the variable that the code sees, so it can have only letters, digits and _");
   }
   if (credential.variable.empty() == credential.file.empty())
-    node.reject("this needs either an `env` or a `file` that holds the secret");
+    faults.add(node, "this needs either an `env` or a `file` that holds the secret");
   if (node["endpoints"].children.empty())
-    node.reject("this needs `endpoints`, such as [api.example.com]");
+    faults.add(node, "this needs `endpoints`, such as [api.example.com]");
   for (const Node& each : node["endpoints"].children) {
     try {
       credential.scopes.push_back(Credential::Scope::parse(each.text));
     } catch (const std::invalid_argument& fault) {
-      each.reject(quote(each.text) + " is not HOST[:PORT][/PATH]: " + fault.what());
+      faults.add(each, quote(each.text) + " is not HOST[:PORT][/PATH]: " + fault.what());
     }
   }
   return credential;
+}
+
+// Loads each file once, so that backends with the same policy share it.
+class PolicyFiles {
+ public:
+  explicit PolicyFiles(Faults& faults) : faults_(faults) {}
+
+  // Returns null if `node` names no policy, or a bad one.
+  std::shared_ptr<const Policy> load(const Node& node) {
+    if (node.is_discarded) is_whole_ = false;
+    if (node.is_null()) return nullptr;
+    auto [entry, is_new] = loaded_.try_emplace(node.text);
+    auto& policy = entry->second;
+    const auto read = [&] { policy = std::make_shared<Policy>(Policy::load(read_named(node))); };
+    if (is_new && !faults_.attempt(read)) is_whole_ = false;
+    return policy;
+  }
+
+  // Returns whether every policy could be loaded.
+  bool is_whole() const { return is_whole_; }
+
+ private:
+  static Node read_named(const Node& node) {
+    if (std::error_code error; !std::filesystem::exists(std::filesystem::status(node.text, error)))
+      node.reject("cannot read " + node.text + ": " + error.message());
+    return load_document(node.text);
+  }
+
+  Faults& faults_;
+  std::map<std::string, std::shared_ptr<const Policy>> loaded_;
+  bool is_whole_ = true;
+};
+
+void read_policies(const Node& root, Config& config, Faults& faults) {
+  PolicyFiles files(faults);
+  const std::shared_ptr<const Policy> shared = files.load(root["policy"]);
+  std::vector<Credential> credentials;
+  for (const Node& node : root["credentials"].children)
+    credentials.push_back(read_credential(node, faults));
+  for (auto& entry : config.backends) {
+    BackendConfig& backend = entry.second;
+    const Node& own = root["backends"][backend.name]["policy"];
+    backend.has_own_policy = own.source != nullptr;
+    backend.policy = backend.has_own_policy ? files.load(own) : shared;
+    backend.credentials = credentials;
+    if (!backend.has_own_policy) continue;
+    std::erase_if(backend.credentials,
+                  [&](const Credential& each) { return !lets_out(backend.policy.get(), each); });
+  }
+  config.has_every_policy = files.is_whole();
 }
 
 // Reads the upstream proxy's URL. No error quotes the URL, because it may hold a password.
@@ -48,22 +102,18 @@ void read_upstream_proxy(const Node& node, Config& config) {
 
 }  // namespace
 
-void read_security(const Node& root, Config& config) {
-  for (auto& [name, backend] : config.backends) {
-    if (!root["policy"].is_null())
-      backend.policy = std::make_shared<Policy>(Policy::load(load_document(root["policy"].text)));
-    for (const Node& node : root["credentials"].children)
-      backend.credentials.push_back(read_credential(node));
-  }
+void read_security(const Node& root, Config& config, Faults& faults) {
+  read_policies(root, config, faults);
   const Node& egress = root["egress"];
   config.egress.ca_file = egress["ca_file"].text;
-  if (!egress["proxy"].is_null()) read_upstream_proxy(egress["proxy"], config);
+  if (!egress["proxy"].is_null())
+    faults.attempt([&] { read_upstream_proxy(egress["proxy"], config); });
   for (const Node& each : egress["no_proxy"].children) {
     try {
       config.egress.no_proxy.emplace_back(
           lower_case(each.text.starts_with('.') ? "**" + each.text : each.text), '.');
     } catch (const std::invalid_argument& fault) {
-      each.reject(fault.what());
+      faults.add(each, fault.what());
     }
   }
   config.audit_log = root["audit_log"].text;

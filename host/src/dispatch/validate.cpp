@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/error_text.hpp"
+#include "config/candidates.hpp"
 #include "config/limits.hpp"
 #include "runtime/action_id.hpp"
 #include "text/trace_context.hpp"
@@ -107,10 +108,14 @@ void check_files(const std::vector<File>& files) {
 // Checks the fields that choose and shape a sandbox. With `is_routed`, the action gets a new one.
 void check_sandbox(const auto& action, const Config& config, const Client* client, bool is_routed) {
   check_labels(action.labels);
+  check_size(action.image.size(), kMaxNameBytes, "`image`");
   const std::string language = config.language(action.language);
   if (is_routed || !action.backend.empty()) {
     const BackendConfig& backend = config.route(action.backend, language, action.labels, client);
-    if (is_routed) ResolvedLimits::resolve(backend, action.limits);
+    if (is_routed) {
+      ResolvedLimits::resolve(backend, action.limits);
+      require_image(backend, action.image);
+    }
   }
   check_environment(action.env);
 }

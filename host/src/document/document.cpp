@@ -7,7 +7,10 @@
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include <algorithm>
+#include <map>
 #include <set>
 #include <sstream>
 #include <system_error>
@@ -33,7 +36,7 @@ class YamlConverter {
     if (depth > kMaxDepth) node.reject(fmt::format("this is nested more than {} deep", kMaxDepth));
     if (yaml.IsScalar()) {
       node.kind = Node::Shape::scalar;
-      node.text = yaml.Scalar();
+      node.text = node.written = yaml.Scalar();
       node.is_quoted = yaml.Tag() == "!" || yaml.Tag() == "tag:yaml.org,2002:str";
       if (node.text.find('\0') != std::string::npos) node.reject("this holds a NUL character");
     } else if (yaml.IsSequence()) {
@@ -113,6 +116,19 @@ class StallDetector : public YAML::EventHandler {
   int last_start_ = -1;
 };
 
+std::string syntax_advice(std::string_view text, const YAML::Mark& mark) {
+  if (contains(text, "\n\t")) return " (indent with spaces, not tabs)";
+  std::istringstream lines{std::string(text)};
+  std::string line;
+  for (int number = 0; number <= mark.line; ++number) std::getline(lines, line);
+  return contains(line, "${") ? R"( (put a value with a variable in quotes, as in "${NAME}"))" : "";
+}
+
+std::string place_of(const Node& node, const std::string& name) {
+  const bool has_line = node.source && node.source->has_lines && node.line > 0;
+  return has_line ? name + ":" + std::to_string(node.line) : name;
+}
+
 }  // namespace
 
 const Node& Node::operator[](std::string_view wanted) const {
@@ -122,27 +138,50 @@ const Node& Node::operator[](std::string_view wanted) const {
 }
 
 void Node::override_with(const Node& other) {
-  if (other.is_null()) return;
+  if (other.is_null() && (kind == Shape::map || !other.source)) return;
   if (kind != Shape::map || other.kind != Shape::map) {
     *this = other;
     return;
   }
+  std::map<std::string, size_t> positions;
+  for (size_t i = 0; i < children.size(); ++i) positions[children[i].key] = i;
   for (const Node& child : other.children) {
-    const auto own = std::ranges::find(children, child.key, &Node::key);
-    if (own == children.end()) {
+    const auto own = positions.find(child.key);
+    if (own == positions.end()) {
       children.push_back(child);
     } else {
-      own->override_with(child);
+      children[own->second].override_with(child);
     }
   }
 }
 
-void Node::reject(const std::string& why) const {
-  std::string place = source ? source->name : "the config";
-  if (source && source->has_lines && line > 0) place += ":" + std::to_string(line);
+std::string Node::origin() const {
+  if (!source) return "default";
+  return place_of(*this, source->shown_name.empty() ? source->name : source->shown_name);
+}
+
+std::string Node::describe_fault(std::string why) const {
+  std::string place = place_of(*this, source ? source->name : "the config");
   const std::string shown = quote(path);
   if (!path.empty()) place += ": " + shown.substr(1, shown.size() - 2);
-  throw Error(ErrorCode::bad_config, place + ": " + why);
+  if (has_variables) boost::replace_all(why, quote(text), "the value of " + quote(written));
+  return place + ": " + why;
+}
+
+void Node::reject(const std::string& why) const {
+  throw Error(ErrorCode::bad_config, describe_fault(why));
+}
+
+void Node::discard() {
+  kind = Shape::null;
+  text.clear();
+  format.clear();
+  children.clear();
+  is_discarded = true;
+}
+
+bool Node::has_discarded() const {
+  return is_discarded || std::ranges::any_of(children, &Node::has_discarded);
 }
 
 Node parse_document(std::string text, DocumentSource source) {
@@ -164,16 +203,15 @@ Node parse_document(std::string text, DocumentSource source) {
     YamlConverter().fill(root, documents[0], 0);
   } catch (const YAML::Exception& error) {
     root.line = error.mark.line + 1;
-    const bool has_tabs = text.find("\n\t") != std::string::npos;
     root.reject(error.msg == YAML::ErrorMsg::BAD_FILE
                     ? fmt::format("this is nested more than {} deep", kMaxDepth)
                     : "this is not valid YAML or JSON: " + error.msg +
-                          (has_tabs ? " (indent with spaces, not tabs)" : ""));
+                          syntax_advice(text, error.mark));
   }
   return root;
 }
 
-Node load_document(const std::filesystem::path& file) {
+Node load_document(const std::filesystem::path& file, const std::string& shown_name) {
   assert_not_on_loop();
   std::string text;
   try {
@@ -183,8 +221,9 @@ Node load_document(const std::filesystem::path& file) {
     throw Error(ErrorCode::bad_config, fmt::format("cannot read the config {}: {}", file.string(),
                                                    error.code().message()));
   }
-  return parse_document(std::move(text),
-                        {file.string(), std::filesystem::absolute(file).parent_path()});
+  return parse_document(
+      std::move(text),
+      {file.string(), std::filesystem::absolute(file).parent_path(), true, true, shown_name});
 }
 
 }  // namespace sandhost::detail

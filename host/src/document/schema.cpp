@@ -90,12 +90,19 @@ std::string unknown_key_advice(const std::string& key, const Strings& valid,
 // Walks a document and its schema together.
 class SchemaChecker {
  public:
-  explicit SchemaChecker(Json schema) : schema_(std::move(schema)) {}
+  SchemaChecker(Json schema, Faults& faults) : schema_(std::move(schema)), faults_(faults) {}
   Json check_root(Node& node, const Strings& skipped_keys) const {
-    return check_map(node, schema_, skipped_keys);
+    Json checked = Json::object();
+    attempt(node, [&] { checked = check_map(node, schema_, skipped_keys); });
+    return checked;
   }
 
  private:
+  // Runs `work`, unless `node` has been discarded, and discards the node if that rejects it.
+  void attempt(Node& node, const std::function<void()>& work) const {
+    if (!node.is_discarded && !faults_.attempt(work)) node.discard();
+  }
+
   Json check(Node& node, const Json& rule) const {
     if (rule.contains("$ref")) {
       return check(node, schema_.at(Json::json_pointer(rule["$ref"].get<std::string>().substr(1))));
@@ -146,7 +153,7 @@ class SchemaChecker {
     }
     const Json each = rule.value("items", Json::object());
     Json list = Json::array();
-    for (Node& item : node.children) list.push_back(check(item, each));
+    for (Node& item : node.children) attempt(item, [&] { list.push_back(check(item, each)); });
     return list;
   }
 
@@ -159,37 +166,49 @@ class SchemaChecker {
     Json map = Json::object();
     for (Node& child : node.children) {
       if (std::ranges::count(skipped_keys, child.key) > 0) continue;
-      if (properties.contains(child.key)) {
-        map[child.key] = check(child, properties[child.key]);
-      } else if (others == false) {
-        Strings names = skipped_keys;
-        for (const auto& [name, ignored] : properties.items()) names.push_back(name);
-        child.reject("unknown key; " + unknown_key_advice(child.key, names, properties));
-      } else if (others.is_object() || !child.is_null()) {
-        map[child.key] = check(child, others.is_object() ? others : Json::object());
-      }
+      attempt(child, [&] {
+        if (properties.contains(child.key)) {
+          map[child.key] = check(child, properties[child.key]);
+        } else if (others == false) {
+          Strings names = skipped_keys;
+          for (const auto& [name, ignored] : properties.items()) names.push_back(name);
+          child.reject("unknown key; " + unknown_key_advice(child.key, names, properties));
+        } else if (others.is_object() || !child.is_null()) {
+          map[child.key] = check(child, others.is_object() ? others : Json::object());
+        }
+      });
     }
     for (const Json& name : rule.value("required", Json::array())) {
-      if (!map.contains(name)) {
-        node.reject("the key " + quote(name.get<std::string>()) + " is required");
+      const auto key = name.get<std::string>();
+      if (!map.contains(key) && !node[key].is_discarded) {
+        node.reject("the key " + quote(key) + " is required");
       }
     }
     return map;
   }
 
   Json schema_;
+  Faults& faults_;
 };
 
 }  // namespace
 
-std::string apply_schema(Node& document, std::string_view schema, const Strings& skipped_keys) {
+std::string apply_schema(Node& document, std::string_view schema, Faults& faults,
+                         const Strings& skipped_keys) {
   try {
-    return SchemaChecker(parse_json(schema))
+    return SchemaChecker(parse_json(schema), faults)
         .check_root(document, skipped_keys)
         .dump(-1, ' ', false, Json::error_handler_t::replace);
   } catch (const Json::exception& error) {
     throw Error(ErrorCode::bad_plugin, error.what());
   }
+}
+
+std::string apply_schema(Node& document, std::string_view schema) {
+  Faults faults;
+  std::string json = apply_schema(document, schema, faults);
+  faults.throw_if_any();
+  return json;
 }
 
 }  // namespace sandhost::detail

@@ -6,6 +6,7 @@
 
 #include "base/strings.hpp"
 #include "document/document.hpp"
+#include "document/faults.hpp"
 
 namespace sandhost::detail {
 
@@ -17,8 +18,12 @@ namespace sandhost::detail {
 // have one in their schemas.
 //
 // The top-level keys in `skipped_keys` are accepted unchecked, and are left out of the JSON.
-// Throws a BadConfig Error at the document's first fault, or a BadPlugin Error if the schema
+// A value that has a fault is discarded, and left out too. Throws a BadPlugin Error if the schema
 // itself is malformed. A schema that is not JSON makes it throw as parse_json does.
-std::string apply_schema(Node& document, std::string_view schema, const Strings& skipped_keys = {});
+std::string apply_schema(Node& document, std::string_view schema, Faults& faults,
+                         const Strings& skipped_keys = {});
+
+// Does the same, but throws a BadConfig Error with the document's faults, if it has any.
+std::string apply_schema(Node& document, std::string_view schema);
 
 }  // namespace sandhost::detail

@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "base/thread_check.hpp"
+#include "config/candidates.hpp"
 #include "config/plugin_search.hpp"
 #include "document/schema.hpp"
 
@@ -47,6 +48,16 @@ const sandhost_plugin* call_entry_point(const fs::path& file) {
     }
     refuse_plugin(fmt::format("cannot load the plugin {}: {}; check the path, or build it again",
                               file.string(), why));
+  }
+}
+
+void check_image(const BackendConfig& backend, const Node& image, const LoadedPlugin& plugin,
+                 Faults& faults) {
+  try {
+    check_options(Candidate{&backend, &backend, image.text}.configured(), plugin);
+  } catch (const Error&) {
+    faults.add(image, "the plugin " + quote(backend.plugin) +
+                          " does not take this as its option `image`; take it out");
   }
 }
 
@@ -88,13 +99,29 @@ std::string check_options(const BackendConfig& backend, const LoadedPlugin& load
   Node options = backend.options;
   const std::string_view schema = plugin::view(loaded.table.options_schema);
   try {
-    return apply_schema(options, schema.empty() ? kNoOptions : schema, kHostHandledOptions);
+    Faults faults;
+    std::string json =
+        apply_schema(options, schema.empty() ? kNoOptions : schema, faults, kHostHandledOptions);
+    faults.throw_if_any();
+    return json;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::bad_config) throw;
     throw Error(ErrorCode::bad_plugin,
                 fmt::format("the options_schema of {} is not valid: {}", loaded.file.string(),
                             error.what()),
                 Status::rejected);
+  }
+}
+
+void check_plugins(const Config& config, Faults& faults) {
+  for (const auto& entry : config.backends) {
+    const BackendConfig& backend = entry.second;
+    if (!backend.origin.source || backend.origin.is_discarded) continue;
+    faults.attempt([&] {
+      const LoadedPlugin plugin = load_plugin_of(backend, config);
+      check_options(backend, plugin);
+      for (const Node& image : backend.images.children) check_image(backend, image, plugin, faults);
+    });
   }
 }
 

@@ -27,4 +27,7 @@ LoadedPlugin load_plugin_of(const BackendConfig& backend, const Config& config);
 // Checks a backend's options against its plugin's schema, and returns them as JSON. Throws Error.
 std::string check_options(const BackendConfig& backend, const LoadedPlugin& plugin);
 
+// Loads the plugin of each backend that the config lists, and checks its options and images.
+void check_plugins(const Config& config, Faults& faults);
+
 }  // namespace sandhost::detail

@@ -1,4 +1,6 @@
 // Implements Policy::load, which builds a policy from its document.
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <charconv>
 #include <map>
@@ -6,6 +8,7 @@
 #include <vector>
 
 #include "base/error_text.hpp"
+#include "base/json.hpp"
 #include "document/schema.hpp"
 #include "policy/gateway_rules.hpp"
 #include "policy/middlewares.hpp"
@@ -42,6 +45,8 @@ class PolicyLoader {
   Policy load(Node& document) {
     const std::string checked = apply_schema(document, kPolicySchema);
     policy_.json = native_policy(document, checked);
+    const nlohmann::json whole = parse_json(policy_.json);
+    for (const auto& [key, value] : whole.items()) policy_.sections[key] = value.dump();
     read_confinement(document);
     for (const Node& entry : document["network_policies"].children) read_entry(entry);
     check_middlewares(document["network_middlewares"], policy_.endpoints);

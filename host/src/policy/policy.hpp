@@ -111,6 +111,8 @@ struct Policy {
 
   // The whole policy as JSON, for a backend that enforces policies itself.
   std::string json;
+  // The JSON of each top-level key, by which two policies are compared.
+  Dictionary sections;
   // The parts of the policy that the guest enforces.
   protocol::Confinement confinement;
   std::vector<Endpoint> endpoints;

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/error_text.hpp"
+#include "config/candidates.hpp"
 #include "config/limits.hpp"
 
 namespace sandhost::detail {
@@ -45,8 +46,13 @@ SessionSettings place_session(const Config& config, const Client* client,
   }
   const BackendConfig& backend = config.route(named, settings.language, settings.labels, client);
   ResolvedLimits::resolve(backend, settings.limits);
-  if (!given.backend.empty() && (!kept || given.backend != kept->backend))
+  if (!given.backend.empty() && (!kept || given.backend != kept->backend)) {
     settings.is_routed = false;
+    // A caller who moves a session to another backend expects one of that backend's images.
+    if (!offers_image(backend, settings.image.value_or(""))) settings.image.reset();
+  }
+  if (!given.image.empty()) settings.image = given.image;
+  require_image(backend, settings.image.value_or(""));
   settings.backend = backend.name;
   return settings;
 }

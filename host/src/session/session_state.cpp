@@ -31,23 +31,35 @@ SessionState::~SessionState() {
 }
 
 void SessionState::check_access(const Client* asker) const {
-  backends->config.require_access(asker, sandbox->backend.name);
+  const Config& config = backends->config;
+  config.require_access(asker, sandbox->backend.name);
+  // A session that has fallen back may still have the policy of the backend that it asked for.
+  const BackendConfig& asked = config.backend(record.settings.backend);
+  if (asked.has_own_policy) config.require_access(asker, asked.name);
 }
 
 void SessionState::check_backend_of(const Request& cell, const std::string& cell_language) const {
   const SessionSettings& settings = record.settings;
-  const std::string& actual = sandbox->backend.name;
-  const auto require_here = [&](const std::string& wanted, const char* cause) {
-    if (wanted == settings.backend || wanted == actual) return;
+  if (!cell.image.empty() && cell.image != sandbox->backend.options["image"].text) {
     throw Error(ErrorCode::bad_request,
-                fmt::format("this session is on backend {}, and cannot move to {}{}", quote(actual),
+                "this session's image was fixed when it opened, and is not " + quote(cell.image) +
+                    "; open another session");
+  }
+  const Config& config = backends->config;
+  // A session that fell back and kept its policy does not count as being on the fallback.
+  const BackendConfig& actual = sandbox->backend;
+  const std::string& here =
+      actual.policy == config.backend(actual.name).policy ? actual.name : settings.backend;
+  const auto require_here = [&](const std::string& wanted, const char* cause) {
+    if (wanted == settings.backend || wanted == here) return;
+    throw Error(ErrorCode::bad_request,
+                fmt::format("this session is on backend {}, and cannot move to {}{}", quote(here),
                             quote(wanted), cause));
   };
   if (!cell.backend.empty()) return require_here(cell.backend, "");
 
   constexpr const char* kRouted =
       ", where a route sends this cell's labels or language; run it in a session of its own";
-  const Config& config = backends->config;
   const Route* own = config.find_route(cell_language, cell.labels);
   if (own && !own->labels.empty()) require_here(own->backend, kRouted);
   if (!settings.is_routed) return;

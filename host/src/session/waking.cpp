@@ -36,8 +36,8 @@ Task<SandboxPtr> make_sandbox(SessionState& session, BackendSet& backends,
                            .limits = settings.limits,
                            .env = settings.env,
                            .replaces_one_on = session.sandbox ? session.sandbox->backend.name : ""};
-  Failover failover(backends, backends.config.backend(settings.backend), action.operation,
-                    action.result);
+  Failover failover(backends, backends.config.backend(settings.backend),
+                    settings.image.value_or(""), action.operation, action.result);
   co_return co_await failover.next_sandbox(needs);
 }
 

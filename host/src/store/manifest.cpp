@@ -32,6 +32,7 @@ void stored_keys(auto& self, auto& io, const Manifest* /*type*/) {
   io("client", session.client)("name", session.name)("opening", session.opening);
   io("language", settings.language)("backend", settings.backend)("is_routed", settings.is_routed);
   io("limits", settings.limits)("env", settings.env)("labels", settings.labels);
+  io("image", settings.image);
   io("last_backend", session.last_backend)("workspace", session.workspace);
   io("disk_limit", session.disk_limit);
   io("has_folder", session.has_folder)("reseeds", session.reseeds);

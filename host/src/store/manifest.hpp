@@ -3,6 +3,7 @@
 
 #include <sandhost/result.hpp>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,8 @@ struct SessionSettings {
   Limits limits;
   Dictionary env;
   Dictionary labels;
+  // Without an image, the session has its backend's own.
+  std::optional<std::string> image;
 
   bool operator==(const SessionSettings&) const = default;
 };

@@ -21,8 +21,9 @@ int gc(const CliArguments& arguments);
 // These two, in sessions.cpp, show and remove the sessions and snapshots in the store.
 int sessions_list(const CliArguments& arguments);
 int sessions_delete(const CliArguments& arguments);
-// Checks a config and its plugins' options.
-int config_check(const CliArguments& arguments);
+// These two, in config.cpp, print the config that is in force, and what it does with one request.
+int config_show(const CliArguments& arguments);
+int config_explain(const CliArguments& arguments);
 // Checks a policy, or asks it about one request.
 int policy_check(const CliArguments& arguments);
 // Describes the plugins that can be found.
@@ -33,6 +34,7 @@ int plugin_new(const CliArguments& arguments);
 int completion(const CliArguments& arguments);
 
 // These subcommands, in external.cpp, replace this process with another program.
+int config_check(const CliArguments& arguments);
 int image(const CliArguments& arguments);
 int serve(const CliArguments& arguments);
 int plugin_test(const CliArguments& arguments);

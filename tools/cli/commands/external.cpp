@@ -21,6 +21,14 @@ void exec_program(std::vector<std::string> words, const CliArguments& arguments)
 
 }  // namespace
 
+int config_check(const CliArguments& arguments) {
+  const HostOptions options = host_options(arguments, false);
+  exec_program({install_prefix() / "lib/sandhost/sandhost-config-check", options.config_file,
+                options.config, options.backend, options.options, options.policy},
+               arguments);
+  fail("cannot start sandhost-config-check; install sandhost again");
+}
+
 int image(const CliArguments& arguments) {
   exec_program({"python3", "-I", install_prefix() / "lib/sandhost/sandhost-image.pyz"}, arguments);
   fail("cannot start python3, which `sandhost image` needs");

@@ -65,6 +65,7 @@ Request make_request(const CliArguments& arguments) {
   Request request{
       .language = sandbox.language.empty() ? language_of(arguments.file) : sandbox.language,
       .backend = sandbox.backend,
+      .image = sandbox.image,
       .limits = sandbox.limits,
       .env = std::move(sandbox.env),
       .labels = std::move(sandbox.labels)};
