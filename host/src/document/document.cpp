@@ -118,6 +118,7 @@ class StallDetector : public YAML::EventHandler {
 
 std::string syntax_advice(std::string_view text, const YAML::Mark& mark) {
   if (contains(text, "\n\t")) return " (indent with spaces, not tabs)";
+  if (contains(text, ":\u00A0")) return " (a no-break space follows a colon; type a plain one)";
   std::istringstream lines{std::string(text)};
   std::string line;
   for (int number = 0; number <= mark.line; ++number) std::getline(lines, line);
