@@ -269,6 +269,36 @@ class BackendReport:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class PoolLevel:
+    """See `PoolLevel` in the C++ API for each field."""
+
+    backend: str = ""
+    ready: int = 0
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Load:
+    """See `Load` in the C++ API for each field."""
+
+    running: int = 0
+    queued: int = 0
+    sessions: int = 0
+    pools: list[PoolLevel] = field(default_factory=list)
+    durable_sessions: int = 0
+    sleeping_sessions: int = 0
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """See `Sweep` in the C++ API for each field."""
+
+    backend: str = ""
+    removed: list[str] = field(default_factory=list)
+    problem: str | None = None
+
+
 class RunOptions(TypedDict, total=False):
     """The keyword arguments of the `run` action."""
 
@@ -289,6 +319,7 @@ class RunOptions(TypedDict, total=False):
     as_script: bool
     omits_files: bool
     trace_id: str | None
+    replaces_ended_session: bool
 
 
 class SessionOptions(TypedDict, total=False):
@@ -339,6 +370,7 @@ class RunAction(TypedDict, total=False):
     as_script: bool
     omits_files: bool
     trace_id: str | None
+    replaces_ended_session: bool
 
 
 class OpenSessionAction(TypedDict, total=False):
@@ -597,6 +629,7 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "as_script": FieldInfo("as_script", "bool"),
         "omits_files": FieldInfo("omits_files", "bool"),
         "trace_id": FieldInfo("trace_id", "text"),
+        "replaces_ended_session": FieldInfo("replaces_ended_session", "bool"),
     },
     "open_session": {
         "session": FieldInfo("session", "identifier"),
@@ -824,6 +857,24 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "limits": FieldInfo("limits", "dictionary"),
         "notes": FieldInfo("notes", "text", is_list=True),
     },
+    "pool_level": {
+        "backend": FieldInfo("backend", "text"),
+        "ready": FieldInfo("ready", "integer"),
+        "size": FieldInfo("size", "integer"),
+    },
+    "load": {
+        "running": FieldInfo("running", "integer"),
+        "queued": FieldInfo("queued", "integer"),
+        "sessions": FieldInfo("sessions", "integer"),
+        "pools": FieldInfo("pools", "record", of="pool_level", is_list=True),
+        "durable_sessions": FieldInfo("durable_sessions", "integer"),
+        "sleeping_sessions": FieldInfo("sleeping_sessions", "integer"),
+    },
+    "sweep": {
+        "backend": FieldInfo("backend", "text"),
+        "removed": FieldInfo("removed", "text", is_list=True),
+        "problem": FieldInfo("problem", "text"),
+    },
 }
 
 
@@ -836,4 +887,7 @@ RECORD_CLASSES: dict[str, type] = {
     "entry": Entry,
     "session_info": SessionInfo,
     "backend_report": BackendReport,
+    "pool_level": PoolLevel,
+    "load": Load,
+    "sweep": Sweep,
 }

@@ -168,7 +168,7 @@ def data_class(description: Description, record: str) -> str:
 
 def output_records(description: Description) -> list[str]:
     """Returns the records that the host hands back, each after those that it refers to."""
-    wanted = {"result", "backend_report"}
+    wanted = {"result", "backend_report", "load", "sweep"}
     for name, record in reversed(description["records"].items()):
         if name in wanted:
             wanted |= {field["of"] for field in record["fields"] if field["type"] == "record"}

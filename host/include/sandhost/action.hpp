@@ -93,7 +93,7 @@ struct Request {
   // Whether the code may run again if its sandbox is lost.
   bool idempotent = false;
   // Whether to open `session` if there has been none of that name. A session that has ended is
-  // still refused.
+  // still refused, unless `replaces_ended_session` is set.
   bool opens_session = false;
   // Whether to close `session` after this run.
   bool closes_session = false;
@@ -104,6 +104,9 @@ struct Request {
   // The W3C trace that the request is a part of, as 32 lower-case hex digits. The logs show it
   // beside the id.
   std::string trace_id{};
+  // With `opens_session`, whether a new session takes the place of one that has ended. The result
+  // then has `state_lost`, and a warning.
+  bool replaces_ended_session = false;
 
   static constexpr std::string_view kName = "run";
   static void fields(auto& self, auto&& visit) {
@@ -125,6 +128,7 @@ struct Request {
     visit({"as_script"}, self.as_script);
     visit({"omits_files"}, self.omits_files);
     visit({"trace_id"}, self.trace_id);
+    visit({"replaces_ended_session"}, self.replaces_ended_session);
   }
 };
 
@@ -568,6 +572,9 @@ struct Streaming {
   // limit. A limit that the config or the request sets still holds, as does the default one on a
   // backend that takes each request whole.
   bool output_only = false;
+  // With `output`, this holds back the start of a UTF-8 character until the rest has come, so that
+  // each chunk can be decoded alone. No byte is changed or dropped.
+  bool whole_characters = false;
 };
 
 }  // namespace sandhost

@@ -16,6 +16,8 @@
 
 namespace sandhost {
 
+class Delegate;
+
 namespace detail {
 class HostImpl;
 }
@@ -47,6 +49,9 @@ struct HostOptions {
   std::function<void(LogLevel, std::string_view)> log{};
   // The path of a policy that replaces the config's, and every backend's own.
   std::string policy{};
+  // If this is set, the host loads no config and hands each action to the delegate, as
+  // <sandhost/delegate.hpp> explains. The other options are then not used.
+  std::shared_ptr<Delegate> delegate{};
 };
 
 // What Host::diagnose found out about one backend.
@@ -168,6 +173,8 @@ struct Load {
 // const methods at once. A Session may outlive its Host, and its actions are then rejected.
 class SANDHOST_API Session {
  public:
+  // Makes an empty Session, whose actions are rejected.
+  Session() = default;
   Session(Session&& other) noexcept = default;
   // Starts closing the session that this object held, as the destructor does.
   Session& operator=(Session&& other) noexcept;
@@ -205,9 +212,37 @@ class SANDHOST_API Session {
   // Gives up ownership, so that the session stays open for actions that name its id.
   void detach() { owned_ = false; }
 
+  // These are the same calls for Boost.Asio. Include <sandhost/asio.hpp> to use them. Cancelling a
+  // call cancels its action. async_run then gives a Result that says so, and the others an Error.
+  template <class Token>
+  auto async_run(Action action, Token&& token) const;
+  template <class Token>
+  auto async_run(std::string code, Token&& token) const;
+  template <class Token>
+  auto async_read_file(std::string path, Token&& token) const;
+  template <class Token>
+  auto async_write_file(std::string path, std::string content, Token&& token) const;
+  template <class Token>
+  auto async_list_files(std::string path, bool recursive, Token&& token) const;
+  template <class Token>
+  auto async_sleep(Token&& token) const;
+  template <class Token>
+  auto async_snapshot(TakeSnapshot options, Token&& token) const;
+  template <class Token>
+  auto async_rollback(std::string snapshot, Token&& token) const;
+  template <class Token>
+  auto async_fork(uint32_t count, Token&& token) const;
+  template <class Token>
+  auto async_destroy(Token&& token) const;
+  template <class Token>
+  auto async_close(Token&& token) const;
+
  private:
   friend class Host;
   Session(std::shared_ptr<detail::HostImpl> impl, const Result& opened);
+  // These take the results of ForkSession and CloseSession, and throw as fork() and close() do.
+  std::vector<Session> adopt_children(Result result) const;
+  static void check_closed(Result closed);
 
   std::shared_ptr<detail::HostImpl> impl_;
   std::shared_ptr<const Client> client_;
@@ -215,6 +250,7 @@ class SANDHOST_API Session {
   std::string opening_;
   std::string workspace_;
   bool owned_ = true;
+  bool opens_on_demand_ = false;
 };
 
 // Routes actions to sandboxes, and owns the threads, plugins and sandboxes that this takes.
@@ -238,8 +274,14 @@ class SANDHOST_API Host {
   Result run(Action action) const { return start(std::move(action)).wait(); }
   Result run(std::string code) const { return run(Request{.code = std::move(code)}); }
 
-  // Opens a session, and blocks until it is ready. Throws Error if it could not be opened.
-  Session open_session(OpenSession options = {}) const;
+  // Opens a session, for `client` if one is given, and blocks until it is ready. Throws Error if it
+  // could not be opened.
+  Session open_session(OpenSession options = {},
+                       std::shared_ptr<const Client> client = nullptr) const;
+  // Returns a handle on whichever session has this name, without blocking. A cell opens the session
+  // if there is none, or if it has ended, and cells that come at once get the same one. The handle
+  // does not own the session, and has no workspace(). Throws Error if the name is empty.
+  Session named_session(std::string name, std::shared_ptr<const Client> client = nullptr) const;
   // Takes ownership of the session that an OpenSession action has opened. The session's calls are
   // made for the client that opened it. Throws Error if the action failed.
   Session adopt_session(const Result& opened) const;
@@ -266,6 +308,10 @@ class SANDHOST_API Host {
   // config that they began with. If the new config is not valid, this throws Error and nothing
   // changes.
   void reload() const;
+
+  // The next three calls do not block, and take effect before any later action. They throw Error if
+  // the host is closed.
+  //
   // Gives this client's rights to the sessions and the actions under way for its name. An action on
   // a backend that the client may no longer use is cancelled.
   void update_client(std::shared_ptr<const Client> client) const;
@@ -278,6 +324,31 @@ class SANDHOST_API Host {
   // Cancels every action, saves the durable sessions, and blocks until every sandbox is gone. Later
   // actions are rejected.
   void close() const;
+
+  // These are the same calls for Boost.Asio. Include <sandhost/asio.hpp> to use them. They can be
+  // cancelled as a Session's can.
+  template <class Token>
+  auto async_run(Action action, Token&& token) const;
+  template <class Token>
+  auto async_run(Action action, std::shared_ptr<const Client> client, Token&& token) const;
+  template <class Token>
+  auto async_open_session(OpenSession options, Token&& token) const;
+  template <class Token>
+  auto async_open_session(OpenSession options, std::shared_ptr<const Client> client,
+                          Token&& token) const;
+  template <class Token>
+  auto async_sessions(Token&& token) const;
+  // Each of these takes a thread while it lasts, and cannot be cancelled.
+  template <class Token>
+  auto async_load(Token&& token) const;
+  template <class Token>
+  auto async_diagnose(std::string backend, Token&& token) const;
+  template <class Token>
+  auto async_collect_garbage(std::string backend, bool dry_run, Token&& token) const;
+  template <class Token>
+  auto async_reload(Token&& token) const;
+  template <class Token>
+  auto async_close(Token&& token) const;
 
  private:
   std::shared_ptr<detail::HostImpl> impl_;

@@ -17,7 +17,8 @@ namespace detail {
 class OperationState;
 }
 
-// A piece of streamed output. It may end in the middle of a character.
+// A piece of streamed output. It may end in the middle of a character, unless the action was
+// started with Streaming::whole_characters.
 struct Chunk {
   enum class Stream : uint8_t { out = 1, err = 2 };
   Stream stream = Stream::out;
@@ -59,6 +60,21 @@ class SANDHOST_API Operation {
   bool write(std::string_view bytes);
   // Ends the streamed input.
   void close_input();
+
+  // These are the same calls for Boost.Asio. Include <sandhost/asio.hpp> to use them.
+  //
+  // Cancelling a wait cancels the action, and still gives its Result.
+  template <class Token>
+  auto async_wait(Token&& token) &;
+  template <class Token>
+  auto async_wait(Token&& token) &&;
+  // A cancelled read takes no output and leaves the action running. It completes with an empty
+  // Chunk, which no other read gives.
+  template <class Token>
+  auto async_read(Token&& token);
+  // A cancelled write takes no bytes and leaves the action running. It completes with false.
+  template <class Token>
+  auto async_write(std::string bytes, Token&& token);
 
   // Asks the action to stop, and does not wait. A session's cell is interrupted, as by Ctrl-C.
   void cancel();

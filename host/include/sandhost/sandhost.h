@@ -59,8 +59,9 @@ SANDHOST_API char* sandhost_host_diagnose(sandhost_host* host, const char* backe
 /* Reads the config again, for later actions, and returns 1. If the config is not valid, nothing
  * changes: this returns 0 and, unless `error` is null, sets `*error` as sandhost_host_open does. */
 SANDHOST_API int sandhost_host_reload(sandhost_host* host, char** error);
-/* Returns how busy the host is, as a JSON object with the keys running, queued, sessions and pools.
- * Each pool has the keys backend, ready and size. */
+/* Returns how busy the host is, as a JSON object with the keys running, queued, sessions,
+ * durable_sessions, sleeping_sessions and pools. Each pool has the keys backend, ready and size.
+ * Returns null if the host is closed. */
 SANDHOST_API char* sandhost_host_load(sandhost_host* host);
 /* Removes what dead hosts have left in one backend or, if `backend` is null, in each that the
  * config mentions, and blocks meanwhile. A dry run removes nothing. Returns a JSON array of objects
@@ -70,8 +71,8 @@ SANDHOST_API char* sandhost_host_collect_garbage(sandhost_host* host, const char
 
 /* Makes a client, which the caller frees with sandhost_client_free. Clients cannot see each other's
  * sessions, and they share the queue fairly. `client_json` has a name, and may have the keys
- * backends, concurrency, max_sessions and is_only_client, which host.hpp describes. On failure,
- * this returns null and sets `*error` as sandhost_host_open does. */
+ * backends, concurrency, max_sessions, is_only_client and admin, which host.hpp describes. On
+ * failure, this returns null and sets `*error` as sandhost_host_open does. */
 SANDHOST_API sandhost_client* sandhost_client_new(const char* client_json, char** error);
 /* Frees a client. The actions and sessions that were started for it go on. */
 SANDHOST_API void sandhost_client_free(sandhost_client* client);
@@ -80,6 +81,12 @@ SANDHOST_API void sandhost_client_free(sandhost_client* client);
 SANDHOST_API void sandhost_host_update_client(sandhost_host* host, const sandhost_client* client);
 /* Cancels every action of the client with this name, and starts closing its sessions. */
 SANDHOST_API void sandhost_host_remove_client(sandhost_host* host, const char* name);
+/* Returns a JSON array with the names of the backends that a client may use or, if `client` is
+ * null, of all backends. */
+SANDHOST_API char* sandhost_host_backends(sandhost_host* host, const sandhost_client* client);
+/* From now on, refuses each action that would wake a durable session, with the error Draining, so
+ * that the caller turns to a host that is not about to close. */
+SANDHOST_API void sandhost_host_stop_waking(sandhost_host* host);
 
 /* The bits of `streams`, which choose what goes through sandhost_operation_write and _read. */
 enum { SANDHOST_STREAM_INPUT = 1, SANDHOST_STREAM_OUTPUT = 2 };

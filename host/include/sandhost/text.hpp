@@ -37,12 +37,19 @@ SANDHOST_API std::string find_request_id(std::string_view json);
 // bytes are wanted, {"attachment": N} stands for a copy of attachments[N].
 SANDHOST_API Action parse_action(std::string_view json,
                                  std::span<const std::string_view> attachments = {});
+// Parses a client from a JSON object whose keys are the members of Client.
+SANDHOST_API Client parse_client(std::string_view json);
 
 // Says whether a result's JSON has its stdout, its stderr and the content of its files.
 enum class Bytes : uint8_t { include, omit };
 // These return one line of JSON. Invalid UTF-8 becomes U+FFFD.
 SANDHOST_API std::string to_json(const Result& result, Bytes bytes = Bytes::include);
 SANDHOST_API std::string to_json(const BackendReport& report);
+SANDHOST_API std::string to_json(const Load& load);
+SANDHOST_API std::string to_json(const Failure& failure);
+// A chunk becomes {"stdout": TEXT} or {"stderr": TEXT}. Ask for Streaming::whole_characters, or a
+// character that two chunks share is lost.
+SANDHOST_API std::string to_json(const Chunk& chunk);
 
 // Returns a JSON description of every action, result and error, for generating bindings:
 //

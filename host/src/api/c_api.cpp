@@ -137,8 +137,8 @@ int sandhost_host_reload(sandhost_host* host, char** error) {
 }
 
 char* sandhost_host_load(sandhost_host* host) {
-  return or_else<char*>(
-      nullptr, [&] { return ::strdup(sandhost::detail::load_to_json(host->host.load()).c_str()); });
+  return or_else<char*>(nullptr,
+                        [&] { return ::strdup(sandhost::to_json(host->host.load()).c_str()); });
 }
 
 char* sandhost_host_collect_garbage(sandhost_host* host, const char* backend, int dry_run) {
@@ -157,7 +157,7 @@ char* sandhost_host_collect_garbage(sandhost_host* host, const char* backend, in
 sandhost_client* sandhost_client_new(const char* client_json, char** error) {
   return or_report<sandhost_client*>(nullptr, error, [&] {
     return new sandhost_client{std::make_shared<const sandhost::Client>(
-        sandhost::detail::parse_client(client_json ? client_json : "{}"))};
+        sandhost::parse_client(client_json ? client_json : "{}"))};
   });
 }
 
@@ -171,6 +171,17 @@ void sandhost_host_update_client(sandhost_host* host, const sandhost_client* cli
 
 void sandhost_host_remove_client(sandhost_host* host, const char* name) {
   quietly([&] { host->host.remove_client(name); });
+}
+
+char* sandhost_host_backends(sandhost_host* host, const sandhost_client* client) {
+  return or_else<char*>(nullptr, [&] {
+    const auto names = host->host.backends(client ? client->client.get() : nullptr);
+    return ::strdup(sandhost::detail::names_to_json(names).c_str());
+  });
+}
+
+void sandhost_host_stop_waking(sandhost_host* host) {
+  quietly([&] { host->host.stop_waking(); });
 }
 
 sandhost_operation* sandhost_start(sandhost_host* host, const char* action_json,

@@ -26,8 +26,16 @@ Operation Host::start(Action action, Streaming streaming,
   return impl_->start(std::move(action), streaming, std::move(client));
 }
 
-Session Host::open_session(OpenSession options) const {
-  return adopt_session(run(std::move(options)));
+Session Host::open_session(OpenSession options, std::shared_ptr<const Client> client) const {
+  return adopt_session(start(std::move(options), {}, std::move(client)).wait());
+}
+
+Session Host::named_session(std::string name, std::shared_ptr<const Client> client) const {
+  if (name.empty()) throw Error(ErrorCode::bad_request, "a named session needs a name");
+  Session session(impl_, {.session = std::move(name), .client = std::move(client)});
+  session.owned_ = false;
+  session.opens_on_demand_ = true;
+  return session;
 }
 
 Session Host::adopt_session(const Result& opened) const {
@@ -111,6 +119,7 @@ Session& Session::operator=(Session&& other) noexcept {
   opening_ = std::move(other.opening_);
   workspace_ = std::move(other.workspace_);
   owned_ = other.owned_;
+  opens_on_demand_ = other.opens_on_demand_;
   return *this;
 }
 
@@ -123,7 +132,15 @@ Session::~Session() {
 }
 
 Operation Session::start(Action action, Streaming streaming) const {
+  if (!impl_) {
+    return detail::finished_operation(
+        {.status = Status::rejected,
+         .error =
+             Failure::of(ErrorCode::bad_request, "this Session is empty; get one from a Host")});
+  }
   set_session(action, id_);
+  if (auto* cell = std::get_if<Request>(&action); cell && opens_on_demand_)
+    cell->opens_session = cell->replaces_ended_session = true;
   if (auto* sync = std::get_if<SyncFolder>(&action)) sync->opening = opening_;
   return impl_->start(std::move(action), streaming, client_);
 }
@@ -153,7 +170,11 @@ void Session::rollback(std::string snapshot) const {
 }
 
 std::vector<Session> Session::fork(uint32_t count) const {
-  const Result forked = require_ok(run(ForkSession{.count = count}));
+  return adopt_children(run(ForkSession{.count = count}));
+}
+
+std::vector<Session> Session::adopt_children(Result result) const {
+  const Result forked = require_ok(std::move(result));
   std::vector<Session> children;
   children.reserve(forked.sessions.size());
   for (const SessionInfo& child : forked.sessions) {
@@ -171,7 +192,10 @@ void Session::destroy() const {
 }
 
 void Session::close() const {
-  Result closed = run(CloseSession{.opening = opening_});
+  check_closed(run(CloseSession{.opening = opening_}));
+}
+
+void Session::check_closed(Result closed) {
   if (closed.error && closed.error->code == ErrorCode::save_failed) require_ok(std::move(closed));
 }
 

@@ -15,6 +15,11 @@ Error host_is_closed() {
   return {ErrorCode::host_closed, "the host is closed"};
 }
 
+// The empty name belongs to the host's owner, whose sessions no client may reach.
+void require_client_name(const std::string& name) {
+  if (name.empty()) throw Error(ErrorCode::bad_request, "a Client needs a name");
+}
+
 Task<> as_task(Callback work) {
   co_return work();
 }
@@ -109,15 +114,17 @@ void HostImpl::reload() {
 }
 
 void HostImpl::update_client(const std::shared_ptr<const Client>& client) {
-  run_on_loop([&] { dispatcher_->update_client(client); });
+  require_client_name(client ? client->name : "");
+  post_to_loop([this, client] { dispatcher_->update_client(client); });
 }
 
 void HostImpl::remove_client(const std::string& name) {
-  run_on_loop([&] { dispatcher_->remove_client(name); });
+  require_client_name(name);
+  post_to_loop([this, name] { dispatcher_->remove_client(name); });
 }
 
 void HostImpl::stop_waking() {
-  run_on_loop([&] { dispatcher_->stop_waking(); });
+  post_to_loop([this] { dispatcher_->stop_waking(); });
 }
 
 Load HostImpl::load() {
@@ -134,9 +141,7 @@ Operation HostImpl::start(Action action, Streaming streaming,
       throw Error(ErrorCode::host_closed,
                   "this host belongs to the process that this one was forked from; make a new one");
     }
-    // The empty name belongs to the host's owner, whose sessions no client may reach.
-    if (client && client->name.empty())
-      throw Error(ErrorCode::bad_request, "a Client needs a name");
+    if (client) require_client_name(client->name);
     validate(action, *config(), client.get());
     if (std::holds_alternative<Connect>(action)) streaming = {true, true};
     const auto open = hold_open();
@@ -162,6 +167,11 @@ Operation HostImpl::start(Action action, Streaming streaming,
 void HostImpl::run_on_loop(const Callback& work) {
   const auto open = hold_open();
   runtime_->submit([&work] { return as_task(work); }).get();
+}
+
+void HostImpl::post_to_loop(Callback work) {
+  const auto open = hold_open();
+  runtime_->loop.post([this, work = std::move(work)] { runtime_->spawn(as_task(work)); });
 }
 
 void HostImpl::maintain(const std::string& backend, const Dispatcher::Maintenance& work) {

@@ -53,6 +53,8 @@ class HostImpl {
   std::shared_lock<std::shared_mutex> hold_open();
   // Runs `work` on the loop and waits for it. Throws Error if the host is closed.
   void run_on_loop(const Callback& work);
+  // Queues `work` on the loop, ahead of every later action. Throws Error if the host is closed.
+  void post_to_loop(Callback work);
   // Waits for Dispatcher::maintain. `close` cancels the work and does not wait behind it.
   void maintain(const std::string& backend, const Dispatcher::Maintenance& work);
   std::string trial_run_problem(const BackendConfig& backend, const Config& config);

@@ -10,12 +10,11 @@
 
 namespace sandhost::detail {
 
-// Each parser takes one JSON object, and throws Error if a key or a value is not valid.
+// Takes one JSON object, and throws Error if a key or a value is not valid.
 HostOptions parse_host_options(std::string_view json);
-Client parse_client(std::string_view json);
 
 // Each writer returns one line of JSON.
-std::string load_to_json(const Load& load);
+std::string names_to_json(const std::vector<std::string>& names);
 std::string sweeps_to_json(const std::vector<Sweep>& sweeps);
 std::string reports_to_json(const std::vector<BackendReport>& reports);
 std::string sync_report_to_json(const SyncReport& report);

@@ -34,6 +34,8 @@ class ApiDescriber {
     });
     add_record<Result>();
     add_record<BackendReport>();
+    add_record<Load>();
+    add_record<Sweep>();
     for (const ErrorInfo& row : kErrorTable) {
       if (row.code != ErrorCode::other) add_error(row);
     }

@@ -53,11 +53,13 @@ HostOptions parse_host_options(std::string_view json) {
   return options;
 }
 
-Client parse_client(std::string_view json) {
-  return parse_object<Client>(json);
-}
-
 }  // namespace detail
+
+Client parse_client(std::string_view json) {
+  Client client = detail::parse_object<Client>(json);
+  if (client.name.empty()) throw Error(ErrorCode::bad_request, "a client's name cannot be empty");
+  return client;
+}
 
 Request parse_request(std::string_view json) {
   return detail::parse_object<Request>(json);

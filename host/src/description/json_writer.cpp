@@ -142,8 +142,20 @@ std::string to_json(const BackendReport& report) {
   return json_line(report);
 }
 
-std::string detail::load_to_json(const Load& load) {
+std::string to_json(const Load& load) {
   return json_line(load);
+}
+
+std::string to_json(const Failure& failure) {
+  return json_line(failure);
+}
+
+std::string to_json(const Chunk& chunk) {
+  return one_line({{chunk.stream == Chunk::Stream::out ? "stdout" : "stderr", chunk.data}});
+}
+
+std::string detail::names_to_json(const std::vector<std::string>& names) {
+  return json_line(names);
 }
 
 std::string detail::sync_report_to_json(const SyncReport& report) {

@@ -12,10 +12,10 @@
 namespace sandhost::detail {
 namespace {
 
-Task<SessionTurn> wait_for_turn(ActionContext& context, const Request& request) {
+Task<SessionTurn> take_turn(ActionContext& context, const Request& request) {
   SessionTurn turn{context.find_session(request.session)};
   if (request.opens_session && !turn.session->is_here &&
-      !context.sessions.ending_of(turn.session->key)) {
+      (request.replaces_ended_session || !context.sessions.ending_of(turn.session->key))) {
     const OpenSession options{.session = request.session,
                               .language = request.language,
                               .backend = request.backend,
@@ -25,6 +25,17 @@ Task<SessionTurn> wait_for_turn(ActionContext& context, const Request& request) 
   }
   turn.permit = co_await acquire_permit(turn.session->turns, context.operation);
   co_return std::move(turn);
+}
+
+// A session may end, or fail to open for an earlier cell, while this one waits. Its name then
+// stands for a new state.
+Task<SessionTurn> wait_for_turn(ActionContext& context, const Request& request) {
+  for (;;) {
+    SessionTurn turn = co_await take_turn(context, request);
+    const bool has_opened_one = context.result.attempts > 0;
+    if (!turn.session->ending || !request.replaces_ended_session || has_opened_one)
+      co_return std::move(turn);
+  }
 }
 
 Task<> run_in_turn(ActionContext& context, SessionState& session, const Request& request) {
@@ -56,6 +67,7 @@ Task<> run_in_turn(ActionContext& context, SessionState& session, const Request&
 Task<> run_cell(ActionContext& context, const Request& request) {
   SessionTurn turn = co_await wait_for_turn(context, request);
   SessionState& session = *turn.session;
+  const bool is_replacement = context.result.state_lost;
   // The session is closed even if the cell is refused, and a catch block cannot await.
   std::exception_ptr refusal;
   try {
@@ -63,6 +75,7 @@ Task<> run_cell(ActionContext& context, const Request& request) {
   } catch (const Error&) {
     refusal = std::current_exception();
   }
+  if (is_replacement) context.result.state_lost = true;
   try {
     if (request.closes_session && session.is_here) {
       // A durable session's close takes a turn of its own.

@@ -126,6 +126,8 @@ void check(const Request& request, const Config& config, const Client* client) {
   check_sandbox(request, config, client, request.session.empty());
   check_timeout(request.timeout, config);
   check_files(request.files);
+  require(request.opens_session || !request.replaces_ended_session,
+          "`replaces_ended_session` needs `opens_session`");
   if (request.session.empty()) {
     require(!request.opens_session && !request.closes_session,
             "there is no `session` to open or close");

@@ -1,5 +1,7 @@
 #include "runtime/operation_state.hpp"
 
+#include <bit>
+
 namespace sandhost::detail {
 namespace {
 
@@ -7,6 +9,16 @@ constexpr size_t kMaxWaitingInput = size_t{1} << 20;
 constexpr size_t kMaxWaitingControls = 1024;
 // Pieces smaller than this are joined, so that a limit on the bytes also limits the memory.
 constexpr size_t kSmallPiece = 16384;
+
+// Returns how many bytes at the end of `text` begin a UTF-8 character without finishing it.
+size_t unfinished_length(std::string_view text) {
+  for (size_t length = 1; length <= std::min<size_t>(text.size(), 3); ++length) {
+    // A first byte has as many leading ones as its character has bytes, and a later byte has one.
+    const size_t ones = std::countl_one(static_cast<unsigned char>(text[text.size() - length]));
+    if (ones != 1) return ones > length ? length : 0;
+  }
+  return 0;
+}
 
 }  // namespace
 
@@ -188,6 +200,15 @@ std::optional<std::string> OperationState::take_input() {
   return piece;
 }
 
+void OperationState::queue_output(Chunk::Stream stream, std::string piece) {
+  if (!output_.empty() && output_.back().stream == stream &&
+      output_.back().data.size() < kSmallPiece) {
+    output_.back().data += piece;
+  } else if (!piece.empty()) {
+    output_.push_back({stream, std::move(piece)});
+  }
+}
+
 void OperationState::emit(Chunk::Stream stream, std::string_view bytes) {
   std::string piece(bytes);
   {
@@ -196,12 +217,13 @@ void OperationState::emit(Chunk::Stream stream, std::string_view bytes) {
       updates_.output_consumed += piece.size();
       return notify_loop();
     }
-    if (!output_.empty() && output_.back().stream == stream &&
-        output_.back().data.size() < kSmallPiece) {
-      output_.back().data += piece;
-    } else if (!piece.empty()) {
-      output_.push_back({stream, std::move(piece)});
+    if (streaming.whole_characters) {
+      std::string& held = unfinished_.at(stream == Chunk::Stream::out ? 0 : 1).data;
+      piece.insert(0, held);
+      held = piece.substr(piece.size() - unfinished_length(piece));
+      piece.resize(piece.size() - held.size());
     }
+    queue_output(stream, std::move(piece));
     notify_callers();
   }
   changed_.notify_all();
@@ -210,6 +232,7 @@ void OperationState::emit(Chunk::Stream stream, std::string_view bytes) {
 void OperationState::finish(Result result) {
   {
     const std::scoped_lock lock(mutex_);
+    for (Chunk& rest : unfinished_) queue_output(rest.stream, std::move(rest.data));
     if (share_) {
       for (const Chunk& unread : output_) share_->add(unread.data.size());
       share_->mark_finished();

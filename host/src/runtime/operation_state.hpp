@@ -90,7 +90,8 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
     std::function<void()> wake;
   };
 
-  // These four methods require the lock.
+  // These five methods require the lock.
+  void queue_output(Chunk::Stream stream, std::string piece);
   bool holds(Event event) const;
   void mark_awaited();
   void notify_callers();
@@ -107,6 +108,8 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::shared_ptr<BufferBudget::Share> share_;
   std::optional<Result> result_;
   std::deque<Chunk> output_;
+  // With Streaming::whole_characters, each stream's last character waits here until it is whole.
+  std::array<Chunk, 2> unfinished_{{{Chunk::Stream::out}, {Chunk::Stream::err}}};
   std::deque<std::string> input_;
   size_t input_bytes_ = 0;
   bool input_open_;

@@ -89,6 +89,15 @@ Task<> open_new(SessionState& session, const OpenSession& options, RunningAction
   std::rethrow_exception(failure);
 }
 
+// The table forgets an ending once the name has a sandbox again, so only one cell reports it.
+void report_replacement(const SessionState& session, Result& result) {
+  const Error* ending = session.table.ending_of(session.key);
+  if (!ending) return;
+  result.state_lost = true;
+  result.warnings.push_back("the earlier session " + quote(session.key.id) + " has ended (" +
+                            ending->name() + "), so its variables and files are gone");
+}
+
 Task<bool> has_durable_namesake(SessionState& session, const OpenSession& options,
                                 OperationState& operation) {
   if (options.session.empty()) co_return false;
@@ -119,12 +128,14 @@ Task<SessionTurn> try_to_open(SessionPtr state, const OpenSession& options, Runn
   turn.permit = co_await acquire_permit(session.turns, action.operation);
   if (!may_use) co_await wait_for_commands(session, action.operation);
   const FairSemaphore::Permit lock = co_await session.take_lock(action.operation);
+  // A cell decides for itself what to do about a session that ended while it waited.
+  if (may_use && (session.sandbox || session.ending)) co_return std::move(turn);
   session.check_open();
-  if (may_use && session.sandbox) co_return std::move(turn);
   bool exists = session.is_here;
   if (!exists)
     exists = session.is_durable = co_await has_durable_namesake(session, options, action.operation);
   if (!exists) {
+    if (may_use) report_replacement(session, action.result);
     co_await open_new(session, options, action);
   } else {
     check_name();
