@@ -7,6 +7,7 @@
 // Code in the sandbox may have taken over the guest, so the host checks all that it receives.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -230,6 +231,9 @@ struct CpuTerms {
     io(self.time_limit_ms, self.millicpus, self.wants_reports);
   }
 };
+
+// At most this much of a CpuReport's `preparing_ms` is added to its job's timeout.
+inline constexpr std::chrono::milliseconds kLongestPreparation{30'000};
 
 // Tells the host how a job is faring for CPU.
 struct CpuReport {

@@ -30,7 +30,6 @@ using std::chrono::milliseconds;
 
 // In base64, this many bytes stay under the 16 KiB at which container logs split a line.
 constexpr size_t kLineBytes = 12000;
-constexpr milliseconds kLongestPreparation{30'000};
 constexpr int kGuestFailureExitCode = 125;
 
 // Stands in for the host: sends the script's frames to the serving guest, and returns its credit.
@@ -93,7 +92,7 @@ class ScriptPlayer {
     if (frame.type == Type::cpu_report && stop_at_ != kNever) {
       // As on a live stream, the time that the interpreter takes to start is not the code's.
       const milliseconds taken(protocol::decode<protocol::CpuReport>(frame.payload).preparing_ms);
-      stop_at_ = timeout_at_ + std::min(taken, kLongestPreparation);
+      stop_at_ = timeout_at_ + std::min(taken, protocol::kLongestPreparation);
     }
     if (frame.type != Type::end) return;
     const auto outcome = protocol::decode<protocol::Outcome>(frame.payload);

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <utility>
 
+#include "protocol/protocol.hpp"
+
 namespace sandhost::detail {
 namespace {
 
@@ -18,7 +20,6 @@ constexpr auto kLongestSilence = 15s;
 // A job lasts at most this many times its timeout, and at most this much longer.
 constexpr int kLongestStretch = 64;
 constexpr Duration kLongestExtension = 1h;
-constexpr Duration kLongestPreparation = 30s;
 
 }  // namespace
 
@@ -34,7 +35,7 @@ void CpuAccount::take(const protocol::CpuReport& report) {
   const Clock::duration interval = now - std::exchange(reported_at_, now);
   const auto elapsed = static_cast<uint64_t>((now - began_) / 1ms);
   const Duration preparation =
-      std::min(Duration(std::min(report.preparing_ms, elapsed)), kLongestPreparation);
+      std::min(Duration(std::min(report.preparing_ms, elapsed)), protocol::kLongestPreparation);
   is_preparing_ = preparation > preparation_;
   preparation_ = preparation;
   if (queue_ && demand_ > 0 && report.is_busy && !is_preparing_) {
