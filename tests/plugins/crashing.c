@@ -1,30 +1,19 @@
 /* The example plugin, with a fault that ends or stops its host. The environment chooses the fault:
  *
- *   FAULT        segv, abort, exit or hang.
- *   FAULT_IN     load, probe, create, destroy or exit.
- *   FAULT_DAEMON The argument of a `sleep` that the fault leaves running.
- *   FAULT_TURNS  Optional. A file with a character for each such call, in any process. The plugin
- *                takes them from its end, and fails at an `x`. Without the file, every call fails.
+ *   FAULT         segv, abort, exit or hang.
+ *   FAULT_IN      load, probe, create, destroy or exit.
+ *   FAULT_SPARES  How many such calls succeed first in each process.
+ *   FAULT_SCRIPT  A shell command to run before the fault. If it fails, there is no fault.
  */
 #define sandhost_plugin_entry example_entry
 #include "../../plugin-api/example/bubblewrap.c"
 #undef sandhost_plugin_entry
 
-static int is_faulty_turn(void) {
-  const char* path = getenv("FAULT_TURNS");
-  if (!path) return 1;
-  const int file = open(path, O_RDWR | O_CLOEXEC);
-  const off_t last = lseek(file, -1, SEEK_END);
-  char turn = 0;
-  const int is_taken = last >= 0 && read(file, &turn, 1) == 1 && ftruncate(file, last) == 0;
-  close(file);
-  return is_taken && turn == 'x';
-}
-
 static void fail_in(const char* call) {
-  if (strcmp(getenv("FAULT_IN"), call) != 0 || !is_faulty_turn()) return;
-  /* The fault leaves a daemon behind, and text that XML cannot hold. */
-  if (system("setsid -f sleep \"$FAULT_DAEMON\"") != 0) return;
+  static _Atomic int calls;
+  if (strcmp(getenv("FAULT_IN"), call) != 0 || calls++ < atoi(getenv("FAULT_SPARES"))) return;
+  if (system(getenv("FAULT_SCRIPT")) != 0) return;
+  /* XML cannot hold all of this text. */
   printf("last words: <\"&]]>\x1b[1m\xff\xef\xbf\xbe caf\xc3\xa9\n");
   const char* fault = getenv("FAULT");
   if (strcmp(fault, "segv") == 0) *(volatile int*)NULL = 1;

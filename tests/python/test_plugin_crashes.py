@@ -1,5 +1,6 @@
 """`sandhost plugin test` survives a plugin that crashes or hangs, and reports it."""
 
+import contextlib
 import os
 import random
 import re
@@ -7,12 +8,16 @@ import signal
 import subprocess
 
 import junitparser
+import psutil
 import pytest
 from conftest import ROOT, SANDHOST, eventually, is_running
 from rigs import output
 
 # These cases are quick, and each starts a sandbox.
 FEW = ["--filter", "Isolation.TheCallers"]
+# Plugin.Starts makes two sandboxes, so the next is a case's.
+IN_A_CASE = {"spares": 2}
+ONCE_IN_A_CASE = {**IN_A_CASE, "script": "mkdir once 2>&-"}
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +36,21 @@ class Trial:
         self.daemon = f"sleep 600.{random.randrange(10**9)}"
         (folder / "tmp").mkdir()
 
-    def start(self, fault, call, *flags, turns=None):
-        env = {"FAULT": fault, "FAULT_IN": call, "FAULT_DAEMON": self.daemon.split()[1]}
-        if turns:
-            (self.folder / "turns").write_text(turns[::-1])
-            env["FAULT_TURNS"] = "turns"
+    def start(self, fault, call, *flags, spares=0, script=None, prefix=()):
+        """By default, each fault leaves a daemon behind."""
+        env = {"FAULT": fault, "FAULT_IN": call, "FAULT_SPARES": str(spares)}
+        env["FAULT_SCRIPT"] = script or f"setsid -f {self.daemon}"
         self.process = subprocess.Popen(
-            [SANDHOST, "plugin", "test", self.library, "--junit", "out/report.xml", *flags],
+            [
+                *prefix,
+                SANDHOST,
+                "plugin",
+                "test",
+                self.library,
+                "--junit",
+                "out/report.xml",
+                *flags,
+            ],
             cwd=self.folder,
             env={**os.environ, **env, "TMPDIR": "tmp"},
             stdout=subprocess.PIPE,
@@ -102,8 +115,7 @@ def test_a_fault_at_exit_is_one_failure(trial, fault, finding):
 
 
 def test_the_cases_go_on_after_a_crash(trial):
-    # The start check makes two sandboxes.
-    trial.start("segv", "create", *FEW, turns="..x").finish()
+    trial.start("segv", "create", *FEW, **ONCE_IN_A_CASE).finish()
     assert trial.verdicts() == ["Error", "ok"]
     assert f"Isolation.{trial.cases[0].name}: FAILED\n    saw   the plugin crashed" in trial.printed
 
@@ -119,7 +131,7 @@ def test_a_plugin_that_always_hangs_ends_the_run(trial):
 
 @pytest.mark.slow
 def test_the_cases_go_on_after_a_hang(trial):
-    trial.start("hang", "create", *FEW, "--timeout", "20s", turns="..x").finish()
+    trial.start("hang", "create", *FEW, "--timeout", "20s", **ONCE_IN_A_CASE).finish()
     assert trial.verdicts() == ["Error", "ok"]
     assert trial.cases[0].result[0].message == "the plugin hung, and was killed after 20s"
 
@@ -137,21 +149,42 @@ def test_a_hang_at_the_end_is_traced(trial, call, verdicts):
 
 @pytest.mark.slow
 def test_the_fifth_hang_ends_the_run(trial):
-    trial.start("hang", "create", "--filter", "Script.", "--timeout", "10s", turns="..x" * 9)
+    trial.start("hang", "create", "--filter", "Script.", "--timeout", "10s", **IN_A_CASE)
     assert trial.finish().verdicts().count("Error") == 5
     assert "5 cases have hung" in trial.cases[-1].result[0].message
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_only_its_report(trial, stop):
-    trial.start("hang", "create", *FEW, turns="..x")
+    trial.start("hang", "create", *FEW, **IN_A_CASE)
     eventually(lambda: is_running(trial.daemon))
     trial.process.send_signal(stop)
     assert trial.finish(128 + stop).verdicts() == ["Skipped", "Skipped"]
 
 
 def test_a_debugger_gets_the_crash_in_process(trial):
-    # Nothing would end the usual daemon.
-    trial.daemon = "sleep 0"
-    trial.start("abort", "create", *FEW, "--in-process")
+    trial.start("abort", "create", *FEW, "--in-process", script="true")
     assert trial.process.wait(120) == -signal.SIGABRT
+
+
+def test_a_killed_command_takes_its_worker_with_it(trial):
+    trial.start("hang", "load", *FEW, script="touch hung")
+    eventually((trial.folder / "hung").exists)
+    (worker,) = psutil.Process(trial.process.pid).children()
+    trial.process.kill()
+
+    def has_ended():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return worker.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    eventually(has_ended)
+
+
+def test_files_under_a_mount_that_a_crash_left_are_kept(trial):
+    (trial.folder / "mine").mkdir()
+    (trial.folder / "mine/file").write_text("precious")
+    script = 'mount --bind mine "$(mktemp -d)"'
+    trial.start("abort", "load", *FEW, script=script, prefix=["unshare", "-Urm"])
+    assert "SIGABRT" in trial.process.communicate(timeout=120)[0]
+    assert (trial.folder / "mine/file").read_text() == "precious"

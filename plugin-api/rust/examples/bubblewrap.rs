@@ -1,5 +1,5 @@
 //! A sandhost plugin whose sandboxes are made by bwrap. Sessions, files, plots, pools and policy
-//! come from the host. `cargo doc --open` shows the API.
+//! come from the host. `cargo doc --open -p sandhost-plugin-api` shows the API.
 #![forbid(unsafe_code)]
 
 use std::ffi::OsString;
