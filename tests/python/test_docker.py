@@ -18,6 +18,7 @@ from conftest import SANDHOST, cli, eventually
 from engine_proxy import EngineProxy, changed_answer
 from rigs import (
     CACHE,
+    archive_of,
     claimed_limits,
     config_for,
     outcome,
@@ -161,6 +162,43 @@ def test_any_image_is_pulled_with_the_users_credentials(docker, tiny, tmp_path, 
         assert f"pulling {PRIVATE}" in done.stderr
     assert "cannot start 'python3'" in problem_with(image=PRIVATE)
     assert "cannot pull the image localhost:5000/none" in problem_with(image="localhost:5000/none")
+
+
+def test_a_request_or_a_session_chooses_one_of_the_listed_images(docker, tiny, tmp_path):
+    for name in ("own", "red", "blue"):
+        layers = [tiny.read_bytes(), archive_of({"which": name.encode()})]
+        docker("load", "-i", write_saved_image(tmp_path / name, layers, tag=f"{name}:latest"))
+    config = {
+        **config_for("docker", {"image": "own"}, images=["red", "blue"]),
+        "languages": BUSYBOX,
+    }
+    config["backends"]["down"] = {
+        "plugin": "docker",
+        "options": {"host": "unix:///nonexistent"},
+        "images": ["red", "green"],
+        "fallback": ["it"],
+    }
+
+    def which(runner, **options):
+        return runner.run("/bin/busybox cat /which", language="sh", **options).stdout
+
+    with sandhost.Host(config) as host:
+        assert [which(host, image=each) for each in ("", "red", "own")] == ["own", "red", "own"]
+        assert which(host, backend="down", image="red") == "red"
+        with pytest.raises(sandhost.UnavailableError):
+            which(host, backend="down", image="green")
+        with pytest.raises(sandhost.RequestError, match="does not list the image 'green'"):
+            which(host, image="green")
+        assert which(host, session="s", opens_session=True, image="blue") == "blue"
+        session = host.session("kept", durable=True, language="sh", image="red")
+        with pytest.raises(sandhost.RequestError, match="fixed when it opened"):
+            which(session, image="blue")
+        assert which(session.fork(1)[0]) == "red"
+    with sandhost.Host(config) as host:
+        assert which(host.session("kept", durable=True)) == "red"
+        changed = host.session("kept", durable=True, image="blue")
+        assert which(changed) == "blue"
+        changed.delete()
 
 
 def test_what_cannot_work_is_named(docker, tiny, tmp_path):

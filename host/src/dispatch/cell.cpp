@@ -19,6 +19,7 @@ Task<SessionTurn> take_turn(ActionContext& context, const Request& request) {
     const OpenSession options{.session = request.session,
                               .language = request.language,
                               .backend = request.backend,
+                              .image = request.image,
                               .limits = request.limits,
                               .labels = request.labels};
     co_return co_await open_session(context.sessions, options, context, IfSessionExists::use);

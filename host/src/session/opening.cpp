@@ -29,7 +29,8 @@ constexpr Duration kNameCheckTimeout = 1s;
 bool apply_in_place(SessionState& session, const OpenSession& options, const Client* client) {
   SessionSettings& kept = session.record.settings;
   SessionSettings wanted = place_session(session.table.backends->config, client, &kept, options);
-  if (wanted.backend != kept.backend || wanted.limits != kept.limits || wanted.env != kept.env)
+  if (wanted.backend != kept.backend || wanted.image != kept.image ||
+      wanted.limits != kept.limits || wanted.env != kept.env)
     return false;
   kept = std::move(wanted);
   return true;
