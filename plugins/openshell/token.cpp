@@ -15,6 +15,7 @@
 #include "posix/fd.hpp"
 #include "posix/files.hpp"
 #include "posix/strings.hpp"
+#include "text/json_number.hpp"
 #include "text/percent.hpp"
 
 namespace sandhost::bundled::openshell {
@@ -74,8 +75,9 @@ void renew(Json& login, const std::string& scopes, const Deadline& deadline) {
   login["access_token"] = granted["access_token"];
   login["refresh_token"] = granted.value("refresh_token", refresh);
   login.erase("expires_at");
+  // A lifetime that makes no sense counts as none, so the token is used once and then renewed.
   if (const Json& lasts = at(granted, "expires_in"); lasts.is_number())
-    login["expires_at"] = std::time(nullptr) + lasts.get<int64_t>();
+    login["expires_at"] = std::time(nullptr) + text::whole_number<int32_t>(lasts).value_or(0);
 }
 
 std::string token_of_login(const std::string& file, const std::string& scopes,

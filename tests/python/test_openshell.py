@@ -386,7 +386,8 @@ def test_a_bearer_token_is_sent_but_never_in_the_clear(gateway, tmp_path):
 
 
 @newest
-def test_an_expired_login_is_renewed_once(gateway, registered):
+@pytest.mark.parametrize("lasts", [3600, 1e300, 2**63 - 1])
+def test_an_expired_login_is_renewed(gateway, registered, lasts):
     forms = []
 
     class Issuer(BaseHTTPRequestHandler):
@@ -399,7 +400,7 @@ def test_an_expired_login_is_renewed_once(gateway, registered):
 
         def do_POST(self):
             forms.append(parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode()))
-            self.do_GET({"access_token": "new", "refresh_token": "next", "expires_in": 3600})
+            self.do_GET({"access_token": "new", "refresh_token": "next", "expires_in": lasts})
 
     gateway.set("token", "new")
     metadata, login = registered / "metadata.json", registered / "oidc_token.json"
@@ -422,6 +423,11 @@ def test_an_expired_login_is_renewed_once(gateway, registered):
         )
         assert run_without_config() == "42\n"
         server.shutdown()
+    left = json.loads(login.read_text())["expires_at"] - time.time()
+    if lasts != 3600:
+        assert -600 < left <= 0, "a lifetime that makes no sense counts as none"
+        return
+    assert 3000 < left <= 3600
     assert forms == [
         {
             "grant_type": ["refresh_token"],

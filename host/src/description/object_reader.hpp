@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <concepts>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "base/error_text.hpp"
+#include "text/json_number.hpp"
 
 namespace sandhost::detail {
 
@@ -158,11 +160,9 @@ class ObjectReader {
         return;
       }
     }
-    const bool fits = value.is_number_unsigned()
-                          ? std::in_range<T>(value.get<uint64_t>())
-                          : value.is_number_integer() && std::in_range<T>(value.get<int64_t>());
-    expect(fits, field.name, "a whole number in range");
-    target = value.get<T>();
+    const std::optional<T> number = text::whole_number<T>(value);
+    expect(number.has_value(), field.name, "a whole number in range");
+    target = *number;
   }
 
   void read(Value& value, const Field& field, Duration& target) const {

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <optional>
 #include <stdexcept>
 
 #include "base/error_text.hpp"
+#include "text/json_number.hpp"
 #include "text/percent.hpp"
 #include "tree/hasher.hpp"
 
@@ -86,13 +88,12 @@ struct ManifestReader {
 
   template <class T>
   static void read(const json& from, T& value) {
-    if constexpr (std::is_integral_v<T>) {
-      // The library would cast a fraction, or a number that is out of range, without a word.
-      if (from.is_number_float()) throw std::range_error("not an integer");
+    if constexpr (std::is_floating_point_v<T> || std::is_same_v<T, bool>) {
       from.get_to(value);
-      if (json(value).dump() != from.dump()) throw std::range_error("out of range");
-    } else if constexpr (std::is_floating_point_v<T>) {
-      from.get_to(value);
+    } else if constexpr (std::is_integral_v<T>) {
+      const std::optional<T> number = text::whole_number<T>(from);
+      if (!number) throw std::range_error("not a whole number in range");
+      value = *number;
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = unescape(from.get<std::string>());
     } else if constexpr (std::is_same_v<T, Duration>) {
