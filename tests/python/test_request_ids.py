@@ -1,10 +1,12 @@
 """One id follows a request through its result, the host's log and the audit log."""
 
+import json
 import logging
 import re
 
 import pytest
 import sandhost
+from conftest import cli
 from request_ids import DENIED_CODE, TRACE, audited, logging_config, with_policy
 
 
@@ -101,3 +103,11 @@ def test_an_id_stays_text_in_every_log(logged_host, caplog, tmp_path):
     assert written.encode().decode("unicode_escape").encode("latin-1").decode() == id
     assert (tmp_path / "audit").read_text().isascii()
     assert len(audited(tmp_path, id)) == 2
+
+
+def test_the_command_line_reports_a_failure_once(tmp_path):
+    (tmp_path / "c.json").write_text(json.dumps(logging_config(tmp_path)))
+    command = ["run", "--config", tmp_path / "c.json", "--backend", "down", "-c", ""]
+    assert "run is unavailable" not in cli(*command).stderr
+    verbose = cli(*command, "--verbose", "--json")
+    assert f"request '{json.loads(verbose.stdout)['id']}': run is unavailable" in verbose.stderr

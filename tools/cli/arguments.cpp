@@ -45,12 +45,17 @@ nlohmann::json nest_keys(const Dictionary& keys) {
 HostOptions host_options(const CliArguments& arguments, bool warm) {
   Dictionary keys = parse_pairs(arguments.config_overrides, "--set");
   if (arguments.verbose) keys["log_level"] = "debug";
+  const auto log = [verbose = arguments.verbose](LogLevel level, std::string_view message) {
+    // The host logs a request's failure at this level, and each command reports that itself.
+    const bool is_reported = level == LogLevel::info && message.starts_with("request '");
+    if (verbose || !is_reported) print_log_message(message);
+  };
   return {.config_file = arguments.config,
           .config = keys.empty() ? "" : nest_keys(keys).dump(),
           .backend = arguments.backend,
           .options = arguments.backend_options,
           .warm = warm,
-          .log = [](LogLevel /*level*/, std::string_view message) { print_log_message(message); },
+          .log = log,
           .policy = arguments.policy};
 }
 
