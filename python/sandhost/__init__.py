@@ -7,6 +7,7 @@ with sandhost.Host() as host:
 from . import _native
 from ._generated import Action, ErrorCode
 from .aio import AsyncHost, AsyncSession
+from .clients import Client
 from .errors import (
     AccessError,
     CapacityError,
@@ -28,8 +29,11 @@ from .results import (
     Entry,
     Failure,
     File,
+    Load,
+    PoolLevel,
     Result,
     SessionInfo,
+    Sweep,
     Timing,
     Usage,
 )
@@ -60,6 +64,7 @@ __all__ = [
     "CapacityError",
     "Change",
     "Chunk",
+    "Client",
     "ConfigError",
     "Denial",
     "Entry",
@@ -67,8 +72,10 @@ __all__ = [
     "Failure",
     "File",
     "Host",
+    "Load",
     "Operation",
     "PathError",
+    "PoolLevel",
     "RequestError",
     "Result",
     "SandhostError",
@@ -78,6 +85,7 @@ __all__ = [
     "SessionInfo",
     "Snapshot",
     "StoreError",
+    "Sweep",
     "Timing",
     "UnavailableError",
     "Usage",

@@ -8,8 +8,9 @@ import os
 import secrets
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union
 
 from . import _extras
 from ._actions import background_fields, unknown_name
@@ -18,6 +19,8 @@ from ._embedded import EmbeddedConnection
 from ._generated import ACTION_FIELDS, ErrorCode
 from ._schema import PathLike
 from ._tracing import start_span
+from ._views import ClientTable, ViewConnection
+from .clients import Client
 from .errors import RequestError, error_code_of, has_ended, make_error, require_ok, require_started
 from .operation import Op, Operation
 from .remote import Server
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
     from ._generated import Action, CommandOptions, RunOptions
     from ._synced import SyncedActions
 
-Config = PathLike | Mapping[str, Any] | Server | None
+Config = Union[PathLike, Mapping[str, Any], Server, "BaseHost[Any]", None]
 AnySnapshot = TypeVar("AnySnapshot", bound=BaseSnapshot[Any])
 # A Check is applied to a result before the caller gets it, and may raise its error.
 Check = Callable[[Result], Result]
@@ -100,6 +103,11 @@ class Runner(Generic[Op]):
 class BaseHost(Runner[Op]):
     """What Host and AsyncHost have in common."""
 
+    # Only a host that runs in this process, and is not a view, has clients.
+    _clients: ClientTable | None = None
+    # Only a view keeps track of its sessions, which it must close itself.
+    _view_sessions: weakref.WeakValueDictionary[int, Any] | None = None
+
     def __init__(
         self,
         config: Config = None,
@@ -111,15 +119,27 @@ class BaseHost(Runner[Op]):
     ) -> None:
         """Opens a host in this process, or connects to a server.
 
-        `config` is a config file, a mapping whose keys override the default file's, or a Server.
-        `backend` takes every action that names none, in place of the config's default and routes.
-        `options` override that backend's options, and `policy` is a policy file. If `warm` is
-        false, no sandbox is made ahead of need.
+        `config` is a config file, a mapping whose keys override the default file's, a Server, or
+        a view from `for_client`, which gives another view for the same client. `backend` takes
+        every action that names none, in place of the config's default and routes. `options`
+        override that backend's options, and `policy` is a policy file. If `warm` is false, no
+        sandbox is made ahead of need.
         """
         # This has an item for each object that holds a durable session open, by the session's name.
         self._durable_holders: dict[str, list[None]] = {}
+        if isinstance(config, BaseHost):
+            view = config._connection
+            if not isinstance(view, ViewConnection):
+                message = "to share a host, give a view of it, from `host.for_client`"
+                raise make_error(ErrorCode.BAD_CONFIG, message)
+            if backend or options or policy:
+                message = "a view takes no backend, options or policy; give its client `backends`"
+                raise make_error(ErrorCode.BAD_CONFIG, message)
+            self._become_view(ViewConnection(view.host, view.rights))
+            return
         if not isinstance(config, Server):
             self._connection = EmbeddedConnection(config, backend, options, policy, warm)
+            self._clients = ClientTable(self._connection)
             return
         if options or policy:
             raise make_error(
@@ -130,6 +150,69 @@ class BaseHost(Runner[Op]):
         from .remote.connection import RemoteConnection
 
         self._connection = RemoteConnection(config, backend)
+
+    def _become_view(self, connection: ViewConnection) -> None:
+        self._connection = connection
+        self._durable_holders = connection.rights.durable_holders
+        self._view_sessions = weakref.WeakValueDictionary()
+
+    def __deepcopy__(self, _: object) -> Self:
+        # An adapter that was given a view is copied with its agent.
+        if not self.client:
+            raise TypeError("a host cannot be copied or pickled; make another from the same config")
+        return type(self)(self)
+
+    def _as_owner(self, call: str) -> ClientTable:
+        """Returns the table of clients. Raises AccessError if this host is itself a client."""
+        if self._clients:
+            return self._clients
+        cure = (
+            "call it on the host that this view came from"
+            if self.client
+            else "a server does this for itself, as its config and its signals say"
+        )
+        raise make_error(ErrorCode.FORBIDDEN, f"only a host's owner may call `{call}`; {cure}")
+
+    def _sessions_to_close(self) -> list[Any]:
+        """Returns the sessions that a view has open. Any other host closes its sessions itself."""
+        references = self._view_sessions.valuerefs() if self._view_sessions else []
+        return [each for ref in references if (each := ref()) and each._closes_when_dropped]
+
+    @property
+    def client(self) -> Client | None:
+        """The client that a view is for, with its present rights. Any other host has None."""
+        connection = self._connection
+        return connection.rights.client if isinstance(connection, ViewConnection) else None
+
+    def for_client(self, client: Client) -> Self:
+        """Returns a view of this host, whose every call is made for `client`. It does not block.
+
+        A name has one set of rights, so this does as `update_client` does too. Give the view to an
+        adapter as its `config`.
+        """
+        table = self._as_owner("for_client")
+        rights = table.update(client)
+        view = type(self).__new__(type(self))
+        view._become_view(ViewConnection(table.host, rights))
+        return view
+
+    def update_client(self, client: Client) -> None:
+        """Gives new rights to the views, sessions and actions of the client with this name.
+
+        An action on a backend that the client may no longer use is cancelled. It does not block.
+        """
+        self._as_owner("update_client").update(client)
+
+    def remove_client(self, name: str) -> None:
+        """Cancels a client's actions, and starts closing its sessions. It does not block.
+
+        The client's views raise AccessError from now on. Its durable sessions stay in the store.
+        """
+        self._as_owner("remove_client").remove(name)
+
+    def stop_waking(self) -> None:
+        """Leaves the durable sessions that are asleep to other hosts, as before a stop."""
+        self._as_owner("stop_waking").host.stop_waking()
 
     def _start_listing(self, snapshots: bool) -> Op:
         return self._start("list_sessions", {"snapshots": snapshots}, check=require_ok)
@@ -162,6 +245,8 @@ class BaseSession(Runner[Op]):
     ) -> None:
         self._host: BaseHost[Op] = host
         self._connection = host._connection
+        if host._view_sessions is not None:
+            host._view_sessions[id(self)] = self
         self._process = os.getpid()
         # This token keeps `close` from closing a later session of the same name.
         self._opening_token = secrets.token_hex(8)

@@ -2,13 +2,13 @@
 
 import asyncio
 import atexit
+import contextlib
 import functools
 import os
 import sys
 import threading
 import weakref
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from enum import IntEnum
 from typing import Any, Protocol
 
@@ -31,7 +31,9 @@ class OperationImpl(Protocol):
     def wait_for(self, event: Event, milliseconds: int) -> bool:
         """Blocks until the event holds or the time has passed, and returns whether it holds."""
 
-    def watch(self, event: Event, changed: asyncio.Event) -> AbstractContextManager[None]:
+    def watch(
+        self, event: Event, changed: asyncio.Event
+    ) -> contextlib.AbstractContextManager[None]:
         """Returns a context in which `changed` is set whenever the event may have come to hold."""
 
     def result(self) -> Result: ...
@@ -44,6 +46,29 @@ class OperationImpl(Protocol):
     def detach(self) -> None: ...
     def release(self) -> None:
         """Frees the operation, and cancels it unless it was detached. No call may follow."""
+
+
+class FinishedOperation:
+    """Implements OperationImpl for a call that has already returned."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def wait_for(self, event: Event, milliseconds: int) -> bool:
+        return True
+
+    def watch(self, event: Event, changed: asyncio.Event) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    def result(self) -> Result:
+        return self._result
+
+    def write(self, data: bytes) -> bool:
+        return False
+
+    def _do_nothing(self, *_: Any, **__: Any) -> None: ...
+
+    read = close_input = cancel = signal = resize = detach = release = _do_nothing
 
 
 class Closeable(Protocol):
@@ -69,6 +94,7 @@ class Connection(Closeable, Protocol):
     def keep_open(self, session: str) -> None:
         """Lets the session stay open after this connection has closed, where that is possible."""
 
+    def backends(self) -> list[str]: ...
     def diagnose(self, backend: str | None) -> list[BackendReport]: ...
 
 

@@ -10,7 +10,7 @@ import site
 import sys
 import threading
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from . import _application, _native
@@ -21,7 +21,7 @@ from ._generated import ErrorCode
 from ._schema import PathLike
 from ._watcher import Watcher, watcher_of_running_loop
 from .errors import make_error
-from .results import BackendReport, Chunk, Result
+from .results import BackendReport, Chunk, Load, Result, Sweep
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 _decoder = Decoder()
@@ -175,8 +175,14 @@ class EmbeddedConnection:
             return self._pointer
 
     def start(
-        self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
+        self,
+        action: str,
+        fields: Mapping[str, Any],
+        streams: int,
+        may_block: bool,
+        client: bytes = b"",
     ) -> _NativeOperation:
+        """Here and below, `client` is a client's JSON, or is empty for the host's owner."""
         encoded = EncodedAction(action, fields)
         count = len(encoded.attachments)
         attachments = (
@@ -186,9 +192,12 @@ class EmbeddedConnection:
             if count
             else None
         )
-        started = self._library.sandhost_start(
-            self._pointer or self._open(), encoded.json, attachments, count, streams
-        )
+        host, arguments = self._pointer or self._open(), (encoded.json, attachments, count, streams)
+        if client:
+            with _native.client(client) as pointer:
+                started = self._library.sandhost_start_for(host, pointer, *arguments)
+        else:
+            started = self._library.sandhost_start(host, *arguments)
         if not started:
             raise MemoryError
         return _NativeOperation(started)
@@ -203,6 +212,40 @@ class EmbeddedConnection:
             _decoder.decode("backend_report", report)
             for report in json.loads(_native.take_text(reports))
         ]
+
+    def backends(self, client: bytes = b"") -> list[str]:
+        with _native.client(client) if client else nullcontext() as pointer:
+            names = self._library.sandhost_host_backends(self._open(), pointer)
+        return list(json.loads(_native.take_text(names)))
+
+    def update_client(self, client: bytes) -> None:
+        with _native.client(client) as pointer:
+            self._library.sandhost_host_update_client(self._open(), pointer)
+
+    def remove_client(self, name: str) -> None:
+        self._library.sandhost_host_remove_client(self._open(), name.encode())
+
+    def stop_waking(self) -> None:
+        self._library.sandhost_host_stop_waking(self._open())
+
+    def reload(self) -> None:
+        error = ctypes.c_void_p()
+        if not self._library.sandhost_host_reload(self._open(), ctypes.byref(error)):
+            message = _native.take_text(error.value)
+            self._open()  # This raises if the cause is that another thread has closed the host.
+            raise make_error(ErrorCode.BAD_CONFIG, message)
+
+    def load(self) -> Load:
+        text = self._library.sandhost_host_load(self._open())
+        if not text:
+            self._open()  # This raises if the cause is that another thread has closed the host.
+        load: Load = _decoder.decode("load", json.loads(_native.take_text(text)))
+        return load
+
+    def collect_garbage(self, backend: str | None, dry_run: bool) -> list[Sweep]:
+        name = None if backend is None else backend.encode()
+        sweeps = self._library.sandhost_host_collect_garbage(self._open(), name, bool(dry_run))
+        return [_decoder.decode("sweep", sweep) for sweep in json.loads(_native.take_text(sweeps))]
 
     def close(self) -> None:
         with self._lock:

@@ -1,8 +1,10 @@
 """Loads libsandhost and declares its C API. ctypes releases the GIL for every call."""
 
+import contextlib
 import ctypes
 import functools
 import os
+from collections.abc import Iterator
 from ctypes import (
     POINTER,
     c_char_p,
@@ -46,7 +48,17 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "host_close": (None, c_void_p),
     "host_free": (None, c_void_p),
     "host_diagnose": (c_void_p, c_void_p, c_char_p),
+    "host_backends": (c_void_p, c_void_p, c_void_p),
+    "host_reload": (c_int, c_void_p, POINTER(c_void_p)),
+    "host_load": (c_void_p, c_void_p),
+    "host_collect_garbage": (c_void_p, c_void_p, c_char_p, c_int),
+    "host_update_client": (None, c_void_p, c_void_p),
+    "host_remove_client": (None, c_void_p, c_char_p),
+    "host_stop_waking": (None, c_void_p),
+    "client_new": (c_void_p, c_char_p, POINTER(c_void_p)),
+    "client_free": (None, c_void_p),
     "start": (c_void_p, c_void_p, c_char_p, POINTER(Attachment), c_size_t, c_uint),
+    "start_for": (c_void_p, c_void_p, c_void_p, c_char_p, POINTER(Attachment), c_size_t, c_uint),
     "operation_free": (None, c_void_p),
     "operation_detach": (None, c_void_p),
     "operation_cancel": (None, c_void_p),
@@ -108,6 +120,22 @@ def take_text(pointer: int | None) -> str:
     text = ctypes.string_at(pointer).decode(errors="replace")
     library().sandhost_free(pointer)
     return text
+
+
+@contextlib.contextmanager
+def client(json: bytes) -> Iterator[int]:
+    """Yields a `sandhost_client`. Raises ValueError if the JSON does not describe one.
+
+    No object keeps one, because its finalizer could run before that of a session which needs it.
+    """
+    error = c_void_p()
+    pointer = library().sandhost_client_new(json, ctypes.byref(error))
+    if not pointer:
+        raise ValueError(take_text(error.value))
+    try:
+        yield pointer
+    finally:
+        library().sandhost_client_free(pointer)
 
 
 class FolderError(OSError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from ._base import BaseHost, BaseSession, warn_of_skipped
 from ._schema import Data, PathLike
 from .errors import require_ok
 from .operation import AsyncOperation
-from .results import BackendReport, Entry, Result, SessionInfo
+from .results import BackendReport, Entry, Load, Result, SessionInfo, Sweep
 from .snapshots import AsyncSnapshot, SnapshotLike, id_of
 from .watching import AsyncWatch
 
@@ -185,8 +186,33 @@ class AsyncHost(BaseHost[AsyncOperation]):
         """Tries one backend, or all, as `sandhost doctor` does."""
         return await asyncio.to_thread(self._connection.diagnose, backend)
 
+    async def backends(self) -> list[str]:
+        """Returns the names of all backends or, for a client, of those that it may use."""
+        return await asyncio.to_thread(self._connection.backends)
+
+    async def reload(self) -> None:
+        """Reads the config again, for later actions. After a ConfigError, nothing has changed."""
+        await asyncio.to_thread(self._as_owner("reload").host.reload)
+
+    async def load(self) -> Load:
+        """Returns how busy the host is at this moment."""
+        return await asyncio.to_thread(self._as_owner("load").host.load)
+
+    async def collect_garbage(
+        self, backend: str | None = None, *, dry_run: bool = False
+    ) -> list[Sweep]:
+        """Removes what dead hosts have left, as `sandhost gc` does. Check each `problem`."""
+        host = self._as_owner("collect_garbage").host
+        return await asyncio.to_thread(host.collect_garbage, backend, dry_run)
+
     async def close(self) -> None:
-        """Cancels everything, saves the durable sessions, and waits until every sandbox is gone."""
+        """Cancels everything, saves the durable sessions, and waits until every sandbox is gone.
+
+        A view closes only the sessions that it has opened, and leaves the host open.
+        """
+        async with contextlib.AsyncExitStack() as closing:
+            for session in self._sessions_to_close():
+                closing.push_async_callback(session.close)
         await asyncio.to_thread(self._connection.close)
 
     async def __aenter__(self) -> Self:

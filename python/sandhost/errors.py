@@ -32,7 +32,7 @@ class PathError(RequestError):
 
 
 class AccessError(SandhostError):
-    """The server does not know this client, or does not allow it that backend."""
+    """The host does not know this client, or does not allow it that backend or that call."""
 
 
 class SessionError(SandhostError):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from ._schema import Data, PathLike
 from .errors import require_ok
 from .operation import Operation
 from .remote import Server
-from .results import BackendReport, Entry, Result, SessionInfo
+from .results import BackendReport, Entry, Load, Result, SessionInfo, Sweep
 from .snapshots import Snapshot, SnapshotLike, id_of
 from .watching import Watch
 
@@ -173,8 +174,31 @@ class Host(BaseHost[Operation]):
         """Tries one backend, or all, as `sandhost doctor` does."""
         return self._connection.diagnose(backend)
 
+    def backends(self) -> list[str]:
+        """Returns the names of all backends or, for a client, of those that it may use."""
+        return self._connection.backends()
+
+    def reload(self) -> None:
+        """Reads the config again, for later actions. After a ConfigError, nothing has changed."""
+        self._as_owner("reload").host.reload()
+
+    def load(self) -> Load:
+        """Returns how busy the host is at this moment."""
+        return self._as_owner("load").host.load()
+
+    def collect_garbage(self, backend: str | None = None, *, dry_run: bool = False) -> list[Sweep]:
+        """Removes what dead hosts have left, as `sandhost gc` does. Check each `problem`."""
+        host = self._as_owner("collect_garbage").host
+        return host.collect_garbage(backend, dry_run)
+
     def close(self) -> None:
-        """Cancels everything, saves the durable sessions, and waits until every sandbox is gone."""
+        """Cancels everything, saves the durable sessions, and waits until every sandbox is gone.
+
+        A view closes only the sessions that it has opened, and leaves the host open.
+        """
+        with contextlib.ExitStack() as closing:
+            for session in self._sessions_to_close():
+                closing.callback(session.close)
         self._connection.close()
 
     def __enter__(self) -> Self:

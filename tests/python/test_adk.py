@@ -383,3 +383,17 @@ def test_a_damaged_save_is_reported_until_it_is_deleted(tmp_path):
     assert len(stored(tmp_path)) == 1
     worker.executor.delete(worker.session())
     assert worker.run("print(1)").startswith("1\nNote: the earlier sandbox has ended")
+
+
+def test_the_adapters_run_as_the_client_of_a_view(host):
+    view = host.for_client(sandhost.Client("ann", max_sessions=2))
+    executor = SandhostCodeExecutor(config=view, stateful=True)
+    environment = SandhostEnvironment(config=view)
+    execute(executor, "n = 1")
+    asyncio.run(environment.initialize())
+    assert asyncio.run(environment.execute("echo 2")).stdout == "2\n"
+    assert len(view.sessions()) == 2
+    assert "may have 2 sessions" in execute(copy.deepcopy(executor), "1").stderr
+    executor.close()
+    asyncio.run(environment.close())
+    assert (view.sessions(), view.run("print(3)").stdout) == ([], "3\n")

@@ -1,4 +1,4 @@
-"""The parts of the C API that the Python package does not use: reloads, load, garbage and clients."""
+"""Calls the C API as a server of one's own would: reloads, load, garbage and clients."""
 
 import ctypes
 import json
@@ -16,6 +16,8 @@ SIGNATURES = {
     "host_collect_garbage": (c_void_p, c_void_p, c_char_p, c_int),
     "host_update_client": (None, c_void_p, c_void_p),
     "host_remove_client": (None, c_void_p, c_char_p),
+    "host_backends": (c_void_p, c_void_p, c_void_p),
+    "host_stop_waking": (None, c_void_p),
     "client_new": (c_void_p, c_char_p, POINTER(c_void_p)),
     "client_free": (None, c_void_p),
     "start_for": (c_void_p, c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, c_uint),
@@ -123,6 +125,26 @@ def test_the_store_has_its_actions_in_json(c):
     assert "sessions" not in ok(action="list_sessions", snapshots=True)
     ok(action="delete_session", session="s")
     assert "s" not in {each["name"] for each in ok(action="list_sessions")["sessions"]}
+
+
+def test_the_backends_are_listed_for_the_owner_and_for_a_client(c):
+    assert {"local", "docker"} <= set(json.loads(c.take(c.host_backends(c.host, None))))
+    client = c.client_new(b'{"name": "a", "backends": ["docker"]}', None)
+    assert json.loads(c.take(c.host_backends(c.host, client))) == ["docker"]
+    c.client_free(client)
+
+
+def test_a_host_that_is_stopping_wakes_no_durable_session(c):
+    c.run(action="open_session", session="s", durable=True)
+    c.run(action="sleep_session", session="s")
+    c.host_stop_waking(c.host)
+    assert c.run(code="", session="s")["error"]["name"] == "Draining"
+
+
+def test_removing_the_empty_name_leaves_the_owners_sessions(c):
+    c.run(action="open_session", session="s")
+    c.host_remove_client(c.host, b"")
+    assert c.run(code="", session="s")["status"] == "ok"
 
 
 def test_a_bad_client_is_explained(c):

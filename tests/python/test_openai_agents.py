@@ -334,3 +334,20 @@ def test_a_snapshot_keeps_its_version_and_a_newer_one_is_refused():
 
     # An ephemeral file makes the adapter rewrite the archive.
     in_session(work, manifest=Manifest(entries={"key": File(content=b"k", ephemeral=True)}))
+
+
+def test_a_client_on_a_view_saves_only_its_own_sessions(tmp_path):
+    async def main():
+        async with sandhost.AsyncHost({"sessions": {"store": tmp_path / "store"}}) as host:
+            view = host.for_client(sandhost.Client("ann"))
+            other = await view.session("other")
+            client = SandhostSandboxClient(view)
+            session = await client.create()
+            await session.start()
+            assert (await session.exec("echo 1")).stdout == b"1\n"
+            await client.aclose()
+            found = {(each.client, each.asleep) for each in await host.sessions() if each.durable}
+            assert found == {("ann", True)}
+            assert (await other.run("print(2)")).stdout == "2\n"
+
+    asyncio.run(main())

@@ -5,7 +5,6 @@ import json
 import signal
 import subprocess
 import tarfile
-from ctypes import c_char_p, c_int, c_void_p
 
 import pytest
 import sandhost
@@ -292,14 +291,9 @@ def test_gc_takes_our_own_volume_and_containers_and_nothing_else(podman):
 
 
 def test_a_hosts_own_gc_spares_the_volume_that_it_is_about_to_mount(rootful, tmp_path):
-    # Python has no method for this.
-    collect = sandhost._native.library()["sandhost_host_collect_garbage"]
-    collect.argtypes, collect.restype = [c_void_p, c_char_p, c_int], c_void_p
-
     def collect_first(line, body, send):
         if "/containers/create" in line:
-            said = sandhost._native.take_text(collect(host._connection._pointer, b"it", 0))
-            collected.extend(json.loads(said))
+            collected.extend(host.collect_garbage("it"))
 
     collected = []
     with (
@@ -307,7 +301,7 @@ def test_a_hosts_own_gc_spares_the_volume_that_it_is_about_to_mount(rootful, tmp
         rootful.host(host=proxy.url) as host,
     ):
         assert host.run("print(1)").attempts == 1
-    assert {(each["problem"], *each["removed"]) for each in collected} == {(None,)}
+    assert {(each.problem, *each.removed) for each in collected} == {(None,)}
     assert (
         rootful("volume", "ls", "-q", "--filter=label=sandhost/kind=guest").split()
         == rootful.volumes()

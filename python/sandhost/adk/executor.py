@@ -17,7 +17,9 @@ from google.adk.code_executors.code_execution_utils import (
 )
 from pydantic import ConfigDict, Field, InstanceOf, PrivateAttr
 
+from ..aio import AsyncHost
 from ..errors import CapacityError, RequestError, SessionError, StoreError
+from ..host import Host
 from ..remote import Server
 from ..rendering import MAX_CHARS, MAX_IMAGES, MIN_CHARS, Image, render, render_text
 from ..results import Result
@@ -49,7 +51,15 @@ class SandhostCodeExecutor(BaseCodeExecutor):
 
     model_config = ConfigDict(extra="forbid")
 
-    config: InstanceOf[Server] | str | Path | dict[str, Any] | None = None
+    config: (
+        InstanceOf[Server]
+        | InstanceOf[Host]
+        | InstanceOf[AsyncHost]
+        | str
+        | Path
+        | dict[str, Any]
+        | None
+    ) = None
     backend: str | None = None
     options: dict[str, Any] | None = None
     policy: str | Path | None = None

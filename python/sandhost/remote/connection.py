@@ -1,7 +1,5 @@
 """The Connection to a server."""
 
-import asyncio
-import contextlib
 import secrets
 import time
 import weakref
@@ -9,7 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._actions import bad_request
-from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event, OperationImpl, open_resources
+from .._connection import (
+    STREAM_INPUT,
+    STREAM_OUTPUT,
+    Event,
+    FinishedOperation,
+    OperationImpl,
+    open_resources,
+)
 from .._generated import ErrorCode
 from .._tracing import TRACED_ACTIONS, trace_headers
 from ..errors import error_code_of, failed_result, require_ok
@@ -34,29 +39,6 @@ _SESSION_LIFETIME_ACTIONS = (
 _SECONDS_TO_CLOSE = 30
 
 
-class _Finished:
-    """Implements OperationImpl for a call that has already returned."""
-
-    def __init__(self, result: Result) -> None:
-        self._result = result
-
-    def wait_for(self, event: Event, milliseconds: int) -> bool:
-        return True
-
-    def watch(self, event: Event, changed: asyncio.Event) -> contextlib.nullcontext[None]:
-        return contextlib.nullcontext()
-
-    def result(self) -> Result:
-        return self._result
-
-    def write(self, data: bytes) -> bool:
-        return False
-
-    def _do_nothing(self, *_: Any, **__: Any) -> None: ...
-
-    read = close_input = cancel = signal = resize = detach = release = _do_nothing
-
-
 class RemoteConnection:
     """Sends actions to a server's replicas, and closes the sessions that it opened."""
 
@@ -79,10 +61,10 @@ class RemoteConnection:
         self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
     ) -> OperationImpl:
         if self._is_closed:
-            return _Finished(failed_result(ErrorCode.HOST_CLOSED, "the host is closed"))
+            return FinishedOperation(failed_result(ErrorCode.HOST_CLOSED, "the host is closed"))
         # A server must not listen on a client's behalf, so the client does this action itself.
         if action == "forward_port":
-            return _Finished(self._forward(fields.get("session", ""), fields.get("port")))
+            return FinishedOperation(self._forward(fields.get("session", ""), fields.get("port")))
         return self._start(action, fields, streams, may_block)
 
     def _start(
@@ -110,7 +92,7 @@ class RemoteConnection:
         headers = (*(self._replicas.headers or ()), (ID_HEADER, start.id), *trace_headers().items())
         method = UNARY_METHODS.get(action)
         if may_block and method:
-            return _Finished(
+            return FinishedOperation(
                 perform(
                     lambda channel: to_result(channel.methods[method](request, metadata=headers))
                 )
@@ -167,6 +149,9 @@ class RemoteConnection:
 
     def keep_open(self, session: str) -> None:
         self._sessions.pop(session, None)
+
+    def backends(self) -> list[str]:
+        return [report.name for report in self.diagnose(None)]
 
     def diagnose(self, backend: str | None) -> list[BackendReport]:
         request = message_class(METHODS["ListBackends"].input_type)(backend=backend)
