@@ -1,5 +1,7 @@
 #include "api/host_impl.hpp"
 
+#include <sandhost/delegate.hpp>
+
 #include <future>
 
 #include "base/error_text.hpp"
@@ -79,8 +81,9 @@ std::shared_ptr<HostImpl> HostImpl::make(const HostOptions& options) {
           }};
 }
 
-HostImpl::HostImpl(const HostOptions& options)
-    : options_(options), config_(std::make_shared<Config>(Config::load(options))) {
+HostImpl::HostImpl(const HostOptions& options) : options_(options) {
+  if (options.delegate) return;
+  config_ = std::make_shared<Config>(Config::load(options));
   check_default_options(*config_);
   Runtime& runtime =
       runtime_.emplace(options.log, config_->log_level, config_->audit_log, config_->buffer_budget);
@@ -89,6 +92,7 @@ HostImpl::HostImpl(const HostOptions& options)
 }
 
 std::shared_ptr<const Config> HostImpl::config() const {
+  require_no_delegate();
   // In a fork, the lock may belong to a thread that does not exist there, and nothing reloads.
   if (is_in_a_fork()) return config_;
   const std::scoped_lock lock(config_mutex_);
@@ -96,13 +100,20 @@ std::shared_ptr<const Config> HostImpl::config() const {
 }
 
 std::shared_lock<std::shared_mutex> HostImpl::hold_open() {
+  require_no_delegate();
   if (is_in_a_fork()) throw host_is_closed();
   std::shared_lock lock(use_);
   if (is_closed_) throw host_is_closed();
   return lock;
 }
 
+void HostImpl::require_no_delegate() const {
+  if (!options_.delegate) return;
+  throw Error(ErrorCode::bad_request, "a host with a delegate has no config and no clients");
+}
+
 void HostImpl::reload() {
+  require_no_delegate();
   const auto fresh = std::make_shared<const Config>(load_checked_config(options_));
   Fd audit_file = AuditFile::open(fresh->audit_log);
   run_on_loop([&] {
@@ -142,6 +153,7 @@ Operation HostImpl::start(Action action, Streaming streaming,
                   "this host belongs to the process that this one was forked from; make a new one");
     }
     if (client) require_client_name(client->name);
+    if (options_.delegate && !client) return options_.delegate->start(std::move(action), streaming);
     validate(action, *config(), client.get());
     if (std::holds_alternative<Connect>(action)) streaming = {true, true};
     const auto open = hold_open();
@@ -218,6 +230,7 @@ std::string HostImpl::trial_run_problem(const BackendConfig& backend, const Conf
 }
 
 BackendReport HostImpl::diagnose(const std::string& name, bool with_trial) {
+  if (options_.delegate) return options_.delegate->diagnose(name);
   const auto probed_config = config();
   const BackendConfig& backend = probed_config->backend(name);
   BackendReport report;
@@ -249,6 +262,7 @@ BackendReport HostImpl::diagnose(const std::string& name, bool with_trial) {
 
 void HostImpl::close() {
   if (is_in_a_fork()) return;
+  if (options_.delegate) return options_.delegate->close();
   std::call_once(closing_, [this] {
     {
       const std::unique_lock lock(use_);

@@ -49,6 +49,8 @@ class HostImpl {
   explicit HostImpl(const HostOptions& options);
 
   bool is_in_a_fork() const { return ::getpid() != process_; }
+  // Throws Error if a delegate does this host's work, and there is thus no config or runtime.
+  void require_no_delegate() const;
   // Keeps `close` from starting while the lock is held. Throws Error if the host is closed.
   std::shared_lock<std::shared_mutex> hold_open();
   // Runs `work` on the loop and waits for it. Throws Error if the host is closed.

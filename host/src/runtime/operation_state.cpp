@@ -73,6 +73,7 @@ std::shared_ptr<void> OperationState::keep_in_budget() {
 // The loop exists as long as there is no result, because a host finishes every operation before it
 // destroys its loop.
 void OperationState::notify_loop() {
+  if (wake_delegate && !result_) return wake_delegate();
   if (result_ || std::exchange(wake_is_posted_, true)) return;
   loop_->post([self = shared_from_this()] {
     {

@@ -26,7 +26,7 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   // A signal's number, or a terminal's new size.
   using Control = std::variant<int, TerminalSize>;
 
-  // `loop` must live until `finish` has been called.
+  // `loop` must live until `finish` has been called. It is null for a Delegate's operation.
   OperationState(Loop* loop, Streaming streams, std::shared_ptr<const Client> for_client = nullptr,
                  std::shared_ptr<BufferBudget::Share> share = nullptr)
       : streaming(streams),
@@ -83,6 +83,8 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::optional<Clock::time_point> code_began_at;
   // Input that has been taken cannot be sent again, so the request cannot be repeated.
   bool input_was_taken = false;
+  // A Delegate's thread takes the place of the loop, and this function wakes it.
+  std::function<void()> wake_delegate;
 
  private:
   struct Subscription {
