@@ -230,6 +230,8 @@ ServerSettings ServerSettings::load(const HostOptions& options) {
                                                {"warning", LogLevel::warning},
                                                {"error", LogLevel::error}};
   settings.log_level = levels.at(config.value("log_level", "info"));
+  settings.ends_idle_sessions =
+      config.value(json::json_pointer("/sessions/when_idle"), "") == "end";
   return settings;
 }
 

@@ -71,6 +71,8 @@ struct ServerSettings {
   Duration drain_timeout = std::chrono::seconds(30);
   Duration gc_interval = std::chrono::minutes(5);
   LogLevel log_level = LogLevel::info;
+  // The host acts on `sessions.when_idle`, and the server only tells its clients of it.
+  bool ends_idle_sessions = false;
 };
 
 }  // namespace sandhost::server

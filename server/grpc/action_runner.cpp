@@ -53,7 +53,8 @@ std::string fingerprint_of(v1::RunRequest& request) {
 Streaming streaming_of(const v1::Start& request) {
   return {.input = request.stream_input() || request.has_connect(),
           .output = request.stream_output() || request.has_read_file() ||
-                    request.has_save_workspace() || request.has_watch()};
+                    request.has_save_workspace() || request.has_watch(),
+          .output_only = request.stream_output() && request.output_only()};
 }
 
 double rounded_milliseconds(std::chrono::duration<double, std::milli> time) {

@@ -63,6 +63,8 @@ RpcRouter::RpcRouter(const Host& host, GrpcListener& listener, Metrics& metrics,
       serve_cancel();
     } else if (method.name() == "ListBackends") {
       serve_list_backends();
+    } else if (method.name() == "DescribeServer") {
+      serve_describe_server();
     } else {
       serve_action(method);
     }
@@ -177,6 +179,26 @@ void RpcRouter::serve_cancel() {
         rpc->client = rpc->authenticate(runner_.settings());
         v1::CancelResponse response;
         response.set_cancelled(runner_.cancel(*rpc, rpc->request.id()));
+        rpc->reply(response);
+      });
+}
+
+// The answer is immediate, so the call takes no quota slot.
+void RpcRouter::serve_describe_server() {
+  accept_calls<UnaryRpc<v1::DescribeServerRequest, v1::DescribeServerResponse>>(
+      "DescribeServer",
+      [this](auto& rpc, auto* queue, void* tag) {
+        listener_.methods().RequestDescribeServer(&rpc.context, &rpc.request, &rpc.stream, queue,
+                                                  queue, tag);
+      },
+      [this](const auto& rpc) {
+        const ServerSettings& settings = runner_.settings();
+        rpc->client = rpc->authenticate(settings);
+        v1::DescribeServerResponse response;
+        response.set_max_message(settings.listener.max_message);
+        for (const std::string& name : host_.backends(rpc->client.get()))
+          response.add_backends(name);
+        response.set_ends_idle_sessions(settings.ends_idle_sessions);
         rpc->reply(response);
       });
 }

@@ -45,6 +45,7 @@ class RpcRouter {
   void serve_action(const google::protobuf::MethodDescriptor& method);
   void serve_operate();
   void serve_cancel();
+  void serve_describe_server();
   void serve_list_backends();
   void list_backends(const std::shared_ptr<ListBackendsRpc>& rpc);
 
