@@ -25,7 +25,7 @@ def test_every_result_has_an_id_of_its_own(config):
     with sandhost.Host(config) as host, host.session() as session:
         results = [host.run(""), host.run(""), session.run(""), session.command("true")]
         results += [host.start("").wait(), session.start_action({"action": "list_files"}).wait()]
-        for refused in ({"session": "none"},):
+        for refused in {"timeout": "999h"}, {"session": "none"}:
             with pytest.raises(sandhost.SandhostError) as raised:
                 host.run("", **refused)
             results.append(raised.value.result)

@@ -8,6 +8,7 @@
 #include "dispatch/validate.hpp"
 #include "job/outcome.hpp"
 #include "plugin/loader.hpp"
+#include "runtime/action_id.hpp"
 #include "store/catalogue.hpp"
 
 namespace sandhost::detail {
@@ -167,10 +168,7 @@ Operation HostImpl::start(Action action, Streaming streaming,
     });
     return Operation(std::move(operation));
   } catch (const Error& error) {
-    Result result;
-    if (const auto* request = std::get_if<Request>(&action)) {
-      result.id = request->id.substr(0, 1024);
-    }
+    Result result = identified_result(action);
     set_failure(result, error);
     return finished_operation(std::move(result));
   }
