@@ -63,10 +63,10 @@ void check_default_options(const Config& config) {
 }  // namespace
 
 Config load_checked_config(const HostOptions& options) {
-  Config config = Config::load(options);
-  for (const auto& [name, backend] : config.backends) {
-    if (backend.origin.source) check_options(backend, load_plugin_of(backend, config));
-  }
+  Faults faults;
+  Config config = Config::read(ConfigSources::read(options, faults), faults);
+  check_plugins(config, faults);
+  faults.throw_if_any();
   return config;
 }
 
