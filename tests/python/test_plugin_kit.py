@@ -142,7 +142,8 @@ def test_the_c_example_stays_short():
 
 
 def test_paths_are_relative_to_the_working_folder(tmp_path):
-    folder = tmp_path / "it: #1"
+    # The folder's name would be a variable if it were written into a config as it is.
+    folder = tmp_path / "${it}: #1"
     (folder / "work").mkdir(parents=True)
     shutil.copy(TEST_PLUGINS / "libsandhost_bubblewrap.so", folder / "it.so")
     (folder / "work/c.yaml").write_text("backends: {it: {plugin: ../it.so}}")
