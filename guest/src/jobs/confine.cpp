@@ -76,6 +76,8 @@ void restrict_files(SandboxState& sandbox, JobChannel& channel,
     for (const char* path : {"/usr", "/lib", "/etc", "/proc", "/app", "/var/log", "/dev/urandom"})
       rules.allow(path, kReadOnly);
     rules.allow(temporary_folder(), Access::all);
+    // The proxy's files are in /tmp even if $TMPDIR is elsewhere.
+    rules.allow(std::string(protocol::kEgressFolder), kReadOnly);
   }
   if (has_proxy || std::ranges::count(wanted.read_only, "/usr") > 0) {
     for (const std::string& path : sandbox.options.system_paths) rules.allow(path, kReadOnly);

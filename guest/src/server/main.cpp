@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <exception>
 #include <optional>
 #include <string>
@@ -19,6 +20,8 @@
 #include "container/keeper.hpp"
 #include "container/replay.hpp"
 #include "container/restrictions.hpp"
+#include "container/supervisor.hpp"
+#include "container/survey.hpp"
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
 #include "protocol/protocol.hpp"
@@ -26,13 +29,16 @@
 #include "server/templates.hpp"
 #include "stream/attachment.hpp"
 #include "stream/host_stream.hpp"
+#include "stream/relay.hpp"
 
 namespace sandhost::guest {
 namespace {
 
 std::optional<Resumption> prepare_resumption(const GuestOptions& options) {
   if (!options.resumable) return std::nullopt;
-  Resumption resumption{AttachmentListener(options.guarded_paths)};
+  Resumption resumption{AttachmentListener(options.guarded_paths, options.relay_key)};
+  // An engine may kill the process group of the command that started the guest.
+  if (resumption.listener.is_relayed()) ::setsid();
   if (const std::chrono::milliseconds timeout(options.detached_ms); timeout.count() != 0) {
     resumption.attacher = resumption.listener.accept_first(timeout);
     resumption.terminations = watch_for_termination();
@@ -40,7 +46,7 @@ std::optional<Resumption> prepare_resumption(const GuestOptions& options) {
   return resumption;
 }
 
-int run(const Strings& arguments) {
+int run(Strings arguments) {
   GuestOptions options = GuestOptions::parse(arguments);
   if (options.help) {
     write_all(STDOUT_FILENO, GuestOptions::usage(), "standard output");
@@ -53,6 +59,10 @@ int run(const Strings& arguments) {
     options.attach ? attach_to_guest() : resume_with_guest();
     return 0;
   }
+  if (!options.relay.empty()) {
+    relay_once(options.relay);
+    return 0;
+  }
   std::string refusal = options.canary.empty() ? "" : check_canary(options.canary);
   if (options.keep_ms) {
     run_keeper(std::chrono::milliseconds(options.keep_ms), refusal);
@@ -62,6 +72,13 @@ int run(const Strings& arguments) {
     if (const auto exit_code = fork_and_replay(options.replay)) return *exit_code;
   }
   close_stray_fds(options);
+  Survey survey;
+  if (options.survey) {
+    if (!survey.ask_for_flags(arguments)) return 0;
+    options = GuestOptions::parse(arguments);
+  }
+  for (const std::string& name : options.unset_names) ::unsetenv(name.c_str());
+  if (options.supervise) fork_under_supervisor(options);
   std::optional<Resumption> resumption = prepare_resumption(options);
   // A host that never came has died or given up, which is no failure of the sandbox's.
   if (resumption && options.detached_ms && !resumption->attacher) return 0;

@@ -60,31 +60,36 @@ bool is_same_key(std::string_view given, std::string_view key) {
 
 // Passes the standard streams to the guest, and waits until it lets go of them. Returns false if no
 // guest is listening.
-bool lend_streams(std::string_view message) {
-  const Fd socket = make_datagram_socket(0);
-  if (::connect(socket.get(), attach_address(), sizeof kAttachAddress) < 0) {
-    if (errno == ECONNREFUSED) return false;
-    fail("the guest's socket");
-  }
-  SocketPair guest = make_socket_pair(SOCK_STREAM);
-  if (!send_message(socket.get(), message,
-                    {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, guest.far.get()})) {
-    fail("the guest's socket");
-  }
-  guest.far.reset();
-  while (guest.near) read_some(guest.near);
+bool lend_standard_streams(std::string_view message) {
+  Fd loan = lend_streams(message, STDIN_FILENO, STDOUT_FILENO);
+  if (!loan) return false;
+  while (loan) read_some(loan);
   return true;
 }
 
 }  // namespace
 
-AttachmentListener::AttachmentListener(Strings guarded_paths)
+Fd lend_streams(std::string_view message, int input, int output) {
+  const Fd socket = make_datagram_socket(0);
+  if (::connect(socket.get(), attach_address(), sizeof kAttachAddress) < 0) {
+    if (errno == ECONNREFUSED) return {};
+    fail("the guest's socket");
+  }
+  SocketPair guest = make_socket_pair(SOCK_STREAM);
+  if (!send_message(socket.get(), message, {input, output, STDERR_FILENO, guest.far.get()}))
+    fail("the guest's socket");
+  return std::move(guest.near);
+}
+
+AttachmentListener::AttachmentListener(Strings guarded_paths, const std::string& relay_key)
     : socket_(make_datagram_socket(SOCK_NONBLOCK)),
       guarded_paths_(std::move(guarded_paths)),
       guarded_stamp_(stamp_guarded_paths()),
-      key_(protocol::kResumeKeyBytes, '\0') {
+      key_(relay_key),
+      is_relayed_(!relay_key.empty()) {
   check(::bind(socket_.get(), attach_address(), sizeof kAttachAddress), SANDHOST_GUEST_RESUMABLE);
-  check(::getentropy(key_.data(), key_.size()), "getentropy");
+  key_.resize(protocol::kResumeKeyBytes);
+  if (!is_relayed_) check(::getentropy(key_.data(), key_.size()), "getentropy");
 }
 
 // Code cannot set a file's time of change, and even renaming a file and putting it back moves it.
@@ -129,7 +134,8 @@ std::optional<Attachment> AttachmentListener::accept_next(const Poller& poller) 
     return std::nullopt;
   check_guarded_paths();
   const auto request = protocol::decode<protocol::ResumeRequest>(offer->bytes);
-  if (request.attempt <= last_attempt_) return std::nullopt;
+  // An engine that runs a command twice may return only the second output.
+  if (request.attempt < last_attempt_ + (is_relayed_ ? 0 : 1)) return std::nullopt;
   last_attempt_ = request.attempt;
   return Attachment{.input = std::move(offer->fds[STDIN_FILENO]),
                     .output = std::move(offer->fds[STDOUT_FILENO]),
@@ -138,7 +144,7 @@ std::optional<Attachment> AttachmentListener::accept_next(const Poller& poller) 
 }
 
 void attach_to_guest() {
-  for (int tries = 1; !lend_streams(kFirstMessage); ++tries) {
+  for (int tries = 1; !lend_standard_streams(kFirstMessage); ++tries) {
     if (tries == kAttachTries) throw std::runtime_error("no guest has " SANDHOST_GUEST_DETACHED);
     ::poll(nullptr, 0, kAttachPauseMs);
   }
@@ -149,7 +155,7 @@ void resume_with_guest() {
       read_up_to(STDIN_FILENO, protocol::ResumeRequest::kBytes, "standard input");
   if (request.size() != protocol::ResumeRequest::kBytes)
     throw std::runtime_error(SANDHOST_GUEST_RESUME ": the host's request is incomplete");
-  if (lend_streams(request)) return;
+  if (lend_standard_streams(request)) return;
   write_all(STDOUT_FILENO,
             std::string(protocol::kGreeting) + protocol::encode(protocol::ResumeReply{}),
             "standard output");

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/clock.hpp"
 #include "base/poller.hpp"
@@ -30,8 +31,9 @@ struct Attachment {
 // sender that knows the key.
 class AttachmentListener {
  public:
-  // Starts to listen, and notes the state of the paths from --guard. Throws std::system_error.
-  explicit AttachmentListener(Strings guarded_paths);
+  // Starts to listen, and notes the state of the paths from --guard. `relay_key` is from --relayed,
+  // and without it the guest makes a key. Throws std::system_error.
+  AttachmentListener(Strings guarded_paths, const std::string& relay_key);
 
   // Waits for --attach, which needs no key because no code has run yet. Its streams become this
   // process's standard streams, so that a failure to start reaches the host. Returns its
@@ -40,6 +42,7 @@ class AttachmentListener {
 
   // Returns the key, which the guest gives to the host alone.
   const std::string& key() const { return key_; }
+  bool is_relayed() const { return is_relayed_; }
   void watch(Poller& poller) const { poller.want_read(socket_); }
   // Returns the streams of a --resume, if one has arrived with the key and is the newest so far.
   // Calls check_guarded_paths() first.
@@ -56,8 +59,13 @@ class AttachmentListener {
   Strings guarded_paths_;
   std::string guarded_stamp_;
   std::string key_;
+  bool is_relayed_;
   uint64_t last_attempt_ = 0;
 };
+
+// Passes two fds to the guest with `message`. Returns the far end of Attachment::attacher, or an
+// empty Fd if no guest is listening.
+Fd lend_streams(std::string_view message, int input, int output);
 
 // These two functions act as the attacher, for --attach and --resume. They throw if the streams
 // cannot be passed on.

@@ -51,6 +51,10 @@ HostStream::HostStream(std::optional<Resumption> resumption)
       resumption_(std::move(resumption)),
       outgoing_(resumption_.has_value()) {
   if (resumption_) let_go_of_standard_streams();
+  if (resumption_ && resumption_->listener.is_relayed()) {
+    input_.reset();
+    output_.reset();
+  }
   outgoing().append(protocol::kGreeting);
 }
 
@@ -72,7 +76,13 @@ bool HostStream::follow_attachments(Resumption& resumption, const Poller& poller
   }
   if (is_broken()) resumption.listener.check_guarded_paths();
   std::optional<Attachment> next = resumption.listener.accept_next(poller);
-  if (!next || !outgoing_.rewind_to(next->received_by_host)) return false;
+  if (!next) return false;
+  if (resumption.listener.is_relayed()) {
+    // The host may yet drop what a command has brought it, so only a receipt confirms anything.
+    is_told_to_end_ |= !outgoing_.seek(next->received_by_host);
+  } else if (!outgoing_.rewind_to(next->received_by_host)) {
+    return false;
+  }
   resumption.attacher = std::move(next->attacher);
   input_ = non_blocking(std::move(next->input));
   output_ = non_blocking(std::move(next->output));
