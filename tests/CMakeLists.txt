@@ -44,6 +44,8 @@ target_link_libraries(sandhost_faulty PRIVATE sandhost_protocol)
 add_dependencies(sandhost-host-unit sandhost_faulty)
 sandhost_add_plugin(bubblewrap ../plugin-api/example/bubblewrap.c)
 sandhost_add_plugin(bubblewrap_cpp ../plugin-api/example/bubblewrap.cpp)
+sandhost_add_plugin(hosted ../plugin-api/example/hosted.cpp)
+target_link_libraries(sandhost_hosted PRIVATE CURL::libcurl nlohmann_json::nlohmann_json)
 # This plugin and its header are frozen as they were when ABI 1.0 was released.
 add_library(sandhost_frozen MODULE abi/1.0/plugin.c)
 target_include_directories(sandhost_frozen PRIVATE abi/1.0)

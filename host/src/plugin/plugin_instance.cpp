@@ -12,7 +12,9 @@
 #include "base/install_paths.hpp"
 #include "base/json.hpp"
 #include "base/random.hpp"
+#include "plugin/guest_installer.hpp"
 #include "plugin/loader.hpp"
+#include "plugin/plugin_call.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -20,35 +22,7 @@ namespace {
 using plugin::text;
 using plugin::view;
 
-constexpr size_t kMaxExplanationBytes = 8192;
 constexpr Duration kTemplateRetryDelay = 30s;
-
-// The sandhost_call of one call, which collects the plugin's explanation of a failure.
-class PluginCall : public sandhost_call {
- public:
-  explicit PluginCall(CallDeadline deadline)
-      : sandhost_call{
-            sizeof(sandhost_call), deadline.cancel_fd,
-            static_cast<uint64_t>(
-                std::max(std::chrono::ceil<Duration>(deadline.time - Clock::now()), 1ms).count()),
-            [](sandhost_call* self, sandhost_text message) {
-              static_cast<PluginCall*>(self)->why_ = view(message).substr(0, kMaxExplanationBytes);
-            }} {}
-
-  // Throws the Error that `code` stands for, unless it is SANDHOST_OK.
-  void check(sandhost_code code) const {
-    if (code == SANDHOST_OK) return;
-    std::string why = why_.substr(0, why_.find_last_not_of(" \n") + 1);
-    if (why.empty()) why = fmt::format("the plugin failed with code {} and gave no reason", code);
-    if (code == SANDHOST_REFUSED) throw Error(ErrorCode::refused, why);
-    if (code == SANDHOST_LOST) throw Error(ErrorCode::sandbox_lost, why);
-    throw Error(code == SANDHOST_MISCONFIGURED ? ErrorCode::misconfigured : ErrorCode::unavailable,
-                why);
-  }
-
- private:
-  std::string why_;
-};
 
 // Collects what `probe` reports.
 struct ProbeCollector : sandhost_report {
@@ -211,7 +185,14 @@ const BackendReport& PluginInstance::ensure_probed(CallDeadline deadline) {
   traits_.templates_persist = forks && forks->templates_persist;
   changes_ = extension<sandhost_changes_extension>(SANDHOST_EXTENSION_CHANGES);
   resumes_ = extension<sandhost_resume_extension>(SANDHOST_EXTENSION_RESUME);
-  if (resumes_) report.found.abilities.emplace_back(SANDHOST_ABILITY_RESUMABLE);
+  const auto* execs = extension<sandhost_exec_extension>(SANDHOST_EXTENSION_EXEC);
+  if (execs && (!execs->exec || !execs->upload)) {
+    throw Error(ErrorCode::misconfigured,
+                "the plugin's " SANDHOST_EXTENSION_EXEC " table needs both exec and upload");
+  }
+  if (execs) execs_ = execs;
+  if (execs) std::erase(report.found.abilities, SANDHOST_ABILITY_HIDDEN_GUEST);
+  if (resumes_ || execs) report.found.abilities.emplace_back(SANDHOST_ABILITY_RESUMABLE);
   if (const auto* replays = extension<sandhost_replay_extension>(SANDHOST_EXTENSION_REPLAY)) {
     traits_.max_script_bytes = replays->max_script_bytes(opened_backend());
   } else {
@@ -239,7 +220,7 @@ BackendTraits PluginInstance::traits(CallDeadline deadline) {
 
 Strings PluginInstance::extensions() const {
   Strings names{SANDHOST_EXTENSION_FORK, SANDHOST_EXTENSION_REPLAY, SANDHOST_EXTENSION_RESUME,
-                SANDHOST_EXTENSION_GC, SANDHOST_EXTENSION_CHANGES};
+                SANDHOST_EXTENSION_EXEC, SANDHOST_EXTENSION_GC,     SANDHOST_EXTENSION_CHANGES};
   std::erase_if(names, [this](const std::string& name) { return !extension<void>(name); });
   return names;
 }
@@ -336,7 +317,12 @@ StartedSandbox PluginInstance::create(const sandhost_sandbox_spec& spec, sandhos
   sandhost_started made{.size = sizeof(sandhost_started), .stream_fd = -1};
   call.check(source ? forks_.load()->fork(opened_backend(), source, &spec, &call, &made)
                     : table_.create(opened_backend(), &spec, &call, &made));
-  return adopt(made);
+  StartedSandbox started = adopt(made);
+  if (execs_) {
+    started.commands = started.handle->plan_commands(deadline);
+    install_guest(*started.handle, *started.commands, deadline);
+  }
+  return started;
 }
 
 StartedSandbox PluginInstance::replay(const ResolvedLimits& limits, const ReplayScript& script,
@@ -411,39 +397,6 @@ PluginInstance::ForkTemplate PluginInstance::current_template(TemplateKind kind,
     forks->destroy_template(opened_backend(), old);
   });
   return current;
-}
-
-uint32_t SandboxHandle::out_of_memory_kills() {
-  const std::scoped_lock lock(mutex_);
-  if (!plugin_) return 0;
-  PluginCall call(plugin_->teardown_deadline());
-  sandhost_sandbox_state state{.size = sizeof state};
-  const sandhost_code code =
-      plugin_->table_.inspect(plugin_->opened_backend(), sandbox_, &call, &state);
-  return code == SANDHOST_OK ? state.out_of_memory_kills : 0;
-}
-
-Fd SandboxHandle::open_new_stream(CallDeadline deadline) {
-  const std::scoped_lock lock(mutex_);
-  const sandhost_resume_extension* resumes = plugin_ ? plugin_->resumes_.load() : nullptr;
-  if (!resumes) throw Error(ErrorCode::sandbox_lost, "the sandbox has ended");
-  PluginCall call(deadline);
-  int32_t stream = -1;
-  call.check(resumes->resume(plugin_->opened_backend(), sandbox_, &call, &stream));
-  return Fd(stream);
-}
-
-void SandboxHandle::destroy() noexcept {
-  const std::scoped_lock lock(mutex_);
-  const std::shared_ptr<PluginInstance> owner = std::move(plugin_);
-  if (!owner) return;
-  try {
-    PluginCall call(owner->teardown_deadline());
-    call.check(owner->table_.destroy(owner->opened_backend(), sandbox_, &call));
-  } catch (const std::exception& error) {
-    owner->log_(LogLevel::error, "backend {}: a sandbox may be left over: {}", owner->backend_.name,
-                error.what());
-  }
 }
 
 }  // namespace sandhost::detail

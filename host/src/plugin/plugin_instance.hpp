@@ -6,7 +6,9 @@
 
 #include <array>
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -62,6 +64,7 @@ enum class TemplateKind : uint8_t { scripts, cells, none };
 inline constexpr std::string_view kNotebookMarker = "+notebook";
 
 class PluginInstance;
+class ShellCommands;
 
 // Owns a plugin's sandbox, and keeps the plugin open until that is destroyed. Thread-safe. Every
 // method blocks, and so does the destructor unless `destroy` has been called.
@@ -78,14 +81,30 @@ class SandboxHandle {
   // Returns a new stream to the guest, from SANDHOST_EXTENSION_RESUME. Throws Error, with
   // ErrorCode::sandbox_lost if the sandbox has ended.
   Fd open_new_stream(CallDeadline deadline);
+  // The next three methods are SANDHOST_EXTENSION_EXEC, and throw as that one does. Call the first
+  // once, before the others, which may then run side by side.
+  std::shared_ptr<const ShellCommands> plan_commands(CallDeadline deadline);
+  std::string exec(const std::string& command, CallDeadline deadline);
+  void upload(const std::string& path, const std::string& content, CallDeadline deadline);
   // Destroys the sandbox, whose stream must be closed. A failure is logged. Later calls do nothing.
   void destroy() noexcept;
 
  private:
+  using ExecCall = std::function<sandhost_code(const sandhost_exec_extension&, sandhost_backend*,
+                                               sandhost_call*)>;
+
+  // Calls the plugin without holding the lock.
+  void call_alongside(CallDeadline deadline, const ExecCall& body);
+  void wait_for_commands(std::unique_lock<std::mutex>& lock, const PluginInstance& owner);
+
   std::mutex mutex_;
   // The plugin is null once the sandbox has been destroyed.
   std::shared_ptr<PluginInstance> plugin_;
   sandhost_sandbox* sandbox_;
+  // The calls of call_alongside(), which `destroy` waits for, and the command that ends them.
+  size_t running_calls_ = 0;
+  std::condition_variable call_ended_;
+  std::string hang_up_;
 };
 
 // A sandbox that a plugin has just made. Dropping it closes the stream and then destroys the
@@ -93,6 +112,8 @@ class SandboxHandle {
 struct StartedSandbox {
   std::shared_ptr<SandboxHandle> handle;
   Fd stream;
+  // With SANDHOST_EXTENSION_EXEC there is no stream yet, and these commands will carry one.
+  std::shared_ptr<const ShellCommands> commands;
   std::string isolation;
   bool can_inspect = false;
   bool can_resume = false;
@@ -181,6 +202,7 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
   BackendTraits traits_;
   std::atomic<const sandhost_changes_extension*> changes_ = nullptr;
   std::atomic<const sandhost_resume_extension*> resumes_ = nullptr;
+  std::atomic<const sandhost_exec_extension*> execs_ = nullptr;
   std::atomic<const sandhost_fork_extension*> forks_ = nullptr;
 
   std::array<TemplateSlot, 2> templates_;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "sandbox/command_relay.hpp"
+
 namespace sandhost::detail {
 namespace {
 
@@ -30,10 +32,17 @@ RunningSandbox::RunningSandbox(std::shared_ptr<AsyncPlugin> plugin, StartedSandb
       cleanup_(std::move(cleanup)),
       can_inspect_(started.can_inspect) {
   try {
+    std::shared_ptr<CommandRelay> relay;
+    if (started.commands) {
+      relay = std::make_shared<CommandRelay>(plugin_, handle_, std::move(started.commands));
+      started.stream = relay->open_stream();
+      started.can_resume = true;
+    }
     link_ = std::make_shared<GuestLink>(
         plugin_->runtime.loop, std::move(started.stream), setup, direction,
         started.can_resume ? std::optional(resumer_callbacks()) : std::nullopt);
-    if (started.can_resume) resumer_ = std::make_shared<StreamResumer>(plugin_, handle_, link_);
+    if (started.can_resume)
+      resumer_ = std::make_shared<StreamResumer>(plugin_, handle_, link_, relay);
   } catch (...) {
     started.stream.reset();
     link_.reset();

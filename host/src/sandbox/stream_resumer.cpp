@@ -7,6 +7,7 @@
 
 #include "base/error_text.hpp"
 #include "link/resume_handshake.hpp"
+#include "sandbox/command_relay.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -22,10 +23,11 @@ constexpr Duration kShortestAttemptLimit = 5s;
 
 StreamResumer::StreamResumer(std::shared_ptr<AsyncPlugin> plugin,
                              std::shared_ptr<SandboxHandle> sandbox,
-                             std::shared_ptr<GuestLink> link)
+                             std::shared_ptr<GuestLink> link, std::shared_ptr<CommandRelay> relay)
     : plugin_(std::move(plugin)),
       sandbox_(std::move(sandbox)),
       link_(std::move(link)),
+      relay_(std::move(relay)),
       loop_(plugin_->runtime.loop),
       scope_(loop_) {}
 
@@ -64,7 +66,12 @@ Task<> StreamResumer::attempt(Clock::time_point deadline) {
   auto open = [sandbox = sandbox_](PluginInstance&, CallDeadline due) {
     return sandbox->open_new_stream(due);
   };
-  Fd stream = co_await plugin_->call(AsyncPlugin::Lane::resume, scope_, deadline, std::move(open));
+  Fd stream;
+  if (relay_) {
+    stream = relay_->open_stream();
+  } else {
+    stream = co_await plugin_->call(AsyncPlugin::Lane::resume, scope_, deadline, std::move(open));
+  }
   const protocol::ResumeRequest request = link_->next_resume_request();
   const ResumeAnswer answer = co_await ask_to_resume(loop_, stream, request, scope_, deadline);
   if (!answer.reply.is_alive) throw Error(ErrorCode::sandbox_lost, "its guest has exited");

@@ -1,4 +1,5 @@
-// Gives a link a new stream when its old one breaks, by way of SANDHOST_EXTENSION_RESUME.
+// Gives a link a new stream when its old one breaks, by way of SANDHOST_EXTENSION_RESUME or a
+// CommandRelay.
 #pragma once
 
 #include <memory>
@@ -9,11 +10,14 @@
 
 namespace sandhost::detail {
 
+class CommandRelay;
+
 // Resumes one sandbox's stream. Make it with make_shared, and use it only on the loop.
 class StreamResumer : public std::enable_shared_from_this<StreamResumer> {
  public:
+  // If `relay` is not null, it gives the streams in place of the plugin.
   StreamResumer(std::shared_ptr<AsyncPlugin> plugin, std::shared_ptr<SandboxHandle> sandbox,
-                std::shared_ptr<GuestLink> link);
+                std::shared_ptr<GuestLink> link, std::shared_ptr<CommandRelay> relay);
 
   // Tries in the background until the link has a stream again. Closes the link if the sandbox has
   // ended, or if its lease runs out first.
@@ -28,6 +32,7 @@ class StreamResumer : public std::enable_shared_from_this<StreamResumer> {
   const std::shared_ptr<AsyncPlugin> plugin_;
   const std::shared_ptr<SandboxHandle> sandbox_;
   const std::shared_ptr<GuestLink> link_;
+  const std::shared_ptr<CommandRelay> relay_;
   Loop& loop_;
   BackgroundScope scope_;
   Clock::time_point not_before_;
