@@ -141,6 +141,28 @@ block()
   sandhost_conform(bubblewrap_cpp caller ${not_slow}:${languages} full)
 endblock()
 
+# Adds a group that runs the conformance suite on a backend whose server conform_with.py starts.
+function(sandhost_conform_with backend filter label)
+  set(name conformance.${backend}.${label})
+  add_test(NAME ${name} COMMAND ${PROJECT_BINARY_DIR}/venv/bin/python
+           ${CMAKE_CURRENT_SOURCE_DIR}/python/conform_with.py ${backend}
+           $<TARGET_FILE:sandhost-conformance> --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES LABELS ${label} TIMEOUT 3600)
+endfunction()
+
+# The command backend, and the example plugin for a hosted service.
+set(short_sample "Claims.*:Isolation.Code*:Limit.Memory:Limit.ACancel*:Script.OnlyChanged*Cold")
+string(APPEND short_sample ":FileCalls.AnAbsolute*:Saving.ASleep*")
+# These cases must find a sandbox's processes, which sshd keeps apart from the host's.
+set(killing "Lifetime.Dead*:Lifetime.CodeThat*:Lifetime.AKilled*:Lifetime.CodeStops*")
+sandhost_conform_with(command-bwrap ${short_sample} sample)
+sandhost_conform_with(command-bwrap ${not_slow}:${languages} full)
+sandhost_conform_with(command-ssh ${pooled}:${languages}:${killing} full)
+sandhost_conform_with(hosted ${short_sample} sample)
+sandhost_conform_with(hosted ${not_slow}:${languages} full)
+sandhost_conform_with(hosted-one-at-a-time ${sample} full)
+sandhost_conform_with(hosted-kills-background ${sample} full)
+
 # The engines.
 sandhost_conform_on(docker docker ${runc} ${pooled}:${languages} standard)
 sandhost_conform_on(docker docker ${runc} ${cold_and_slow}:${languages}:UnderLoad.*:BoxSize.Slow* full)

@@ -59,11 +59,10 @@ ChildProcess::ChildProcess(const Strings& arguments, const std::vector<int>& fds
   }
   // The embedder and libraries such as libcurl hold fds that are not close-on-exec.
   close_fds_on_spawn(settings.actions, static_cast<int>(fds.size()));
-  pid_t pid = 0;
-  errno = ::posix_spawnp(&pid, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
+  errno = ::posix_spawnp(&pid_, arguments.at(0).c_str(), &settings.actions, &settings.attributes,
                          c_str_array(arguments).data(), environment);
   if (errno != 0) fail("cannot start " + arguments[0]);
-  ended_ = watch_child(pid);
+  ended_ = watch_child(pid_);
 }
 
 int ChildProcess::exit_code() const {
@@ -72,6 +71,12 @@ int ChildProcess::exit_code() const {
 
 void ChildProcess::kill() const {
   kill_child(ended_);
+}
+
+// The group's id cannot have been given to another while its leader lives.
+void ChildProcess::kill_group() const {
+  pollfd ended{ended_.get(), POLLIN, 0};
+  if (::poll(&ended, 1, 0) == 0) ::kill(-pid_, SIGKILL);
 }
 
 ChildProcess::~ChildProcess() {

@@ -1,6 +1,8 @@
 // Starts a program from a plugin, which lives in a process that it does not own.
 #pragma once
 
+#include <sys/types.h>
+
 #include <vector>
 
 #include "posix/fd.hpp"
@@ -23,11 +25,14 @@ class ChildProcess {
   // Returns an fd that becomes readable once the child has ended.
   const Fd& ended() const { return ended_; }
   void kill() const;
+  // Kills the child and the rest of its process group, unless the child has ended.
+  void kill_group() const;
   // Waits until the child has ended, and returns its exit code. The result is 128 + N if signal N
   // ended it, and -1 if the embedder has reaped it.
   int exit_code() const;
 
  private:
+  pid_t pid_ = 0;
   Fd ended_;
 };
 

@@ -56,6 +56,20 @@ EXAMPLE = on("internet", "bubblewrap")
 DOCKER = on("docker", "docker")
 MICROVM = on("microvm", "microvm")
 EVERY_BACKEND = [LOCAL, EXAMPLE, DOCKER, on("docker", "docker-gvisor"), on("gke", "gke"), MICROVM]
+EVERY_BACKEND += [on("internet", "jail"), on("internet", "hosted")]
+# The rig's network is its own, so this port is free there.
+HOSTED_PORT = "7080"
+OTHER_BACKENDS = {
+    "bubblewrap": {},
+    "hosted": {"options": {"url": f"http://127.0.0.1:{HOSTED_PORT}"}},
+    "jail": {
+        "plugin": "command",
+        "options": {
+            "start": [f"{ROOT}/config/command/jail", "{guest}"],
+            "abilities": ["loopback", "own_root"],
+        },
+    },
+}
 
 
 def allowing(*endpoints, binaries=ANY_PROGRAM):
@@ -100,8 +114,9 @@ class Internet:
                 policy if isinstance(policy, str) else json.dumps(policy)
             )
             policy = self.folder / "policy.yaml"
-        if backend == "bubblewrap":
-            config.update(plugin_paths=[f"{ROOT}/build/lib/test-plugins"], backends={backend: {}})
+        if backend in OTHER_BACKENDS:
+            config["plugin_paths"] = [f"{ROOT}/build/lib/test-plugins"]
+            config["backends"] = {backend: OTHER_BACKENDS[backend]}
         config.update(egress={"ca_file": str(self.state / "ca.pem"), **settings.pop("egress", {})})
         (self.folder / "config.json").write_text(json.dumps({**config, **settings}))
         enter = ROOT / "tests/rigs/internet/enter"
@@ -116,6 +131,8 @@ class Internet:
             "--backend",
             backend,
         ]
+        if backend == "hosted":
+            command = [sys.executable, "-m", "hosted_service", HOSTED_PORT, *command]
         if rig == "gke":
             # The cluster's API server must be reachable from the servers' network too.
             port = (state / "port").read_text().strip()

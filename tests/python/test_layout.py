@@ -42,7 +42,7 @@ MAY_USE = {
     },
     "server": ["libs", "host/include"],
     "server/core": ["libs", "host/include"],
-    "tools": ["libs", "host/include"],
+    "tools": ["libs", "host/include", "server/client/server_client.hpp"],
     "examples": ["host/include"],
 }
 PRODUCT = ["guest", "host", "libs", "plugin-api/include", "plugins", "server", "tools"]
@@ -124,8 +124,8 @@ def test_no_name_means_three_classes():
 
 @pytest.mark.parametrize("folder", ["host", "plugin-api/conformance"])
 def test_shared_code_names_no_backend(folder):
-    # `local` is also a word, and OpenShell's is the policy's format.
-    others = "|".join({*BACKENDS, "qemu", "gvisor"} - {"local"})
+    # `local` and `command` are also words, and OpenShell's is the policy's format.
+    others = "|".join({*BACKENDS, "qemu", "gvisor"} - {"local", "command"})
     named = re.compile(rf"""({others})(?!'s format)|["'`]local["'`]""", re.I)
     assert [path for path in native_sources(folder) if named.search(path.read_text())] == []
 

@@ -1,0 +1,5 @@
+sandhost_sources(sources .)
+sandhost_add_plugin(command ${sources})
+target_link_libraries(sandhost_command PRIVATE sandhost_common)
+sandhost_embed(sandhost_command options_schema.hpp kOptionsSchema=options.schema.json)
+sandhost_place(sandhost_command ${SANDHOST_PLUGIN_DIR})
