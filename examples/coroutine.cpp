@@ -1,4 +1,4 @@
-// Awaits a run from a Boost.Asio coroutine.
+// Awaits a session's calls from a Boost.Asio coroutine.
 #include <sandhost/asio.hpp>
 
 #include <boost/asio/co_spawn.hpp>
@@ -8,11 +8,16 @@
 #include <iostream>
 
 namespace asio = boost::asio;
+using sandhost::OpenSession;
+using sandhost::Result;
+using sandhost::Session;
 
 static asio::awaitable<void> answer(const sandhost::Host& host) {
-  const auto executor = co_await asio::this_coro::executor;
-  const sandhost::Request request{.code = "print(6*7)"};
-  const auto result = co_await sandhost::async_run(executor, host, request, asio::use_awaitable);
+  const OpenSession options;
+  const Session session = co_await host.async_open_session(options, asio::use_awaitable);
+  co_await session.async_write_file("n.txt", "42", asio::use_awaitable);
+  const Result result =
+      co_await session.async_run("print(open('n.txt').read())", asio::use_awaitable);
   std::cout << to_string(result.status) << ": " << result.out;
 }
 

@@ -80,7 +80,8 @@ def test_programs_build_against_an_installed_tree_that_has_moved(folder):
     prefix = (folder / "first").rename(folder / "moved")
     examples = shutil.copytree(ROOT / "examples", folder / "examples")
     run("cmake", "-GNinja", "-S", examples, "-B", folder / "out", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", folder / "out")
+    # test_agent_server.py builds the other example.
+    run("cmake", "--build", folder / "out", "--target", "hello-c", "hello-cpp", "coroutine")
     flags = run(
         "pkg-config", "--cflags", "--libs", "sandhost", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig"
     )
