@@ -153,6 +153,11 @@ def test_resume(library):
     assert "\n1 passed" in printed, printed
 
 
+def test_exec(use):
+    code = "import os, resource as r; print(os.getcwd()[:5], r.getrlimit(r.RLIMIT_NPROC)[0])"
+    assert use("run", "-c", code, offers=["exec"]).stdout == "/srv/ 4321\n"
+
+
 @pytest.mark.parametrize(
     ("call", "status", "calls"),
     [
