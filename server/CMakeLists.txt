@@ -1,5 +1,6 @@
 # sandhost-server. core/ holds what every protocol shares, and includes nothing from the other folders.
 # grpc/ and http/ each serve one protocol, and the files at the top tie them together.
+# client/ is the other end, which the command line loads for --server.
 set(protos ${CMAKE_CURRENT_SOURCE_DIR}/proto)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 set(messages ${generated}/sandhost/v1/sandhost.pb.cc ${generated}/sandhost/v1/sandhost.grpc.pb.cc
@@ -40,4 +41,15 @@ target_link_libraries(sandhost_server PRIVATE -Wl,--no-as-needed ${GRPC_REFLECTI
 sandhost_sanitize(sandhost_server)
 sandhost_place(sandhost_server bin)
 add_dependencies(sandhost_server sandhost_messages)
+
+sandhost_sources(sources client)
+add_library(sandhost-client MODULE ${sources} grpc/messages.cpp)
+set_target_properties(sandhost-client PROPERTIES INSTALL_RPATH $ORIGIN/..)
+target_link_libraries(sandhost-client PRIVATE sandhost_server_core sandhost_messages sandhost_tls_setup)
+target_link_options(sandhost-client PRIVATE LINKER:-z,defs)
+sandhost_sanitize(sandhost-client)
+sandhost_place(sandhost-client ${SANDHOST_PRIVATE_DIR})
+add_dependencies(sandhost-client sandhost_messages)
+add_dependencies(product sandhost-client)
+
 install(DIRECTORY ${protos} DESTINATION share/sandhost)

@@ -9,6 +9,7 @@
 #include <optional>
 #include <stdexcept>
 #include <utility>
+#include <variant>
 #include <vector>
 
 namespace sandhost::server {
@@ -43,8 +44,24 @@ void for_each_proto_field(T& record, const ProtoMessage& message, const auto& vi
   });
 }
 
+// Returns the proto's number for each value of an enum. The proto's name for a value is the C++
+// name in capitals, after a prefix such as STATUS_. A value that the proto lacks gets zero.
+template <DescribedEnum T>
+auto proto_numbers(const google::protobuf::EnumDescriptor& type) {
+  constexpr auto& kNames = EnumNames<T>::kValues;
+  std::array<int, kNames.size()> numbers{};
+  std::string prefix(type.value(0)->name());
+  prefix.erase(prefix.rfind('_') + 1);
+  std::ranges::transform(kNames, numbers.begin(), [&](std::string name) {
+    for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+    const auto* value = type.FindValueByName(prefix + name);
+    return value ? value->number() : 0;
+  });
+  return numbers;
+}
+
 // Moves the fields of one message into a struct. It has one overload of read() for each type that
-// a field of an action can have.
+// a field can have.
 class ProtoReader {
  public:
   // `prefix` is the message's path for errors, such as "limits.".
@@ -112,6 +129,30 @@ class ProtoReader {
     target = parse_text(field, from, parse_duration);
   }
 
+  void read(const Field& /*field*/, const ProtoField* from, Elapsed& target) {
+    target = Elapsed(reflection_.GetDouble(message_, from));
+  }
+
+  void read(const Field& /*field*/, const ProtoField* from, ErrorCode& target) {
+    target = error_code_named(reflection_.GetString(message_, from));
+  }
+
+  template <DescribedEnum T>
+  void read(const Field& field, const ProtoField* from, T& target) {
+    static const auto kNumbers = proto_numbers<T>(*from->enum_type());
+    const auto found = std::ranges::find(kNumbers, reflection_.GetEnumValue(message_, from));
+    if (found == kNumbers.end() || *found == 0) reject(field, " has an unknown value");
+    target = static_cast<T>(found - kNumbers.begin());
+  }
+
+  void read(const Field& /*field*/, const ProtoField* from, std::vector<Display>& target) {
+    for (int i = 0, count = reflection_.FieldSize(message_, from); i < count; ++i) {
+      const auto& display = reflection_.GetRepeatedMessage(message_, from, i);
+      const auto& data = static_cast<const v1::Display&>(display).data();
+      target.emplace_back(data.begin(), data.end());
+    }
+  }
+
   // Reflection presents a map as a list of messages, each with a key and a value.
   void read(const Field& /*field*/, const ProtoField* from, Dictionary& target) {
     for (int i = 0, count = reflection_.FieldSize(message_, from); i < count; ++i) {
@@ -155,29 +196,16 @@ class ProtoReader {
   std::string prefix_;
 };
 
-// Returns the proto's number for each value of an enum. The proto's name for a value is the C++
-// name in capitals, after a prefix such as STATUS_. A value that the proto lacks gets zero.
-template <DescribedEnum T>
-auto proto_numbers(const google::protobuf::EnumDescriptor& type) {
-  constexpr auto& kNames = EnumNames<T>::kValues;
-  std::array<int, kNames.size()> numbers{};
-  std::string prefix(type.value(0)->name());
-  prefix.erase(prefix.rfind('_') + 1);
-  std::ranges::transform(kNames, numbers.begin(), [&](std::string name) {
-    for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-    const auto* value = type.FindValueByName(prefix + name);
-    return value ? value->number() : 0;
-  });
-  return numbers;
-}
-
 // Moves the fields of a struct into one message. It has one overload of write() for each type that
-// a field of a result can have. Text from a sandbox may be any bytes, and is made valid UTF-8
-// because a client's parser would otherwise refuse the whole message.
+// a field can have.
 class ProtoWriter {
  public:
-  explicit ProtoWriter(ProtoMessage& message)
-      : message_(message), reflection_(*message.GetReflection()) {}
+  // A parser refuses a whole message for text that is not UTF-8. Such text from a sandbox is
+  // repaired, but in an action that would change what the caller asked for.
+  enum class BadText : bool { repair, reject };
+
+  ProtoWriter(ProtoMessage& message, BadText bad_text)
+      : message_(message), reflection_(*message.GetReflection()), bad_text_(bad_text) {}
 
   template <Described T>
   void write_all(T& record) {
@@ -187,9 +215,18 @@ class ProtoWriter {
   }
 
  private:
+  std::string valid_text(const Field& field, std::string text) const {
+    if (bad_text_ == BadText::repair) return to_utf8(std::move(text));
+    if (to_utf8(text) == text) return text;
+    throw Error(
+        ErrorCode::bad_request,
+        "'" + std::string(field.name) +
+            "' is not UTF-8, which a server needs; convert it, or send the bytes in a file");
+  }
+
   void write(const Field& field, const ProtoField* to, std::string& value) {
     if (value.empty()) return;
-    if (!field.has(Field::bytes)) value = to_utf8(std::move(value));
+    if (!field.has(Field::bytes)) value = valid_text(field, std::move(value));
     reflection_.SetString(&message_, to, std::move(value));
   }
 
@@ -202,12 +239,19 @@ class ProtoWriter {
   void write(const Field& /*field*/, const ProtoField* to, T& value) {
     if (value == 0 && !to->has_presence()) return;
     switch (to->cpp_type()) {
+      case ProtoField::CPPTYPE_STRING:
+        return reflection_.SetString(&message_, to, std::to_string(value));
       case ProtoField::CPPTYPE_INT32: return reflection_.SetInt32(&message_, to, value);
       case ProtoField::CPPTYPE_INT64: return reflection_.SetInt64(&message_, to, value);
-      case ProtoField::CPPTYPE_UINT32: return reflection_.SetUInt32(&message_, to, value);
+      case ProtoField::CPPTYPE_UINT32:
+        return reflection_.SetUInt32(&message_, to, std::min<uint64_t>(value, UINT32_MAX));
       case ProtoField::CPPTYPE_UINT64: return reflection_.SetUInt64(&message_, to, value);
       default: return reflection_.SetDouble(&message_, to, value);
     }
+  }
+
+  void write(const Field& /*field*/, const ProtoField* to, Duration& value) {
+    reflection_.SetString(&message_, to, std::to_string(value.count()) + "ms");
   }
 
   void write(const Field& /*field*/, const ProtoField* to, Elapsed& value) {
@@ -224,12 +268,13 @@ class ProtoWriter {
     reflection_.SetEnumValue(&message_, to, kNumbers.at(static_cast<size_t>(value)));
   }
 
-  void write(const Field& /*field*/, const ProtoField* to, Dictionary& dictionary) {
+  void write(const Field& field, const ProtoField* to, Dictionary& dictionary) {
     for (auto& [key, value] : dictionary) {
       ProtoMessage* entry = reflection_.AddMessage(&message_, to);
       const auto& type = *to->message_type();
-      entry->GetReflection()->SetString(entry, type.map_key(), to_utf8(key));
-      entry->GetReflection()->SetString(entry, type.map_value(), to_utf8(std::move(value)));
+      entry->GetReflection()->SetString(entry, type.map_key(), valid_text(field, key));
+      entry->GetReflection()->SetString(entry, type.map_value(),
+                                        valid_text(field, std::move(value)));
     }
   }
 
@@ -242,8 +287,10 @@ class ProtoWriter {
     }
   }
 
-  void write(const Field& /*field*/, const ProtoField* to, std::vector<std::string>& list) {
-    for (std::string& text : list) reflection_.AddString(&message_, to, to_utf8(std::move(text)));
+  void write(const Field& field, const ProtoField* to, std::vector<std::string>& list) {
+    for (std::string& text : list) {
+      reflection_.AddString(&message_, to, valid_text(field, std::move(text)));
+    }
   }
 
   template <class T>
@@ -253,16 +300,19 @@ class ProtoWriter {
 
   template <Described T>
   void write(const Field& /*field*/, const ProtoField* to, T& record) {
-    ProtoWriter(*reflection_.MutableMessage(&message_, to)).write_all(record);
+    ProtoWriter(*reflection_.MutableMessage(&message_, to), bad_text_).write_all(record);
   }
 
   template <Described T>
   void write(const Field& /*field*/, const ProtoField* to, std::vector<T>& list) {
-    for (T& record : list) ProtoWriter(*reflection_.AddMessage(&message_, to)).write_all(record);
+    for (T& record : list) {
+      ProtoWriter(*reflection_.AddMessage(&message_, to), bad_text_).write_all(record);
+    }
   }
 
   ProtoMessage& message_;
   const google::protobuf::Reflection& reflection_;
+  BadText bad_text_;
 };
 
 }  // namespace
@@ -288,15 +338,43 @@ Action take_action(v1::Start& start) {
 
 v1::Result to_message(Result result) {
   v1::Result message;
-  ProtoWriter(message).write_all(result);
+  ProtoWriter(message, ProtoWriter::BadText::repair).write_all(result);
   return message;
 }
 
 v1::Backend to_message(const BackendReport& report) {
   v1::Backend message;
   BackendReport copy = report;
-  ProtoWriter(message).write_all(copy);
+  ProtoWriter(message, ProtoWriter::BadText::repair).write_all(copy);
   return message;
+}
+
+v1::Start to_start(Action action) {
+  v1::Start start;
+  const auto write = [&]<class T>(T& each) {
+    if constexpr (InProcessAction<T>) {
+      throw Error(ErrorCode::bad_request, "a server does not do `" + std::string(T::kName) + "`");
+    } else {
+      const ProtoField* field = proto_field_named(*v1::Start::descriptor(), T::kName);
+      ProtoWriter(*v1::Start::GetReflection()->MutableMessage(&start, field),
+                  ProtoWriter::BadText::reject)
+          .write_all(each);
+    }
+  };
+  std::visit(write, action);
+  return start;
+}
+
+Result take_result(v1::Result& message) {
+  Result result;
+  ProtoReader(message).read_all(result);
+  return result;
+}
+
+BackendReport take_report(v1::Backend& message) {
+  BackendReport report;
+  ProtoReader(message).read_all(report);
+  return report;
 }
 
 grpc::StatusCode code_for(const Error& error) {

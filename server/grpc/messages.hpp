@@ -22,6 +22,12 @@ v1::Result to_message(Result result);
 // Returns the message for a backend's report.
 v1::Backend to_message(const BackendReport& report);
 
+// A client converts in the other direction. These throw Error for what cannot be converted, such as
+// text that is not UTF-8, and move strings as the functions above do.
+v1::Start to_start(Action action);
+Result take_result(v1::Result& message);
+BackendReport take_report(v1::Backend& message);
+
 // Returns the code with which the server refuses a call for this error.
 grpc::StatusCode code_for(const Error& error);
 

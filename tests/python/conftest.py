@@ -12,13 +12,14 @@ import sandhost
 ROOT = Path(__file__).resolve().parents[2]
 SANDHOST = str(ROOT / "build/bin/sandhost")
 
-pytest_plugins = ["gke_cluster"]
+pytest_plugins = ["both_hosts", "gke_cluster"]
 
 
 @pytest.fixture(autouse=True, scope="session")
 def isolated_environment(tmp_path_factory):
     """Keeps the tests away from the user's own config, engines and clusters."""
     os.environ.pop("SANDHOST_CONFIG", None)
+    os.environ.pop("SANDHOST_TOKEN", None)
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["PATH"] = (

@@ -12,6 +12,7 @@ import termios
 from pathlib import Path
 
 import pytest
+from both_hosts import on_both_hosts
 from conftest import SANDHOST, cli, eventually, is_running
 
 
@@ -33,11 +34,13 @@ def read_until(fd, wanted):
     return seen
 
 
+@on_both_hosts
 def test_run_keeps_the_streams_apart_and_passes_input():
     done = cli("run", "-c", "import sys; print(input()); sys.exit('err')", input="in")
     assert (done.returncode, done.stdout, done.stderr) == (1, "in\n", "err\n")
 
 
+@on_both_hosts
 def test_code_comes_from_a_file_or_from_input(tmp_path):
     (tmp_path / "a.sh").write_text("echo $V")
     assert cli("run", tmp_path / "a.sh", "-e", "V=1").stdout == "1\n"
@@ -51,26 +54,36 @@ def test_code_comes_from_a_file_or_from_input(tmp_path):
         (["-c", "while 1: pass", "--timeout", "200ms"], 124, "timeout of 200ms"),
         (["-c", "b'x' * (1 << 30)", "--memory", "64mb"], 137, "memory limit of 64MiB"),
         (["-c", "1", "--timeout", "soon"], 125, "not a duration"),
-        (["-c", "1", "--backend", "locl"], 125, "did you mean 'local'"),
-        (["-c", "1", "--policy", "p.yaml"], 125, "p.yaml"),
         (["-c", "1", "--input", "/no/such"], 125, "/no/such"),
         (["/no/such.py"], 125, "No such file"),
         (["/dev/zero"], 125, "too large"),
         (["--nope"], 125, "--nope"),
     ],
 )
+@on_both_hosts
 def test_exit_status_and_message(arguments, status, said):
     done = cli("run", *arguments)
     assert (done.returncode, done.stdout) == (status, "")
     assert said in done.stderr
 
 
+def test_a_mistake_in_the_hosts_flags_is_named():
+    for flag, value, said in (
+        ("--backend", "locl", "did you mean 'local'"),
+        ("--policy", "p.yaml", "p.yaml"),
+    ):
+        done = cli("run", "-c", "1", flag, value)
+        assert (done.returncode, done.stdout, said in done.stderr) == (125, "", True)
+
+
+@on_both_hosts
 def test_an_idle_input_pipe_does_not_block():
     with subprocess.Popen([SANDHOST, "run", "-c", "exit(3)"], stdin=subprocess.PIPE) as process:
         assert process.wait(30) == 3
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@on_both_hosts
 def test_a_signal_cancels_and_cleans_up(number):
     command = [SANDHOST, "run", "-l", "bash", "-c", "echo up; sleep 611"]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
@@ -80,6 +93,7 @@ def test_a_signal_cancels_and_cleans_up(number):
     assert not is_running("sleep 611")
 
 
+@on_both_hosts
 def test_a_closed_output_pipe_stops_the_code():
     done = subprocess.run(
         f"'{SANDHOST}' run -l bash -c yes --timeout 10m </dev/null | head -1",
@@ -90,6 +104,7 @@ def test_a_closed_output_pipe_stops_the_code():
     assert done.stdout == b"y\n"
 
 
+@on_both_hosts
 def test_files_and_pictures_are_saved_and_named(tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/in.csv").write_text("1")
@@ -101,6 +116,7 @@ def test_files_and_pictures_are_saved_and_named(tmp_path):
     assert "--output-dir" in cli("run", "-c", "open('f', 'w')").stderr
 
 
+@on_both_hosts
 def test_saving_follows_no_symlink(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "kept").write_text("old")
@@ -112,6 +128,7 @@ def test_saving_follows_no_symlink(tmp_path):
     assert (tmp_path / "out/file").read_text() == "new\n"
 
 
+@on_both_hosts
 def test_batch_keeps_order_and_sessions():
     results = batch(
         lines(
@@ -129,6 +146,7 @@ def test_batch_keeps_order_and_sessions():
     ]
 
 
+@on_both_hosts
 def test_a_bad_line_is_named_and_the_others_run():
     text = '\ufeff{"code": "1"}\r\n\n  \nnope\n{"id": "x", "cod": ""}\n{"code": "", "language": "cobol"}\n{"code": "1"}'
     results = batch(text)
@@ -172,6 +190,7 @@ def test_batch_shows_progress_only_on_a_terminal(tmp_path):
     assert b"100%" in read_until(near, b"1 ok, 1 not ok")
 
 
+@on_both_hosts
 def test_ctrl_c_ends_a_batch_with_a_result_for_what_had_begun(tmp_path):
     (tmp_path / "r").write_text(lines(*[{"code": "sleep 612", "language": "bash"}] * 50))
     with subprocess.Popen(
@@ -230,6 +249,7 @@ def test_without_user_namespaces_it_falls_back_and_says_so(tmp_path):
     )
 
 
+@on_both_hosts
 def test_shell_on_a_terminal():
     near, far = pty.openpty()
     fcntl.ioctl(near, termios.TIOCSWINSZ, struct.pack("4H", 30, 100, 0, 0))
@@ -241,11 +261,15 @@ def test_shell_on_a_terminal():
         eventually(lambda: is_running("sleep 613"))
         os.write(near, b"\x03")
         read_until(near, b"sandbox:/workspace$")
-        os.write(near, b"exit 4\n")
+        fcntl.ioctl(near, termios.TIOCSWINSZ, struct.pack("4H", 41, 97, 0, 0))
+        # This terminal does not control the process, so the kernel sends no signal itself.
+        process.send_signal(signal.SIGWINCH)
+        os.write(near, b"until stty size | grep -x '41 97'; do sleep 0.1; done; exit 4\n")
         assert process.wait(30) == 4
     assert termios.tcgetattr(far) == settings
 
 
+@on_both_hosts
 def test_shell_on_pipes():
     assert cli("shell", input="x=4\necho ${x}2\n").stdout == "42\n"
     assert cli("shell", "-l", "python", input="print(6*7)").stdout == "42\n"

@@ -9,6 +9,7 @@ import subprocess
 import tty
 
 import pytest
+from both_hosts import on_both_hosts
 from conftest import SANDHOST, cli
 from rigs import output
 
@@ -38,12 +39,14 @@ def test_a_file_gets_all_of_the_output(tmp_path, language, code):
 
 
 @pytest.mark.parametrize("command", [["run", "-l", "bash", "-"], ["shell"]])
+@on_both_hosts
 def test_pipes_get_all_of_both_streams(command):
     done = sandhost(*command, input=f"seq 0 {LINES - 1}; seq 0 {LINES - 1} >&2".encode())
     assert done.returncode == 0
     assert done.stdout == done.stderr == EXPECTED.encode()
 
 
+@on_both_hosts
 def test_a_terminal_gets_all_of_the_output():
     near, far = pty.openpty()
     tty.setraw(far)
@@ -59,6 +62,7 @@ def test_a_terminal_gets_all_of_the_output():
     assert shown == EXPECTED.encode()
 
 
+@on_both_hosts
 def test_the_output_is_not_held_in_memory():
     size = 256 << 20
     command = [SANDHOST, "run", "-l", "bash", "-c", f"head -c {size} /dev/zero; read"]
@@ -86,6 +90,7 @@ def test_a_limit_that_the_user_set_holds_and_is_reported(tmp_path, limit, where)
     assert "`limits.output`" in done.stderr
 
 
+@on_both_hosts
 def test_json_holds_its_output_and_so_keeps_the_default_limit():
     done = cli("run", "--json", "-l", "bash", "-c", f"seq 0 {LINES - 1}")
     assert len(json.loads(done.stdout)["stdout"]) <= 1 << 20
@@ -103,6 +108,7 @@ def test_json_holds_its_output_and_so_keeps_the_default_limit():
         (["completion", "bash"], ""),
     ],
 )
+@on_both_hosts
 def test_a_full_disk_is_a_failure(tmp_path, command, input):
     with open("/dev/full", "wb") as full:
         done = sandhost(*command, input=input.encode(), stdout=full, cwd=tmp_path)

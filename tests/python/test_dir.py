@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 import sandhost
+from both_hosts import on_both_hosts
 from conftest import SANDHOST, cli, eventually
 from folders import fill, run_in, snapshot
 from mcp import Client, StdioServerParameters
@@ -176,6 +177,7 @@ def test_a_later_session_of_the_same_name_is_not_synced(host, tmp_path):
     assert os.listdir(tmp_path) == []
 
 
+@on_both_hosts
 def test_run_is_a_script_that_leaves_only_its_own_changes(tmp_path):
     fill(tmp_path, {"main.py": "value = 42"})
     code = "import main, os, sys; os.system('sleep 600 &'); print(main.value, input()); sys.exit(3)"
@@ -186,6 +188,7 @@ def test_run_is_a_script_that_leaves_only_its_own_changes(tmp_path):
     assert (result["files"][0]["path"], result["deleted"]) == ("new", ["main.py"])
 
 
+@on_both_hosts
 def test_a_dry_run_lists_the_changes_and_writes_nothing(tmp_path):
     before = snapshot(fill(tmp_path, {"a": "a", "b": "b", "c": "c"}))
     done = run_in(tmp_path, "echo >a; rm b; mkdir d; touch d/e", "--dry-run")
@@ -210,6 +213,7 @@ def test_a_crash_leaves_each_file_whole(tmp_path):
     assert all(path.stat().st_size == 2**21 for path in tmp_path.glob(".*"))
 
 
+@on_both_hosts
 def test_an_interactive_shell_syncs_as_it_goes(tmp_path):
     terminal, inside = pty.openpty()
     command = [SANDHOST, "shell", "--dir", tmp_path]
@@ -230,6 +234,7 @@ def test_an_interactive_shell_syncs_as_it_goes(tmp_path):
     assert not (tmp_path / "first").exists()
 
 
+@on_both_hosts
 def test_mcp(tmp_path):
     async def main():
         arguments = ["mcp", "--dir", str(fill(tmp_path, {"a": "1"}))]

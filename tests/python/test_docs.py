@@ -57,9 +57,9 @@ COMMANDS = [
 @pytest.mark.parametrize("line", COMMANDS)
 def test_a_command_runs_or_at_least_has_those_flags(line, tmp_path):
     words = shlex.split(line, comments=True)[1:]
-    # Only the flags of these commands are checked. Each one needs an engine or the internet, never
-    # exits, or is run by test_plugin_kit.py.
-    if re.search(r"--backend|pip install| (image|serve|mcp|gc|plugin) ", line):
+    # Only the flags of these commands are checked. Each one needs an engine, a server or the internet,
+    # never exits, or is run by test_plugin_kit.py.
+    if re.search(r"--backend|--server|pip install| (image|serve|mcp|gc|plugin) ", line):
         subcommand = words[: 2 if words[0] in ("image", "plugin") else 1]
         usage = cli(*subcommand, "--help").stdout
         assert usage and [word for word in words if word[:2] == "--" and word not in usage] == []

@@ -11,6 +11,7 @@ import subprocess
 
 import psutil
 import pytest
+from both_hosts import on_both_hosts
 from conftest import SANDHOST, cli, eventually, is_running
 from mcp import Client, StdioServerParameters
 
@@ -37,6 +38,7 @@ async def text(client, tool, failing=False, **arguments):
     return result.content[0].text
 
 
+@on_both_hosts
 def test_every_tool(connected):
     async def work(client):
         names = [tool.name for tool in (await client.list_tools()).tools]
@@ -64,6 +66,7 @@ def test_every_tool(connected):
     connected(work)
 
 
+@on_both_hosts
 def test_failures_are_results_that_a_model_can_read(connected):
     async def work(client):
         assert "ZeroDivisionError" in await text(client, "run_code", failing=True, code="1/0")
@@ -78,6 +81,7 @@ def test_failures_are_results_that_a_model_can_read(connected):
     connected(work)
 
 
+@on_both_hosts
 def test_progress_and_cancellation(connected):
     async def work(client):
         reported = asyncio.Event()
@@ -167,6 +171,7 @@ def ask(server, message):
     return json.loads(server.stdout.readline())
 
 
+@on_both_hosts
 def test_a_batch_is_answered_with_one_array(serve):
     server = serve()
     ask(server, {"id": 0, "method": "initialize", "params": {"protocolVersion": "2025-03-26"}})
@@ -254,6 +259,7 @@ def test_the_renderer_is_replaced_if_it_dies_and_ends_with_the_server(serve):
     assert not renderer.is_running()
 
 
+@on_both_hosts
 def test_it_stops_the_code_when_the_client_has_gone(serve):
     server = serve()
     tell(server, call(1, "run_command", command="sleep 619", timeout=600))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 import sandhost
+from both_hosts import on_both_hosts
 from conftest import SANDHOST, eventually, is_running
 from serving import BUILD, generated, serving, token_of
 
@@ -205,6 +206,7 @@ def test_a_command_stops_while_it_waits_for_an_engine(tmp_path, silent_engine, c
 
 
 @each_stop_signal
+@on_both_hosts
 def test_a_run_stops_while_its_output_is_stalled(unread_pipe, number):
     command = ["run", "-l", "bash", "-c", "yes stalled-output", "--timeout", "10m"]
     with started(SANDHOST, *command, stdout=unread_pipe, stderr=unread_pipe) as process:
@@ -238,6 +240,7 @@ def test_a_batch_goes_on_while_its_log_is_stalled_and_loses_no_line(tmp_path):
         assert process.wait(90) == 0
 
 
+@on_both_hosts
 def test_a_batch_stops_while_its_output_is_stalled(tmp_path, unread_pipe):
     (tmp_path / "requests").write_text('{"code": "print(\'x\' * 200_000)"}\n' * 4)
     with started(SANDHOST, "batch", tmp_path / "requests", stdout=unread_pipe) as process:

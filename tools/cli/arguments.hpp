@@ -11,6 +11,19 @@
 
 namespace sandhost::cli {
 
+// --server, and the flags that say how to connect to it.
+struct ServerFlags {
+  // This is empty without --server.
+  std::vector<std::string> addresses;
+  // These four are the paths of files.
+  std::optional<std::string> token_file;
+  std::optional<std::string> ca;
+  std::optional<std::string> certificate;
+  std::optional<std::string> key;
+  std::string server_name;
+  std::optional<bool> tls;
+};
+
 // The arguments of every subcommand. Each uses only the members that command_line.cpp binds for it.
 struct CliArguments {
   // The positional argument, which is a file, or the name of a plugin, a session or a snapshot.
@@ -38,6 +51,7 @@ struct CliArguments {
   // The value of --dir.
   std::string folder;
   PolicyQuestion question;
+  ServerFlags server;
   std::optional<size_t> max_output_chars;
   // Zero means the default.
   unsigned jobs = 0;

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include <iostream>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,12 +28,12 @@ class CommandLine {
   sandhost doctor)");
     add_run();
     add_batch();
-    add_sandbox_flags(add_host_flags(
+    add_sandbox_flags(add_host_or_server_flags(
         add("shell", "Open an interactive shell in a sandbox", shell,
             "  sandhost shell --dir my/project\n  sandhost shell --language python")));
-    add_sandbox_flags(
-        add_host_flags(add("mcp", "Serve a sandbox to an MCP client, on standard input and output",
-                           serve_mcp, "  sandhost mcp --config sandhost.yaml")))
+    add_sandbox_flags(add_host_or_server_flags(add(
+                          "mcp", "Serve a sandbox to an MCP client, on standard input and output",
+                          serve_mcp, "  sandhost mcp --config sandhost.yaml")))
         .add_option("--max-output-chars", arguments_.max_output_chars,
                     "The most text that one call gives the model; 20000 by default")
         ->type_name("N")
@@ -190,6 +191,40 @@ class CommandLine {
     return to;
   }
 
+  CLI::App& add_host_or_server_flags(CLI::App& to) {
+    add_host_flags(to);
+    ServerFlags& flags = arguments_.server;
+    add_list(to, "--server", "ADDRESS", flags.addresses,
+             "Use the server at unix:PATH or HOST:PORT; repeat it for each replica");
+    CLI::Option* server = to.get_option("--server");
+    server->each([&to](const std::string& /*address*/) {
+      for (const char* local : {"--config", "--policy", "--set", "--options", "--verbose"}) {
+        if (to.count(local) == 0) continue;
+        throw CLI::ValidationError(std::string(local) +
+                                   " is for a local host; only the server's own config applies");
+      }
+    });
+    const auto add_file = [&](const char* name, std::optional<std::string>& path,
+                              const char* summary) {
+      return to.add_option(name, path, summary)->type_name("FILE")->needs(server);
+    };
+    add_file("--token-file", flags.token_file, "The client's token (default: $SANDHOST_TOKEN)");
+    add_file("--ca", flags.ca, "The authorities to verify the server against, in PEM");
+    CLI::Option* certificate =
+        add_file("--certificate", flags.certificate, "The client's certificate, in PEM");
+    certificate->needs(add_file("--key", flags.key, "Its key, in PEM")->needs(certificate));
+    to.add_option("--server-name", flags.server_name, "The name in the server's certificate")
+        ->type_name("NAME")
+        ->needs(server);
+    CLI::Option* tls = to.add_flag_callback(
+        "--tls", [&flags] { flags.tls = true; }, "Use TLS even for a socket or a loopback address");
+    to.add_flag_callback(
+          "--no-tls", [&flags] { flags.tls = false; }, "Send the token and the code unencrypted")
+        ->needs(server)
+        ->excludes(tls->needs(server));
+    return to;
+  }
+
   void add_routing_flags(CLI::App& to) {
     to.add_option(
           "-l,--language", arguments_.language,
@@ -228,6 +263,7 @@ class CommandLine {
             "  sandhost run -c 'print(6*7)'\n"
             "  sandhost run report.py --input sales.csv --output-dir out\n"
             "  sandhost run --dir . --language bash -c 'make test'\n"
+            "  sandhost run --server sandboxes.example.com:7070 report.py\n"
             "  echo 'uname -a' | sandhost run - --language bash --timeout 5s --json\n\n"
             "Exits with the code's status: 124 for a timeout, 125 for sandhost's own failure,\n"
             "137 for running out of memory.");
@@ -240,7 +276,7 @@ class CommandLine {
         .add_option("--output-dir", arguments_.output_folder, "Save its files and pictures here")
         ->type_name("DIR");
     command.add_flag("--json", arguments_.json, "Print the whole result as JSON");
-    add_host_flags(add_sandbox_flags(command));
+    add_host_or_server_flags(add_sandbox_flags(command));
   }
 
   void add_batch() {
@@ -253,7 +289,7 @@ class CommandLine {
         .add_option("-j,--jobs", arguments_.jobs,
                     "How many run at once (default: one for each CPU)")
         ->check(CLI::Range(1, 1024));
-    add_host_flags(command);
+    add_host_or_server_flags(command);
   }
 
   CLI::App app_{"Runs the code that AI agents write, in a sandbox.", "sandhost"};

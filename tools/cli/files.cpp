@@ -20,6 +20,7 @@
 #include "posix/files.hpp"
 #include "posix/portability.hpp"
 #include "tree/atomic_file.hpp"
+#include "tree/paths.hpp"
 
 namespace sandhost::cli {
 namespace {
@@ -48,6 +49,10 @@ void save(const std::string& folder, const fs::path& path, std::string_view cont
           uint32_t mode = 0) {
   const std::string shown = fs::path(folder) / path;
   const std::string failure = "cannot save " + shown;
+  // A host has checked the path already, but a server's word is not taken for that.
+  if (!tree::is_plain_path(path.native())) {
+    throw std::runtime_error(failure + ": the path leads outside " + folder);
+  }
   Fd parent = open_folder(folder);
   for (const fs::path& part : path.parent_path()) {
     ::mkdirat(parent.get(), part.c_str(), 0777);

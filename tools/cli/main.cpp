@@ -38,6 +38,8 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     cli::flush_log_messages();
     cli::print_error(error);
-    return cli::kExitFailure;
+    // A signal may have cut short the connecting to a server.
+    const int signalled = cli::signal_exit_status();
+    return signalled && !cli::output_was_lost() ? signalled : cli::kExitFailure;
   }
 }

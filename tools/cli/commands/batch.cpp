@@ -15,6 +15,7 @@
 #include "files.hpp"
 #include "line_reader.hpp"
 #include "progress_bar.hpp"
+#include "server_connection.hpp"
 #include "signals.hpp"
 
 namespace sandhost::cli {
@@ -23,6 +24,13 @@ namespace {
 // Results are printed in order, so these bound how many may wait behind a slow request.
 constexpr size_t kMaxHeldLines = 4096;
 constexpr size_t kMaxHeldBytes = size_t{64} << 20;
+
+// Returns whether a server's going away would explain the result.
+bool is_unanswered(const Result& result) {
+  const ErrorCode code = result.error ? result.error->code : ErrorCode::other;
+  return result.status == Status::lost || code == ErrorCode::unreachable ||
+         code == ErrorCode::draining;
+}
 
 // Runs up to `jobs` requests at once, and prints their results in the order of the input.
 class BatchRunner {
@@ -44,6 +52,9 @@ class BatchRunner {
       collect_results();
     }
   }
+
+  // Names the first line that was lost or found no server, and why. It is empty if there is none.
+  const std::string& first_unanswered() const { return first_unanswered_; }
 
  private:
   struct BatchLine {
@@ -83,6 +94,9 @@ class BatchRunner {
     if (result.status == Status::rejected && result.error) {
       result.error->message.insert(0, "line " + std::to_string(line.number) + ": ");
     }
+    if (first_unanswered_.empty() && result.error && is_unanswered(result)) {
+      first_unanswered_ = "line " + std::to_string(line.number) + ": " + result.error->message;
+    }
     line.ok = result.ok();
     line.json = to_json(result) + "\n";
     held_bytes_ += line.json.size();
@@ -120,6 +134,7 @@ class BatchRunner {
   std::deque<BatchLine> lines_;
   std::vector<RunningRequest> running_;
   size_t held_bytes_ = 0;
+  std::string first_unanswered_;
 };
 
 }  // namespace
@@ -127,11 +142,21 @@ class BatchRunner {
 int batch(const CliArguments& arguments) {
   const InputFile input = open_input(arguments.file);
   catch_signals();
-  const Host host(host_options(arguments, true));
+  const Host host(host_or_server_options(arguments, true));
   const unsigned jobs =
       arguments.jobs ? arguments.jobs : std::clamp(std::thread::hardware_concurrency(), 2U, 16U);
-  BatchRunner(host, input.fd.get(), input.size, jobs).run();
-  return signal_exit_status();
+  std::string unanswered;
+  {
+    // The runner's progress bar ends its line before any message is printed.
+    BatchRunner runner(host, input.fd.get(), input.size, jobs);
+    runner.run();
+    unanswered = runner.first_unanswered();
+  }
+  if (stop_signal() || arguments.server.addresses.empty() || unanswered.empty()) {
+    return signal_exit_status();
+  }
+  print_message("the server did not answer every line; " + unanswered);
+  return kExitFailure;
 }
 
 }  // namespace sandhost::cli

@@ -11,12 +11,14 @@
 #include "files.hpp"
 #include "mcp/renderer.hpp"
 #include "mcp/server.hpp"
+#include "server_connection.hpp"
 #include "signals.hpp"
 
 namespace sandhost::cli {
 namespace {
 
 bool ends_idle_sessions(const HostOptions& options) {
+  if (const auto* server = server_of(options)) return server->ends_idle_sessions();
   const auto config = nlohmann::json::parse(check_config(options));
   return config.value(nlohmann::json::json_pointer("/sessions/when_idle"), "") == "end";
 }
@@ -26,7 +28,7 @@ bool ends_idle_sessions(const HostOptions& options) {
 int serve_mcp(const CliArguments& arguments) {
   std::vector<File> inputs = read_inputs(arguments.inputs);
   catch_signals();
-  const HostOptions options = host_options(arguments, true);
+  const HostOptions options = host_or_server_options(arguments, true);
   const Host host(options);
   mcp::SessionSetup setup{sandbox_options(arguments), std::move(inputs), arguments.folder,
                           arguments.dry_run};

@@ -18,6 +18,7 @@
 #include "own_folder.hpp"
 #include "posix/strings.hpp"
 #include "relay.hpp"
+#include "server_connection.hpp"
 #include "signals.hpp"
 
 namespace sandhost::cli {
@@ -118,7 +119,7 @@ int run(const CliArguments& arguments) {
   if (!arguments.output_folder.empty()) prepare_output_folder(arguments.output_folder);
 
   catch_signals();
-  const Host host(host_options(arguments, false));
+  const Host host(host_or_server_options(arguments, false));
   bool is_saved = true;
   const Result result = arguments.folder.empty()
                             ? run_code(host, std::move(request), arguments)

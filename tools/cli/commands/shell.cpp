@@ -20,6 +20,7 @@
 #include "own_folder.hpp"
 #include "posix/process.hpp"
 #include "relay.hpp"
+#include "server_connection.hpp"
 #include "signals.hpp"
 
 namespace sandhost::cli {
@@ -82,7 +83,7 @@ int shell(const CliArguments& arguments) {
   if (!arguments.folder.empty()) folder.emplace(arguments);
 
   catch_signals();
-  const Host host(host_options(arguments, false));
+  const Host host(host_or_server_options(arguments, false));
   const Result opened = open_until_signal(host, sandbox_options(arguments));
   if (!opened.ok()) return report_result(opened);
   const Session session = host.adopt_session(opened);

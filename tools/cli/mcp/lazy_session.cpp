@@ -26,7 +26,9 @@ bool is_store_failure(const Result& result) {
 LazySession::~LazySession() {
   end_session();
   for (Operation& deletion : deletions_) {
-    if (const Result& result = deletion.wait(); result.error && is_store_failure(result)) {
+    const Result& result = deletion.wait();
+    if (result.error &&
+        (is_store_failure(result) || result.error->code == ErrorCode::unreachable)) {
       print_message("the session could not be deleted: " + result.error->message);
     }
   }
