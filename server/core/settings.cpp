@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <system_error>
 
@@ -29,7 +30,9 @@ enum class Purpose : uint8_t { serving, checking };
   throw Error(ErrorCode::bad_config, "server." + key + ": " + why);
 }
 
-std::string read_token(const json& client, const std::string& key) {
+std::string read_token(const json& client, const std::string& client_key) {
+  const std::string key =
+      client_key + (client.contains("token_file") ? ".token_file" : ".token_env");
   std::string token(kMaxTokenBytes + 1, '\0');
   if (client.contains("token_file")) {
     const std::string path = client["token_file"];
@@ -124,6 +127,14 @@ void read_listen(const json& server, ListenerSettings& listener) {
   listener.listen = server.contains("listen")
                         ? SocketAddress::parse(server["listen"], "server.listen")
                         : SocketAddress::default_socket();
+  // A service manager makes a folder under /run only as it starts the server.
+  const std::string& path = listener.listen.path;
+  if (!server.contains("listen") || path.empty() || path.starts_with("/run/")) return;
+  if (std::error_code error;
+      !std::filesystem::is_directory(std::filesystem::path(path).parent_path(), error)) {
+    reject_setting("listen",
+                   "cannot use the socket's folder: " + (error ? error.message() : "it is a file"));
+  }
 }
 
 void read_advertise(const json& server, ListenerSettings& listener) {
@@ -138,7 +149,11 @@ void read_advertise(const json& server, ListenerSettings& listener) {
 void read_metrics(const json& server, ListenerSettings& listener) {
   if (!server.contains("metrics")) return;
   const SocketAddress& address = listener.metrics.emplace(read_tcp_address(server, "metrics"));
-  if (address == listener.listen && address.tcp.port != 0) {
+  const url::HostPort& main = listener.listen.tcp;
+  const bool is_same_host = main.host == address.tcp.host || main.host == "0.0.0.0" ||
+                            address.tcp.host == "0.0.0.0" ||
+                            (main.is_loopback() && address.tcp.host == "localhost");
+  if (is_same_host && address.tcp.port == main.port && main.port != 0) {
     reject_setting("metrics", "this is also server.listen; give each a port of its own");
   }
 }
@@ -162,16 +177,17 @@ void check_exposure(const json& server, const ListenerSettings& listener) {
   };
   const json clients = server.value("clients", json::object());
   if (std::none_of(clients.begin(), clients.end(), has_credential)) {
-    reject_setting("listen", "anyone who reaches " + address.text() +
-                                 " could run code; add server.clients, each with a token or a "
-                                 "certificate's subject, or listen on unix:PATH");
+    throw Error(ErrorCode::bad_config,
+                "server: anyone who reaches " + address.text() +
+                    " could run code; add server.clients, each with a token or a "
+                    "certificate's subject, or listen on unix:PATH");
   }
   if (listener.certificate.empty() && !address.tcp.is_loopback() &&
       !server.value("allow_plaintext", false)) {
-    reject_setting("listen",
-                   "tokens and code would reach " + address.text() +
-                       " unencrypted; set server.tls, or server.allow_plaintext if something "
-                       "else encrypts them");
+    throw Error(ErrorCode::bad_config,
+                "server: tokens and code would reach " + address.text() +
+                    " unencrypted; set server.tls, or server.allow_plaintext if something "
+                    "else encrypts them");
   }
 }
 

@@ -4,8 +4,11 @@ The code asks the proxy for a host that no policy allows, so no request leaves t
 answer, or its absence, shows whether the sandbox has a policy with network rules.
 """
 
+from pathlib import Path
+
 import pytest
 import sandhost
+import yaml
 from conftest import ROOT, cli
 from serving import serving, token_of
 
@@ -73,13 +76,42 @@ def test_a_fallback_never_widens_a_policy(top, first, fallback, wanted):
         assert has_proxy(host.run(HAS_PROXY)) == ((fallback or top) == PYPI)
 
 
-def test_a_backend_gets_only_the_credentials_that_its_own_policy_lets_out(monkeypatch):
+@pytest.mark.parametrize(("host", "is_tried"), [("other.example", True), ("pypi.org", False)])
+def test_a_fallback_may_have_some_of_the_entries_unless_another_could_deny(
+    tmp_path, host, is_tried
+):
+    policy = yaml.safe_load(Path(PYPI).read_text())
+    endpoint = {"host": host, "port": 443, "protocol": "rest", "access": "read-only"}
+    endpoint["deny_rules"] = [{"method": "GET", "path": "/simple/**"}]
+    policy["network_policies"]["more"] = {"endpoints": [endpoint], "binaries": [{"path": "/**"}]}
+    (tmp_path / "more.yaml").write_text(yaml.safe_dump(policy))
+    backends = {"local": {"policy": "more.yaml", "fallback": ["pypi"]}, "pypi": local(PYPI)}
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump({"backends": backends}))
+    explained = cli("config", "explain", tmp_path / "c.yaml").stdout
+    assert (PYPI in explained, "skipped" in explained) == (is_tried, not is_tried)
+
+
+def test_losing_a_backend_cancels_what_kept_its_policy_on_a_fallback():
+    backends = {"first": {**local(PYPI), **BROKEN, "fallback": ["local"]}, "local": local()}
+    code = "import time; print('started', flush=True); time.sleep(25)"
+    with sandhost.Host({"backends": backends}) as host:
+        ann = host.for_client(sandhost.Client("ann", backends=["first", "local"]))
+        session = ann.session(backend="first")
+        runs = [ann.start(code, backend="first"), session.start(code)]
+        for run in runs:
+            next(iter(run))
+        host.update_client(sandhost.Client("ann", backends=["local"]))
+        assert [run.wait().status for run in runs] == ["cancelled"] * 2
+
+
+def test_a_backend_gets_only_the_credentials_that_its_policy_lets_out(monkeypatch):
     monkeypatch.setenv("FOR_PYPI", "secret")
     credentials = {
         "P": {"env": "FOR_PYPI", "endpoints": ["pypi.org"]},
         "N": {"env": "UNSET", "endpoints": ["registry.npmjs.org"]},
     }
-    with sandhost.Host({"credentials": credentials, "backends": {"local": local(PYPI)}}) as host:
+    backends = {"local": local(), "npm": local(NPM)}
+    with sandhost.Host({"policy": PYPI, "credentials": credentials, "backends": backends}) as host:
         assert host.run("echo $P:$N", language="bash").stdout == "sandhost-secret-P-:\n"
 
 

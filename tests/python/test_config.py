@@ -61,6 +61,19 @@ def test_a_list_is_replaced_and_a_required_key_may_come_from_either_file(write):
     assert shown["languages"] == {"ruby": {"command": ["ruby"], "file": "m.rb"}}
 
 
+def test_neither_a_second_include_nor_a_blank_list_undoes_a_setting(write):
+    write("base.yaml", "timeout: 9s\nroutes: [{backend: local}]\ntool_folders: [a]")
+    write("strict.yaml", "include: [base.yaml]\ntimeout: 1s")
+    write("logs.yaml", "include: [./base.yaml]\nlog_level: debug")
+    write("c.yaml", "include: [strict.yaml, logs.yaml]\nroutes:\n# - {}\ntool_folders: []")
+    shown = yaml.safe_load(config("show", "c.yaml").stdout)
+    assert (shown["timeout"], shown["routes"], shown["tool_folders"]) == (
+        "1s",
+        [{"backend": "local"}],
+        [],
+    )
+
+
 @pytest.mark.parametrize(
     ("own", "base", "fault"),
     [
@@ -78,6 +91,15 @@ def test_a_list_is_replaced_and_a_required_key_may_come_from_either_file(write):
         ("include: [b.yaml]\ntimeout:", "timeout: 1s", "c.yaml:2: timeout: this needs a value"),
         ("include: ['${UNSET}']\ndefault_backend: from_there", "", "c.yaml:1: .*UNSET is not set"),
         ("backends: {local: {include: [b.yaml]}}", "", "unknown key"),
+        ("credentials: {T: {env: '${HOME}', endpoints: [a.example]}}", "", "name of a variable"),
+        ("server: {clients: {a: {token_env: $T}}}", "", "name of a variable"),
+        ("policy: ${HOME}/none", "", r"cannot read the value of '\$\{HOME\}/none': No such"),
+        ("sessions: {store: $HOME/store}", "", "needs braces"),
+        ("sessions: {store: b.yaml}", "", "name a folder"),
+        ("audit_log: .", "", "name a file"),
+        ("server: {listen: 'unix:/no/such/socket'}", "", "No such file"),
+        ("server: {listen: ':7', clients: {a: {token_file: '${UNSET}'}}}", "", "UNSET is not set"),
+        ("backends: {local: {policy: b.yaml}}\nserver: {}", "version: 1", "no caller may use any"),
         ("env: {'${A}': b}", "", "only in a value"),
         ("env: {A: '${B'}", "", r"as \$\$\{"),
         ("env: {A: '${B-c}'}", "", r"\$\{NAME:-DEFAULT\}"),
@@ -95,9 +117,8 @@ def test_a_bad_include_or_variable_is_one_fault_with_its_place(write, own, base,
 
 
 def test_includes_and_variables_cannot_multiply_without_end(write):
-    for level in range(40):
+    for level in range(70):
         write(f"{level}.yaml", f"include: [{level + 1}.yaml, {level + 1}.yaml]")
-    write("40.yaml", "")
     write("c.yaml", "include: [0.yaml]")
     assert "at most 64 files" in faults()[0]
     write("c.yaml", "env:\n  A: " + "${BIG}" * 100_000)
@@ -200,7 +221,8 @@ def test_show_prints_no_secret_and_no_variables_value(write):
               token_file: a.token
               headers: {X: hush8}
               url: https://a.example/?k=hush9
-              start: [run, --password, hush10, TOKEN=hush11, kept]
+              start: [run, --password, hush10, x, A=1 TOKEN=hush11, sshpass, -p, hush12, kept]
+              line: run --password hush13
         """,
     )
     done = config("show", "c.yaml", NAME="hush1", LONGEST="777m")

@@ -29,7 +29,9 @@ Task<SandboxPtr> Failover::next_sandbox(const SandboxNeeds& needs) {
     try {
       // A reload may have taken this backend from the client while the request was being retried.
       backends_.config.require_access(operation_.client.get(), result_.backend);
-      if (const BackendConfig& owner = *chain_[position_].policy_from; owner.has_own_policy)
+      const BackendConfig& owner = *chain_[position_].policy_from;
+      operation_.policy_owner = owner.has_own_policy ? owner.name : "";
+      if (owner.has_own_policy)
         backends_.config.require_access(operation_.client.get(), owner.name);
       provider().breaker().check_not_paused();
       ++result_.attempts;

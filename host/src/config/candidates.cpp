@@ -21,7 +21,7 @@ void choose_policy(Candidate& fallback, const BackendConfig& first) {
     fallback.policy_from = &first;
   } else if (!is_no_wider(own.policy.get(), first.policy.get())) {
     fallback.why_skipped = fmt::format(
-        "its own policy and that of {} each allow what the other may not", quote(first.name));
+        "neither its own policy nor that of {} is plainly within the other", quote(first.name));
   }
 }
 

@@ -54,7 +54,7 @@ struct BackendConfig {
   // The backend's own policy, or else the top level's. It is null if there is neither.
   std::shared_ptr<const Policy> policy;
   bool has_own_policy = false;
-  // A backend with a policy of its own has only the credentials that this policy lets out.
+  // If any backend has a policy of its own, each has only the credentials that its policy lets out.
   std::vector<Credential> credentials;
   // The list of the images that a request may choose in place of `options.image`.
   Node images;

@@ -156,7 +156,8 @@ class Explainer {
     std::string reason =
         node.is_null() ? "none is set, so there is no network" : describe_origin(node);
     if (&owner != candidate.backend) reason = "kept from " + owner.name + "; " + reason;
-    add(indent + "policy", node.is_null() ? "none" : node.written, reason);
+    const std::string& file = node.has_variables ? node.text : node.written;
+    add(indent + "policy", node.is_null() ? "none" : file, reason);
     if (!owner.policy || !owner.policy->has_network()) return;
     for (const Credential& credential : owner.credentials) {
       add(indent + "credential", credential.name,

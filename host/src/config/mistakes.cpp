@@ -1,18 +1,19 @@
 #include "config/mistakes.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <filesystem>
 #include <system_error>
 
 #include "config/candidates.hpp"
+#include "config/variables.hpp"
 #include "policy/comparison.hpp"
 
 namespace sandhost::detail {
 namespace {
+
+namespace fs = std::filesystem;
 
 // Returns whether every request that matches `later` matches `earlier` too.
 bool hides(const Route& earlier, const Route& later) {
@@ -50,10 +51,12 @@ void find_trapped_credentials(const Node& root, const Config& config, Faults& fa
   }
 }
 
-void find_shadowed_credentials(const Node& env, const Node& credentials, Faults& faults) {
-  for (const Node& variable : env.children) {
-    if (credentials[variable.key].is_null()) continue;
-    faults.add(variable, "this would hide the credential of the same name; take it out");
+void find_shadowed_credentials(const Node& root, const BackendConfig& backend, Faults& faults) {
+  for (const Credential& credential : backend.credentials) {
+    if (!backend.env.contains(credential.name)) continue;
+    const Node& own = root["backends"][backend.name]["env"][credential.name];
+    faults.add(own.is_null() ? root["env"][credential.name] : own,
+               "this would hide the credential of the same name; take it out");
   }
 }
 
@@ -77,24 +80,45 @@ void find_small_budget(const Node& written, const BackendConfig& backend, Faults
              "this is less than limits.memory, so no sandbox fits; raise this, or lower that");
 }
 
-void require_access_to(const Node& node, const std::string& path, int mode, Faults& faults) {
-  if (node.is_null() || ::access(path.c_str(), mode) == 0) return;
-  const std::string why = std::generic_category().message(errno);
-  faults.add(node, fmt::format("cannot use {}: {}", path, why));
+// Reports a path that leads to something other than `wanted`, or to nothing if `must_exist`.
+void check_path(const Node& node, fs::file_type wanted, bool must_exist, Faults& faults) {
+  if (node.is_null()) return;
+  std::error_code error;
+  const fs::file_status status = fs::status(node.text, error);
+  if (!fs::exists(status)) {
+    if (must_exist) faults.add(node, fmt::format("cannot use {}: {}", node.text, error.message()));
+  } else if (fs::is_directory(status) != (wanted == fs::file_type::directory)) {
+    faults.add(node, fs::is_directory(status) ? "this is a folder; name a file"
+                                              : "this is a file; name a folder");
+  }
 }
 
-void find_missing_files(const Node& root, Faults& faults) {
+void find_bad_paths(const Node& root, Faults& faults) {
+  using enum fs::file_type;
   for (const Node& credential : root["credentials"].children)
-    require_access_to(credential["file"], credential["file"].text, R_OK, faults);
-  require_access_to(root["egress"]["ca_file"], root["egress"]["ca_file"].text, R_OK, faults);
+    check_path(credential["file"], regular, true, faults);
+  check_path(root["egress"]["ca_file"], regular, true, faults);
+  check_path(root["sessions"]["store"], directory, false, faults);
+  // The host makes the log, but not its folder.
   const Node& log = root["audit_log"];
-  require_access_to(log, std::filesystem::path(log.text).parent_path(), F_OK, faults);
+  std::error_code ignored;
+  check_path(log, regular, !fs::is_directory(fs::path(log.text).parent_path(), ignored), faults);
+}
+
+void find_shell_variables(const Node& node, Faults& faults) {
+  const std::string& text = node.written;
+  if (node.format == "path" && text.starts_with('$') && is_variable_name(text.substr(1, 1))) {
+    faults.add(
+        node,
+        "a variable needs braces, as in ${HOME}; for a name that begins with $, put ./ before it");
+  }
+  for (const Node& child : node.children) find_shell_variables(child, faults);
 }
 
 // A backend with a policy of its own is closed to every client that does not list it.
 void find_shut_out_clients(const Node& root, const Config& config, Faults& faults) {
   const Node& clients = root["server"]["clients"];
-  if (clients.is_null() || clients.has_discarded()) return;
+  if (root["server"].is_null() || clients.has_discarded()) return;
   const auto is_closed = [&](const std::string& name) {
     const auto lists_it = [&](const Node& client) {
       return std::ranges::count(client["backends"].children, name, &Node::text) > 0;
@@ -111,6 +135,11 @@ void find_shut_out_clients(const Node& root, const Config& config, Faults& fault
   const Client unlisted;
   const auto is_open = [&](const std::string& name) { return config.allows(&unlisted, name); };
   if (std::ranges::any_of(keys_of(config.backends), is_open)) return;
+  if (clients.children.empty()) {
+    faults.add(root["server"],
+               "each backend has a policy of its own, so no caller may use any; list some in the "
+               "`backends` of a client, such as server.clients.owner");
+  }
   for (const Node& client : clients.children) {
     if (!client["backends"].is_null() || client["admin"].text == "true") continue;
     faults.add(client,
@@ -124,14 +153,16 @@ void find_shut_out_clients(const Node& root, const Config& config, Faults& fault
 void find_mistakes(const Node& root, const Config& config, Faults& faults) {
   find_hidden_routes(root["routes"], config.routes, faults);
   find_trapped_credentials(root, config, faults);
-  find_shadowed_credentials(root["env"], root["credentials"], faults);
+  for (const auto& [name, backend] : config.backends) {
+    if (config.mentions(name)) find_shadowed_credentials(root, backend, faults);
+  }
   for (const Node& backend : root["backends"].children) {
     if (!config.backends.contains(backend.key) || backend.key.empty()) continue;
-    find_shadowed_credentials(backend["env"], root["credentials"], faults);
     find_useless_fallbacks(backend, config, faults);
     find_small_budget(backend, config.backend(backend.key), faults);
   }
-  find_missing_files(root, faults);
+  find_bad_paths(root, faults);
+  find_shell_variables(root, faults);
   find_shut_out_clients(root, config, faults);
 }
 

@@ -68,18 +68,21 @@ class PolicyFiles {
 void read_policies(const Node& root, Config& config, Faults& faults) {
   PolicyFiles files(faults);
   const std::shared_ptr<const Policy> shared = files.load(root["policy"]);
-  std::vector<Credential> credentials;
-  for (const Node& node : root["credentials"].children)
-    credentials.push_back(read_credential(node, faults));
-  for (auto& entry : config.backends) {
-    BackendConfig& backend = entry.second;
-    const Node& own = root["backends"][backend.name]["policy"];
+  bool has_several_policies = false;
+  for (auto& [name, backend] : config.backends) {
+    const Node& own = root["backends"][name]["policy"];
     backend.has_own_policy = own.source != nullptr;
     backend.policy = backend.has_own_policy ? files.load(own) : shared;
-    backend.credentials = credentials;
-    if (!backend.has_own_policy) continue;
-    std::erase_if(backend.credentials,
-                  [&](const Credential& each) { return !lets_out(backend.policy.get(), each); });
+    has_several_policies |= backend.has_own_policy;
+  }
+  for (const Node& node : root["credentials"].children) {
+    const Credential credential = read_credential(node, faults);
+    for (auto& [name, backend] : config.backends) {
+      // One tenant's missing secret must not stop another tenant's backend.
+      if (!has_several_policies || credential.scopes.empty() ||
+          lets_out(backend.policy.get(), credential))
+        backend.credentials.push_back(credential);
+    }
   }
   config.has_every_policy = files.is_whole();
 }

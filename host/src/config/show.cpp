@@ -41,16 +41,25 @@ void mask_all(Node& node) {
   for (Node& child : node.children) mask_all(child);
 }
 
-void mask_options(Node& options) {
-  bool follows_secret_flag = false;
-  for (Node& child : options.children) {
-    // An item of a command line may be `NAME=secret`, `Name: secret`, or follow `--name`.
-    const std::string item = child.key.empty() ? child.written : "";
-    const size_t end = item.find_first_of("=:");
-    const bool names_secret = is_named_like_secret(child.key + item.substr(0, end));
-    const bool holds_value = !child.key.empty() || end != std::string::npos;
-    if (follows_secret_flag || (names_secret && holds_value)) mask_all(child);
-    follows_secret_flag = names_secret && !holds_value && !contains(item, "/");
+// Returns whether a word of `text` is a telling name, or a flag or an assignment that has one.
+bool names_a_secret(const std::string& text) {
+  return std::ranges::any_of(split(text, ' '), [](const std::string& word) {
+    const std::string name = word.substr(0, word.find_first_of("=:"));
+    return !name.starts_with("${") && !contains(name, "/") && is_named_like_secret(name);
+  });
+}
+
+// `parent` holds a plugin's options or a language's commands.
+void mask_options(Node& parent) {
+  // A name alone in a command line may be followed by its secret, or by a flag and then that.
+  constexpr int kItemsAfterName = 2;
+  int items_to_mask = 0;
+  for (Node& child : parent.children) {
+    const bool is_telling = names_a_secret(child.written);
+    const bool holds_value = child.written.find_first_of("=: ") != std::string::npos;
+    if (items_to_mask-- > 0 || is_named_like_secret(child.key) || (is_telling && holds_value))
+      mask_all(child);
+    if (is_telling && !holds_value && child.key.empty()) items_to_mask = kItemsAfterName;
     mask_options(child);
   }
 }
@@ -59,7 +68,7 @@ void mask_options(Node& options) {
 void mask_secrets(Node& scope) {
   for (Node& child : scope.children) {
     if (child.key == "env") mask_all(child);
-    if (child.key == "options") mask_options(child);
+    if (child.key == "options" || child.key == "languages") mask_options(child);
     if (child.key == "backends") std::ranges::for_each(child.children, mask_secrets);
   }
 }
@@ -165,6 +174,17 @@ std::string shown_value(const Node& node) {
 
 std::string render_config(const ConfigSources& sources, const Config& config) {
   Node root = sources.root;
+  if (config.is_backend_forced) {
+    std::erase_if(root.children, [](const Node& each) {
+      return each.key == "routes" || each.key == "default_backend";
+    });
+    root.kind = Node::Shape::map;
+    root.children.push_back(
+        {.kind = Node::Shape::scalar,
+         .written = config.default_backend,
+         .key = "default_backend",
+         .source = std::make_shared<DocumentSource>(DocumentSource{.name = "the backend given"})});
+  }
   mask_secrets(root);
   add_backend_defaults(root);
   add_defaults(root, config);

@@ -19,7 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Files that include each other twice over would otherwise take exponential time.
 constexpr size_t kMaxIncludes = 64;
 
 // Returns the file to use if the caller names none, or an empty string if there is no such file.
@@ -93,9 +92,6 @@ class IncludeReader {
   }
 
   Node read_included(const Node& entry) {
-    if (++includes_ > kMaxIncludes) {
-      entry.reject(fmt::format("a config may include at most {} files", kMaxIncludes));
-    }
     std::error_code error;
     if (!fs::is_regular_file(entry.text, error)) {
       entry.reject("cannot read " + entry.text + ": " +
@@ -107,13 +103,19 @@ class IncludeReader {
     if (std::ranges::any_of(open_files_, is_same)) {
       entry.reject(entry.text + " would include itself; take this out");
     }
+    // Reading a file again would undo what has been laid over it since.
+    if (std::ranges::any_of(included_, is_same)) return {};
+    if (included_.size() == kMaxIncludes) {
+      entry.reject(fmt::format("a config may include at most {} files", kMaxIncludes));
+    }
+    included_.emplace_back(entry.text);
     const fs::path shown = fs::path(entry.source->shown_name).parent_path() / entry.written;
     return read(entry.text, entry.written.starts_with('~') ? entry.written : shown.string());
   }
 
   Faults& faults_;
   std::vector<fs::path> open_files_;
-  size_t includes_ = 0;
+  std::vector<fs::path> included_;
   bool is_whole_ = true;
 };
 

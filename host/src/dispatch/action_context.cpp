@@ -25,6 +25,8 @@ Task<SessionPtr> ActionContext::wait_for_session(const std::string& name) {
 void ActionContext::describe_session(const SessionState& session) {
   session.check_open();
   session.check_access(operation.client.get());
+  const BackendConfig& asked = session.backends->config.backend(session.record.settings.backend);
+  operation.policy_owner = asked.has_own_policy ? asked.name : "";
   result.session = session.key.id;
   result.backend = session.sandbox->backend.name;
   result.isolation = session.sandbox->isolation;

@@ -111,10 +111,11 @@ void Dispatcher::update_client(const std::shared_ptr<const Client>& client) {
     if (!operation.client || operation.client->name != client->name) continue;
     // Work goes on using a backend that has left the config. It loses its backend only through the
     // client's own list of backends, or through the removal of that list.
-    const std::string& backend = action->result.backend;
-    const bool keeps_backend = backend.empty() ||
-                               (client->backends.empty() && operation.client->backends.empty()) ||
-                               backends_->config.allows(client.get(), backend);
+    const auto keeps = [&](const std::string& backend) {
+      return backend.empty() || (client->backends.empty() && operation.client->backends.empty()) ||
+             backends_->config.allows(client.get(), backend);
+    };
+    const bool keeps_backend = keeps(action->result.backend) && keeps(operation.policy_owner);
     operation.client = client;
     if (keeps_backend) continue;
     operation.cancel_reason = "its client may no longer use this backend";

@@ -139,7 +139,7 @@ const Node& Node::operator[](std::string_view wanted) const {
 }
 
 void Node::override_with(const Node& other) {
-  if (other.is_null() && (kind == Shape::map || !other.source)) return;
+  if (other.is_null() && (kind == Shape::map || kind == Shape::list || !other.source)) return;
   if (kind != Shape::map || other.kind != Shape::map) {
     *this = other;
     return;
@@ -165,7 +165,11 @@ std::string Node::describe_fault(std::string why) const {
   std::string place = place_of(*this, source ? source->name : "the config");
   const std::string shown = quote(path);
   if (!path.empty()) place += ": " + shown.substr(1, shown.size() - 2);
-  if (has_variables) boost::replace_all(why, quote(text), "the value of " + quote(written));
+  if (has_variables) {
+    const std::string name = "the value of " + quote(written);
+    boost::replace_all(why, quote(text), name);
+    if (text.starts_with('/') && text.size() > 1) boost::replace_all(why, text, name);
+  }
   return place + ": " + why;
 }
 

@@ -34,8 +34,8 @@ struct Node {
   // be chained.
   const Node& operator[](std::string_view wanted) const;
   bool is_null() const { return kind == Shape::null; }
-  // Lays `other` over this node. Two maps merge key by key, and a null node leaves a map as it is.
-  // Otherwise `other` replaces this node, unless it is absent.
+  // Lays `other` over this node. Two maps merge key by key, and a null node leaves a map or a list
+  // as it is. Otherwise `other` replaces this node, unless it is absent.
   void override_with(const Node& other);
   // Returns "FILE:LINE" with no variable expanded in it, or "default" if nobody wrote this node.
   std::string origin() const;

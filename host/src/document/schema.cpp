@@ -140,6 +140,10 @@ class SchemaChecker {
     if (format == "path" || (format == "program" && node.text.find('/') != std::string::npos)) {
       return absolute_path(node);
     }
+    // The secret itself would be taken for a name, and then be shown in errors.
+    if (format == "variable" && (node.has_variables || node.text.starts_with('$'))) {
+      node.reject("this takes the name of a variable; write it without $ or braces");
+    }
     if (type == "boolean") return read_boolean(node);
     if (type == "integer" || type == "number") return read_number(node, type == "integer");
     if (!type.is_null() && type != "string")

@@ -18,17 +18,33 @@ bool can_carry(const Endpoint& endpoint, const Credential::Scope& scope) {
          (!endpoint.host || hosts_overlap(endpoint.host->pattern(), scope.host.pattern()));
 }
 
+// An entry that only `other` has must be for other hosts, or its deny rules could make it narrower.
+bool has_network_within(const Policy& policy, const Policy& other) {
+  const auto is_repeated = [&](const auto& section) {
+    return !section.first.starts_with("network_") ||
+           section.second == section_of(&other, section.first);
+  };
+  const auto adds_other_hosts = [&](const Endpoint& added) {
+    return std::ranges::count(policy.endpoints, added.name, &Endpoint::name) > 0 ||
+           std::ranges::none_of(policy.endpoints, [&](const Endpoint& own) {
+             return !own.host || !added.host ||
+                    hosts_overlap(own.host->pattern(), added.host->pattern());
+           });
+  };
+  return std::ranges::all_of(policy.sections, is_repeated) &&
+         section_of(&policy, "network_middlewares") == section_of(&other, "network_middlewares") &&
+         std::ranges::all_of(other.endpoints, adds_other_hosts);
+}
+
 }  // namespace
 
 bool is_no_wider(const Policy* policy, const Policy* other) {
   if (policy == other) return true;
-  const auto is_same = [&](const std::string& key) {
-    return section_of(policy, key) == section_of(other, key);
-  };
-  const bool has_network = policy && policy->has_network();
-  if (has_network && !(is_same("network_policies") && is_same("network_middlewares"))) return false;
-  return !other || std::ranges::all_of(keys_of(other->sections), [&](const std::string& key) {
-    return key == "version" || key.starts_with("network_") || is_same(key);
+  if (policy && policy->has_network() && !(other && has_network_within(*policy, *other)))
+    return false;
+  return !other || std::ranges::all_of(other->sections, [&](const auto& section) {
+    const auto& [key, json] = section;
+    return key == "version" || key.starts_with("network_") || json == section_of(policy, key);
   });
 }
 

@@ -7,8 +7,8 @@
 
 namespace sandhost::detail {
 
-// Returns true only if `policy` plainly allows nothing that `other` forbids: it has no network or
-// the same network rules, and it repeats each of the other's restrictions.
+// Returns true only if `policy` plainly allows nothing that `other` forbids: the other has each of
+// its network entries, and it repeats each of the other's restrictions.
 bool is_no_wider(const Policy* policy, const Policy* other);
 
 // Returns whether `policy` allows some request in which the proxy could put the secret.

@@ -40,13 +40,26 @@ bool has_blocked_addresses(const IpNetwork& network) {
          contains("169.254.0.1") || contains("fe80::1");
 }
 
+Dictionary sections_of(const std::string& json) {
+  Dictionary sections;
+  const nlohmann::json whole = parse_json(json);
+  for (const auto& [key, value] : whole.items()) {
+    if (key != "network_policies") {
+      sections[key] = value.dump();
+      continue;
+    }
+    for (const auto& entry : value.items())
+      sections[key + "." + entry.key()] = entry.value().dump();
+  }
+  return sections;
+}
+
 class PolicyLoader {
  public:
   Policy load(Node& document) {
     const std::string checked = apply_schema(document, kPolicySchema);
     policy_.json = native_policy(document, checked);
-    const nlohmann::json whole = parse_json(policy_.json);
-    for (const auto& [key, value] : whole.items()) policy_.sections[key] = value.dump();
+    policy_.sections = sections_of(policy_.json);
     read_confinement(document);
     for (const Node& entry : document["network_policies"].children) read_entry(entry);
     check_middlewares(document["network_middlewares"], policy_.endpoints);

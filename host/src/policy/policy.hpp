@@ -111,7 +111,7 @@ struct Policy {
 
   // The whole policy as JSON, for a backend that enforces policies itself.
   std::string json;
-  // The JSON of each top-level key, by which two policies are compared.
+  // The JSON of each top-level key and of each network entry, by which two policies are compared.
   Dictionary sections;
   // The parts of the policy that the guest enforces.
   protocol::Confinement confinement;

@@ -83,6 +83,8 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::optional<Clock::time_point> code_began_at;
   // Input that has been taken cannot be sent again, so the request cannot be repeated.
   bool input_was_taken = false;
+  // The backend whose own policy the action runs under, if any. A fallback may have kept it.
+  std::string policy_owner;
   // A Delegate's thread takes the place of the loop, and this function wakes it.
   std::function<void()> wake_delegate;
 
