@@ -57,7 +57,7 @@ inline std::optional<std::string_view> strip_checksum(std::string_view bytes) {
   constexpr size_t kChecksumBytes = sizeof(uint64_t);
   if (bytes.size() < kChecksumBytes) return std::nullopt;
   const std::string_view message = bytes.substr(kChecksumBytes);
-  if (load(bytes.data(), kChecksumBytes) != tree::Hasher::of(message)) return std::nullopt;
+  if (decode<uint64_t>(bytes) != tree::Hasher::of(message)) return std::nullopt;
   return message;
 }
 

@@ -35,7 +35,7 @@ constexpr std::string_view kOptionsSchema = R"({
 
 struct Service {
   // Returns the body of the reply. Throws plugin::Error, with SANDHOST_LOST for a 404.
-  std::string send(const std::string& method, const std::string& path, std::string_view body,
+  std::string send(const std::string& method, const std::string& path, const std::string& body,
                    const sandhost_call& call) const {
     const std::unique_ptr<CURL, void (*)(CURL*)> owner(curl_easy_init(), curl_easy_cleanup);
     CURL* curl = owner.get();
@@ -97,7 +97,7 @@ class HostedSandbox : public plugin::Sandbox {
   void upload(std::string_view path, std::string_view content, const sandhost_call& call) override {
     const std::unique_ptr<char, void (*)(void*)> escaped(
         curl_easy_escape(nullptr, path.data(), static_cast<int>(path.size())), curl_free);
-    service_.send("PUT", path_ + "/files?path=" + escaped.get(), content, call);
+    service_.send("PUT", path_ + "/files?path=" + escaped.get(), std::string(content), call);
   }
 
   // The host calls this only once, so it does its own retrying.

@@ -159,7 +159,7 @@ std::string Findings::answer(const CommandOptions& options,
   if (options.states("memory")) flags.watch_memory(spec.memory_bytes);
   if (options.states("disk")) flags.watch_disk(spec.disk_bytes);
   if (options.states("processes")) flags.processes(spec.processes);
-  const std::string_view nul("", 1);
+  const std::string nul{'\0'};
   return join(flags.arguments(), nul).append(nul).append(nul);
 }
 

@@ -87,7 +87,7 @@ SEEDS = {
     ],
     "frames": [b"\x04" + b"".join(RUN) + END, b"\x01" + frame("entry", ENTRY) + END],
     "policy": [b",", EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
-    "replies": [b"sandhost-machine=x\n[sandhost:AAAA\n:sandhost]", bytes(17) + b"\1\0\0\0x"],
+    "replies": [b"sandhost-machine=x=\n[sandhost:AAAA\n:sandhost]", bytes(17) + b"\1\0\0\0x"],
     "saves": [b"".join(SAVE), MANIFEST.read_bytes().partition(b"\n")[2]],
     "request": [
         b"GET /open/a HTTP/1.1\r\nHost:\r\n\r\n",

@@ -68,7 +68,7 @@ ShellCommands::ShellCommands(EngineTerms terms)
 }
 
 std::string ShellCommands::prepare() const {
-  return fmt::format("mkdir -p {} 2>&1 && echo {}$(uname -m)", shell_word(folder_), kMachineMark);
+  return fmt::format("mkdir -p {} 2>&1 && echo {}$(uname -m)=", shell_word(folder_), kMachineMark);
 }
 
 // Making `started` succeeds only once. Without that, a late copy of this command could start a new
@@ -111,12 +111,15 @@ std::string ShellCommands::hang_up() const {
   return relay(last, false).line;
 }
 
-// The last mark is taken, because a terminal may echo the command.
+// The last mark is taken, because a terminal may echo the command. The name must be followed by
+// "=", which shows that it has not been cut.
 std::string read_machine(std::string_view output) {
   const size_t mark = output.rfind(kMachineMark);
   if (mark == std::string_view::npos) return {};
   output.remove_prefix(mark + kMachineMark.size());
-  return std::string(output.substr(0, output.find_first_of("$\r\n")));
+  const size_t end = output.find_first_of("=$\n");
+  return end != std::string_view::npos && output[end] == '=' ? std::string(output.substr(0, end))
+                                                             : "";
 }
 
 RelayOutput read_relay_output(std::string_view output) {

@@ -74,9 +74,10 @@ TEST(ShellCommands, ADamagedReplyIsNeverTakenForAnother) {
   }
 }
 
-TEST(ShellCommands, AnEchoOfTheCommandIsNotTheMachinesName) {
+TEST(ShellCommands, NeitherAnEchoNorACutLineNamesTheMachine) {
   const std::string echo = ShellCommands({}).prepare() + "\r\n";
-  EXPECT_EQ(read_machine(echo + "sandhost-machine=aarch64\r\n"), "aarch64");
+  EXPECT_EQ(read_machine(echo + "sandhost-machine=aarch64=\r\n"), "aarch64");
+  EXPECT_EQ(read_machine("sandhost-machine=aarch64...\n"), "");
   EXPECT_EQ(read_machine(echo + "mkdir: Permission denied\r\n"), "");
 }
 
