@@ -135,7 +135,7 @@ class BaseHost(Runner[Op]):
             if backend or options or policy:
                 message = "a view takes no backend, options or policy; give its client `backends`"
                 raise make_error(ErrorCode.BAD_CONFIG, message)
-            self._become_view(ViewConnection(view.host, view.rights))
+            self._become_view(ViewConnection(view.table, view.rights))
             return
         if not isinstance(config, Server):
             self._connection = EmbeddedConnection(config, backend, options, policy, warm)
@@ -193,7 +193,7 @@ class BaseHost(Runner[Op]):
         table = self._as_owner("for_client")
         rights = table.update(client)
         view = type(self).__new__(type(self))
-        view._become_view(ViewConnection(table.host, rights))
+        view._become_view(ViewConnection(table, rights))
         return view
 
     def update_client(self, client: Client) -> None:

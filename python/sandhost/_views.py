@@ -15,8 +15,12 @@ from .clients import Client
 from .errors import failed_result, make_error, require_ok
 from .results import BackendReport, Result
 
-# Finalizers and `close` send these, so they work even when the view's other actions do not.
-_CLEANING_ACTIONS = ("close_session", "delete_snapshot")
+
+def _only_cleans_up(action: str, fields: Mapping[str, Any]) -> bool:
+    """Returns whether the action lets go of the view's own session or snapshot."""
+    if action == "close_session":
+        return bool(fields.get("opening"))
+    return action == "delete_snapshot" and not fields.get("client")
 
 
 def _checked_json(client: Client) -> bytes:
@@ -25,6 +29,8 @@ def _checked_json(client: Client) -> bytes:
     # The host would take an empty list for every backend.
     if client.backends is not None and not client.backends:
         raise bad_request("a client's `backends` is empty; name some, or give None to allow all")
+    if client.concurrency == 0:
+        raise bad_request("a client's `concurrency` is 0, so nothing could run; give 1 or more")
     try:
         json = to_json(dataclasses.asdict(client))
         with _native.client(json):
@@ -48,13 +54,14 @@ class ClientTable:
     def __init__(self, host: EmbeddedConnection) -> None:
         self.host = host
         self._by_name: weakref.WeakValueDictionary[str, Rights] = weakref.WeakValueDictionary()
-        self._lock = threading.Lock()
+        # The lock is reentrant, because a signal handler may update a client during a start.
+        self.lock = threading.RLock()
         open_resources.add(self)
 
     def update(self, client: Client) -> Rights:
         """Gives a name this client's rights, in its views and in its actions under way."""
         json = _checked_json(client)
-        with self._lock:
+        with self.lock:
             rights = self._by_name.get(client.name)
             if rights and rights.json == json:
                 return rights
@@ -66,7 +73,7 @@ class ClientTable:
     def remove(self, name: str) -> None:
         if not isinstance(name, str) or not name or "\0" in name:
             raise bad_request(f"{name!r} is not the name of a client")
-        with self._lock:
+        with self.lock:
             if rights := self._by_name.pop(name, None):
                 rights.is_removed = True
             self.host.remove_client(name)
@@ -75,14 +82,14 @@ class ClientTable:
         """Does nothing, because the table is in `open_resources` only to hear of forks."""
 
     def reset_after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self.lock = threading.RLock()
 
 
 class ViewConnection:
     """The Connection of a view. Closing it leaves the host open."""
 
-    def __init__(self, host: EmbeddedConnection, rights: Rights) -> None:
-        self.host, self.rights = host, rights
+    def __init__(self, table: ClientTable, rights: Rights) -> None:
+        self.table, self.host, self.rights = table, table.host, rights
         self._is_closed = False
 
     def _refusal(self) -> Result | None:
@@ -96,9 +103,15 @@ class ViewConnection:
     def start(
         self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
     ) -> OperationImpl:
-        if action not in _CLEANING_ACTIONS and (refusal := self._refusal()):
-            return FinishedOperation(refusal)
-        return self.host.start(action, fields, streams, may_block, self.rights.json)
+        # Finalizers and `close` send these actions, which therefore meet no lock and no refusal.
+        if _only_cleans_up(action, fields):
+            return self.host.start(action, fields, streams, may_block, self.rights.json)
+        # An update or a removal reaches only the actions that the host already has, so neither may
+        # come between reading the rights and starting.
+        with self.table.lock:
+            if refusal := self._refusal():
+                return FinishedOperation(refusal)
+            return self.host.start(action, fields, streams, may_block, self.rights.json)
 
     def keep_open(self, session: str) -> None:
         """Does nothing, because a view closes only the sessions that are not detached."""

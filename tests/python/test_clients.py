@@ -4,7 +4,7 @@ import asyncio
 import copy
 import gc
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import sandhost
@@ -103,6 +103,42 @@ def test_a_removed_client_can_do_nothing_but_keeps_its_durable_sessions(host):
     again.delete()
 
 
+def test_a_removed_client_cannot_end_what_is_not_its_own(host):
+    removed = host.for_client(Client("ops", admin=True))
+    host.remove_client("ops")
+    with (
+        host.for_client(Client("bob")).session() as bobs,
+        host.for_client(Client("ops")).session("s") as namesakes,
+    ):
+        snapshot = bobs.snapshot()
+        with pytest.raises(AccessError, match="has been removed"):
+            removed.delete_snapshot(snapshot.id, client="bob")
+        with pytest.raises(AccessError, match="has been removed"):
+            removed.start_action({"action": "close_session", "session": "s"}).wait()
+        bobs.rollback(snapshot)
+        assert namesakes.run("1").ok
+
+
+@pytest.mark.parametrize(
+    ("call", "argument"),
+    [("remove_client", "ann"), ("update_client", Client("ann", backends=["other"]))],
+)
+def test_an_action_that_is_starting_does_not_miss_a_change_of_rights(call, argument, monkeypatch):
+    with sandhost.Host(TWO_BACKENDS, warm=False) as host, ThreadPoolExecutor(1) as thread:
+        ann = host.for_client(Client("ann"))
+        start, changes = host._connection.start, []
+
+        def start_after_the_change(*arguments):
+            changes.append(thread.submit(getattr(host, call), argument))
+            wait(changes, timeout=0.2)
+            return start(*arguments)
+
+        monkeypatch.setattr(host._connection, "start", start_after_the_change)
+        running = ann.start(ENDLESS, backend="local", timeout=20)
+        changes[0].result()
+        assert running.wait().status == "cancelled"
+
+
 def test_closing_a_view_closes_only_its_own_sessions(host, tmp_path):
     other = host.for_client(Client("ann")).session("other")
     with host.for_client(Client("ann")) as view:
@@ -142,6 +178,7 @@ def test_views_that_threads_make_at_once_share_their_rights(host):
         (Client("a", backends=[]), "`backends` is empty"),
         (Client("a", backends="local"), "backends"),
         (Client("a", concurrency=-1), "concurrency"),
+        (Client("a", concurrency=0), "nothing could run"),
         (Client("a", max_sessions="many"), "max_sessions"),
     ],
 )
