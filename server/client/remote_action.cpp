@@ -249,6 +249,12 @@ Result RemoteAction::send(const OutgoingAction& outgoing) {
                             "the session was lost with its replica: " + result.error->message,
                             Status::lost});
   }
+  // Only a session that this client has open, and that is not durable, has a home.
+  if (error_code_of(result) == ErrorCode::unknown_session && !home.empty()) {
+    result = failed_result(
+        {ErrorCode::session_lost, "the session was lost: the server at " + home +
+                                      " no longer has it, as happens after a restart"});
+  }
   keep_track(outgoing.first.start(), outcome);
   return std::move(result);
 }

@@ -326,6 +326,23 @@ def test_a_server_that_goes_away_is_an_error(command, input, number):
     eventually(lambda: not is_running("sleep 622"))
 
 
+@pytest.mark.parametrize("is_replica", [False, True])
+def test_a_batch_fails_if_a_restart_of_the_server_took_its_session(as_ann, is_replica):
+    config = replica_config()
+    if not is_replica:
+        del config["server"]["advertise"]
+    with contextlib.ExitStack() as stack:
+        with serving(config) as served:
+            process = stack.enter_context(started(served.address, "batch", "-"))
+            assert next_result(process, code="n = 1", session="s")["status"] == "ok"
+        with serving(config):
+            result = next_result(process, code="n", session="s")
+            assert (result["status"], result["error"]["name"]) == ("rejected", "SessionLost")
+            assert next_result(process, code="1", session="t")["status"] == "ok"
+            process.stdin.close()
+            assert process.wait(60) == 125
+
+
 def test_code_is_not_sent_again_after_a_broken_connection(as_ann):
     with serving(on_loopback(ann={})) as served, contextlib.ExitStack() as stack:
         port = int(served.address.rpartition(":")[2])

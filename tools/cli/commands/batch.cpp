@@ -29,7 +29,7 @@ constexpr size_t kMaxHeldBytes = size_t{64} << 20;
 bool is_unanswered(const Result& result) {
   const ErrorCode code = result.error ? result.error->code : ErrorCode::other;
   return result.status == Status::lost || code == ErrorCode::unreachable ||
-         code == ErrorCode::draining;
+         code == ErrorCode::draining || code == ErrorCode::session_lost;
 }
 
 // Runs up to `jobs` requests at once, and prints their results in the order of the input.
