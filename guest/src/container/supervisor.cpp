@@ -1,6 +1,5 @@
 #include "container/supervisor.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,7 +10,7 @@
 
 #include "posix/error.hpp"
 #include "posix/files.hpp"
-#include "posix/portability.hpp"
+#include "posix/linux/removal.hpp"
 #include "processes/environment.hpp"
 #include "processes/process_manager.hpp"
 
@@ -28,17 +27,6 @@ bool fork_and_wait() {
   }
   for (pid_t ended = 0; ended != child && (ended >= 0 || errno == EINTR);) ended = ::wait(nullptr);
   return false;
-}
-
-// No symlink is followed, and only a folder's mode is changed, because a file may be a hard link to
-// one of the user's.
-void empty_folder(const Fd& folder) {
-  for (const std::string& name : list_folder(folder.get())) {
-    if (::unlinkat(folder.get(), name.c_str(), 0) == 0 || errno != EISDIR) continue;
-    ::fchmodat(folder.get(), name.c_str(), S_IRWXU, 0);
-    empty_folder(open_subfolder(folder.get(), name));
-    ::unlinkat(folder.get(), name.c_str(), AT_REMOVEDIR);
-  }
 }
 
 // Moves $TMPDIR, and perhaps the working folder, into the new folder `scratch`.

@@ -16,6 +16,7 @@
 #include "posix/files.hpp"
 #include "posix/linux/files.hpp"
 #include "posix/linux/procfs.hpp"
+#include "posix/linux/removal.hpp"
 #include "posix/portability.hpp"
 
 namespace sandhost::bundled::confinement {
@@ -47,37 +48,9 @@ std::string start_time_of(const std::string& pid) {
   return status && !status->has_exited() ? std::to_string(status->start_tick) : "";
 }
 
-// Removes the files in `folder`, moves its subfolders up into `top`, and adds their new names to
-// `pending`. A mount point can be neither moved nor removed, so nothing on another mount is
-// reached.
-void empty_into(const Fd& top, const Fd& folder, Strings& pending) {
-  for (const std::string& name : list_folder(folder.get())) {
-    if (&folder == &top && name == kMarkName) continue;
-    if (::unlinkat(folder.get(), name.c_str(), 0) == 0) continue;
-    const Fd child(::openat(folder.get(), name.c_str(), O_PATH | kFolderFlags));
-    struct statx status{};
-    if (::statx(child.get(), "", AT_EMPTY_PATH, STATX_INO, &status) < 0 ||
-        (status.stx_attributes & STATX_ATTR_MOUNT_ROOT)) {
-      continue;
-    }
-    ::chmod(fd_path(child.get()).c_str(), 0700);
-    const std::string new_name = std::to_string(status.stx_ino);
-    if (::renameat(folder.get(), name.c_str(), top.get(), new_name.c_str()) == 0)
-      pending.push_back(new_name);
-  }
-}
-
-// Moves folders up rather than descending into them, so that no depth is too great. The mark goes
-// last, so that a removal which is cut short can be finished by another process.
+// The mark goes last, so that a removal which is cut short can be finished by another process.
 bool remove_private_folder(const std::string& path, const Fd& top) {
-  Strings pending;
-  empty_into(top, top, pending);
-  while (!pending.empty()) {
-    const std::string name = std::move(pending.back());
-    pending.pop_back();
-    empty_into(top, Fd(::openat(top.get(), name.c_str(), O_RDONLY | kFolderFlags)), pending);
-    ::unlinkat(top.get(), name.c_str(), AT_REMOVEDIR);
-  }
+  empty_folder(top, kMarkName);
   if (list_folder(top.get()).size() > 1) return false;
   ::unlinkat(top.get(), kMarkName, 0);
   return ::rmdir(path.c_str()) == 0;
