@@ -158,6 +158,18 @@ def test_exec(use):
     assert use("run", "-c", code, offers=["exec"]).stdout == "/srv/ 4321\n"
 
 
+def test_a_lost_hang_up_is_sent_again(use):
+    # This plugin cannot cancel the command that holds the guest, so only a hang-up ends it.
+    logged = use("run", "-c", "", offers=["exec"], drops_hang_up=True).stderr
+    assert logged.partition("it: destroy ")[0].count("it: hang_up ") >= 2
+
+
+def test_a_sandbox_with_no_stream_needs_exec(use):
+    logged = use("run", "-c", "", omits_stream=True).stderr
+    assert "no stream; it must return one, or offer the extension exec/1" in logged
+    assert (logged.count("it: create "), logged.count("it: destroy ")) == (1, 1)
+
+
 @pytest.mark.parametrize(
     ("call", "status", "calls"),
     [

@@ -321,6 +321,10 @@ StartedSandbox PluginInstance::create(const sandhost_sandbox_spec& spec, sandhos
   if (execs_) {
     started.commands = started.handle->plan_commands(deadline);
     install_guest(*started.handle, *started.commands, deadline);
+  } else if (!started.stream) {
+    throw Error(ErrorCode::misconfigured,
+                "the plugin made a sandbox with no stream; it must return one, or offer the "
+                "extension " SANDHOST_EXTENSION_EXEC);
   }
   return started;
 }

@@ -121,18 +121,20 @@ void SandboxHandle::upload(const std::string& path, const std::string& content,
 }
 
 // Many clients of hosted services cannot cancel a request. Making the guest exit ends the command
-// that such a request is waiting for.
+// that such a request is waiting for. The hang-up can be lost like any other command, so it is sent
+// until it has worked.
 void SandboxHandle::wait_for_commands(std::unique_lock<std::mutex>& lock,
                                       const PluginInstance& owner) {
   const auto have_ended = [this] { return running_calls_ == 0; };
-  if (call_ended_.wait_for(lock, kCancelledCommandGrace, have_ended)) return;
-  lock.unlock();
-  PluginCall call(owner.teardown_deadline());
-  OutputCollector ignored;
-  owner.execs_.load()->exec(owner.opened_backend(), sandbox_, plugin::text(hang_up_), &call,
-                            &ignored);
-  lock.lock();
-  call_ended_.wait(lock, have_ended);
+  for (Duration pause = kCancelledCommandGrace; !call_ended_.wait_for(lock, pause, have_ended);
+       pause *= 2) {
+    lock.unlock();
+    PluginCall call(owner.teardown_deadline());
+    OutputCollector ignored;
+    owner.execs_.load()->exec(owner.opened_backend(), sandbox_, plugin::text(hang_up_), &call,
+                              &ignored);
+    lock.lock();
+  }
 }
 
 void SandboxHandle::destroy() noexcept {

@@ -8,6 +8,7 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use sandhost_plugin_api::extension::{
@@ -29,6 +30,8 @@ struct Namespaces {
     offers: Vec<String>,
     panics_in: Option<String>,
     delay: Duration,
+    drops_hang_up: AtomicBool,
+    omits_stream: bool,
 }
 
 /// The namespaces end when `hold` closes.
@@ -119,6 +122,8 @@ impl Backend for Namespaces {
             offers: config.list_option("offers"),
             panics_in: config.option("panics_in"),
             delay: Duration::from_millis(config.parse_option("delay")?.unwrap_or(0)),
+            drops_hang_up: config.option("drops_hang_up").is_some().into(),
+            omits_stream: config.option("omits_stream").is_some(),
         };
         let program = config.programs().remove(0);
         backend.note("open", (config.name(), program, config.options_json()));
@@ -139,7 +144,7 @@ impl Backend for Namespaces {
         let mut sandbox = self.new_sandbox(call)?;
         let required = GuestCommand::flags().require(spec).into_words();
         self.note("create", (spec.memory_bytes, required));
-        if self.offers("exec") {
+        if self.offers("exec") || self.omits_stream {
             return Ok(Started::without_stream(sandbox));
         }
         let mut flags = GuestCommand::flags();
@@ -200,6 +205,13 @@ impl Changes for Namespaces {
 
 impl Exec for Namespaces {
     fn exec(&self, sandbox: &Sandbox, command: &str, _call: &Call) -> Result<Vec<u8>> {
+        // Only the command that makes the guest exit has so many set bits in its base64.
+        if command.contains("////////////") {
+            self.note("hang_up", ());
+            if self.drops_hang_up.swap(false, Ordering::Relaxed) {
+                return Ok(Vec::new());
+            }
+        }
         sandbox.run(command, "", b"")
     }
 
@@ -210,6 +222,9 @@ impl Exec for Namespaces {
     fn terms(&self, _sandbox: &Sandbox, _call: &Call) -> Result<ExecTerms> {
         let mut terms = ExecTerms::default();
         terms.folder = Some("/srv".into());
+        // With this quirk, a command is always running when the sandbox is to end.
+        terms.kills_background = self.drops_hang_up.load(Ordering::Relaxed);
+        terms.max_command_time = Some(Duration::from_secs(600));
         terms.guest_flags = GuestCommand::flags().processes(4321).into_words();
         Ok(terms)
     }
