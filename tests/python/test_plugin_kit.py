@@ -120,7 +120,7 @@ def test_a_fault_is_caught_and_explained(right, wrong, case, advice, tmp_path, m
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
-        (["missing.so"], 1, "cannot load the plugin"),
+        (["missing.so"], 1, "No such file or directory; check the path"),
         (["libsandhost_next_major.so"], 1, "is for ABI version 2"),
         (["libsandhost_bubblewrap.so", "--options", "bwrap: /none"], 1, "install bubblewrap"),
         (["libsandhost_bubblewrap.so", "--options", "{no: 1}"], 1, "unknown key"),

@@ -43,8 +43,8 @@ const sandhost_plugin* call_entry_point(const fs::path& file) {
   } catch (const std::system_error& error) {
     // Boost.DLL has no accessor for the loader's own message, which is the useful part.
     std::string_view why = error.what();
-    if (const size_t at = why.find("dlerror: "); at != std::string::npos) {
-      why = why.substr(at + 9, why.rfind(')') - at - 9);
+    if (const size_t at = why.find(": ", why.find("(dlerror")); at != std::string::npos) {
+      why = why.substr(at + 2, why.rfind(')') - at - 2);
     }
     refuse_plugin(fmt::format("cannot load the plugin {}: {}; check the path, or build it again",
                               file.string(), why));
