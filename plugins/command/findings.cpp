@@ -127,6 +127,11 @@ void Findings::check(const CommandOptions& options) const {
               ". To run code there all the same, set the option `unconfined: true`");
     }
   }
+  if (value("tmp") == "unwritable") {
+    throw plugin::Error(SANDHOST_MISCONFIGURED,
+                        "the guest cannot write to its /tmp or $TMPDIR; make one, as `bwrap "
+                        "--tmpfs /tmp` does");
+  }
   Strings faults;
   for (const Strings& claims : {options.abilities, options.enforces}) {
     for (const std::string& claim : claims) {

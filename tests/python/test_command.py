@@ -213,6 +213,32 @@ def test_an_unconfined_guest_ends_its_own_processes_and_no_other(ending, tmp_pat
         os.kill(int((tmp_path / "pid").read_text()), 9)
 
 
+def test_an_unconfined_guest_removes_a_tree_that_is_deeper_than_its_limit_on_fds():
+    code = "dirname $PWD; mkdir -p $TMPDIR/$(printf 'd/%.0s' {1..300})"
+    with host_with(["prlimit", "--nofile=200", "{guest}"], unconfined=True) as host:
+        result = host.run(code, language="bash")
+    assert (result.status, Path(result.stdout.strip()).exists()) == ("ok", False)
+
+
+def test_a_relative_program_is_beside_the_config_and_not_in_the_working_folder(tmp_path):
+    for folder in ("config", "project"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "start").write_text(f'#!/bin/sh\nSEEN="{folder} $1" exec "$2" "$3"')
+        (tmp_path / folder / "start").chmod(0o755)
+    config = config_for("command", {"start": ["./start", "a/b", "{guest}"], "unconfined": True})
+    (tmp_path / "config/c.json").write_text(json.dumps(config))
+    words = ["--config", "../config/c.json", "-l", "bash", "-c", "echo $SEEN"]
+    assert cli("run", *words, cwd=tmp_path / "project").stdout == "config a/b\n"
+
+
+@pytest.mark.parametrize("name", ["KEY=hunter2", "${HOME}"])
+def test_pass_env_takes_only_names(name, tmp_path):
+    config = config_for("command", {"start": ["true"], "pass_env": [name]})
+    (tmp_path / "c.json").write_text(json.dumps(config))
+    said = cli("config", "check", tmp_path / "c.json").stderr
+    assert "the name of a variable" in said and "hunter2" not in said
+
+
 def test_what_the_command_says_beside_the_guest_does_no_harm():
     chatter = "echo welcome; (while kill -0 $$; do echo warning >&2; sleep 0.01; done >&- <&-) &"
     with host_with(["sh", "-c", f'{chatter} exec "$0" "$@"', "{guest}"], unconfined=True) as host:
@@ -230,6 +256,8 @@ def test_what_the_command_says_beside_the_guest_does_no_harm():
         (["sh", "-c", "yes"], "does not start the guest"),
         (["python3", "-c", "import pty, sys; pty.spawn(sys.argv[1:])", "{guest}"], "ssh -T"),
         (bwrap("--proc /proc", ""), "--proc /proc"),
+        (bwrap("--tmpfs /tmp", "--ro-bind /usr /tmp"), "--tmpfs /tmp"),
+        ([str(JAIL)], "must be the path of sandhost's guest"),
     ],
 )
 def test_a_command_that_cannot_work_is_explained(start, said):

@@ -9,10 +9,10 @@ SCHEMAS = sorted([*ROOT.glob("config/*.schema.json"), *ROOT.glob("plugins/*/*.sc
 # tests/unit/host/schema.cpp checks that the host enforces each of these keywords.
 ENFORCED = {
     *("$ref", "type", "format", "enum", "minimum", "maximum"),
-    *("items", "properties", "additionalProperties", "required"),
+    *("items", "prefixItems", "properties", "additionalProperties", "required"),
 }
 ANNOTATIONS = {"$schema", "$defs", "$comment", "title", "description", "default", "examples"}
-FORMATS = {"path", "program", "size", "duration", "backend"}
+FORMATS = {"path", "program", "size", "duration", "backend", "variable"}
 
 
 def ignored_keywords(schema, place="#"):
@@ -26,6 +26,8 @@ def ignored_keywords(schema, place="#"):
         yield f"{place}/format"
     for keyword in ("items", "additionalProperties"):
         yield from ignored_keywords(schema.get(keyword, True), f"{place}/{keyword}")
+    for index, inner in enumerate(schema.get("prefixItems", [])):
+        yield from ignored_keywords(inner, f"{place}/prefixItems/{index}")
     for keyword in ("properties", "$defs"):
         for name, inner in schema.get(keyword, {}).items():
             yield from ignored_keywords(inner, f"{place}/{keyword}/{name}")

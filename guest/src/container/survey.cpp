@@ -51,8 +51,8 @@ void survey_network(Findings& found) {
 const char* survey_folder(const std::string& path, Fd& lock) {
   Fd folder = open_folder(path);
   const bool is_taken = ::flock(folder.get(), LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
-  if (folder && !list_folder(folder.get()).empty()) return "filled";
   if (::access(path.c_str(), R_OK | W_OK | X_OK) < 0) return "unwritable";
+  if (!list_folder(folder.get()).empty()) return "filled";
   lock = std::move(folder);
   return is_taken ? "taken" : "empty";
 }

@@ -144,6 +144,9 @@ class SchemaChecker {
     if (format == "variable" && (node.has_variables || node.text.starts_with('$'))) {
       node.reject("this takes the name of a variable; write it without $ or braces");
     }
+    if (format == "variable" && node.text.find('=') != std::string::npos) {
+      node.reject("this takes only the name of a variable; set its value in the environment");
+    }
     if (type == "boolean") return read_boolean(node);
     if (type == "integer" || type == "number") return read_number(node, type == "integer");
     if (!type.is_null() && type != "string")
@@ -155,9 +158,13 @@ class SchemaChecker {
     if (node.kind != Node::Shape::list && !node.is_null()) {
       node.reject("this must be a list, such as [a, b]");
     }
+    const Json first = rule.value("prefixItems", Json::array());
     const Json each = rule.value("items", Json::object());
     Json list = Json::array();
-    for (Node& item : node.children) attempt(item, [&] { list.push_back(check(item, each)); });
+    for (size_t index = 0; Node & item : node.children) {
+      const Json& item_rule = index < first.size() ? first.at(index++) : each;
+      attempt(item, [&] { list.push_back(check(item, item_rule)); });
+    }
     return list;
   }
 

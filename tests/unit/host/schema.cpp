@@ -33,6 +33,7 @@ TEST(Schema, EachSupportedKeywordIsEnforced) {
            KeywordCase{R"({"$ref": "#/$defs/flag"})", "true", "1"},
            KeywordCase{R"({"type": "integer"})", "1", "1.5"},
            KeywordCase{R"({"format": "size"})", "1MiB", "big"},
+           KeywordCase{R"({"prefixItems": [{"type": "integer"}]})", "[1, a]", "[a, 1]"},
            KeywordCase{R"({"enum": ["a"]})", "a", "b"},
            KeywordCase{R"({"type": "integer", "minimum": 2})", "2", "1"},
            KeywordCase{R"({"type": "integer", "maximum": 2})", "2", "3"},
