@@ -11,17 +11,12 @@ namespace sandhost {
 namespace detail {
 namespace {
 
-// Returns the deepest node whose path `message` begins with.
-const Node& node_named_in(const Node& parent, const std::string& message) {
-  for (const Node& child : parent.children) {
+// The fault goes to the deepest node under `node` whose path `message` begins with.
+void add_outside_fault(const Node& node, const std::string& message, Faults& faults) {
+  for (const Node& child : node.children) {
     if (message.starts_with(child.path + ": ") || message.starts_with(child.path + "."))
-      return node_named_in(child, message);
+      return add_outside_fault(child, message, faults);
   }
-  return parent;
-}
-
-void add_outside_fault(const Node& root, const std::string& message, Faults& faults) {
-  const Node& node = node_named_in(root, message);
   const std::string heading = node.path + ": ";
   faults.add(node, message.starts_with(heading) ? message.substr(heading.size()) : message);
 }
