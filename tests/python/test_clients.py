@@ -25,6 +25,12 @@ OWNERS_CALLS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def own_store(tmp_path, monkeypatch):
+    """Keeps other tests' durable sessions out of the owner's list."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+
+
 def names(host):
     return sorted((each.client or "", each.name) for each in host.sessions())
 
