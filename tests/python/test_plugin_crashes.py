@@ -167,6 +167,15 @@ def test_a_debugger_gets_the_crash_in_process(trial):
     assert trial.process.wait(120) == -signal.SIGABRT
 
 
+def test_a_log_that_is_rotated_during_a_case_is_no_leak(trial):
+    logging = ["sh", "-c", 'exec "$@" 2>log', "sh"]
+    rotation = {**IN_A_CASE, "script": "mv log log.1; false", "prefix": logging}
+    trial.start("abort", "create", *FEW, "--in-process", **rotation)
+    printed = trial.process.communicate(timeout=120)[0]
+    assert trial.process.returncode == 0, printed
+    assert (trial.folder / "log.1").exists()
+
+
 def test_a_killed_command_takes_its_worker_with_it(trial):
     trial.start("hang", "load", *FEW, script="touch hung")
     eventually((trial.folder / "hung").exists)

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <iterator>
+#include <map>
 #include <sstream>
 #include <stdexcept>
 
@@ -25,6 +26,16 @@ std::vector<fs::path> list(const fs::path& folder) {
     entries.push_back(next->path());
   }
   return entries;
+}
+
+// Maps each of this process's fds, by its path in /proc, to what it has open.
+std::map<fs::path, fs::path> open_fds() {
+  std::map<fs::path, fs::path> targets;
+  for (const fs::path& fd : list("/proc/self/fd")) {
+    std::error_code closed;
+    if (const fs::path target = fs::read_symlink(fd, closed); !closed) targets[fd] = target;
+  }
+  return targets;
 }
 
 // A rootless engine may give its sandboxes no cgroup, but still mounts files into them from a
@@ -137,11 +148,10 @@ std::vector<std::string> list_resources(pid_t host) {
     found.push_back("process " + (command.empty() ? "(not reaped)" : command.substr(0, 60)));
   }
   found.resize(found.size() + list("/proc/self/task").size(), "thread");
-  for (const fs::path& fd : list("/proc/self/fd")) {
-    std::error_code closed;
-    if (const fs::path target = fs::read_symlink(fd, closed); !closed) {
-      found.push_back("fd " + target.string());
-    }
+  // The fds that predate the cases are left out, because a log's name changes when it is rotated.
+  static const auto inherited = open_fds();
+  for (const auto& [fd, target] : open_fds()) {
+    if (!inherited.contains(fd)) found.push_back("fd " + target.string());
   }
   std::istringstream mounts(read_text("/proc/self/mounts"));
   for (std::string line; std::getline(mounts, line);) found.push_back("mount " + line);
