@@ -6,6 +6,7 @@
 #include <boost/asio/any_io_executor.hpp>
 #include <boost/asio/associated_executor.hpp>
 #include <boost/asio/compose.hpp>
+#include <boost/asio/execution_context.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/system_executor.hpp>
 
@@ -20,11 +21,37 @@
 
 namespace sandhost::detail {
 
+// Guards the timers of one I/O context that other threads use. A context's destructor empties its
+// timer queues without a lock, so those threads must be shut out first.
+class TimerGuard : public boost::asio::execution_context::service {
+ public:
+  static inline boost::asio::execution_context::id id;
+
+  explicit TimerGuard(boost::asio::execution_context& context) : service(context) {}
+
+  // Calls `use` under the lock, unless the context is being destroyed.
+  template <class Use>
+  void unless_closed(const Use& use) {
+    const std::scoped_lock lock(mutex_);
+    if (!is_closed_) use();
+  }
+
+ private:
+  void shutdown() override {
+    const std::scoped_lock lock(mutex_);
+    is_closed_ = true;
+  }
+
+  std::mutex mutex_;
+  bool is_closed_ = false;
+};
+
 // Turns a call from another thread into an Asio wait. A timer does this without an fd: the timer
 // never expires by itself, and that thread makes it expire.
 class EventWaiter {
  public:
-  explicit EventWaiter(const boost::asio::any_io_executor& executor) : timer_(executor) {
+  explicit EventWaiter(const boost::asio::any_io_executor& executor)
+      : timer_(executor), guard_(boost::asio::use_service<TimerGuard>(executor.context())) {
     set_expiry(Timer::time_point::max());
   }
 
@@ -41,20 +68,19 @@ class EventWaiter {
   // `waiter` is a copy, which keeps it alive if another thread completes the wait at once.
   template <class Handler>
   static void async_wait(std::shared_ptr<EventWaiter> waiter, Handler& handler) {
-    const std::scoped_lock lock(waiter->mutex_);
-    waiter->timer_.async_wait(std::move(handler));
+    waiter->guard_.unless_closed([&] { waiter->timer_.async_wait(std::move(handler)); });
   }
 
  private:
   using Timer = boost::asio::steady_timer;
 
   void set_expiry(Timer::time_point time) {
-    const std::scoped_lock lock(mutex_);
-    timer_.expires_at(time);
+    guard_.unless_closed([&] { timer_.expires_at(time); });
   }
 
-  std::mutex mutex_;
   Timer timer_;
+  // The guard is made after the timer's own services, because Asio shuts the newest down first.
+  TimerGuard& guard_;
   // The subscription is last, so that its callback is gone before the timer is.
   std::shared_ptr<void> subscription_;
 };
