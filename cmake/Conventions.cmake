@@ -60,6 +60,10 @@ function(sandhost_sanitize target)
     target_compile_options(${target} PRIVATE -fsanitize=${SANDHOST_SANITIZE}
                            -fno-sanitize-recover=all -fno-omit-frame-pointer -Og -g1)
   endif()
+  if(SANDHOST_SANITIZE STREQUAL thread)
+    # ThreadSanitizer warns of Asio's fences, though it does see the locks beside them.
+    target_compile_options(${target} PRIVATE -Wno-tsan)
+  endif()
   sandhost_link_sanitizers(${target})
 endfunction()
 

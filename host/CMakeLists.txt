@@ -11,10 +11,6 @@ target_link_libraries(sandhost_host_settings INTERFACE sandhost::plugin sandhost
   sandhost_posix sandhost_text sandhost_ip_address sandhost_tree
   Boost::headers nlohmann_json::nlohmann_json spdlog::spdlog yaml-cpp::yaml-cpp
   Threads::Threads ${CMAKE_DL_LIBS})
-if(SANDHOST_SANITIZE STREQUAL thread)
-  # ThreadSanitizer warns of Asio's fences, though it does see the locks beside them.
-  target_compile_options(sandhost_host_settings INTERFACE -Wno-tsan)
-endif()
 
 set(below sandhost_host_settings)
 foreach(layer IN LISTS layers)

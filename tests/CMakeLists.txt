@@ -31,6 +31,8 @@ endif()
 sandhost_sources(sources unit)
 sandhost_add_test_program(sandhost-unit ${sources})
 target_link_libraries(sandhost-unit PRIVATE sandhost_protocol Boost::headers)
+# The asynchronous calls are templates, so sanitizers see them only if their tests are instrumented.
+sandhost_sanitize(sandhost-unit)
 # The guest's tests send it a driver, as the host does.
 target_include_directories(sandhost-unit SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/host/generated)
 sandhost_add_private_tests(host sandhost_host_api)

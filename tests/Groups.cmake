@@ -88,6 +88,8 @@ add_test(NAME unit COMMAND sandhost-unit --gtest_filter=${not_slow})
 add_test(NAME unit.host COMMAND sandhost-host-unit)
 add_test(NAME unit.libs COMMAND sandhost-libs-unit)
 set_tests_properties(unit unit.host unit.libs PROPERTIES LABELS quick)
+set(suppressions ${CMAKE_CURRENT_SOURCE_DIR}/support/tsan-suppressions.txt)
+set_tests_properties(unit PROPERTIES ENVIRONMENT TSAN_OPTIONS=suppressions=${suppressions})
 add_test(NAME unit.slow COMMAND sandhost-unit --gtest_filter=*Slow*)
 set_tests_properties(unit.slow PROPERTIES LABELS full)
 # The suite is run in two halves side by side, which keeps --quick short.

@@ -6,7 +6,3 @@ target_link_libraries(sandhost_common_net
   PRIVATE CURL::libcurl)
 target_compile_definitions(sandhost_common_net PRIVATE SANDHOST_VERSION="${PROJECT_VERSION}")
 sandhost_sanitize(sandhost_common_net)
-if(SANDHOST_SANITIZE STREQUAL thread)
-  # ThreadSanitizer warns of Asio's fences, though it does see the locks beside them.
-  target_compile_options(sandhost_common_net PUBLIC -Wno-tsan)
-endif()
