@@ -22,7 +22,7 @@ namespace sandhost::protocol {
 
 // The guest's first bytes. Anything before them was printed by the engine, or by a failed start.
 inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
-inline constexpr uint32_t kVersion = 6;
+inline constexpr uint32_t kVersion = 7;
 
 // Each side may have this much unacknowledged data on one channel, so that a slow reader delays no
 // other channel.
@@ -58,7 +58,6 @@ enum class Type : uint8_t {
   hello,      // Hello, from the guest.
   setup,      // Setup, from the host.
   heartbeat,  // The host sends this to renew its lease.
-  timeout,    // A uint64_t of milliseconds that the next run may take. Only a replay script has it.
   receipt,    // A uint64_t count of the bytes received, from either side. See resumption.hpp.
   goodbye,    // The host will not resume the stream, so the guest must exit.
 
@@ -227,8 +226,11 @@ struct CpuTerms {
   // The sandbox's share of CPUs. Threads that wait because they exceed it are not being starved.
   uint32_t millicpus = 0;
   bool wants_reports = false;
+  // A guest that cannot hear the host stops the job itself, after this long by the clock. Zero
+  // leaves the timeout to the host.
+  uint64_t timeout_ms = 0;
   static void fields(auto& self, auto& io) {
-    io(self.time_limit_ms, self.millicpus, self.wants_reports);
+    io(self.time_limit_ms, self.millicpus, self.wants_reports, self.timeout_ms);
   }
 };
 

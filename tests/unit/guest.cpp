@@ -137,6 +137,27 @@ TEST(Guest, AScriptRunsOnceInASandboxWithAWarmShell) {
             "x\n");
 }
 
+TEST(Guest, AReplayedRunsTimeoutStartsWithItsCode) {
+  const ScratchFolder scratch;
+  // This interpreter holds the guest up for longer than the timeout, as a busy machine can.
+  const std::string python = scratch.write("python", R"(#!/bin/sh
+kill -STOP $PPID; sleep 2; kill -CONT $PPID
+exec /usr/bin/python3 "$@")");
+  std::filesystem::permissions(python, std::filesystem::perms::owner_all);
+  const protocol::Run run{.language = {"python", {python}, "main.py", protocol::Driver::python},
+                          .code = "import time; open('began', 'w').close(); time.sleep(999)",
+                          .cpu = {.timeout_ms = 1000}};
+  protocol::Buffer frames;
+  frames.append_frame(1, Type::run, protocol::encode(run));
+  const std::string script = scratch.write("work/frames", std::string(frames.bytes()));
+  const std::string log = scratch.path() / "log";
+  start_program({"/usr/bin/env", "-C", scratch.path() / "work", guest(), "--replay", script}, log);
+  EXPECT_TRUE(eventually([&] { return read_text(log).ends_with(" end\n"); }));
+  EXPECT_TRUE(std::filesystem::exists(scratch.path() / "work/began"));
+  while (::wait(nullptr) > 0) {
+  }
+}
+
 TEST(Guest, AFailedSystemCallFailsItsJobWithACode) {
   const protocol::Outcome outcome =
       GuestJobs().add(Type::read_file, protocol::FileRequest{"absent"}).run().outcome;

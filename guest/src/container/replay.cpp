@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
@@ -12,7 +11,6 @@
 #include <tuple>
 #include <utility>
 
-#include "base/clock.hpp"
 #include "base/io.hpp"
 #include "base/poller.hpp"
 #include "posix/error.hpp"
@@ -26,7 +24,6 @@ namespace sandhost::guest {
 namespace {
 
 using protocol::Type;
-using std::chrono::milliseconds;
 
 // In base64, this many bytes stay under the 16 KiB at which container logs split a line.
 constexpr size_t kLineBytes = 12000;
@@ -46,12 +43,7 @@ class ScriptPlayer {
       poller.clear();
       poller.want_read(server_);
       if (!to_server_.empty()) poller.want_write(server_);
-      poller.wake_at(stop_at_);
       poller.wait();
-      if (Clock::now() >= stop_at_) {
-        to_server_.append_frame(channel_, Type::stop, {});
-        stop_at_ = kNever;
-      }
       const ssize_t sent = ::write(server_.get(), to_server_.bytes().data(), to_server_.size());
       if (sent > 0) to_server_.consume(static_cast<size_t>(sent));
       handle_bytes(read_some(server_));
@@ -66,11 +58,7 @@ class ScriptPlayer {
   void send_next_job() {
     for (bool has_job = false; next_; next_ = script_.take_frame()) {
       if (protocol::opens_channel(next_->type) && std::exchange(has_job, true)) return;
-      if (next_->type == Type::timeout)
-        timeout_ = milliseconds(protocol::decode<uint64_t>(next_->payload));
-      if (next_->type == Type::run) stop_at_ = timeout_at_ = Clock::now() + timeout_;
-      channel_ = next_->channel;
-      to_server_.append_frame(channel_, next_->type, next_->payload);
+      to_server_.append_frame(next_->channel, next_->type, next_->payload);
     }
   }
 
@@ -88,11 +76,6 @@ class ScriptPlayer {
     if (protocol::uses_credit(frame.type)) {
       const auto consumed = static_cast<uint32_t>(frame.payload.size());
       to_server_.append_frame(frame.channel, Type::credit, protocol::encode(consumed));
-    }
-    if (frame.type == Type::cpu_report && stop_at_ != kNever) {
-      // As on a live stream, the time that the interpreter takes to start is not the code's.
-      const milliseconds taken(protocol::decode<protocol::CpuReport>(frame.payload).preparing_ms);
-      stop_at_ = timeout_at_ + std::min(taken, protocol::kLongestPreparation);
     }
     if (frame.type != Type::end) return;
     const auto outcome = protocol::decode<protocol::Outcome>(frame.payload);
@@ -114,10 +97,6 @@ class ScriptPlayer {
   protocol::Buffer to_server_;
   protocol::Buffer from_server_;
   size_t greeting_left_ = protocol::kGreeting.size();
-  uint32_t channel_ = 0;
-  milliseconds timeout_{};
-  Clock::time_point timeout_at_ = kNever;
-  Clock::time_point stop_at_ = kNever;
   uint64_t lines_ = 0;
   std::optional<int> exit_code_;
 };

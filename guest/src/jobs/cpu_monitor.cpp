@@ -41,10 +41,19 @@ void CpuMonitor::start(Work work) {
   used_ns_ = 0;
   sampled_at_ = now;
   due_ = now + kShortestSampleInterval;
+  if (terms_.timeout_ms == 0) return;
+  constexpr Clock::duration kLongest = protocol::kLongestPreparation;
+  const Clock::duration allowance =
+      work == Work::preparing ? kLongest : std::min(preparation_, kLongest);
+  timeout_at_ = began_ + allowance + milliseconds(terms_.timeout_ms);
 }
 
 bool CpuMonitor::step(const ProcessHandle& process) {
   const auto now = Clock::now();
+  if (now >= timeout_at_) {
+    timeout_at_ = kNever;
+    return true;
+  }
   if (now < due_) return false;
   const nanoseconds own_time = own_cpu_time();
   const UsageMeter& usage = process.sample_usage();

@@ -1,6 +1,7 @@
 // Watches the CPU of a run or a command: measures it, checks its limit and reports to the host.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/clock.hpp"
@@ -30,8 +31,8 @@ class CpuMonitor {
 
   // Starts to watch a process whose meter is at zero, in place of any earlier one.
   void start(Work work);
-  void watch(Poller& poller) const { poller.wake_at(due_); }
-  // Takes a sample if one is due. Returns whether it found the code past its limit.
+  void watch(Poller& poller) const { poller.wake_at(std::min(due_, timeout_at_)); }
+  // Takes a sample if one is due. Returns whether the job is past its CPU time or its timeout.
   bool step(const ProcessHandle& process);
   // Takes a sample, and puts the code's usage in `outcome`. Call it before killing processes, whose
   // time cannot be read while they die, and when the job ends.
@@ -47,6 +48,7 @@ class CpuMonitor {
   Clock::time_point began_ = Clock::now();
   Clock::time_point sampled_at_ = began_;
   Clock::time_point due_ = kNever;
+  Clock::time_point timeout_at_ = kNever;
   uint64_t used_ns_ = 0;
   Clock::duration preparation_{};
   // The host takes a job to be busy until it hears otherwise.

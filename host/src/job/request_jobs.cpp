@@ -29,7 +29,7 @@ GuestJob file_job(const File& file, const BackendConfig& backend) {
 }
 
 GuestJob code_job(const Request& request, const std::string& language, const BackendConfig& backend,
-                  const ResolvedLimits& limits, Streaming streaming) {
+                  const ResolvedLimits& limits, Streaming streaming, Timekeeper timekeeper) {
   const bool is_unlimited = streaming.output && streaming.output_only &&
                             !limits.has_own_output_limit && !request.limits.output;
   const uint64_t output_limit = is_unlimited ? 0 : limits.output;
@@ -37,6 +37,8 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
   const protocol::Language& how = backend.languages.at(language);
   protocol::CpuTerms cpu = limits.cpu_terms();
   cpu.wants_reports = true;
+  const Duration timeout = request.timeout.value_or(limits.timeout);
+  if (timekeeper == Timekeeper::guest) cpu.timeout_ms = static_cast<uint64_t>(timeout.count());
   return {.type = Type::run,
           .payload = protocol::encode(
               protocol::Run{.language = fitted_to_code(how, request.code),
@@ -52,7 +54,7 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
           .takes_input = has_input,
           .streaming = streaming,
           .output_limit = output_limit,
-          .timeout = request.timeout.value_or(limits.timeout),
+          .timeout = timeout,
           .cpu = cpu,
           .takes_cpu_turn = request.session.empty(),
           .package = how.package};

@@ -10,9 +10,13 @@ namespace sandhost::detail {
 // Returns the job that writes one input file. The job borrows the file's content.
 GuestJob file_job(const File& file, const BackendConfig& backend);
 
+// Says which side stops the code at its timeout.
+enum class Timekeeper : uint8_t { host, guest };
+
 // Returns the job that runs the request's code. The job borrows the request's input.
 GuestJob code_job(const Request& request, const std::string& language, const BackendConfig& backend,
-                  const ResolvedLimits& limits, Streaming streaming);
+                  const ResolvedLimits& limits, Streaming streaming,
+                  Timekeeper timekeeper = Timekeeper::host);
 
 // Writes the request's input files into the sandbox. Throws Error, whose status is `unavailable` if
 // the sandbox was lost or stopped answering.

@@ -83,7 +83,8 @@ uint64_t ReplayTransport::max_script_bytes() const {
 ReplayScript ReplayTransport::write_script(const SandboxNeeds& needs,
                                            const ResolvedLimits& limits) const {
   const AsyncPlugin& plugin = factory_.plugin();
-  const GuestJob code = code_job(*needs.request, needs.language, plugin.backend, limits, {});
+  const GuestJob code =
+      code_job(*needs.request, needs.language, plugin.backend, limits, {}, Timekeeper::guest);
   const Duration timeout = code.timeout.value_or(limits.timeout);
 
   protocol::Buffer script;
@@ -91,7 +92,6 @@ ReplayScript ReplayTransport::write_script(const SandboxNeeds& needs,
                               to_environment(factory_.traits().enforcement.env),
                               plugin.config->tool_folders};
   script.append_frame(0, Type::setup, protocol::encode(setup));
-  script.append_frame(0, Type::timeout, protocol::encode<uint64_t>(timeout.count()));
   uint32_t channel = 0;
   if (factory_.traits().enforcement.confines) {
     script.append_frame(++channel, Type::confine,
