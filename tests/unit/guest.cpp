@@ -1,6 +1,4 @@
 // Tests the guest on its own, with no host or backend.
-#include <sys/wait.h>
-
 #include <csignal>
 #include <filesystem>
 #include <optional>
@@ -89,8 +87,7 @@ class GuestJobs {
     eventually([&] { return (reply = reply_in(read_text(stream), last_channel_)).has_value(); });
     ::kill(pid, SIGKILL);
     // This process adopts the guest's interpreters, which exit when their sockets close.
-    while (::wait(nullptr) > 0) {
-    }
+    reap_children();
     return reply.value();
   }
 
@@ -154,8 +151,7 @@ exec /usr/bin/python3 "$@")");
   start_program({"/usr/bin/env", "-C", scratch.path() / "work", guest(), "--replay", script}, log);
   EXPECT_TRUE(eventually([&] { return read_text(log).ends_with(" end\n"); }));
   EXPECT_TRUE(std::filesystem::exists(scratch.path() / "work/began"));
-  while (::wait(nullptr) > 0) {
-  }
+  reap_children();
 }
 
 TEST(Guest, AFailedSystemCallFailsItsJobWithACode) {

@@ -1,6 +1,4 @@
 // Tests what is particular to the local backend: its options, its templates and its helper.
-#include <sys/wait.h>
-
 #include <csignal>
 
 #include "support/fixture.hpp"
@@ -102,8 +100,7 @@ TEST_F(Local, AHelperThatHasDiedIsReplaced) {
   expect_failure(Status::rejected, "SessionLost", "", session.run("1"));
   expect_output("1\n", run("print(1)"));
   host().close();
-  while (::wait(nullptr) > 0) {
-  }
+  reap_children();
 }
 
 }  // namespace

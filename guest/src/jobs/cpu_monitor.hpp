@@ -1,4 +1,5 @@
 // Watches the CPU of a run or a command: measures it, checks its limit and reports to the host.
+// It also keeps the timeout of a run whose guest cannot hear the host.
 #pragma once
 
 #include <algorithm>

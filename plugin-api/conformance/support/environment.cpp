@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -104,6 +105,11 @@ pid_t start_program(std::vector<std::string> arguments, const std::string& outpu
   ::posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::runtime_error("cannot start " + arguments[0]);
   return pid;
+}
+
+void reap_children() {
+  while (::wait(nullptr) > 0) {
+  }
 }
 
 bool eventually(const std::function<bool()>& condition) {

@@ -56,6 +56,9 @@ std::filesystem::path build_tree();
 // reap the returned process. Throws std::runtime_error if the program cannot be started.
 pid_t start_program(std::vector<std::string> arguments, const std::string& output_file);
 
+// Waits for every child to exit, including the orphans that this process has adopted.
+void reap_children();
+
 // Polls `condition` until it is true. Returns false if it is still false after 90 seconds.
 bool eventually(const std::function<bool()>& condition);
 
