@@ -24,7 +24,11 @@ inline Clock::time_point next_check(uint64_t used, uint64_t limit, Clock::time_p
   const uint64_t headroom = limit - std::min(used, limit);
   const std::chrono::milliseconds safe(
       std::clamp<uint64_t>(headroom >> 22, kShortestCheckInterval.count(), 500));
-  return next_turn(safe, began);
+  // Code can make a check slow, with huge page tables or by keeping the CPUs busy. That must not
+  // earn it a long pause, so slow checks may take up to half of the time.
+  const auto now = Clock::now();
+  const auto latest = now + safe + std::chrono::milliseconds(20) + (now - began);
+  return std::min(next_turn(safe, began), latest);
 }
 
 }  // namespace sandhost::guest

@@ -123,11 +123,7 @@ void Watchdog::check_memory() {
     processes = descendants();
     used = measure_memory(processes);
   }
-  // Code can make a check slow, for example with huge page tables. That must not earn it a long
-  // pause, so slow checks may take up to half of the time.
-  const auto now = Clock::now();
-  const auto latest = next_check(used, memory_limit_, now) + milliseconds(20) + (now - began);
-  memory_due_ = std::min(next_check(used, memory_limit_, began), latest);
+  memory_due_ = next_check(used, memory_limit_, began);
 }
 
 uint64_t Watchdog::measure_memory(std::vector<ProcessInfo>& processes) {

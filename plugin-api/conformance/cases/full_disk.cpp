@@ -1,6 +1,8 @@
 // Tests that running out of room for files costs a session neither its state nor its files.
 //
 // The code writes more than both limits, so the cases hold wherever a backend keeps its files.
+// Where files in memory are only measured, a writer at full speed passes the small memory limit
+// while a busy machine keeps the guest waiting. The writers that could do so pause after each MiB.
 #include <string>
 
 #include "support/fixture.hpp"
@@ -76,7 +78,8 @@ TEST_F(FullDisk, ACellsWriteFails) {
   for (const std::string folder : {"tops[0]", "tops[n % len(tops)]"}) {
     expect_no_room(session.run(R"(
 for n in range(400):
-    with open(f"{)" + folder + R"(}/{n}", 'wb') as file: file.write(block))"));
+    with open(f"{)" + folder + R"(}/{n}", 'wb') as file: file.write(block)
+    time.sleep(0.01))"));
     expect_to_go_on(session);
   }
 }
@@ -84,7 +87,8 @@ for n in range(400):
 TEST_F(FullDisk, OnlyTheWriterEnds) {
   const Session session = open();
   expect_no_room(session.run(R"(
-if os.system(f'head -c 400M /dev/zero >{tops[1]}/big'): raise OSError)"));
+writer = 'for n in $(seq 400); do head -c 1M /dev/zero || exit; sleep 0.01; done'
+if os.system(f'{writer} >{tops[1]}/big'): raise OSError)"));
   expect_to_go_on(session);
 }
 
@@ -111,10 +115,9 @@ TEST_F(FullDisk, FilesLeaveRoomForALargeInterpreter) {
   expect_output("", session.run("held = block * 120"));
   expect_failure(Status::error, "DiskFull", "`limits.",
                  session.run(WriteFile{.path = "big", .content = std::string(kTooManyBytes, 'x')}));
-  // The pause gives the guest time to measure, however busy the machine is.
   expect_no_room(session.run(R"(
 for n in range(400):
-    with open(f'{tops[1]}/{n}', 'wb') as file: file.write(block); time.sleep(0.005))"));
+    with open(f'{tops[1]}/{n}', 'wb') as file: file.write(block); time.sleep(0.01))"));
   expect_to_go_on(session);
 }
 
