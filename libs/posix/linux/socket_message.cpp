@@ -48,16 +48,22 @@ std::optional<SocketMessage> receive_message(int socket) {
   // read.
   if (length < 0 && errno == ECONNRESET) length = peek();
   if (length <= 0) return std::nullopt;
-  SocketMessage message{std::string(static_cast<size_t>(length), '\0'), {}};
-  MessageHeader wrapped(message.bytes);
-  if (::recvmsg(socket, &wrapped.header, MSG_CMSG_CLOEXEC) <= 0) return std::nullopt;
+  std::string buffer(static_cast<size_t>(length), '\0');
+  return receive_message(socket, buffer);
+}
+
+std::optional<SocketMessage> receive_message(int socket, std::span<char> buffer) {
+  MessageHeader wrapped({buffer.data(), buffer.size()});
+  const ssize_t length = TEMP_FAILURE_RETRY(::recvmsg(socket, &wrapped.header, MSG_CMSG_CLOEXEC));
+  if (length <= 0) return std::nullopt;
+  SocketMessage message{std::string(buffer.data(), static_cast<size_t>(length)), {}};
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&wrapped.header)) {
     std::vector<int> fds((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int));
     std::memcpy(fds.data(), CMSG_DATA(rights), fds.size() * sizeof(int));
     for (const int fd : fds) message.fds.emplace_back(fd);
   }
   // Only some of the fds are of no use. A sandbox would start without some of its cgroups.
-  if (wrapped.header.msg_flags & MSG_CTRUNC) message.fds.clear();
+  if (wrapped.header.msg_flags & (MSG_CTRUNC | MSG_TRUNC)) message.fds.clear();
   return message;
 }
 

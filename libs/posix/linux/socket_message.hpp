@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,5 +24,9 @@ bool send_message(int socket, std::string_view bytes, const std::vector<int>& fd
 // Waits for the next message. Returns nothing if the peer has closed or the message is empty. If
 // this process cannot take all of the message's fds, the message has none.
 std::optional<SocketMessage> receive_message(int socket);
+
+// Does the same in one system call, so that several processes can share the socket. A message that
+// is longer than `buffer` is cut, and has no fds.
+std::optional<SocketMessage> receive_message(int socket, std::span<char> buffer);
 
 }  // namespace sandhost::inline posix
