@@ -1,10 +1,48 @@
 #include "job/request_jobs.hpp"
 
+#include <algorithm>
+#include <list>
+#include <span>
+
 #include "base/error_text.hpp"
 #include "config/compiled_languages.hpp"
 
 namespace sandhost::detail {
 namespace {
+
+// Small input files are sent in batches of at most this many, and of this many bytes in all.
+constexpr size_t kBatchFiles = 64;
+constexpr size_t kBatchBytes = size_t{64} << 10;
+
+// Writes the small files at the start of `files` in one round trip. Returns how many of them are
+// known to be in place.
+Task<size_t> write_batch(RunningSandbox& sandbox, std::span<const File> files,
+                         OperationState& operation) {
+  GuestLink& link = sandbox.link();
+  std::list<Channel> writes;
+  link.send_together([&] {
+    size_t bytes = 0;
+    for (const File& file : files.first(std::min(files.size(), kBatchFiles))) {
+      if ((bytes += file.content.size()) > kBatchBytes) break;
+      const GuestJob job = file_job(file, sandbox.backend);
+      Channel& write = writes.emplace_back(link, *operation.waker, job.type, job.payload);
+      if (!file.content.empty()) write.send(Type::input, file.content);
+      write.send(Type::input_end);
+    }
+  });
+  const auto deadline = Clock::now() + sandbox.backend.start_timeout;
+  size_t written = 0;
+  for (const Channel& write : writes) {
+    while (!write.is_over() && Clock::now() < deadline) {
+      co_await operation.waker->sleep_until(deadline);
+      operation.check_cancelled();
+    }
+    if (!write.is_over()) link.close("its guest did not answer within start_timeout");
+    if (!write.outcome || write.outcome->ending != protocol::EndReason::finished) break;
+    ++written;
+  }
+  co_return written;
+}
 
 // The dynamic loader and the C library read these variables only as a process starts.
 void warn_of_start_up_variables(const Dictionary& env, Result& result) {
@@ -61,7 +99,15 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
 }
 
 Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationState& operation) {
-  for (const File& file : request.files) {
+  // A batch goes on after a failure, and must not overwrite a session's files by that.
+  const bool uses_batches = request.session.empty() && sandbox.link().is_duplex();
+  for (std::span<const File> rest(request.files); !rest.empty();) {
+    size_t written = 0;
+    if (uses_batches) written = co_await write_batch(sandbox, rest, operation);
+    // A file that is large, or that has failed, goes by itself, which gives its exact error.
+    const File& file = rest.front();
+    rest = rest.subspan(std::max<size_t>(written, 1));
+    if (written > 0) continue;
     const GuestJob job = file_job(file, sandbox.backend);
     Result sent;
     co_await exchange(sandbox, job, operation, sent);

@@ -10,6 +10,7 @@
 
 #include "link/greeting.hpp"
 #include "posix/portability.hpp"
+#include "runtime/scope_exit.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -120,7 +121,7 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
   std::array<iovec, 2> parts{
       {{header.data(), header.size()}, {const_cast<char*>(payload.data()), payload.size()}}};
   // A failure to send is ignored. The reading side reports it, after whatever the guest last said.
-  const bool may_send_now = stream_ && outgoing_.unsent().empty();
+  const bool may_send_now = stream_ && !is_gathering_ && outgoing_.unsent().empty();
   auto sent =
       static_cast<size_t>(std::max<ssize_t>(may_send_now ? send_some(stream_.get(), parts) : 0, 0));
   for (const iovec& part : parts) {
@@ -128,7 +129,16 @@ void GuestLink::send(uint32_t channel, Type type, std::string_view payload) {
     sent -= sent_of_part;
     outgoing_.append({static_cast<char*>(part.iov_base), part.iov_len}, sent_of_part);
   }
-  if (watch_ && !outgoing_.unsent().empty()) watch_->want_write();
+  if (watch_ && !is_gathering_ && !outgoing_.unsent().empty()) watch_->want_write();
+}
+
+void GuestLink::send_together(const Callback& send_frames) {
+  is_gathering_ = true;
+  const ScopeExit send_all([this] {
+    is_gathering_ = false;
+    if (stream_ && !outgoing_.unsent().empty()) flush();
+  });
+  send_frames();
 }
 
 // Bytes that cannot be sent count as sent. If the stream is resumed, the guest says what it lacks.

@@ -75,6 +75,8 @@ class GuestLink {
   bool is_broken() const { return is_open_ && !stream_; }
   // Returns when the link got its current stream.
   Clock::time_point attached_at() const { return attached_at_; }
+  // Calls `send_frames`, and sends all of its frames in one system call.
+  void send_together(const Callback& send_frames);
   // Treats the stream as broken, and returns true, if it can be resumed.
   bool replace_stream();
 
@@ -107,6 +109,7 @@ class GuestLink {
   Fd stream_;
   std::optional<FdWatcher> watch_;
   bool is_open_ = true;
+  bool is_gathering_ = false;
   Direction direction_;
   std::optional<Resumer> resumer_;
   Timer resume_reading_;
