@@ -63,6 +63,8 @@ bool ChangeCollector::refresh(JobChannel& channel, bool is_last) {
   if (!refresh_) {
     std::vector<tree::ChangeTracker*> trackers;
     for (auto& each : folders_.all()) trackers.push_back(&each.tracker);
+    // Before a sandbox's only run, nothing writes outside the workspace once it has been warmed.
+    if (logs_.empty() && options_.is_last && folders_.has_scanned_others()) trackers.resize(1);
     if (options_.omits_files) trackers.erase(trackers.begin());
     refresh_.emplace(std::move(trackers), is_last);
   }

@@ -37,6 +37,8 @@ tree::ChangeTracker::Options TrackedFolders::exact_options(const Fd& top) const 
 std::list<TrackedFolders::Tracked>& TrackedFolders::all() {
   if (!tracked_.empty()) return tracked_;
   tracked_.emplace_back(workspace_.path(), workspace_.top(), exact_options(workspace_.top()));
+  Strings skipped = tool_folders;
+  skipped.emplace_back(kSiteHookFolder);
   for (const std::string& path : others_) {
     if (is_within(path, "/dev")) continue;
     if (Fd top = open_separate_folder(path, tracked_)) {
@@ -44,16 +46,17 @@ std::list<TrackedFolders::Tracked>& TrackedFolders::all() {
                             tree::ChangeTracker::Options{.reads_content = false,
                                                          .is_emulated = on_gvisor_,
                                                          .skips_read_only = true,
-                                                         .skipped_folders = tool_folders});
+                                                         .skipped_folders = skipped});
     }
   }
   return tracked_;
 }
 
 void TrackedFolders::warm_up() {
+  has_scanned_others_ = true;
   for (Tracked& each : all()) {
     each.tracker.begin_refresh();
-    each.tracker.refresh_until(Clock::now() + kRefreshSlice);
+    has_scanned_others_ &= each.tracker.refresh_until(Clock::now() + kRefreshSlice);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <list>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,9 @@
 #include "tree/change_tracker.hpp"
 
 namespace sandhost::guest {
+
+// The name of the folder in $TMPDIR where the guest keeps its `sitecustomize`.
+inline constexpr std::string_view kSiteHookFolder = ".sandhost-python";
 
 // Opens a writable folder that is neither above nor below the `path` of any of `others`. Otherwise
 // it returns no descriptor.
@@ -52,6 +56,8 @@ class TrackedFolders {
 
   // Makes the trackers and starts their first scan, so that the first run has less to do.
   void warm_up();
+  // Returns whether `warm_up` has scanned the other folders whole.
+  bool has_scanned_others() const { return has_scanned_others_; }
 
   // These two take the kernel's events while code runs, so that its queue does not overflow.
   void watch(Poller& poller) const;
@@ -64,6 +70,7 @@ class TrackedFolders {
   const PathResolver& workspace_;
   Strings others_;
   bool on_gvisor_;
+  bool has_scanned_others_ = false;
   std::list<Tracked> tracked_;
   Clock::time_point next_read_;
 };

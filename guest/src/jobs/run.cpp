@@ -236,8 +236,11 @@ class RunJob : public GuestJob {
     output_.take_idle_output(*process_);
     const std::string& file = is_cell_ && scratch_ ? scratch_->path() : script_;
     began_ = ProcessTimestamp::now();
-    // What an interpreter used while it waited is not this run's.
-    if (was_cached_) process_->handle.restart_usage();
+    // What an interpreter used while it waited is not this run's. A script's has run nothing
+    // before, so its peak in memory can stand.
+    if (was_cached_)
+      process_->handle.restart_usage(is_cell_ ? UsageMeter::Figures::all
+                                              : UsageMeter::Figures::cpu);
     is_preparing_ = is_cell_ ? !process_->has_state : !was_cached_;
     cpu_.start(is_preparing_ ? CpuMonitor::Work::preparing : CpuMonitor::Work::code);
     send_code(process_->driver, run_, file, is_cell_ || was_cached_);

@@ -41,7 +41,10 @@ class WarmJob : public GuestJob {
       // them for changes.
       channel_.send_data(Type::out, message->fields[0]);
       interpreter_->discard_output();
+      // The first look at a process in /proc is the slowest, so it is taken before the run.
+      interpreter_->handle.sample_usage();
       sandbox_.interpreters.put(language_, std::move(interpreter_));
+      sandbox_.folders.warm_up();
       channel_.end();
     } else if (interpreter_->handle.status()) {
       throw JobError(ErrorCode::io_error,
@@ -57,10 +60,10 @@ class WarmJob : public GuestJob {
 }  // namespace
 
 JobPtr start_warm(SandboxState& sandbox, JobChannel& channel, protocol::Language language) {
-  sandbox.folders.warm_up();
   if (language.driver == protocol::Driver::python) {
     return std::make_unique<WarmJob>(sandbox, channel, std::move(language));
   }
+  sandbox.folders.warm_up();
   // The other drivers preload nothing, so their interpreters can finish starting in the background.
   if (language.driver != protocol::Driver::none) {
     auto interpreter = sandbox.interpreters.take(language);

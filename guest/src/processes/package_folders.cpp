@@ -8,6 +8,7 @@
 #include <string>
 #include <tuple>
 
+#include "files/tracked_folders.hpp"
 #include "posix/fd.hpp"
 #include "processes/environment.hpp"
 #include "site_hook.hpp"
@@ -48,7 +49,7 @@ void set_up_package_folders(const GuestOptions& options, Strings& environment) {
                               ? options.landlock_fd >= 0
                               : ::access((prefix + "/pyvenv.cfg").c_str(), F_OK) == 0;
   if (!needs_hook) return;
-  const std::string folder = temporary_folder() + "/.sandhost-python";
+  const std::string folder = temporary_folder().append("/").append(kSiteHookFolder);
   ::mkdir(folder.c_str(), 0755);
   const Fd file(::open((folder + "/sitecustomize.py").c_str(),
                        O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));

@@ -109,10 +109,12 @@ const UsageMeter& ProcessHandle::sample_usage() const {
 
 // A daemon that has appeared since the last job is more likely from a command than from this
 // process.
-void ProcessHandle::restart_usage() const {
-  meter().sample([&](const ProcessInfo& orphan) {
-    return session_of(orphan) == pid_ && orphan.name() != kSaverName;
-  });
+void ProcessHandle::restart_usage(UsageMeter::Figures figures) const {
+  meter().sample(
+      [&](const ProcessInfo& orphan) {
+        return session_of(orphan) == pid_ && orphan.name() != kSaverName;
+      },
+      figures);
   meter().restart();
 }
 

@@ -62,7 +62,7 @@ class ProcessHandle {
   // Measures the process, its descendants and their orphans now. The handle must not be empty.
   const UsageMeter& sample_usage() const;
   // Makes the measurements count from now.
-  void restart_usage() const;
+  void restart_usage(UsageMeter::Figures figures = UsageMeter::Figures::all) const;
 
  private:
   UsageMeter& meter() const;

@@ -70,7 +70,7 @@ void UsageMeter::measure_memory(ProcessInfo& process, Seen& seen) {
   peak_bytes_ = std::max({peak_bytes_, seen.resident_bytes, new_peak});
 }
 
-void UsageMeter::sample(const OrphanTest& is_own_orphan) {
+void UsageMeter::sample(const OrphanTest& is_own_orphan, Figures figures) {
   static const uint64_t tick_ns = kNsPerSecond / static_cast<uint64_t>(::sysconf(_SC_CLK_TCK));
   if (processes_.size() > 1 || listed_at_.anything_started_since()) find_processes(is_own_orphan);
   total_ns_ = reaped_ns_;
@@ -79,7 +79,7 @@ void UsageMeter::sample(const OrphanTest& is_own_orphan) {
     const uint64_t own = std::max(own_cpu_ns(process, tick_ns), seen.own_ns);
     sampled_ns_ += own - std::exchange(seen.own_ns, own);
     total_ns_ += own + (process.children_ticks * tick_ns);
-    measure_memory(process, seen);
+    if (figures == Figures::all) measure_memory(process, seen);
   }
   cpu_ns_ = std::max({cpu_ns_, total_ns_ - std::min(total_ns_, base_ns_), sampled_ns_});
   if (processes_.size() > 1)

@@ -23,11 +23,14 @@ class UsageMeter {
   // Says whether a child of the guest is an orphan from the tree.
   using OrphanTest = std::function<bool(const ProcessInfo&)>;
 
+  // Memory takes several times as long to measure as CPU time.
+  enum class Figures : uint8_t { cpu, all };
+
   // Measures `root` from its start. `alone_at` is a time at which it had started nothing.
   UsageMeter(pid_t root, const ProcessTimestamp& alone_at);
 
   // Updates the figures. It takes a few system calls if the root is still the only process.
-  void sample(const OrphanTest& is_own_orphan);
+  void sample(const OrphanTest& is_own_orphan, Figures figures = Figures::all);
   // Counts from the last sample on, as a new cell in an old interpreter needs.
   void restart();
   // Records that the guest has reaped a process. `is_orphan` means that no job started it.
