@@ -35,6 +35,7 @@ PACKED_MODULES = (
     "cell_environment",
     "template",
     "generators",
+    "import_",
 )
 # Users call these functions as `display` and `pyplot.show`, so help() needs their docstrings.
 DOCUMENTED_FUNCTIONS = {("display", "display"), ("plots", "show")}

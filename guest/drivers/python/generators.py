@@ -11,7 +11,7 @@ import os
 import sys
 import time
 
-from . import hooks, preload
+from . import hooks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,16 +84,19 @@ def instances(kinds: Any) -> list[Any]:
     return [each for each in gc.get_objects() if issubclass(type(each), kinds)]
 
 
-def import_modules(names: list[str]) -> None:
-    """Imports the modules, and plans what `reseed` has to do. Exits if either fails."""
+def import_modules(load: Callable[[], str] | None) -> None:
+    """Calls `load`, and plans what `reseed` has to do. Exits if either fails.
+
+    `load` imports the modules, and returns why it could not, or an empty string.
+    """
     for name in GLOBALS:
         note_global(name)
-    if names:
+    if load:
         # A generator that existed before the fork is alike in both processes, whether or not it was
         # seeded.
         earlier = {state_id for _, state_id in find_generators()}
-        second_import = start_second_import(names)
-        if failure := preload.load(names):
+        second_import = start_second_import(load)
+        if failure := load():
             raise SystemExit(failure)
         found = find_generators()
         seeded = second_import(bool(found)) - earlier
@@ -109,7 +112,7 @@ def import_modules(names: list[str]) -> None:
         del hooks.import_hooks[name]
 
 
-def start_second_import(names: list[str]) -> Callable[[bool], set[int]]:
+def start_second_import(load: Callable[[], str]) -> Callable[[bool], set[int]]:
     """Forks the process that imports the modules a second time, and returns a function to end it.
 
     Given True, that function has the process import the modules, and returns the fingerprints that
@@ -124,7 +127,7 @@ def start_second_import(names: list[str]) -> Callable[[bool], set[int]]:
             # seconds.
             clock = time.time
             time.time = lambda: clock() + 2
-            if os.read(request_in, 1) == b"y" and not preload.load(names):
+            if os.read(request_in, 1) == b"y" and not load():
                 with open(answer_out, "w") as answer:
                     print(*(state_id for _, state_id in find_generators()), file=answer)
         finally:

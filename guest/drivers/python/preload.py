@@ -18,9 +18,15 @@ preloaded: set[str] = set()
 # The template stores the result of `loaded_files` here, so that a fork need not touch every module.
 template_files = ""
 # In a list of modules to preload, this asks for IPython's shell. In the list of loaded files, it says
-# that there is an IPython to ask for. The host's plugin_instance.hpp has it too.
+# that there is an IPython to ask for. The host's template_slot.hpp has these markers too.
 NOTEBOOK = "+notebook"
+# In a list of modules, this precedes the imports with which the template's scripts will begin.
+IMPORTS = "+imports"
+# In the list of loaded files, this precedes the bytes of memory that the template holds.
+MEMORY = "+memory "
 is_for_cells = False
+# This is the module `import_ahead` if the template has made such imports.
+imported_ahead: Any = None
 
 
 def describe_failure(name: str, why: str) -> str:
@@ -91,6 +97,8 @@ def can_serve(environment: dict[str, str] | None) -> bool:
     workspace shadows a preloaded module. `environment` is a script's, and is None for a cell.
     """
     if is_for_cells and environment is not None:
+        return False
+    if imported_ahead and (environment != {} or not imported_ahead.begin_script()):
         return False
     if preloaded:
         # Any variable might be one that a preloaded module reads as it is imported.

@@ -27,9 +27,17 @@ def flush_and_die(*_: object) -> None:
     os.kill(os.getpid(), _signal.SIGKILL)
 
 
-def run(name: str, environment: dict[str, str], code: bytes) -> object:
-    """Runs `code` as the file `name` in `__main__`. Returns the argument for `sys.exit`."""
-    os.environ.update(environment)
+def fill_small_gaps() -> object:
+    """Returns objects that take up the lone free blocks in Python's pools of numbers.
+
+    Python allocates from the pool in which it last freed a block. If that is the pool's only one, a
+    loop's every number makes the pool full and then free again, which slows the loop by a tenth.
+    """
+    return list(range(1 << 20, (1 << 20) + 48)), list(range(1 << 62, (1 << 62) + 48))
+
+
+def become_main(name: str) -> dict[str, Any]:
+    """Makes the process look as if it had been started on the file `name`. Returns its globals."""
     folder = sys.path[0] = os.getcwd()
     path = folder + "/" + name
     sys.argv[:] = [name]
@@ -37,12 +45,23 @@ def run(name: str, environment: dict[str, str], code: bytes) -> object:
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
     scope = vars(sys.modules["__main__"])
     scope.update(__file__=path, __cached__=None, __loader__=loader)
+    return scope
+
+
+def run(name: str, environment: dict[str, str], code: bytes) -> object:
+    """Runs `code` as the file `name` in `__main__`. Returns the argument for `sys.exit`."""
+    if environment:
+        os.environ.update(environment)
+    scope = become_main(name)
+    folder, path = sys.path[0], scope["__file__"]
     _signal.signal(_signal.SIGPWR, flush_and_die)
     channel.send("started")
     status: object = 0
     failure = None
     try:
-        exec(compile(code, path, "exec", dont_inherit=True), scope)
+        program = compile(code, path, "exec", dont_inherit=True)
+        _filler = fill_small_gaps()
+        exec(program, scope)
     except SystemExit as leaving:
         status = leaving.code
     except BaseException as error:

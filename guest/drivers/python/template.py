@@ -23,6 +23,7 @@ import gc  # noqa: E402
 from . import generators  # noqa: E402
 
 WARM_UP_CODE = b"import sys\ndef f(n): return [n, {'k': 1.5}]\nprint(f'{f(1)}'[:0], end=' \\n')"
+WARM_UP_REQUEST = b"\0".join([b"99", b"main.py", b"1", b"SANDHOST_WARM_UP=1", WARM_UP_CODE])
 # After this many runs Python has specialised the driver's bytecode, which the forks then share.
 WARM_UP_RUNS = 12
 libc = ctypes.PyDLL(None)
@@ -33,8 +34,11 @@ def load(package: Any, modules: list[str]) -> None:
     """Loads the whole driver and `modules`, and freezes the heap for sharing."""
     for name in package.names:
         getattr(package, name)
+    modules, _, imports = map(str.split, " ".join(modules).partition(preload.IMPORTS))
+    if imports:
+        preload.imported_ahead = package.import_ahead
     preload.is_for_cells = preload.NOTEBOOK in modules
-    if modules:  # Beside their imports, this adds little to the template's start.
+    if modules or imports:  # Beside their imports, this adds little to the template's start.
         package.compile_packed()
     # The code must find only the modules that a new Python would have, and the preloaded ones.
     for name in set(sys.modules) - modules_at_start - {"atexit"}:
@@ -42,8 +46,9 @@ def load(package: Any, modules: list[str]) -> None:
     # The shell comes first, so that the modules find themselves in a notebook.
     if preload.is_for_cells and not package.cell.load_shell():
         raise SystemExit("IPython did not start")
-    generators.import_modules([name for name in modules if name != preload.NOTEBOOK])
-    preload.template_files = preload.loaded_files()
+    names = [name for name in modules if name != preload.NOTEBOOK]
+    generators.import_modules((lambda: import_all(names, imports)) if names or imports else None)
+    preload.template_files = f"{preload.loaded_files()}{preload.MEMORY}{private_memory()}\n"
     if package.cell.has_ipython():
         preload.template_files += preload.NOTEBOOK + "\n"
     inherited_modules.update(sys.modules)
@@ -55,6 +60,21 @@ def load(package: Any, modules: list[str]) -> None:
         else:
             warm_up(package)
     gc.freeze()
+
+
+def import_all(names: list[str], imports: list[str]) -> str:
+    """Imports the modules in `preload`, and then a script's own. Returns any failure."""
+    failure = preload.load(names)
+    if imports and not failure and (obstacle := preload.imported_ahead.load(imports)):
+        return "its imports cannot be made in advance, because " + obstacle
+    return failure
+
+
+def private_memory() -> int:
+    """Returns the bytes of this process's memory that no file backs."""
+    with open("/proc/self/statm") as sizes:
+        _, resident, shared, *_ = map(int, sizes.read().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
 
 
 def prepare_snapshot(package: Any, modules: list[str]) -> None:
@@ -85,6 +105,8 @@ def serve_forks(package: Any, modules: list[str]) -> None:
     # finalized. That matters only to a script, and the shell cannot change its module.
     if not preload.is_for_cells:
         sys.modules["__main__"] = new_main()
+    if preload.imported_ahead:
+        preload.imported_ahead.begin_fork()
 
 
 def unforkable() -> set[str]:
@@ -107,10 +129,13 @@ def new_main() -> Any:
 
 
 def fill_heap_gaps() -> None:
-    """Uses up the gaps in both heaps, so that a fork's new objects fall on few pages."""
+    """Uses up the gaps in both heaps, so that a fork's new objects fall on few pages.
+
+    The gaps that fit numbers are left, for the reason that `script.fill_small_gaps` gives.
+    """
     for allocate, overhead in ((ctypes.pythonapi.PyObject_Malloc, 0), (libc.malloc, 8)):
         allocate.restype, allocate.argtypes = ctypes.c_size_t, [ctypes.c_size_t]
-        for size in range(512, 2 * overhead, -16):
+        for size in range(512, 48, -16):
             last = unbroken = 0
             for _ in range(100_000):
                 address = allocate(size - overhead)
@@ -143,10 +168,11 @@ def warm_up(package: Any) -> None:
     main, path, arguments = sys.modules["__main__"], sys.path[0], sys.argv[:]
     owner, channel.owner = channel.owner, 0  # With no owner, nothing is sent.
     sys.modules["__main__"] = new_main()
-    preload.can_serve({})
-    exit_code(script.run(*package.main.begin_run(b"99\0main.py\x000\0" + WARM_UP_CODE)))
-    release_objects()
-    libc.fflush(None)
+    name, environment, code = package.main.begin_run(WARM_UP_REQUEST)
+    package.preload.can_serve(environment)
+    status = package.script.run(name, environment, code)
+    del os.environ[environment.popitem()[0]]
+    package.template.finish(status, is_warm_up=True)
     sys.modules["__main__"], sys.path[0], sys.argv[:] = main, path, arguments
     channel.owner = owner
 
@@ -194,29 +220,32 @@ def release_objects() -> bool:
     return "ctypes" in added or any(path.endswith(".so") for path in added.values())
 
 
-def finish(status: object) -> None:
+def finish(status: object, is_warm_up: bool = False) -> None:
     """Ends a script in a fork, with the visible effects of Python's own exit but faster.
 
     Native code that the script loaded may have exit handlers, so the process then leaves through
     C's `exit`. Otherwise the driver sends `done`, and the result need not wait for the process to
-    die.
+    die. A warm-up takes the same steps as far as it can, and returns.
     """
     code = exit_code(status)
-    if "threading" in sys.modules:
+    if "threading" in sys.modules and not is_warm_up:
         sys.modules["threading"]._shutdown()
-    atexit._run_exitfuncs()
+    run_exit_handlers = atexit._run_exitfuncs
+    if not is_warm_up:
+        run_exit_handlers()
     script.flush()
     try:
         loaded_native_code = release_objects()
     except RuntimeError:  # A daemon thread is importing.
         loaded_native_code = True
-    if loaded_native_code:
+    if loaded_native_code and not is_warm_up:
         libc.exit(code)
     libc.fflush(None)
-    if channel.is_owner():
-        channel.send("done", str(code))
-        try:
+    channel.send("done", str(code))
+    if is_warm_up:
+        return
+    try:
+        if channel.is_owner():
             channel.receive()
-        finally:
-            os._exit(code)
-    os._exit(code)
+    finally:
+        os._exit(code)
