@@ -22,7 +22,7 @@ SandboxProvider& BackendSet::provider(const Candidate& candidate) {
 std::vector<PoolLevel> BackendSet::pool_levels() const {
   std::vector<PoolLevel> levels;
   for (const auto& [key, each] : providers_) {
-    const PoolLevel level = each.pool().level();
+    const PoolLevel level = each.pools().level();
     if (levels.empty() || levels.back().backend != level.backend) levels.push_back({level.backend});
     levels.back().ready += level.ready;
     levels.back().size += level.size;

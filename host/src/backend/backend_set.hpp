@@ -36,7 +36,7 @@ class BackendSet {
   // Empties every pool for good. Sandboxes are made on demand from then on.
   void stop_pools() {
     warm_ = false;
-    for (auto& [key, each] : providers_) each.pool().stop();
+    for (auto& [key, each] : providers_) each.pools().stop();
   }
 
   // Returns one level for each backend that has been used, which adds up its providers' pools.

@@ -42,7 +42,7 @@ Task<> run_fresh(BackendSet& backends, Request& request, OperationState& operati
       continue;
     }
     if (sandbox->link().is_open()) {
-      provider.pool().retire(std::move(sandbox));
+      provider.pools().usual().retire(std::move(sandbox));
     } else {
       co_await destroy_lost(*sandbox, result);
     }

@@ -23,8 +23,8 @@ SandboxProvider::SandboxProvider(Runtime& runtime, std::shared_ptr<const Config>
                config->pause.duration),
       factory_(std::make_shared<SandboxFactory>(
           std::make_shared<AsyncPlugin>(runtime, std::move(config), backend))),
-      pool_(std::make_shared<SandboxPool>(factory_, breaker_)) {
-  if (!warm) pool_->stop();
+      pools_(factory_, breaker_) {
+  if (!warm) pools_.stop();
 }
 
 Task<SandboxPtr> SandboxProvider::lease(const SandboxNeeds& needs, const ResolvedLimits& limits,
@@ -63,7 +63,7 @@ void SandboxProvider::choose_transport() {
   if (traits.max_script_bytes != 0) {
     transport_ = std::make_unique<ReplayTransport>(*factory_);
   } else {
-    transport_ = std::make_unique<LiveTransport>(*factory_, *pool_);
+    transport_ = std::make_unique<LiveTransport>(*factory_, pools_);
   }
 }
 

@@ -1,4 +1,4 @@
-// Puts together the parts that serve one backend: its plugin, factory, pool, circuit breaker,
+// Puts together the parts that serve one backend: its plugin, factory, pools, circuit breaker,
 // transport and memory budget.
 #pragma once
 
@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "sandbox/sandbox_pool.hpp"
+#include "sandbox/pool_set.hpp"
 #include "transport/transport.hpp"
 
 namespace sandhost::detail {
@@ -27,7 +27,6 @@ class SandboxProvider {
                   const BackendConfig& backend, SharedResources& resources, bool warm);
   SandboxProvider(const SandboxProvider&) = delete;
   SandboxProvider& operator=(const SandboxProvider&) = delete;
-  ~SandboxProvider() { pool_->stop(); }
 
   // Waits for room in the memory budget, and returns a sandbox that no other request has used.
   // Throws Error as Transport::acquire does.
@@ -37,7 +36,8 @@ class SandboxProvider {
   // Returns the transport that runs requests in leased sandboxes. Call it only after a lease.
   Transport& transport() { return *transport_; }
   SandboxFactory& factory() { return *factory_; }
-  SandboxPool& pool() const { return *pool_; }
+  PoolSet& pools() { return pools_; }
+  const PoolSet& pools() const { return pools_; }
   CircuitBreaker& breaker() { return breaker_; }
 
  private:
@@ -52,7 +52,7 @@ class SandboxProvider {
   FairSemaphore* memory_ = nullptr;
   CircuitBreaker breaker_;
   const std::shared_ptr<SandboxFactory> factory_;
-  const std::shared_ptr<SandboxPool> pool_;
+  PoolSet pools_;
   // The transport is null until the backend has been probed.
   std::unique_ptr<Transport> transport_;
 };

@@ -43,6 +43,8 @@ struct BackendConfig {
   // The language whose interpreter pooled sandboxes start in advance. It is a key of `languages`.
   std::string warm_language = "python";
   std::optional<uint64_t> memory_budget;
+  // The most memory for the templates that the host makes unasked.
+  uint64_t template_budget = uint64_t{512} << 20;
   Duration timeout = 30s;
   Duration start_timeout = 2min;
   RetryPolicy retry;

@@ -125,6 +125,7 @@ BackendConfig read_backend(const Node& node, BackendConfig backend, const Node& 
   read_value(node["plugin"], backend.plugin);
   read_value(node["pool"], backend.pool);
   read_value(node["memory_budget"], backend.memory_budget);
+  read_value(node["template_budget"], backend.template_budget);
   read_value(node["fallback"], backend.fallback);
   backend.images = node["images"];
   read_inheritable(node, backend, max_timeout, faults);

@@ -89,7 +89,7 @@ Task<> Dispatcher::maintain(std::string name, Maintenance work) {
 
 void Dispatcher::fill_default_pool() {
   try {
-    if (warm_) backends_->provider(backends_->config.backend("")).pool().fill();
+    if (warm_) backends_->provider(backends_->config.backend("")).pools().usual().fill();
   } catch (const std::exception& error) {
     runtime_.log(LogLevel::warning, "cannot fill the pool: {}", error.what());
   }

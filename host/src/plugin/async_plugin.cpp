@@ -116,6 +116,13 @@ Task<> AsyncPlugin::destroy(std::shared_ptr<SandboxHandle> sandbox) {
   throw PluginTimeout("a sandbox may be left over: " + describe_silence(backend));
 }
 
+void AsyncPlugin::close_template(std::shared_ptr<TemplateSlot> slot) {
+  auto job = [owned = std::move(slot)](CancelToken&) { PluginInstance::close_template(*owned); };
+  BlockingCall<void> pending = runtime.blocking.start(destroy_lane_.lane, std::move(job));
+  pending.detach();
+  allow_cleanup(std::move(pending), {});
+}
+
 Task<uint32_t> AsyncPlugin::out_of_memory_kills(std::shared_ptr<SandboxHandle> sandbox) {
   auto job = [owned = std::move(sandbox)](CancelToken&) { return owned->out_of_memory_kills(); };
   BlockingCall<uint32_t> pending = runtime.blocking.start(inspect_lane_.lane, std::move(job));

@@ -62,6 +62,8 @@ class AsyncPlugin : public std::enable_shared_from_this<AsyncPlugin> {
 
   // Ends once the sandbox is gone. Throws PluginTimeout if that takes longer than start_timeout.
   Task<> destroy(std::shared_ptr<SandboxHandle> sandbox);
+  // Ends the template in `slot`, in the background.
+  void close_template(std::shared_ptr<TemplateSlot> slot);
   // Returns how many of the sandbox's processes the memory limit has killed, or zero if the plugin
   // does not say in time.
   Task<uint32_t> out_of_memory_kills(std::shared_ptr<SandboxHandle> sandbox);

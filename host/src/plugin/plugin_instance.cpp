@@ -111,7 +111,6 @@ PluginInstance::PluginInstance(std::shared_ptr<const Config> config, const Backe
                 this} {}
 
 PluginInstance::~PluginInstance() {
-  for (TemplateSlot& slot : templates_) slot.current = {};
   if (opened_) table_.close(opened_backend());
 }
 
@@ -182,6 +181,7 @@ const BackendReport& PluginInstance::ensure_probed(CallDeadline deadline) {
     report.found.notes.push_back("its memory budget is " + describe_size(traits_.memory_budget));
   const auto* forks = extension<sandhost_fork_extension>(SANDHOST_EXTENSION_FORK);
   if (forks) forks_ = forks;
+  traits_.forks = forks != nullptr;
   traits_.templates_persist = forks && forks->templates_persist;
   changes_ = extension<sandhost_changes_extension>(SANDHOST_EXTENSION_CHANGES);
   resumes_ = extension<sandhost_resume_extension>(SANDHOST_EXTENSION_RESUME);
@@ -273,17 +273,17 @@ std::string PluginInstance::check_limits(const ResolvedLimits& limits, CallDeadl
   return report.isolation;
 }
 
-StartedSandbox PluginInstance::start(const ResolvedLimits& limits, TemplateKind kind,
+StartedSandbox PluginInstance::start(const ResolvedLimits& limits, TemplateSlot* slot,
                                      CallDeadline deadline) {
   std::string isolation = check_limits(limits, deadline);
   const std::string id = random_hex(16);
   sandhost_sandbox_spec spec = limits.spec();
   spec.id = text(id);
   const StartStamp now{revision(), std::chrono::system_clock::now()};
-  // A GPU's driver does not survive a fork.
-  std::optional<StartedSandbox> forked = kind != TemplateKind::none && limits.gpus == 0
-                                             ? try_fork(kind, spec, now.revision, deadline)
-                                             : std::nullopt;
+  std::optional<StartedSandbox> forked;
+  if (slot) forked = try_fork(*slot, spec, now.revision, deadline);
+  if (!forked && slot && slot->spec.is_required)
+    throw Error(ErrorCode::unavailable, "its template is not available");
   StartedSandbox started = forked ? std::move(*forked) : create(spec, nullptr, deadline);
   started.isolation = std::move(isolation);
   if (!started.is_forked) started.stamp = now;
@@ -291,12 +291,12 @@ StartedSandbox PluginInstance::start(const ResolvedLimits& limits, TemplateKind 
 }
 
 // A template that has died is replaced once. After that the caller starts the sandbox cold.
-std::optional<StartedSandbox> PluginInstance::try_fork(TemplateKind kind,
+std::optional<StartedSandbox> PluginInstance::try_fork(TemplateSlot& slot,
                                                        const sandhost_sandbox_spec& spec,
                                                        uint64_t revision, CallDeadline deadline) {
   ForkTemplate source;
   for (int tries = 0; tries < 2; ++tries) {
-    source = current_template(kind, source, revision, deadline);
+    source = current_template(slot, source, revision, deadline);
     if (!source.handle) break;
     try {
       StartedSandbox started = create(spec, source.handle.get(), deadline);
@@ -355,11 +355,9 @@ StartedSandbox PluginInstance::adopt(const sandhost_started& made) {
 
 // Returns a template that is of `revision` and is not `failed`, or an empty one if none can be
 // made.
-PluginInstance::ForkTemplate PluginInstance::current_template(TemplateKind kind,
-                                                              const ForkTemplate& failed,
-                                                              uint64_t revision,
-                                                              CallDeadline deadline) {
-  auto& [mutex, current, unavailable_until] = templates_.at(static_cast<size_t>(kind));
+ForkTemplate PluginInstance::current_template(TemplateSlot& slot, const ForkTemplate& failed,
+                                              uint64_t revision, CallDeadline deadline) {
+  auto& [wanted, mutex, current, unavailable_until, is_closed] = slot;
   const std::scoped_lock lock(mutex);
   const bool is_stale = current.stamp.revision < revision;
   if (current.handle && current.handle != failed.handle && !is_stale) return current;
@@ -369,22 +367,20 @@ PluginInstance::ForkTemplate PluginInstance::current_template(TemplateKind kind,
              {std::max(revision, current.stamp.revision), std::chrono::system_clock::now()}};
   const protocol::Language& language = backend_.languages.at(backend_.warm_language);
   const sandhost_fork_extension* forks = forks_;
-  if (!forks || Clock::now() < unavailable_until) return {};
+  if (!forks || is_closed || Clock::now() < unavailable_until) return {};
 
   Strings arguments{SANDHOST_GUEST_TEMPLATE, language.command[0]};
-  arguments.insert(arguments.end(), language.preload.begin(), language.preload.end());
-  if (kind == TemplateKind::cells) arguments.emplace_back(kNotebookMarker);
+  arguments.insert(arguments.end(), wanted.modules.begin(), wanted.modules.end());
   const Strings environment = to_environment(traits(deadline).enforcement.env);
   const auto argument_texts = texts(arguments);
   const auto environment_texts = texts(environment);
-  const sandhost_sandbox_spec limits = ResolvedLimits::resolve(backend_, {}).spec();
   const sandhost_template_spec spec{sizeof spec,
                                     static_cast<uint32_t>(arguments.size()),
                                     argument_texts.data(),
                                     environment_texts.data(),
                                     static_cast<uint32_t>(environment.size()),
-                                    limits.millicpus,
-                                    limits.memory_bytes};
+                                    wanted.millicpus,
+                                    wanted.memory_bytes};
   PluginCall call(deadline);
   sandhost_template* made = nullptr;
   const sandhost_code code = forks->create_template(opened_backend(), &spec, &call, &made);
@@ -392,15 +388,22 @@ PluginInstance::ForkTemplate PluginInstance::current_template(TemplateKind kind,
     call.check(code);
   } catch (const Error& error) {
     if (code == SANDHOST_INTERRUPTED) throw;
+    unavailable_until = Clock::now() + kTemplateRetryDelay;
+    if (wanted.is_required) throw;
     log_(LogLevel::info, "backend {}: sandboxes will start cold, because the template failed: {}",
          backend_.name, error.what());
-    unavailable_until = Clock::now() + kTemplateRetryDelay;
     return {};
   }
-  current.handle.reset(made, [this, forks](sandhost_template* old) {
-    forks->destroy_template(opened_backend(), old);
+  current.handle.reset(made, [self = shared_from_this(), forks](sandhost_template* old) {
+    forks->destroy_template(self->opened_backend(), old);
   });
   return current;
+}
+
+void PluginInstance::close_template(TemplateSlot& slot) {
+  const std::scoped_lock lock(slot.mutex);
+  slot.is_closed = true;
+  slot.current = {};
 }
 
 }  // namespace sandhost::detail

@@ -4,7 +4,6 @@
 
 #include <sandhost/plugin.h>
 
-#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
@@ -16,6 +15,7 @@
 
 #include "config/limits.hpp"
 #include "plugin/enforcement.hpp"
+#include "plugin/template_slot.hpp"
 #include "runtime/log.hpp"
 #include "runtime/loop.hpp"
 #include "runtime/pollable_flag.hpp"
@@ -37,31 +37,22 @@ struct ReplayScript {
 
 // What the host must know about a backend before it asks for a sandbox.
 struct BackendTraits {
+  // Returns whether an idle sandbox costs only a little of this machine's memory, and so whether
+  // the host may keep more ready than the config asks for.
+  bool has_cheap_sandboxes() const { return uses_host_cpus && memory_overhead == 0; }
+
   // The limit is zero unless the backend takes only whole requests.
   uint64_t max_script_bytes = 0;
   // The most memory that all of the sandboxes may have together, or zero for no limit.
   uint64_t memory_budget = 0;
   // The memory that each sandbox takes beyond its own limit.
   uint64_t memory_overhead = 0;
+  bool forks = false;
   bool templates_persist = false;
   bool uses_host_cpus = false;
   bool hides_guest = false;
   Enforcement enforcement;
 };
-
-// When an interpreter was started, by the calendar and by SANDHOST_EXTENSION_CHANGES.
-struct StartStamp {
-  // The revision is zero if the plugin does not notice changes.
-  uint64_t revision = 0;
-  std::chrono::system_clock::time_point time;
-};
-
-// What a sandbox is forked from. Cells have a template of their own, which holds IPython, because
-// scripts must neither see that nor pay for it.
-enum class TemplateKind : uint8_t { scripts, cells, none };
-// Among a template's modules, this asks for IPython. Among the files that a template has loaded, it
-// says that IPython is installed. The Python driver's preload.py has it too.
-inline constexpr std::string_view kNotebookMarker = "+notebook";
 
 class PluginInstance;
 class ShellCommands;
@@ -140,9 +131,10 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
   // Returns the extensions that the plugin has and this host knows. Call it after a probe.
   Strings extensions() const;
 
-  // Makes a sandbox. It is forked from that `kind` of template of the backend's warm language, if
-  // the plugin can do that.
-  StartedSandbox start(const ResolvedLimits& limits, TemplateKind kind, CallDeadline deadline);
+  // Makes a sandbox. It is forked from the template in `slot`, unless that is null.
+  StartedSandbox start(const ResolvedLimits& limits, TemplateSlot* slot, CallDeadline deadline);
+  // Ends the slot's template for good. Every slot that `start` was given needs this.
+  static void close_template(TemplateSlot& slot);
   // Makes a sandbox whose guest runs `script` at once.
   StartedSandbox replay(const ResolvedLimits& limits, const ReplayScript& script,
                         CallDeadline deadline);
@@ -160,25 +152,15 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
   struct HostServices : sandhost_services {
     const PluginInstance* owner;
   };
-  struct ForkTemplate {
-    std::shared_ptr<sandhost_template> handle;
-    StartStamp stamp;
-  };
-  // Each template has its own lock, so that other starts do not wait while it loads its modules.
-  struct TemplateSlot {
-    std::mutex mutex;
-    ForkTemplate current;
-    Clock::time_point unavailable_until;
-  };
 
   // These two methods require `mutex_`.
   void open(CallDeadline deadline);
   const BackendReport& ensure_probed(CallDeadline deadline);
 
   std::string check_limits(const ResolvedLimits& limits, CallDeadline deadline);
-  std::optional<StartedSandbox> try_fork(TemplateKind kind, const sandhost_sandbox_spec& spec,
+  std::optional<StartedSandbox> try_fork(TemplateSlot& slot, const sandhost_sandbox_spec& spec,
                                          uint64_t revision, CallDeadline deadline);
-  ForkTemplate current_template(TemplateKind kind, const ForkTemplate& failed, uint64_t revision,
+  ForkTemplate current_template(TemplateSlot& slot, const ForkTemplate& failed, uint64_t revision,
                                 CallDeadline deadline);
   StartedSandbox create(const sandhost_sandbox_spec& spec, sandhost_template* source,
                         CallDeadline deadline);
@@ -204,8 +186,6 @@ class PluginInstance : public std::enable_shared_from_this<PluginInstance> {
   std::atomic<const sandhost_resume_extension*> resumes_ = nullptr;
   std::atomic<const sandhost_exec_extension*> execs_ = nullptr;
   std::atomic<const sandhost_fork_extension*> forks_ = nullptr;
-
-  std::array<TemplateSlot, 2> templates_;
 };
 
 }  // namespace sandhost::detail

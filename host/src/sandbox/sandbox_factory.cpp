@@ -12,18 +12,12 @@ namespace {
 
 using Lane = AsyncPlugin::Lane;
 
-// Forks are not warmed for this long after a request has had to wait.
-constexpr Duration kDemandMemory = 50ms;
 // A plugin needs longer to find out whether a script had started than to report a plain failure.
 constexpr Duration kReplayReplyGrace = 10s;
 
 // A scripted guest starts its code at once, so its silence does not prove that nothing ran.
 Error did_not_start(const GuestLink& link, const std::string& why) {
   return {link.is_duplex() ? ErrorCode::unavailable : ErrorCode::sandbox_lost, why};
-}
-
-TemplateKind script_template_if(bool forks) {
-  return forks ? TemplateKind::scripts : TemplateKind::none;
 }
 
 Strings absolute_paths_in(const std::string& lines) {
@@ -65,6 +59,9 @@ SandboxFactory::SandboxFactory(std::shared_ptr<AsyncPlugin> plugin)
       runtime_(plugin_->runtime),
       backend_(plugin_->backend),
       warm_language_(backend_.languages.at(backend_.warm_language)),
+      usual_limits_(ResolvedLimits::resolve(backend_, {})),
+      script_source_(new_source(usual_limits_, {}, false)),
+      cell_source_(new_source(usual_limits_, {std::string(kNotebookMarker)}, false)),
       proxy_slot_(std::make_shared<ProxySlot>()) {}
 
 Task<> SandboxFactory::prepare(CancelScope& scope) {
@@ -105,8 +102,39 @@ bool SandboxFactory::is_template_language(const std::string& language) const {
   return language == backend_.warm_language && warm_language_.driver == protocol::Driver::python;
 }
 
-void SandboxFactory::note_demand() {
-  in_demand_until_ = runtime_.loop.now() + kDemandMemory;
+// A GPU's driver does not survive a fork.
+bool SandboxFactory::can_fork(const SandboxKind& kind) const {
+  return is_template_language(kind.language) && traits().forks &&
+         traits().enforcement.allows_templates && kind.limits.gpus == 0;
+}
+
+bool SandboxFactory::needs_own_template(const SandboxKind& kind) const {
+  const bool has_usual_size =
+      kind.limits.memory == usual_limits_.memory && kind.limits.cpus == usual_limits_.cpus;
+  return !kind.imports.empty() ||
+         (!has_usual_size && !backend_.languages.at(kind.language).preload.empty());
+}
+
+// A template that persists would outlast the budget that bounds the others.
+bool SandboxFactory::can_have_own_template(const SandboxKind& kind) const {
+  return can_fork(kind) && !traits().templates_persist && backend_.template_budget != 0;
+}
+
+std::shared_ptr<ForkSource> SandboxFactory::source_for(const SandboxKind& kind) const {
+  if (!is_template_language(kind.language)) return nullptr;
+  if (!needs_own_template(kind)) return script_source_;
+  Strings modules = kind.imports;
+  if (!modules.empty()) modules.emplace(modules.begin(), kImportsMarker);
+  return new_source(kind.limits, modules, true);
+}
+
+std::shared_ptr<ForkSource> SandboxFactory::new_source(const ResolvedLimits& limits,
+                                                       const Strings& more_modules,
+                                                       bool is_required) const {
+  const sandhost_sandbox_spec size = limits.spec();
+  TemplateSpec spec{warm_language_.preload, size.millicpus, size.memory_bytes, is_required};
+  spec.modules.insert(spec.modules.end(), more_modules.begin(), more_modules.end());
+  return std::make_shared<ForkSource>(plugin_, std::move(spec));
 }
 
 Task<SandboxPtr> SandboxFactory::create(const ResolvedLimits& limits, const Dictionary& env,
@@ -115,19 +143,20 @@ Task<SandboxPtr> SandboxFactory::create(const ResolvedLimits& limits, const Dict
   // Making a template for one request pays only if later processes can use it too.
   const bool prefer_fork =
       env.empty() && is_template_language(language) && traits().templates_persist;
-  SandboxPtr sandbox =
-      co_await start(limits, env, script_template_if(prefer_fork), scope, deadline);
+  ForkSource* const source = prefer_fork ? script_source_.get() : nullptr;
+  SandboxPtr sandbox = co_await start(limits, env, source, scope, deadline);
   co_return co_await finish_start(std::move(sandbox), scope, deadline);
 }
 
-Task<SandboxPtr> SandboxFactory::create_warm(const ResolvedLimits& limits, CancelScope& scope) {
+Task<SandboxPtr> SandboxFactory::create_warm(SandboxKind kind, std::shared_ptr<ForkSource> source,
+                                             Urgency urgency, CancelScope& scope) {
   const auto deadline = plugin_->new_deadline();
-  SandboxPtr sandbox = co_await start_and_warm(limits, scope, deadline);
+  SandboxPtr sandbox = co_await start_and_warm(kind, source.get(), urgency, scope, deadline);
   // A stale sandbox's modules changed while they were being loaded. It is replaced only once, in
   // case they change every time.
   if (sandbox->stamp.revision != 0 && sandbox->stamp.revision < revision_) {
     sandbox.reset();
-    sandbox = co_await start_and_warm(limits, scope, deadline);
+    sandbox = co_await start_and_warm(kind, source.get(), urgency, scope, deadline);
   }
   co_return std::move(sandbox);
 }
@@ -136,11 +165,10 @@ Task<SandboxPtr> SandboxFactory::create_for_cells(const ResolvedLimits& limits,
                                                   CancelScope& scope) {
   const auto deadline = plugin_->new_deadline();
   const Dictionary no_env;
-  SandboxPtr sandbox = co_await start(limits, no_env, TemplateKind::cells, scope, deadline);
+  SandboxPtr sandbox = co_await start(limits, no_env, cell_source_.get(), scope, deadline);
   // A request is waiting, so a fork is warmed only to learn which files its template has loaded.
-  if (sandbox->is_forked && sandbox->stamp.revision != cells_revision_) {
-    co_await warm_up(*sandbox, scope, deadline);
-    cells_revision_ = sandbox->stamp.revision;
+  if (sandbox->is_forked && sandbox->stamp.revision != cell_source_->listed_revision.value_or(0)) {
+    co_await warm_up(*sandbox, warm_language_, cell_source_.get(), scope, deadline);
   }
   co_return co_await finish_start(std::move(sandbox), scope, deadline);
 }
@@ -169,11 +197,12 @@ Task<SandboxPtr> SandboxFactory::create_scripted(const ResolvedLimits& limits, R
 
 // Returns a confined sandbox, whose guest may not have greeted yet.
 Task<SandboxPtr> SandboxFactory::start(const ResolvedLimits& limits, const Dictionary& env,
-                                       TemplateKind kind, CancelScope& scope,
+                                       ForkSource* source, CancelScope& scope,
                                        Clock::time_point deadline) {
-  if (!traits().enforcement.allows_templates) kind = TemplateKind::none;
-  const auto make = [limits, kind](PluginInstance& instance, CallDeadline due) {
-    return instance.start(limits, kind, due);
+  std::shared_ptr<TemplateSlot> slot;
+  if (source && can_fork({limits, backend_.warm_language})) slot = source->use();
+  const auto make = [limits, slot](PluginInstance& instance, CallDeadline due) {
+    return instance.start(limits, slot.get(), due);
   };
   StartedSandbox started = co_await plugin_->call(Lane::start, scope, deadline, make);
   SandboxPtr sandbox = adopt(std::move(started), limits, env, GuestLink::Direction::duplex, scope);
@@ -182,16 +211,18 @@ Task<SandboxPtr> SandboxFactory::start(const ResolvedLimits& limits, const Dicti
   co_return std::move(sandbox);
 }
 
-Task<SandboxPtr> SandboxFactory::start_and_warm(const ResolvedLimits& limits, CancelScope& scope,
+Task<SandboxPtr> SandboxFactory::start_and_warm(const SandboxKind& kind, ForkSource* source,
+                                                Urgency urgency, CancelScope& scope,
                                                 Clock::time_point deadline) {
   const Dictionary no_env;
-  const TemplateKind kind = script_template_if(is_template_language(backend_.warm_language));
-  SandboxPtr sandbox = co_await start(limits, no_env, kind, scope, deadline);
+  SandboxPtr sandbox = co_await start(kind.limits, no_env, source, scope, deadline);
   // Warming is also how the host learns which files a new template has loaded, so the first fork of
   // each revision is warmed even while requests wait.
-  const bool is_hurried = sandbox->is_forked && runtime_.loop.now() < in_demand_until_ &&
-                          watched_revision_ == sandbox->stamp.revision;
-  if (!is_hurried) co_await warm_up(*sandbox, scope, deadline);
+  const bool is_hurried =
+      source && sandbox->is_forked && source->listed_revision == sandbox->stamp.revision &&
+      (urgency == Urgency::awaited || runtime_.loop.now() < source->hurried_until);
+  if (!is_hurried)
+    co_await warm_up(*sandbox, backend_.languages.at(kind.language), source, scope, deadline);
   co_return co_await finish_start(std::move(sandbox), scope, deadline);
 }
 
@@ -222,8 +253,8 @@ Task<> SandboxFactory::confine(RunningSandbox& sandbox, CancelScope& scope,
   }
 }
 
-Task<> SandboxFactory::warm_up(RunningSandbox& sandbox, CancelScope& scope,
-                               Clock::time_point deadline) {
+Task<> SandboxFactory::warm_up(RunningSandbox& sandbox, const protocol::Language& language,
+                               ForkSource* source, CancelScope& scope, Clock::time_point deadline) {
   std::string loaded_files;
   const auto take_files = [&](const protocol::Frame& frame) {
     if (frame.type != Type::out || loaded_files.size() > protocol::kMaxDisplayBytes) {
@@ -231,7 +262,7 @@ Task<> SandboxFactory::warm_up(RunningSandbox& sandbox, CancelScope& scope,
     }
     loaded_files += frame.payload;
   };
-  const Channel job(sandbox.link(), *scope.waker, Type::warm, protocol::encode(warm_language_),
+  const Channel job(sandbox.link(), *scope.waker, Type::warm, protocol::encode(language),
                     take_files);
   co_await wait_for_guest(sandbox, &job, scope, deadline);
   // Any other trouble with the interpreter is left for the run to report, as a cold run would.
@@ -240,8 +271,13 @@ Task<> SandboxFactory::warm_up(RunningSandbox& sandbox, CancelScope& scope,
                 job.outcome->error_message.substr(0, protocol::kMaxPathBytes));
   }
   if (loaded_files.empty()) co_return;
+  if (source && sandbox.is_forked && source->listed_revision == sandbox.stamp.revision) co_return;
   has_ipython_ = loaded_files.ends_with("\n" + std::string(kNotebookMarker) + "\n");
+  const uint64_t memory_bytes = number_after(loaded_files, "\n" + std::string(kMemoryMarker));
   co_await watch_loaded_files(std::move(loaded_files), sandbox.stamp, scope, deadline);
+  if (!source || !sandbox.is_forked) co_return;
+  source->listed_revision = sandbox.stamp.revision;
+  source->memory_bytes = memory_bytes;
 }
 
 // Waits for `job` to end or, without one, for the guest's greeting.

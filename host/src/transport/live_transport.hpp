@@ -1,16 +1,16 @@
 // The usual transport, for backends whose guests can hear the host.
 #pragma once
 
-#include "sandbox/sandbox_pool.hpp"
+#include "sandbox/pool_set.hpp"
 #include "transport/transport.hpp"
 
 namespace sandhost::detail {
 
-// Takes a sandbox from the pool or makes one, and then sends each job over its stream.
+// Takes a sandbox from a pool or makes one, and then sends each job over its stream.
 class LiveTransport final : public Transport {
  public:
-  // The factory and the pool must outlive the transport.
-  LiveTransport(SandboxFactory& factory, SandboxPool& pool) : factory_(factory), pool_(pool) {}
+  // The factory and the pools must outlive the transport.
+  LiveTransport(SandboxFactory& factory, PoolSet& pools) : factory_(factory), pools_(pools) {}
 
   Task<SandboxPtr> acquire(const SandboxNeeds& needs, const ResolvedLimits& limits,
                            OperationState& operation) override;
@@ -18,11 +18,12 @@ class LiveTransport final : public Transport {
              Result& result, RepeatFilter* repeat_filter) override;
 
  private:
+  SandboxKind ideal_kind(const SandboxNeeds& needs, const ResolvedLimits& limits) const;
   Task<SandboxPtr> acquire_plain(const SandboxNeeds& needs, const ResolvedLimits& limits,
                                  OperationState& operation);
 
   SandboxFactory& factory_;
-  SandboxPool& pool_;
+  PoolSet& pools_;
 };
 
 }  // namespace sandhost::detail

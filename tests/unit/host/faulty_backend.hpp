@@ -12,7 +12,7 @@
 #include <mutex>
 #include <thread>
 
-#include "sandbox/sandbox_pool.hpp"
+#include "sandbox/pool_set.hpp"
 
 namespace sandhost::detail {
 

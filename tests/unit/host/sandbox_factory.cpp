@@ -12,7 +12,9 @@ class Factory : public FakeClockTest {
     });
   }
   PendingSandbox& create_warm() {
-    return request([this](CancelScope& scope) { return factory_->create_warm(limits_, scope); });
+    return request([this](CancelScope& scope) {
+      return factory_->create_warm({limits_, language_}, nullptr, Urgency::ahead, scope);
+    });
   }
 
   const ResolvedLimits limits_;

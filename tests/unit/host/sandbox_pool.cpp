@@ -1,4 +1,4 @@
-// Tests SandboxPool on a fake clock.
+// Tests SandboxPool and PoolSet on a fake clock.
 #include "faulty_backend.hpp"
 
 namespace sandhost::detail {
@@ -10,7 +10,7 @@ class Pool : public FakeClockTest {
   void start_pool(const std::string& script = "ok", const std::string& more = {}) {
     start_backend(script, more);
     breaker_.emplace(runtime_->loop, runtime_->log, "a", 1, 10s);
-    pool_ = std::make_shared<SandboxPool>(factory_, *breaker_);
+    pool_ = &pools_.emplace(factory_, *breaker_).usual();
   }
   void fill() {
     pool_->fill();
@@ -20,25 +20,14 @@ class Pool : public FakeClockTest {
     return request([this](CancelScope& scope) { return pool_->take(scope); });
   }
   void TearDown() override {
-    if (pool_) pool_->stop();
-    pool_.reset();
+    pools_.reset();
     FakeClockTest::TearDown();
   }
 
   std::optional<CircuitBreaker> breaker_;
-  std::shared_ptr<SandboxPool> pool_;
+  std::optional<PoolSet> pools_;
+  SandboxPool* pool_ = nullptr;
 };
-
-TEST_F(Pool, ServesOnlyTheBackendsOwnLimitsAndEnvironment) {
-  start_pool();
-  const BackendConfig& backend = config_->backend("a");
-  const ResolvedLimits usual = ResolvedLimits::resolve(backend, {});
-  EXPECT_TRUE(pool_->serves(usual, {}));
-  EXPECT_FALSE(pool_->serves(usual, {{"NAME", "value"}}));
-  EXPECT_FALSE(pool_->serves(ResolvedLimits::resolve(backend, {.memory = 64 << 20}), {}));
-  pool_->stop();
-  EXPECT_FALSE(pool_->serves(usual, {}));
-}
 
 TEST_F(Pool, RefillsAMomentAfterATake) {
   start_pool();
