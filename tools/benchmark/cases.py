@@ -1,11 +1,14 @@
 """The cases that need only the `local` backend."""
 
+import itertools
 import json
 import os
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import sandhost
 
@@ -45,12 +48,44 @@ print(spin())
 def pooled() -> Comparison:
     with sandhost.Host() as host:
         return Comparison(
-            "`print(1)`, fresh sandbox, pool ready", "`python3 -c`", 10, 25
+            "`print(1)`, fresh sandbox, pool ready", "`python3 -c`", 15, 40
         ).interleave(
             200,
             timed(lambda: expect(host.run("print(1)").stdout, "1\n"), pause=0.015),
             timed(lambda: expect(execute(PYTHON, "-c", "print(1)"), b"1\n"), pause=0.015),
         )
+
+
+def against_pooled(work: str, options: Callable[[], Mapping[str, Any]]) -> Comparison:
+    """Compares a run that has these options with a plain one, both from the default pool."""
+    with sandhost.Host() as host:
+        return Comparison(work, "with none", 1 / 1.5, 1).interleave(
+            200,
+            timed(lambda: expect(host.run("print(1)", **options()).stdout, "1\n"), pause=0.015),
+            timed(lambda: expect(host.run("print(1)").stdout, "1\n"), pause=0.015),
+        )
+
+
+def own_limits() -> Comparison:
+    limits = {"memory": "256MiB", "cpus": 1, "processes": 64, "disk": "64MiB"}
+    return against_pooled("the same, with its own limits", lambda: {"limits": limits})
+
+
+def new_limits() -> Comparison:
+    sizes = itertools.count(256 << 20, 1 << 20)
+    return against_pooled(
+        "the same, with a new memory limit each time", lambda: {"limits": {"memory": next(sizes)}}
+    )
+
+
+def own_files() -> Comparison:
+    files = {"data.csv": "a,b\n" * 1000, "notes/read.txt": "text", "helper.py": "x = 1"}
+    return against_pooled("the same, with three files", lambda: {"files": files})
+
+
+def own_variables() -> Comparison:
+    env = {"TASK": "sum", "ATTEMPT": "2"}
+    return against_pooled("the same, with two variables", lambda: {"env": env})
 
 
 def throughput() -> Comparison:
@@ -64,7 +99,7 @@ def throughput() -> Comparison:
             )
 
         return Comparison(
-            "1,000 such runs, two at a time (per run)", "bubblewrap", 3, 5
+            "1,000 such runs, two at a time (per run)", "bubblewrap", 4, 10
         ).interleave(
             5,
             per_run(batch, 1000),
@@ -73,9 +108,9 @@ def throughput() -> Comparison:
 
 
 def pandas() -> Comparison:
-    with sandhost.Host(options={"preload": ["pandas"]}) as host:
+    with sandhost.Host() as host:
         return Comparison(
-            "pandas job, preloaded, sustained (per run)", "bubblewrap", 12, 30
+            "a pandas job that recurs, sustained (per run)", "bubblewrap", 12, 30
         ).interleave(
             3,
             two_at_a_time(lambda: expect(host.run(PANDAS_JOB).stdout, "1275\n"), 300),
@@ -102,7 +137,7 @@ def session_call() -> Comparison:
 
 
 def cold_start() -> Comparison:
-    return Comparison("`sandhost run`, whole process", "bubblewrap", 1 / 1.5, 1).interleave(
+    return Comparison("`sandhost run`, whole process", "bubblewrap", 1 / 1.2, 1).interleave(
         200,
         timed(lambda: expect(execute(SANDHOST, "run", "-c", "print(1)"), b"1\n"), pause=0.015),
         timed(lambda: expect(bubblewrap("print(1)"), b"1\n"), pause=0.015),
@@ -111,7 +146,7 @@ def cold_start() -> Comparison:
 
 def cpu() -> Comparison:
     with sandhost.Host() as host:
-        return Comparison("a CPU-bound loop", "the same, outside", 1 / 1.03).interleave(
+        return Comparison("a CPU-bound loop", "the same, outside", 1 / 1.02, 1).interleave(
             300,
             lambda: [float(host.run(CPU_LOOP).stdout)],
             lambda: [float(execute(PYTHON, "-c", CPU_LOOP))],
@@ -211,6 +246,10 @@ def memory() -> dict[str, float]:
 
 COMPARISONS = [
     pooled,
+    own_limits,
+    new_limits,
+    own_files,
+    own_variables,
     throughput,
     pandas,
     session_call,
