@@ -105,10 +105,11 @@ TEST(Guest, LeavesRoomForOtherCompilers) {
 }
 
 // guest/src/base/libc_stubs.cpp is safe only while the guest's code uses none of these.
-TEST(Guest, LinksNeitherStdioNorIconv) {
+TEST(Guest, LinksNoStdioIconvOrLocale) {
   const std::string map = read_text(build_tree() / "guest/guest.map");
   ASSERT_NE(map.find("(malloc.o)"), std::string::npos);
-  for (const char* object : {"(genops.o)", "(vfprintf-internal.o)", "(wcsmbsload.o)"}) {
+  for (const char* object :
+       {"(genops.o)", "(vfprintf-internal.o)", "(wcsmbsload.o)", "(C-ctype.o)"}) {
     EXPECT_EQ(map.find(object), std::string::npos) << "guest.map says what needs " << object;
   }
 }

@@ -1,4 +1,5 @@
-// Keeps stdio, printf, iconv, gettext and dlopen out of the static guest, which saves about 250 KB.
+// Keeps stdio, printf, iconv, gettext, dlopen and the C locale's tables out of the static guest,
+// which saves about 320 KB.
 //
 // The guest calls none of them. They would be linked anyway, because a few of glibc's object files
 // mention them on paths that the guest cannot take, or can take only to die. The linker's --wrap
@@ -14,6 +15,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <charconv>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -31,6 +33,16 @@ using namespace std::string_view_literals;
     std::ignore = ::write(STDERR_FILENO, part.data(), part.size());
   }
   std::abort();
+}
+
+// Reads a number as the kernel writes one in /proc and /sys.
+template <typename Number>
+Number read_number(const char* text, char** end, int base) {
+  Number number = 0;
+  const char* rest = std::from_chars(text, text + std::strlen(text), number, base ? base : 10).ptr;
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast)
+  if (end) *end = const_cast<char*>(rest);
+  return number;
 }
 
 }  // namespace
@@ -71,6 +83,23 @@ const char* __wrap_strerror(int number) {
 // The GNU strerror_r may return a static string and leave the buffer unused.
 const char* __wrap_strerror_r(int number, char* /*buffer*/, size_t /*size*/) {
   return __wrap_strerror(number);
+}
+
+// glibc's own versions would bring in every table of the C locale. Only sysconf and get_nprocs call
+// them, on the kernel's text.
+long __wrap_strtol(const char* text, char** end, int base) {
+  return read_number<long>(text, end, base);
+}
+
+unsigned long __wrap_strtoul(const char* text, char** end, int base) {
+  return read_number<unsigned long>(text, end, base);
+}
+
+// This step of glibc's start-up finds the tables for isdigit and its kin. A weak reference does not
+// link it, so it runs only if something else has linked the file that reads those tables.
+[[gnu::weak]] void __real___ctype_init();
+void __wrap___ctype_init() {
+  if (__real___ctype_init) __real___ctype_init();
 }
 
 // The guest answers this call for the code, so its own must carry the mark that lets it through.
