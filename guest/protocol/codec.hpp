@@ -15,6 +15,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace sandhost::protocol {
@@ -36,6 +37,23 @@ struct Frame {
   uint32_t channel;
   Type type;
   std::string_view payload;
+};
+
+// A long string that is cheap to copy, because its copies share their bytes.
+class SharedText {
+ public:
+  SharedText() = default;
+  // `constant` must last as long as the program.
+  explicit SharedText(std::string_view constant) : view_(constant) {}
+  explicit SharedText(std::string text)
+      : owner_(std::make_shared<const std::string>(std::move(text))), view_(*owner_) {}
+
+  operator std::string_view() const { return view_; }  // NOLINT(google-explicit-constructor)
+  size_t size() const { return view_.size(); }
+
+ private:
+  std::shared_ptr<const std::string> owner_;
+  std::string_view view_;
 };
 
 // Writes the low `bytes` bytes of `value` to `out`, little-endian.
@@ -76,7 +94,7 @@ class Encoder {
       store(bytes_.data() + bytes_.size() - sizeof(T), static_cast<uint64_t>(value), sizeof(T));
     } else if constexpr (requires { value.size(); }) {
       put(static_cast<uint32_t>(value.size()));
-      if constexpr (std::is_same_v<T, std::string>) {
+      if constexpr (std::is_convertible_v<T, std::string_view>) {
         bytes_ += value;
       } else {
         for (const auto& item : value) put(item);
@@ -117,6 +135,8 @@ class Decoder {
       value = static_cast<T>(number(sizeof(T)));
     } else if constexpr (std::is_same_v<T, std::string>) {
       value = take(number(4));
+    } else if constexpr (std::is_same_v<T, SharedText>) {
+      value = SharedText(std::string(take(number(4))));
     } else if constexpr (requires { value.size(); }) {
       const uint64_t count = number(4);
       if (count > kMaxListItems) throw ProtocolError("a list is too long");

@@ -179,7 +179,7 @@ struct Language {
   Strings preload;
   // The driver's source. It is empty for Python, whose driver the guest has, because a template
   // starts with no host.
-  std::string driver_source{};
+  SharedText driver_source{};
   // The command that compiles a script, if the language needs one. Here and in `command`,
   // "{build}" stands for a temporary folder that holds the products.
   Strings build{};

@@ -46,7 +46,7 @@ protocol::Language bash_language() {
           .command = {"/bin/bash", "{file}"},
           .file = "main.sh",
           .driver = protocol::Driver::bash,
-          .driver_source = std::string(kBashDriver)};
+          .driver_source = protocol::SharedText(kBashDriver)};
 }
 
 struct GuestReply {

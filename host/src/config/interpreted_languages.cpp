@@ -8,6 +8,7 @@ namespace sandhost::detail {
 
 std::vector<protocol::Language> interpreted_languages() {
   using protocol::Driver;
+  using protocol::SharedText;
   return {{.name = "python",
            .command = {"python3", "{file}"},
            .file = "main.py",
@@ -17,25 +18,25 @@ std::vector<protocol::Language> interpreted_languages() {
            .command = {"bash", "{file}"},
            .file = "main.sh",
            .driver = Driver::bash,
-           .driver_source = std::string(kBashDriver),
+           .driver_source = SharedText(kBashDriver),
            .package = "bash"},
           {.name = "javascript",
            .command = {"node", "{file}"},
            .file = "main.js",
            .driver = Driver::node,
-           .driver_source = std::string(kNodeDriver),
+           .driver_source = SharedText(kNodeDriver),
            .package = "nodejs"},
           {.name = "typescript",
            .command = {"node", "{file}"},
            .file = "main.ts",
            .driver = Driver::node,
-           .driver_source = std::string(kTypeScriptDriver),
+           .driver_source = SharedText(kTypeScriptDriver),
            .package = "node-typescript"},
           {.name = "r",
            .command = {"Rscript", "{file}"},
            .file = "main.R",
            .driver = Driver::r,
-           .driver_source = std::string(kRDriver),
+           .driver_source = SharedText(kRDriver),
            .package = "r-base-core"}};
 }
 
