@@ -48,7 +48,9 @@ bool is_toolchain(const fs::path& prefix) {
 }  // namespace
 
 MountPlan::MountPlan(bool use_namespaces, bool drops_root)
-    : use_namespaces_(use_namespaces), drops_root_(drops_root) {
+    : use_namespaces_(use_namespaces),
+      drops_root_(drops_root),
+      program_folders_(program_folders()) {
   add_system();
 }
 
@@ -100,7 +102,7 @@ bool MountPlan::has_entry_within(const std::string& folder) const {
                              [&](const RootEntry& each) { return is_within(each.target, folder); });
 }
 
-bool MountPlan::is_readable(const fs::path& path) const {
+bool MountPlan::is_readable(const std::string& path) const {
   if (!drops_root_) return true;
   struct stat status{};
   // With namespaces the helper makes the folders above the path, so only its own mode matters.
@@ -118,7 +120,7 @@ void MountPlan::require_access(const fs::path& path) const {
 }
 
 void MountPlan::add_program(const std::string& name) {
-  const fs::path program = find_program(name, drops_root_ && !use_namespaces_);
+  const std::string program = find_program(name, drops_root_ && !use_namespaces_, program_folders_);
   if (program.empty()) {
     if (name.starts_with('/')) {
       misconfigured("there is no program at " + name + "; mend the path in the config");
@@ -132,7 +134,7 @@ void MountPlan::add_program(const std::string& name) {
 
 void MountPlan::add_tool(const std::string& name) {
   if (std::ranges::count(programs_, name, &FoundProgram::name) != 0) return;
-  const fs::path program = find_program(name, drops_root_ && !use_namespaces_);
+  const std::string program = find_program(name, drops_root_ && !use_namespaces_, program_folders_);
   if (!program.empty() && is_readable(program)) add_found_program(name, program, true);
 }
 
@@ -151,11 +153,11 @@ std::string MountPlan::search_path() const {
   return join(folders, ":");
 }
 
-void MountPlan::add_found_program(const std::string& name, fs::path program, bool is_tool) {
+void MountPlan::add_found_program(const std::string& name, std::string program, bool is_tool) {
   programs_.push_back({name, program});
-  if (!is_visible(program)) configured_paths_.push_back(program.parent_path());
-  if (!is_visible(program) || is_within(program.string(), "/usr/local")) {
-    const std::string folder = program.parent_path();
+  if (!is_visible(program) || is_within(program, "/usr/local")) {
+    const std::string folder = fs::path(program).parent_path();
+    if (!is_visible(program)) configured_paths_.push_back(folder);
     if (std::ranges::count(split(search_path(), ':'), folder) == 0)
       (is_tool && would_shadow_a_program(folder) ? last_folders_ : first_folders_)
           .push_back(folder);
@@ -163,18 +165,25 @@ void MountPlan::add_found_program(const std::string& name, fs::path program, boo
   const size_t first_new = entries_.size();
   // A venv's python is a chain of symlinks, and needs every installation along it.
   for (int links = 0; links < kMaxSymlinks && !program.empty(); ++links) {
-    std::error_code ignored;
-    const fs::path folder = fs::canonical(program.parent_path(), ignored);
+    const size_t slash = program.rfind('/');
+    const std::string& folder = real_folder(program.substr(0, slash));
     add_installation(program);
-    add_installation(folder / program.filename());
+    add_installation(folder + program.substr(slash));
     const std::string next = read_link(program);
-    program = next.empty() ? fs::path() : (folder / next).lexically_normal();
+    program = normal_path(next.empty() || next[0] == '/' ? next : (folder + "/").append(next));
   }
   for (size_t i = first_new; i < entries_.size(); ++i) installations_.push_back(entries_[i].target);
 }
 
-void MountPlan::add_installation(const fs::path& program) {
-  if (is_visible(program)) return;
+const std::string& MountPlan::real_folder(const std::string& folder) {
+  const auto [found, is_new] = real_folders_.try_emplace(folder);
+  if (is_new) found->second = real_path(folder);
+  return found->second;
+}
+
+void MountPlan::add_installation(const std::string& path) {
+  if (is_visible(path)) return;
+  const fs::path program = path;
   const fs::path prefix = program.parent_path().parent_path();
   if (program.parent_path().filename() == "bin" && !is_personal_folder(prefix)) {
     for (const std::string& part : split(kInstallationParts, ' ')) add_if_present(prefix / part);

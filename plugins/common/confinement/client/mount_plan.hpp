@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -67,14 +68,18 @@ class MountPlan {
  private:
   void add_system();
   bool has_entry_within(const std::string& folder) const;
-  bool is_readable(const std::filesystem::path& path) const;
-  void add_found_program(const std::string& name, std::filesystem::path program, bool is_tool);
+  bool is_readable(const std::string& path) const;
+  void add_found_program(const std::string& name, std::string program, bool is_tool);
   bool would_shadow_a_program(const std::filesystem::path& folder) const;
-  void add_installation(const std::filesystem::path& program);
+  const std::string& real_folder(const std::string& folder);
+  void add_installation(const std::string& path);
   bool is_visible(const std::string& path) const;
 
   bool use_namespaces_;
   bool drops_root_;
+  Strings program_folders_;
+  // This map remembers each folder's real path, because most programs share a few folders.
+  std::map<std::string, std::string> real_folders_;
   std::vector<RootEntry> entries_;
   Strings hidden_paths_;
   std::vector<FoundProgram> programs_;

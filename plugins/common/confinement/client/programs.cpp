@@ -6,9 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "common/child_process.hpp"
@@ -25,9 +27,10 @@ namespace fs = std::filesystem;
 
 constexpr int kOutputTimeoutMs = 20000;
 
-bool is_executable(const fs::path& path) {
-  std::error_code ignored;
-  return ::access(path.c_str(), X_OK) == 0 && fs::is_regular_file(path, ignored);
+bool is_executable(const std::string& path) {
+  struct stat status{};
+  return ::access(path.c_str(), X_OK) == 0 && ::stat(path.c_str(), &status) == 0 &&
+         S_ISREG(status.st_mode);
 }
 
 // Follows pyenv's own rules for the usual case, because running its shim takes ten times as long as
@@ -61,10 +64,8 @@ std::optional<std::string> output_of(const Strings& command, char** environment)
   return std::nullopt;
 }
 
-// Only Python and node can say where they are, so any other shim is returned as it is.
 fs::path ask_shim_for_executable(const fs::path& shim) {
   const bool is_node = shim.filename().string().starts_with("node");
-  if (!is_node && !shim.filename().string().starts_with("python")) return shim;
   const Strings command = is_node ? Strings{shim, "-p", "process.execPath"}
                                   : Strings{shim, "-Sc", "import sys; print(sys.executable)"};
   const fs::path answer = trimmed(output_of(command, environ).value_or(""));
@@ -94,18 +95,28 @@ fs::path resolve_rustup_proxy(const fs::path& proxy) {
   return {};
 }
 
-fs::path resolve_shim(const fs::path& program) {
-  std::error_code ignored;
-  if (fs::equivalent(program, program.parent_path() / "rustup", ignored))
-    return resolve_rustup_proxy(program);
+bool is_script(const std::string& program) {
   std::array<char, 2> start{};
   const Fd file(::open(program.c_str(), O_RDONLY | O_CLOEXEC));
-  const bool is_script =
-      ::read(file.get(), start.data(), 2) == 2 && start[0] == '#' && start[1] == '!';
-  const bool among_shims = program.parent_path().filename() == "shims";
-  if (!is_script && !among_shims) return program;
-  const fs::path choice = among_shims ? resolve_pyenv_shim(program) : fs::path();
-  return choice.empty() ? ask_shim_for_executable(program) : choice;
+  return ::read(file.get(), start.data(), 2) == 2 && start[0] == '#' && start[1] == '!';
+}
+
+std::string resolve_shim(const std::string& program) {
+  const std::string folder = program.substr(0, program.rfind('/') + 1);
+  const std::string rustup = folder + "rustup";
+  if (std::error_code ignored;
+      ::access(rustup.c_str(), F_OK) == 0 && fs::equivalent(program, rustup, ignored)) {
+    return resolve_rustup_proxy(program);
+  }
+  const bool among_shims = folder.ends_with("/shims/");
+  if (among_shims) {
+    if (const fs::path choice = resolve_pyenv_shim(program); !choice.empty()) return choice;
+  }
+  // Only Python and node can say where they are, so any other shim is returned as it is.
+  const bool can_say =
+      program.starts_with(folder + "python") || program.starts_with(folder + "node");
+  if (can_say && (among_shims || is_script(program))) return ask_shim_for_executable(program);
+  return program;
 }
 
 }  // namespace
@@ -122,16 +133,34 @@ bool is_world_readable(const fs::path& path) {
   return true;
 }
 
-fs::path find_program(const std::string& name, bool must_be_world_readable) {
-  if (name.starts_with('/')) return is_executable(name) ? resolve_shim(name) : fs::path();
-  for (const std::string& folder : split(get_env("PATH") + ":/usr/local/bin:/usr/bin:/bin", ':')) {
-    const fs::path candidate = (fs::path(folder) / name).lexically_normal();
-    if (!candidate.is_absolute() || !is_executable(candidate)) continue;
-    fs::path found = resolve_shim(candidate);
-    if (found.parent_path().filename() == "shims" || found.parent_path() == "/snap/bin") continue;
+Strings program_folders() {
+  Strings folders;
+  for (const std::string& each : split(get_env("PATH") + ":/usr/local/bin:/usr/bin:/bin", ':')) {
+    std::string folder = fs::path(each + "/").lexically_normal();
+    if (folder.starts_with('/') && std::ranges::count(folders, folder) == 0)
+      folders.push_back(std::move(folder));
+  }
+  return folders;
+}
+
+std::string find_program(const std::string& name, bool must_be_world_readable,
+                         const Strings& folders) {
+  if (name.starts_with('/')) return is_executable(name) ? resolve_shim(name) : "";
+  for (const std::string& folder : folders) {
+    const std::string candidate = normal_path(folder + name);
+    if (!is_executable(candidate)) continue;
+    std::string found = resolve_shim(candidate);
+    const std::string_view place = std::string_view(found).substr(0, found.rfind('/'));
+    if (place.ends_with("/shims") || place == "/snap/bin") continue;
     if (!found.empty() && (!must_be_world_readable || is_world_readable(found))) return found;
   }
   return {};
+}
+
+std::string normal_path(std::string path) {
+  // Parsing a path is slow, and few need it.
+  if (!contains(path, "/.") && !contains(path, "//")) return path;
+  return fs::path(path).lexically_normal();
 }
 
 std::string output_of_system_program(Strings command) {

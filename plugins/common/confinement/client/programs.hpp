@@ -11,11 +11,18 @@ namespace sandhost::bundled::confinement {
 // Returns whether a user who owns nothing can reach and read `path`.
 bool is_world_readable(const std::filesystem::path& path);
 
-// Returns the executable that the caller's shell would run for `name`, or an empty path if there is
-// none. A version manager's shim is resolved to the real program, which may mean running the shim.
-// The search of $PATH skips a launcher that cannot be resolved and could not work in a sandbox.
-// With `must_be_world_readable`, the search of $PATH skips programs that are not.
-std::filesystem::path find_program(const std::string& name, bool must_be_world_readable);
+// Returns the folders of $PATH and then the system's own, each once and with a final slash.
+Strings program_folders();
+
+// Returns the executable that the caller's shell would run for `name`, or an empty string if there
+// is none. A version manager's shim is resolved to the real program, which may mean running the
+// shim. The search of $PATH skips a launcher that cannot be resolved and could not work in a
+// sandbox. With `must_be_world_readable`, the search of $PATH skips programs that are not.
+std::string find_program(const std::string& name, bool must_be_world_readable,
+                         const Strings& folders = program_folders());
+
+// Removes `.`, `..` and repeated slashes from `path`, without looking at the file system.
+std::string normal_path(std::string path);
 
 // Runs one of the system's own programs, and returns what it prints. Throws std::runtime_error if
 // the program is missing or does not end in time.
