@@ -6,6 +6,7 @@
 #include <linux/magic.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
+#include <malloc.h>
 #include <netinet/tcp.h>
 #include <sched.h>
 #include <sys/inotify.h>
@@ -316,6 +317,10 @@ unsigned count_usable_cpus() {
   const uint64_t period = number_after(text, " ");
   const uint64_t allowed = quota && period ? (quota + period - 1) / period : count;
   return static_cast<unsigned>(std::max<uint64_t>(std::min(count, allowed), 1));
+}
+
+void use_one_heap() {
+  ::mallopt(M_ARENA_MAX, 1);  // NOLINT(concurrency-mt-unsafe): there is one thread
 }
 
 std::string own_program_path() {

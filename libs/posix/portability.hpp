@@ -169,6 +169,10 @@ int64_t count_runnable_threads();
 // Returns the path of this process's executable. Throws std::system_error.
 std::string own_program_path();
 
+// Makes every thread allocate from one heap, where the C library would give each its own. Call it
+// before any thread starts.
+void use_one_heap();
+
 // Returns an environment variable, or null if it is unset or this program is set-user-ID.
 const char* trusted_env(const char* name);
 

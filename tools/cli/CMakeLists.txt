@@ -5,7 +5,7 @@ target_include_directories(sandhost_cli PRIVATE . ${PROJECT_SOURCE_DIR}/server)
 target_link_libraries(sandhost_cli PRIVATE sandhost::sandhost sandhost_posix sandhost_text
                       sandhost_tree CLI11::CLI11 nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 set_target_properties(sandhost_cli PROPERTIES OUTPUT_NAME sandhost INSTALL_RPATH $ORIGIN/../lib
-                      UNITY_BUILD_BATCH_SIZE 0)
+                      BUILD_WITH_INSTALL_RPATH ON UNITY_BUILD_BATCH_SIZE 0)
 sandhost_embed(sandhost_cli mcp_tools.hpp kTools=mcp/tools.json)
 sandhost_embed(sandhost_cli completion_script.hpp kCompletionScript=completion.bash)
 set(project ${PROJECT_SOURCE_DIR}/plugin-api/project)

@@ -19,7 +19,8 @@ using Subcommand = int (*)(const CliArguments&);
 // Builds the parser, whose flags write into one CliArguments.
 class CommandLine {
  public:
-  CommandLine() {
+  // `first` is the first argument, which names the subcommand.
+  explicit CommandLine(std::string_view first) : first_(first) {
     app_.set_version_flag("--version", "sandhost " + std::string(version()));
     app_.footer(R"(Examples:
   sandhost run -c 'print(6*7)'
@@ -27,6 +28,8 @@ class CommandLine {
   sandhost batch requests.jsonl --jobs 4 > results.jsonl
   sandhost doctor)");
     add_run();
+    // Describing the other subcommands would add 0.5 ms to each run.
+    if (first_ == "run") return;
     add_batch();
     add_sandbox_flags(add_host_or_server_flags(
         add("shell", "Open an interactive shell in a sandbox", shell,
@@ -59,10 +62,9 @@ class CommandLine {
 
   int execute(int argc, char** argv) {
     // These subcommands are other programs, which parse their own arguments.
-    const std::string_view first = argc > 1 ? argv[1] : "";
-    if (first == "image") return image({.passed_through = {argv + 2, argv + argc}});
-    if (first == "serve") return serve({.passed_through = {argv + 2, argv + argc}});
-    if (first == "plugin" && argc > 2 && std::string_view(argv[2]) == "test") {
+    if (first_ == "image") return image({.passed_through = {argv + 2, argv + argc}});
+    if (first_ == "serve") return serve({.passed_through = {argv + 2, argv + argc}});
+    if (first_ == "plugin" && argc > 2 && std::string_view(argv[2]) == "test") {
       return plugin_test({.passed_through = {argv + 3, argv + argc}});
     }
     try {
@@ -292,6 +294,7 @@ class CommandLine {
     add_host_or_server_flags(command);
   }
 
+  std::string_view first_;
   CLI::App app_{"Runs the code that AI agents write, in a sandbox.", "sandhost"};
   CliArguments arguments_;
   Subcommand chosen_ = nullptr;
@@ -300,7 +303,7 @@ class CommandLine {
 }  // namespace
 
 int run_command_line(int argc, char** argv) {
-  return CommandLine().execute(argc, argv);
+  return CommandLine(argc > 1 ? argv[1] : "").execute(argc, argv);
 }
 
 }  // namespace sandhost::cli

@@ -16,6 +16,7 @@
 #include "exit_status.hpp"
 #include "files.hpp"
 #include "own_folder.hpp"
+#include "posix/portability.hpp"
 #include "posix/strings.hpp"
 #include "relay.hpp"
 #include "server_connection.hpp"
@@ -115,6 +116,8 @@ Result run_on_folder(const Host& host, Request request, const CliArguments& argu
 }  // namespace
 
 int run(const CliArguments& arguments) {
+  // One run's threads take turns, so a heap for each would only cost the time to map it.
+  use_one_heap();
   Request request = make_request(arguments);
   if (!arguments.output_folder.empty()) prepare_output_folder(arguments.output_folder);
 
