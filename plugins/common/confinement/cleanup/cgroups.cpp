@@ -6,6 +6,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <cerrno>
+
 #include "posix/files.hpp"
 #include "posix/linux/files.hpp"
 
@@ -30,6 +32,7 @@ void mark_cgroup(const Fd& cgroup) {
 }
 
 void remove_cgroup(const std::string& path) {
+  if (::rmdir(path.c_str()) == 0 || errno == ENOENT) return;
   const Fd folder = open_folder(path);
   for (const std::string& name : list_folder(folder.get())) {
     ::unlinkat(folder.get(), name.c_str(), AT_REMOVEDIR);

@@ -79,44 +79,54 @@ void give_up_root(unsigned user, gid_t group) {
   check(::setresuid(user, user, user), subject);
 }
 
-void serve_with_namespaces(const HelperArguments& arguments, const HelperConfig& config,
-                           const Fd& parent) {
+std::optional<HelperConfig> receive_config(const Fd& parent) {
+  const auto message = receive_message(parent.get());
+  return message ? std::optional(HelperConfig::decode(message->bytes)) : std::nullopt;
+}
+
+void serve_with_namespaces(const HelperArguments& arguments, const Fd& parent) {
   try {
     if (arguments.sandbox_user == 0) map_own_user(arguments.own_uid, arguments.own_gid);
   } catch (const std::exception& error) {
     throw NamespacesDenied(error.what());
   }
-  enter_root(config);
-  give_up_root(arguments.sandbox_user, config.group);
+  // The plugin is still working out the configuration.
+  begin_root();
+  const std::optional<HelperConfig> config = receive_config(parent);
+  if (!config) return;
+  enter_root(*config);
+  give_up_root(arguments.sandbox_user, config->group);
   // A child can write its own uid_map only if it is dumpable.
   ::prctl(PR_SET_DUMPABLE, 1);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   // The parent may have died before the death signal was set.
   pollfd parent_closed{parent.get(), POLLIN, 0};
   if (::poll(&parent_closed, 1, 0) != 0) return;
-  const pid_t probe = start_nesting_probe();
+  require_nesting();
   seccomp::install_allowlist_filter();
-  int status = 0;
-  ::waitpid(probe, &status, 0);
-  if (status != 0) throw NamespacesDenied("a user namespace gives no capabilities here");
   run_fork_server(nullptr);
 }
 
-// Runs in the server's process. The configuration arrives on `parent` once the users are mapped.
+void serve_without_namespaces(const HelperArguments& arguments, const Fd& parent) {
+  const std::optional<HelperConfig> config = receive_config(parent);
+  if (!config) return;
+  const FallbackFiles files{
+      Fd(check(::open(config->guest.c_str(), O_PATH | O_CLOEXEC), config->guest)),
+      EtcManifest::decode(read_file(config->etc_manifest))};
+  give_up_root(arguments.sandbox_user, config->group);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  run_fallback_server(*config, files);
+}
+
+// Runs in the server's process. `parent` sends one message once it has mapped the users, and then
+// the configuration.
 void run_server(const HelperArguments& arguments, const Fd& parent) {
   // Sandboxes inherit this score, so a machine that is short of memory ends them and not the host.
   // It leaves room for a process that saves a session's state to go before its interpreter.
   write_kernel_file(AT_FDCWD, "/proc/self/oom_score_adj", "500");
-  const auto message = receive_message(parent.get());
-  if (!message) return;
-  const HelperConfig config = HelperConfig::decode(message->bytes);
-  if (arguments.use_namespaces) return serve_with_namespaces(arguments, config, parent);
-  const FallbackFiles files{
-      Fd(check(::open(config.guest.c_str(), O_PATH | O_CLOEXEC), config.guest)),
-      EtcManifest::decode(read_file(config.etc_manifest))};
-  give_up_root(arguments.sandbox_user, config.group);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  run_fallback_server(config, files);
+  if (!receive_message(parent.get())) return;
+  arguments.use_namespaces ? serve_with_namespaces(arguments, parent)
+                           : serve_without_namespaces(arguments, parent);
 }
 
 // Runs `work`, sends any exception to the plugin as a reply, and returns an exit status.
@@ -147,6 +157,7 @@ void start_and_watch_server(const HelperArguments& arguments, HelperLeftovers& l
   }
   to_server.far.reset();
   if (arguments.use_namespaces && arguments.sandbox_user != 0) map_every_user(server);
+  send_reply(to_server.near.get(), ReplyCode::ok);
   const auto config = receive_message(kRequestFd);
   if (!config) return;
   const HelperConfig decoded = HelperConfig::decode(config->bytes);

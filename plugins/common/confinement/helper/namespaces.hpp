@@ -13,9 +13,8 @@ pid_t fork_into_namespaces(int namespaces);
 // root keeps its power over the host's files there. Throws NamespacesDenied.
 void map_every_user(pid_t child);
 
-// Starts a child that exits with status 0 only if it gets capabilities in a nested user namespace.
-// Some machines let root make namespaces, but not the user that root turns into. The caller reaps
-// the child.
-pid_t start_nesting_probe();
+// Throws NamespacesDenied unless a child gets capabilities in a nested user namespace. Some
+// machines let root make namespaces, but not the user that root turns into.
+void require_nesting();
 
 }  // namespace sandhost::bundled::confinement

@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdint>
@@ -122,10 +123,8 @@ void add_program(const std::string& source, const std::string& target) {
   is_world_executable ? bind_read_only(source, target) : copy_in(source, target, 0755);
 }
 
-void add_own_files(const HelperConfig& config) {
-  for (const char* folder : {"./proc", "./tmp", "./dev/pts", "./dev/shm"}) make_folders(folder);
-  for (const std::string& folder : Strings{config.workspace, kCgroupPath})
-    make_folders("." + folder);
+void add_devices() {
+  for (const char* folder : {"./dev", "./dev/pts", "./dev/shm"}) make_folders(folder);
   for (const std::string name : {"null", "zero", "full", "random", "urandom", "tty"}) {
     if (::access(("/dev/" + name).c_str(), F_OK) == 0)
       bind_read_only("/dev/" + name, "/dev/" + name);
@@ -135,9 +134,15 @@ void add_own_files(const HelperConfig& config) {
   add_symlink("/proc/self/fd/0", "/dev/stdin");
   add_symlink("/proc/self/fd/1", "/dev/stdout");
   add_symlink("/proc/self/fd/2", "/dev/stderr");
-  add_symlink("/proc/self/mounts", "/etc/mtab");
+}
 
-  for (const auto& [path, content] : own_etc_files()) write_text(path, content);
+void add_own_files(const HelperConfig& config) {
+  make_folders("." + config.workspace);
+  // A mount at /etc would cover these files.
+  if (std::ranges::count(config.entries, "/etc", &RootEntry::target) == 0) {
+    add_symlink("/proc/self/mounts", "/etc/mtab");
+    for (const auto& [path, content] : own_etc_files()) write_text(path, content);
+  }
   add_program(config.guest, kGuestPath);
   if (!config.fork_library.empty()) add_program(config.fork_library, kForkLibraryPath);
   if (!config.storage.empty()) bind_with(0, config.storage, kStoragePath);
@@ -145,7 +150,7 @@ void add_own_files(const HelperConfig& config) {
 
 }  // namespace
 
-void enter_root(const HelperConfig& config) {
+void begin_root() {
   check_permitted(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr),
                   "make mounts private");
   const Fd settings(check_permitted(::fsopen("tmpfs", FSOPEN_CLOEXEC), "make a tmpfs"));
@@ -159,10 +164,15 @@ void enter_root(const HelperConfig& config) {
                   "mount a tmpfs");
   check(::fchdir(root.get()), "the new root");
 
-  add_own_files(config);
+  for (const std::string folder : {"/proc", "/tmp", kCgroupPath}) make_folders("." + folder);
+  add_devices();
   // The kernel gives a sandbox its own /proc only if a complete /proc is already mounted.
   check_permitted(::mount("proc", "./proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr),
                   "mount /proc");
+}
+
+void enter_root(const HelperConfig& config) {
+  add_own_files(config);
   for (const RootEntry& each : config.entries) {
     switch (each.kind) {
       case RootEntry::Kind::bind: bind_all_but_hidden(each, config); break;
@@ -171,8 +181,7 @@ void enter_root(const HelperConfig& config) {
     }
   }
   mount_attr read_only{.attr_set = MOUNT_ATTR_RDONLY};
-  check(::mount_setattr(root.get(), "", AT_EMPTY_PATH, &read_only, sizeof read_only),
-        "the new root");
+  check(::mount_setattr(AT_FDCWD, "", AT_EMPTY_PATH, &read_only, sizeof read_only), "the new root");
   check_permitted(static_cast<int>(::syscall(SYS_pivot_root, ".", ".")), "change the root");
   check(::umount2(".", MNT_DETACH), "cannot leave the host's root");
   check(::chdir("/"), "the new root");
