@@ -9,6 +9,7 @@
 // With `in-scope`, systemd-run has started the helper, which first tells the plugin its cgroups.
 #include <fcntl.h>
 #include <grp.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -18,6 +19,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <climits>
 #include <csignal>
 #include <optional>
@@ -79,6 +81,11 @@ void give_up_root(unsigned user, gid_t group) {
   check(::setresuid(user, user, user), subject);
 }
 
+// A kernel that offers filters finds fault with only the address.
+void require_seccomp() {
+  if (::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, nullptr) < 0 && errno != EFAULT) fail("seccomp");
+}
+
 std::optional<HelperConfig> receive_config(const Fd& parent) {
   const auto message = receive_message(parent.get());
   return message ? std::optional(HelperConfig::decode(message->bytes)) : std::nullopt;
@@ -103,6 +110,9 @@ void serve_with_namespaces(const HelperArguments& arguments, const Fd& parent) {
   pollfd parent_closed{parent.get(), POLLIN, 0};
   if (::poll(&parent_closed, 1, 0) != 0) return;
   require_nesting();
+  require_seccomp();
+  // The filter takes 0.3 ms to load, in which the plugin can prepare its first request.
+  send_reply(kRequestFd, ReplyCode::ok);
   seccomp::install_allowlist_filter();
   run_fork_server(nullptr);
 }

@@ -264,7 +264,6 @@ void serve_request(const SocketMessage& message, std::jmp_buf* interpreter) {
 
 void run_fork_server(std::jmp_buf* interpreter) {
   std::ignore = ::signal(SIGCHLD, SIG_IGN);  // The kernel then reaps every child.
-  send_reply(kRequestFd, ReplyCode::ok);
   // The buffer is left uninitialised, so that its unused pages cost a fork nothing.
   const auto buffer = std::make_unique_for_overwrite<std::array<char, kMaxRequestBytes>>();
   ServerCopies copies;

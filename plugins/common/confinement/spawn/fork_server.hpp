@@ -6,7 +6,7 @@
 namespace sandhost::bundled::confinement {
 
 // Serves each SpawnRequest on kRequestFd until that socket closes. The process must have one
-// thread.
+// thread, and must have replied there that it is ready.
 //
 // If `interpreter` is not null, each sandbox also gets a fork of this process, which jumps there
 // once it is confined.
