@@ -46,20 +46,21 @@ uint32_t SandboxCgroups::out_of_memory_kills() const {
   return static_cast<uint32_t>(number_after(read_file(events_file), "\noom_kill "));
 }
 
-BackendCgroups::BackendCgroups(CgroupSites found) : found_(std::move(found)) {
+BackendCgroups::BackendCgroups(CgroupSites found, const std::string& name)
+    : found_(std::move(found)) {
   for (const CgroupSite& site : found_.sites) {
     // A process can be in only one cgroup v2.
     if (site.is_v2 && std::ranges::any_of(parents_, &ParentCgroup::is_v2)) continue;
     try {
-      if (const uint32_t wanted = site.limits & ~limits()) add_parent(site, wanted);
+      if (const uint32_t wanted = site.limits & ~limits()) add_parent(site, name, wanted);
     } catch (const std::system_error& error) {
       found_.problem = error.what();
     }
   }
 }
 
-void BackendCgroups::add_parent(const CgroupSite& site, uint32_t limits) {
-  CgroupFolder folder(site.folder + "/" + new_cgroup_name());
+void BackendCgroups::add_parent(const CgroupSite& site, const std::string& name, uint32_t limits) {
+  CgroupFolder folder(site.folder + "/" + name);
   Fd lock(check(::open(folder.path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), folder.path()));
   mark_cgroup(lock);
   if (site.is_v2 &&

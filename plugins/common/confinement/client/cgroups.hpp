@@ -47,8 +47,8 @@ struct SandboxCgroups {
 // must outlive every SandboxCgroups that it makes.
 class BackendCgroups {
  public:
-  // Makes a parent for each controller, at the first of the sites where that works.
-  explicit BackendCgroups(CgroupSites found);
+  // Makes a parent called `name` for each controller, at the first of the sites where that works.
+  BackendCgroups(CgroupSites found, const std::string& name);
 
   // Returns the SANDHOST_LIMIT_* bits of the limits that these cgroups can enforce.
   uint32_t limits() const;
@@ -72,7 +72,7 @@ class BackendCgroups {
     bool is_v2;
     uint32_t limits;
   };
-  void add_parent(const CgroupSite& site, uint32_t limits);
+  void add_parent(const CgroupSite& site, const std::string& name, uint32_t limits);
   static void set_limits(const ParentCgroup& parent, const std::string& path,
                          const sandhost_sandbox_spec& spec);
 

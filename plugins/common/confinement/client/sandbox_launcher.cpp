@@ -74,16 +74,19 @@ SandboxLauncher::SandboxLauncher(const LauncherOptions& options, const sandhost_
   if (sites.wants_scope) sites = start_helper_in_scope(options, call, sites.problem);
   if (!helper_) start_helper(options.plugin_folder);
   plan_mounts(mount_plan_.emplace(use_namespaces_, sandbox_user_ != 0));
-  cgroups_.emplace(std::move(sites));
+  if (options.is_on_disk) prepare_disk(options.storage_folder);
+  HelperConfig config = make_config(options);
+  // The cgroups are only named here, so that they can be made while the helper builds the root.
+  const std::string name = new_cgroup_name();
+  for (const CgroupSite& site : sites.sites) config.cgroups.push_back(site.folder + "/" + name);
+  fork_server_->send_config(config);
+  cgroups_.emplace(std::move(sites), name);
   if (options.cgroup != "auto" && options.cgroup != "none" && cgroups_->limits() == 0) {
     throw plugin::Error(SANDHOST_MISCONFIGURED,
                         "cannot make cgroups under '" + options.cgroup +
                             "': it must be a cgroup v2 folder that this user may write to, with "
                             "controllers in its cgroup.subtree_control. Or set `cgroup` to auto");
   }
-  if (options.is_on_disk) prepare_disk(options.storage_folder);
-  const HelperConfig config = make_config(options);
-  fork_server_->send_config(config);
   fill_base_request(config);
   if (std::string unused; !fork_server_->wait_until_ready(call, Fd(), unused)) {
     throw std::runtime_error("the sandbox's helper died as it started");
@@ -187,7 +190,6 @@ HelperConfig SandboxLauncher::make_config(const LauncherOptions& options) const 
           .workspace = workspace,
           .storage = storage_ ? storage_->path() : "",
           .group = options.group,
-          .cgroups = cgroups_->paths(),
           .entries = mount_plan_->entries(),
           .hidden_paths = mount_plan_->hidden_paths(),
           .etc_manifest = mount_plan_->etc_manifest(),
@@ -202,11 +204,19 @@ void SandboxLauncher::fill_base_request(const HelperConfig& config) {
   }
 }
 
+// The constructor must not sweep, because a dry run of `sandhost gc` makes a launcher too. The
+// sweep has a thread of its own, so that the first run does not wait for it.
+void SandboxLauncher::sweep_once() {
+  std::call_once(has_swept_, [this] {
+    sweep_ = std::async(std::launch::async | std::launch::deferred,
+                        [this] { cgroups_->remove_abandoned(false); });
+  });
+}
+
 plugin::Started SandboxLauncher::launch(SpawnRequest request, SocketPair stream,
                                         std::vector<int> fds, const sandhost_sandbox_spec& spec,
                                         const sandhost_call& call, const ForkServerClient* server) {
-  // The constructor must not sweep, because a dry run of `sandhost gc` makes a launcher too.
-  std::call_once(has_swept_, [this] { cgroups_->remove_abandoned(false); });
+  sweep_once();
   SandboxCgroups cgroups = cgroups_->make(spec);
   std::unique_ptr<PrivateFolder> folder;
   if (storage_) {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -88,6 +89,7 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
   std::unique_ptr<PrivateFolder> make_sandbox_folder() const;
   HelperConfig make_config(const LauncherOptions& options) const;
   void fill_base_request(const HelperConfig& config);
+  void sweep_once();
 
   bool use_namespaces_;
   unsigned sandbox_user_;
@@ -101,6 +103,8 @@ class SandboxLauncher : public std::enable_shared_from_this<SandboxLauncher> {
   std::optional<BackendCgroups> cgroups_;
   std::optional<ChildProcess> helper_;
   std::optional<ForkServerClient> fork_server_;
+  // The future's destructor waits for the sweep.
+  std::future<void> sweep_;
 };
 
 }  // namespace sandhost::bundled::confinement

@@ -52,7 +52,7 @@ struct HelperConfig {
   std::string storage;
   // A supplementary group that sandboxes keep when the host is root, or zero for none.
   unsigned group = 0;
-  // The helper removes these cgroups when it ends.
+  // The helper removes these cgroups when it ends. Some may never be made.
   Strings cgroups;
   std::vector<RootEntry> entries;
   // The paths to leave out of `entries`, in the form that HiddenPaths takes.
