@@ -52,6 +52,6 @@ file(MAKE_DIRECTORY ${generated})
 add_custom_command(OUTPUT ${generated}/embedded_drivers.hpp
   COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/drivers/embed.py
           ${generated}/embedded_drivers.hpp ${cloudpickle_source}
-  DEPENDS drivers/embed.py ${drivers} ${cloudpickle_source} VERBATIM)
+  DEPENDS drivers/embed.py drivers/sitecustomize.py ${drivers} ${cloudpickle_source} VERBATIM)
 target_sources(sandhost-guest PRIVATE ${generated}/embedded_drivers.hpp)
-sandhost_embed(sandhost-guest site_hook.hpp kSiteHook=drivers/sitecustomize.py)
+target_include_directories(sandhost-guest SYSTEM PRIVATE ${generated})

@@ -1,13 +1,13 @@
 """usage: embed.py HEADER CLOUDPICKLE
 
-Writes Python's driver as a C++ constant, for the guest to embed.
+Writes Python's driver and its site hook as C++ constants, for the guest to embed.
 
 Comments and docstrings are removed, because the guest has a size limit and sends a whole driver on
 every cold start. Every line keeps its number, so a position in a traceback matches the source.
 
-kPythonDriver holds "NAME\\0SOURCE\\0" for each module, with boot.py first, and then one more NUL.
-After that come this Python's magic number and the marshalled bytecode of the start-up modules. A
-sandbox whose Python has the same magic number starts 2 ms sooner. Any other compiles the source.
+kPythonDriver begins with this Python's magic number and the marshalled bytecode of the start-up
+modules. A sandbox whose Python has the same magic number starts 2 ms sooner. Any other compiles the
+source, which follows as "\\0NAME\\0SOURCE" for each module, with boot.py first.
 
 Most interpreters are no template, run no cell and save no state, so most of the code for those is
 compressed, and is unpacked when it is first needed. For Python it is the last "module", named `packed`, and includes
@@ -26,7 +26,7 @@ from pathlib import Path
 
 DRIVERS = Path(__file__).parent
 # Every cold start needs these modules.
-START_UP_MODULES = ("boot", "main", "channel", "hooks", "script")
+START_UP_MODULES = ("boot", "main", "channel", "hooks", "script", "quick_compile", "quick_exit")
 PACKED_MODULES = (
     "state_",
     "cloudpickle",
@@ -100,8 +100,23 @@ def python_driver(cloudpickle: Path) -> bytes:
         name: compile(sources[name], "<sandhost>", "exec", LAZY_ANNOTATIONS, True, 2)
         for name in START_UP_MODULES
     }
-    text = join_modules(sources) + b"packed\0" + packed + b"\0\0"
-    return text + importlib.util.MAGIC_NUMBER + marshal.dumps(bytecode)
+    text = b"\0" + join_modules(sources) + b"packed\0" + packed
+    return importlib.util.MAGIC_NUMBER + marshal.dumps(bytecode) + text
+
+
+def site_hook() -> str:
+    """Returns the constants for sitecustomize.py, and for its file in `__pycache__`."""
+    source = strip_python("sitecustomize", (DRIVERS / "sitecustomize.py").read_text("utf-8"))
+    text = narrow_indents(source).encode()
+    # These flags make Python check the cache against the source's hash, and not its time.
+    header = importlib.util.MAGIC_NUMBER + b"\3\0\0\0" + importlib.util.source_hash(text)
+    code = compile(text, "sitecustomize.py", "exec", dont_inherit=True)
+    cache_path = f"__pycache__/sitecustomize.{sys.implementation.cache_tag}.pyc"
+    return (
+        constant("kSiteHook", text)
+        + constant("kSiteHookCachePath", cache_path.encode())
+        + constant("kSiteHookCache", header + marshal.dumps(code))
+    )
 
 
 def constant(name: str, data: bytes) -> str:
@@ -114,6 +129,7 @@ def main(header: Path, cloudpickle: Path) -> None:
     header.write_text(
         "#pragma once\n#include <string_view>\n"
         + constant("kPythonDriver", python_driver(cloudpickle))
+        + site_hook()
     )
 
 

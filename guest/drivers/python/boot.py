@@ -1,8 +1,8 @@
 """Loads the driver's other modules without showing them to the code, and starts `main`.
 
-The command line in src/processes/drivers.cpp runs this module, and gives it two globals. PARTS
-alternates between each module's name and its source. BYTECODE holds the modules that were compiled
-at build time, if this Python can use them.
+The command line in src/processes/drivers.cpp runs this module, and gives it two globals. PARTS is in
+the format that embed.py describes. BYTECODE holds the modules that were compiled at build time, if
+this Python can use them.
 """
 
 import builtins
@@ -12,11 +12,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    PARTS: list[bytes] = []
+    PARTS = b""
     BYTECODE: dict[str, Any] = {}
 
-SOURCES = dict(zip(map(bytes.decode, PARTS[2::2]), PARTS[3::2]))
-PACKED = SOURCES.pop("packed")
+PLAIN: dict[str, bytes] = {}
+UNPACKED: dict[str, bytes] = {}
 SYSTEM_PATH = [folder for folder in sys.path if folder]
 LAZY_ANNOTATIONS = 1 << 24
 real_import = builtins.__import__
@@ -25,7 +25,10 @@ real_import = builtins.__import__
 class Package:
     """Compiles and runs a driver module when it is first used, and keeps it out of sys.modules."""
 
-    names = tuple(SOURCES)
+    @property
+    def names(self) -> list[str]:
+        """The modules that are not compressed."""
+        return [name for name in plain_sources() if name != "packed"]
 
     def __getattr__(self, name: str) -> object:
         part = type(sys)("sandhost." + name)
@@ -34,29 +37,47 @@ class Package:
         setattr(self, name, part)
         return part
 
+    def has_compiled(self) -> bool:
+        """Returns whether any module has had to be compiled from its source."""
+        return bool(PLAIN)
+
     def compile_packed(self) -> None:
         """Compiles the compressed modules, so that a template's forks need not."""
         try:
-            unpack()
+            sources = packed_sources()
         except ImportError:
             return  # A Python without zlib cannot save, but it can run code.
-        BYTECODE.update((name, compile_module(name)) for name in SOURCES.keys() - set(self.names))
+        BYTECODE.update((name, compile_module(name)) for name in sources)
 
 
-def unpack() -> None:
-    """Adds the compressed modules to SOURCES."""
-    is_visible = "zlib" in sys.modules
-    zlib: Any = private_import("zlib")
-    if not is_visible:
-        del sys.modules["zlib"]
-    parts = zlib.decompress(PACKED.replace(b"\1\3", b"\0").replace(b"\1\2", b"\1")).split(b"\0")
-    SOURCES.update(zip(map(bytes.decode, parts[::2]), parts[1::2]))
+def split_modules(text: bytes) -> dict[str, bytes]:
+    parts = text.split(b"\0")
+    return dict(zip(map(bytes.decode, parts[::2]), parts[1::2]))
+
+
+def plain_sources() -> dict[str, bytes]:
+    """Returns the modules that follow this one. A short script needs the source of none."""
+    global PARTS
+    if PARTS:
+        PLAIN.update(split_modules(PARTS.rpartition(b"\0boot\0")[2].partition(b"\0")[2]))
+        PARTS = b""
+    return PLAIN
+
+
+def packed_sources() -> dict[str, bytes]:
+    if not UNPACKED:
+        is_visible = "zlib" in sys.modules
+        zlib: Any = private_import("zlib")
+        if not is_visible:
+            del sys.modules["zlib"]
+        packed = plain_sources()["packed"].replace(b"\1\3", b"\0").replace(b"\1\2", b"\1")
+        UNPACKED.update(split_modules(zlib.decompress(packed)))
+    return UNPACKED
 
 
 def compile_module(name: str) -> Any:
-    if name not in SOURCES:
-        unpack()
-    return compile(SOURCES[name], "<sandhost>", "exec", LAZY_ANNOTATIONS)
+    source = plain_sources().get(name) or packed_sources()[name]
+    return compile(source, "<sandhost>", "exec", LAZY_ANNOTATIONS)
 
 
 def private_import(

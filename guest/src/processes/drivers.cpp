@@ -26,10 +26,9 @@ Strings driver_command(Driver driver, const std::string& interpreter) {
       // This unpacks the format that drivers/embed.py writes and runs boot.py, which loads the
       // other modules. The flag 1 << 24 means `from __future__ import annotations`.
       return {interpreter, "-c",
-              R"(with open(4,'rb') as f:p,f=f.read().split(b'\0\0',1)
-p=p.split(b'\0')
-f=__import__('marshal').loads(f[4:]) if f[:4]==__import__('_frozen_importlib_external').MAGIC_NUMBER else {}
-exec(f.get('boot') or compile(p[1],'<sandhost>','exec',1<<24),{'PARTS':p,'BYTECODE':f}))"};
+              R"(with open(4,'rb') as f:p=f.read(1<<20)
+f=__import__('marshal').loads(memoryview(p)[4:]) if p[:4]==__import__('_frozen_importlib_external').MAGIC_NUMBER else {}
+exec(f.get('boot') or compile(p.rpartition(b'\0boot\0')[2].split(b'\0')[0],'<sandhost>','exec',1<<24),{'PARTS':p,'BYTECODE':f}))"};
   }
 }
 

@@ -6,12 +6,13 @@
 
 #include <algorithm>
 #include <string>
+#include <string_view>
 #include <tuple>
 
+#include "embedded_drivers.hpp"
 #include "files/tracked_folders.hpp"
 #include "posix/fd.hpp"
 #include "processes/environment.hpp"
-#include "site_hook.hpp"
 #include "tree/paths.hpp"
 
 namespace sandhost::guest {
@@ -39,6 +40,13 @@ std::string python_prefix(const std::string& search_path) {
   return {};
 }
 
+// Makes the file and its folder, unless they exist.
+void add_hook_file(const std::string& path, std::string_view content) {
+  ::mkdir(tree::parent_path(path).c_str(), 0755);
+  const Fd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
+  std::ignore = ::write(file.get(), content.data(), content.size());
+}
+
 }  // namespace
 
 void set_up_package_folders(const GuestOptions& options, Strings& environment) {
@@ -50,10 +58,9 @@ void set_up_package_folders(const GuestOptions& options, Strings& environment) {
                               : ::access((prefix + "/pyvenv.cfg").c_str(), F_OK) == 0;
   if (!needs_hook) return;
   const std::string folder = temporary_folder().append("/").append(kSiteHookFolder);
-  ::mkdir(folder.c_str(), 0755);
-  const Fd file(::open((folder + "/sitecustomize.py").c_str(),
-                       O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644));
-  std::ignore = ::write(file.get(), kSiteHook.data(), kSiteHook.size());
+  add_hook_file(folder + "/sitecustomize.py", kSiteHook);
+  // Compiling the hook would add a tenth to Python's start.
+  add_hook_file((folder + "/").append(kSiteHookCachePath), kSiteHookCache);
   environment = merge_environment(environment, {"SANDHOST_PYTHON_PREFIX=" + prefix});
   prepend_folder(environment, "PYTHONPATH=", folder);
 }
