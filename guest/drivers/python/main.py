@@ -4,7 +4,7 @@ import os
 import posix
 import sys
 
-from . import channel, hooks
+from . import channel, hooks, quick_exit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,9 +60,11 @@ def serve(package: Any) -> None:
                     package.threads.begin_cell()
                 package.cell.run(path, environment, code.decode("utf-8", "replace"))
             else:
-                status = package.script.run(path, environment, code)
+                compiler = None if is_warm or package.has_compiled() else package.quick_compile
+                status = package.script.run(path, environment, code, compiler)
                 if forked:
                     package.template.finish(status)
+                quick_exit.exit_if_unobserved(status)
                 raise SystemExit(status)
         elif kind == b"save":
             if obstacle := package.cell.obstacle_to_saving():

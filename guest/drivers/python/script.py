@@ -48,7 +48,7 @@ def become_main(name: str) -> dict[str, Any]:
     return scope
 
 
-def run(name: str, environment: dict[str, str], code: bytes) -> object:
+def run(name: str, environment: dict[str, str], code: bytes, compiler: Any = None) -> object:
     """Runs `code` as the file `name` in `__main__`. Returns the argument for `sys.exit`."""
     if environment:
         os.environ.update(environment)
@@ -59,7 +59,8 @@ def run(name: str, environment: dict[str, str], code: bytes) -> object:
     status: object = 0
     failure = None
     try:
-        program = compile(code, path, "exec", dont_inherit=True)
+        program = compiler and compiler.compile_script(code, path)
+        program = program or compile(code, path, "exec", dont_inherit=True)
         _filler = fill_small_gaps()
         exec(program, scope)
     except SystemExit as leaving:
