@@ -44,5 +44,5 @@ def compile_script(source: bytes, path: str) -> Any:
     # The module `warnings` may have replaced the filters.
     code = None if sys.getprofile() or "warnings" in sys.modules else intercept(source)
     if code:
-        _imp._fix_co_filename(code, path)
+        _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
     return code
