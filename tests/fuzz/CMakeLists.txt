@@ -7,14 +7,15 @@ add_executable(fuzz-changes changes.cpp ${folder})
 add_executable(fuzz-config config.cpp)
 target_compile_definitions(fuzz-config PRIVATE
                            SANDHOST_SAMPLE_POLICY="${PROJECT_SOURCE_DIR}/config/policies/pypi.yaml")
+add_executable(fuzz-imports imports.cpp)
 add_executable(fuzz-policy policy.cpp)
 add_executable(fuzz-replies replies.cpp)
 add_executable(fuzz-request request.cpp)
 add_executable(fuzz-saves saves.cpp ${host}/store/draft_save.cpp ${host}/store/layers.cpp
                ${host}/store/manifest.cpp ${host}/store/store_files.cpp)
 add_custom_target(fuzzers)
-foreach(target fuzz-changes fuzz-config fuzz-frames fuzz-policy fuzz-replies fuzz-request
-               fuzz-saves)
+foreach(target fuzz-changes fuzz-config fuzz-frames fuzz-imports fuzz-policy fuzz-replies
+               fuzz-request fuzz-saves)
   target_link_libraries(${target} PRIVATE sandhost_host_proxy)
   target_link_options(${target} PRIVATE -fsanitize=fuzzer)
   sandhost_sanitize(${target})

@@ -86,6 +86,7 @@ SEEDS = {
         b"server: {clients: {c: {backends: [a]}}}",
     ],
     "frames": [b"\x04" + b"".join(RUN) + END, b"\x01" + frame("entry", ENTRY) + END],
+    "imports": [b'"""A."""\nimport a.b as c, os; from d import (e as f,  # coding\n g,)\r\nx'],
     "policy": [b",", EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
     "replies": [b"sandhost-machine=x=\n[sandhost:AAAA\n:sandhost]", bytes(17) + b"\1\0\0\0x"],
     "saves": [b"".join(SAVE), MANIFEST.read_bytes().partition(b"\n")[2]],

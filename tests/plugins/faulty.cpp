@@ -2,7 +2,8 @@
 //
 // `script` has a word for each sandbox in turn, which says how that sandbox fails. The last word
 // repeats. The plugin logs what it is asked, so that a test can count. If the first word is
-// `replay`, the backend takes each request whole, and the other words follow as usual.
+// `replay`, the backend takes each request whole, and the other words follow as usual. The word
+// `host_cpus` is no fault, and makes the backend claim that ability.
 //
 // `control` names a folder through which a test watches and stalls the plugin's calls. Each call
 // appends its name to the file `calls` there. While the file NAME.hang exists, the call NAME blocks
@@ -202,6 +203,7 @@ class Faulty : public plugin::Backend {
   void probe(const sandhost_call& call, plugin::Report report) override {
     control_.enter_or_throw("probe", call);
     report.isolation("fake");
+    if (script_.front() == "host_cpus") report.ability(SANDHOST_ABILITY_HOST_CPUS);
   }
 
   plugin::Started create(const sandhost_sandbox_spec& /*spec*/,

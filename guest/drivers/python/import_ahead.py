@@ -1,5 +1,6 @@
 """Makes a script's leading imports in a template, where that cannot change what the script does."""
 
+import gc
 import os
 import sys
 import time
@@ -16,6 +17,8 @@ sought = {""}
 # The files and folders that the imports made, such as matplotlib's cache of fonts. Each has its
 # path, its mode and, unless it is a folder, its content.
 written: list[tuple[str, int, bytes | None]] = []
+# Whether the imports left an object that has work to do at exit.
+has_own_finalizers = False
 
 
 def writable_paths() -> list[str]:
@@ -65,8 +68,21 @@ def note_written(paths: list[str]) -> str:
     return ""
 
 
+def has_finalizers() -> bool:
+    """Returns whether any object that is not frozen has a `__del__` written in Python."""
+    kinds = set(map(type, gc.get_objects()))
+    methods = (vars(base).get("__del__") for kind in kinds for base in kind.__mro__)
+    return type(has_finalizers) in map(type, methods)
+
+
+def needs_full_exit() -> bool:
+    """Returns whether the imported modules hold an object that Python's exit would finalize."""
+    return has_own_finalizers or has_finalizers()
+
+
 def load(entries: list[str]) -> str:
     """Makes the imports. Returns why this process cannot be a template, or an empty string."""
+    global has_own_finalizers
     script.become_main(SCRIPT)
     state, earlier = process_state(), set(writable_paths())
     obstacle, names, trial_values = import_trial.run(lambda: make_imports(entries))
@@ -90,6 +106,8 @@ def load(entries: list[str]) -> str:
         return "they change the process or its working folder"
     if differing := [name for name in values if values[name] != trial_values.get(name)]:
         return f"{min(differing)} differs from one import to the next"
+    gc.collect()
+    has_own_finalizers = has_finalizers()
     # Python has cached that the workspace is empty, and must look again once it has files.
     sys.path_importer_cache.pop(os.getcwd(), None)
     return note_written([path for path in writable_paths() if path not in earlier])

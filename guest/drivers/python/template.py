@@ -238,6 +238,9 @@ def finish(status: object, is_warm_up: bool = False) -> None:
         loaded_native_code = release_objects()
     except RuntimeError:  # A daemon thread is importing.
         loaded_native_code = True
+    if preload.imported_ahead and preload.imported_ahead.needs_full_exit() and not is_warm_up:
+        gc.unfreeze()
+        raise SystemExit(code)
     if loaded_native_code and not is_warm_up:
         libc.exit(code)
     libc.fflush(None)

@@ -119,5 +119,85 @@ TEST_F(Pool, WarmsTheLanguageThatTheConfigNames) {
   EXPECT_EQ(calls_to("warm python"), 0);
 }
 
+// These tests' backend says that its sandboxes run on this machine.
+class CheapPools : public Pool {
+ protected:
+  void SetUp() override {
+    start_pool("host_cpus");
+    fill();
+  }
+  SandboxKind kind_with(uint64_t mebibytes) const {
+    SandboxKind kind = pool_->kind();
+    kind.limits.memory = mebibytes << 20;
+    return kind;
+  }
+  // Returns how many sandboxes all of the pools hold, once none is being made.
+  size_t settled_level() {
+    EXPECT_TRUE(run_until([&] { return !runtime_->has_tasks(); }));
+    return pools_->level().ready;
+  }
+  void want_twice(const SandboxKind& kind) {
+    pools_->learn(kind);
+    pools_->learn(kind);
+    settled_level();
+  }
+  SandboxPtr take_kind(const SandboxKind& kind) {
+    return std::move(
+        finished(request([&](CancelScope& scope) { return pools_->take(kind, scope); })).sandbox);
+  }
+};
+
+TEST_F(CheapPools, LimitsThatRecurGetAPoolUntilTheyFallOutOfUse) {
+  pools_->learn(kind_with(64));
+  EXPECT_EQ(settled_level(), 2U);
+  pools_->learn(kind_with(64));
+  EXPECT_EQ(settled_level(), 4U);
+  EXPECT_FALSE(take_kind(kind_with(65)));
+  advance(9min);
+  const SandboxPtr taken = take_kind(kind_with(64));
+  ASSERT_TRUE(taken);
+  EXPECT_EQ(taken->limits.memory, 64U << 20);
+  advance(1s);
+  EXPECT_EQ(settled_level(), 4U);
+  advance(10min);
+  EXPECT_EQ(settled_level(), 2U);
+}
+
+TEST_F(CheapPools, EachLanguageInUseIsWarmed) {
+  want_twice({pool_->kind().limits, "javascript"});
+  EXPECT_EQ(calls_to("warm javascript"), 2);
+}
+
+TEST_F(CheapPools, OnlyAnIdlePoolGivesWayToANewOne) {
+  for (uint64_t size = 100; size < 113; ++size) want_twice(kind_with(size));
+  EXPECT_EQ(settled_level(), 2U + 24U);
+  EXPECT_FALSE(take_kind(kind_with(112)));
+  advance(10s);
+  want_twice(kind_with(112));
+  EXPECT_EQ(settled_level(), 2U + 24U);
+  EXPECT_TRUE(take_kind(kind_with(112)));
+  EXPECT_FALSE(take_kind(kind_with(100)));
+}
+
+TEST_F(CheapPools, ABurstGrowsThePoolForAWhile) {
+  std::vector<PendingSandbox*> burst(5);
+  breaker_->note_failure("no refill may serve the burst");
+  for (PendingSandbox*& each : burst) each = &take();
+  for (PendingSandbox* each : burst) finished(*each);
+  advance(10s);
+  pool_->fill();
+  EXPECT_EQ(settled_level(), 5U);
+  advance(1min);
+  EXPECT_EQ(settled_level(), 2U);
+}
+
+TEST_F(Pool, ABackendOnOtherMachinesKeepsOnlyWhatTheConfigAsks) {
+  start_pool();
+  fill();
+  for (int i = 0; i < 3; ++i) pools_->learn({pool_->kind().limits, "bash"});
+  EXPECT_FALSE(runtime_->has_tasks());
+  EXPECT_EQ(pools_->level().size, 2U);
+}
+
 }  // namespace
 }  // namespace sandhost::detail
