@@ -53,10 +53,13 @@ def make_imports(entries: list[str]) -> set[str]:
 
 def note_written(paths: list[str]) -> str:
     """Fills in `written`. Returns what rules a template out, or an empty string."""
-    if any(
-        os.path.islink(path) or not (os.path.isfile(path) or os.path.isdir(path)) for path in paths
-    ):
-        return "they make a special file"
+    for path in paths:
+        # A run would be warned of a file anywhere but in a hidden folder.
+        is_hidden = path.startswith("/tmp/.") and path.count("/") > 2
+        if os.path.islink(path) or not (
+            os.path.isdir(path) or (is_hidden and os.path.isfile(path))
+        ):
+            return f"they make {path}"
     if sum(map(os.path.getsize, paths)) > MAX_WRITTEN_BYTES:
         return "they write too much"
     for path in paths:

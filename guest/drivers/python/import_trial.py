@@ -80,7 +80,7 @@ class Observer:
                 self.sought.add(stem(whole[len(folder) :].partition("/")[0]))
 
 
-def plain_values(value: Any, depth: int) -> Iterator[object]:
+def plain_values(value: Any, depth: int) -> Iterator[Any]:
     """Yields the numbers and the text that can be reached from `value`, without running its code."""
     kind = type(value)
     if kind is str:

@@ -66,7 +66,7 @@ def import_all(names: list[str], imports: list[str]) -> str:
     """Imports the modules in `preload`, and then a script's own. Returns any failure."""
     failure = preload.load(names)
     if imports and not failure and (obstacle := preload.imported_ahead.load(imports)):
-        return "its imports cannot be made in advance, because " + obstacle
+        return f"its imports cannot be made in advance, because {obstacle}"
     return failure
 
 
