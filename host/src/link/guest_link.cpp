@@ -16,8 +16,9 @@ namespace sandhost::detail {
 namespace {
 
 constexpr size_t kIdleBufferBytes = 16384;
-// Reading stops after this many calls, so that one busy sandbox cannot hold the loop.
+// Reading stops after this many calls or bytes, so that one busy sandbox cannot hold the loop.
 constexpr int kReadsPerTurn = 8;
+constexpr size_t kBytesPerTurn = protocol::kChunkBytes;
 // Input waits while this much is kept for sending again, so that a guest that gives credit and no
 // receipts cannot fill the host's memory.
 constexpr size_t kMaxUnconfirmedBytes = size_t{4} << 20;
@@ -167,7 +168,8 @@ void GuestLink::receive() {
 
 void GuestLink::read_frames() {
   if (in_frames_ && !dispatch_frames()) return;
-  for (int reads = 0; reads < kReadsPerTurn && stream_; ++reads) {
+  size_t bytes = 0;
+  for (int reads = 0; reads < kReadsPerTurn && bytes < kBytesPerTurn && stream_; ++reads) {
     const std::span<char> room = in_frames_ ? incoming_.room_for_frames() : incoming_.room(4096);
     const ssize_t count = ::recv(stream_.get(), room.data(), room.size(), MSG_DONTWAIT);
     if (count < 0 && should_wait()) break;
@@ -176,6 +178,7 @@ void GuestLink::read_frames() {
       return;
     }
     incoming_.commit(static_cast<size_t>(count));
+    bytes += static_cast<size_t>(count);
     has_heard_since_heartbeat_ = true;
     if (in_frames_) {
       received_.add(static_cast<size_t>(count));
@@ -259,6 +262,15 @@ Channel::Channel(GuestLink& link, Waker& waker, Type job, std::string_view paylo
       receiver_(std::move(receiver)),
       id_(++link.last_channel_),
       is_housekeeping_(protocol::is_housekeeping(job)) {
+  BulkPacer& pacer = link_.loop_.pacer();
+  if (job == Type::run || job == Type::command) call_.emplace(pacer, &link_);
+  // A session's calls wait for its saves and restores, so those are as urgent as any call.
+  if (job != Type::save && job != Type::restore && link_.is_duplex()) {
+    flow_.emplace(pacer, &link_, [this] {
+      acknowledge(0);
+      waker_.wake();
+    });
+  }
   link_.channels_[id_] = this;
   send(job, payload);
   if (!link_.is_duplex() && link_.is_open()) link_.resume_reading_.set(link_.loop_.now());
@@ -284,11 +296,17 @@ bool Channel::has_room() const {
          !is_over();
 }
 
+size_t Channel::pace(size_t wanted) {
+  return flow_ ? flow_->take(wanted) : wanted;
+}
+
 size_t Channel::send_input(std::string_view bytes) {
   size_t sent = 0;
   while (sent < bytes.size() && has_room()) {
-    const std::string_view piece =
-        bytes.substr(sent, std::min(protocol::kChunkBytes, static_cast<size_t>(credit_)));
+    const std::string_view piece = bytes.substr(
+        sent,
+        pace(std::min({bytes.size() - sent, protocol::kChunkBytes, static_cast<size_t>(credit_)})));
+    if (piece.empty()) break;
     send(Type::input, piece);
     credit_ -= static_cast<int64_t>(piece.size());
     sent += piece.size();
@@ -298,8 +316,12 @@ size_t Channel::send_input(std::string_view bytes) {
 
 void Channel::acknowledge(size_t bytes) {
   unacknowledged_ += bytes;
-  if (unacknowledged_ < protocol::kWindowBytes / 4 || is_over()) return;
-  send(Type::credit, protocol::encode(static_cast<uint32_t>(std::exchange(unacknowledged_, 0))));
+  while (unacknowledged_ >= protocol::kWindowBytes / 4 && !is_over()) {
+    const size_t credit = pace(unacknowledged_);
+    if (credit == 0) return;
+    unacknowledged_ -= credit;
+    send(Type::credit, protocol::encode(static_cast<uint32_t>(credit)));
+  }
 }
 
 void Channel::take(const protocol::Frame& frame) {

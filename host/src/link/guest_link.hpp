@@ -12,6 +12,7 @@
 #include "posix/fd.hpp"
 #include "protocol/protocol.hpp"
 #include "protocol/resumption.hpp"
+#include "runtime/bulk_pacer.hpp"
 #include "runtime/task.hpp"
 
 namespace sandhost::detail {
@@ -155,11 +156,9 @@ class Channel {
   uint32_t id() const { return id_; }
   // Sends a control frame, which needs no credit.
   void send(Type type, std::string_view payload = {});
-  // Returns whether send_input would send anything.
-  bool has_room() const;
-  // Sends as much of `bytes` as the window allows, and returns how much that was.
+  // Sends as much of `bytes` as the window and the pacer allow, and returns how much that was.
   size_t send_input(std::string_view bytes);
-  // Gives the guest credit for `bytes` of output that have been consumed.
+  // Gives the guest credit for `bytes` of output that have been consumed, as the pacer allows.
   void acknowledge(size_t bytes);
 
   // Returns whether the job has ended or the link has closed.
@@ -170,6 +169,8 @@ class Channel {
  private:
   friend class GuestLink;
   void take(const protocol::Frame& frame);
+  bool has_room() const;
+  size_t pace(size_t wanted);
 
   GuestLink& link_;
   Waker& waker_;
@@ -178,6 +179,10 @@ class Channel {
   bool is_housekeeping_;
   int64_t credit_ = protocol::kWindowBytes;
   size_t unacknowledged_ = 0;
+  // Only a job that runs code is a call.
+  std::optional<BulkPacer::Call> call_;
+  // A job that is never paced has no flow.
+  std::optional<BulkPacer::Flow> flow_;
 };
 
 }  // namespace sandhost::detail

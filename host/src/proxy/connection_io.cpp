@@ -32,7 +32,14 @@ Task<> ConnectionIo::wait(Clock::time_point deadline, std::string_view timeout_m
   if (guest.is_gone()) throw std::runtime_error("the program closed its connection");
   if (Clock::now() >= deadline) throw std::runtime_error(std::string(timeout_message));
   guest.flush();
+  bytes_this_turn_ = 0;
   co_await waker.sleep_until(deadline);
+}
+
+Task<> ConnectionIo::share_loop() {
+  if (bytes_this_turn_ < protocol::kChunkBytes) co_return;
+  bytes_this_turn_ = 0;
+  co_await waker.yield();
 }
 
 Task<bool> ConnectionIo::read_more(BufferedStream& from, std::optional<Duration> timeout) {
@@ -84,6 +91,8 @@ Task<> ConnectionIo::copy_body(BufferedStream& from, HttpReader& reader, ByteStr
     if (piece.empty()) continue;
     if (as_chunks) piece = scrubbed = fmt::format("{:x}\r\n{}\r\n", piece.size(), piece);
     co_await write(to, piece);
+    bytes_this_turn_ += piece.size();
+    co_await share_loop();
   }
   if (as_chunks) co_await write(to, "0\r\n\r\n");
 }
@@ -113,10 +122,14 @@ Task<> ConnectionIo::splice(BufferedStream& client, BufferedStream& server, Scru
         count = direction.to.write(std::string_view(direction.unsent).substr(sent));
       direction.unsent.erase(0, sent);
       has_moved |= sent > 0;
+      bytes_this_turn_ += sent;
       direction.is_over = direction.unsent.empty() && direction.from.stream->has_ended();
       if (direction.is_over) direction.to.end_writing();
     }
-    if (has_moved) last_activity = Clock::now();
+    if (has_moved) {
+      last_activity = Clock::now();
+      co_await share_loop();
+    }
     if (!has_moved && !(directions[0].is_over && directions[1].is_over))
       co_await wait(last_activity + kStallTimeout);
   }

@@ -65,6 +65,13 @@ class ConnectionIo {
 
   Waker waker;
   GuestStream guest;
+
+ private:
+  // Lets the loop do other work if enough has been passed on, since two quick peers never wait.
+  Task<> share_loop();
+
+  // The bytes that have been passed on since the coroutine last slept.
+  size_t bytes_this_turn_ = 0;
 };
 
 }  // namespace sandhost::detail

@@ -11,6 +11,9 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include "posix/portability.hpp"
+#include "runtime/bulk_pacer.hpp"
+
 namespace sandhost::detail {
 namespace {
 
@@ -46,7 +49,9 @@ struct Loop::AsioObjects {
   asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer{context};
 };
 
-Loop::Loop(Mode mode) : asio_(std::make_unique<AsioObjects>()) {
+Loop::Loop(Mode mode)
+    : asio_(std::make_unique<AsioObjects>()),
+      pacer_(std::make_unique<BulkPacer>(*this, count_usable_cpus())) {
   if (mode == Mode::manual) {
     fake_now_ = Clock::now();
     is_loop_thread = true;

@@ -24,6 +24,7 @@ inline constexpr Clock::time_point kNever = Clock::time_point::max();
 // Starts a thread that has every signal blocked, so that the embedder's handlers never run on it.
 std::thread start_thread_without_signals(Callback body);
 
+class BulkPacer;
 class Timer;
 
 // Runs callbacks one at a time on one thread. Nothing that runs here may block.
@@ -46,6 +47,8 @@ class Loop {
   void post(Callback callback);
   // Returns the time that the loop's timers follow.
   Clock::time_point now() const { return fake_now_ ? *fake_now_ : Clock::now(); }
+  // Returns the pacer of all the bulk data that passes through this loop.
+  BulkPacer& pacer() { return *pacer_; }
 
   // Manual mode only. Runs the callbacks and timers that are ready, without waiting.
   void run_ready();
@@ -66,6 +69,7 @@ class Loop {
   Schedule schedule_;
   Clock::time_point armed_for_ = kNever;
   std::optional<Clock::time_point> fake_now_;
+  std::unique_ptr<BulkPacer> pacer_;
   std::thread thread_;
 };
 

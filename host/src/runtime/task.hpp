@@ -95,6 +95,16 @@ class Waker {
   // Await the result to sleep until `wake` is called or `deadline` passes.
   Sleep sleep_until(Clock::time_point deadline) { return {{}, this, deadline}; }
 
+  struct Yield : std::suspend_always {
+    void await_suspend(std::coroutine_handle<> sleeper) const {
+      waker->sleeper_ = sleeper;
+      waker->wake();
+    }
+    Waker* waker;
+  };
+  // Await the result to go on after the loop's other ready work.
+  Yield yield() { return {{}, this}; }
+
  private:
   Loop& loop_;
   Timer timer_;
