@@ -36,6 +36,8 @@ class Dispatcher {
   void remove_client(const std::string& name);
   void stop_waking() { sessions_.wakes_durable = false; }
   Load load() const;
+  // Any thread may call this method.
+  const Admission& admission() const { return admission_; }
 
   // Cancels every action and closes every session. Destroy the dispatcher once the runtime has no
   // tasks left. That closes the plugins, in further tasks.
