@@ -30,6 +30,13 @@ Task<FairSemaphore::Permit> Admission::acquire(WorkKind kind, OperationState& op
                         operation.client ? operation.client->concurrency : UINT64_MAX);
 }
 
+std::optional<Error> Admission::foresee_refusal(const Client* client) const {
+  FairSemaphore::Demand demand;
+  if (client) demand = {client->name, 1, client->concurrency, !client->is_only_client};
+  const auto why = foreground_.would_displace(demand);
+  return why ? std::optional(queue_is_full(foreground_, *why)) : std::nullopt;
+}
+
 Task<FairSemaphore::Permit> Admission::admit(WorkKind kind, OperationState& operation) {
   const auto deadline = Clock::now() + BufferBudget::kLongestWait;
   for (;;) {

@@ -22,7 +22,7 @@ enum class WorkKind : uint8_t {
 };
 
 // Decides when an action may start, so that the config's totals and each client's quota hold. Use
-// it only on the loop.
+// it only on the loop, but for `foresee_refusal`.
 class Admission {
  public:
   explicit Admission(const Config& config) { configure(config); }
@@ -32,6 +32,10 @@ class Admission {
   // Waits until there is both a permit and room in the buffer budget. The caller holds the permit
   // for as long as the work runs. Throws Error.
   Task<FairSemaphore::Permit> admit(WorkKind kind, OperationState& operation);
+
+  // Returns the error with which a full queue would now refuse foreground work of `client`, which
+  // may be null. Any thread may call this.
+  std::optional<Error> foresee_refusal(const Client* client) const;
 
   // These methods count runs and commands, and leave downloads out.
   size_t running() const { return foreground_.held() + background_.held() + awaited_.held(); }

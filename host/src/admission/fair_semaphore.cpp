@@ -6,6 +6,7 @@ namespace sandhost::detail {
 
 FairSemaphore::Ticket::Ticket(FairSemaphore& semaphore, const Demand& demand)
     : weight_(demand.weight) {
+  const std::scoped_lock lock(semaphore.mutex_);
   const auto [entry, is_new] = semaphore.clients_.try_emplace(demand.client);
   ClientQueue& client = entry->second;
   if (is_new) client.turn = ++semaphore.turns_;
@@ -20,11 +21,13 @@ FairSemaphore::Ticket::Ticket(FairSemaphore& semaphore, const Demand& demand)
 
 FairSemaphore::Ticket::~Ticket() {
   if (state_ != State::waiting) return;
+  const std::scoped_lock lock(permit_->mutex_);
   permit_.get_deleter().client->second.tickets.remove(this);
   --permit_->waiting_;
 }
 
 void FairSemaphore::Ticket::start_waiting(Waker& waker) {
+  const std::scoped_lock lock(permit_->mutex_);
   if (permit_->waiting_ > permit_->queue_size_) {
     permit_->displace_one(permit_.get_deleter().client->second);
   }
@@ -43,9 +46,27 @@ void FairSemaphore::Ticket::settle(State outcome) {
 }
 
 void FairSemaphore::resize(uint64_t capacity, size_t queue_size) {
+  const std::scoped_lock lock(mutex_);
   capacity_ = capacity;
   queue_size_ = queue_size;
   grant_waiting();
+}
+
+std::optional<FairSemaphore::Displacement> FairSemaphore::would_displace(
+    const Demand& demand) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = clients_.find(demand.client);
+  if (waiting_ < queue_size_ || found == clients_.end()) return std::nullopt;
+  const ClientQueue& own = found->second;
+  // A ticket with new terms could let its client's earlier tickets through.
+  if (own.quota != demand.quota || own.leaves_reserve != demand.leaves_reserve) return std::nullopt;
+  const bool is_at_quota = own.held >= own.quota;
+  const bool must_wait = !own.tickets.empty() || is_at_quota || held_ + demand.weight > capacity_;
+  const bool is_longest = std::ranges::all_of(clients_, [&](const auto& other) {
+    return other.second.tickets.size() <= own.tickets.size() + 1;
+  });
+  if (!must_wait || !is_longest) return std::nullopt;
+  return Displacement{queue_size_, is_at_quota};
 }
 
 bool FairSemaphore::must_leave_reserve(const ClientQueue& client, uint64_t weight) const {
@@ -86,6 +107,7 @@ void FairSemaphore::displace_one(ClientQueue& newcomer) {
 }
 
 void FairSemaphore::release(ClientQueues::iterator client, uint64_t weight) {
+  const std::scoped_lock lock(mutex_);
   held_ -= weight;
   client->second.held -= weight;
   if (--client->second.permits == 0) clients_.erase(client);

@@ -6,6 +6,8 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 
 #include "runtime/task.hpp"
@@ -20,7 +22,7 @@ inline uint64_t reserved_part(uint64_t total, uint64_t weight = 1) {
 
 // Grants up to a fixed total weight at a time, and queues other requests. One client's requests are
 // granted in order of arrival. Between clients, the one that holds least goes first, and equals
-// take turns. Use it only on the loop. It must outlive its permits.
+// take turns. Use it only on the loop, but for `would_displace`. It must outlive its permits.
 //
 // Most callers want acquire_permit, in admission/queueing.hpp, which also does the waiting.
 class FairSemaphore {
@@ -98,6 +100,15 @@ class FairSemaphore {
   // Changes the limits. Permits that have been granted stay valid.
   void resize(uint64_t capacity, size_t queue_size);
 
+  // Why a request finds no place in the queue.
+  struct Displacement {
+    size_t queue_size;
+    bool is_at_quota;
+  };
+  // Returns a value only if a ticket for `demand` would be displaced as soon as it began to wait.
+  // Any thread may call this.
+  std::optional<Displacement> would_displace(const Demand& demand) const;
+
   uint64_t held() const { return held_; }
   size_t waiting() const { return waiting_; }
   size_t queue_size() const { return queue_size_; }
@@ -109,6 +120,8 @@ class FairSemaphore {
   void displace_one(ClientQueue& newcomer);
   void release(ClientQueues::iterator client, uint64_t weight);
 
+  // The loop holds this lock to change anything, and other threads hold it to read.
+  mutable std::mutex mutex_;
   uint64_t capacity_;
   size_t queue_size_;
   const char* setting_;

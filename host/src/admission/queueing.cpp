@@ -54,7 +54,18 @@ Task<> wait_for_grant(FairSemaphore::Ticket& ticket, OperationState& operation,
   }
 }
 
+const char* limit_reached(const FairSemaphore& semaphore, bool is_at_quota) {
+  return is_at_quota ? "this client's concurrency" : semaphore.setting();
+}
+
 }  // namespace
+
+Error queue_is_full(const FairSemaphore& semaphore, const FairSemaphore::Displacement& why) {
+  return {
+      ErrorCode::queue_full,
+      fmt::format("the queue is full, with {} waiting; try again later, or raise queue.size or {}",
+                  why.queue_size, limit_reached(semaphore, why.is_at_quota))};
+}
 
 Task<FairSemaphore::Permit> acquire_permit(FairSemaphore& semaphore, OperationState& operation,
                                            std::optional<Duration> timeout, uint64_t weight,
@@ -67,17 +78,14 @@ Task<FairSemaphore::Permit> acquire_permit(FairSemaphore& semaphore, OperationSt
   operation.check_cancelled();
   if (ticket.state() == TicketState::granted) co_return ticket.take_permit();
 
-  const char* limit = ticket.is_at_quota() ? "this client's concurrency" : semaphore.setting();
   if (ticket.state() == TicketState::displaced) {
-    throw Error(ErrorCode::queue_full,
-                fmt::format("the queue is full, with {} waiting; try again later, or raise "
-                            "queue.size or {}",
-                            semaphore.queue_size(), limit));
+    throw queue_is_full(semaphore, {semaphore.queue_size(), ticket.is_at_quota()});
   }
   throw Error(ErrorCode::queue_full,
               fmt::format("the request waited in the queue for all of queue.timeout, {}; try again "
                           "later, or raise {}",
-                          describe_duration(timeout.value_or(Duration())), limit));
+                          describe_duration(timeout.value_or(Duration())),
+                          limit_reached(semaphore, ticket.is_at_quota())));
 }
 
 Task<> wait_for_buffer_room(OperationState& operation, Clock::time_point deadline) {

@@ -20,6 +20,9 @@ Task<FairSemaphore::Permit> acquire_permit(FairSemaphore& semaphore, OperationSt
                                            uint64_t weight = 1, uint64_t quota = UINT64_MAX,
                                            QueueEntry entry = QueueEntry::refusable);
 
+// Returns the error for a request that has found no place in the queue of `semaphore`.
+Error queue_is_full(const FairSemaphore& semaphore, const FairSemaphore::Displacement& why);
+
 // Waits until the buffer budget lets the operation start. Throws Error as acquire_permit does.
 Task<> wait_for_buffer_room(OperationState& operation, Clock::time_point deadline);
 

@@ -23,6 +23,20 @@ void require_client_name(const std::string& name) {
   if (name.empty()) throw Error(ErrorCode::bad_request, "a Client needs a name");
 }
 
+// A fresh run goes straight to the queue. Only the loop can put its refusal in the audit log or the
+// debugging log.
+bool may_be_refused_early(const Action& action, const Config& config) {
+  const auto* request = std::get_if<Request>(&action);
+  return request && request->session.empty() && config.audit_log.empty() &&
+         config.log_level != LogLevel::debug;
+}
+
+Result failed_result(const Action& action, const Error& error) {
+  Result result = identified_result(action);
+  set_failure(result, error);
+  return result;
+}
+
 Task<> as_task(Callback work) {
   co_return work();
 }
@@ -155,9 +169,19 @@ Operation HostImpl::start(Action action, Streaming streaming,
     }
     if (client) require_client_name(client->name);
     if (options_.delegate && !client) return options_.delegate->start(std::move(action), streaming);
-    validate(action, *config(), client.get());
+    const auto settings = config();
+    validate(action, *settings, client.get());
     if (std::holds_alternative<Connect>(action)) streaming = {true, true};
     const auto open = hold_open();
+    // An overloaded host refuses most of its runs, and doing so here spares the loop.
+    if (may_be_refused_early(action, *settings)) {
+      if (const auto refusal = dispatcher_->admission().foresee_refusal(client.get())) {
+        Result result = failed_result(action, *refusal);
+        result.timing.start = result.duration = Clock::now() - asked_at;
+        result.client = std::move(client);
+        return finished_operation(std::move(result));
+      }
+    }
     // The owner's requests were in this process's memory already, so only clients' are counted.
     auto share = std::make_shared<BufferBudget::Share>(
         runtime_->buffers, client ? client->name : "", client ? bulk_bytes(action) : 0);
@@ -168,9 +192,7 @@ Operation HostImpl::start(Action action, Streaming streaming,
     });
     return Operation(std::move(operation));
   } catch (const Error& error) {
-    Result result = identified_result(action);
-    set_failure(result, error);
-    return finished_operation(std::move(result));
+    return finished_operation(failed_result(action, error));
   }
 }
 
