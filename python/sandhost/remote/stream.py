@@ -44,7 +44,10 @@ class Stream:
 
     def __init__(self, start: Any, streams: int, headers: object) -> None:
         self._start, self._headers = start, headers
-        self._changed = threading.Condition()
+        lock = threading.RLock()
+        self._changed = threading.Condition(lock)
+        # The sending thread waits apart, or each piece of output would wake it.
+        self._may_send = threading.Condition(lock)
         self._watchers: list[Callable[[], None]] = []
         self._controls: deque[Any] = deque()
         self._unsent = self._unread = 0
@@ -131,7 +134,7 @@ class Stream:
             self._call.cancel()
             with self._changed:
                 is_over.set()
-                self._changed.notify_all()
+                self._may_send.notify_all()
 
     def _rewind(self) -> None:
         """Queues again what an earlier replica was sent before it refused the action."""
@@ -153,14 +156,14 @@ class Stream:
     def _accept(self, channel: Channel) -> None:
         with self._changed:
             self._channel = channel
-            self._changed.notify_all()
+            self._may_send.notify_all()
 
     def _outgoing(self, channel: Channel, is_over: threading.Event) -> Iterator[Any]:
         yield Control(start=self._start)
         while True:
             with self._changed:
                 # Input is held until the action is accepted, since another replica may need it.
-                self._changed.wait_for(
+                self._may_send.wait_for(
                     lambda: is_over.is_set() or (self._channel is channel and self._controls)
                 )
                 if is_over.is_set():
@@ -192,6 +195,7 @@ class Stream:
         with self._changed:
             if self._result is None:
                 self._controls.append(Control(**control))
+                self._may_send.notify_all()
                 self._notify()
 
     def _holds(self, event: Event) -> bool:
