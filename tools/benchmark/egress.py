@@ -40,31 +40,39 @@ print(times[1:])
 """
 
 
-def _download(mebibytes: int) -> str:
+def download(mebibytes: int) -> str:
     return CLIENT.format(requests=[(f"/mib/{mebibytes}", mebibytes << 20)])
+
+
+@contextlib.contextmanager
+def proxy_flags() -> Iterator[list[str]]:
+    """Yields the flags with which sandboxes may reach the rig's server."""
+    with tempfile.NamedTemporaryFile("w") as policy:
+        print(json.dumps(POLICY), file=policy, flush=True)
+        yield ["--config", str(ROOT / "build/rigs/internet.yaml"), "--policy", policy.name]
 
 
 @contextlib.contextmanager
 def _proxied() -> Iterator[tuple[Callable[[str], list[float]], int]]:
     """Yields a function that runs a client in a `local` sandbox, and the host's pid."""
-    with tempfile.NamedTemporaryFile("w") as policy:
-        print(json.dumps(POLICY), file=policy, flush=True)
-        flags = ["--config", str(ROOT / "build/rigs/internet.yaml"), "--policy", policy.name]
-        with subprocess.Popen(
+    with (
+        proxy_flags() as flags,
+        subprocess.Popen(
             [ENTER, SANDHOST, "batch", "-", *flags],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-        ) as host:
+        ) as host,
+    ):
 
-            def run(code: str) -> list[float]:
-                assert host.stdin and host.stdout
-                print(json.dumps({"code": code}), file=host.stdin, flush=True)
-                result = json.loads(host.stdout.readline())
-                expect(result["error"], None)
-                return list(json.loads(result["stdout"]))
+        def run(code: str) -> list[float]:
+            assert host.stdin and host.stdout
+            print(json.dumps({"code": code}), file=host.stdin, flush=True)
+            result = json.loads(host.stdout.readline())
+            expect(result["error"], None)
+            return list(json.loads(result["stdout"]))
 
-            yield run, host.pid
+        yield run, host.pid
 
 
 def _direct(code: str) -> list[float]:
@@ -83,14 +91,14 @@ def proxy_request() -> Comparison:
 
 
 def proxy_download() -> Comparison:
-    return _compare(Comparison("a 512 MiB download by the proxy", "direct", 1 / 2), _download(512))
+    return _compare(Comparison("a 512 MiB download by the proxy", "direct", 1 / 2), download(512))
 
 
 def memory() -> dict[str, float]:
     figures = {}
     with _proxied() as (run, pid):
         for mebibytes in (64, 4096):
-            run(_download(mebibytes))
+            run(download(mebibytes))
             peak = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
             figures[f"The host's peak (RSS), after proxying {mebibytes:,} MiB"] = int(peak) / 1024
     return figures
