@@ -8,7 +8,12 @@ void CompletionLoop::start() {
   if (thread_.joinable()) return;
   thread_ = std::thread([this] {
     void* tag = nullptr;
-    for (bool ok = false; queue_->Next(&tag, &ok);) static_cast<CompletionTag*>(tag)->complete(ok);
+    for (bool ok = false; queue_->Next(&tag, &ok);) {
+      static_cast<CompletionTag*>(tag)->complete(ok);
+      while (!deferred_.empty()) {
+        for (const auto& work : std::exchange(deferred_, {})) work();
+      }
+    }
   });
 }
 

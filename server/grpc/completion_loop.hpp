@@ -49,6 +49,9 @@ class CompletionLoop {
 
   // Queues `work` for the loop. Any thread may call this. After stop(), the work is dropped.
   void post(std::function<void()> work);
+  // Runs `work` when the current callback has returned. It costs less than post(), but only the
+  // loop may call it.
+  void defer(std::function<void()> work) { deferred_.push_back(std::move(work)); }
   // Runs `work` on the loop, waits for it, and rethrows what it threw. Call it from another thread,
   // between start() and stop().
   void call(const std::function<void()>& work);
@@ -62,6 +65,7 @@ class CompletionLoop {
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::mutex mutex_;
   std::vector<std::function<void()>> posted_;
+  std::vector<std::function<void()>> deferred_;
   bool is_stopping_ = false;
   // An alarm that is already due is the way to wake a completion queue from another thread.
   grpc::Alarm alarm_;

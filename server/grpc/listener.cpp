@@ -59,6 +59,8 @@ void set_channel_options(grpc::ServerBuilder& builder, const ListenerSettings& s
   builder.SetMaxReceiveMessageSize(static_cast<int>(settings.max_message));
   // A second server on the port would silently take half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Nothing serves the statistics that gRPC would keep of each call.
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // Keep-alive pings detect a client that has vanished, and clients may ping the server too.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 30000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30000);
