@@ -53,7 +53,7 @@ class IdempotencyCache {
     records_[id] = {std::move(fingerprint), run};
   }
 
-  // Stores the run's response, which takes `bytes` of memory.
+  // Stores the run's response, which takes `bytes` of memory. A null one counts as evicted.
   void finish(const std::string& id, std::shared_ptr<const Response> response, size_t bytes) {
     const auto found = records_.find(id);
     IdRecord& record = found->second;

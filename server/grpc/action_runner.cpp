@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cmath>
 #include <iterator>
+#include <new>
 #include <utility>
 #include <variant>
 
@@ -55,6 +56,16 @@ Streaming streaming_of(const v1::Start& request) {
           .output = request.stream_output() || request.has_read_file() ||
                     request.has_save_workspace() || request.has_watch(),
           .output_only = request.stream_output() && request.output_only()};
+}
+
+RpcOutcome encoded_outcome(Result result, const Worker::Post& post) {
+  try {
+    return encode(std::move(result), post);
+  } catch (const Error& error) {
+    return error;
+  } catch (const std::bad_alloc&) {
+    return Error(ErrorCode::host_error, "the server has no memory for the result", Status::lost);
+  }
 }
 
 double rounded_milliseconds(std::chrono::duration<double, std::milli> time) {
@@ -128,7 +139,7 @@ void ActionRunner::start(const RpcPtr& rpc, v1::Start& request) {
   const auto bridge = std::make_shared<OperationBridge>(
       host_.start(std::move(action), streaming, rpc->client), rpc, streaming.input,
       [this, summary](OperationBridge& finished, Result result) {
-        return finish(summary, finished, std::move(result));
+        finish(summary, finished, std::move(result));
       });
   bridges_.insert(bridge);
   if (!run_id.empty()) client->runs.begin(run_id, std::move(fingerprint), bridge);
@@ -150,35 +161,60 @@ bool ActionRunner::join_earlier_run(const RpcPtr& rpc, const std::string& id,
   return true;
 }
 
-RpcOutcome ActionRunner::finish(const RequestSummary& summary, OperationBridge& bridge,
-                                Result result) {
+void ActionRunner::finish(const RequestSummary& summary, OperationBridge& bridge, Result result) {
   if (phase_ >= ServerPhase::stopping && !bridge.was_cancelled()) {
     attribute_to_shutdown(result, summary.session_use);
   }
   if (summary.is_run) metrics_.count_run(result);
   metrics_.count_denials(result);
   log_finished(summary, result);
-  RpcOutcome outcome = to_outcome(summary, std::move(result));
+  // A client that missed a failed opening would send its cells to no session, each to run alone.
+  if (summary.session_use == SessionUse::none && result.error &&
+      result.error->code == ErrorCode::save_failed) {
+    result.status = Status::rejected;
+  }
+  if (result.status == Status::rejected || result.status == Status::unavailable) {
+    Error refusal(result.error.value_or(Failure()), result.status);
+    metrics_.count_refusal(grpc_status_name(refusal));
+    return conclude(summary, bridge, std::move(refusal), false);
+  }
+  replica_.publish_names(result, summary.session_use, summary.lists_snapshots);
+  const bool has_run = result.attempts > 0;
+  if (!is_slow_to_encode(result)) {
+    return conclude(summary, bridge, encoded_outcome(std::move(result), post_to_worker_), has_run);
+  }
+  // The loop stops before the runner goes, and `bridges_` keeps the bridge until it is concluded.
+  post_to_worker_([this, &loop = loop_, post = post_to_worker_, summary, &bridge, has_run,
+                   result = std::move(result)]() mutable {
+    loop.post(
+        [this, summary, &bridge, has_run, outcome = encoded_outcome(std::move(result), post)] {
+          conclude(summary, bridge, outcome, has_run);
+        });
+  });
+}
 
+void ActionRunner::conclude(const RequestSummary& summary, OperationBridge& bridge,
+                            RpcOutcome outcome, bool has_run) {
   auto& cancellable = summary.client_state->cancellable;
   for (const std::string& id : summary.cancel_ids) {
     for (auto [entry, end] = cancellable.equal_range(id); entry != end;) {
       entry = entry->second == &bridge ? cancellable.erase(entry) : std::next(entry);
     }
   }
-  if (!summary.run_id.empty()) remember(summary, outcome);
-  bridges_.erase(bridge.shared_from_this());
-  return outcome;
+  if (!summary.run_id.empty()) remember(summary, outcome, has_run);
+  const OperationBridgePtr kept = bridge.shared_from_this();
+  bridges_.erase(kept);
+  kept->conclude(std::move(outcome));
 }
 
-// The line is formatted in a later turn of the loop, so that the response leaves first. It has only
-// the name of sandhost's error, because a message or an exception may quote the client's code.
+// The line is formatted at the end of the loop's turn, so that the response leaves first. It has
+// only the name of sandhost's error, because a message or an exception may quote the client's code.
 void ActionRunner::log_finished(const RequestSummary& summary, const Result& result) {
   const bool is_own_error =
       result.error && (result.status != Status::error || result.error->code != ErrorCode::other);
-  loop_.post([summary, id = result.id, status = result.status, backend = result.backend,
-              queued = result.timing.queued, duration = result.duration,
-              error = is_own_error ? result.error->name : ""] {
+  loop_.defer([summary, id = result.id, status = result.status, backend = result.backend,
+               queued = result.timing.queued, duration = result.duration,
+               error = is_own_error ? result.error->name : ""] {
     LogFields fields{{"client", summary.client_name},
                      {"method", summary.method},
                      {"status", to_string(status)},
@@ -190,28 +226,15 @@ void ActionRunner::log_finished(const RequestSummary& summary, const Result& res
   });
 }
 
-RpcOutcome ActionRunner::to_outcome(const RequestSummary& summary, Result result) {
-  // A client that missed a failed opening would send its cells to no session, each to run alone.
-  if (summary.session_use == SessionUse::none && result.error &&
-      result.error->code == ErrorCode::save_failed) {
-    result.status = Status::rejected;
-  }
-  if (result.status == Status::rejected || result.status == Status::unavailable) {
-    Error refusal(result.error.value_or(Failure()), result.status);
-    metrics_.count_refusal(grpc_status_name(refusal));
-    return refusal;
-  }
-  replica_.publish_names(result, summary.session_use, summary.lists_snapshots);
-  return std::make_shared<const v1::Result>(to_message(std::move(result)));
-}
-
-void ActionRunner::remember(const RequestSummary& summary, const RpcOutcome& outcome) const {
+void ActionRunner::remember(const RequestSummary& summary, const RpcOutcome& outcome,
+                            bool has_run) const {
   auto& runs = summary.client_state->runs;
-  const auto* response = std::get_if<std::shared_ptr<const v1::Result>>(&outcome);
-  if (response && (*response)->attempts() > 0) {
-    runs.finish(summary.run_id, *response, (*response)->SpaceUsedLong());
-  } else {
+  if (!has_run) {
     runs.forget(summary.run_id);
+  } else if (const auto* response = std::get_if<EncodedResult>(&outcome)) {
+    runs.finish(summary.run_id, *response, (*response)->size());
+  } else {
+    runs.finish(summary.run_id, nullptr, 0);
   }
   runs.trim(settings_.remember);
 }

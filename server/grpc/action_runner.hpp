@@ -15,6 +15,7 @@
 #include "core/phase.hpp"
 #include "core/replica.hpp"
 #include "core/settings.hpp"
+#include "core/worker.hpp"
 #include "grpc/completion_loop.hpp"
 #include "grpc/operation_bridge.hpp"
 #include "grpc/rpc.hpp"
@@ -54,7 +55,7 @@ class ActionRunner {
  private:
   // What the server keeps for each client.
   struct ClientState {
-    IdempotencyCache<OperationBridge, v1::Result> runs;
+    IdempotencyCache<OperationBridge, grpc::Slice> runs;
     // The actions under way, by each id that Cancel can name them by.
     std::multimap<std::string, OperationBridge*> cancellable;
     // Each of the client's calls holds a copy, so the use count says how many there are.
@@ -79,10 +80,11 @@ class ActionRunner {
 
   const std::shared_ptr<ClientState>& state_of(const Rpc& rpc);
   bool join_earlier_run(const RpcPtr& rpc, const std::string& id, const std::string& fingerprint);
-  RpcOutcome finish(const RequestSummary& summary, OperationBridge& bridge, Result result);
+  void finish(const RequestSummary& summary, OperationBridge& bridge, Result result);
   void log_finished(const RequestSummary& summary, const Result& result);
-  RpcOutcome to_outcome(const RequestSummary& summary, Result result);
-  void remember(const RequestSummary& summary, const RpcOutcome& outcome) const;
+  void conclude(const RequestSummary& summary, OperationBridge& bridge, RpcOutcome outcome,
+                bool has_run);
+  void remember(const RequestSummary& summary, const RpcOutcome& outcome, bool has_run) const;
 
   const Host& host_;
   CompletionLoop& loop_;
@@ -95,6 +97,9 @@ class ActionRunner {
   // The calls that have started or repeated an action. Each removes itself when it is destroyed,
   // which may be after the runner is.
   std::shared_ptr<std::set<Rpc*>> rpcs_ = std::make_shared<std::set<Rpc*>>();
+  // The worker encodes and frees large results.
+  Worker worker_;
+  const Worker::Post post_to_worker_ = worker_.poster();
 };
 
 }  // namespace sandhost::server

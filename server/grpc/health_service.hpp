@@ -34,7 +34,7 @@ class HealthService {
     grpc::ServerAsyncWriter<Response> stream{&context};
 
    private:
-    void finish_with(const v1::Result& /*result*/, void* /*tag*/) override {}
+    void finish_with(const grpc::Slice& /*result*/, void* /*tag*/) override {}
     void finish_with(const grpc::Status& failure, void* tag) override {
       stream.Finish(failure, tag);
     }

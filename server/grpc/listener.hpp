@@ -14,9 +14,10 @@
 namespace sandhost::server {
 
 // The generated service, with gRPC's functions that await a call by its method's index made public.
-// They let one loop over the proto's descriptor serve every action.
+// They let one loop over the proto's descriptor serve every action, and answer with bytes.
 class SandhostMethods : public v1::Sandhost::AsyncService {
  public:
+  using grpc::Service::RequestAsyncBidiStreaming;
   using grpc::Service::RequestAsyncServerStreaming;
   using grpc::Service::RequestAsyncUnary;
 };

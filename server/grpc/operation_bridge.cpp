@@ -22,7 +22,7 @@ void deliver(const RpcOutcome& outcome, Rpc& rpc) {
 
 void deliver_repeat(const RpcOutcome& outcome, Rpc& rpc) {
   const auto* result = std::get_if<0>(&outcome);
-  const uint64_t bytes = result ? (*result)->ByteSizeLong() : 0;
+  const uint64_t bytes = result ? (*result)->size() : 0;
   const std::shared_ptr<uint64_t> unread = rpc.unread_repeat_bytes;
   if (*unread > 0 && *unread + bytes > kMaxUnreadRepeatBytes) {
     return rpc.refuse(Error(ErrorCode::too_many_calls,
@@ -47,9 +47,7 @@ void OperationBridge::start(CompletionLoop& loop) {
     });
   });
   if (caller_->is_bidirectional()) {
-    v1::Event accepted;
-    accepted.set_accepted(true);
-    caller_->send(accepted, [self = shared_from_this()] { self->advance(); });
+    caller_->send(accepted_event(), [self = shared_from_this()] { self->advance(); });
   } else {
     has_all_controls_ = true;
   }
@@ -69,7 +67,7 @@ void OperationBridge::remove_caller(const Rpc* gone) {
   if (caller_.get() == gone) caller_ = nullptr;
   std::erase_if(repeats_, [&](const RpcPtr& each) { return each.get() == gone; });
   // A repeat cannot take over the first call's input, so without that call the input never ends.
-  if (!outcome_ && !caller_ && (repeats_.empty() || awaits_input_)) cancel();
+  if (!has_finished_ && !caller_ && (repeats_.empty() || awaits_input_)) cancel();
   advance();
 }
 
@@ -83,16 +81,28 @@ void OperationBridge::cancel_if_revoked(const ServerSettings& settings) {
 }
 
 void OperationBridge::advance() {
-  if (!outcome_ && is_ready(operation_, Operation::Event::finished)) {
+  if (!has_finished_ && is_ready(operation_, Operation::Event::finished)) {
+    has_finished_ = true;
+    buffer_share_ = operation_.keep_in_budget();
     if (caller_) {
-      caller_->buffer_share = operation_.keep_in_budget();
+      caller_->buffer_share = buffer_share_;
       caller_->answered_at = std::chrono::steady_clock::now();
       // The host picks the id of an action that has no field for one.
       caller_->id = operation_.wait().id;
     }
-    const RpcOutcome& outcome = outcome_.emplace(on_finish_(*this, std::move(operation_.wait())));
-    for (const RpcPtr& rpc : std::exchange(repeats_, {})) deliver_repeat(outcome, *rpc);
+    on_finish_(*this, std::move(operation_.wait()));
   }
+  relay();
+}
+
+void OperationBridge::conclude(RpcOutcome outcome) {
+  buffer_share_ = nullptr;
+  const RpcOutcome& kept = outcome_.emplace(std::move(outcome));
+  for (const RpcPtr& rpc : std::exchange(repeats_, {})) deliver_repeat(kept, *rpc);
+  relay();
+}
+
+void OperationBridge::relay() {
   send_output();
   if (!caller_) return;
   if (outcome_ && has_all_output_) return deliver(*outcome_, *std::exchange(caller_, nullptr));
@@ -105,15 +115,13 @@ void OperationBridge::send_output() {
     std::optional<Chunk> chunk = operation_.read();
     has_all_output_ = !chunk;
     if (!chunk || !caller_) continue;
-    v1::Event event;
-    *(chunk->stream == Chunk::Stream::out ? event.mutable_stdout() : event.mutable_stderr()) =
-        std::move(chunk->data);
-    caller_->send(event, [self = shared_from_this()] { self->advance(); });
+    caller_->send(output_event(std::move(*chunk)),
+                  [self = shared_from_this()] { self->advance(); });
   }
 }
 
 void OperationBridge::receive_control() {
-  if (is_receiving_ || has_all_controls_ || outcome_ ||
+  if (is_receiving_ || has_all_controls_ || has_finished_ ||
       !is_ready(operation_, Operation::Event::writable)) {
     return;
   }

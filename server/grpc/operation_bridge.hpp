@@ -18,20 +18,20 @@
 namespace sandhost::server {
 
 // How a call is to end: with a result, or with a refusal.
-using RpcOutcome = std::variant<std::shared_ptr<const v1::Result>, Error>;
+using RpcOutcome = std::variant<EncodedResult, Error>;
 
-// Ends a call that repeats an earlier run's id with that run's outcome. gRPC copies the result for
-// each call, so the call is refused if its client has left too many such copies unread.
+// Ends a call that repeats an earlier run's id with that run's outcome. An unread result stays in
+// memory after its id has been forgotten, so the call is refused if its client has left too many.
 void deliver_repeat(const RpcOutcome& outcome, Rpc& rpc);
 
 // Joins an operation to the call that started it, and to any calls that repeat its id. The bridge
 // takes output only as fast as the client reads it, and input only as fast as the sandbox does. It
 // cancels the operation when every caller has gone. Use it only on the loop. Its owner must keep
-// it until the operation has finished, and its calls keep it after that.
+// it until it has been concluded, and its calls keep it after that.
 class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
  public:
-  // Turns the operation's result into the outcome of its calls. It is called once.
-  using FinishHandler = std::function<RpcOutcome(OperationBridge&, Result)>;
+  // Takes the operation's result, once. It must call conclude(), then or later.
+  using FinishHandler = std::function<void(OperationBridge&, Result)>;
 
   // `takes_input` says whether the operation was started with streamed input.
   OperationBridge(Operation operation, RpcPtr caller, bool takes_input, FinishHandler on_finish)
@@ -42,6 +42,8 @@ class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
 
   // Begins to relay. If the operation has already finished, the handler runs before this returns.
   void start(CompletionLoop& loop);
+  // Ends the calls with `outcome`, after any output that is still to be sent.
+  void conclude(RpcOutcome outcome);
   // Adds a call that will get the result, but none of the streamed output.
   void add_repeat(const RpcPtr& rpc);
   // Cancels the operation, whose callers still get its result.
@@ -53,6 +55,7 @@ class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
 
  private:
   void advance();
+  void relay();
   void send_output();
   void receive_control();
   void apply_control(v1::Control* control);
@@ -69,6 +72,9 @@ class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
   bool awaits_input_;
   FinishHandler on_finish_;
   std::optional<RpcOutcome> outcome_;
+  // This keeps the result in the buffer budget while it is encoded, even if its caller goes.
+  std::shared_ptr<void> buffer_share_;
+  bool has_finished_ = false;
   bool is_receiving_ = false;
   bool has_all_controls_ = false;
   bool has_all_output_ = false;

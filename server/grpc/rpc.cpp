@@ -94,7 +94,7 @@ bool Rpc::is_still_authentic(const ServerSettings& settings) const {
   }
 }
 
-void Rpc::answer(std::shared_ptr<const v1::Result> result) {
+void Rpc::answer(EncodedResult result) {
   end([this, result = std::move(result)](void* tag) { finish_with(*result, tag); });
 }
 
@@ -124,7 +124,7 @@ void Rpc::end(std::function<void(void*)> finish) {
   after_sending_ = std::move(finish_now);
 }
 
-void Rpc::send(const v1::Event& event, Callback sent) {
+void Rpc::send(const grpc::ByteBuffer& event, Callback sent) {
   write(event, send_tag_.arm([self = shared_from_this(), sent = std::move(sent)](bool /*ok*/) {
     if (self->after_sending_) std::exchange(self->after_sending_, nullptr)();
     sent();

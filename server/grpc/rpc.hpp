@@ -22,6 +22,7 @@
 
 #include "core/settings.hpp"
 #include "grpc/completion_loop.hpp"
+#include "grpc/encoding.hpp"
 #include "sandhost/v1/sandhost.pb.h"
 
 namespace sandhost::server {
@@ -52,12 +53,12 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
 
   // End the call with a result, or with an error status, once any pending event has been sent. They
   // do nothing if the call is already over.
-  void answer(std::shared_ptr<const v1::Result> result);
+  void answer(EncodedResult result);
   void refuse(const Error& error);
 
   // Sends an event on a streaming call, and then calls `sent`, even if the client has gone. Only
   // one event may be pending at a time.
-  void send(const v1::Event& event, Callback sent);
+  void send(const grpc::ByteBuffer& event, Callback sent);
   bool is_sending() const { return send_tag_.is_pending(); }
 
   // Returns whether the client can send messages after its first.
@@ -99,8 +100,8 @@ class Rpc : public std::enable_shared_from_this<Rpc> {
   void end(std::function<void(void*)> finish);
 
   // Each subclass starts these gRPC operations on its own type of stream.
-  virtual void write(const v1::Event& /*event*/, void* /*tag*/) {}
-  virtual void finish_with(const v1::Result& result, void* tag) = 0;
+  virtual void write(const grpc::ByteBuffer& /*event*/, void* /*tag*/) {}
+  virtual void finish_with(const grpc::Slice& result, void* tag) = 0;
   virtual void finish_with(const grpc::Status& failure, void* tag) = 0;
 
  private:
@@ -124,7 +125,7 @@ class UnaryRpc : public Rpc {
  public:
   using Rpc::Rpc;
 
-  // Ends the call with `response`. Rpc::answer does the same, but only if Response is v1::Result.
+  // Ends the call with `response`. Rpc::answer does the same, but only if Response is ByteBuffer.
   void reply(Response response) {
     end([this, response = std::move(response)](void* tag) { stream.Finish(response, {}, tag); });
   }
@@ -133,8 +134,9 @@ class UnaryRpc : public Rpc {
   grpc::ServerAsyncResponseWriter<Response> stream{&context};
 
  private:
-  void finish_with([[maybe_unused]] const v1::Result& result, [[maybe_unused]] void* tag) override {
-    if constexpr (std::is_same_v<Response, v1::Result>) stream.Finish(result, {}, tag);
+  void finish_with([[maybe_unused]] const grpc::Slice& result,
+                   [[maybe_unused]] void* tag) override {
+    if constexpr (std::is_same_v<Response, grpc::ByteBuffer>) stream.Finish({&result, 1}, {}, tag);
   }
   void finish_with(const grpc::Status& failure, void* tag) override {
     stream.FinishWithError(failure, tag);
@@ -142,7 +144,7 @@ class UnaryRpc : public Rpc {
 };
 
 // A call that is answered by a stream of events, of which the last is the result.
-template <class Request, class Stream = grpc::ServerAsyncWriter<v1::Event>>
+template <class Request, class Stream = grpc::ServerAsyncWriter<grpc::ByteBuffer>>
 class StreamingRpc : public Rpc {
  public:
   using Rpc::Rpc;
@@ -151,18 +153,17 @@ class StreamingRpc : public Rpc {
   Stream stream{&context};
 
  private:
-  void write(const v1::Event& event, void* tag) override { stream.Write(event, tag); }
-  void finish_with(const v1::Result& result, void* tag) override {
-    v1::Event last;
-    *last.mutable_result() = result;
-    stream.WriteAndFinish(last, {}, {}, tag);
+  void write(const grpc::ByteBuffer& event, void* tag) override { stream.Write(event, tag); }
+  void finish_with(const grpc::Slice& result, void* tag) override {
+    stream.WriteAndFinish(result_event(result), {}, {}, tag);
   }
   void finish_with(const grpc::Status& failure, void* tag) override { stream.Finish(failure, tag); }
 };
 
 // A call of Operate, in which the client streams controls while the server streams events.
 class BidirectionalRpc
-    : public StreamingRpc<v1::Control, grpc::ServerAsyncReaderWriter<v1::Event, v1::Control>> {
+    : public StreamingRpc<v1::Control,
+                          grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, v1::Control>> {
  public:
   using StreamingRpc::StreamingRpc;
 

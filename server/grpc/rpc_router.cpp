@@ -58,7 +58,7 @@ RpcRouter::RpcRouter(const Host& host, GrpcListener& listener, Metrics& metrics,
   for (int i = 0; i < service->method_count(); ++i) {
     const MethodDescriptor& method = *service->method(i);
     if (method.name() == "Operate") {
-      serve_operate();
+      serve_operate(i);
     } else if (method.name() == "Cancel") {
       serve_cancel();
     } else if (method.name() == "ListBackends") {
@@ -136,7 +136,7 @@ void RpcRouter::serve_action(const MethodDescriptor& method) {
         },
         handle);
   } else {
-    accept_calls<UnaryRpc<v1::Start, v1::Result>>(
+    accept_calls<UnaryRpc<v1::Start, grpc::ByteBuffer>>(
         method.name(),
         [&methods, index, action_in](auto& rpc, auto* queue, void* tag) {
           methods.RequestAsyncUnary(index, &rpc.context, action_in(rpc.request), &rpc.stream, queue,
@@ -146,11 +146,12 @@ void RpcRouter::serve_action(const MethodDescriptor& method) {
   }
 }
 
-void RpcRouter::serve_operate() {
+void RpcRouter::serve_operate(int method_index) {
   accept_calls<BidirectionalRpc>(
       "Operate",
-      [this](auto& rpc, auto* queue, void* tag) {
-        listener_.methods().RequestOperate(&rpc.context, &rpc.stream, queue, queue, tag);
+      [this, method_index](auto& rpc, auto* queue, void* tag) {
+        listener_.methods().RequestAsyncBidiStreaming(method_index, &rpc.context, &rpc.stream,
+                                                      queue, queue, tag);
       },
       [this](const RpcPtr& rpc) {
         admit(*rpc);

@@ -43,7 +43,7 @@ class RpcRouter {
 
   void serve_health();
   void serve_action(const google::protobuf::MethodDescriptor& method);
-  void serve_operate();
+  void serve_operate(int method_index);
   void serve_cancel();
   void serve_describe_server();
   void serve_list_backends();

@@ -6,6 +6,7 @@ import os
 import queue
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -82,6 +83,37 @@ def test_a_result_has_exact_bytes_and_valid_text(stub):
     assert (result.status, result.exit_code, result.stdout) == (pb.STATUS_ERROR, 1, b"\xff")
     assert [(file.path, file.content) for file in result.files] == [("\ufffd", b"\0")]
     assert result.error.name == "ZeroDivisionError"
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_a_large_result_arrives_whole_and_is_remembered(stub, is_streamed):
+    code = "import os; open('big', 'wb').write(os.urandom(1000) * 3000); print('done')"
+    request = pb.RunRequest(code=code, id=f"large-{is_streamed}")
+    first = list(stub.RunStream(request))[-1].result if is_streamed else stub.Run(request)
+    (file,) = first.files
+    assert (first.stdout, file.content) == (b"done\n", file.content[:1000] * 3000)
+    assert stub.Run(request) == first
+
+
+def test_bulk_data_arrives_whole_beside_another_sessions_calls(server):
+    data = os.urandom(8 << 20)
+    with (
+        server.connect() as host,
+        host.session() as quiet,
+        host.session() as noisy,
+        ThreadPoolExecutor(1) as thread,
+    ):
+
+        def copy():
+            noisy.write_file("big", data)
+            (returned,) = noisy.run("import shutil; shutil.copy('big', 'copy')").files
+            return noisy.read_file("big"), returned.content
+
+        quiet.run("pass")
+        copying = thread.submit(copy)
+        while not copying.done():
+            assert quiet.run("print(1)").stdout == "1\n"
+        assert copying.result() == (data, data)
 
 
 def test_output_is_live_and_cancel_keeps_it(stub):
