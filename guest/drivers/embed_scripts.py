@@ -20,12 +20,16 @@ def strip_script(path: Path) -> str:
 
 
 def bash_driver() -> bytes:
-    """Returns Bash's driver, in which the code for a state is a string to evaluate later."""
-    state, handover, endings, session = (
+    """Returns the hook for scripts, a NUL, and the driver for cells.
+
+    In that driver, the code for a state is a string to evaluate later.
+    """
+    hold, state, handover, endings, session = (
         strip_script(DRIVERS / f"bash/{name}.bash")
-        for name in ("state", "handover", "endings", "session")
+        for name in ("hold", "state", "handover", "endings", "session")
     )
-    return f"__sandhost_state_code={shlex.quote(state + handover)};{endings}{session}".encode()
+    state_code = shlex.quote(state + handover)
+    return f"{hold}\0__sandhost_state_code={state_code};{endings}{session}".encode()
 
 
 def node_driver(is_typescript: bool = False) -> bytes:

@@ -31,7 +31,9 @@ def source_of(language):
         fetched = ROOT.glob("build/cloudpickle-*/cloudpickle/cloudpickle.py")
         given = os.environ.get("SANDHOST_CLOUDPICKLE")
         return EMBED["python_driver"](Path(given) if given else max(fetched))
-    return EMBED["bash_driver" if language == "bash" else "node_driver"]()
+    if language == "bash":
+        return EMBED["bash_driver"]().partition(b"\0")[2]
+    return EMBED["node_driver"]()
 
 
 class Driver:

@@ -120,11 +120,12 @@ TEST(Guest, ReplacesAForkThatDiedBeforeItStarted) {
   EXPECT_EQ(output, "1\n");
 }
 
-TEST(Guest, ACellUsesAWarmShell) {
-  // Only a shell that was started before `setup` lacks the variable.
+TEST(Guest, ACellUsesAWarmShellIfNoScriptCanBeHeld) {
+  // Only a shell that was started before the second `setup` lacks the variable.
   const protocol::Run cell{
       .language = bash_language(), .code = "echo ${LATE-warm}", .in_session = true};
   GuestJobs jobs;
+  jobs.add(Type::setup, protocol::Setup{60000, {"BASH_ENV=/dev/null"}});
   jobs.add(Type::warm, bash_language()).add(Type::setup, protocol::Setup{60000, {"LATE=cold"}});
   EXPECT_EQ(jobs.add(Type::run, cell).run().output, "warm\n");
 }

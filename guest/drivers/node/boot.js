@@ -20,5 +20,6 @@ function makeRequire(driver, nodeRequire) {
   };
 }
 
-makeRequire(
-    {...DRIVER, workspace: process.cwd()}, require)(process.argv[1] ? './script' : './session');
+const isHeld = module.isPreloading;
+const first = isHeld ? './hold' : process.argv[1] ? './script' : './session';
+makeRequire({...DRIVER, isHeld, workspace: process.cwd()}, require)(first);

@@ -4,7 +4,7 @@
 
 const fs = require('fs');
 const Module = require('module');
-const {isTypeScript} = require('./driver');
+const {isHeld, isTypeScript} = require('./driver');
 const hooks = require('./module_hooks');
 
 // Removes what `node -e` has and `node main.js` lacks.
@@ -30,7 +30,7 @@ function runModule(path) {
 }
 
 function runJavaScript(path) {
-  fs.closeSync(3);
+  if (!isHeld) fs.closeSync(3);
   if (hooks.detectsModules || !hooks.isModule(fs.readFileSync(path, 'utf8')))
     return Module.runMain(path);
   hooks.install();
@@ -62,7 +62,7 @@ function runTypeScript(path) {
 }
 
 process.argv[1] = require('path').resolve(process.argv[1]);
-fs.closeSync(4);
+if (!isHeld) fs.closeSync(4);
 // `node -e` puts some of its globals back when this file returns.
 process.nextTick(() => {
   removeTracesOfEval();

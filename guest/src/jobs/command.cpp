@@ -216,6 +216,7 @@ class CommandJob : public GuestJob {
 
 JobPtr start_command(SandboxState& sandbox, const JobChannel& channel,
                      const protocol::Command& command) {
+  sandbox.held_script.reset();
   return std::make_unique<CommandJob>(sandbox, channel, command);
 }
 

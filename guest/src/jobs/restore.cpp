@@ -174,6 +174,7 @@ class RestoreJob : public GuestJob {
 }  // namespace
 
 JobPtr start_restore(SandboxState& sandbox, const JobChannel& channel, protocol::Restore request) {
+  sandbox.held_script.reset();
   return std::make_unique<RestoreJob>(sandbox, channel, std::move(request));
 }
 

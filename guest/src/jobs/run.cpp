@@ -130,7 +130,7 @@ class RunJob : public GuestJob {
     if (is_cell_) {
       deadline_ = Clock::now() + kInterruptGrace;
       if (started_) interrupt_cell();
-    } else if (started_ && process_->driver.is_open()) {
+    } else if (started_ && uses_driver(run_) && process_->driver.is_open()) {
       deadline_ = Clock::now() + kFlushGrace;
       process_->handle.signal(kFlushSignal);
     } else {
@@ -169,6 +169,9 @@ class RunJob : public GuestJob {
 
   void begin() {
     phase_ = RunPhase::scanning;
+    // In a caller's folder, the script has another name than a held one.
+    std::optional<HeldScript>& held = sandbox_.held_script;
+    if (held && (sandbox_.has_folder() || !held->can_serve(run_))) held.reset();
     if (!is_cell_) write_script();
     scan();
   }
@@ -178,8 +181,12 @@ class RunJob : public GuestJob {
     phase_ = RunPhase::running;
     sandbox_.watchdog.start_watching();
     InterpreterCache& cache = sandbox_.interpreters;
-    if (uses_driver(run_))
+    if (sandbox_.held_script) {
+      process_ = sandbox_.held_script->release();
+      sandbox_.held_script.reset();
+    } else if (uses_driver(run_)) {
       process_ = is_cell_ ? cache.take(run_.language) : cache.take_unused(run_.language);
+    }
     if (is_cell_) cache.begin_cell(run_.language.name, process_);
     was_cached_ = process_ != nullptr;
     if (!was_cached_ && !run_.in_session && !sandbox_.interpreters.empty()) {
@@ -224,7 +231,7 @@ class RunJob : public GuestJob {
 
   void start_code() {
     tag_with_job(sandbox_, channel_, process_ ? process_->handle.pid() : 0);
-    if (!uses_driver(run_)) {
+    if (!process_ && !uses_driver(run_)) {
       began_ = ProcessTimestamp::now();
       return build_ ? start_plain(run_.language.build, CpuMonitor::Work::building)
                     : start_program();
@@ -243,7 +250,11 @@ class RunJob : public GuestJob {
                                               : UsageMeter::Figures::cpu);
     is_preparing_ = is_cell_ ? !process_->has_state : !was_cached_;
     cpu_.start(is_preparing_ ? CpuMonitor::Work::preparing : CpuMonitor::Work::code);
-    send_code(process_->driver, run_, file, is_cell_ || was_cached_);
+    if (uses_driver(run_)) {
+      send_code(process_->driver, run_, file, is_cell_ || was_cached_);
+    } else {
+      send_go(process_->driver, run_);
+    }
     // An interpreter that died while it waited has been reaped, so no SIGCHLD will announce it.
     if (process_->handle.status() || !process_->driver.is_open()) replace_cached_interpreter();
   }
@@ -464,7 +475,7 @@ class RunJob : public GuestJob {
   InputForwarder forwarder_;
 
   std::unique_ptr<PipedProcess> process_;
-  // Whether the process came from the cache, and so can be replaced if it never takes the code.
+  // Whether the process was waiting already, and so can be replaced if it never takes the code.
   bool was_cached_ = false;
   // Whether the driver has sent any bytes during this run.
   bool was_heard_ = false;

@@ -27,6 +27,13 @@ bool may_be_module(std::string_view code) {
   return false;
 }
 
+// Plain CommonJS needs no help, and nor does a runtime that a config has put in node's place.
+bool needs_node_driver(const protocol::Run& run) {
+  const protocol::Language& language = run.language;
+  return language.driver == protocol::Driver::node &&
+         (language.name != "javascript" || (runs_on_node(language) && may_be_module(run.code)));
+}
+
 // Makes R read its driver as the user's profile. The driver then reads the real one.
 void use_driver_as_profile(Strings& environment) {
   constexpr std::string_view kPrefix = "R_PROFILE_USER=";
@@ -61,15 +68,11 @@ LaunchSpec script_launch(const Strings& command, const protocol::Run& run, const
 
 protocol::Driver add_script_driver(const protocol::Run& run, LaunchSpec& launch) {
   using protocol::Driver;
-  const protocol::Language& language = run.language;
-  if (language.driver == Driver::r) {
+  if (run.language.driver == Driver::r) {
     use_driver_as_profile(launch.environment);
     return Driver::r;
   }
-  if (language.driver != Driver::node) return Driver::none;
-  // Plain CommonJS needs no help, and nor does a runtime that a config has put in node's place.
-  const bool is_node = language.command.at(0).find("node") != std::string::npos;
-  if (language.name == "javascript" && !(is_node && may_be_module(run.code))) return Driver::none;
+  if (!needs_node_driver(run)) return Driver::none;
   Strings arguments = driver_command(Driver::node, launch.arguments.at(0));
   arguments.push_back(launch.arguments.at(1));
   launch.arguments = std::move(arguments);
@@ -86,6 +89,13 @@ void send_code(DriverConnection& driver, const protocol::Run& run, const std::st
   if (with_environment) fields.insert(fields.end(), run.environment.begin(), run.environment.end());
   fields.push_back(run.code);
   driver.send(is_cell(run) ? "cell" : "script", fields);
+}
+
+void send_go(DriverConnection& driver, const protocol::Run& run) {
+  Strings fields{std::to_string(run.environment.size())};
+  fields.insert(fields.end(), run.environment.begin(), run.environment.end());
+  fields.emplace_back(needs_node_driver(run) ? "1" : "");
+  driver.send("go", fields);
 }
 
 }  // namespace sandhost::guest

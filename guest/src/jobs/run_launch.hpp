@@ -14,7 +14,7 @@ namespace sandhost::guest {
 bool is_cell(const protocol::Run& run);
 
 // Returns whether a driver runs the code. Every cell has one. Of scripts, only Python's are sent
-// to one, because only that driver can make a warm interpreter behave like a new one.
+// to one, and any other interpreter reads the script's file itself.
 bool uses_driver(const protocol::Run& run);
 
 // What "{file}" and "{build}" stand for in a language's commands.
@@ -37,5 +37,8 @@ protocol::Driver add_script_driver(const protocol::Run& run, LaunchSpec& launch)
 // already.
 void send_code(DriverConnection& driver, const protocol::Run& run, const std::string& file,
                bool with_environment);
+
+// Lets a held script run, with the run's variables.
+void send_go(DriverConnection& driver, const protocol::Run& run);
 
 }  // namespace sandhost::guest

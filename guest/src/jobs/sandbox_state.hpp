@@ -12,6 +12,7 @@
 #include "files/path_resolver.hpp"
 #include "files/saved_folders.hpp"
 #include "files/tracked_folders.hpp"
+#include "jobs/held_script.hpp"
 #include "jobs/interpreter_cache.hpp"
 #include "limits/watchdog.hpp"
 #include "posix/fd.hpp"
@@ -63,6 +64,8 @@ class SandboxState {
   ProcessManager processes;
   Watchdog watchdog;
   InterpreterCache interpreters;
+  // Any job that starts or lists processes, and cannot use this one, must reset it first.
+  std::optional<HeldScript> held_script;
   // While this is set, a save is taking its copy, and runs wait before they start.
   bool holds_runs = false;
   // The environment that every process starts from.

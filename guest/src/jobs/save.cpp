@@ -251,6 +251,7 @@ class SaveJob : public GuestJob {
 }  // namespace
 
 JobPtr start_save(SandboxState& sandbox, const JobChannel& channel, const protocol::Save& request) {
+  sandbox.held_script.reset();
   return std::make_unique<SaveJob>(sandbox, channel, request);
 }
 

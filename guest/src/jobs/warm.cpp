@@ -1,12 +1,15 @@
 // The `warm` job starts an interpreter before any request needs it.
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <sandhost/error_code.hpp>
 
 #include "base/error.hpp"
 #include "base/poller.hpp"
+#include "jobs/held_script.hpp"
 #include "jobs/job.hpp"
+#include "jobs/run_launch.hpp"
 #include "jobs/sandbox_state.hpp"
 #include "jobs/start.hpp"
 #include "processes/piped_process.hpp"
@@ -57,14 +60,47 @@ class WarmJob : public GuestJob {
   std::unique_ptr<PipedProcess> interpreter_;
 };
 
+// Starts a script's command, and waits until it is held. If that fails, scripts start cold.
+class HoldJob : public GuestJob {
+ public:
+  HoldJob(SandboxState& sandbox, const JobChannel& channel, const protocol::Language& language)
+      : GuestJob(sandbox, channel) {
+    if (!sandbox.interpreters.empty()) {
+      sandbox.processes.kill_all();
+      sandbox.interpreters.clear();
+    }
+    sandbox.held_script.emplace(
+        sandbox.processes, script_launch(language.command, {}, {.file = language.file}, sandbox),
+        language);
+  }
+
+  void watch(Poller& poller) const override {
+    if (sandbox_.held_script) {
+      sandbox_.held_script->watch(poller);
+    } else {
+      poller.wake_now();
+    }
+  }
+
+  void step(const Poller& poller) override {
+    std::optional<HeldScript>& held = sandbox_.held_script;
+    if (held && !held->step(poller)) held.reset();
+    if (!held || held->is_ready()) channel_.end();
+  }
+};
+
 }  // namespace
 
 JobPtr start_warm(SandboxState& sandbox, JobChannel& channel, protocol::Language language) {
+  sandbox.held_script.reset();
   if (language.driver == protocol::Driver::python) {
     return std::make_unique<WarmJob>(sandbox, channel, std::move(language));
   }
   sandbox.folders.warm_up();
-  // The other drivers preload nothing, so their interpreters can finish starting in the background.
+  if (HeldScript::is_possible(language, sandbox.environment))
+    return std::make_unique<HoldJob>(sandbox, channel, language);
+  // Any other interpreter can serve only cells. It preloads nothing, so it can finish starting in
+  // the background.
   if (language.driver != protocol::Driver::none) {
     auto interpreter = sandbox.interpreters.take(language);
     if (!interpreter) interpreter = sandbox.start_interpreter(language, {});

@@ -8,6 +8,8 @@
 //            For Python, the output limit comes before them.
 //   cell     Runs a cell. The fields are as for `script`, with the path of the cell's standard
 //            input in place of the name.
+//   go       Lets a held script run. The fields are a count, that many NAME=VALUE, and one that is
+//            empty unless node must start the script through its driver.
 //   save     Asks for the interpreter's state. The field is the workspace's path. Python may get
 //            this during a cell, followed by SIGURG, and does not fork if there is a second field.
 //            Bash also gets a count, that many NAME=VALUE that it started with, and an empty field.
@@ -18,7 +20,7 @@
 //   reseed   Reseeds the random generators, in a copy of a paused sandbox.
 //
 // A driver sends:
-//   ready      The preload has finished. The field lists the files that were loaded.
+//   ready      The script is held, or the preload has finished and the field lists its files.
 //   failed     A module could not be loaded or found. The field says why.
 //   declined   A warm interpreter would run this code differently from a new one.
 //   started    The code is about to run.

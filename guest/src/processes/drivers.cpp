@@ -35,8 +35,17 @@ exec(f.get('boot') or compile(p.rpartition(b'\0boot\0')[2].split(b'\0')[0],'<san
 Fd driver_source(std::string_view sent) {
   // A socket's buffer holds the whole driver, which a pipe's might not.
   SocketPair sockets = make_socket_pair(SOCK_STREAM);
-  write_all(sockets.near.get(), sent.empty() ? kPythonDriver : sent, "the driver");
+  write_all(sockets.near.get(), sent.empty() ? kPythonDriver : sent.substr(sent.find('\0') + 1),
+            "the driver");
   return std::move(sockets.far);
+}
+
+std::string_view hook_source(std::string_view sent) {
+  return sent.substr(0, sent.find('\0'));
+}
+
+bool runs_on_node(const protocol::Language& language) {
+  return language.driver == Driver::node && contains(language.command.at(0), "node");
 }
 
 bool has_room_to_save(Driver driver) {

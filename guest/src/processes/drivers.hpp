@@ -25,6 +25,13 @@ Strings driver_command(protocol::Driver driver, const std::string& interpreter);
 // the host has `sent`, or else Python's.
 Fd driver_source(std::string_view sent = {});
 
+// Returns the source that holds a script, from what the host has `sent`. Bash's ends at a NUL,
+// after which comes the driver for cells. node has one source for both.
+std::string_view hook_source(std::string_view sent);
+
+// Returns whether node runs the language, and not a runtime that a config has put in its place.
+bool runs_on_node(const protocol::Language& language);
+
 // Returns whether the driver can be asked to save now. Bash saves in a subshell, and would exit if
 // the sandbox's process limit left no room for one.
 bool has_room_to_save(protocol::Driver driver);

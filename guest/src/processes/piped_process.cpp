@@ -27,14 +27,13 @@ Fd make_unnamed_file() {
 }  // namespace
 
 PipedProcess::PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol::Driver driver_kind,
-                           std::string_view sent_source)
+                           std::string_view sent_source, Fd source)
     : kind(driver_kind) {
   Pipe in = make_pipe();
   Pipe out = make_pipe();
   Pipe err = make_pipe();
   launch.fds = {in.read.get(), out.write.get(), err.write.get()};
   SocketPair sockets;
-  Fd source;
   Pipe to_r;
   Pipe from_r;
   if (kind == protocol::Driver::r) {
@@ -53,7 +52,7 @@ PipedProcess::PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol:
     }
   } else if (kind != protocol::Driver::none) {
     sockets = make_socket_pair(SOCK_STREAM);
-    source = driver_source(sent_source);
+    if (!source) source = driver_source(sent_source);
     launch.fds.insert(launch.fds.end(), {sockets.far.get(), source.get()});
     driver = DriverConnection(non_blocking(std::move(sockets.near)));
   }

@@ -17,9 +17,10 @@ namespace sandhost::guest {
 class PipedProcess {
  public:
   // Starts a process, under the driver `driver_kind` unless that is Driver::none. `launch.fds` is
-  // ignored, and `sent_source` is as for driver_source(). Throws std::system_error.
+  // ignored, and `sent_source` is as for driver_source(). A `source` that is open takes the place
+  // of that function's socket. Throws std::system_error.
   PipedProcess(ProcessManager& manager, LaunchSpec launch, protocol::Driver driver_kind,
-               std::string_view sent_source = {});
+               std::string_view sent_source = {}, Fd source = {});
   // Takes over the forked interpreter that --adopt names, whose pipes and socket are on fds 3 to 6.
   PipedProcess(ProcessManager& manager, pid_t adopted);
 

@@ -34,6 +34,7 @@ namespace sandhost::guest {
 namespace {
 
 constexpr int kMaxKillRounds = 200;
+constexpr std::chrono::seconds kLongestKill{5};
 
 // Some backends forbid setsid. The session's id is then recorded in RLIMIT_LOCKS, which children
 // inherit and Linux does not enforce, so that an orphan can still be traced to its job.
@@ -140,6 +141,13 @@ void ProcessHandle::kill_tree() const {
     return (alive && process.pid == pid_) || session_of(process) == pid_;
   });
   signal(SIGKILL);
+}
+
+void ProcessHandle::kill_and_wait() const {
+  if (!manager_) return;
+  kill_tree();
+  const auto deadline = Clock::now() + kLongestKill;
+  while (manager_->reap() && !status() && Clock::now() < deadline) manager_->wait_for_exit();
 }
 
 // SIGSTOP is not used on gVisor, which hangs up a whole process group when one member dies while
@@ -289,17 +297,21 @@ void ProcessManager::kill_started_since(const ProcessTimestamp& since, pid_t int
 }
 
 void ProcessManager::kill_all() {
-  const auto deadline = Clock::now() + std::chrono::seconds(5);
+  const auto deadline = Clock::now() + kLongestKill;
   while (reap() && Clock::now() < deadline) {
     if (owns_every_process_) {
       ::kill(-1, SIGKILL);
     } else {
       kill_trees(first_signal_, [](const ProcessInfo&) { return true; });
     }
-    pollfd exits{exits_.get(), POLLIN, 0};
-    ::poll(&exits, 1, 10);
-    read_some(exits_);
+    wait_for_exit();
   }
+}
+
+void ProcessManager::wait_for_exit() {
+  pollfd exits{exits_.get(), POLLIN, 0};
+  ::poll(&exits, 1, 10);
+  read_some(exits_);
 }
 
 }  // namespace sandhost::guest

@@ -59,6 +59,8 @@ class ProcessHandle {
   void signal_group(int number) const;
   // Kills the process, its descendants and the orphans in its session.
   void kill_tree() const;
+  // Does the same, and returns once the process has been reaped.
+  void kill_and_wait() const;
   // Measures the process, its descendants and their orphans now. The handle must not be empty.
   const UsageMeter& sample_usage() const;
   // Makes the measurements count from now.
@@ -114,6 +116,8 @@ class ProcessManager {
   bool is_orphan_of(pid_t root, const ProcessInfo& process) const;
   // Reaps without blocking, and returns whether any child is left.
   bool reap();
+  // Blocks until a child exits, or for a moment.
+  void wait_for_exit();
   void hide_from_children();
   [[noreturn]] void exec_in_child(const LaunchSpec& launch, int report_fd) const;
 
