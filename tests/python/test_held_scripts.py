@@ -10,6 +10,7 @@ import pytest
 import sandhost
 from conftest import eventually
 from held_script_cases import DECLINED, HELD
+from venvs import open_folder  # noqa: F401
 
 NETWORK_POLICY = """
 version: 1
@@ -42,10 +43,8 @@ def cold():
         yield host
 
 
-def warmed_for(language, folder, **settings):
-    config = folder / f"{language}.yaml"
-    config.write_text(f"warm_language: {language}")
-    return sandhost.Host(config, **settings)
+def warmed_for(language, **settings):
+    return sandhost.Host({"warm_language": language}, **settings)
 
 
 def when_ready(host):
@@ -54,11 +53,10 @@ def when_ready(host):
 
 
 @pytest.fixture(scope="module")
-def pooled(tmp_path_factory):
+def pooled():
     """Gives a function that returns a host whose pool has a sandbox ready for a language."""
-    folder = tmp_path_factory.mktemp("held")
     with contextlib.ExitStack() as stack:
-        host_for = functools.cache(lambda each: stack.enter_context(warmed_for(each, folder)))
+        host_for = functools.cache(lambda each: stack.enter_context(warmed_for(each)))
         yield lambda language: when_ready(host_for(language))
 
 
@@ -87,9 +85,9 @@ def test_a_request_that_could_tell_starts_cold(pooled, cold, language, case):
     assert outcome(pooled(language), language, case) == outcome(cold, language, case)
 
 
-def test_the_wait_is_not_on_the_scripts_clock(tmp_path):
+def test_the_wait_is_not_on_the_scripts_clock():
     began, wait = time.monotonic(), 2
-    with warmed_for("bash", tmp_path) as bash, warmed_for("javascript", tmp_path) as node:
+    with warmed_for("bash") as bash, warmed_for("javascript") as node:
         when_ready(bash)
         when_ready(node)
         time.sleep(wait)
@@ -105,7 +103,7 @@ def test_node_keeps_the_proxys_preload(tmp_path):
     policy.write_text(NETWORK_POLICY)
     case = {"code": "console.log(process.env, Object.keys(require.cache))", "env": {"PLAIN": "1"}}
     with (
-        warmed_for("javascript", tmp_path, policy=policy) as warm,
+        warmed_for("javascript", policy=policy) as warm,
         sandhost.Host(policy=policy, warm=False) as cold,
     ):
         assert is_held(when_ready(warm), "javascript", case)
@@ -114,24 +112,23 @@ def test_node_keeps_the_proxys_preload(tmp_path):
         assert outcome(when_ready(warm), "javascript", case) == expected
 
 
-def test_a_shell_that_ignores_the_hook_runs_its_script_once(tmp_path):
-    config = tmp_path / "config.yaml"
-    config.write_text("{warm_language: bash, languages: {bash: {command: [sh]}}}")
+def test_a_shell_that_ignores_the_hook_runs_its_script_once():
+    config = {"warm_language": "bash", "languages": {"bash": {"command": ["sh"]}}}
     with sandhost.Host(config) as host:
         result = when_ready(host).run("echo x >>runs; cat runs; ls -A", language="bash")
     assert (result.stdout, result.stderr) == ("x\nmain.sh\nruns\n", "")
 
 
-def test_a_held_shell_that_has_died_is_replaced(tmp_path):
+def test_a_held_shell_that_has_died_is_replaced(open_folder):  # noqa: F811
     # This shell says that it is held, and dies when it is told to go.
-    shell = tmp_path / "bash"
+    shell = open_folder / "bash"
     shell.write_text(
         '#!/bin/sh\n[ "$BASH_ENV" ] || exec bash "$@"\necho ready 0 >&3; read -r _ <&3; : >died'
     )
     shell.chmod(0o755)
-    config = tmp_path / "config.yaml"
-    config.write_text(f"{{warm_language: bash, languages: {{bash: {{command: [{shell}]}}}}}}")
-    with sandhost.Host(config, options={"mounts": [{"source": str(tmp_path)}]}) as host:
+    config = {"warm_language": "bash", "languages": {"bash": {"command": [str(shell)]}}}
+    with sandhost.Host(config, options={"mounts": [{"source": str(open_folder)}]}) as host:
+        assert host.run(":", language="bash").ok
         assert when_ready(host).run("ls", language="bash").stdout == "died\nmain.sh\n"
 
 
