@@ -35,6 +35,8 @@ constexpr auto kGuestFlags = std::to_array<GuestFlag>({
      "make the workspace here, in a volume that --watch-disk then measures"},
     {SANDHOST_GUEST_ON_GVISOR, &GuestOptions::on_gvisor, "",
      "measure memory and kill processes in the ways that work there"},
+    {SANDHOST_GUEST_EMULATED, &GuestOptions::emulated, "",
+     "wait longer before the first measurements of a job"},
     {SANDHOST_GUEST_DUMPABLE, &GuestOptions::dumpable, "",
      "let the engine, and so the code too, look at the guest in /proc"},
     {SANDHOST_GUEST_LINK, &GuestOptions::link, "PATH", "make this a symlink to the workspace"},

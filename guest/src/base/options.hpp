@@ -22,11 +22,15 @@ struct GuestOptions {
   std::string resolve_program(const std::string& program) const;
   // Returns the folder with /proc's figures for the whole machine, which --size-files may cover.
   std::string machine_proc() const;
+  // Returns the factor by which the wait for a job's first measurements is stretched. An emulator
+  // must translate the code that measures, which takes as long as a short run.
+  int slowdown() const { return emulated ? 32 : 1; }
 
   Strings programs;  // Each entry is NAME=PATH.
   Strings system_paths;
   std::string workspace;
   bool on_gvisor = false;
+  bool emulated = false;
   bool dumpable = false;
   std::string link;
 

@@ -46,7 +46,7 @@ class CommandJob : public GuestJob {
   CommandJob(SandboxState& sandbox, const JobChannel& channel, const protocol::Command& command)
       : GuestJob(sandbox, channel),
         on_terminal_(command.terminal.columns > 0),
-        cpu_(channel_, command.cpu),
+        cpu_(channel_, command.cpu, sandbox.options.slowdown()),
         breaches_before_(sandbox.watchdog.breaches()) {
     if (command.lists_changes) {
       waiting_ = command;

@@ -40,7 +40,9 @@ void CpuMonitor::start(Work work) {
   }
   used_ns_ = 0;
   sampled_at_ = now;
-  due_ = now + kShortestSampleInterval;
+  milliseconds wait = kShortestSampleInterval * slowdown_;
+  if (terms_.time_limit_ms > 0) wait = std::min(wait, milliseconds(terms_.time_limit_ms));
+  due_ = now + std::max(wait, kShortestSampleInterval);
   if (terms_.timeout_ms == 0) return;
   constexpr Clock::duration kLongest = protocol::kLongestPreparation;
   const Clock::duration allowance =

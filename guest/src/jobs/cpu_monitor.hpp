@@ -26,9 +26,9 @@ class CpuMonitor {
                 // bounds.
   };
 
-  // `channel` must outlive the monitor.
-  CpuMonitor(JobChannel& channel, const protocol::CpuTerms& terms)
-      : channel_(channel), terms_(terms), waits_(terms.millicpus) {}
+  // `channel` must outlive the monitor. `slowdown` stretches the wait for the first sample.
+  CpuMonitor(JobChannel& channel, const protocol::CpuTerms& terms, int slowdown)
+      : channel_(channel), terms_(terms), slowdown_(slowdown), waits_(terms.millicpus) {}
 
   // Starts to watch a process whose meter is at zero, in place of any earlier one.
   void start(Work work);
@@ -44,6 +44,7 @@ class CpuMonitor {
 
   JobChannel& channel_;
   protocol::CpuTerms terms_;
+  int slowdown_;
   CpuWaits waits_;
   Work work_ = Work::code;
   Clock::time_point began_ = Clock::now();

@@ -68,7 +68,7 @@ class RunJob : public GuestJob {
         run_(std::move(run)),
         is_cell_(is_cell(run_)),
         output_(channel_, run_.output_limit),
-        cpu_(channel_, run_.cpu),
+        cpu_(channel_, run_.cpu, sandbox.options.slowdown()),
         changes_(sandbox.folders, {.is_last = !run_.in_session,
                                    .is_mirrored = sandbox.has_folder(),
                                    .omits_files = run_.omits_files}),

@@ -60,7 +60,7 @@ void StorageGuard::start_watching() {
   // Without --watch-disk nothing needs a baseline, and a short run is spared the cost of one.
   if (options_.watch_disk) start();
   may_have_written_ = true;
-  if (due_ == kNever) due_ = Clock::now() + kShortestCheckInterval;
+  if (due_ == kNever) due_ = Clock::now() + kShortestCheckInterval * options_.slowdown();
   if (!brake_.is_applied()) return;
   // Each release lets another burst through, so the bursts must not add up without end.
   if (!judge(measure_between_checks()).is_dangerous) brake_.release();

@@ -50,13 +50,21 @@ void add_hook_file(const std::string& path, std::string_view content) {
 }  // namespace
 
 void set_up_package_folders(const GuestOptions& options, Strings& environment) {
-  const std::string prefix = python_prefix(value_in(environment, "PATH="));
+  // This PATH is known to need nothing more, so a copy of a paused sandbox does not search it
+  // again.
+  static std::string settled_path;
+  const std::string path = value_in(environment, "PATH=");
+  if (!path.empty() && path == settled_path) return;
+  const std::string prefix = python_prefix(path);
   prepend_folder(environment, "PATH=", package_folder() + "/bin");
   // pip never leaves a venv, and it cannot tell that Landlock denies what the modes allow.
   const bool needs_hook = ::access((prefix + "/lib").c_str(), W_OK) == 0
                               ? options.landlock_fd >= 0
                               : ::access((prefix + "/pyvenv.cfg").c_str(), F_OK) == 0;
-  if (!needs_hook) return;
+  if (!needs_hook) {
+    settled_path = value_in(environment, "PATH=");
+    return;
+  }
   const std::string folder = temporary_folder().append("/").append(kSiteHookFolder);
   add_hook_file(folder + "/sitecustomize.py", kSiteHook);
   // Compiling the hook would add a tenth to Python's start.

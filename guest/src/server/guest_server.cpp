@@ -50,7 +50,7 @@ void deliver(GuestJob& job, const protocol::Frame& frame) {
 }  // namespace
 
 void GuestServer::serve(protocol::Hello hello) {
-  if (sandbox_.options.pause_fd >= 0) pause_for_snapshot(sandbox_);
+  const Fd plugin = sandbox_.options.pause_fd >= 0 ? pause_for_snapshot(sandbox_) : Fd();
   hello.workspace = sandbox_.workspace.path();
   hello.resume_key = stream_.resume_key();
   stream_.outgoing().append_frame(0, Type::hello, protocol::encode(hello));

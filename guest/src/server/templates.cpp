@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <cstdlib>
 #include <memory>
 #include <stdexcept>
 #include <system_error>
@@ -64,6 +65,15 @@ std::unique_ptr<PipedProcess> start_snapshot_template(SandboxState& sandbox) {
   return nullptr;
 }
 
+// glibc maps the first large block apart. Once that is freed, it takes the second from the heap,
+// and keeps the room afterwards.
+void grow_heap() {
+  for (int round = 0; round < 2; ++round) {
+    void* volatile block = std::malloc(size_t{512} << 10);
+    std::free(block);
+  }
+}
+
 }  // namespace
 
 void exec_fork_template(const GuestOptions& options) {
@@ -78,18 +88,23 @@ void exec_fork_template(const GuestOptions& options) {
   fail("cannot start " + in_quotes(arguments[0]));
 }
 
-void pause_for_snapshot(SandboxState& sandbox) {
+Fd pause_for_snapshot(SandboxState& sandbox) {
   Fd plugin = take_inherited_fd(sandbox.options.pause_fd, SANDHOST_GUEST_PAUSE);
   std::unique_ptr<PipedProcess> python;
   if (!sandbox.options.template_arguments.empty()) python = start_snapshot_template(sandbox);
+  // These two steps spare each copy from growing its heap and from listing the processes.
+  grow_heap();
+  if (python) python->handle.restart_usage();
   write_all(plugin.get(), "!", SANDHOST_GUEST_PAUSE);
   if (read_some(plugin).empty())
     throw std::runtime_error(SANDHOST_GUEST_PAUSE ": its socket closed");
   // The plugin may have mounted this copy's own disk over the workspace.
   sandbox.workspace = PathResolver(sandbox.workspace.path());
-  if (!python) return;
-  python->driver.send("reseed", {});
-  sandbox.interpreters.put_from_template(std::move(python));
+  if (python) {
+    python->driver.send("reseed", {});
+    sandbox.interpreters.put_from_template(std::move(python));
+  }
+  return plugin;
 }
 
 }  // namespace sandhost::guest

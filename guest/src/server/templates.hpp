@@ -4,6 +4,7 @@
 
 #include "base/options.hpp"
 #include "jobs/sandbox_state.hpp"
+#include "posix/fd.hpp"
 
 namespace sandhost::guest {
 
@@ -13,6 +14,7 @@ namespace sandhost::guest {
 
 // Implements --pause. Tells the plugin that the sandbox can be copied, and blocks until this copy
 // is told to continue. With --template, first starts a Python that preloads its modules.
-void pause_for_snapshot(SandboxState& sandbox);
+// Returns the plugin's socket, because closing it would delay the first job in an emulator.
+[[nodiscard]] Fd pause_for_snapshot(SandboxState& sandbox);
 
 }  // namespace sandhost::guest

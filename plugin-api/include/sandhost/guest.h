@@ -38,6 +38,11 @@
  * different ways. */
 #define SANDHOST_GUEST_ON_GVISOR "--on-gvisor"
 
+/* --emulated
+ * Says that the sandbox's CPU is emulated. Code is then much slower, so the guest waits longer
+ * before it first measures a job's CPU time and files. */
+#define SANDHOST_GUEST_EMULATED "--emulated"
+
 /* --dumpable
  * Leaves the guest's files in /proc open to its own user, for an engine that must read them. Code
  * can then read them too, so the plugin must not claim SANDHOST_ABILITY_HIDDEN_GUEST. */

@@ -40,6 +40,7 @@ class GuestCommand {
   GuestCommand& system(std::string_view path) { return add(SANDHOST_GUEST_SYSTEM, path); }
   GuestCommand& workspace(std::string_view folder) { return add(SANDHOST_GUEST_WORKSPACE, folder); }
   GuestCommand& on_gvisor() { return add(SANDHOST_GUEST_ON_GVISOR); }
+  GuestCommand& emulated() { return add(SANDHOST_GUEST_EMULATED); }
   GuestCommand& dumpable() { return add(SANDHOST_GUEST_DUMPABLE); }
   GuestCommand& link(std::string_view path) { return add(SANDHOST_GUEST_LINK, path); }
 

@@ -82,6 +82,7 @@ impl GuestCommand {
 
     flags! {
         on_gvisor() = SANDHOST_GUEST_ON_GVISOR;
+        emulated() = SANDHOST_GUEST_EMULATED;
         dumpable() = SANDHOST_GUEST_DUMPABLE;
         seal() = SANDHOST_GUEST_SEAL;
         check_mounts() = SANDHOST_GUEST_CHECK_MOUNTS;

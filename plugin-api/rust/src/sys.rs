@@ -5,6 +5,7 @@ pub const SANDHOST_GUEST_PROGRAM: &[u8; 10usize] = b"--program\0";
 pub const SANDHOST_GUEST_SYSTEM: &[u8; 9usize] = b"--system\0";
 pub const SANDHOST_GUEST_WORKSPACE: &[u8; 12usize] = b"--workspace\0";
 pub const SANDHOST_GUEST_ON_GVISOR: &[u8; 12usize] = b"--on-gvisor\0";
+pub const SANDHOST_GUEST_EMULATED: &[u8; 11usize] = b"--emulated\0";
 pub const SANDHOST_GUEST_DUMPABLE: &[u8; 11usize] = b"--dumpable\0";
 pub const SANDHOST_GUEST_LINK: &[u8; 7usize] = b"--link\0";
 pub const SANDHOST_GUEST_SHOW_MEMORY: &[u8; 14usize] = b"--show-memory\0";
