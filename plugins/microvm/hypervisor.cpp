@@ -7,6 +7,7 @@
 #include <sandhost/guest.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <system_error>
 #include <tuple>
@@ -90,11 +91,16 @@ unsigned kvm_group() {
       std::string(kWithoutKvm));
 }
 
-// Returns the RAM of a VM for a memory limit. The limit is rounded up to one of four steps in each
-// doubling, so that few limits need a snapshot of their own.
-uint64_t ram_for(uint64_t limit) {
+// Rounds a memory limit up to one of four steps in each doubling, so that few limits need a
+// snapshot of their own.
+uint64_t round_limit(uint64_t limit) {
   const uint64_t step = std::max(std::bit_floor(limit) / 4, 128 * kMiB);
-  const uint64_t rounded = (limit + step - 1) / step * step;
+  return (limit + step - 1) / step * step;
+}
+
+// Returns the RAM of a VM for a memory limit.
+uint64_t ram_for(uint64_t limit) {
+  const uint64_t rounded = round_limit(limit);
   return rounded + (rounded / 32) + kKernelBytes;
 }
 
@@ -177,7 +183,7 @@ void Hypervisor::run_test_vm(const Deadline& deadline) {
     return;
   }
   const std::shared_ptr<VmSnapshot> snapshot = take_snapshot(request, deadline);
-  restore(request, *snapshot, *snapshot->ram(), deadline);
+  restore(request, *snapshot, *snapshot->ram(), nullptr, deadline);
 }
 
 // /dev/kvm can open and still fail to run a kernel, or to restore one. A file in the cache records
@@ -261,8 +267,14 @@ std::unique_ptr<VirtualMachine> Hypervisor::launch(const VmRequest& request, Sta
 
 // The kernel unpacks one archive after another, so sandhost's own files are appended here and the
 // image does not depend on sandhost's version.
-std::string Hypervisor::initramfs(const TemplateCommand& command) const {
+std::string Hypervisor::initramfs(const VmRequest& request) const {
+  const TemplateCommand& command = request.command;
+  // No clone of this VM has a higher memory limit than the rounded one.
+  sandhost_sandbox_spec likely = request.spec;
+  likely.memory_bytes = round_limit(likely.memory_bytes);
+  const auto limits = std::bit_cast<std::array<char, sizeof(VmLimits)>>(limits_in_vm(likely));
   plugin::GuestCommand guest(kGuestInContainer);
+  if (!options_.uses_kvm) guest.emulated();
   guest.seal().cgroup(kSandboxCgroup).pause(kPauseFd).template_arguments(command.arguments);
   // A later variable overrides an earlier one of the same name in the guest.
   const std::string environment = join_with_nuls(image_.environment) +
@@ -273,7 +285,9 @@ std::string Hypervisor::initramfs(const TemplateCommand& command) const {
                                {"sandhost", S_IFDIR | 0555, {}},
                                {"sandhost/" + std::string(kGuestName), S_IFREG | 0555, guest_},
                                {kArgumentsFile, S_IFREG | 0400, join_with_nuls(guest.arguments())},
-                               {kEnvironmentFile, S_IFREG | 0400, environment}});
+                               {kEnvironmentFile, S_IFREG | 0400, environment},
+                               {kLikelyLimitsFile, S_IFREG | 0400,
+                                std::string(limits.begin(), limits.end())}});
 }
 
 std::unique_ptr<VirtualMachine> Hypervisor::boot(const VmRequest& request, const Fd& ram,
@@ -281,7 +295,7 @@ std::unique_ptr<VirtualMachine> Hypervisor::boot(const VmRequest& request, const
   // QEMU gets copies, because it reopens these files by name and may have no right to the
   // originals.
   const Fd kernel = make_memory_file("kernel", content_of(image_.kernel));
-  const Fd archive = make_memory_file("initramfs", initramfs(request.command));
+  const Fd archive = make_memory_file("initramfs", initramfs(request));
   auto machine = launch(request, ram ? StartMode::boot_to_save : StartMode::boot,
                         {(ram ? ram : kernel).get(), kernel.get(), archive.get()}, deadline);
   machine->await_boot(deadline);
@@ -298,13 +312,15 @@ std::string Hypervisor::snapshot_path(const VmRequest& request) const {
 }
 
 std::shared_ptr<Hypervisor::SnapshotSlot> Hypervisor::slot_for(const std::string& path) {
+  // A slot is destroyed outside the lock, which the launch of its spare may be waiting for.
+  decltype(slots_)::node_type evicted;
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<SnapshotSlot> slot =
       slots_.try_emplace(path, std::make_shared<SnapshotSlot>()).first->second;
   slot->last_used = Clock::now();
   if (slots_.size() > kSnapshotsInMemory) {
-    slots_.erase(std::ranges::min_element(slots_, {},
-                                          [](const auto& each) { return each.second->last_used; }));
+    evicted = slots_.extract(std::ranges::min_element(
+        slots_, {}, [](const auto& each) { return each.second->last_used; }));
   }
   return slot;
 }
@@ -331,9 +347,23 @@ std::shared_ptr<VmSnapshot> Hypervisor::make_snapshot(const VmRequest& request,
   return snapshot;
 }
 
+std::unique_ptr<VirtualMachine> Hypervisor::take_spare(const VmRequest& request, SnapshotSlot& slot,
+                                                       const std::shared_ptr<const Fd>& ram) {
+  // QEMU gets a disk and a CPU quota as it starts, and both depend on the request.
+  if (request.shape.has_disk || request.spec.millicpus % 1000 != 0) return nullptr;
+  return slot.spare.exchange(ram, [this, ram, shape = request.shape] {
+    const std::string id = "spare-" + std::to_string(spares_launched_++);
+    const sandhost_sandbox_spec spec{.id = plugin::text(id)};
+    return launch({{}, spec, shape}, StartMode::restore, {ram->get()}, Deadline::uncancellable());
+  });
+}
+
 plugin::Started Hypervisor::restore(const VmRequest& request, const VmSnapshot& snapshot,
-                                    const Fd& ram, const Deadline& deadline) {
-  auto machine = launch(request, StartMode::restore, {ram.get()}, deadline);
+                                    const Fd& ram, std::unique_ptr<VirtualMachine> spare,
+                                    const Deadline& deadline) {
+  std::unique_ptr<VirtualMachine> machine = std::move(spare);
+  if (!machine || machine->has_ended())
+    machine = launch(request, StartMode::restore, {ram.get()}, deadline);
   machine->restore(snapshot.devices(), deadline);
   Fd stream = machine->wake(request.spec, request.shape.has_disk, deadline);
   return {std::move(machine), std::move(stream)};
@@ -353,7 +383,8 @@ plugin::Started Hypervisor::clone(const VmRequest& request, const Deadline& dead
     const std::shared_ptr<const Fd> ram = snapshot->ram();
     lock.unlock();
     try {
-      plugin::Started started = restore(request, *snapshot, *ram, deadline);
+      plugin::Started started =
+          restore(request, *snapshot, *ram, take_spare(request, *slot, ram), deadline);
       slot->is_unverified = false;
       return started;
     } catch (const Error& error) {

@@ -19,6 +19,7 @@
 #include "microvm/options.hpp"
 #include "microvm/qemu.hpp"
 #include "microvm/snapshot.hpp"
+#include "microvm/spare_qemu.hpp"
 #include "microvm/virtual_machine.hpp"
 
 namespace sandhost::bundled::microvm {
@@ -54,6 +55,7 @@ class Hypervisor {
     // True while a snapshot that was loaded from disk has yet to restore successfully.
     std::atomic<bool> is_unverified = false;
     Clock::time_point last_used;
+    SpareQemu spare;
   };
   struct VmRequest {
     const TemplateCommand& command;
@@ -74,15 +76,19 @@ class Hypervisor {
   // Boots a VM whose memory is the file `ram`, or anonymous memory if `ram` is empty.
   std::unique_ptr<VirtualMachine> boot(const VmRequest& request, const Fd& ram,
                                        const Deadline& deadline);
-  std::string initramfs(const TemplateCommand& command) const;
+  std::string initramfs(const VmRequest& request) const;
   std::string snapshot_path(const VmRequest& request) const;
   std::shared_ptr<SnapshotSlot> slot_for(const std::string& path);
   std::shared_ptr<VmSnapshot> take_snapshot(const VmRequest& request, const Deadline& deadline);
   // Takes a snapshot, and stores it at `path` if it can.
   std::shared_ptr<VmSnapshot> make_snapshot(const VmRequest& request, const std::string& path,
                                             const Deadline& deadline);
+  // Returns the slot's spare QEMU if it suits the request, or else null.
+  std::unique_ptr<VirtualMachine> take_spare(const VmRequest& request, SnapshotSlot& slot,
+                                             const std::shared_ptr<const Fd>& ram);
+  // Restores a VM in `spare`, or in a new QEMU if that is null or has died.
   plugin::Started restore(const VmRequest& request, const VmSnapshot& snapshot, const Fd& ram,
-                          const Deadline& deadline);
+                          std::unique_ptr<VirtualMachine> spare, const Deadline& deadline);
   plugin::Started clone(const VmRequest& request, const Deadline& deadline);
 
   const MicrovmOptions& options_;
@@ -97,7 +103,9 @@ class Hypervisor {
   // A digest of everything that all snapshots depend on.
   std::string fingerprint_;
   confinement::LauncherOptions launcher_options_;
-  // The mutex guards the two members below it.
+  std::atomic<uint64_t> spares_launched_ = 0;
+  // The mutex guards the two members below it. The slots come last, because their spares are
+  // launched on threads that use the other members.
   std::mutex mutex_;
   std::shared_ptr<confinement::SandboxLauncher> launcher_;
   std::map<std::string, std::shared_ptr<SnapshotSlot>> slots_;

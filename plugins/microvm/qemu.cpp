@@ -46,6 +46,9 @@ std::string kernel_command_line(const VmShape& shape) {
   std::string line = std::string(shape.platform.kernel_arguments) +
                      " quiet loglevel=1 panic=-1 oops=panic cryptomgr.notests "
                      "transparent_hugepage=never";
+  // Nothing in a VM uses these features, or has a policy for the other security modules, and they
+  // would add to most system calls and switches of task.
+  line += " lsm=landlock,lockdown,yama audit=0 psi=0 sysctl.vm.compaction_proactiveness=0";
   if (shape.uses_kvm || &shape.platform != &kAmd64) return line;
   line += " tsc=reliable no_timer_check";
   if (kArchitecture != "amd64") return line;

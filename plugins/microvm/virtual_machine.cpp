@@ -14,7 +14,6 @@
 #include <utility>
 
 #include "common/confinement/protocol/messages.hpp"
-#include "microvm/init/control.hpp"
 #include "posix/error.hpp"
 #include "posix/portability.hpp"
 
@@ -26,6 +25,14 @@ constexpr size_t kShownConsoleBytes = 1000;
 
 std::string monitor_command(const std::string& name, const Json& arguments = Json::object()) {
   return Json{{"execute", name}, {"arguments", arguments}}.dump() + "\n";
+}
+
+std::string commands_before_migration() {
+  Json capabilities;
+  for (const char* name : {"x-ignore-shared", "events"})
+    capabilities.push_back({{"capability", name}, {"state", true}});
+  return monitor_command("qmp_capabilities") +
+         monitor_command("migrate-set-capabilities", {{"capabilities", capabilities}});
 }
 
 // A failure to send shows at the next read.
@@ -65,6 +72,14 @@ std::string find_panic(const std::string& console) {
 
 }  // namespace
 
+VmLimits limits_in_vm(const sandhost_sandbox_spec& spec) {
+  const plugin::FileRoom room = plugin::room_in_memory(spec.memory_bytes, spec.disk_bytes);
+  return {.memory_bytes = spec.memory_bytes,
+          .processes = spec.processes,
+          .tmpfs_bytes = room.bytes,
+          .tmpfs_files = room.files};
+}
+
 VirtualMachine::VirtualMachine(confinement::SandboxLauncher& launcher, const Strings& command,
                                const std::vector<int>& files,
                                const sandhost_sandbox_spec& qemu_limits,
@@ -78,10 +93,14 @@ VirtualMachine::VirtualMachine(confinement::SandboxLauncher& launcher, const Str
     fds.push_back(far_ends.emplace_back(std::move(pair.far)).get());
   }
   fds.insert(fds.end(), files.begin(), files.end());
+  // QEMU reads commands a byte at a time, so a spare one gets through these while it waits.
+  send_message(monitor_.get(), commands_before_migration(), {});
 
   confinement::SpawnRequest request = launcher.base_request();
   request.program = command.at(0);
   request.arguments = command;
+  // Each of QEMU's threads would otherwise grow its heap a page at a time, with a call to mprotect.
+  request.environment.emplace_back("MALLOC_TOP_PAD_=4194304");
   const plugin::FileRoom room = plugin::room_in_memory(0, qemu_limits.disk_bytes);
   request.options.tmpfs_bytes = room.bytes;
   request.options.tmpfs_files = room.files;
@@ -158,6 +177,11 @@ void VirtualMachine::expect(char message, const Deadline& deadline) {
     fail_with_console("the VM spoke out of turn");
 }
 
+bool VirtualMachine::has_ended() const {
+  pollfd state{monitor_.get(), 0, 0};
+  return ::poll(&state, 1, 0) > 0;
+}
+
 void VirtualMachine::await_boot(const Deadline& deadline) {
   try {
     expect(kReady, deadline);
@@ -179,15 +203,9 @@ Json VirtualMachine::next_monitor_message() {
 // no file for `fd:`, and QEMU's own sandbox rules out `exec:`.
 std::string VirtualMachine::migrate(const std::string& command, std::string_view input,
                                     const Deadline& deadline) {
-  Json capabilities;
-  for (const char* name : {"x-ignore-shared", "events"})
-    capabilities.push_back({{"capability", name}, {"state", true}});
-  const std::string commands =
-      monitor_command("qmp_capabilities") +
-      monitor_command("migrate-set-capabilities", {{"capabilities", capabilities}}) +
-      monitor_command("getfd", {{"fdname", "state"}}) +
-      (command == "migrate" ? monitor_command("stop") : "") +
-      monitor_command(command, {{"uri", "fd:state"}});
+  const std::string commands = monitor_command("getfd", {{"fdname", "state"}}) +
+                               (command == "migrate" ? monitor_command("stop") : "") +
+                               monitor_command(command, {{"uri", "fd:state"}});
   SocketPair state = make_bulk_socket_pair();
   send_message(monitor_.get(), commands, {state.far.get()});
   state.far.reset();
@@ -224,12 +242,7 @@ void VirtualMachine::restore(std::string_view devices, const Deadline& deadline)
 
 Fd VirtualMachine::wake(const sandhost_sandbox_spec& spec, bool has_disk,
                         const Deadline& deadline) {
-  const plugin::FileRoom room = plugin::room_in_memory(spec.memory_bytes, spec.disk_bytes);
-  ResumeMessage message{.memory_bytes = spec.memory_bytes,
-                        .tmpfs_bytes = room.bytes,
-                        .tmpfs_files = room.files,
-                        .disk_bytes = has_disk ? spec.disk_bytes : 0,
-                        .processes = spec.processes};
+  ResumeMessage message{.limits = limits_in_vm(spec), .disk_bytes = has_disk ? spec.disk_bytes : 0};
   check(::getrandom(message.seed.data(), message.seed.size(), 0), "getrandom");
   send_control(control_, message);
   expect(kResumed, deadline);

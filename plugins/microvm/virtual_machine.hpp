@@ -11,6 +11,7 @@
 #include "common/confinement/client/sandbox_launcher.hpp"
 #include "common/deadline.hpp"
 #include "common/json.hpp"
+#include "microvm/init/control.hpp"
 #include "posix/fd.hpp"
 #include "posix/strings.hpp"
 
@@ -23,6 +24,9 @@ inline sandhost_call uncancellable_call() {
           .cancel_fd = -1,
           .timeout_ms = Deadline::kUncancellableTime.count()};
 }
+
+// Returns the limits that a VM's kernel must enforce for a sandbox.
+VmLimits limits_in_vm(const sandhost_sandbox_spec& spec);
 
 // Owns one QEMU process, and kills it when it is destroyed. One thread at a time may use it.
 //
@@ -40,6 +44,8 @@ class VirtualMachine : public plugin::Sandbox {
   VirtualMachine& operator=(const VirtualMachine&) = delete;
   ~VirtualMachine() override;
 
+  // Returns whether QEMU has exited. It may be called only before wake().
+  bool has_ended() const;
   // Waits until the VM has booted and its guest has paused.
   void await_boot(const Deadline& deadline);
   // Returns the state of the VM's devices, and ends the VM, so that its RAM file cannot change

@@ -1,5 +1,6 @@
 """Tests the microvm backend, in real VMs under software emulation."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -8,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 import sandhost
 from conftest import SANDHOST, cli, eventually
@@ -51,12 +53,12 @@ def run_with(tmp_path, settings, *prefix):
     return output("sh", "-c", '"$@" </dev/null 2>&1; true', "sh", *command)
 
 
-def qemus(pid=None):
-    lists = Path(f"/proc/{pid or os.getpid()}/task").glob("*/children")
+def qemus():
     found = []
-    for child in (int(each) for path in lists for each in path.read_text().split()):
-        is_qemu = Path(f"/proc/{child}/comm").read_text().startswith("qemu")
-        found += [child] if is_qemu else qemus(child)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.name().startswith("qemu"):
+                found.append(child.pid)
     return found
 
 
@@ -187,10 +189,49 @@ def test_a_panic_and_a_killed_qemu_are_lost_and_leave_nothing(cache, caplog):
         assert "Kernel panic" in caplog.text
         running = host.start("import time; print('up'); time.sleep(600)")
         next(iter(running))
-        os.kill(*qemus(), signal.SIGKILL)
+        for pid in qemus():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
         assert running.wait().status == "lost"
         assert host.run("print(1)").stdout == "1\n"
+        eventually(lambda: len(qemus()) == 1)  # That one is the spare.
+    assert qemus() == []
+
+
+def test_the_next_clone_takes_a_spare_qemu_and_survives_its_death():
+    def start_and_find_spare():
+        running = host.start("import time; print('up'); time.sleep(600)")
+        next(iter(running))
+        eventually(lambda: len(qemus()) == 2)
+        return running, min(qemus(), key=lambda pid: psutil.Process(pid).memory_info().rss)
+
+    with sandhost.Host(config=config()) as host:
+        host.run("1")
         eventually(lambda: qemus() == [])
+        running, spare = start_and_find_spare()
+        running.cancel()
+        eventually(lambda: qemus() == [spare])
+        running, next_spare = start_and_find_spare()
+        os.kill(spare, signal.SIGKILL)
+        assert running.wait().status == "lost"
+        os.kill(next_spare, signal.SIGKILL)
+        eventually(lambda: qemus() == [])
+        result = host.run("print(1)")
+        assert (result.stdout, result.attempts) == ("1\n", 1)
+
+
+def test_each_clone_of_one_snapshot_has_its_own_limits():
+    code = """
+import os
+print(*(int(open(f"/sys/fs/cgroup/sandbox/{name}.max").read()) for name in ("memory", "pids")))
+print(os.statvfs("/tmp").f_blocks * 4096)
+"""
+    with sandhost.Host(config=config()) as host:
+        for memory, processes, disk in (2000, 20, 8), (2048, 256, 1024), (2048, 300, 1200):
+            limits = {"memory": f"{memory}MiB", "processes": processes, "disk": f"{disk}MiB"}
+            seen = host.run(code, limits=limits).stdout
+            # The guest takes one more process.
+            assert seen == f"{memory << 20} {processes + 1}\n{disk << 20}\n"
 
 
 def test_a_guest_that_is_itself_killed_for_memory_says_so():

@@ -133,7 +133,7 @@ def _against_cold_boot(work: str, pool: int, must: int, aim: int) -> Comparison:
 
 
 def vm_restored() -> Comparison:
-    return _against_cold_boot("a microVM, restored", 0, 15, 30)
+    return _against_cold_boot("a microVM, restored", 0, 20, 40)
 
 
 def vm_pooled() -> Comparison:
@@ -144,13 +144,14 @@ def memory() -> dict[str, float]:
     with host_on("microvm", "microvm", 8) as host:
         print_one(host)
         time.sleep(5)
-        clones = [
+        qemus = [
             pid
             for pid in process_tree(os.getpid())
             if Path(f"/proc/{pid}/comm").read_text().startswith("qemu")
         ]
-        expect(len(clones), 8)
-        return {LARGEST_CLONE: max(mebibytes(pid, "Pss") for pid in clones)}
+        sizes = sorted(mebibytes(pid, "Pss") for pid in qemus)
+        expect(len(sizes), 9)
+        return {LARGEST_CLONE: sizes[-1], "Their spare QEMU (PSS)": sizes[0]}
 
 
 COMPARISONS = [docker_pooled, docker_unpooled, docker_session, pod_pooled, vm_restored, vm_pooled]

@@ -20,6 +20,7 @@
 #include <tuple>
 
 #include "microvm/init/control.hpp"
+#include "microvm/init/limits.hpp"
 #include "microvm/init/storage.hpp"
 #include "microvm/init/system.hpp"
 #include "posix/error.hpp"
@@ -55,10 +56,6 @@ Message receive(const Fd& from, const char* failure) {
 void send(const Fd& to, char message) {
   if (::write(to.get(), &message, 1) != 1)
     throw std::runtime_error("the host or the guest has gone");
-}
-
-std::string cgroup_file(const char* name) {
-  return kSandboxCgroup + std::string("/") + name;
 }
 
 // The guest is the first process of its own pid namespace, so the code can neither see init nor
@@ -97,14 +94,11 @@ void reseed_kernel(const ResumeMessage& message) {
   check(::ioctl(pool.get(), RNDRESEEDCRNG), "cannot reseed");
 }
 
-void resume(const Fd& control) {
+void resume(const Fd& control, KernelLimits& limits) {
   const auto message = receive<ResumeMessage>(control, "the host has gone");
   reseed_kernel(message);
-  if (message.memory_bytes)
-    set_kernel_value(cgroup_file("memory.max"), std::to_string(message.memory_bytes));
-  if (message.processes)
-    set_kernel_value(cgroup_file("pids.max"), std::to_string(message.processes));
-  prepare_storage(message);
+  limits.apply(message.limits);
+  if (message.disk_bytes) mount_disk(message.disk_bytes);
   send(control, kResumed);
   const int64_t now = receive<ClockMessage>(control, "the host has gone").nanoseconds;
   const timespec time{now / 1'000'000'000, now % 1'000'000'000};
@@ -114,6 +108,9 @@ void resume(const Fd& control) {
 void run() {
   const Strings arguments = split(read_file(kArgumentsFile), '\0');
   const Strings environment = split(read_file(kEnvironmentFile), '\0');
+  const auto likely_limits = receive<VmLimits>(
+      Fd(check(::open(kLikelyLimitsFile, O_RDONLY | O_CLOEXEC), kLikelyLimitsFile)),
+      "the initramfs is cut short");
   load_drivers();
   Fd stream = open_port(1);
   const Fd control = open_port(2);
@@ -130,8 +127,10 @@ void run() {
   pause.far.reset();
 
   receive<char>(pause.near, "the guest ended as it started");
+  KernelLimits limits;
+  limits.preset(likely_limits);
   send(control, kReady);
-  resume(control);
+  resume(control, limits);
   send(pause.near, kResumed);
 
   int status = 0;

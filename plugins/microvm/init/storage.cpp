@@ -6,8 +6,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
-#include <stdexcept>
 
 #include "microvm/init/system.hpp"
 #include "posix/error.hpp"
@@ -25,17 +23,6 @@ void bind_for_user(const std::string& source, const std::string& target) {
   bind_mount(source, target);
 }
 
-void limit_tmpfs(const ResumeMessage& message) {
-  const std::string options = "size=" + std::to_string(message.tmpfs_bytes) +
-                              ",nr_inodes=" + std::to_string(message.tmpfs_files);
-  if (::mount(nullptr, "/dev/shm", nullptr, MS_REMOUNT | kDataMountFlags, options.c_str()) == 0)
-    return;
-  // The request's limit is at fault and not the image, so this is not a std::system_error.
-  const std::string reason = std::strerror(errno);
-  throw std::runtime_error(
-      "the limits leave less room for files than the preloaded modules have written: " + reason);
-}
-
 // A file system's own tables make its room hard to foretell. The disk is therefore too large, and a
 // file that the code cannot reach takes the excess.
 void leave_room_for(uint64_t bytes) {
@@ -46,6 +33,20 @@ void leave_room_for(uint64_t bytes) {
   const std::string path = std::string(kDiskTop) + "/excess";
   const Fd excess(check(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), path));
   check(::fallocate(excess.get(), 0, 0, static_cast<off_t>(free - bytes)), path);
+}
+
+}  // namespace
+
+void mount_writable_folders(const std::string& root) {
+  mount_at("/writable", "tmpfs", kDataMountFlags, "size=50%,nr_inodes=1m");
+  for (const std::string name : {"/workspace", "/tmp", "/dev/shm"})
+    bind_for_user("/writable" + name, root + name);
+}
+
+bool resize_tmpfs(uint64_t bytes, uint64_t files) {
+  const std::string options =
+      "size=" + std::to_string(bytes) + ",nr_inodes=" + std::to_string(files);
+  return ::mount(nullptr, "/dev/shm", nullptr, MS_REMOUNT | kDataMountFlags, options.c_str()) == 0;
 }
 
 void mount_disk(uint64_t bytes) {
@@ -59,19 +60,6 @@ void mount_disk(uint64_t bytes) {
   leave_room_for(bytes);
   check(::umount2(kDiskTop, MNT_DETACH), kDiskTop);
   ::rmdir(kDiskTop);
-}
-
-}  // namespace
-
-void mount_writable_folders(const std::string& root) {
-  mount_at("/writable", "tmpfs", kDataMountFlags, "size=50%,nr_inodes=1m");
-  for (const std::string name : {"/workspace", "/tmp", "/dev/shm"})
-    bind_for_user("/writable" + name, root + name);
-}
-
-void prepare_storage(const ResumeMessage& message) {
-  limit_tmpfs(message);
-  if (message.disk_bytes) mount_disk(message.disk_bytes);
 }
 
 }  // namespace sandhost::bundled::microvm

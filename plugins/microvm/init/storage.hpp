@@ -1,9 +1,8 @@
 // Gives a VM its writable folders, in memory or on a disk. Every function throws if it fails.
 #pragma once
 
+#include <cstdint>
 #include <string>
-
-#include "microvm/init/control.hpp"
 
 namespace sandhost::bundled::microvm {
 
@@ -11,8 +10,10 @@ namespace sandhost::bundled::microvm {
 // covers them together.
 void mount_writable_folders(const std::string& root);
 
-// Applies a copy's limits to that tmpfs. If the copy has a disk, mounts the disk over the workspace
-// and /tmp.
-void prepare_storage(const ResumeMessage& message);
+// Sets the size of that tmpfs. Returns false, with errno set, if it already holds more.
+bool resize_tmpfs(uint64_t bytes, uint64_t files);
+
+// Mounts a copy's disk over the workspace and /tmp, with room for `bytes` of files.
+void mount_disk(uint64_t bytes);
 
 }  // namespace sandhost::bundled::microvm
