@@ -227,7 +227,7 @@ print(*(int(open(f"/sys/fs/cgroup/sandbox/{name}.max").read()) for name in ("mem
 print(os.statvfs("/tmp").f_blocks * 4096)
 """
     with sandhost.Host(config=config()) as host:
-        for memory, processes, disk in (2000, 20, 8), (2048, 256, 1024), (2048, 300, 1200):
+        for memory, processes, disk in (2000, 20, 8), (2048, 256, 1024), (2048, 100, 500):
             limits = {"memory": f"{memory}MiB", "processes": processes, "disk": f"{disk}MiB"}
             seen = host.run(code, limits=limits).stdout
             # The guest takes one more process.
