@@ -354,7 +354,10 @@ std::unique_ptr<VirtualMachine> Hypervisor::take_spare(const VmRequest& request,
   return slot.spare.exchange(ram, [this, ram, shape = request.shape] {
     const std::string id = "spare-" + std::to_string(spares_launched_++);
     const sandhost_sandbox_spec spec{.id = plugin::text(id)};
-    return launch({{}, spec, shape}, StartMode::restore, {ram->get()}, Deadline::uncancellable());
+    auto machine =
+        launch({{}, spec, shape}, StartMode::restore, {ram->get()}, Deadline::uncancellable());
+    machine->prepare_to_restore();
+    return machine;
   });
 }
 

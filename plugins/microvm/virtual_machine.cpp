@@ -100,7 +100,7 @@ VirtualMachine::VirtualMachine(confinement::SandboxLauncher& launcher, const Str
   request.program = command.at(0);
   request.arguments = command;
   // Each of QEMU's threads would otherwise grow its heap a page at a time, with a call to mprotect.
-  request.environment.emplace_back("MALLOC_TOP_PAD_=4194304");
+  request.environment.emplace_back("MALLOC_TOP_PAD_=16777216");
   const plugin::FileRoom room = plugin::room_in_memory(0, qemu_limits.disk_bytes);
   request.options.tmpfs_bytes = room.bytes;
   request.options.tmpfs_files = room.files;
@@ -201,42 +201,50 @@ Json VirtualMachine::next_monitor_message() {
 
 // The state travels over a socket, because QEMU 7.2 has no `file:` transport, newer versions take
 // no file for `fd:`, and QEMU's own sandbox rules out `exec:`.
-std::string VirtualMachine::migrate(const std::string& command, std::string_view input,
-                                    const Deadline& deadline) {
+void VirtualMachine::begin_migration(const std::string& command) {
   const std::string commands = monitor_command("getfd", {{"fdname", "state"}}) +
                                (command == "migrate" ? monitor_command("stop") : "") +
                                monitor_command(command, {{"uri", "fd:state"}});
   SocketPair state = make_bulk_socket_pair();
   send_message(monitor_.get(), commands, {state.far.get()});
-  state.far.reset();
+  state_ = std::move(state.near);
+}
+
+std::string VirtualMachine::finish_migration(std::string_view input, const Deadline& deadline) {
+  Fd state = std::move(state_);
   std::string output;
   for (std::string status; status != "completed";) {
     while (!contains(monitor_text_, "\n")) {
       const short wanted = input.empty() ? POLLIN : POLLOUT;
-      std::array<pollfd, 3> waits{{{monitor_.get(), POLLIN, 0},
-                                   {console_.get(), POLLIN, 0},
-                                   {state.near.get(), wanted, 0}}};
+      std::array<pollfd, 3> waits{
+          {{monitor_.get(), POLLIN, 0}, {console_.get(), POLLIN, 0}, {state.get(), wanted, 0}}};
       deadline.poll(waits);
       if (waits[0].revents) monitor_text_ += receive(monitor_, deadline);
       if (waits[1].revents) read_console();
-      if (waits[2].revents) transfer_state(state.near, input, output);
+      if (waits[2].revents) transfer_state(state, input, output);
     }
     status = text_at(next_monitor_message(), "data/status");
     if (status == "failed") fail_with_console("QEMU could not move the VM's state");
   }
   // QEMU reports completion only after it has written all of the state.
-  if (state.near) transfer_state(state.near, input, output);
+  if (state) transfer_state(state, input, output);
   return output;
 }
 
 std::string VirtualMachine::save(const Deadline& deadline) {
-  std::string devices = migrate("migrate", {}, deadline);
+  begin_migration("migrate");
+  std::string devices = finish_migration({}, deadline);
   destroy(uncancellable_call());
   return devices;
 }
 
+void VirtualMachine::prepare_to_restore() {
+  if (!state_) begin_migration("migrate-incoming");
+}
+
 void VirtualMachine::restore(std::string_view devices, const Deadline& deadline) {
-  migrate("migrate-incoming", devices, deadline);
+  prepare_to_restore();
+  finish_migration(devices, deadline);
   send_message(monitor_.get(), monitor_command("cont"), {});
 }
 

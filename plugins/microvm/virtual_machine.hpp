@@ -51,6 +51,8 @@ class VirtualMachine : public plugin::Sandbox {
   // Returns the state of the VM's devices, and ends the VM, so that its RAM file cannot change
   // again.
   std::string save(const Deadline& deadline);
+  // Has QEMU wait for its state, which makes a later restore() quicker.
+  void prepare_to_restore();
   // Loads the state that save() returned, and starts the VM's CPUs.
   void restore(std::string_view devices, const Deadline& deadline);
   // Gives the VM fresh randomness, its limits and the time, and returns the guest's stream.
@@ -60,8 +62,9 @@ class VirtualMachine : public plugin::Sandbox {
   void destroy(const sandhost_call& call) override;
 
  private:
-  // Runs a migration command, which either reads `input` or writes the state that is returned.
-  std::string migrate(const std::string& command, std::string_view input, const Deadline& deadline);
+  void begin_migration(const std::string& command);
+  // Waits for the migration, which either reads `input` or writes the state that is returned.
+  std::string finish_migration(std::string_view input, const Deadline& deadline);
   // Takes one line from `monitor_text_`, which must hold a whole one.
   Json next_monitor_message();
   std::string receive(const Fd& from, const Deadline& deadline);
@@ -75,6 +78,7 @@ class VirtualMachine : public plugin::Sandbox {
   Fd monitor_;
   Fd stream_;
   Fd control_;
+  Fd state_;
   std::string console_text_;
   std::string monitor_text_;
 };
