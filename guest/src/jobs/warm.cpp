@@ -48,6 +48,7 @@ class WarmJob : public GuestJob {
       interpreter_->handle.sample_usage();
       sandbox_.interpreters.put(language_, std::move(interpreter_));
       sandbox_.folders.warm_up();
+      sandbox_.watchdog.storage().warm_up();
       channel_.end();
     } else if (interpreter_->handle.status()) {
       throw JobError(ErrorCode::io_error,

@@ -56,6 +56,11 @@ void StorageGuard::start() {
   if (memory_limit_ >= kNoMemoryLimit) memory_limit_ = 0;
 }
 
+// The baseline of --watch-disk would go stale while the sandbox waits.
+void StorageGuard::warm_up() {
+  if (!options_.watch_disk) start();
+}
+
 void StorageGuard::start_watching() {
   // Without --watch-disk nothing needs a baseline, and a short run is spared the cost of one.
   if (options_.watch_disk) start();

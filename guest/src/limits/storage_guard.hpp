@@ -27,6 +27,8 @@ class StorageGuard {
   StorageGuard(const GuestOptions& options, Strings folders, OpenFileScanner& scanner,
                const ThrashDetector& cgroup);
 
+  // Finds the file systems now, so that the first input file need not wait for that.
+  void warm_up();
   // Call it whenever code starts. That code may write again, since it may first make room.
   void start_watching();
   // Says whether any job is running. Call it before each wait.
