@@ -123,7 +123,7 @@ def test_a_held_shell_that_has_died_is_replaced(open_folder):  # noqa: F811
     # This shell says that it is held, and dies when it is told to go.
     shell = open_folder / "bash"
     shell.write_text(
-        '#!/bin/sh\n[ "$BASH_ENV" ] || exec bash "$@"\necho ready 0 >&3; read -r _ <&3; : >died'
+        '#!/bin/sh\n[ "$BASH_ENV" ] || exec /bin/bash "$@"\necho ready 0 >&3; read -r _ <&3; : >died'
     )
     shell.chmod(0o755)
     config = {"warm_language": "bash", "languages": {"bash": {"command": [str(shell)]}}}
