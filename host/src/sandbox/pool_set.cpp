@@ -66,36 +66,41 @@ PoolSet::PoolPtr PoolSet::best_pool_for(const SandboxKind& wanted) const {
   return best;
 }
 
-Task<SandboxPtr> PoolSet::take(const SandboxKind& wanted, CancelScope& scope) {
-  // Any language can run in a sandbox that was warmed for another.
-  const SandboxKind plain{wanted.limits, backend_.warm_language};
+Task<SandboxPtr> PoolSet::acquire(const SandboxKind& wanted, CancelScope& scope) {
   const PoolPtr best = best_pool_for(wanted);
+  std::optional<SandboxPool::Waiter> waiter;
   if (best) {
-    SandboxPtr sandbox = co_await take_or_fork(best, scope);
+    SandboxPtr sandbox = co_await best->take(scope);
+    if (sandbox) co_return std::move(sandbox);
+    waiter.emplace(*best);
+    sandbox = co_await try_fork(*best, scope);
     if (sandbox) co_return std::move(sandbox);
   }
+  // Any language can run in a sandbox that was warmed for another.
+  const SandboxKind plain{wanted.limits, backend_.warm_language};
   if (const PoolPtr other = best_pool_for(plain); other && other != best) {
     SandboxPtr sandbox = co_await other->take(scope);
     if (sandbox) co_return std::move(sandbox);
   }
-  if (!factory_->can_fork(wanted) || factory_->needs_own_template(plain)) co_return nullptr;
-  co_return co_await factory_->create_warm(plain, factory_->source_for(plain), Urgency::awaited,
-                                           scope);
+  if (factory_->can_fork(wanted) && !factory_->needs_own_template(plain)) {
+    co_return co_await factory_->create_warm(plain, factory_->source_for(plain), Urgency::awaited,
+                                             scope);
+  }
+  const Dictionary no_env;
+  co_return co_await factory_->create(wanted.limits, no_env, wanted.language, scope);
 }
 
 // Even if the pool is empty, a fork of its template is quicker than a cold start.
-Task<SandboxPtr> PoolSet::take_or_fork(PoolPtr pool, CancelScope& scope) {
-  SandboxPtr sandbox = co_await pool->take(scope);
-  if (sandbox || !factory_->is_template_language(pool->kind().language))
-    co_return std::move(sandbox);
-  if (!pool->has_own_template()) co_return co_await pool->make_now(scope);
+Task<SandboxPtr> PoolSet::try_fork(SandboxPool& pool, CancelScope& scope) {
+  if (!factory_->is_template_language(pool.kind().language)) co_return nullptr;
+  if (!pool.has_own_template()) co_return co_await pool.make_now(scope);
   try {
-    if (!pool->is_stopped()) sandbox = co_await pool->make_now(scope);
+    if (!pool.is_stopped()) co_return co_await pool.make_now(scope);
   } catch (const Error&) {
     // The request does not need this template, and any other failure will happen again without it.
     scope.check_cancelled();
   }
-  co_return std::move(sandbox);
+  co_return nullptr;
 }
 
 void PoolSet::learn(const SandboxKind& wanted) {

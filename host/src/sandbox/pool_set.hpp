@@ -24,9 +24,8 @@ class PoolSet {
   bool is_stopped() const { return usual_->is_stopped(); }
 
   // Returns a sandbox that has the limits of `wanted`, and as much of the rest as is quick to get.
-  // Its imports are a prefix of the wanted ones. Returns null if only a cold start remains. Throws
-  // as SandboxFactory's methods do.
-  Task<SandboxPtr> take(const SandboxKind& wanted, CancelScope& scope);
+  // Its imports are a prefix of the wanted ones. Throws as SandboxFactory's methods do.
+  Task<SandboxPtr> acquire(const SandboxKind& wanted, CancelScope& scope);
   // Records that a run would have liked a sandbox of this kind. Pass imports only if they succeeded
   // in that run, since a template will make them without the run's limits.
   void learn(const SandboxKind& wanted);
@@ -40,7 +39,7 @@ class PoolSet {
   using PoolPtr = std::shared_ptr<SandboxPool>;
 
   PoolPtr best_pool_for(const SandboxKind& wanted) const;
-  Task<SandboxPtr> take_or_fork(PoolPtr pool, CancelScope& scope);
+  Task<SandboxPtr> try_fork(SandboxPool& pool, CancelScope& scope);
   void add_extra(const SandboxKind& kind);
   void settle(SandboxPool& pool, const std::string& failure);
   std::string make_room_for_template(const SandboxPool& pool);

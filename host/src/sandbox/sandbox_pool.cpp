@@ -58,7 +58,6 @@ Task<SandboxPtr> SandboxPool::take(CancelScope& scope) {
     const bool is_good = co_await is_usable(*sandbox, scope);
     if (is_good) co_return std::move(sandbox);
   }
-  if (misses_) ++*misses_;
   if (source_) source_->hurried_until = runtime_.loop.now() + kHurriedTime;
   co_return nullptr;
 }
@@ -152,10 +151,10 @@ void SandboxPool::do_upkeep() {
 }
 
 // The pool grows only once it has caught up. While the machine cannot keep pace, more sandboxes in
-// the making would only slow the runs.
+// the making would only slow the runs. One waiter at a time means just that, and is no burst.
 void SandboxPool::grow() {
-  const size_t missed = std::exchange(misses_, 0).value_or(0);
-  if (missed == 0 || !factory_->traits().has_cheap_sandboxes()) return;
+  const size_t missed = std::exchange(most_waiters_, 0);
+  if (missed <= 1 || !factory_->traits().has_cheap_sandboxes()) return;
   fewest_ready_ = size_ = std::min(size_ + missed, smallest_size_ * kMaxGrowth);
   review_.set(runtime_.loop.now() + kReviewInterval);
   fill();

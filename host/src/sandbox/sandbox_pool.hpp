@@ -1,11 +1,11 @@
 // Keeps warm sandboxes of one kind ready, so that most requests do not wait for one to start.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <list>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,10 +18,24 @@ namespace sandhost::detail {
 //
 // The pool refills itself and destroys used sandboxes a moment after a request, so that this
 // upkeep does not compete for a CPU with a short run or with its caller. Where idle sandboxes are
-// cheap, it grows by the number that a burst of requests found missing, and later shrinks by the
-// number that went unused.
+// cheap, it grows by the number of requests that a burst left waiting together, and later shrinks
+// by the number of sandboxes that went unused.
 class SandboxPool : public std::enable_shared_from_this<SandboxPool> {
  public:
+  // Counts a request that found the pool empty, for as long as it waits for another sandbox.
+  class Waiter {
+   public:
+    explicit Waiter(SandboxPool& pool) : pool_(pool) {
+      pool_.most_waiters_ = std::max(pool_.most_waiters_, ++pool_.waiters_);
+    }
+    Waiter(const Waiter&) = delete;
+    Waiter& operator=(const Waiter&) = delete;
+    ~Waiter() { --pool_.waiters_; }
+
+   private:
+    SandboxPool& pool_;
+  };
+
   // The pool never aims for fewer than `size`. It is not refilled while `breaker` is paused. The
   // breaker must live until `stop`.
   SandboxPool(std::shared_ptr<SandboxFactory> factory, const CircuitBreaker& breaker,
@@ -80,8 +94,9 @@ class SandboxPool : public std::enable_shared_from_this<SandboxPool> {
 
   const size_t smallest_size_;
   size_t size_;
-  // The takes that have found the pool empty since it was last full. None count until it first is.
-  std::optional<size_t> misses_;
+  // The number of waiters now, and the most that there have been since the pool was last full.
+  size_t waiters_ = 0;
+  size_t most_waiters_ = 0;
   // The fewest sandboxes that have been ready since the size last changed or was reviewed.
   size_t fewest_ready_ = 0;
 

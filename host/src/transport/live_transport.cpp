@@ -65,8 +65,7 @@ Task<SandboxPtr> LiveTransport::acquire_plain(const SandboxNeeds& needs,
                                               OperationState& operation) {
   if (!pools_.is_stopped() && needs.env.empty()) {
     const SandboxKind wanted = ideal_kind(needs, limits);
-    SandboxPtr warm = co_await pools_.take(wanted, operation);
-    if (warm) co_return std::move(warm);
+    co_return co_await pools_.acquire(wanted, operation);
   }
   co_return co_await factory_.create(limits, needs.env, needs.language, operation);
 }

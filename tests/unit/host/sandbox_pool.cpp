@@ -141,9 +141,15 @@ class CheapPools : public Pool {
     pools_->learn(kind);
     settled_level();
   }
-  SandboxPtr take_kind(const SandboxKind& kind) {
-    return std::move(
-        finished(request([&](CancelScope& scope) { return pools_->take(kind, scope); })).sandbox);
+  PendingSandbox& acquire(const SandboxKind& kind) {
+    return request([this, kind](CancelScope& scope) { return pools_->acquire(kind, scope); });
+  }
+  // Returns whether a sandbox of this kind is to be had without making one.
+  bool is_ready(const SandboxKind& kind) {
+    const int made = calls_to("create");
+    const SandboxPtr sandbox = std::move(finished(acquire(kind)).sandbox);
+    EXPECT_EQ(sandbox->limits.memory, kind.limits.memory);
+    return calls_to("create") == made;
   }
 };
 
@@ -152,11 +158,9 @@ TEST_F(CheapPools, LimitsThatRecurGetAPoolUntilTheyFallOutOfUse) {
   EXPECT_EQ(settled_level(), 2U);
   pools_->learn(kind_with(64));
   EXPECT_EQ(settled_level(), 4U);
-  EXPECT_FALSE(take_kind(kind_with(65)));
+  EXPECT_FALSE(is_ready(kind_with(65)));
   advance(9min);
-  const SandboxPtr taken = take_kind(kind_with(64));
-  ASSERT_TRUE(taken);
-  EXPECT_EQ(taken->limits.memory, 64U << 20);
+  EXPECT_TRUE(is_ready(kind_with(64)));
   advance(1s);
   EXPECT_EQ(settled_level(), 4U);
   advance(10min);
@@ -171,18 +175,25 @@ TEST_F(CheapPools, EachLanguageInUseIsWarmed) {
 TEST_F(CheapPools, OnlyAnIdlePoolGivesWayToANewOne) {
   for (uint64_t size = 100; size < 113; ++size) want_twice(kind_with(size));
   EXPECT_EQ(settled_level(), 2U + 24U);
-  EXPECT_FALSE(take_kind(kind_with(112)));
+  EXPECT_FALSE(is_ready(kind_with(112)));
   advance(10s);
   want_twice(kind_with(112));
   EXPECT_EQ(settled_level(), 2U + 24U);
-  EXPECT_TRUE(take_kind(kind_with(112)));
-  EXPECT_FALSE(take_kind(kind_with(100)));
+  EXPECT_TRUE(is_ready(kind_with(112)));
+  EXPECT_FALSE(is_ready(kind_with(100)));
 }
 
-TEST_F(CheapPools, ABurstGrowsThePoolForAWhile) {
-  std::vector<PendingSandbox*> burst(5);
+TEST_F(CheapPools, ABurstGrowsThePoolForAWhileAndOneQuickCallerDoesNot) {
+  breaker_->note_failure("no refill may serve these requests");
+  for (int i = 0; i < 5; ++i) finished(acquire(pool_->kind()));
+  advance(10s);
+  pool_->fill();
+  EXPECT_EQ(settled_level(), 2U);
+
+  breaker_->note_success();
   breaker_->note_failure("no refill may serve the burst");
-  for (PendingSandbox*& each : burst) each = &take();
+  std::vector<PendingSandbox*> burst(5);
+  for (PendingSandbox*& each : burst) each = &acquire(pool_->kind());
   for (PendingSandbox* each : burst) finished(*each);
   advance(10s);
   pool_->fill();
