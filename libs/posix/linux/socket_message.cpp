@@ -52,9 +52,10 @@ std::optional<SocketMessage> receive_message(int socket) {
   return receive_message(socket, buffer);
 }
 
-std::optional<SocketMessage> receive_message(int socket, std::span<char> buffer) {
+std::optional<SocketMessage> receive_message(int socket, std::span<char> buffer, int flags) {
   MessageHeader wrapped({buffer.data(), buffer.size()});
-  const ssize_t length = TEMP_FAILURE_RETRY(::recvmsg(socket, &wrapped.header, MSG_CMSG_CLOEXEC));
+  const ssize_t length =
+      TEMP_FAILURE_RETRY(::recvmsg(socket, &wrapped.header, flags | MSG_CMSG_CLOEXEC));
   if (length <= 0) return std::nullopt;
   SocketMessage message{std::string(buffer.data(), static_cast<size_t>(length)), {}};
   if (const cmsghdr* rights = CMSG_FIRSTHDR(&wrapped.header)) {

@@ -26,7 +26,7 @@ bool send_message(int socket, std::string_view bytes, const std::vector<int>& fd
 std::optional<SocketMessage> receive_message(int socket);
 
 // Does the same in one system call, so that several processes can share the socket. A message that
-// is longer than `buffer` is cut, and has no fds.
-std::optional<SocketMessage> receive_message(int socket, std::span<char> buffer);
+// is longer than `buffer` is cut, and has no fds. `flags` are those of recvmsg.
+std::optional<SocketMessage> receive_message(int socket, std::span<char> buffer, int flags = 0);
 
 }  // namespace sandhost::inline posix

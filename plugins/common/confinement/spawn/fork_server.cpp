@@ -1,10 +1,8 @@
 #include "common/confinement/spawn/fork_server.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,8 +12,6 @@
 #include <array>
 #include <climits>
 #include <csignal>
-#include <memory>
-#include <optional>
 #include <stdexcept>
 #include <string>
 #include <tuple>
@@ -24,6 +20,7 @@
 
 #include "common/confinement/protocol/messages.hpp"
 #include "common/confinement/protocol/spawn_request.hpp"
+#include "common/confinement/spawn/request_source.hpp"
 #include "common/confinement/spawn/restrictions.hpp"
 #include "common/confinement/spawn/size_files.hpp"
 #include "landlock/ruleset.hpp"
@@ -33,7 +30,6 @@
 #include "posix/linux/process.hpp"
 #include "posix/process.hpp"
 #include "seccomp/filters.hpp"
-#include "seccomp/size_calls.hpp"
 
 namespace sandhost::bundled::confinement {
 namespace {
@@ -41,7 +37,6 @@ namespace {
 // A sandbox gets these namespaces and a pid namespace. A template gets only these.
 constexpr int kCommonNamespaces =
     CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS;
-constexpr size_t kMaxRequestBytes = size_t{1} << 20;
 constexpr std::string_view kHostname = "sandbox";
 
 void bind_mount(const std::string& source, const std::string& target) {
@@ -223,32 +218,6 @@ class InitProcess {
   std::string failure_;
 };
 
-// A server is busy for the whole of a sandbox's set-up. When it finds a request already waiting, it
-// therefore forks a copy of itself to share the socket, until there is a server for each CPU.
-class ServerCopies {
- public:
-  // Returns in the copy too.
-  void add_if_behind() {
-    const cpu_set_t cpus = seccomp::real_affinity();
-    pollfd requests{kRequestFd, POLLIN, 0};
-    if (is_copy_ || count_ + 1 >= CPU_COUNT(&cpus) || ::poll(&requests, 1, 0) <= 0) return;
-    const pid_t first = ::getpid();
-    const pid_t copy = ::fork();
-    if (copy > 0) ++count_;
-    if (copy != 0) return;
-    is_copy_ = true;
-    // The plugin learns of the first server's death only once nothing holds the socket.
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (::getppid() != first) ::_exit(0);
-  }
-
-  bool is_copy() const { return is_copy_; }
-
- private:
-  int count_ = 0;
-  bool is_copy_ = false;
-};
-
 void serve_request(const SocketMessage& message, std::jmp_buf* interpreter) {
   if (message.fds.size() < SpawnRequest::kFirstExtraFd) return;
   const int reply = message.fds[SpawnRequest::kReplyFd].get();
@@ -264,16 +233,8 @@ void serve_request(const SocketMessage& message, std::jmp_buf* interpreter) {
 
 void run_fork_server(std::jmp_buf* interpreter) {
   std::ignore = ::signal(SIGCHLD, SIG_IGN);  // The kernel then reaps every child.
-  // The buffer is left uninitialised, so that its unused pages cost a fork nothing.
-  const auto buffer = std::make_unique_for_overwrite<std::array<char, kMaxRequestBytes>>();
-  ServerCopies copies;
-  while (std::optional<SocketMessage> message = receive_message(kRequestFd, *buffer)) {
-    serve_request(*message, interpreter);
-    // A copy must not inherit the sandbox's fds.
-    message.reset();
-    copies.add_if_behind();
-  }
-  if (copies.is_copy()) ::_exit(0);
+  RequestSource requests;
+  while (const auto message = requests.next()) serve_request(*message, interpreter);
 }
 
 }  // namespace sandhost::bundled::confinement
