@@ -23,7 +23,8 @@ Task<size_t> write_batch(RunningSandbox& sandbox, std::span<const File> files,
   link.send_together([&] {
     size_t bytes = 0;
     for (const File& file : files.first(std::min(files.size(), kBatchFiles))) {
-      if ((bytes += file.content.size()) > kBatchBytes) break;
+      bytes += file.content.size();
+      if (bytes > kBatchBytes) break;
       const GuestJob job = file_job(file, sandbox.backend);
       Channel& write = writes.emplace_back(link, *operation.waker, job.type, job.payload);
       if (!file.content.empty()) write.send(Type::input, file.content);
