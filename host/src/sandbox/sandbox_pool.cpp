@@ -14,7 +14,7 @@ constexpr Clock::duration kUpkeepDelayAfterRun = 300us;
 constexpr Clock::duration kUpkeepDelayAfterDeath = 100ms;
 // A pooled guest that takes longer than this to answer is replaced.
 constexpr Duration kPingTimeout = 5s;
-// Forks are not warmed for this long after a request has had to wait.
+// Forks are not warmed for this long after a request has found the pool half empty.
 constexpr Duration kHurriedTime = 50ms;
 // A pool grows to at most this many times its smallest size.
 constexpr size_t kMaxGrowth = 4;
@@ -45,6 +45,7 @@ PoolLevel SandboxPool::level() const {
 Task<SandboxPtr> SandboxPool::take(CancelScope& scope) {
   wants_refill_ = true;
   used_at_ = runtime_.loop.now();
+  if (source_ && 2 * ready_.size() <= size_) source_->hurried_until = used_at_ + kHurriedTime;
   const Clock::duration shortest = ready_.size() > 1 ? kShortestRefillDelay : 0ms;
   schedule_upkeep(ready_.empty() ? 0ms
                                  : std::clamp(refill_time_ / 10, shortest, kLongestRefillDelay));
@@ -58,7 +59,6 @@ Task<SandboxPtr> SandboxPool::take(CancelScope& scope) {
     const bool is_good = co_await is_usable(*sandbox, scope);
     if (is_good) co_return std::move(sandbox);
   }
-  if (source_) source_->hurried_until = runtime_.loop.now() + kHurriedTime;
   co_return nullptr;
 }
 
