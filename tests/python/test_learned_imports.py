@@ -12,6 +12,11 @@ import os, sys, time
 time.sleep(0.005)
 is_ahead = lambda: "+imports" in open("/proc/self/cmdline").read()
 """
+NETWORK_POLICY = """
+version: 1
+network_policies:
+  unused: {endpoints: [{host: unused.invalid, port: 443}], binaries: [{path: /usr/bin/curl}]}
+"""
 # Each module has its source, a script, and the reason why it gets no template.
 UNFIT = {
     "noisy": ("print('hello')", "", "they print"),
@@ -28,6 +33,12 @@ UNFIT = {
     "masker": ("os.umask(0o77)", "print(os.umask(0))", "they change the process"),
     "unique": ("class A: token = os.urandom(8)", "print(len(unique.A.token))", "unique.A differs"),
     "dated": ("import datetime; day = datetime.date.today()", "", "dated.day differs"),
+    "threaded": (
+        "import ctypes as c; libc = c.CDLL(None)\n"
+        "libc.pthread_create(c.byref(c.c_ulong()), None, libc.sleep, 99)",
+        "print(len(os.listdir('/proc/self/task')))",
+        "they leave a thread running",
+    ),
     "clingy": ("import __main__", "x = 1; print(clingy.__main__.x)", "keep hold of `__main__`"),
 }
 FIT = {
@@ -35,6 +46,7 @@ FIT = {
     "second": "",
     "probing": "setting = os.path.exists('probing.cfg')\ntry: import extra\nexcept ImportError: extra = None",
     "caching": "os.makedirs('/tmp/.cache', exist_ok=True); open('/tmp/.cache/a', 'w').write('kept')",
+    "secure": "import ssl; context = ssl.create_default_context()",
     "holding": "kept = []",
     "closing": "class A:\n def __del__(self): print('closed')\na = A()",
 }
@@ -161,6 +173,13 @@ def test_a_template_must_fit_its_budget(packages, learn, backend, reason):
     with open_host(packages, **backend) as host:
         assert reason in learn(host, code)[1]
         assert host.run(code).stdout == "False\n"
+
+
+def test_a_tls_context_is_not_made_without_the_proxys_certificate(packages, learn, tmp_path):
+    (tmp_path / "policy.yaml").write_text(NETWORK_POLICY)
+    with open_host(packages, policy=str(tmp_path / "policy.yaml")) as host:
+        assert "the proxy's certificate" in learn(host, "import secure")[1]
+        assert "keeping a pool" in learn(host, "import plain")[1]
 
 
 def test_multiprocessing_works_as_after_its_own_import(learner, learn):

@@ -5,10 +5,12 @@ what its own imports would have given only if they depend on nothing in the requ
 that the request would see. The child is instrumented to find that out, and is then thrown away.
 """
 
+import gc
 import marshal
 import os
 import posix
 import sys
+import time
 
 from .template import libc
 
@@ -23,6 +25,10 @@ MODULE_FINDERS = ("importlib", "_frozen_importlib", "pkg_resources")
 DEPTH, BREADTH = 3, 200
 # An integer in this range is taken for an address. Like one in a `repr`, it is not compared.
 ADDRESSES = range(1 << 36, 1 << 48)
+# The guest puts the proxy's certificate here in each sandbox, and a template does not have it.
+EGRESS_FOLDER = "/tmp/.sandhost-egress/"
+# jemalloc, which pyarrow has, works on in a fork without this thread.
+HARMLESS_THREAD = "jemalloc_bg_thd\n"
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
@@ -73,6 +79,8 @@ class Observer:
         if not isinstance(path, (str, bytes, os.PathLike)):
             return
         whole = os.path.abspath(os.fsdecode(path)) + "/"
+        if whole.startswith(EGRESS_FOLDER):
+            self.obstacle = "they read the proxy's certificate"
         for folder in (self.workspace + "/", "/mnt/data/"):
             if whole == folder and is_listing:
                 self.obstacle = "they list the working folder"
@@ -130,6 +138,26 @@ def has_child() -> bool:
     return True
 
 
+def has_lasting_thread() -> bool:
+    """Returns whether a fork would lack a thread. A library that expects forks ends its own first."""
+    child = os.fork()
+    if not child:
+        os._exit(0)
+    os.waitpid(child, 0)
+    # A thread that has been joined may stay in the list for a moment.
+    time.sleep(0.02)
+    for thread in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
+        with open(f"/proc/self/task/{thread}/comm") as name:
+            if name.read() != HARMLESS_THREAD:
+                return True
+    return False
+
+
+def has_tls_context() -> bool:
+    kind = getattr(sys.modules.get("_ssl"), "_SSLContext", ())
+    return any(issubclass(type(each), kind) for each in gc.get_objects())
+
+
 def observe(make_imports: Callable[[], set[str]]) -> tuple[str, set[str], dict[str, int]]:
     """Makes the imports with stand-ins for the standard streams. Returns as `run` does."""
     streams = [os.memfd_create(name) for name in ("input", "output")]
@@ -137,10 +165,11 @@ def observe(make_imports: Callable[[], set[str]]) -> tuple[str, set[str], dict[s
     for fd in range(3):
         os.dup2(streams[min(fd, 1)], fd)
     # The clock is shifted so that a value taken from it differs, even if it is only a date.
-    clock, time = sys.modules["time"].time, vars(sys.modules["time"])
-    time["time"] = lambda: clock() + 400 * 86400
+    clock = time.time
+    time.time = lambda: clock() + 400 * 86400
     observer = Observer()
     modules = make_imports()
+    values = module_values(modules)
     sys.stdout.flush()
     sys.stderr.flush()
     libc.fflush(None)
@@ -150,7 +179,11 @@ def observe(make_imports: Callable[[], set[str]]) -> tuple[str, set[str], dict[s
         observer.obstacle = "they print"
     if has_child():
         observer.obstacle = "they leave a process running"
-    return observer.obstacle, observer.sought, module_values(modules)
+    if has_lasting_thread():
+        observer.obstacle = "they leave a thread running"
+    if os.environ.get("SSL_CERT_FILE", "").startswith(EGRESS_FOLDER) and has_tls_context():
+        observer.obstacle = "they read the proxy's certificate"
+    return observer.obstacle, observer.sought, values
 
 
 def run(make_imports: Callable[[], set[str]]) -> tuple[str, set[str], dict[str, int]]:
