@@ -161,7 +161,7 @@ def growth_for_sleepers() -> float:
                 session.write_file("file", "x")
                 session.sleep()
                 session.detach()
-            time.sleep(1)
+            time.sleep(6)  # Lets the copies of the template end.
             pid = os.getpid()
             return mebibytes(pid, "Rss"), len(process_tree(pid)), len(os.listdir("/proc/self/fd"))
 
