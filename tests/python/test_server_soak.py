@@ -114,8 +114,16 @@ class Agent:
 
 
 def footprint(served):
-    eventually(lambda: served.metric("running") == 0 and served.metric("pool_ready") == 4)
-    return len(os.listdir(f"/proc/{served.process.pid}/fd")), len(served.descendants())
+    """Counts the server's fds and processes, apart from the two of each that a ready sandbox has."""
+    eventually(
+        lambda: (
+            served.metric("running") == 0
+            and served.metric("pool_ready") == served.metric("pool_size")
+        )
+    )
+    pooled = 2 * served.metric("pool_ready")
+    fds = os.listdir(f"/proc/{served.process.pid}/fd")
+    return len(fds) - pooled, len(served.descendants()) - pooled
 
 
 def log_tail(served):
