@@ -5,13 +5,13 @@ what its own imports would have given only if they depend on nothing in the requ
 that the request would see. The child is instrumented to find that out, and is then thrown away.
 """
 
-import gc
 import marshal
 import os
 import posix
 import sys
 import time
 
+from .generators import class_of, instances
 from .template import libc
 
 TYPE_CHECKING = False
@@ -153,11 +153,6 @@ def has_lasting_thread() -> bool:
     return False
 
 
-def has_tls_context() -> bool:
-    kind = getattr(sys.modules.get("_ssl"), "_SSLContext", ())
-    return any(issubclass(type(each), kind) for each in gc.get_objects())
-
-
 def observe(make_imports: Callable[[], set[str]]) -> tuple[str, set[str], dict[str, int]]:
     """Makes the imports with stand-ins for the standard streams. Returns as `run` does."""
     streams = [os.memfd_create(name) for name in ("input", "output")]
@@ -181,7 +176,8 @@ def observe(make_imports: Callable[[], set[str]]) -> tuple[str, set[str], dict[s
         observer.obstacle = "they leave a process running"
     if has_lasting_thread():
         observer.obstacle = "they leave a thread running"
-    if os.environ.get("SSL_CERT_FILE", "").startswith(EGRESS_FOLDER) and has_tls_context():
+    uses_proxy = os.environ.get("SSL_CERT_FILE", "").startswith(EGRESS_FOLDER)
+    if uses_proxy and instances(class_of("_ssl", "_SSLContext")):
         observer.obstacle = "they read the proxy's certificate"
     return observer.obstacle, observer.sought, values
 
