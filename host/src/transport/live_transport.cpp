@@ -32,17 +32,18 @@ Strings importable_in_advance(const Request& request, const protocol::Language& 
 
 }  // namespace
 
-// Returns the kind of warm sandbox that would serve `needs` best.
-SandboxKind LiveTransport::ideal_kind(const SandboxNeeds& needs,
-                                      const ResolvedLimits& limits) const {
+// Returns the best kind of warm sandbox for a language, with the imports of `script` unless it is
+// null.
+SandboxKind LiveTransport::ideal_kind(const std::string& language_name,
+                                      const ResolvedLimits& limits, const Request* script) const {
   const BackendConfig& backend = factory_.plugin().backend;
-  const protocol::Language& language = backend.languages.at(needs.language);
+  const protocol::Language& language = backend.languages.at(language_name);
   // These languages' scripts cannot use an interpreter that was started in advance.
   if (language.driver == protocol::Driver::none || language.driver == protocol::Driver::r)
     return {limits, backend.warm_language};
-  SandboxKind kind{limits, needs.language};
-  if (needs.request && factory_.can_have_own_template(kind))
-    kind.imports = importable_in_advance(*needs.request, language);
+  SandboxKind kind{limits, language_name};
+  if (script && factory_.can_have_own_template(kind))
+    kind.imports = importable_in_advance(*script, language);
   return kind;
 }
 
@@ -64,7 +65,7 @@ Task<SandboxPtr> LiveTransport::acquire_plain(const SandboxNeeds& needs,
                                               const ResolvedLimits& limits,
                                               OperationState& operation) {
   if (!pools_.is_stopped() && needs.env.empty()) {
-    const SandboxKind wanted = ideal_kind(needs, limits);
+    const SandboxKind wanted = ideal_kind(needs.language, limits, needs.request);
     co_return co_await pools_.acquire(wanted, operation);
   }
   co_return co_await factory_.create(limits, needs.env, needs.language, operation);
@@ -73,9 +74,9 @@ Task<SandboxPtr> LiveTransport::acquire_plain(const SandboxNeeds& needs,
 Task<> LiveTransport::run(RunningSandbox& sandbox, const SandboxNeeds& needs,
                           OperationState& operation, Result& result, RepeatFilter* repeat_filter) {
   co_await run_request(sandbox, *needs.request, needs.language, operation, result, repeat_filter);
-  SandboxKind wanted = ideal_kind(needs, sandbox.limits);
-  if (result.status != Status::ok || result.timing.run < kQuickRun) wanted.imports.clear();
-  pools_.learn(wanted);
+  const bool may_learn_imports = result.status == Status::ok && result.timing.run >= kQuickRun;
+  pools_.learn(
+      ideal_kind(needs.language, sandbox.limits, may_learn_imports ? needs.request : nullptr));
 }
 
 }  // namespace sandhost::detail

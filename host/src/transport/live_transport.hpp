@@ -18,7 +18,8 @@ class LiveTransport final : public Transport {
              Result& result, RepeatFilter* repeat_filter) override;
 
  private:
-  SandboxKind ideal_kind(const SandboxNeeds& needs, const ResolvedLimits& limits) const;
+  SandboxKind ideal_kind(const std::string& language_name, const ResolvedLimits& limits,
+                         const Request* script) const;
   Task<SandboxPtr> acquire_plain(const SandboxNeeds& needs, const ResolvedLimits& limits,
                                  OperationState& operation);
 
