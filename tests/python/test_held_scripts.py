@@ -88,8 +88,8 @@ def test_a_request_that_could_tell_starts_cold(pooled, cold, language, case):
 def test_the_wait_is_not_on_the_scripts_clock():
     began, wait = time.monotonic(), 2
     with warmed_for("bash") as bash, warmed_for("javascript") as node:
-        when_ready(bash)
-        when_ready(node)
+        # An interpreter that was still starting during the sleep would rightly count that time.
+        eventually(lambda: all(p.ready == p.size for h in (bash, node) for p in h.load().pools))
         time.sleep(wait)
         seconds = int(bash.run("echo $SECONDS", language="bash").stdout)
         uptime = float(node.run("console.log(process.uptime())", language="javascript").stdout)

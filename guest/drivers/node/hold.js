@@ -95,9 +95,9 @@ parse(buffer.write('go 2\n0\0'));
 fs.writeSync(3, '');
 const allowQuickExit = prepareQuickExit();
 const realUptime = process.uptime;
+const heldAt = realUptime();
 announce();
 
-const heldAt = realUptime();
 const fields = receive();
 const waited = realUptime() - heldAt;
 process.uptime = function uptime() {
