@@ -25,6 +25,8 @@ from .results import BackendReport, Chunk, Load, Result, Sweep
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 _decoder = Decoder()
+# Every result is parsed with this, because `json.loads` first looks for an encoding and for spaces.
+_parser = json.JSONDecoder()
 
 
 @_native.LogFunction  # type: ignore[untyped-decorator]
@@ -58,7 +60,7 @@ class _NativeOperation:
 
     def result(self) -> Result:
         library, pointer = self._library, self._pointer
-        fields = json.loads(library.sandhost_result_json(pointer, 0))
+        fields = _parser.raw_decode(library.sandhost_result_json(pointer, 0).decode())[0]
         # The JSON leaves out the bytes, which are copied exactly instead.
         for index, file in enumerate(fields["files"]):
             file["content"] = library.sandhost_result_file(pointer, index).copy()

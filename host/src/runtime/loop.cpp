@@ -89,8 +89,21 @@ void Loop::post(Callback callback) {
   asio::post(asio_->context, std::move(callback));
 }
 
+bool Loop::needs_arming() const {
+  return !fake_now_ && !schedule_.empty() && schedule_.begin()->first < armed_for_;
+}
+
+// Setting the kernel's timer is slow in a virtual machine, so the running callback finishes first.
+void Loop::arm_soon() {
+  if (!needs_arming() || std::exchange(is_arming_posted_, true)) return;
+  post([this] {
+    is_arming_posted_ = false;
+    arm();
+  });
+}
+
 void Loop::arm() {
-  if (fake_now_ || schedule_.empty() || schedule_.begin()->first >= armed_for_) return;
+  if (!needs_arming()) return;
   armed_for_ = schedule_.begin()->first;
   asio_->timer.expires_at(armed_for_);
   asio_->timer.async_wait([this](const boost::system::error_code& cancelled) {
@@ -116,7 +129,7 @@ void Timer::set(Clock::time_point time) {
   cancel();
   if (time == kNever) return;
   entry_ = loop_.schedule_.emplace(time, this);
-  loop_.arm();
+  loop_.arm_soon();
 }
 
 void Timer::cancel() {

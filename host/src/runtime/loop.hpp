@@ -60,6 +60,8 @@ class Loop {
   friend class FdWatcher;
   struct AsioObjects;
   using Schedule = std::multimap<Clock::time_point, Timer*>;
+  bool needs_arming() const;
+  void arm_soon();
   void arm();
   void fire_timers();
 
@@ -68,6 +70,7 @@ class Loop {
   // one from this map costs no system call.
   Schedule schedule_;
   Clock::time_point armed_for_ = kNever;
+  bool is_arming_posted_ = false;
   std::optional<Clock::time_point> fake_now_;
   std::unique_ptr<BulkPacer> pacer_;
   std::thread thread_;
