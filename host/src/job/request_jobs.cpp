@@ -1,8 +1,7 @@
 #include "job/request_jobs.hpp"
 
 #include <algorithm>
-#include <list>
-#include <span>
+#include <utility>
 
 #include "base/error_text.hpp"
 #include "config/compiled_languages.hpp"
@@ -19,18 +18,8 @@ constexpr size_t kBatchBytes = size_t{64} << 10;
 Task<size_t> write_batch(RunningSandbox& sandbox, std::span<const File> files,
                          OperationState& operation) {
   GuestLink& link = sandbox.link();
-  std::list<Channel> writes;
-  link.send_together([&] {
-    size_t bytes = 0;
-    for (const File& file : files.first(std::min(files.size(), kBatchFiles))) {
-      bytes += file.content.size();
-      if (bytes > kBatchBytes) break;
-      const GuestJob job = file_job(file, sandbox.backend);
-      Channel& write = writes.emplace_back(link, *operation.waker, job.type, job.payload);
-      if (!file.content.empty()) write.send(Type::input, file.content);
-      write.send(Type::input_end);
-    }
-  });
+  std::list<Channel> writes = std::exchange(sandbox.early_writes, {});
+  if (writes.empty()) writes = begin_writes(sandbox, files, operation);
   const auto deadline = Clock::now() + sandbox.backend.start_timeout;
   size_t written = 0;
   for (const Channel& write : writes) {
@@ -65,6 +54,24 @@ GuestJob file_job(const File& file, const BackendConfig& backend) {
           .input = file.content,
           .takes_input = true,
           .timeout = backend.start_timeout};
+}
+
+std::list<Channel> begin_writes(RunningSandbox& sandbox, std::span<const File> files,
+                                OperationState& operation) {
+  GuestLink& link = sandbox.link();
+  std::list<Channel> writes;
+  link.send_together([&] {
+    size_t bytes = 0;
+    for (const File& file : files.first(std::min(files.size(), kBatchFiles))) {
+      bytes += file.content.size();
+      if (bytes > kBatchBytes) break;
+      const GuestJob job = file_job(file, sandbox.backend);
+      Channel& write = writes.emplace_back(link, *operation.waker, job.type, job.payload);
+      if (!file.content.empty()) write.send(Type::input, file.content);
+      write.send(Type::input_end);
+    }
+  });
+  return writes;
 }
 
 GuestJob code_job(const Request& request, const std::string& language, const BackendConfig& backend,

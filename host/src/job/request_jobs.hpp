@@ -1,6 +1,8 @@
 // Turns a Request into jobs for the guest: one for each input file, and then one for the code.
 #pragma once
 
+#include <list>
+#include <span>
 #include <string>
 
 #include "job/exchange.hpp"
@@ -17,6 +19,10 @@ enum class Timekeeper : uint8_t { host, guest };
 GuestJob code_job(const Request& request, const std::string& language, const BackendConfig& backend,
                   const ResolvedLimits& limits, Streaming streaming,
                   Timekeeper timekeeper = Timekeeper::host);
+
+// Sends the small files at the start of `files` together, and returns their jobs in order.
+std::list<Channel> begin_writes(RunningSandbox& sandbox, std::span<const File> files,
+                                OperationState& operation);
 
 // Writes the request's input files into the sandbox. Throws Error, whose status is `unavailable` if
 // the sandbox was lost or stopped answering.

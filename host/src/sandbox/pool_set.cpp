@@ -66,11 +66,12 @@ PoolSet::PoolPtr PoolSet::best_pool_for(const SandboxKind& wanted) const {
   return best;
 }
 
-Task<SandboxPtr> PoolSet::acquire(const SandboxKind& wanted, CancelScope& scope) {
+Task<SandboxPtr> PoolSet::acquire(const SandboxKind& wanted, CancelScope& scope,
+                                  HeadStart head_start) {
   const PoolPtr best = best_pool_for(wanted);
   std::optional<SandboxPool::Waiter> waiter;
   if (best) {
-    SandboxPtr sandbox = co_await best->take(scope);
+    SandboxPtr sandbox = co_await best->take(scope, head_start);
     if (sandbox) co_return std::move(sandbox);
     waiter.emplace(*best);
     sandbox = co_await try_fork(*best, scope);
@@ -79,7 +80,7 @@ Task<SandboxPtr> PoolSet::acquire(const SandboxKind& wanted, CancelScope& scope)
   // Any language can run in a sandbox that was warmed for another.
   const SandboxKind plain{wanted.limits, backend_.warm_language};
   if (const PoolPtr other = best_pool_for(plain); other && other != best) {
-    SandboxPtr sandbox = co_await other->take(scope);
+    SandboxPtr sandbox = co_await other->take(scope, head_start);
     if (sandbox) co_return std::move(sandbox);
   }
   if (factory_->can_fork(wanted) && !factory_->needs_own_template(plain)) {

@@ -25,7 +25,8 @@ class PoolSet {
 
   // Returns a sandbox that has the limits of `wanted`, and as much of the rest as is quick to get.
   // Its imports are a prefix of the wanted ones. Throws as SandboxFactory's methods do.
-  Task<SandboxPtr> acquire(const SandboxKind& wanted, CancelScope& scope);
+  Task<SandboxPtr> acquire(const SandboxKind& wanted, CancelScope& scope,
+                           HeadStart head_start = {});
   // Records that a run would have liked a sandbox of this kind. Pass imports only if they succeeded
   // in that run, since a template will make them without the run's limits.
   void learn(const SandboxKind& wanted);

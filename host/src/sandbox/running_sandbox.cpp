@@ -53,6 +53,7 @@ RunningSandbox::RunningSandbox(std::shared_ptr<AsyncPlugin> plugin, StartedSandb
 
 RunningSandbox::~RunningSandbox() {
   link_->close({});
+  early_writes.clear();
   if (handle_) destroy_in_background();
 }
 

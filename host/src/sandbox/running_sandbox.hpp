@@ -1,6 +1,7 @@
 // A sandbox as the event loop sees it: the plugin's handle together with the link to its guest.
 #pragma once
 
+#include <list>
 #include <memory>
 #include <string>
 
@@ -58,6 +59,8 @@ class RunningSandbox {
   bool is_guest_hidden = false;
   // If its session has let the sandbox go on purpose, this is the error for the jobs that it had.
   std::optional<Error> dismissal;
+  // The jobs for a request's first files, if they were sent with the pool's ping.
+  std::list<Channel> early_writes;
 
  private:
   GuestLink::Resumer resumer_callbacks();

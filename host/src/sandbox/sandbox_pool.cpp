@@ -42,7 +42,7 @@ PoolLevel SandboxPool::level() const {
   return {backend_.name, ready_.size(), is_stopped_ ? 0 : size_};
 }
 
-Task<SandboxPtr> SandboxPool::take(CancelScope& scope) {
+Task<SandboxPtr> SandboxPool::take(CancelScope& scope, HeadStart head_start) {
   wants_refill_ = true;
   used_at_ = runtime_.loop.now();
   if (source_ && 2 * ready_.size() <= size_) source_->hurried_until = used_at_ + kHurriedTime;
@@ -56,7 +56,7 @@ Task<SandboxPtr> SandboxPool::take(CancelScope& scope) {
     fewest_ready_ = std::min(fewest_ready_, ready_.size());
     sandbox->link().on_change = nullptr;
     sandbox->set_cleanup(scope.join_cleanup());
-    const bool is_good = co_await is_usable(*sandbox, scope);
+    const bool is_good = co_await is_usable(*sandbox, scope, head_start);
     if (is_good) co_return std::move(sandbox);
   }
   co_return nullptr;
@@ -68,8 +68,10 @@ Task<SandboxPtr> SandboxPool::make_now(CancelScope& scope) {
 
 // The ping is what lets a sandbox that died in the pool be replaced. Once code has been sent,
 // nobody can know whether it ran.
-Task<bool> SandboxPool::is_usable(RunningSandbox& sandbox, CancelScope& scope) {
+Task<bool> SandboxPool::is_usable(RunningSandbox& sandbox, CancelScope& scope,
+                                  const HeadStart& head_start) {
   const Channel ping(sandbox.link(), *scope.waker, Type::ping, {});
+  if (head_start) head_start(sandbox);
   // The revision is checked after the ping is sent, so that the two overlap.
   if (sandbox.stamp.revision != 0) {
     co_await factory_->refresh_revision(scope);

@@ -14,6 +14,10 @@
 
 namespace sandhost::detail {
 
+// Sends jobs with a pooled sandbox's ping, which saves them a round trip. The sandbox may yet be
+// replaced, so they must run no code.
+using HeadStart = std::function<void(RunningSandbox&)>;
+
 // Make the pool with make_shared, use it only on the loop, and call `stop` before letting go of it.
 //
 // The pool refills itself and destroys used sandboxes a moment after a request, so that this
@@ -51,7 +55,7 @@ class SandboxPool : public std::enable_shared_from_this<SandboxPool> {
 
   // Returns a sandbox whose guest has just answered, or null if the pool has none. Either way a
   // refill is scheduled. Throws Error if `scope` is cancelled or the plugin does not answer.
-  Task<SandboxPtr> take(CancelScope& scope);
+  Task<SandboxPtr> take(CancelScope& scope, HeadStart head_start = {});
   // Makes a sandbox of the pool's kind for a request that is waiting.
   Task<SandboxPtr> make_now(CancelScope& scope);
   // Takes a used sandbox, and destroys it during the next upkeep.
@@ -74,7 +78,7 @@ class SandboxPool : public std::enable_shared_from_this<SandboxPool> {
  private:
   Task<> refill(std::shared_ptr<SandboxPool> keep_alive);
   Task<> add_one(CancelScope& scope);
-  Task<bool> is_usable(RunningSandbox& sandbox, CancelScope& scope);
+  Task<bool> is_usable(RunningSandbox& sandbox, CancelScope& scope, const HeadStart& head_start);
   void schedule_upkeep(Clock::duration delay);
   void do_upkeep();
   void grow();

@@ -66,7 +66,11 @@ Task<SandboxPtr> LiveTransport::acquire_plain(const SandboxNeeds& needs,
                                               OperationState& operation) {
   if (!pools_.is_stopped() && needs.env.empty()) {
     const SandboxKind wanted = ideal_kind(needs.language, limits, needs.request);
-    co_return co_await pools_.acquire(wanted, operation);
+    const HeadStart send_first_files = [&](RunningSandbox& sandbox) {
+      if (needs.request)
+        sandbox.early_writes = begin_writes(sandbox, needs.request->files, operation);
+    };
+    co_return co_await pools_.acquire(wanted, operation, send_first_files);
   }
   co_return co_await factory_.create(limits, needs.env, needs.language, operation);
 }

@@ -128,7 +128,11 @@ TEST_F(Lifetime, DeadPooledSandboxesAndTemplatesAreReplacedUnnoticed) {
              4;
     }));
     kill_all(pids);
-    for (int i = 0; i < 6; ++i) expect_output("1\n", run("print(1)"));
+    for (int i = 0; i < 3; ++i) {
+      expect_output("1\n",
+                    run(Request{.code = "print(open('in').read())", .files = {{"in", "1"}}}));
+      expect_output("1\n", run("print(1)"));
+    }
   }
 }
 

@@ -61,6 +61,23 @@ TEST_F(Pool, PassesOverSandboxesThatDoNotAnswer) {
   EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 2; }));
 }
 
+TEST_F(Pool, GivesAHeadStartToEachSandboxThatItTries) {
+  start_pool("no_pong");
+  fill();
+  breaker_->note_failure("the engine is down");
+  int head_starts = 0;
+  const PendingSandbox& pending = request([&](CancelScope& scope) {
+    return pool_->take(scope, [&](RunningSandbox& sandbox) {
+      ++head_starts;
+      sandbox.early_writes.emplace_back(sandbox.link(), *scope.waker, Type::ping, "");
+    });
+  });
+  advance(10s);
+  EXPECT_TRUE(pending.is_over && !pending.sandbox);
+  EXPECT_EQ(head_starts, 2);
+  EXPECT_TRUE(run_until([&] { return calls_to("destroy") == 2; }));
+}
+
 TEST_F(Pool, DoesNotWaitForABrokenStreamToBeResumed) {
   start_pool("cut_at_ping");
   fill();
