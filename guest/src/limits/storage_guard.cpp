@@ -68,7 +68,11 @@ void StorageGuard::start_watching() {
   if (due_ == kNever) due_ = Clock::now() + kShortestCheckInterval * options_.slowdown();
   if (!brake_.is_applied()) return;
   // Each release lets another burst through, so the bursts must not add up without end.
-  if (!judge(measure_between_checks()).is_dangerous) brake_.release();
+  const Reading reading = judge(measure_between_checks());
+  if (reading.is_dangerous) return;
+  // What the last job wrote after its last check must not stop this one, which may be cleaning up.
+  level_ = reading.level;
+  brake_.release();
 }
 
 // A check that fell due while the sandbox was idle must not delay the start of a job.
