@@ -246,8 +246,9 @@ TEST_F(Cells, OutputNeverCrossesBetweenSessions) {
     callers[id] = std::async(std::launch::async, [&shared, line = std::to_string(id)] {
       std::string expected;
       for (int i = 0; i < 1000; ++i) expected += line + "\n";
-      expect_output(expected,
-                    shared.open_session().run("for _ in range(1000): print(" + line + ")"));
+      // The other sandboxes are starting meanwhile, which can take minutes on a small machine.
+      const Request cell{.code = "for _ in range(1000): print(" + line + ")", .timeout = 5min};
+      expect_output(expected, shared.open_session().run(cell));
     });
   }
   for (std::future<void>& caller : callers) caller.get();
