@@ -94,13 +94,17 @@ while True:
 def test_a_killed_host_leaves_a_whole_save(store, kills):
     save(store, COUNT)
     chance, least, most = random.Random(18), 1, 1
-    for _ in range(kills + 1):
+    for kill in range(kills + 1):
         # With so short an interval, one save begins as soon as the last has ended.
         process = start_host(store, KEEP_COUNTING, save_interval="5ms")
         first = process.stdout.readline().split()
+        said = []
+        # On a busy machine, every host might otherwise die before its first save.
+        while kill == 0 and (not said or said[-1][0] != "saved"):
+            said.append(process.stdout.readline().split())
         time.sleep(chance.uniform(0, 0.25))
         process.kill()
-        said = [line.split() for line in process.stdout if line.endswith("\n")]
+        said += [line.split() for line in process.stdout if line.endswith("\n")]
         process.communicate()
         woke = int(first[1])
         assert least <= woke <= most + 1
