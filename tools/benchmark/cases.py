@@ -145,12 +145,20 @@ def cold_start() -> Comparison:
 
 
 def cpu() -> Comparison:
-    with sandhost.Host() as host:
-        return Comparison("a CPU-bound loop", "the same, outside", 1 / 1.02, 1).interleave(
-            300,
-            lambda: [float(host.run(CPU_LOOP).stdout)],
-            lambda: [float(execute(PYTHON, "-c", CPU_LOOP))],
-        )
+    comparison = Comparison("a CPU-bound loop", "the same, outside", 1 / 1.02, 1)
+
+    def sample_a_new_host() -> None:
+        with sandhost.Host() as host:
+            comparison.interleave(
+                30,
+                lambda: [float(host.run(CPU_LOOP).stdout)],
+                lambda: [float(execute(PYTHON, "-c", CPU_LOOP))],
+            )
+
+    # The loop's speed depends on the stack's random address, which a template's forks share.
+    for _ in range(10):
+        sample_a_new_host()
+    return comparison
 
 
 def large_file() -> Comparison:
