@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import sandhost
@@ -101,6 +102,19 @@ def test_files_outgrow_the_memory_limit(name):
         if name != "landlock":
             linked = session.run("os.link('data', '/tmp/link')")
             assert "cross-device" in linked.error.message
+
+
+def test_a_cell_is_not_stopped_for_what_the_last_one_wrote():
+    config = local({"disk": "1MiB"}, isolation="landlock")
+    with sandhost.Host(config=config) as host, host.session() as session:
+        workspace = Path(session.run("import os; print(os.getcwd())").stdout.strip())
+        for _ in range(10):
+            assert not session.run("for name in 'abc': open(name, 'w').write('x' * 500_000)").ok
+            # This stands for a write that ends after the guest's last check of that cell.
+            (workspace / "late").write_bytes(bytes(8192))
+            result = session.run("pass")
+            assert result.ok, result.error
+            assert session.run("for name in os.listdir(): os.remove(name)").ok
 
 
 @pytest.mark.slow
