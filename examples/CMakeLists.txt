@@ -8,6 +8,8 @@ add_executable(hello-c hello.c)
 target_link_libraries(hello-c sandhost::sandhost)
 add_executable(hello-cpp hello.cpp)
 target_link_libraries(hello-cpp sandhost::sandhost)
+add_executable(tool tool.cpp)
+target_link_libraries(tool sandhost::sandhost)
 
 find_package(Boost 1.81 REQUIRED CONFIG OPTIONAL_COMPONENTS url)
 add_executable(coroutine coroutine.cpp)

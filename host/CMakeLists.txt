@@ -29,7 +29,8 @@ sandhost_embed(sandhost_host_config config_schema.hpp
 sandhost_embed(sandhost_host_plugin node_proxy.hpp kNodeProxy=src/proxy/node_proxy.js)
 # The guest has Python's driver, and the host sends it the others.
 set(drivers ${PROJECT_SOURCE_DIR}/guest/drivers)
-file(GLOB driver_files ${drivers}/*.py ${drivers}/bash/* ${drivers}/node/* ${drivers}/r/*)
+file(GLOB driver_files ${drivers}/*.py ${drivers}/bash/* ${drivers}/node/* ${drivers}/r/*
+     ${drivers}/tools/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${drivers}/bash ${drivers}/node ${drivers}/r)
 set(header ${CMAKE_CURRENT_BINARY_DIR}/generated/script_drivers.hpp)
 add_custom_command(OUTPUT ${header} DEPENDS ${driver_files} VERBATIM

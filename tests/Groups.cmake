@@ -16,7 +16,7 @@ string(APPEND sample ":Lifetime.AKilled*:Script.LargeCo*Cold:Script.OnlyChanged*
                      ":Script.What*Cold:Cells.Lost*:Cells.*Thread*:Resumption.*"
                      ":SessionChanges.Random*:SessionChanges.AFolder*:FileCalls.AnAbsolute*"
                      ":FullDisk.ACells*:Saving.ASleep*:Saving.Forks*:IPythonCells.Magics*"
-                     ":UsageOfCells.CpuTime*:Quick/Compiled.Runs*")
+                     ":UsageOfCells.CpuTime*:Quick/Compiled.Runs*:ToolsAnywhere.*:Tools.Bash*")
 # `storage: disk` changes only where files are, and how they are limited and removed.
 set(disk_sample "FullDisk.ACells*:FullDisk.AWriteFor*:Limit.Disk:Lifetime.AKilled*")
 string(APPEND disk_sample ":SessionChanges.Random*")
@@ -34,6 +34,7 @@ set(by_runtime "Box*:Usage*:${confinement}")
 set(all_but_longest "-Cells.Slow*:Lifetime.Slow*")
 
 set(config ${CMAKE_CURRENT_SOURCE_DIR}/rigs/local/config.yaml)
+set(frameworks tests/python/frameworks)
 
 # Adds a group that runs the conformance suite on a backend in `config`. The user is `caller`, or
 # `ordinary` for one with no privileges.
@@ -78,6 +79,10 @@ endfunction()
 
 # Adds a group that runs the Python tests with the given marks. Further arguments go to pytest.
 function(sandhost_pytest name marks label)
+  # The frameworks take long to import, so only a group that names their folder collects it.
+  if(NOT ${frameworks} IN_LIST ARGN)
+    list(APPEND ARGN --ignore ${frameworks})
+  endif()
   add_test(NAME python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${PROJECT_SOURCE_DIR}/build/venv/bin/python -m pytest -q --durations=15
                    -m ${marks} ${ARGN})
@@ -226,6 +231,12 @@ foreach(rig IN LISTS rigs)
   sandhost_pytest(${rig} "${rig} and not slow" standard)
   sandhost_reserve_rig(python.${rig} ${rig})
 endforeach()
+sandhost_pytest(frameworks ${plain} standard ${frameworks})
+sandhost_pytest(frameworks.slow "slow and not docker" full ${frameworks})
+sandhost_pytest(frameworks.docker "docker and not slow" standard ${frameworks})
+sandhost_pytest(frameworks.docker.slow "docker and slow" full ${frameworks})
+sandhost_reserve_rig(python.frameworks.docker docker)
+sandhost_reserve_rig(python.frameworks.docker.slow docker)
 # These groups' egress tests use the internet rig too, and each reads its one log of requests.
 set_property(TEST python.docker python.gke python.microvm APPEND PROPERTY RESOURCE_LOCK internet)
 foreach(rig docker gke microvm openshell systemd)

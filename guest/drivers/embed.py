@@ -36,6 +36,7 @@ PACKED_MODULES = (
     "template",
     "generators",
     "import_",
+    "tool",
 )
 # Users call these functions as `display` and `pyplot.show`, so help() needs their docstrings.
 DOCUMENTED_FUNCTIONS = {("display", "display"), ("plots", "show")}

@@ -48,6 +48,11 @@ def r_driver() -> bytes:
     return f"invisible(local({{{source}start()}}, new.env(parent = baseenv())))\n".encode()
 
 
+def tool_command() -> bytes:
+    """Returns the command for a tool, whose first line is not a comment."""
+    return f"#!/bin/sh{strip_script(DRIVERS / 'tools/command.sh')}".encode()
+
+
 def main(header: Path) -> None:
     header.write_text(
         "#pragma once\n#include <string_view>\n"
@@ -55,6 +60,8 @@ def main(header: Path) -> None:
         + constant("kNodeDriver", node_driver())
         + constant("kTypeScriptDriver", node_driver(is_typescript=True))
         + constant("kRDriver", r_driver())
+        + constant("kNodeToolSource", strip_script(DRIVERS / "tools/client.js").encode())
+        + constant("kToolCommandSource", tool_command())
     )
 
 

@@ -22,7 +22,7 @@ namespace sandhost::protocol {
 
 // The guest's first bytes. Anything before them was printed by the engine, or by a failed start.
 inline constexpr std::string_view kGreeting = "\x01sandhost-guest\x02";
-inline constexpr uint32_t kVersion = 7;
+inline constexpr uint32_t kVersion = 8;
 
 // Each side may have this much unacknowledged data on one channel, so that a slow reader delays no
 // other channel.
@@ -82,6 +82,7 @@ enum class Type : uint8_t {
   work_done,  // The output is a uint64_t that changes by about 100 for each second of CPU time.
   confine,    // Confinement
   accept,     // Relays the next connection to the proxy's port. An empty `out` ends its output.
+  tools,      // ToolFolder. tool_calls.hpp describes the input and the output.
   connect,    // A uint32_t port.
 
   // The host sends these frames on an open channel.
@@ -248,8 +249,10 @@ struct CpuReport {
   uint64_t preparing_ms = 0;
   // How many CPUs the job could have kept busy, in thousandths.
   uint32_t millicpus = 0;
+  // The time so far for which the job has had at least one CPU.
+  uint64_t running_ms = 0;
   static void fields(auto& self, auto& io) {
-    io(self.is_busy, self.waited_ms, self.preparing_ms, self.millicpus);
+    io(self.is_busy, self.waited_ms, self.preparing_ms, self.millicpus, self.running_ms);
   }
 };
 
@@ -268,9 +271,11 @@ struct Run {
   // Whether to send no `file` or `deleted` frames.
   bool omits_files = false;
   CpuTerms cpu{};
+  // Whether the code may use the `tools` job that the host has just started.
+  bool has_tools = false;
   static void fields(auto& self, auto& io) {
     io(self.language, self.code, self.environment, self.in_session, self.has_input,
-       self.output_limit, self.as_script, self.omits_files, self.cpu);
+       self.output_limit, self.as_script, self.omits_files, self.cpu, self.has_tools);
   }
 };
 

@@ -7,7 +7,7 @@ target_compile_options(sandhost_test_support PUBLIC -O0)
 
 sandhost_sources(cases cases)
 add_library(sandhost_cases OBJECT ${cases})
-target_link_libraries(sandhost_cases PUBLIC sandhost_test_support)
+target_link_libraries(sandhost_cases PUBLIC sandhost_test_support PRIVATE nlohmann_json::nlohmann_json)
 
 if(NOT SANDHOST_SANITIZE)
   sandhost_sources(kit kit)

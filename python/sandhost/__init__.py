@@ -38,6 +38,7 @@ from .results import (
     Usage,
 )
 from .snapshots import AsyncSnapshot, Snapshot
+from .tools import Tool, describe_tools
 from .watching import AsyncWatch, Change, Watch
 
 
@@ -87,8 +88,10 @@ __all__ = [
     "StoreError",
     "Sweep",
     "Timing",
+    "Tool",
     "UnavailableError",
     "Usage",
     "Watch",
     "connect",
+    "describe_tools",
 ]

@@ -26,6 +26,8 @@ from .operation import Op, Operation
 from .remote import Server
 from .results import Result
 from .snapshots import BaseSnapshot, SharedSnapshot, SnapshotLike, id_of
+from .tools.serving import Toolbox
+from .tools.tool import Tool, Tools, by_identifier
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -46,6 +48,9 @@ class Runner(Generic[Op]):
     _operation_type: type[Op]
     _connection: Connection
     _is_session = False
+    # A session gives these to each of its cells.
+    _tools: Mapping[str, Tool] = {}
+    _tool_limits: Mapping[str, float | str] = {}
 
     def _submit(
         self, action: str, fields: Mapping[str, Any], streams: int, may_block: bool
@@ -55,6 +60,14 @@ class Runner(Generic[Op]):
     def _note_result(self, result: Result) -> None:
         """Takes note of each result, before the caller gets it."""
 
+    def _with_toolbox(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Returns a run's fields, in which `tools` is a Toolbox or is absent."""
+        fields = dict(fields)
+        if tools := {**self._tools, **by_identifier(fields.pop("tools", None))}:
+            fields["tools"] = Toolbox(tools, self._operation_type is not Operation)
+            fields["tool_limits"] = {**self._tool_limits, **(fields.get("tool_limits") or {})}
+        return fields
+
     def _start(
         self,
         action: str,
@@ -63,6 +76,8 @@ class Runner(Generic[Op]):
         check: Check = require_started,
         will_wait: bool = True,
     ) -> Op:
+        if "tools" in fields or (self._tools and action == "run"):
+            fields = self._with_toolbox(fields)
         may_block = will_wait and not streams and self._operation_type is Operation
         span = start_span(action, fields, self._is_session)
         if span is None:
@@ -275,6 +290,12 @@ class BaseSession(Runner[Op]):
         if result.workspace:
             self.workspace = sys.intern(result.workspace)
 
+    def _set_tools(self, tools: Tools | None, limits: Mapping[str, float | str] | None) -> None:
+        if tools is not None:
+            self._tools = by_identifier(tools)
+        if limits:
+            self._tool_limits = dict(limits)
+
     def _start_opening(
         self, options: Mapping[str, Any], snapshot: SnapshotLike | None = None
     ) -> Op:
@@ -390,6 +411,7 @@ class BaseSession(Runner[Op]):
         for info in forked.sessions:
             child = type(self)(self._host, info.name)
             child._opening_token, child._closes_when_dropped = info.opening, True
+            child._set_tools(self._tools or None, self._tool_limits)
             child.workspace = sys.intern(info.workspace or self.workspace)
             child.backend, child.isolation = sys.intern(info.backend), self.isolation
             children.append(child)

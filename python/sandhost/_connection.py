@@ -10,11 +10,11 @@ import threading
 import weakref
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .results import BackendReport, Chunk, Result
 
-STREAM_INPUT, STREAM_OUTPUT = 1, 2
+STREAM_INPUT, STREAM_OUTPUT, STREAM_TOOL_CALLS = 1, 2, 4
 
 
 class Event(IntEnum):
@@ -46,6 +46,25 @@ class OperationImpl(Protocol):
     def detach(self) -> None: ...
     def release(self) -> None:
         """Frees the operation, and cancels it unless it was detached. No call may follow."""
+
+
+class ToolCall(NamedTuple):
+    """A call that the code has made to a tool, or the notice that it has been withdrawn."""
+
+    id: int
+    name: str
+    arguments: bytes
+    is_withdrawn: bool
+
+
+class CallingOperation(OperationImpl, Protocol):
+    """A run that was started with STREAM_TOOL_CALLS. Any thread may use these two methods."""
+
+    def next_call(self) -> ToolCall | None:
+        """Blocks until a call has come, and returns it. Returns None once the run has ended."""
+
+    def answer(self, call: int, content: bytes, error: str | None) -> None:
+        """Answers with a result's JSON or, if `error` names a kind of failure, with its message."""
 
 
 class FinishedOperation:

@@ -3,6 +3,7 @@
 import _thread
 import asyncio
 import ctypes
+import functools
 import json
 import logging
 import os
@@ -15,13 +16,14 @@ from typing import Any
 
 from . import _application, _native
 from ._actions import EncodedAction, to_json
-from ._connection import Event, open_resources
+from ._connection import Event, OperationImpl, ToolCall, open_resources
 from ._decoding import Decoder
 from ._generated import ErrorCode
 from ._schema import PathLike
 from ._watcher import Watcher, watcher_of_running_loop
 from .errors import make_error
 from .results import BackendReport, Chunk, Load, Result, Sweep
+from .tools.serving import Toolbox
 
 _LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR)
 _decoder = Decoder()
@@ -43,7 +45,7 @@ def _own_python() -> dict[str, object]:
 
 
 class _NativeOperation:
-    """Implements OperationImpl, and owns a `sandhost_operation`."""
+    """Implements CallingOperation, and owns a `sandhost_operation`."""
 
     def __init__(self, pointer: int) -> None:
         self._library = _native.library()
@@ -80,6 +82,19 @@ class _NativeOperation:
 
     def close_input(self) -> None:
         self._library.sandhost_operation_close_input(self._pointer)
+
+    def next_call(self) -> ToolCall | None:
+        pointer = self._library.sandhost_operation_next_call(self._pointer)
+        if not pointer:
+            return None
+        call = pointer.contents
+        copy = ToolCall(call.id, call.name.decode(), call.arguments.copy(), bool(call.is_withdrawn))
+        self._library.sandhost_tool_call_free(pointer)
+        return copy
+
+    def answer(self, call: int, content: bytes, error: str | None) -> None:
+        kind = error.encode(errors="replace") if error else None
+        self._library.sandhost_operation_answer(self._pointer, call, content, len(content), kind)
 
     def cancel(self) -> None:
         self._library.sandhost_operation_cancel(self._pointer)
@@ -183,8 +198,16 @@ class EmbeddedConnection:
         streams: int,
         may_block: bool,
         client: bytes = b"",
-    ) -> _NativeOperation:
+    ) -> OperationImpl:
         """Here and below, `client` is a client's JSON, or is empty for the host's owner."""
+        if "tools" in fields:
+            toolbox: Toolbox = fields["tools"]
+            return toolbox.start(functools.partial(self._start, action, client), fields, streams)
+        return self._start(action, client, fields, streams)
+
+    def _start(
+        self, action: str, client: bytes, fields: Mapping[str, Any], streams: int
+    ) -> _NativeOperation:
         encoded = EncodedAction(action, fields)
         count = len(encoded.attachments)
         attachments = (

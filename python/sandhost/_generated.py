@@ -17,6 +17,8 @@ from ._schema import Data, ErrorInfo, FieldInfo, PathLike, Time
 if TYPE_CHECKING:
     from typing_extensions import Required
 
+    from .tools import Tools
+
 
 Status = Literal["ok", "error", "timeout", "out_of_memory", "cancelled", "rejected", "unavailable", "lost"]
 
@@ -320,6 +322,8 @@ class RunOptions(TypedDict, total=False):
     omits_files: bool
     trace_id: str | None
     replaces_ended_session: bool
+    tools: Tools | None
+    tool_limits: Mapping[str, float | str] | None
 
 
 class SessionOptions(TypedDict, total=False):
@@ -371,6 +375,8 @@ class RunAction(TypedDict, total=False):
     omits_files: bool
     trace_id: str | None
     replaces_ended_session: bool
+    tools: Tools | None
+    tool_limits: Mapping[str, float | str] | None
 
 
 class OpenSessionAction(TypedDict, total=False):
@@ -630,6 +636,8 @@ ACTION_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "omits_files": FieldInfo("omits_files", "bool"),
         "trace_id": FieldInfo("trace_id", "text"),
         "replaces_ended_session": FieldInfo("replaces_ended_session", "bool"),
+        "tools": FieldInfo("tools", "record", of="tool", is_list=True),
+        "tool_limits": FieldInfo("tool_limits", "record", of="tool_limits"),
     },
     "open_session": {
         "session": FieldInfo("session", "identifier"),
@@ -765,6 +773,24 @@ RECORD_FIELDS: dict[str, dict[str, FieldInfo]] = {
         "mode": FieldInfo("mode", "integer"),
         "mime_type": FieldInfo("mime_type", "text"),
         "content": FieldInfo("content", "bytes"),
+    },
+    "tool_parameter": {
+        "name": FieldInfo("name", "text"),
+        "type": FieldInfo("type", "text"),
+        "default_value": FieldInfo("default_value", "text"),
+    },
+    "tool": {
+        "name": FieldInfo("name", "text"),
+        "description": FieldInfo("description", "text"),
+        "parameters": FieldInfo("parameters", "record", of="tool_parameter", is_list=True),
+        "returns": FieldInfo("returns", "text"),
+        "is_async": FieldInfo("is_async", "bool"),
+        "timeout": FieldInfo("timeout", "duration"),
+    },
+    "tool_limits": {
+        "calls": FieldInfo("calls", "integer"),
+        "size": FieldInfo("size", "size"),
+        "timeout": FieldInfo("timeout", "duration"),
     },
     "terminal_size": {
         "columns": FieldInfo("columns", "integer"),

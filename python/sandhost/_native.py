@@ -37,6 +37,12 @@ class Bytes(ctypes.Structure):
         return ctypes.string_at(self.data, self.length) if self.length else b""
 
 
+class ToolCall(ctypes.Structure):
+    """A `sandhost_tool_call`."""
+
+    _fields_ = (("id", c_uint64), ("name", c_char_p), ("arguments", Bytes), ("is_withdrawn", c_int))
+
+
 Tags = c_uint64 * 256
 LogFunction = ctypes.CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 
@@ -68,6 +74,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "operation_read": (c_int, c_void_p, POINTER(Bytes)),
     "operation_write": (c_int, c_void_p, c_char_p, c_size_t),
     "operation_close_input": (None, c_void_p),
+    "operation_next_call": (POINTER(ToolCall), c_void_p),
+    "operation_answer": (None, c_void_p, c_uint64, c_char_p, c_size_t, c_char_p),
+    "tool_call_free": (None, POINTER(ToolCall)),
     "watcher_new": (c_void_p,),
     "watcher_free": (None, c_void_p),
     "watcher_add": (c_int, c_void_p, c_void_p, c_uint64),

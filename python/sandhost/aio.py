@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._actions import command_fields
@@ -14,6 +14,7 @@ from .errors import require_ok
 from .operation import AsyncOperation
 from .results import BackendReport, Entry, Load, Result, SessionInfo, Sweep
 from .snapshots import AsyncSnapshot, SnapshotLike, id_of
+from .tools import Tools
 from .watching import AsyncWatch
 
 if TYPE_CHECKING:
@@ -152,6 +153,8 @@ class AsyncHost(BaseHost[AsyncOperation]):
         *,
         dir: PathLike | None = None,
         snapshot: SnapshotLike | None = None,
+        tools: Tools | None = None,
+        tool_limits: Mapping[str, float | str] | None = None,
         **options: Unpack[SessionOptions],
     ) -> AsyncSession:
         """Opens a session: `await` it, or use it with `async with`.
@@ -161,8 +164,11 @@ class AsyncHost(BaseHost[AsyncOperation]):
 
         With `dir`, the session works on that folder of this machine. The folder goes in, and the
         changes come back after each call. docs/files.md has the rules.
+
+        Every cell gets `tools`, beside its own. They belong to the object that this returns.
         """
         session = AsyncSession(self, name, dir)
+        session._set_tools(tools, tool_limits)
         session._opening = session._start_opening(options, snapshot)
         return session
 

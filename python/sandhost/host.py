@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._actions import command_fields
@@ -14,6 +14,7 @@ from .operation import Operation
 from .remote import Server
 from .results import BackendReport, Entry, Load, Result, SessionInfo, Sweep
 from .snapshots import Snapshot, SnapshotLike, id_of
+from .tools import Tools
 from .watching import Watch
 
 if TYPE_CHECKING:
@@ -140,6 +141,8 @@ class Host(BaseHost[Operation]):
         *,
         dir: PathLike | None = None,
         snapshot: SnapshotLike | None = None,
+        tools: Tools | None = None,
+        tool_limits: Mapping[str, float | str] | None = None,
         **options: Unpack[SessionOptions],
     ) -> Session:
         """Opens a session.
@@ -149,8 +152,11 @@ class Host(BaseHost[Operation]):
 
         With `dir`, the session works on that folder of this machine. The folder goes in, and the
         changes come back after each call. docs/files.md has the rules.
+
+        Every cell gets `tools`, beside its own. They belong to the object that this returns.
         """
         session = Session(self, name, dir)
+        session._set_tools(tools, tool_limits)
         session._start_opening(options, snapshot).wait()
         return session
 

@@ -122,7 +122,8 @@ void ActionRunner::start(const RpcPtr& rpc, v1::Start& request) {
   std::string fingerprint = run_id.empty() ? "" : fingerprint_of(*request.mutable_run());
   if (!run_id.empty() && join_earlier_run(rpc, run_id, fingerprint)) return;
 
-  const Streaming streaming = streaming_of(request);
+  Streaming streaming = streaming_of(request);
+  streaming.tool_calls = rpc->is_bidirectional() && !request.run().tools().empty();
   Action action = take_action(request);
   check_phase_accepts(phase_, action);
   const SessionUse session_use = replica_.resolve_session(action);
@@ -137,7 +138,7 @@ void ActionRunner::start(const RpcPtr& rpc, v1::Start& request) {
                                .lists_snapshots = request.list_sessions().snapshots(),
                                .session_use = session_use};
   const auto bridge = std::make_shared<OperationBridge>(
-      host_.start(std::move(action), streaming, rpc->client), rpc, streaming.input,
+      host_.start(std::move(action), streaming, rpc->client), rpc, streaming,
       [this, summary](OperationBridge& finished, Result result) {
         finish(summary, finished, std::move(result));
       });

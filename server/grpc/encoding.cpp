@@ -101,6 +101,15 @@ grpc::ByteBuffer output_event(Chunk chunk) {
                       slice_owning(std::move(owner), data.data(), data.size()));
 }
 
+grpc::ByteBuffer tool_call_event(ToolCall call) {
+  v1::ToolCall message;
+  message.set_id(call.id);
+  message.set_name(std::move(call.name));
+  message.set_arguments(std::move(call.arguments));
+  message.set_is_withdrawn(call.is_withdrawn);
+  return message_with(v1::Event::kToolCallFieldNumber, grpc::Slice(message.SerializeAsString()));
+}
+
 grpc::ByteBuffer accepted_event() {
   v1::Event event;
   event.set_accepted(true);

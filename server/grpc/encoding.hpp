@@ -27,5 +27,7 @@ EncodedResult encode(Result result, const Worker::Post& post);
 grpc::ByteBuffer result_event(const grpc::Slice& result);
 grpc::ByteBuffer output_event(Chunk chunk);
 grpc::ByteBuffer accepted_event();
+// Returns the bytes of the v1::Event for a call to a tool.
+grpc::ByteBuffer tool_call_event(ToolCall call);
 
 }  // namespace sandhost::server

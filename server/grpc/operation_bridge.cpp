@@ -8,6 +8,7 @@ namespace sandhost::server {
 namespace {
 
 constexpr uint64_t kMaxUnreadRepeatBytes = uint64_t{256} << 20;
+constexpr size_t kMaxHeldInputBytes = size_t{64} << 20;
 
 bool is_ready(const Operation& operation, Operation::Event event) {
   return operation.wait_for(event, Duration::zero());
@@ -66,8 +67,8 @@ void OperationBridge::watch_caller(const RpcPtr& rpc) {
 void OperationBridge::remove_caller(const Rpc* gone) {
   if (caller_.get() == gone) caller_ = nullptr;
   std::erase_if(repeats_, [&](const RpcPtr& each) { return each.get() == gone; });
-  // A repeat cannot take over the first call's input, so without that call the input never ends.
-  if (!has_finished_ && !caller_ && (repeats_.empty() || awaits_input_)) cancel();
+  // A repeat cannot take over the first call's input or its tools.
+  if (!has_finished_ && !caller_ && (repeats_.empty() || awaits_input_ || has_tools_)) cancel();
   advance();
 }
 
@@ -77,7 +78,7 @@ void OperationBridge::cancel() {
 }
 
 void OperationBridge::cancel_if_revoked(const ServerSettings& settings) {
-  if (awaits_input_ && caller_ && !caller_->is_still_authentic(settings)) cancel();
+  if ((awaits_input_ || has_tools_) && caller_ && !caller_->is_still_authentic(settings)) cancel();
 }
 
 void OperationBridge::advance() {
@@ -103,7 +104,9 @@ void OperationBridge::conclude(RpcOutcome outcome) {
 }
 
 void OperationBridge::relay() {
+  send_tool_calls();
   send_output();
+  write_held_input();
   if (!caller_) return;
   if (outcome_ && has_all_output_) return deliver(*outcome_, *std::exchange(caller_, nullptr));
   receive_control();
@@ -120,11 +123,37 @@ void OperationBridge::send_output() {
   }
 }
 
-void OperationBridge::receive_control() {
-  if (is_receiving_ || has_all_controls_ || has_finished_ ||
-      !is_ready(operation_, Operation::Event::writable)) {
+void OperationBridge::send_tool_calls() {
+  if (!has_tools_ || !caller_ || caller_->is_sending() ||
+      !is_ready(operation_, Operation::Event::called)) {
     return;
   }
+  std::optional<ToolCall> call = operation_.next_call();
+  if (!call) return;
+  if (!call->is_withdrawn) open_calls_.insert(call->id);
+  caller_->send(tool_call_event(std::move(*call)),
+                [self = shared_from_this()] { self->advance(); });
+}
+
+void OperationBridge::take_answer(v1::ToolAnswer& piece) {
+  // The host refuses an answer that is too large, however little it passes the limit by.
+  if (partial_answer_.size() <= ToolLimits::kLargestSize) partial_answer_ += piece.content();
+  if (piece.has_more()) return;
+  open_calls_.erase(piece.id());
+  operation_.answer(
+      {piece.id(), std::exchange(partial_answer_, {}), std::move(*piece.mutable_error())});
+}
+
+void OperationBridge::write_held_input() {
+  if (!held_input_.empty() && is_ready(operation_, Operation::Event::writable))
+    operation_.write(std::exchange(held_input_, {}));
+  if (held_input_.empty() && std::exchange(is_end_of_input_held_, false)) operation_.close_input();
+}
+
+void OperationBridge::receive_control() {
+  if (is_receiving_ || has_all_controls_ || has_finished_) return;
+  const bool expects_answer = !open_calls_.empty() && held_input_.size() < kMaxHeldInputBytes;
+  if (!expects_answer && !is_ready(operation_, Operation::Event::writable)) return;
   is_receiving_ = true;
   caller_->receive([self = shared_from_this()](v1::Control* control) {
     self->is_receiving_ = false;
@@ -137,15 +166,24 @@ void OperationBridge::apply_control(v1::Control* control) {
   if (!control) {
     has_all_controls_ = true;
     // The client ended its stream without end_of_input, so what it sent may be incomplete.
-    if (awaits_input_) cancel();
+    // Nor could it answer a tool's call.
+    if (awaits_input_ || has_tools_) cancel();
     return;
   }
   switch (control->kind_case()) {
-    case v1::Control::kInput: operation_.write(control->input()); break;
+    case v1::Control::kInput:
+      if (!awaits_input_) break;
+      if (held_input_.empty()) {
+        held_input_ = std::move(*control->mutable_input());
+      } else {
+        held_input_ += control->input();
+      }
+      break;
     case v1::Control::kEndOfInput:
       awaits_input_ = false;
-      operation_.close_input();
+      is_end_of_input_held_ = true;
       break;
+    case v1::Control::kToolAnswer: take_answer(*control->mutable_tool_answer()); break;
     case v1::Control::kSignal: operation_.signal(control->signal()); break;
     case v1::Control::kCancel: cancel(); break;
     case v1::Control::kResize:

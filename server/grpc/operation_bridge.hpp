@@ -7,6 +7,8 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -33,11 +35,12 @@ class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
   // Takes the operation's result, once. It must call conclude(), then or later.
   using FinishHandler = std::function<void(OperationBridge&, Result)>;
 
-  // `takes_input` says whether the operation was started with streamed input.
-  OperationBridge(Operation operation, RpcPtr caller, bool takes_input, FinishHandler on_finish)
+  // `streaming` is what the operation was started with.
+  OperationBridge(Operation operation, RpcPtr caller, Streaming streaming, FinishHandler on_finish)
       : operation_(std::move(operation)),
         caller_(std::move(caller)),
-        awaits_input_(takes_input),
+        awaits_input_(streaming.input),
+        has_tools_(streaming.tool_calls),
         on_finish_(std::move(on_finish)) {}
 
   // Begins to relay. If the operation has already finished, the handler runs before this returns.
@@ -48,7 +51,8 @@ class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
   void add_repeat(const RpcPtr& rpc);
   // Cancels the operation, whose callers still get its result.
   void cancel();
-  // Cancels the operation if it still takes input from a caller that `settings` no longer admit.
+  // Cancels the operation if it still takes input or answers from a caller that `settings` no
+  // longer admit.
   void cancel_if_revoked(const ServerSettings& settings);
   // Returns whether the bridge has cancelled the operation, for any of the reasons above.
   bool was_cancelled() const { return was_cancelled_; }
@@ -57,6 +61,9 @@ class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
   void advance();
   void relay();
   void send_output();
+  void send_tool_calls();
+  void write_held_input();
+  void take_answer(v1::ToolAnswer& piece);
   void receive_control();
   void apply_control(v1::Control* control);
   void watch_caller(const RpcPtr& rpc);
@@ -70,6 +77,13 @@ class OperationBridge : public std::enable_shared_from_this<OperationBridge> {
   RpcPtr caller_;
   std::vector<RpcPtr> repeats_;
   bool awaits_input_;
+  bool has_tools_;
+  // The ids of the calls that the client has yet to answer, and what has come of one answer.
+  std::set<uint64_t> open_calls_;
+  std::string partial_answer_;
+  // Code that waits for a tool reads no input, so what comes before the answer must wait here.
+  std::string held_input_;
+  bool is_end_of_input_held_ = false;
   FinishHandler on_finish_;
   std::optional<RpcOutcome> outcome_;
   // This keeps the result in the buffer budget while it is encoded, even if its caller goes.

@@ -13,9 +13,11 @@ add_executable(fuzz-replies replies.cpp)
 add_executable(fuzz-request request.cpp)
 add_executable(fuzz-saves saves.cpp ${host}/store/draft_save.cpp ${host}/store/layers.cpp
                ${host}/store/manifest.cpp ${host}/store/store_files.cpp)
+add_executable(fuzz-tool-calls tool_calls.cpp ${host}/job/tool_arguments.cpp
+               ${host}/job/tool_messages.cpp)
 add_custom_target(fuzzers)
 foreach(target fuzz-changes fuzz-config fuzz-frames fuzz-imports fuzz-policy fuzz-replies
-               fuzz-request fuzz-saves)
+               fuzz-request fuzz-saves fuzz-tool-calls)
   target_link_libraries(${target} PRIVATE sandhost_host_proxy)
   target_link_options(${target} PRIVATE -fsanitize=fuzzer)
   sandhost_sanitize(${target})

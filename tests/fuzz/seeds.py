@@ -90,6 +90,10 @@ SEEDS = {
     "policy": [b",", EVERY_KEY, *(path.read_bytes() for path in CONFIG.glob("policies/*.yaml"))],
     "replies": [b"sandhost-machine=x=\n[sandhost:AAAA\n:sandhost]", bytes(17) + b"\1\0\0\0x"],
     "saves": [b"".join(SAVE), MANIFEST.read_bytes().partition(b"\n")[2]],
+    "tool-calls": [
+        b'tool\0{"text": "a", "data": {"$bytes": "AA=="}, "rest": [1], "flag": true}\0\0',
+        b"tool\0+--flag\0+--text=a\0+--data\0+b\0+--\0+1\0\0",
+    ],
     "request": [
         b"GET /open/a HTTP/1.1\r\nHost:\r\n\r\n",
         b"GET /open/a/../%62?k=sandhost-secret-KEY-" + HEAD + b"\r\n",

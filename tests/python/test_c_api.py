@@ -2,10 +2,21 @@
 
 import ctypes
 import json
-from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 import pytest
 from conftest import ROOT, eventually
+
+
+class ToolCall(ctypes.Structure):
+    _fields_ = (
+        ("id", c_uint64),
+        ("name", c_char_p),
+        ("arguments", c_void_p),
+        ("length", c_size_t),
+        ("is_withdrawn", c_int),
+    )
+
 
 SIGNATURES = {
     "free": (None, c_void_p),
@@ -23,7 +34,11 @@ SIGNATURES = {
     "start_for": (c_void_p, c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, c_uint),
     "result_json": (c_char_p, c_void_p, c_int),
     "operation_free": (None, c_void_p),
+    "operation_next_call": (POINTER(ToolCall), c_void_p),
+    "operation_answer": (None, c_void_p, c_uint64, c_char_p, c_size_t, c_char_p),
+    "tool_call_free": (None, POINTER(ToolCall)),
 }
+STREAM_TOOL_CALLS = 4
 
 
 class CHost:
@@ -151,3 +166,20 @@ def test_a_bad_client_is_explained(c):
     error = c_void_p()
     assert c.client_new(b"{}", byref(error)) is None
     assert c.take(error) == "'name' is required"
+
+
+def test_a_caller_answers_the_calls_to_its_tools(c):
+    tools = [{"name": "ask", "parameters": [{"name": "text"}]}]
+    action = {"code": "print(ask('a'))\nask(b'b')", "tools": tools}
+    assert "SANDHOST_STREAM_TOOL_CALLS" in c.run(**action)["error"]["message"]
+    operation = c.start_for(c.host, None, json.dumps(action).encode(), None, 0, STREAM_TOOL_CALLS)
+    answers, asked = [(b"[1]", None), (b"not now", b"Busy")], []
+    while pointer := c.operation_next_call(operation):
+        call, (content, error) = pointer.contents, answers.pop(0)
+        asked.append((call.name, json.loads(ctypes.string_at(call.arguments, call.length))))
+        c.operation_answer(operation, call.id, content, len(content), error)
+        c.tool_call_free(pointer)
+    result = json.loads(c.result_json(operation, 1))
+    c.operation_free(operation)
+    assert asked == [(b"ask", {"text": "a"}), (b"ask", {"text": {"$bytes": "Yg=="}})]
+    assert (result["stdout"], result["error"]["message"]) == ("[1]\n", "not now")

@@ -81,7 +81,7 @@ def test_programs_build_against_an_installed_tree_that_has_moved(folder):
     examples = shutil.copytree(ROOT / "examples", folder / "examples")
     run("cmake", "-GNinja", "-S", examples, "-B", folder / "out", f"-DCMAKE_PREFIX_PATH={prefix}")
     # test_agent_server.py builds the other example.
-    run("cmake", "--build", folder / "out", "--target", "hello-c", "hello-cpp", "coroutine")
+    run("cmake", "--build", folder / "out", "--target", "hello-c", "hello-cpp", "coroutine", "tool")
     flags = run(
         "pkg-config", "--cflags", "--libs", "sandhost", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig"
     )
@@ -94,7 +94,7 @@ def test_programs_build_against_an_installed_tree_that_has_moved(folder):
         folder / "out/by-pkg-config",
         *flags.split(),
     )
-    for program in ("hello-c", "hello-cpp", "coroutine", "by-pkg-config"):
+    for program in ("hello-c", "hello-cpp", "coroutine", "tool", "by-pkg-config"):
         assert run(folder / "out" / program) == "ok: 42\n"
     assert run(prefix / "bin/sandhost", "run", "-c", "print(1)") == "1\n"
 

@@ -6,7 +6,7 @@ import resource
 import subprocess
 from collections.abc import Iterator
 
-from . import cases, egress, engines, files, languages, peers, report, saving, server
+from . import cases, egress, engines, files, languages, peers, report, saving, server, tool_calls
 from .measure import ROOT, Comparison
 
 # The generated part of docs/performance.md lies between two of these lines.
@@ -41,7 +41,7 @@ def write_manual(comparisons: list[Comparison], figures: dict[str, float]) -> No
 def main() -> None:
     timings = {
         case.__name__: case
-        for each in (cases, languages, files, saving, server, egress, engines, peers)
+        for each in (cases, languages, tool_calls, files, saving, server, egress, engines, peers)
         for case in each.COMPARISONS
     }
     sizes = {

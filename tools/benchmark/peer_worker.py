@@ -55,9 +55,13 @@ def monty(settings: str) -> Iterator[Runner]:
 
     def run(code: str, afterwards: contextlib.ExitStack) -> str:
         output = CollectString()
-        afterwards.enter_context(pool.checkout()).feed_run(code, print_callback=output)
+        session = afterwards.enter_context(pool.checkout())
+        session.feed_run(
+            code, print_callback=output, external_lookup=tools if "add(" in code else None
+        )
         return str(output.output)
 
+    tools = {"add": lambda a, b: a + b}
     with Monty(**json.loads(settings)) as pool:
         yield run
 

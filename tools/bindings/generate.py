@@ -35,7 +35,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from ._schema import Data, ErrorInfo, FieldInfo, PathLike, Time
 
 if TYPE_CHECKING:
-    from typing_extensions import Required'''
+    from typing_extensions import Required
+
+    from .tools import Tools'''
 
 # Maps a field's type to the annotation of an argument.
 ARGUMENT_TYPES = {
@@ -113,6 +115,8 @@ def block(opening: str, body: Iterable[str], closing: str = "") -> str:
 def argument_type(field: Field) -> str:
     if field.get("of") == "file":
         annotation = "Mapping[str, Data] | Iterable[File]"
+    elif field.get("of") == "tool":
+        annotation = "Tools"
     else:
         annotation = ARGUMENT_TYPES[field["type"]]
         annotation = f"Sequence[{annotation}]" if field.get("list") else annotation

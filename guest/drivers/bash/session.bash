@@ -35,6 +35,7 @@ __sandhost_reset_output() {
 # Puts back the variables that the cell's environment replaced.
 __sandhost_end_environment() {
   local __sandhost_command
+  [[ -z ${SANDHOST_TOOLS-} ]] || PATH=${PATH//"$SANDHOST_TOOLS/bin:"/}
   for __sandhost_command in "${__sandhost_restore[@]}"; do builtin eval "$__sandhost_command"; done
   __sandhost_restore=()
 }
@@ -126,6 +127,8 @@ __sandhost_begin() {
   for __sandhost_entry in "${__sandhost_environment[@]}"; do
     __sandhost_set_for_cell "${__sandhost_entry%%=*}" "${__sandhost_entry#*=}"
   done
+  # The tools' folder is added to the shell's own PATH, which the cell may change for good.
+  [[ -z ${SANDHOST_TOOLS-} ]] || PATH=$SANDHOST_TOOLS/bin:${PATH-}
   __sandhost_guard_cell
   # The prefix restores those of `set -a`, `-e` and `-x` that the last cell left on.
   __sandhost_code="${__sandhost_options:+set -$__sandhost_options; }$__sandhost_code"

@@ -116,10 +116,12 @@ function readInputFrom(path) {
 // Handles a `cell` message. The environment and standard input apply to this cell only.
 async function runCell([inputPath, count, ...rest]) {
   const endEnvironment = applyEnvironment(rest.slice(0, Number(count)));
+  const {SANDHOST_TOOLS: toolFolder} = process.env;
   readInputFrom(inputPath || '/dev/null');
   process.exitCode = exitStatus = undefined;
-  let status;
+  let status, tools;
   try {
+    if (toolFolder) tools = nodeRequire(`${toolFolder}/client.cjs`);
     const value = await evaluate(rest.at(-1));
     if (value !== undefined) send('display', 'text/plain', util.inspect(value).slice(0, 1 << 22));
     status = exitStatus ?? process.exitCode ?? 0;
@@ -128,6 +130,7 @@ async function runCell([inputPath, count, ...rest]) {
     status = 1;
   }
   interrupt = finish = () => {};
+  tools?.remove();
   endEnvironment();
   send('done', String(status));
 }

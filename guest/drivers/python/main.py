@@ -43,6 +43,7 @@ def serve(package: Any) -> None:
         package.template.prepare_snapshot(package, sys.argv[2:])
 
     is_notebook = False
+    tool_folder = ""
     while True:
         if is_notebook:
             package.event_loop.run_until_message()
@@ -58,14 +59,25 @@ def serve(package: Any) -> None:
                 # posix.environ is the dict behind os.environ, in which a miss costs two exceptions.
                 if b"HTTPS_PROXY" in posix.environ:
                     package.threads.begin_cell()
+                if tool_folder:
+                    # The shell replaces `__main__` when it starts, and some tools are put there.
+                    package.cell.open_notebook()
+                    package.tools.install(tool_folder)
                 package.cell.run(path, environment, code.decode("utf-8", "replace"))
+                if tool_folder:
+                    package.tools.remove()
+                    tool_folder = ""
             else:
+                if tool_folder:
+                    package.tools.install(tool_folder)
                 compiler = None if is_warm or package.has_compiled() else package.quick_compile
                 status = package.script.run(path, environment, code, compiler)
                 if forked:
                     package.template.finish(status)
                 quick_exit.exit_if_unobserved(status)
                 raise SystemExit(status)
+        elif kind == b"tools":
+            tool_folder = os.fsdecode(body)
         elif kind == b"save":
             if obstacle := package.cell.obstacle_to_saving():
                 channel.send("failed", obstacle)

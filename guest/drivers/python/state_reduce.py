@@ -298,6 +298,8 @@ class Reducer:
                         self.singletons.setdefault(id(value), (module, name))
 
     def reduce_class(self, kind: Any) -> Any:
+        if (kind.__module__, kind.__name__) == ("builtins", "ToolError"):
+            return rebuild.driver_object, ("tool_calls", "ToolError")
         if is_importable(kind):
             return NotImplemented
         from . import state_classes
@@ -308,6 +310,8 @@ class Reducer:
         scope = function.__globals__
         if function.__name__ == "display" and scope.get("__name__") in DISPLAY_MODULES:
             return rebuild.module_attribute, ("builtins", "display")
+        if scope.get("__name__") == "sandhost.tools" and "sandhost_tool" in vars(function):
+            return scope["make_function"], (function.sandhost_tool,)
         if is_importable(function):
             return NotImplemented
         name = scope.get("__name__")

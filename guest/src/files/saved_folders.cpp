@@ -23,6 +23,7 @@ bool SavedFolders::add(std::string_view area, const std::string& path) {
   Fd top = open_separate_folder(path, trees_);
   if (!top) return false;
   tree::ChangeTracker::Options options = folders_.exact_options(top);
+  options.skipped_folders.emplace_back(kToolCallFolder);
   trees_.emplace_back(area, path, own_trackers_.emplace_back(std::move(top), std::move(options)));
   return true;
 }

@@ -39,6 +39,7 @@ std::list<TrackedFolders::Tracked>& TrackedFolders::all() {
   tracked_.emplace_back(workspace_.path(), workspace_.top(), exact_options(workspace_.top()));
   Strings skipped = tool_folders;
   skipped.emplace_back(kSiteHookFolder);
+  skipped.emplace_back(kToolCallFolder);
   for (const std::string& path : others_) {
     if (is_within(path, "/dev")) continue;
     if (Fd top = open_separate_folder(path, tracked_)) {

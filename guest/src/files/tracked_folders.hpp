@@ -24,6 +24,8 @@ namespace sandhost::guest {
 
 // The name of the folder in $TMPDIR where the guest keeps its `sitecustomize`.
 inline constexpr std::string_view kSiteHookFolder = ".sandhost-python";
+// This folder, in the same place, holds a folder for each run that has tools.
+inline constexpr std::string_view kToolCallFolder = ".sandhost-tools";
 
 // Opens a writable folder that is neither above nor below the `path` of any of `others`. Otherwise
 // it returns no descriptor.

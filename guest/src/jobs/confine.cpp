@@ -14,6 +14,7 @@
 #include "jobs/proxy_setup.hpp"
 #include "jobs/sandbox_state.hpp"
 #include "jobs/start.hpp"
+#include "jobs/tool_folder.hpp"
 #include "landlock/ruleset.hpp"
 #include "posix/error.hpp"
 #include "processes/environment.hpp"
@@ -70,6 +71,8 @@ void restrict_files(SandboxState& sandbox, JobChannel& channel,
   for (const std::string& path : wanted.read_write) allow_listed(path, Access::all);
   // The interpreter must read the script, which is in the workspace.
   rules.allow(sandbox.workspace.path(), kReadOnly);
+  // Tools work under any policy. The code can open their FIFOs, but cannot make a file there.
+  if (const Fd tools = open_parent_of_tool_folders()) rules.allow(tools, Access::device);
   const bool has_proxy = !wanted.ca_certificate.empty();
   if (has_proxy) {
     // OpenShell adds these paths to a policy that has network rules.

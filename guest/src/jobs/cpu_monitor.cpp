@@ -65,6 +65,7 @@ bool CpuMonitor::step(const ProcessHandle& process) {
     preparation_ = now - began_;
     report(true);
   } else if (terms_.wants_reports) {
+    running_ += std::min(nanoseconds(used), elapsed);
     waits_.sample(usage.processes(), used, static_cast<uint64_t>(elapsed.count()));
     if (waits_.is_busy() || was_busy_) report(waits_.is_busy());
   }
@@ -87,9 +88,10 @@ void CpuMonitor::report(bool is_busy) {
   was_busy_ = is_busy;
   const auto preparing_ms = static_cast<uint64_t>(preparation_ / milliseconds(1));
   const uint64_t waited_ms = work_ == Work::preparing ? 0 : waits_.lost_ms();
+  const auto running_ms = static_cast<uint64_t>(running_ / milliseconds(1));
   channel_.send(Type::cpu_report,
                 protocol::encode(protocol::CpuReport{is_busy, waited_ms, preparing_ms,
-                                                     waits_.wanted_millicpus()}));
+                                                     waits_.wanted_millicpus(), running_ms}));
 }
 
 void CpuMonitor::record(const ProcessHandle& process, protocol::Outcome& outcome) const {

@@ -53,6 +53,7 @@ class CpuMonitor {
   Clock::time_point timeout_at_ = kNever;
   uint64_t used_ns_ = 0;
   Clock::duration preparation_{};
+  Clock::duration running_{};
   // The host takes a job to be busy until it hears otherwise.
   bool was_busy_ = true;
 };

@@ -74,6 +74,7 @@ class RunJob : public GuestJob {
                                    .omits_files = run_.omits_files}),
         breaches_before_(sandbox.watchdog.breaches()) {
     if (!run_.has_input) forwarder_.end();
+    if (run_.has_tools) add_tool_variables(run_, sandbox);
     if (is_cell_ && run_.has_input) {
       open_cell_input();
     } else {
@@ -251,6 +252,8 @@ class RunJob : public GuestJob {
     is_preparing_ = is_cell_ ? !process_->has_state : !was_cached_;
     cpu_.start(is_preparing_ ? CpuMonitor::Work::preparing : CpuMonitor::Work::code);
     if (uses_driver(run_)) {
+      if (run_.has_tools && run_.language.driver == Driver::python)
+        process_->driver.send("tools", {sandbox_.tool_folder});
       send_code(process_->driver, run_, file, is_cell_ || was_cached_);
     } else {
       send_go(process_->driver, run_);

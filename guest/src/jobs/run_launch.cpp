@@ -4,9 +4,13 @@
 #include <string_view>
 #include <utility>
 
+#include <sandhost/error_code.hpp>
+
+#include "base/error.hpp"
 #include "posix/strings.hpp"
 #include "processes/drivers.hpp"
 #include "processes/environment.hpp"
+#include "protocol/tool_calls.hpp"
 
 namespace sandhost::guest {
 namespace {
@@ -77,6 +81,28 @@ protocol::Driver add_script_driver(const protocol::Run& run, LaunchSpec& launch)
   arguments.push_back(launch.arguments.at(1));
   launch.arguments = std::move(arguments);
   return Driver::node;
+}
+
+void add_tool_variables(protocol::Run& run, const SandboxState& sandbox) {
+  using protocol::Driver;
+  const std::string& folder = sandbox.tool_folder;
+  if (folder.empty()) throw JobError(ErrorCode::refused, "the tools could not be set up");
+  const Driver driver = run.language.driver;
+  if (driver == Driver::python) return;
+  const auto prepend = [&](const std::string& name, const std::string& value, const char* gap) {
+    const std::string rest =
+        value_in(merge_environment(sandbox.environment, run.environment), name);
+    run.environment =
+        merge_environment(run.environment, {name + value + (rest.empty() ? "" : gap) + rest});
+  };
+  if (is_cell(run) && driver != Driver::r) {
+    run.environment.push_back("SANDHOST_TOOLS=" + folder);
+  } else if (driver == Driver::node) {
+    prepend("NODE_OPTIONS=",
+            ("--require=\"" + folder + "/").append(protocol::kNodeToolClient) + '"', " ");
+  } else {
+    prepend("PATH=", (folder + "/").append(protocol::kToolCommands), ":");
+  }
 }
 
 void send_code(DriverConnection& driver, const protocol::Run& run, const std::string& file,

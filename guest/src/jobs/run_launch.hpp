@@ -41,4 +41,8 @@ void send_code(DriverConnection& driver, const protocol::Run& run, const std::st
 // Lets a held script run, with the run's variables.
 void send_go(DriverConnection& driver, const protocol::Run& run);
 
+// Adds the variables by which the code finds its tools. Python's driver needs none, and gets a
+// message. Throws JobError if the run's `tools` job has failed.
+void add_tool_variables(protocol::Run& run, const SandboxState& sandbox);
+
 }  // namespace sandhost::guest

@@ -72,6 +72,8 @@ class SandboxState {
   Strings environment;
   // The socket that listens on the proxy's port. It is empty unless the policy has network rules.
   Fd proxy_listener;
+  // The folder through which the next or current run calls its tools. It is empty if there is none.
+  std::string tool_folder;
   // Maps a program's real path to each symlink by which the policy names it.
   std::multimap<std::string, std::string> program_aliases;
 

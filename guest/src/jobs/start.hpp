@@ -10,6 +10,7 @@
 #include "jobs/job.hpp"
 #include "jobs/sandbox_state.hpp"
 #include "protocol/protocol.hpp"
+#include "protocol/tool_calls.hpp"
 #include "stream/job_channel.hpp"
 
 namespace sandhost::guest {
@@ -61,6 +62,9 @@ JobPtr start_restore(SandboxState& sandbox, const JobChannel& channel, protocol:
 
 // Relays the next connection that the code makes to the proxy's port (accept.cpp).
 JobPtr start_accept(SandboxState& sandbox, const JobChannel& channel);
+// Relays the calls that a run's code makes to its tools (tools.cpp).
+JobPtr start_tools(SandboxState& sandbox, const JobChannel& channel,
+                   const protocol::ToolFolder& wanted);
 // Relays a connection from the host to a port on the sandbox's loopback (connect.cpp).
 JobPtr start_connect(SandboxState& sandbox, const JobChannel& channel, uint32_t port);
 

@@ -15,7 +15,9 @@
 //            Bash also gets a count, that many NAME=VALUE that it started with, and an empty field.
 //   restore  Announces a state. The fields are the workspace's path, and 1 for a fork or else 0.
 //            After `started`, the state follows in `state` messages, of which the last is empty.
-//   preload  Imports the modules that the fields name. Only Python takes this and the next two.
+//   tools    Says that the next script or cell has tools. The field is the path of their folder.
+//            Only Python takes this and the next three.
+//   preload  Imports the modules that the fields name.
 //   find     Checks that those modules are installed, without importing them.
 //   reseed   Reseeds the random generators, in a copy of a paused sandbox.
 //

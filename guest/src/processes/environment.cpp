@@ -33,6 +33,13 @@ Strings base_environment() {
   return merge_environment(defaults, own);
 }
 
+std::string value_in(const Strings& environment, const std::string& name) {
+  for (const std::string& entry : environment) {
+    if (entry.starts_with(name)) return entry.substr(name.size());
+  }
+  return {};
+}
+
 Strings merge_environment(Strings base, const Strings& overrides) {
   for (const std::string& entry : overrides) {
     const std::string_view name = std::string_view(entry).substr(0, entry.find('=') + 1);

@@ -22,4 +22,7 @@ std::string package_folder();
 // Returns $TMPDIR, or /tmp if that is not set.
 std::string temporary_folder();
 
+// Returns the value of a variable, or an empty string. `name` ends with "=".
+std::string value_in(const Strings& environment, const std::string& name);
+
 }  // namespace sandhost::guest

@@ -18,14 +18,7 @@
 namespace sandhost::guest {
 namespace {
 
-// `name` ends with "=" in these functions.
-std::string value_in(const Strings& environment, const std::string& name) {
-  for (const std::string& entry : environment) {
-    if (entry.starts_with(name)) return entry.substr(name.size());
-  }
-  return {};
-}
-
+// `name` ends with "=".
 void prepend_folder(Strings& environment, const std::string& name, const std::string& folder) {
   const std::string rest = value_in(environment, name);
   if (contains(":" + rest + ":", ":" + folder + ":")) return;

@@ -137,6 +137,7 @@ JobPtr GuestServer::start_job(JobChannel& channel, const protocol::Frame& frame)
     case Type::restore: return start_restore(sandbox_, channel, decode<protocol::Restore>(payload));
     case Type::work_done: return start_work_done(sandbox_, channel);
     case Type::accept: return start_accept(sandbox_, channel);
+    case Type::tools: return start_tools(sandbox_, channel, decode<protocol::ToolFolder>(payload));
     case Type::confine:
       return start_confine(sandbox_, channel, decode<protocol::Confinement>(payload));
     case Type::connect: return start_connect(sandbox_, channel, decode<uint32_t>(payload));

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <sandhost/fields.hpp>
+#include <sandhost/tool.hpp>
 
 #include <chrono>
 #include <cstdint>
@@ -79,7 +80,8 @@ struct Request {
   // own.
   std::string image{};
   std::string session{};
-  // The timeout counts from when the code is sent to its sandbox, less any wait for a CPU.
+  // The timeout counts from when the code is sent to its sandbox, less any wait for a CPU or for
+  // a tool.
   std::optional<Duration> timeout{};
   Limits limits{};
   // The code's standard input.
@@ -107,6 +109,9 @@ struct Request {
   // With `opens_session`, whether a new session takes the place of one that has ended. The result
   // then has `state_lost`, and a warning.
   bool replaces_ended_session = false;
+  // The functions of the caller's that the code may call while it runs.
+  std::vector<Tool> tools{};
+  ToolLimits tool_limits{};
 
   static constexpr std::string_view kName = "run";
   static void fields(auto& self, auto&& visit) {
@@ -129,6 +134,8 @@ struct Request {
     visit({"omits_files"}, self.omits_files);
     visit({"trace_id"}, self.trace_id);
     visit({"replaces_ended_session"}, self.replaces_ended_session);
+    visit({"tools"}, self.tools);
+    visit({"tool_limits"}, self.tool_limits);
   }
 };
 
@@ -575,6 +582,9 @@ struct Streaming {
   // With `output`, this holds back the start of a UTF-8 character until the rest has come, so that
   // each chunk can be decoded alone. No byte is changed or dropped.
   bool whole_characters = false;
+  // Whether the caller takes the calls to a Request's tools from Operation::next_call, and answers
+  // them. The tools' own functions are then not used.
+  bool tool_calls = false;
 };
 
 }  // namespace sandhost

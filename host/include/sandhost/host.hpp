@@ -186,6 +186,10 @@ class SANDHOST_API Session {
   // Returns the path of the working folder, as the code sees it.
   const std::string& workspace() const { return workspace_; }
 
+  // Gives these tools to every later cell, beside its own, and to the cells of later forks. They
+  // belong to this object, and are not saved with the session.
+  void set_tools(std::vector<Tool> tools) { tools_ = std::move(tools); }
+
   // Sets the action's `session` to this session, and then does as Host::start does.
   Operation start(Action action, Streaming streaming = {}) const;
   // Starts an action, or the next cell of code, and blocks until it has ended.
@@ -249,6 +253,7 @@ class SANDHOST_API Session {
   std::string id_;
   std::string opening_;
   std::string workspace_;
+  std::vector<Tool> tools_;
   bool owned_ = true;
   bool opens_on_demand_ = false;
 };

@@ -3,6 +3,7 @@
 
 #include <sandhost/export.h>
 #include <sandhost/result.hpp>
+#include <sandhost/tool.hpp>
 
 #include <cstdint>
 #include <functional>
@@ -15,7 +16,8 @@ namespace sandhost {
 
 namespace detail {
 class OperationState;
-}
+class ToolThreads;
+}  // namespace detail
 
 // A piece of streamed output. It may end in the middle of a character, unless the action was
 // started with Streaming::whole_characters.
@@ -32,20 +34,23 @@ struct Chunk {
 // stays valid after its Host is gone.
 class SANDHOST_API Operation {
  public:
-  // Each event holds while one of the blocking methods would return at once. All three hold once
+  // Each event holds while one of the blocking methods would return at once. All of them hold once
   // the action has ended.
   enum class Event : uint8_t {
     finished,  // wait() would not block.
     readable,  // read() would not block.
     writable,  // write() would not block.
+    called,    // next_call() would not block.
   };
 
   // Only the library calls this constructor.
-  explicit Operation(std::shared_ptr<detail::OperationState> state);
+  explicit Operation(std::shared_ptr<detail::OperationState> state,
+                     std::shared_ptr<detail::ToolThreads> tool_threads = nullptr);
   Operation(Operation&& other) noexcept;
   // Lets go of the action that this object held, as the destructor does.
   Operation& operator=(Operation&& other) noexcept;
-  // Cancels the action, unless it was detached. The destructor does not wait for it to end.
+  // Cancels the action, unless it was detached. The destructor does not wait for it to end, but
+  // it does wait until the functions of a cancelled action's tools have returned.
   ~Operation();
 
   // Blocks until the action has ended, and returns its result. The reference is valid as long as
@@ -60,6 +65,11 @@ class SANDHOST_API Operation {
   bool write(std::string_view bytes);
   // Ends the streamed input.
   void close_input();
+  // Blocks until the code calls a tool or withdraws a call, and returns that. Returns nothing once
+  // the action has ended. Several threads may wait here. It needs Streaming::tool_calls.
+  std::optional<ToolCall> next_call();
+  // Answers a call, and does not block. Every call must be answered, even a withdrawn one.
+  void answer(ToolAnswer answer);
 
   // These are the same calls for Boost.Asio. Include <sandhost/asio.hpp> to use them.
   //
@@ -106,6 +116,8 @@ class SANDHOST_API Operation {
 
  private:
   std::shared_ptr<detail::OperationState> state_;
+  // These run the functions of a request's tools. The pointer is null if there are none.
+  std::shared_ptr<detail::ToolThreads> tool_threads_;
 };
 
 }  // namespace sandhost

@@ -88,8 +88,9 @@ SANDHOST_API char* sandhost_host_backends(sandhost_host* host, const sandhost_cl
  * that the caller turns to a host that is not about to close. */
 SANDHOST_API void sandhost_host_stop_waking(sandhost_host* host);
 
-/* The bits of `streams`, which choose what goes through sandhost_operation_write and _read. */
-enum { SANDHOST_STREAM_INPUT = 1, SANDHOST_STREAM_OUTPUT = 2 };
+/* The bits of `streams`, which choose what goes through sandhost_operation_write, _read and
+ * _next_call. A request that has `tools` needs the third. */
+enum { SANDHOST_STREAM_INPUT = 1, SANDHOST_STREAM_OUTPUT = 2, SANDHOST_STREAM_TOOL_CALLS = 4 };
 
 /* Starts an action without blocking, and returns an operation that the caller frees with
  * sandhost_operation_free. Every failure, even bad JSON, is reported in the result, and null means
@@ -115,9 +116,9 @@ SANDHOST_API void sandhost_operation_signal(sandhost_operation* operation, int n
 SANDHOST_API void sandhost_operation_resize(sandhost_operation* operation, uint16_t columns,
                                             uint16_t rows);
 
-/* An operation's events. They hold while, in turn, getting the result, reading and writing would
- * not block. All three hold once the action has ended. */
-enum { SANDHOST_FINISHED = 0, SANDHOST_READABLE = 1, SANDHOST_WRITABLE = 2 };
+/* An operation's events. They hold while, in turn, getting the result, reading, writing and taking
+ * the next call would not block. All of them hold once the action has ended. */
+enum { SANDHOST_FINISHED = 0, SANDHOST_READABLE = 1, SANDHOST_WRITABLE = 2, SANDHOST_CALLED = 3 };
 
 /* Blocks until the event holds or the time has passed. Returns 1 if it holds, and 0 if not. */
 SANDHOST_API int sandhost_operation_wait_for(sandhost_operation* operation, int event,
@@ -155,6 +156,27 @@ SANDHOST_API int sandhost_operation_write(sandhost_operation* operation, const c
                                           size_t length);
 /* Ends the streamed input. */
 SANDHOST_API void sandhost_operation_close_input(sandhost_operation* operation);
+
+/* A call that the code has made to one of the request's `tools`. */
+typedef struct sandhost_tool_call {
+  uint64_t id;
+  const char* name;
+  /* What the code sent. It should be a JSON object, but it is hostile and has not been checked. */
+  sandhost_bytes arguments;
+  /* If this is not zero, nothing waits any longer for the earlier call with this id. Stop that call
+   * if possible, and answer it all the same. */
+  int is_withdrawn;
+} sandhost_tool_call;
+
+/* Blocks until the code calls a tool or withdraws a call, and returns that, for the caller to free
+ * with sandhost_tool_call_free. Returns null once the action has ended. Several threads may wait
+ * here. */
+SANDHOST_API sandhost_tool_call* sandhost_operation_next_call(sandhost_operation* operation);
+SANDHOST_API void sandhost_tool_call_free(sandhost_tool_call* call);
+/* Answers a call, and does not block. If `error` is null, `content` is the result as JSON.
+ * Otherwise `error` names the kind of failure, and `content` is the message for the code. */
+SANDHOST_API void sandhost_operation_answer(sandhost_operation* operation, uint64_t id,
+                                            const char* content, size_t length, const char* error);
 
 /* Each function below blocks until the action has ended. What it returns is valid until the
  * operation is freed. */

@@ -51,6 +51,11 @@ using sandhost::Operation;
 using sandhost::detail::or_else;
 using sandhost::detail::or_report;
 
+// A call together with the strings that it points to.
+struct OwnedToolCall : sandhost_tool_call {
+  sandhost::ToolCall owned;
+};
+
 void quietly(const auto& body) noexcept {
   or_else(false, [&] {
     body();
@@ -65,6 +70,7 @@ sandhost_bytes bytes_of(const std::string& text) {
 Operation::Event event_of(int event) {
   return event == SANDHOST_READABLE   ? Operation::Event::readable
          : event == SANDHOST_WRITABLE ? Operation::Event::writable
+         : event == SANDHOST_CALLED   ? Operation::Event::called
                                       : Operation::Event::finished;
 }
 
@@ -76,7 +82,8 @@ Operation start_from_json(const sandhost::Host& host, const sandhost_client* cli
   try {
     return host.start(sandhost::parse_action(json, views),
                       {.input = (streams & SANDHOST_STREAM_INPUT) != 0,
-                       .output = (streams & SANDHOST_STREAM_OUTPUT) != 0},
+                       .output = (streams & SANDHOST_STREAM_OUTPUT) != 0,
+                       .tool_calls = (streams & SANDHOST_STREAM_TOOL_CALLS) != 0},
                       client ? client->client : nullptr);
   } catch (const sandhost::Error& error) {
     return sandhost::detail::finished_operation({.id = sandhost::find_request_id(json),
@@ -274,6 +281,30 @@ int sandhost_operation_write(sandhost_operation* operation, const char* data, si
 
 void sandhost_operation_close_input(sandhost_operation* operation) {
   quietly([&] { operation->operation.close_input(); });
+}
+
+sandhost_tool_call* sandhost_operation_next_call(sandhost_operation* operation) {
+  return or_else<sandhost_tool_call*>(nullptr, [&]() -> sandhost_tool_call* {
+    auto next = operation->operation.next_call();
+    if (!next) return nullptr;
+    auto* call = new OwnedToolCall{{}, std::move(*next)};
+    const sandhost::ToolCall& owned = call->owned;
+    static_cast<sandhost_tool_call&>(*call) = {
+        owned.id, owned.name.c_str(), bytes_of(owned.arguments), owned.is_withdrawn ? 1 : 0};
+    return call;
+  });
+}
+
+void sandhost_tool_call_free(sandhost_tool_call* call) {
+  delete static_cast<OwnedToolCall*>(call);
+}
+
+void sandhost_operation_answer(sandhost_operation* operation, uint64_t id, const char* content,
+                               size_t length, const char* error) {
+  quietly([&] {
+    const char* kind = error && !*error ? "ToolError" : error;
+    operation->operation.answer({id, std::string(content, length), kind ? kind : ""});
+  });
 }
 
 const char* sandhost_result_status(sandhost_operation* operation) {

@@ -1,6 +1,8 @@
 // Host and Session, which forward to HostImpl.
 #include <sandhost/host.hpp>
 
+#include <algorithm>
+
 #include "api/host_impl.hpp"
 
 namespace sandhost {
@@ -118,6 +120,7 @@ Session& Session::operator=(Session&& other) noexcept {
   id_ = std::move(other.id_);
   opening_ = std::move(other.opening_);
   workspace_ = std::move(other.workspace_);
+  tools_ = std::move(other.tools_);
   owned_ = other.owned_;
   opens_on_demand_ = other.opens_on_demand_;
   return *this;
@@ -139,8 +142,12 @@ Operation Session::start(Action action, Streaming streaming) const {
              Failure::of(ErrorCode::bad_request, "this Session is empty; get one from a Host")});
   }
   set_session(action, id_);
-  if (auto* cell = std::get_if<Request>(&action); cell && opens_on_demand_)
-    cell->opens_session = cell->replaces_ended_session = true;
+  if (auto* cell = std::get_if<Request>(&action)) {
+    if (opens_on_demand_) cell->opens_session = cell->replaces_ended_session = true;
+    for (const Tool& tool : tools_) {
+      if (std::ranges::count(cell->tools, tool.name, &Tool::name) == 0) cell->tools.push_back(tool);
+    }
+  }
   if (auto* sync = std::get_if<SyncFolder>(&action)) sync->opening = opening_;
   return impl_->start(std::move(action), streaming, client_);
 }
@@ -183,6 +190,7 @@ std::vector<Session> Session::adopt_children(Result result) const {
                          .workspace = child.workspace,
                          .opening = child.opening,
                          .client = client_}});
+    children.back().set_tools(tools_);
   }
   return children;
 }

@@ -2,8 +2,10 @@
 
 #include <sandhost/delegate.hpp>
 
+#include <algorithm>
 #include <future>
 
+#include "api/tool_threads.hpp"
 #include "base/error_text.hpp"
 #include "dispatch/validate.hpp"
 #include "job/outcome.hpp"
@@ -13,6 +15,17 @@
 
 namespace sandhost::detail {
 namespace {
+
+void require_tools_answered(const Request& request, Streaming streaming,
+                            const HostOptions& options) {
+  if (options.delegate)
+    throw Error(ErrorCode::bad_request, "a host with a delegate takes no `tools`");
+  const auto has_function = [](const Tool& tool) { return tool.function != nullptr; };
+  if (streaming.tool_calls || std::ranges::all_of(request.tools, has_function)) return;
+  throw Error(ErrorCode::bad_request,
+              "nothing would answer the calls to `tools`; give each a function, or ask for the "
+              "stream of tool calls: SANDHOST_STREAM_TOOL_CALLS in C, or Operate on a server");
+}
 
 Error host_is_closed() {
   return {ErrorCode::host_closed, "the host is closed"};
@@ -168,6 +181,9 @@ Operation HostImpl::start(Action action, Streaming streaming,
                   "this host belongs to the process that this one was forked from; make a new one");
     }
     if (client) require_client_name(client->name);
+    const auto* request = std::get_if<Request>(&action);
+    const bool has_tools = request && !request->tools.empty();
+    if (has_tools) require_tools_answered(*request, streaming, options_);
     if (options_.delegate && !client) return options_.delegate->start(std::move(action), streaming);
     const auto settings = config();
     validate(action, *settings, client.get());
@@ -187,10 +203,17 @@ Operation HostImpl::start(Action action, Streaming streaming,
         runtime_->buffers, client ? client->name : "", client ? bulk_bytes(action) : 0);
     auto operation = std::make_shared<OperationState>(&runtime_->loop, streaming, std::move(client),
                                                       std::move(share));
+    std::shared_ptr<ToolThreads> tool_threads;
+    if (has_tools && !streaming.tool_calls) {
+      tool_threads = std::make_shared<ToolThreads>(operation, request->tools);
+      tool_threads->start();
+      // The loop must not run the destructor of anything that a function has captured.
+      for (Tool& tool : std::get<Request>(action).tools) tool.function = nullptr;
+    }
     runtime_->loop.post([this, operation, asked_at, action = std::move(action)]() mutable {
       runtime_->spawn(dispatcher_->perform(std::move(action), std::move(operation), asked_at));
     });
-    return Operation(std::move(operation));
+    return Operation(std::move(operation), std::move(tool_threads));
   } catch (const Error& error) {
     return finished_operation(failed_result(action, error));
   }

@@ -3,21 +3,27 @@
 
 #include <utility>
 
+#include "api/tool_threads.hpp"
 #include "runtime/operation_state.hpp"
 
 namespace sandhost {
 
-Operation::Operation(std::shared_ptr<detail::OperationState> state) : state_(std::move(state)) {}
+Operation::Operation(std::shared_ptr<detail::OperationState> state,
+                     std::shared_ptr<detail::ToolThreads> tool_threads)
+    : state_(std::move(state)), tool_threads_(std::move(tool_threads)) {}
 
 Operation::Operation(Operation&& other) noexcept = default;
 
 Operation& Operation::operator=(Operation&& other) noexcept {
-  const Operation old(std::exchange(state_, std::move(other.state_)));
+  const Operation old(std::exchange(state_, std::move(other.state_)),
+                      std::exchange(tool_threads_, std::move(other.tool_threads_)));
   return *this;
 }
 
 Operation::~Operation() {
-  if (state_) state_->abandon();
+  if (!state_) return;
+  const bool goes_on = state_->abandon();
+  if (tool_threads_ && !goes_on) tool_threads_->stop_and_wait();
 }
 
 Result& Operation::wait() & {
@@ -38,6 +44,14 @@ bool Operation::write(std::string_view bytes) {
 
 void Operation::close_input() {
   state_->close_input();
+}
+
+std::optional<ToolCall> Operation::next_call() {
+  return state_->next_call();
+}
+
+void Operation::answer(ToolAnswer answer) {
+  state_->answer(std::move(answer));
 }
 
 void Operation::cancel() {

@@ -49,8 +49,8 @@ Task<> run_fresh(BackendSet& backends, Request& request, OperationState& operati
 
     // Only a loss that the host saw for itself allows a second run, because a guest could lie about
     // not having started the code.
-    const bool may_repeat =
-        result.status == Status::lost && is_repeatable && !operation.input_was_taken;
+    const bool may_repeat = result.status == Status::lost && is_repeatable &&
+                            !operation.input_was_taken && !operation.has_called_tool;
     if (!may_repeat || !result.error ||
         !failover.note_failure(Error(ErrorCode::unavailable, result.error->message))) {
       break;

@@ -3,10 +3,12 @@
 #include <fmt/core.h>
 
 #include <filesystem>
+#include <set>
 
 #include "base/error_text.hpp"
 #include "config/candidates.hpp"
 #include "config/limits.hpp"
+#include "job/tool_arguments.hpp"
 #include "runtime/action_id.hpp"
 #include "text/trace_context.hpp"
 
@@ -24,6 +26,8 @@ constexpr size_t kMaxLabelBytes = size_t{64} << 10;
 constexpr size_t kMaxEnvironmentBytes = size_t{512} << 10;
 constexpr size_t kMaxArgumentBytes = 131071;
 constexpr size_t kMaxListLength = 10000;
+constexpr size_t kMaxTools = 1024;
+constexpr size_t kMaxToolBytes = size_t{2} << 20;
 
 void require(bool holds, const std::string& otherwise) {
   if (!holds) throw Error(ErrorCode::bad_request, otherwise);
@@ -105,6 +109,34 @@ void check_files(const std::vector<File>& files) {
              "; stream larger ones into a session");
 }
 
+size_t bytes_of_tools(const Request& request) {
+  size_t total = 0;
+  for (const Tool& tool : request.tools) {
+    total += tool.name.size() + tool.description.size() + tool.returns.size();
+    for (const ToolParameter& each : tool.parameters)
+      total += sizeof each + each.name.size() + each.type.size() + each.default_value.size();
+  }
+  return total;
+}
+
+void check_tools(const Request& request, const Config& config) {
+  const ToolLimits& limits = request.tool_limits;
+  check_timeout(limits.timeout, config);
+  check_size(limits.size.value_or(0), ToolLimits::kLargestSize, "`tool_limits.size`");
+  if (request.tools.size() > kMaxTools)
+    throw Error(ErrorCode::bad_request, fmt::format("a run may have at most {} tools", kMaxTools));
+  std::set<std::string_view> names;
+  for (const Tool& tool : request.tools) {
+    require(
+        is_tool_identifier(tool.name),
+        "the tool " + quote(tool.name) +
+            " needs a name of at most 128 letters, digits and underscores, with no digit first");
+    require(names.insert(tool.name).second, "there are two tools named " + quote(tool.name));
+    check_timeout(tool.timeout, config);
+  }
+  check_size(bytes_of_tools(request), kMaxToolBytes, "the description of `tools`");
+}
+
 // Checks the fields that choose and shape a sandbox. With `is_routed`, the action gets a new one.
 void check_sandbox(const auto& action, const Config& config, const Client* client, bool is_routed) {
   check_labels(action.labels);
@@ -126,6 +158,7 @@ void check(const Request& request, const Config& config, const Client* client) {
   check_sandbox(request, config, client, request.session.empty());
   check_timeout(request.timeout, config);
   check_files(request.files);
+  check_tools(request, config);
   require(request.opens_session || !request.replaces_ended_session,
           "`replaces_ended_session` needs `opens_session`");
   if (request.session.empty()) {
@@ -215,7 +248,7 @@ uint64_t bulk_bytes(const Action& action) {
   if (const auto* command = std::get_if<Command>(&action)) return command->input.size();
   const auto* request = std::get_if<Request>(&action);
   if (!request) return 0;
-  uint64_t total = request->code.size() + request->input.size();
+  uint64_t total = request->code.size() + request->input.size() + bytes_of_tools(*request);
   for (const File& file : request->files) total += file.path.size() + file.content.size();
   return total;
 }

@@ -38,6 +38,7 @@ void CpuAccount::take(const protocol::CpuReport& report) {
       std::min(Duration(std::min(report.preparing_ms, elapsed)), protocol::kLongestPreparation);
   is_preparing_ = preparation > preparation_;
   preparation_ = preparation;
+  running_ = std::max<Clock::duration>(running_, Duration(std::min(report.running_ms, elapsed)));
   if (queue_ && demand_ > 0 && report.is_busy && !is_preparing_) {
     estimate_ += std::chrono::duration_cast<Clock::duration>(interval * queue_->shortfall());
   }

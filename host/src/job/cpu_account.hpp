@@ -27,6 +27,8 @@ class CpuAccount {
   Clock::duration waited() const { return waited_; }
   // Returns the time that a session's interpreter took to become ready.
   Clock::duration preparation() const { return preparation_; }
+  // Returns the time for which the job has had at least one CPU.
+  Clock::duration running() const { return running_; }
   // Returns when to stop a job whose timeout, by the clock alone, comes at `due`.
   Clock::time_point deadline(Clock::time_point due) const;
 
@@ -48,6 +50,7 @@ class CpuAccount {
   Clock::duration estimate_{};
   Clock::duration waited_{};
   Clock::duration preparation_{};
+  Clock::duration running_{};
   bool is_preparing_ = false;
 };
 

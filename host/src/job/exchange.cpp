@@ -7,6 +7,7 @@
 #include "job/collector.hpp"
 #include "job/cpu_account.hpp"
 #include "job/outcome.hpp"
+#include "job/tool_relay.hpp"
 
 namespace sandhost::detail {
 namespace {
@@ -30,6 +31,8 @@ class Exchange {
         collector_(
             {job.type, job.output_limit, job.streaming.output, job.repeat_filter, job.max_output},
             operation, result),
+        tools_(job.request_with_tools ? std::make_unique<ToolRelay>(sandbox, job, operation, result)
+                                      : nullptr),
         channel_(sandbox.link(), *operation.waker, job.type, job.payload,
                  [this](const protocol::Frame& frame) { take(frame); }),
         unsent_(job.input),
@@ -40,6 +43,8 @@ class Exchange {
 
   Task<> run() {
     while (!channel_.is_over()) {
+      if (tools_) co_await tools_->step();
+      if (channel_.is_over()) break;
       forward_caller_updates();
       give_credit();
       if (stalled_for_ > BufferBudget::kLongestWait) {
@@ -56,13 +61,15 @@ class Exchange {
         sandbox_.link().close("its guest did not answer when told to stop");
         break;
       }
-      co_await operation_.waker->sleep_until(
-          std::min(cpu_.expire_turn(),
-                   stalled_since_ ? Clock::now() + BufferBudget::kPollInterval : deadline()));
+      const auto next_step =
+          std::min(cpu_.expire_turn(), tools_ ? tools_->next_deadline() : kNever);
+      co_await operation_.waker->sleep_until(std::min(
+          next_step, stalled_since_ ? Clock::now() + BufferBudget::kPollInterval : deadline()));
     }
     collector_.finish();
     result_.timing.cpu_wait = cpu_.waited();
     describe_end();
+    if (tools_) describe_failure_of_tools();
     if (result_.status == Status::lost || (result_.status == Status::error && runs_code_)) {
       co_await look_for_out_of_memory();
     }
@@ -73,6 +80,7 @@ class Exchange {
     stopped_because_ = why;
     since_ = Clock::now();
     channel_.send(Type::stop);
+    if (tools_) tools_->stop();
     // A run needs credit to finish, and a reader that has stalled would never provide it.
     if (job_.type == Type::run) channel_.acknowledge(collector_.note_consumed(SIZE_MAX));
     // A guest that cannot hear the host keeps to its own timeout, but only the end of its sandbox
@@ -150,10 +158,29 @@ class Exchange {
     if (stopped_because_ != Status::ok)
       return std::min(silent_since() + kStopGrace, since_ + kLongestGrace);
     if (!job_.timeout) return kNever;
-    if (runs_code_) return cpu_.deadline(since_ + *job_.timeout);
+    if (runs_code_) return cpu_.deadline(since_ + *job_.timeout + time_for_tools());
     const bool waits_for_caller =
         collector_.has_unread() || (job_.streaming.input && input_is_open_ && unsent_.empty());
     return waits_for_caller ? kNever : silent_since() + *job_.timeout;
+  }
+
+  // Returns how far the wait for tools has put the deadline off. Code that keeps a CPU busy
+  // meanwhile is not only waiting, so it gains nothing once it has used its timeout that way.
+  Clock::duration time_for_tools() const {
+    if (!tools_ || cpu_.running() >= job_.timeout) return {};
+    const Clock::duration longest = sandbox_.config().max_timeout;
+    return tools_->is_waiting() ? longest : std::min(tools_->waited(), longest);
+  }
+
+  void describe_failure_of_tools() {
+    const std::optional<protocol::Outcome>& outcome = tools_->outcome();
+    if (!outcome) return;
+    const std::string why = "the tools could not be served: " + outcome->error_message;
+    if (channel_.outcome && channel_.outcome->error_code() == ErrorCode::refused) {
+      set_failure(result_, {ErrorCode::refused, why});
+    } else {
+      keep_warning(result_.warnings, why);
+    }
   }
 
   void forward_caller_updates() {
@@ -250,6 +277,8 @@ class Exchange {
   bool runs_code_;
   CpuAccount cpu_;
   Collector collector_;
+  // The relay is null unless the job is a run that has tools.
+  std::unique_ptr<ToolRelay> tools_;
   Channel channel_;
   // `unsent_` points into the job's input at first, and then into the last streamed piece.
   std::string piece_;

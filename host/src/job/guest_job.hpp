@@ -39,6 +39,9 @@ struct GuestJob {
   bool takes_cpu_turn = false;
   // For a run, the package to name if its program is missing.
   std::string_view package{};
+  // For a run that has tools, its request and the driver of its language.
+  const Request* request_with_tools = nullptr;
+  protocol::Driver driver = protocol::Driver::none;
 
   bool runs_code() const { return type == protocol::Type::run || type == protocol::Type::command; }
 };

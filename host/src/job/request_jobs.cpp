@@ -95,7 +95,8 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
                             .output_limit = output_limit,
                             .as_script = request.as_script && !request.session.empty(),
                             .omits_files = request.omits_files,
-                            .cpu = cpu}),
+                            .cpu = cpu,
+                            .has_tools = !request.tools.empty()}),
           .input = request.input,
           .takes_input = has_input,
           .streaming = streaming,
@@ -103,7 +104,9 @@ GuestJob code_job(const Request& request, const std::string& language, const Bac
           .timeout = timeout,
           .cpu = cpu,
           .takes_cpu_turn = request.session.empty(),
-          .package = how.package};
+          .package = how.package,
+          .request_with_tools = request.tools.empty() ? nullptr : &request,
+          .driver = how.driver};
 }
 
 Task<> send_files(RunningSandbox& sandbox, const Request& request, OperationState& operation) {

@@ -51,21 +51,32 @@ std::string format_closing(const char* kind, const std::string& client, const Di
                             {"duration_ms", std::lround(result.duration.count())}});
 }
 
+std::string format_line_from(const AuditLog::Origin& origin, const char* event,
+                             const Json& details) {
+  Json line{{"id", origin.id},
+            {"trace_id", text_or_null(origin.trace_id)},
+            {"client", text_or_null(origin.client)},
+            {"session", text_or_null(origin.session)},
+            {"backend", origin.backend}};
+  line.update(details);
+  return format_line(event, line);
+}
+
+std::string format_tool_call(const AuditLog::Origin& origin, const std::string& name) {
+  return format_line_from(origin, "tool", {{"name", name}});
+}
+
 std::string format_request(const AuditLog::Origin& origin, const Denial& request,
                            std::string_view decision, const std::string& rule) {
-  return format_line("request", {{"id", origin.id},
-                                 {"trace_id", text_or_null(origin.trace_id)},
-                                 {"client", text_or_null(origin.client)},
-                                 {"session", text_or_null(origin.session)},
-                                 {"backend", origin.backend},
-                                 {"decision", decision},
-                                 {"binary", request.binary},
-                                 {"host", request.host},
-                                 {"port", request.port},
-                                 {"method", request.method},
-                                 {"path", request.path},
-                                 {"rule", rule},
-                                 {"reason", request.reason}});
+  return format_line_from(origin, "request",
+                          {{"decision", decision},
+                           {"binary", request.binary},
+                           {"host", request.host},
+                           {"port", request.port},
+                           {"method", request.method},
+                           {"path", request.path},
+                           {"rule", rule},
+                           {"reason", request.reason}});
 }
 
 Error unrecorded(const std::string& why) {
@@ -194,9 +205,18 @@ Task<> AuditLog::finish(Record& record, Result& result) {
 Task<std::string> AuditLog::record_request(const Origin& origin, const Denial& request,
                                            std::string_view decision, const std::string& rule) {
   if (!is_enabled_) co_return std::string();
+  co_return co_await record_before_acting(format_request(origin, request, decision, rule),
+                                          decision == "deny");
+}
+
+Task<std::string> AuditLog::record_tool_call(const Origin& origin, const std::string& name) {
+  if (!is_enabled_) co_return std::string();
+  co_return co_await record_before_acting(format_tool_call(origin, name), false);
+}
+
+Task<std::string> AuditLog::record_before_acting(std::string text, bool is_denial) {
   if (is_full()) co_return kAuditStalled;
-  const bool is_denial = decision == "deny";
-  QueuedLine queued(*this, format_request(origin, request, decision, rule));
+  QueuedLine queued(*this, std::move(text));
   auto append = [file = file_, line = std::move(queued), is_denial](CancelToken&) {
     if (file->append(line.text)) return std::string();
     if (is_denial) file->defer(line.text);

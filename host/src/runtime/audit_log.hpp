@@ -1,5 +1,5 @@
-// The audit log: a line of JSON as each run or command starts and ends, and for each of the proxy's
-// decisions. The log holds no code, output or query.
+// The audit log: a line of JSON as each run or command starts and ends, and for each call to a tool
+// and each of the proxy's decisions. The log holds no code, output, argument or query.
 #pragma once
 
 #include <sandhost/result.hpp>
@@ -19,7 +19,7 @@ namespace sandhost::detail {
 // only the callers that are waiting for their own lines. Use the log only on the loop.
 class AuditLog {
  public:
-  // The run or command that a proxied request belongs to.
+  // The run or command that a proxied request or a call to a tool belongs to.
   struct Origin {
     std::string id;
     std::string trace_id;
@@ -68,10 +68,13 @@ class AuditLog {
   // returns the reason, and the request must be refused. A "deny" line waits until there is room.
   Task<std::string> record_request(const Origin& origin, const Denial& request,
                                    std::string_view decision, const std::string& rule);
+  // Records a call to a tool, and returns as record_request does.
+  Task<std::string> record_tool_call(const Origin& origin, const std::string& name);
 
  private:
   class QueuedLine;
   bool is_full() const;
+  Task<std::string> record_before_acting(std::string text, bool is_denial);
   Task<std::string> wait_for_write(BlockingCall<std::string>& write);
 
   Loop& loop_;

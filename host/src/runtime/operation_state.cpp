@@ -1,5 +1,6 @@
 #include "runtime/operation_state.hpp"
 
+#include <algorithm>
 #include <bit>
 
 namespace sandhost::detail {
@@ -25,6 +26,7 @@ size_t unfinished_length(std::string_view text) {
 bool OperationState::holds(Event event) const {
   if (result_) return true;
   if (event == Event::readable) return !output_.empty();
+  if (event == Event::called) return !calls_.empty() || (discards_output_ && !detached_);
   return event == Event::writable && (!input_open_ || input_bytes_ < kMaxWaitingInput);
 }
 
@@ -87,6 +89,7 @@ void OperationState::notify_loop() {
 bool OperationState::wait_for(Event event, std::optional<Duration> timeout) {
   std::unique_lock lock(mutex_);
   mark_awaited();
+  waits_for_calls_ |= event == Event::called;
   const auto happened = [&] { return holds(event); };
   // A wait of zero length would still sleep for the kernel's timer slack.
   if (timeout && *timeout <= Duration::zero()) return happened();
@@ -152,6 +155,24 @@ void OperationState::close_input() {
   changed_.notify_all();
 }
 
+std::optional<ToolCall> OperationState::next_call() {
+  std::unique_lock lock(mutex_);
+  mark_awaited();
+  called_.wait(lock, [&] { return holds(Event::called); });
+  if (calls_.empty()) return std::nullopt;
+  ToolCall call = std::move(calls_.front());
+  calls_.pop_front();
+  notify_callers();
+  return call;
+}
+
+void OperationState::answer(ToolAnswer given) {
+  const std::scoped_lock lock(mutex_);
+  if (open_calls_.erase(given.id) == 0) return;
+  answers_.push_back(std::move(given));
+  notify_loop();
+}
+
 void OperationState::control(Control wanted) {
   const std::scoped_lock lock(mutex_);
   if (updates_.controls.size() < kMaxWaitingControls) updates_.controls.push_back(wanted);
@@ -170,7 +191,7 @@ void OperationState::detach() {
   detached_ = true;
 }
 
-void OperationState::abandon() {
+bool OperationState::abandon() {
   const std::scoped_lock lock(mutex_);
   mark_awaited();
   on_change_ = nullptr;
@@ -180,7 +201,10 @@ void OperationState::abandon() {
   discards_output_ = true;
   for (const Chunk& chunk : output_) updates_.output_consumed += chunk.data.size();
   output_.clear();
+  if (!detached_) calls_.clear();
+  called_.notify_all();
   notify_loop();
+  return detached_;
 }
 
 OperationState::CallerUpdates OperationState::take_updates(bool with_controls) {
@@ -230,6 +254,31 @@ void OperationState::emit(Chunk::Stream stream, std::string_view bytes) {
   changed_.notify_all();
 }
 
+void OperationState::emit_call(ToolCall call) {
+  std::unique_lock lock(mutex_);
+  if (discards_output_ && !detached_) return;
+  const auto untaken = std::ranges::find(calls_, call.id, &ToolCall::id);
+  if (call.is_withdrawn && untaken != calls_.end()) {
+    // The caller need never hear of a call that is withdrawn before it is taken.
+    calls_.erase(untaken);
+    open_calls_.erase(call.id);
+    answers_.push_back({.id = call.id});
+    notify_loop();
+  } else if (!call.is_withdrawn || open_calls_.contains(call.id)) {
+    open_calls_.insert(call.id);
+    calls_.push_back(std::move(call));
+  }
+  notify_callers();
+  if (waits_for_calls_) changed_.notify_all();
+  lock.unlock();
+  called_.notify_one();
+}
+
+std::vector<ToolAnswer> OperationState::take_answers() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(answers_, {});
+}
+
 void OperationState::finish(Result result) {
   {
     const std::scoped_lock lock(mutex_);
@@ -240,8 +289,12 @@ void OperationState::finish(Result result) {
     }
     result_ = std::move(result);
     input_.clear();
+    calls_.clear();
+    open_calls_.clear();
+    answers_.clear();
     notify_callers();
   }
+  called_.notify_all();
   changed_.notify_all();
 }
 

@@ -9,6 +9,7 @@
 #include <list>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <variant>
 #include <vector>
 
@@ -45,12 +46,14 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::optional<Chunk> read();
   bool write(std::string_view bytes);
   void close_input();
+  std::optional<ToolCall> next_call();
+  void answer(ToolAnswer given);
   void control(Control wanted);
   void cancel();
   void detach();
   // Records that the Operation has been destroyed. Output is discarded from then on, and the work
-  // is cancelled unless it was detached.
-  void abandon();
+  // is cancelled unless it was detached. Returns whether it was.
+  bool abandon();
 
   // Only the loop may use the rest of the class.
 
@@ -65,6 +68,10 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::optional<std::string> take_input();
   // Queues streamed output for the caller to read.
   void emit(Chunk::Stream stream, std::string_view bytes);
+  // Queues a call to a tool, or its withdrawal, for the caller to take.
+  void emit_call(ToolCall call);
+  // Returns the answers that callers have given since the loop last asked.
+  std::vector<ToolAnswer> take_answers();
   // Publishes the result. Call it exactly once.
   void finish(Result result);
   // Returns an empty name for the host's owner.
@@ -83,6 +90,8 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::optional<Clock::time_point> code_began_at;
   // Input that has been taken cannot be sent again, so the request cannot be repeated.
   bool input_was_taken = false;
+  // Nor can it be once a tool has been called, because the call may have had effects.
+  bool has_called_tool = false;
   // The backend whose own policy the action runs under, if any. A fallback may have kept it.
   std::string policy_owner;
   // A Delegate's thread takes the place of the loop, and this function wakes it.
@@ -104,8 +113,12 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   Loop* loop_;
   std::mutex mutex_;
   std::condition_variable changed_;
+  // Only next_call() waits on this, so that a call wakes one thread and no other.
+  std::condition_variable called_;
+  // Whether anyone has waited for Event::called on `changed_`.
+  bool waits_for_calls_ = false;
   // Each Event has a flag, which is made when a caller first asks for its fd.
-  std::array<std::optional<PollableFlag>, 3> flags_;
+  std::array<std::optional<PollableFlag>, 4> flags_;
   std::function<void()> on_change_;
   std::list<Subscription> subscriptions_;
   // The share is null once the caller has taken the result.
@@ -117,6 +130,10 @@ class OperationState : public CancelScope, public std::enable_shared_from_this<O
   std::deque<std::string> input_;
   size_t input_bytes_ = 0;
   bool input_open_;
+  std::deque<ToolCall> calls_;
+  std::vector<ToolAnswer> answers_;
+  // The ids of the calls that have been made and not answered.
+  std::set<uint64_t> open_calls_;
   CallerUpdates updates_;
   bool detached_ = false;
   bool discards_output_ = false;

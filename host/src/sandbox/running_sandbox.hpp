@@ -27,6 +27,8 @@ class RunningSandbox {
   ~RunningSandbox();
 
   GuestLink& link() { return *link_; }
+  const Config& config() const { return *plugin_->config; }
+  AuditLog& audit() const { return plugin_->runtime.audit; }
   // Has `proxy` serve the sandbox's connections until the link closes.
   void use_proxy(std::shared_ptr<Proxy> proxy);
   // Replaces the membership that is held until the sandbox is gone.

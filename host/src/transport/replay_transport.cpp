@@ -110,6 +110,11 @@ Task<SandboxPtr> ReplayTransport::acquire(const SandboxNeeds& needs, const Resol
     throw Error(ErrorCode::refused,
                 "it takes each request whole, so it has no sessions; use another mode or backend");
   }
+  if (!needs.request->tools.empty()) {
+    throw Error(ErrorCode::refused,
+                "it takes each request whole, so its code cannot call `tools`; use another mode or "
+                "backend");
+  }
   co_await gather_input(needs.request->input, factory_.plugin().backend.start_timeout,
                         max_script_bytes(), operation);
   ReplayScript script = write_script(needs, limits);

@@ -151,6 +151,22 @@ TEST_F(Lifetime, CodeThatMayHaveStartedRunsAgainOnlyIfIdempotent) {
   }
 }
 
+TEST_F(Lifetime, CodeThatHasCalledAToolNeverRunsAgain) {
+  SKIP_UNLESS_SEEN();
+  configure("retry: {attempts: 2, backoff: 1ms}", {}, false);
+  Operation operation =
+      host().start(Request{.code = "pay()", .idempotent = true, .tools = {{.name = "pay"}}},
+                   {.tool_calls = true});
+  if (!operation.next_call()) {
+    expect_status(Status::rejected, operation.wait());
+    GTEST_SKIP() << "the backend has no live stream";
+  }
+  kill_all(sandbox_processes());
+  // A second run would call again, and wait for an answer.
+  while (const auto call = operation.next_call()) ASSERT_TRUE(call->is_withdrawn);
+  EXPECT_EQ(expect_status(Status::lost, operation.wait()).attempts, 1U);
+}
+
 TEST_F(Lifetime, ManyRunsLeaveNothing) {
   expect_no_growth_over(20);
 }

@@ -1,5 +1,6 @@
 """The Connection to a server."""
 
+import functools
 import secrets
 import time
 import weakref
@@ -19,6 +20,7 @@ from .._generated import ErrorCode
 from .._tracing import TRACED_ACTIONS, trace_headers
 from ..errors import error_code_of, failed_result, require_ok
 from ..results import BackendReport, Result
+from ..tools.serving import Toolbox
 from . import Server
 from .calls import ID_HEADER, Call, list_everywhere, send
 from .forwarder import Forwarder
@@ -65,6 +67,10 @@ class RemoteConnection:
         # A server must not listen on a client's behalf, so the client does this action itself.
         if action == "forward_port":
             return FinishedOperation(self._forward(fields.get("session", ""), fields.get("port")))
+        if "tools" in fields:
+            toolbox: Toolbox = fields["tools"]
+            start: Any = functools.partial(self._start, action, may_block=False)
+            return toolbox.start(start, fields, streams)
         return self._start(action, fields, streams, may_block)
 
     def _start(

@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event
+from .._connection import STREAM_INPUT, STREAM_OUTPUT, Event, ToolCall
 from .._generated import ErrorCode
 from ..errors import failed_result
 from ..results import Chunk, Result
@@ -48,6 +48,11 @@ class Stream:
         self._changed = threading.Condition(lock)
         # The sending thread waits apart, or each piece of output would wake it.
         self._may_send = threading.Condition(lock)
+        self._is_called = threading.Condition(lock)
+        self._tool_calls: deque[ToolCall] = deque()
+        # These are the ids of the calls that have not been answered, and the answers to be sent.
+        self._open_calls: set[int] = set()
+        self._answers: deque[Any] = deque()
         self._watchers: list[Callable[[], None]] = []
         self._controls: deque[Any] = deque()
         self._unsent = self._unread = 0
@@ -90,7 +95,9 @@ class Stream:
     def finish(self, result: Result) -> None:
         with self._changed:
             self._result, self._sent = result, None
-            self._controls.clear()
+            for queue in (self._controls, self._tool_calls, self._answers):
+                queue.clear()
+            self._is_called.notify_all()
             self._notify()
 
     def _notify(self) -> None:
@@ -118,6 +125,8 @@ class Stream:
                     return result
                 if kind == "accepted":
                     self._accept(channel)
+                elif kind == "tool_call":
+                    self._store_call(event.tool_call)
                 elif kind in ("stdout", "stderr") and not self._store_output(
                     Chunk(kind, getattr(event, kind))
                 ):
@@ -164,14 +173,47 @@ class Stream:
             with self._changed:
                 # Input is held until the action is accepted, since another replica may need it.
                 self._may_send.wait_for(
-                    lambda: is_over.is_set() or (self._channel is channel and self._controls)
+                    lambda: is_over.is_set() or (self._channel is channel and self._has_unsent())
                 )
                 if is_over.is_set():
                     return
-                control = self._controls.popleft()
+                control = (self._answers or self._controls).popleft()
                 self._note_sent(control)
                 self._notify()
             yield control
+
+    def _has_unsent(self) -> bool:
+        if self._answers or not self._controls:
+            return bool(self._answers)
+        # Code that waits for a tool reads no input, which would then block the answer behind it.
+        return not (self._open_calls and self._controls[0].input)
+
+    def _store_call(self, call: Any) -> None:
+        with self._changed:
+            self._sent = None
+            if not call.is_withdrawn:
+                self._open_calls.add(call.id)
+            else:
+                self._open_calls.discard(call.id)
+                self._may_send.notify_all()
+            self._tool_calls.append(ToolCall(call.id, call.name, call.arguments, call.is_withdrawn))
+            self._is_called.notify()
+
+    def next_call(self) -> ToolCall | None:
+        with self._changed:
+            self._is_called.wait_for(lambda: self._tool_calls or self._result is not None)
+            return self._tool_calls.popleft() if self._tool_calls else None
+
+    def answer(self, call: int, content: bytes, error: str | None) -> None:
+        with self._changed:
+            if self._result is not None:
+                return
+            self._open_calls.discard(call)
+            for at in range(0, len(content) or 1, _CHUNK_BYTES):
+                end = at + _CHUNK_BYTES
+                piece = {"id": call, "content": content[at:end], "has_more": end < len(content)}
+                self._answers.append(Control(tool_answer={**piece, "error": error}))
+            self._may_send.notify_all()
 
     def _store_output(self, chunk: Chunk) -> bool:
         """Stores a piece of output. Returns False if too much has been gathered."""
