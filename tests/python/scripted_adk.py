@@ -20,9 +20,11 @@ class ScriptedModel(BaseLlm):
     script: list
     # These are the parts of the latest request.
     seen: list = Field(default_factory=list)
+    config: types.GenerateContentConfig | None = None
 
     async def generate_content_async(self, llm_request, stream=False):
         self.seen = [part for content in llm_request.contents for part in content.parts]
+        self.config = llm_request.config
         step = self.script.pop(0) if self.script else "Done."
         part = types.Part(text=step) if isinstance(step, str) else step
         yield LlmResponse(content=types.Content(role="model", parts=[part]))

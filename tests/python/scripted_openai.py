@@ -19,8 +19,8 @@ class ScriptedModel(Model):
     def __init__(self, steps):
         self.steps = list(steps)
 
-    async def get_response(self, system_instructions, input, *_, **__):
-        self.seen = input
+    async def get_response(self, system_instructions, input, model_settings, tools, *_, **__):
+        self.seen, self.tools = input, tools
         text = responses.ResponseOutputText(type="output_text", text="Done.", annotations=[])
         done = responses.ResponseOutputMessage(
             id="m", type="message", role="assistant", status="completed", content=[text]

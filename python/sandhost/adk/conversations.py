@@ -6,15 +6,16 @@ import contextlib
 import hashlib
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._durable import NOT_DURABLE, RESTARTED, open_durable
-from .._generated import ErrorCode
+from .._generated import ErrorCode, RunOptions
 from ..errors import CapacityError, SandhostError, SessionError
 from ..host import Host, Session
 from ..results import Result
+from ..tools import Tool
 from .attachments import Attachment
 from .delivery import ADD_TO_LIST, READ_LIST, UNDELIVERABLE, note_on_missing
 from .names import REMEMBERED_CONVERSATIONS, Tokens
@@ -56,6 +57,15 @@ class Cell:
     files: dict[str, bytes]
     attachments: list[Attachment]
     load: Callable[[Attachment], bytes]
+    tools: list[Tool]
+    tool_limits: Mapping[str, float | str] | None
+
+    def options(self, files: dict[str, bytes]) -> RunOptions:
+        """Returns the options of the run that has these input files."""
+        options: RunOptions = {"language": self.language, "timeout": self.timeout, "files": files}
+        if self.tools:
+            options["tools"], options["tool_limits"] = self.tools, self.tool_limits
+        return options
 
 
 def _list_as_sent(conversation: _Conversation, session: Session, marks: list[str]) -> None:
@@ -98,7 +108,7 @@ def _run_with_inputs(conversation: _Conversation, session: Session, cell: Cell) 
     _write_attachments(conversation, session, cell, sent)
     unsent = {mark: name for mark, name in marks.items() if mark not in sent}
     files = {name: cell.files[name] for name in unsent.values()}
-    result = session.run(cell.code, language=cell.language, files=files, timeout=cell.timeout)
+    result = session.run(cell.code, **cell.options(files))
     result.warnings = list(dict.fromkeys(conversation.notes + result.warnings))
     conversation.notes = []
     _list_as_sent(conversation, session, list(unsent))
@@ -127,9 +137,7 @@ class Conversations:
                 files[each.name] = cell.load(each)
             except UNDELIVERABLE as error:
                 notes.append(note_on_missing(each.name, error))
-        result = self.host.run(
-            cell.code, language=cell.language, files=files | cell.files, timeout=cell.timeout
-        )
+        result = self.host.run(cell.code, **cell.options(files | cell.files))
         result.warnings = notes + result.warnings
         return result
 

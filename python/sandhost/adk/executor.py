@@ -28,6 +28,7 @@ from .conversations import Cell, Conversations, Place
 from .fences import split_language
 from .names import owner_of, session_name, slot_of, tokens_in
 from .skills import has_lost_a_skills_result, split_envelopes
+from .toolsets import check_tools
 from .turns import turn_of
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _SAVED_STATE = "_code_execution_context"
 _TOKENS = "sandhost_tokens"
 _NOT_KEPT = "files and plots were not kept, because the runner has no artifact service"
+_NO_TOOLS = "this code has no tools, which only a model's blocks get, under ADK's runner"
 
 
 class SandhostCodeExecutor(BaseCodeExecutor):
@@ -47,6 +49,9 @@ class SandhostCodeExecutor(BaseCodeExecutor):
 
     `config`, `backend`, `options` and `policy` are as for `sandhost.Host`. `max_output_chars` and
     `max_images` limit what the model is shown of one block of code.
+
+    The model's code can call `tools`, which are functions, and ADK's tools and toolsets.
+    `tool_limits` is as for `sandhost.Host.run`.
     """
 
     model_config = ConfigDict(extra="forbid")
@@ -65,12 +70,15 @@ class SandhostCodeExecutor(BaseCodeExecutor):
     policy: str | Path | None = None
     max_output_chars: int = Field(default=MAX_CHARS, ge=MIN_CHARS)
     max_images: int = Field(default=MAX_IMAGES, ge=0)
+    tools: list[Any] = Field(default_factory=list)
+    tool_limits: dict[str, int | float | str] | None = None
 
     _conversations: Conversations = PrivateAttr()
 
     def __init__(self, **fields: Any) -> None:
         # The host is not opened in a pydantic hook, which would wrap a ConfigError in its own.
         super().__init__(**fields)
+        check_tools(self.tools)
         names = ("config", "backend", "options", "policy")
         self._conversations = Conversations({name: getattr(self, name) for name in names})
 
@@ -85,6 +93,7 @@ class SandhostCodeExecutor(BaseCodeExecutor):
             for file in given.input_files
         }
         turn = turn_of(invocation_context)
+        tools, turn.block_tools = turn.block_tools, None
         language, code = split_language(given.code)
         cell = Cell(
             code,
@@ -93,6 +102,8 @@ class SandhostCodeExecutor(BaseCodeExecutor):
             files,
             latest(turn.attachments_now(invocation_context)),
             lambda attachment: turn.wait_for(attachment.load(invocation_context)),
+            tools or [],
+            self.tool_limits,
         )
         try:
             if self.stateful:
@@ -109,6 +120,8 @@ class SandhostCodeExecutor(BaseCodeExecutor):
                 "sandhost's config",
                 exit_code=1,
             )
+        if self.tools and tools is None and result.error and result.error.name == "NameError":
+            result.warnings = [*result.warnings, _NO_TOOLS]
         has_store = getattr(invocation_context, "artifact_service", True) is not None
         report, turn.images = self._report(code, result, has_store)
         return report

@@ -6,19 +6,25 @@ flows. It leaves every other agent alone.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import json
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
+from google.adk.flows.llm_flows.extensions._code_execution import _resolve_code_executor
 from google.adk.flows.llm_flows.single_flow import SingleFlow
+from google.adk.runners import Runner
+from google.adk.tools.base_toolset import BaseToolset
 from google.adk.tools.load_artifacts_tool import as_safe_part_for_llm
+from google.adk.workflow._base_node import BaseNode, _walk_static_nodes
 from google.genai import types
 
 from ..rendering import render_text
 from ..rendering.images import IMAGE_TYPES
 from .attachments import Attachment
+from .code_mode import offer_tools, run_block
 from .environment import SandhostEnvironment
 from .executor import SandhostCodeExecutor
 from .fences import with_language_marked
@@ -148,6 +154,9 @@ class _RequestProcessor:
             return
         turn = turn_of(context)
         turn.note_loop()
+        if executor and executor.tools:
+            async for event in offer_tools(context, executor, request):
+                yield event
         model = getattr(context.agent, "canonical_model", None)
         keeps_csv = bool(executor and executor.optimize_data_file)
         if executor or any(each.takes_attachments for each in environments):
@@ -161,8 +170,6 @@ class _RequestProcessor:
             parts = [types.Part.from_bytes(data=i.content, mime_type=i.mime_type) for i in images]
             caption = types.Part(text="[The code displayed these images.]")
             request.contents.append(types.Content(role="user", parts=[caption, *parts]))
-        return
-        yield
 
 
 class _ResponseProcessor:
@@ -177,11 +184,34 @@ class _ResponseProcessor:
         for part in response.content.parts or []:
             if part.text and not (part.thought and part.thought_signature):
                 part.text = with_language_marked(part.text, executor.code_block_delimiters)
-        return
-        yield
+        if executor.tools and _resolve_code_executor(context, context.agent) is executor:
+            async with contextlib.aclosing(run_block(context, executor, response)) as events:
+                async for event in events:
+                    yield event
 
 
 def install() -> None:
+    """Adapts ADK's flows and its runner."""
+    _add_processors()
+    _close_toolsets_with_runner()
+
+
+def _close_toolsets_with_runner() -> None:
+    """Makes a runner close its executors' toolsets, as it does its agents' own."""
+    original = Runner._collect_toolset
+
+    @functools.wraps(original)
+    def collect(runner: Runner, root: Any, *arguments: Any, **options: Any) -> set[BaseToolset]:
+        found = original(runner, root, *arguments, **options)
+        for node in _walk_static_nodes(root) if isinstance(root, BaseNode) else ():
+            if isinstance(executor := getattr(node, "code_executor", None), SandhostCodeExecutor):
+                found |= {each for each in executor.tools if isinstance(each, BaseToolset)}
+        return found
+
+    Runner._collect_toolset = collect  # type: ignore[assignment,method-assign]
+
+
+def _add_processors() -> None:
     """Adds the processors to every flow that is made from now on, just before code execution."""
     original = SingleFlow.__init__
 

@@ -7,10 +7,14 @@ import contextlib
 import weakref
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..rendering import Image
 from .attachments import Attachment, find_attachments
+
+if TYPE_CHECKING:
+    from ..tools import Tool
+    from .toolsets import ListedTool
 
 T = TypeVar("T")
 
@@ -22,6 +26,10 @@ class Turn:
         # The model has yet to be shown these.
         self.images: list[Image] = []
         self.changes: list[str] = []
+        # The model's latest request told it of these.
+        self.listed_tools: list[ListedTool] = []
+        # These are for the block that is about to run, and for no other code.
+        self.block_tools: list[Tool] | None = None
         self._attachments: list[Attachment] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
 

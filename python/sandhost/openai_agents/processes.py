@@ -9,8 +9,8 @@ from agents.sandbox.errors import PtySessionNotFoundError
 from agents.sandbox.session import pty_types
 from agents.sandbox.session.pty_types import PtyExecUpdate
 
-from .._generated import ErrorCode
-from ..errors import SandhostError, error_code_of
+from .._adapter import exit_code_of
+from ..errors import SandhostError
 from ..operation import AsyncOperation
 from ..rendering import MIN_CHARS, render, render_changes
 from ..rendering.cutting import cut
@@ -21,18 +21,6 @@ _MAX_UNREAD_BYTES = 4 << 20
 _KEPT_HEAD_BYTES = 1 << 20
 # The SDK counts tokens in this way.
 _BYTES_PER_TOKEN = 4
-_SHELL_EXIT_CODES: dict[ErrorCode | None, int] = {
-    ErrorCode.NOT_FOUND: 127,
-    ErrorCode.PERMISSION_DENIED: 126,
-    ErrorCode.TIMEOUT: 124,
-}
-
-
-def exit_code_of(result: Result) -> int:
-    """Returns a command's exit code as a shell would report it."""
-    if result.exit_code is not None:
-        return result.exit_code
-    return _SHELL_EXIT_CODES.get(error_code_of(result), 137)
 
 
 class _Process:

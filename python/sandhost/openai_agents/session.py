@@ -16,14 +16,15 @@ from agents.sandbox.types import ExecResult, ExposedPortEndpoint, User
 from pydantic import field_validator
 
 from .._actions import bad_request
+from .._adapter import exit_code_of
 from .._durable import RESTARTED
-from .._generated import ErrorCode
+from .._generated import ErrorCode, RunOptions
 from ..aio import AsyncSession
 from ..errors import PathError, SandhostError, SessionError, make_error
 from ..operation import AsyncOperation
 from ..rendering import MAX_CHARS, Rendering, render
 from . import archives
-from .processes import Processes, exit_code_of
+from .processes import Processes
 from .sandboxes import Sandbox, Sandboxes
 
 _FORMAT_VERSION = 1
@@ -260,12 +261,10 @@ class SandhostSandboxSession(BaseSandboxSession):
             exit_code=exit_code_of(result),
         )
 
-    async def run_cell(
-        self, code: str, language: str | None, timeout: float | None, max_images: int
-    ) -> Rendering:
+    async def run_cell(self, code: str, options: RunOptions, max_images: int) -> Rendering:
         """Runs the session's next cell, and returns what the model is to see of it."""
-        env = await self.state.manifest.environment.resolve()
-        result = await self._sandbox.run(code, language=language or "", env=env, timeout=timeout)
+        options = {**options, "env": await self.state.manifest.environment.resolve()}
+        result = await self._sandbox.run(code, **options)
         notes, self._live.notes = self._live.notes, []
         return await asyncio.to_thread(
             render, result, notes=notes, max_chars=self._max_output_chars, max_images=max_images
