@@ -314,8 +314,10 @@ struct FileRequest {
   bool recursive = false;
   // For `move`.
   std::string destination{};
+  // Whether `write_file` fails on a file that is read-only to its owner.
+  bool needs_write_access = false;
   static void fields(auto& self, auto& io) {
-    io(self.path, self.mode, self.recursive, self.destination);
+    io(self.path, self.mode, self.recursive, self.destination, self.needs_write_access);
   }
 };
 

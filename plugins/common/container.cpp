@@ -1,5 +1,6 @@
 #include "common/container.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "posix/files.hpp"
@@ -37,13 +38,26 @@ void show_limits(plugin::GuestCommand& command, const sandhost_sandbox_spec& spe
   command.show_memory(spec.memory_bytes).show_cpus((spec.millicpus + 999) / 1000);
 }
 
-bool wants_data_link(const Json& options) {
+static Strings mount_targets(const Json& options) {
+  Strings targets;
   for (const Json& mount : at(options, "mounts")) {
     const std::filesystem::path given = mount.value("target", text_at(mount, "source"));
-    const std::string target = (given / "").lexically_normal().parent_path();
+    targets.push_back((given / "").lexically_normal().parent_path());
+  }
+  return targets;
+}
+
+bool wants_data_link(const Json& options) {
+  for (const std::string& target : mount_targets(options)) {
     if (is_within(target, kDataLink) || target == kDataLinkFolder) return false;
   }
   return options.value("mnt_data", true);
+}
+
+bool wants_var_tmp(const Json& options) {
+  return std::ranges::none_of(mount_targets(options), [](const std::string& target) {
+    return is_within(target, kVarTmp) || is_within(kVarTmp, target);
+  });
 }
 
 void add_limit_checks(plugin::GuestCommand& command, const sandhost_sandbox_spec& spec) {

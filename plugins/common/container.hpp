@@ -22,6 +22,8 @@ inline constexpr const char* kGuestInContainer = "/.sandhost/sandhost-guest";
 // A container's root is read-only, so the symlink kDataLink lies in a small volume of its own.
 inline constexpr const char* kDataLinkFolder = "/mnt";
 inline constexpr const char* kDataLink = "/mnt/data";
+// Some programs write here whatever $TMPDIR says.
+inline constexpr const char* kVarTmp = "/var/tmp";
 
 // Where a sandbox's workspace and /tmp are kept.
 enum class Storage : uint8_t { memory, disk };
@@ -52,6 +54,8 @@ void show_limits(plugin::GuestCommand& command, const sandhost_sandbox_spec& spe
 // Returns whether kDataLink should lead to the workspace. It does not if the option `mnt_data` is
 // false, or if one of `mounts` is at, above or below it.
 bool wants_data_link(const Json& options);
+// Returns whether the mounts in `options` leave kVarTmp free to be a writable folder.
+bool wants_var_tmp(const Json& options);
 
 // Reports the abilities of a sandbox that has its own root, network and process ids.
 void claim_container_abilities(plugin::Report& report);

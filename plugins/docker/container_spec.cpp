@@ -38,6 +38,7 @@ ContainerSpec::ContainerSpec(const Json& options, const Json& info, const Engine
       checks_sources_(is_podman_ && client.is_on_this_machine() &&
                       text_at(info, "Name") == trimmed(read_file("/proc/sys/kernel/hostname"))),
       allows_data_link_(wants_data_link(options)),
+      has_var_tmp_(wants_var_tmp(options)),
       limits_(std::move(limits)),
       cpus_(info.value("NCPU", 1)) {
   if (text_at(info, "OSType") != "linux") {
@@ -114,6 +115,7 @@ Json ContainerSpec::tmpfs_mounts(const plugin::FileRoom& room, bool links_data) 
   };
   Json mounts = Json::object();
   if (storage_ == Storage::memory) mounts["/workspace"] = mounts["/tmp"] = options_for(room);
+  if (has_var_tmp_) mounts[kVarTmp] = options_for(room);
   if (links_data) mounts[kDataLinkFolder] = options_for(kDataLinkRoom);
   return mounts;
 }

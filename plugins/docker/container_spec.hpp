@@ -52,6 +52,7 @@ class ContainerSpec {
   bool covers_submounts_;
   bool checks_sources_;
   bool allows_data_link_;
+  bool has_var_tmp_;
   EngineLimits limits_;
   uint64_t cpus_;
 };

@@ -207,6 +207,7 @@ Json Manifests::pod_spec(const PodPlan& plan, const sandhost_sandbox_spec& spec,
   add_volume(pod, kGuestFolder, "configMap", {{"name", plan.guest.name}, {"defaultMode", mode}});
   for (const char* folder : {"/sandbox", "/tmp"})
     add_volume(pod, folder, "emptyDir", writable_volume(spec));
+  if (wants_var_tmp(options_)) add_volume(pod, kVarTmp, "emptyDir", writable_volume(spec));
   if (wants_data_link(options_))
     add_volume(pod, kDataLinkFolder, "emptyDir", {{"medium", "Memory"}, {"sizeLimit", "1Mi"}});
   for (const Json& mount : at(options_, "mounts")) {

@@ -97,7 +97,8 @@ VisibleFiles add_visible_files(MountPlan& plan, const LocalOptions& options, uin
   HiddenDistributions hidden = find_hidden_distributions(options, visible.installations);
   plan.set_hidden_paths(std::move(hidden.paths));
   visible.hidden_distributions = std::move(hidden.names);
-  visible.has_mnt_data = plan.link_to_workspace("/mnt/data");
+  visible.has_mnt_data = plan.link_if_free("/mnt/data", plan.workspace());
+  plan.link_if_free("/var/tmp", "/tmp");
   add_etc(plan, visible);
   return visible;
 }

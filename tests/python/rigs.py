@@ -108,3 +108,8 @@ def stopped(state, pid_file, number, is_up):
     finally:
         (state / "stopped").unlink()
         eventually(is_up)
+
+
+def assert_var_tmp_is_fresh_and_runs_programs(host):
+    code = "cd /var/tmp; ls -A; cp /bin/echo . && ./echo ran"
+    assert [host.run(code, language="bash").stdout for _ in range(2)] == ["ran\n"] * 2

@@ -19,6 +19,7 @@ from engine_proxy import EngineProxy, changed_answer
 from rigs import (
     CACHE,
     archive_of,
+    assert_var_tmp_is_fresh_and_runs_programs,
     claimed_limits,
     config_for,
     outcome,
@@ -502,3 +503,8 @@ def test_an_images_volume_counts_against_the_disk_limit(docker):
     with host_with({"disk": "8MiB"}, image="with-volume") as host:
         result = host.run("open('/store/big', 'wb').write(bytes(32 << 20))")
     assert (result.status, result.error.name) == ("error", "DiskFull")
+
+
+def test_var_tmp_is_writable():
+    with host_with() as host:
+        assert_var_tmp_is_fresh_and_runs_programs(host)

@@ -15,7 +15,7 @@ import pytest
 from api_server_proxy import answer
 from conftest import ROOT, SANDHOST, cli, eventually
 from gke_cluster import SLEEP, begin, both_modes, described
-from rigs import outcome, output, stopped
+from rigs import assert_var_tmp_is_fresh_and_runs_programs, outcome, output, stopped
 
 pytestmark = pytest.mark.gke
 
@@ -332,3 +332,8 @@ def test_the_guides_agent_runs(cluster, tmp_path):
     command = cluster.in_network("adk", "run", "analyst")
     said = output(*command, input="What is 6*7?\nexit\n", cwd=tmp_path, env=env)
     assert re.search("MY_KEY got .*42", said)
+
+
+def test_var_tmp_is_writable(cluster):
+    with cluster.host() as host:
+        assert_var_tmp_is_fresh_and_runs_programs(host)

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 import sandhost
 from conftest import SANDHOST
-from rigs import config_for, output
+from rigs import assert_var_tmp_is_fresh_and_runs_programs, config_for, output
 from venvs import open_folder  # noqa: F401
 
 
@@ -101,3 +101,8 @@ def test_a_mount_in_tmp_is_not_searched_for_the_codes_files(open_folder):  # noq
         (open_folder / "new").write_text("the caller's")
         result = running.wait()
     assert (result.status, result.warnings) == ("ok", [])
+
+
+def test_var_tmp_is_writable():
+    with sandhost.Host() as host:
+        assert_var_tmp_is_fresh_and_runs_programs(host)

@@ -13,7 +13,15 @@ import psutil
 import pytest
 import sandhost
 from conftest import SANDHOST, cli, eventually
-from rigs import CACHE, config_for, in_own_mounts, outcome, output, up
+from rigs import (
+    CACHE,
+    assert_var_tmp_is_fresh_and_runs_programs,
+    config_for,
+    in_own_mounts,
+    outcome,
+    output,
+    up,
+)
 
 pytestmark = pytest.mark.microvm
 
@@ -298,3 +306,8 @@ def test_kvm_must_prove_itself_and_emulation_is_never_implied(cache, tmp_path, d
     assert cause in said
     assert "Permission denied" not in said
     assert "`accel: tcg`" in said
+
+
+def test_var_tmp_is_writable():
+    with sandhost.Host(config=config()) as host:
+        assert_var_tmp_is_fresh_and_runs_programs(host)

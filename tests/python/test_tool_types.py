@@ -97,7 +97,7 @@ def test_a_wrong_argument_is_named_with_its_problem(annotation, sent, problem):
 
 @pytest.mark.parametrize("annotation", [sandhost.Host, "Unknown"])
 def test_an_annotation_that_cannot_be_checked_is_refused_at_once(annotation):
-    with pytest.raises(sandhost.SandhostError, match="the tool 'tool': .*(Host|Unknown)"):
+    with pytest.raises(sandhost.SandhostError, match=r"the tool 'tool': .*(Host|Unknown)"):
         checked(annotation, 1)
 
 
@@ -215,3 +215,16 @@ def test_a_result_of_common_types_becomes_json():
 def test_bytes_that_are_not_a_json_object_are_a_type_error(sent):
     with pytest.raises(TypeError, match="the arguments"):
         decode_arguments(sent)
+
+
+def test_a_record_that_several_schemas_define_alike_is_written_once():
+    def tool(name, kind):
+        owner = {"type": "object", "title": "Owner", "properties": {"id": {"type": "string"}}}
+        item = {"type": "object", "title": "Item", "properties": {"n": {"type": kind}, "by": owner}}
+        return sandhost.Tool(print, name=name, schema={"properties": {"item": item}})
+
+    text = sandhost.describe_tools(
+        [tool("a", "integer"), tool("b", "integer"), tool("c", "string")]
+    )
+    classes = [line.split()[1] for line in text.splitlines() if line.startswith("class")]
+    assert sorted(classes) == ["Item(TypedDict):", "Item_(TypedDict):", "Owner(TypedDict):"]

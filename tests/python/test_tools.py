@@ -134,6 +134,7 @@ with multiprocessing.get_context("fork").Pool(3) as pool:
     "code",
     [
         "print(double(2) + double(3))",
+        "first = await double(2)\nprint(first + await double(3))",
         "import asyncio\nprint(asyncio.run(double(5)))",
         "import asyncio\nasync def main(): print(sum(await asyncio.gather(double(2), double(3))))\n"
         "asyncio.run(main())",

@@ -119,12 +119,10 @@ def monty_loop() -> Comparison:
 
 
 @contextlib.contextmanager
-def image_with_python_command() -> Iterator[str]:
-    """Gives the rig's image with the command `python` added, which llm-sandbox needs."""
-    link = ["ln", "-s", "python3", "/usr/bin/python"]
-    container = docker("create", "--network=none", IMAGE, *link).decode().strip()
+def image_that_starts_a_shell() -> Iterator[str]:
+    """Gives the rig's image with a shell as its command, which llm-sandbox needs."""
+    container = docker("create", "--network=none", IMAGE).decode().strip()
     try:
-        docker("start", "--attach", container)
         image = docker("commit", '--change=CMD ["bash"]', container).decode().strip()
     finally:
         docker("rm", container)
@@ -138,7 +136,7 @@ def docker_llm_sandbox() -> Comparison:
     engine = f"unix://{(RIGS / 'docker').resolve()}/docker.sock"
     with (
         host_on("docker", "docker", 1) as host,
-        image_with_python_command() as image,
+        image_that_starts_a_shell() as image,
         worker("llm_sandbox", engine, image, pause=0.7) as theirs,
     ):
         return Comparison("Docker, pool ready", "llm-sandbox, pool ready", None).interleave(

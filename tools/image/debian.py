@@ -12,7 +12,15 @@ from pathlib import Path
 from .messages import print_message
 from .programs import output_of, require, run
 
-BASE_PACKAGES = ("python3", "python3-pip", "python3-venv", "nodejs", "ca-certificates", "mawk")
+BASE_PACKAGES = (
+    "python3",
+    "python-is-python3",
+    "python3-pip",
+    "python3-venv",
+    "nodejs",
+    "ca-certificates",
+    "mawk",
+)
 # Maps each language that the base packages lack to the packages that it needs.
 LANGUAGE_PACKAGES = {
     "c": ("gcc", "libc6-dev"),

@@ -68,9 +68,10 @@ def serve(package: Any) -> None:
                     package.tools.remove()
                     tool_folder = ""
             else:
+                compiler = None if is_warm or package.has_compiled() else package.quick_compile
                 if tool_folder:
                     package.tools.install(tool_folder)
-                compiler = None if is_warm or package.has_compiled() else package.quick_compile
+                    compiler = package.tools
                 status = package.script.run(path, environment, code, compiler)
                 if forked:
                     package.template.finish(status)

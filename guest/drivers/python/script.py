@@ -62,7 +62,9 @@ def run(name: str, environment: dict[str, str], code: bytes, compiler: Any = Non
         program = compiler and compiler.compile_script(code, path)
         program = program or compile(code, path, "exec", dont_inherit=True)
         _filler = fill_small_gaps()
-        exec(program, scope)
+        # Only a script that awaits at its top level, as one with async tools may, has a value.
+        if coroutine := eval(program, scope):
+            __import__("asyncio").run(coroutine)
     except SystemExit as leaving:
         status = leaving.code
     except BaseException as error:

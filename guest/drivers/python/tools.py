@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 LAZY_ANNOTATIONS = 1 << 24
+TOP_LEVEL_AWAIT = 1 << 13
 JSON_TYPES = (dict, list, str, bytes, int, float, bool, type(None))
 client: tool_calls.Client | None = None
 # Each entry is a scope, a name, and the function that was put there.
@@ -105,6 +106,11 @@ def install(folder: str) -> None:
             installed.append((scope, name, function))
     if any(tool["is_async"] for tool in tools):
         hooks.after_import("asyncio.runners", accept_results_in_run)
+
+
+def compile_script(code: bytes, path: str) -> Any:
+    """Compiles a script that may await at its top level, as models write where a tool is async."""
+    return compile(code, path, "exec", TOP_LEVEL_AWAIT, dont_inherit=True)
 
 
 def remove() -> None:

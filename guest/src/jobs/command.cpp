@@ -14,6 +14,7 @@
 
 #include "base/clock.hpp"
 #include "base/poller.hpp"
+#include "jobs/caller_path.hpp"
 #include "jobs/change_listing.hpp"
 #include "jobs/cpu_monitor.hpp"
 #include "jobs/job.hpp"
@@ -145,8 +146,8 @@ class CommandJob : public GuestJob {
         .folder = sandbox_.workspace.path()};
     launch.arguments.at(0) = sandbox_.options.resolve_program(launch.arguments.at(0));
     if (!command.folder.empty()) {
-      // Opening the folder throws if it leads outside the workspace.
-      sandbox_.workspace.open_folder(command.folder);
+      // Opening the folder throws if a file call could not reach it.
+      CallerPath(sandbox_, command.folder).open_folder();
       launch.folder =
           command.folder.starts_with('/') ? command.folder : launch.folder + "/" + command.folder;
     }

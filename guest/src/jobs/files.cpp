@@ -66,6 +66,10 @@ class WriteJob : public GuestJob {
     if (::fstatat(place.folder.get(), place.name.c_str(), &old, AT_SYMLINK_NOFOLLOW) == 0) {
       if (S_ISDIR(old.st_mode))
         throw JobError(ErrorCode::is_a_directory, path.quoted() + " is a folder");
+      if (request.needs_write_access && S_ISREG(old.st_mode) && !(old.st_mode & S_IWUSR)) {
+        throw JobError(ErrorCode::permission_denied,
+                       path.quoted() + " is read-only; give a `mode` to replace it");
+      }
       if (mode_ == 0 && S_ISREG(old.st_mode)) mode_ = old.st_mode & 0777;
     }
     // Landlock allows the later rename wherever it allows this.

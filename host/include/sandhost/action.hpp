@@ -301,7 +301,7 @@ struct Command {
   // The program, followed by its arguments.
   std::vector<std::string> arguments{};
   std::string session{};
-  // The folder in which the program starts, relative to the working folder.
+  // The folder in which the program starts. It follows the rules for the paths of files, below.
   std::string folder{};
   Dictionary env{};
   // The program's standard input.

@@ -175,8 +175,9 @@ Task<> handle(ActionContext& context, const ReadFile& read) {
 }
 
 Task<> handle(ActionContext& context, const WriteFile& write) {
-  return upload(context, write.session, Type::write_file,
-                protocol::encode(protocol::FileRequest{write.path, write.mode}), write.content);
+  const protocol::FileRequest request{
+      .path = write.path, .mode = write.mode, .needs_write_access = write.mode == 0};
+  return upload(context, write.session, Type::write_file, protocol::encode(request), write.content);
 }
 
 Task<> handle(ActionContext& context, const ListFiles& list) {

@@ -25,6 +25,8 @@ constexpr size_t kMaxLabelBytes = size_t{64} << 10;
 // The environment and the arguments together stay well within what exec allows.
 constexpr size_t kMaxEnvironmentBytes = size_t{512} << 10;
 constexpr size_t kMaxArgumentBytes = 131071;
+// With the environment, this stays within the 2 MiB that Linux usually allows.
+constexpr size_t kMaxCommandBytes = size_t{1280} << 10;
 constexpr size_t kMaxListLength = 10000;
 constexpr size_t kMaxTools = 1024;
 constexpr size_t kMaxToolBytes = size_t{2} << 20;
@@ -187,7 +189,7 @@ void check_command(const Command& command, const Config& config) {
                "; send it as a file or as standard input");
     total += argument.size();
   }
-  check_size(total, 2 * kMaxEnvironmentBytes, "the command");
+  check_size(total, kMaxCommandBytes, "the command");
   check_size(command.input.size(), kMaxInputBytes, "standard input", "; stream it");
   check_path(command.folder);
   check_environment(command.env);

@@ -58,6 +58,8 @@ TEST_F(FileCalls, AnAbsolutePathReachesWhatTheCodeCan) {
   EXPECT_EQ(session_->read_file(home_ + "/d/link"), "in");
   EXPECT_EQ(session_->list_files(home_ + "/d").size(), 3U);
   EXPECT_FALSE(session_->read_file("/usr/bin/env").empty());
+  expect_output("in", call(Command{.arguments = {"cat", "in"}, .folder = home_ + "/d"}));
+  expect_error("OutsideWorkspace", Command{.arguments = {"true"}, .folder = "/proc"});
   expect_error("PermissionDenied", WriteFile{.path = "/usr/x"});
   expect_error("PermissionDenied", MakeDir{.path = "/usr/x"});
   expect_error("PermissionDenied", Remove{.path = "/usr/bin/env"});
@@ -65,6 +67,17 @@ TEST_F(FileCalls, AnAbsolutePathReachesWhatTheCodeCan) {
   expect_status(Status::ok, call(Move{.path = home_ + "/d", .destination = "moved"}));
   EXPECT_EQ(output_of("[ ! -e ~/d ] && ls -A . && cd moved && stat -c %a empty in && cat link"),
             "moved\n700\n750\nin");
+}
+
+TEST_F(FileCalls, AReadOnlyFileIsReplacedOnlyWithAMode) {
+  open();
+  output_of("echo old >f; chmod 444 f");
+  expect_error("PermissionDenied", WriteFile{.path = "f", .content = "new"});
+  EXPECT_EQ(session_->read_file("f"), "old\n");
+  expect_status(Status::ok, call(WriteFile{.path = "f", .content = "new", .mode = 0400}));
+  EXPECT_EQ(session_->read_file("f"), "new");
+  expect_output("input", session_->run(Request{
+                             .code = "cat f", .language = "bash", .files = {{"f", "input"}}}));
 }
 
 TEST_F(FileCalls, NoPathReachesProcOrDev) {

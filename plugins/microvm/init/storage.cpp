@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -23,6 +24,14 @@ void bind_for_user(const std::string& source, const std::string& target) {
   bind_mount(source, target);
 }
 
+// Some programs write to /var/tmp whatever $TMPDIR says. The image is read-only, so it must have
+// that folder.
+void show_tmp_as_var_tmp(const std::string& root) {
+  const std::string folder = root + "/var/tmp";
+  if (struct stat status{}; ::lstat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode))
+    bind_mount(root + "/tmp", folder);
+}
+
 // A file system's own tables make its room hard to foretell. The disk is therefore too large, and a
 // file that the code cannot reach takes the excess.
 void leave_room_for(uint64_t bytes) {
@@ -41,6 +50,7 @@ void mount_writable_folders(const std::string& root) {
   mount_at("/writable", "tmpfs", kDataMountFlags, "size=50%,nr_inodes=1m");
   for (const std::string name : {"/workspace", "/tmp", "/dev/shm"})
     bind_for_user("/writable" + name, root + name);
+  show_tmp_as_var_tmp(root);
 }
 
 bool resize_tmpfs(uint64_t bytes, uint64_t files) {
@@ -57,6 +67,7 @@ void mount_disk(uint64_t bytes) {
                          : "cannot mount the VM's disk");
   }
   for (const std::string name : {"/workspace", "/tmp"}) bind_for_user(kDiskTop + name, name);
+  show_tmp_as_var_tmp("");
   leave_room_for(bytes);
   check(::umount2(kDiskTop, MNT_DETACH), kDiskTop);
   ::rmdir(kDiskTop);

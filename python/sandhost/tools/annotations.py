@@ -104,6 +104,24 @@ def resolve(function: Callable[..., Any], annotation: Any) -> Any:
     return typing.get_type_hints(holder, scope, include_extras=True)["value"]
 
 
+def _is_same_record(one: Any, other: Any) -> bool:
+    """Returns whether two records read the same, as those do that several schemas define alike."""
+    return one is other or _outline(one, ()) == _outline(other, ())
+
+
+def _outline(annotation: Any, within: tuple[Any, ...]) -> object:
+    """Returns a value that is equal for equal types. `within` has the records that hold this one."""
+    kind, arguments = split(annotation)
+    if kind in within:
+        return within.index(kind)
+    if members := members_of(kind):
+        inner = (*within, kind)
+        return {key: (_outline(m.annotation, inner), m.is_required) for key, m in members.items()}
+    if kind in (typing.Literal, enum.Enum):
+        return arguments
+    return kind, [_outline(each, within) for each in arguments]
+
+
 def type_text(annotation: Any, records: dict[str, Any]) -> str:
     """Returns the type as the sandbox sees it, and adds each record that it names to `records`."""
     kind, arguments = split(annotation)
@@ -128,6 +146,6 @@ def type_text(annotation: Any, records: dict[str, Any]) -> str:
     if not members_of(kind):
         return "Any"
     name = kind.__name__
-    while records.setdefault(name, kind) is not kind:
+    while not _is_same_record(records.setdefault(name, kind), kind):
         name += "_"
     return str(name)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Union
+from typing import Any
 
 from .._actions import bad_request
 from .._schema import Time
@@ -29,11 +29,13 @@ class Tool:
         timeout: Time | None = None,
         schema: Mapping[str, Any] | None = None,
         result_schema: Mapping[str, Any] | None = None,
+        returns: Any = inspect.Parameter.empty,
     ) -> None:
         """By default, the name, the description and the parameters are the function's own.
 
         `timeout` limits one call. With `schema`, a JSON Schema of an object, the parameters are its
-        properties, and the function gets them as keywords.
+        properties, and the function gets them as keywords. The result is then described by
+        `result_schema`, or by the annotation `returns`.
         """
         if not callable(function):
             raise bad_request(f"a tool must be a function, not {type(function).__name__}")
@@ -52,6 +54,8 @@ class Tool:
             self._checks = [self._make_check(each) for each in self._parameters]
         except (TypeError, NameError) as error:
             raise bad_request(f"the tool {self.name!r}: {error}") from None
+        if returns is not inspect.Parameter.empty:
+            self._returns = returns
         if result_schema is not None:
             self._returns = SchemaReader(result_schema).annotation(
                 result_schema, self.name + "_result"
@@ -129,7 +133,7 @@ class Tool:
         return positional, named
 
 
-Tools = Union[Mapping[str, "Callable[..., Any] | Tool"], Iterable["Callable[..., Any] | Tool"]]
+Tools = Mapping[str, Callable[..., Any] | Tool] | Iterable[Callable[..., Any] | Tool]
 
 
 def by_identifier(tools: Tools | None) -> dict[str, Tool]:

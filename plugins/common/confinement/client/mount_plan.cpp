@@ -91,9 +91,9 @@ std::string MountPlan::workspace() const {
   return has_entry_within("/workspace") ? "/sandbox" : "/workspace";
 }
 
-bool MountPlan::link_to_workspace(const std::string& path) {
+bool MountPlan::link_if_free(const std::string& path, const std::string& target) {
   if (!use_namespaces_ || is_visible(path) || has_entry_within(path)) return false;
-  entries_.push_back({Kind::symlink, workspace(), path});
+  entries_.push_back({Kind::symlink, target, path});
   return true;
 }
 

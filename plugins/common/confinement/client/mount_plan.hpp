@@ -42,9 +42,9 @@ class MountPlan {
   // Shows a copy of part of /etc, below the entries whose targets are in /etc. With namespaces that
   // is the folder `tree`, and without them the files in `manifest`. The plan keeps `lock` open.
   void set_etc(const std::string& tree, const std::string& manifest, Fd lock);
-  // Makes `path` a symlink to the workspace, and returns true, unless an entry is at, above or
-  // below it, or there are no namespaces. Call it after every mount has been added.
-  bool link_to_workspace(const std::string& path);
+  // Makes `path` a symlink to `target`, and returns true, unless an entry is at, above or below
+  // it, or there are no namespaces. Call it after every mount has been added.
+  bool link_if_free(const std::string& path, const std::string& target);
   // Throws unless the user that sandboxes run as can read `path`.
   void require_access(const std::filesystem::path& path) const;
   // Leaves `paths` out of whatever entries hold them. They are in the form that HiddenPaths takes.
