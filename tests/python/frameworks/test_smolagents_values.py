@@ -19,9 +19,7 @@ import pandas as pd
 import PIL.Image
 import pydantic
 import pytest
-import rigs
 import sandhost
-from conftest import ROOT
 from sandhost.smolagents import SandhostExecutor
 from sandhost.smolagents.host_values import HostValues
 from smolagents import AgentImage, AgentText, FinalAnswerTool
@@ -204,11 +202,8 @@ def test_unpacking_never_reads_the_object_of_a_handle(forge):
     assert file.tell() == 0
 
 
-@pytest.mark.slow
-@pytest.mark.docker
 def test_values_cross_to_other_versions_of_the_libraries():
-    rigs.up("docker")
-    with SandhostExecutor(ROOT / "build/rigs/docker.yaml") as executor:
+    with SandhostExecutor(options={"python": "/usr/bin/python3"}) as executor:
         executor.send_tools({"final_answer": FinalAnswerTool()})
         test_pandas_values_keep_their_types_and_labels(executor)
         test_an_image_keeps_its_pixels(executor, "P")
