@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _HOW_TO_RUN = "To run code, end your message with one block like this:\n\n{}print(6 * 7){}\n\n"
 _CELL = "Variables last from one block to the next."
-_SCRIPT = "Each block is a new script, so no variables last, and `await` needs `asyncio.run`."
+_SCRIPT = "Each block is a new script, so no variables last."
 
 
 async def offer_tools(

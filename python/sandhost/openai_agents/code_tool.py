@@ -23,9 +23,8 @@ from .tool_calls import OnApproval
 FindSession = Callable[[RunContextWrapper[Any]], AsyncSession | Awaitable[AsyncSession]]
 
 _SCRIPT_DESCRIPTION = (
-    "Run a script in a new sandbox. No variables or files last between calls, and `await` needs "
-    "`asyncio.run`. Returns what it prints, and any plots as images. Long output is cut in the "
-    "middle."
+    "Run a script in a new sandbox. No variables or files last between calls. Returns what it "
+    "prints, and any plots as images. Long output is cut in the middle."
 )
 _FILES_NOT_KEPT = "the files that the code wrote were not kept"
 
