@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Union
 
 from . import _extras
-from ._actions import background_fields, unknown_name
+from ._actions import background_fields, bad_request, unknown_name
 from ._connection import STREAM_INPUT, STREAM_OUTPUT, Connection, close_at_exit_of_worker
 from ._embedded import EmbeddedConnection
 from ._generated import ACTION_FIELDS, ErrorCode
@@ -26,7 +26,7 @@ from .operation import Op, Operation
 from .remote import Server
 from .results import Result
 from .snapshots import BaseSnapshot, SharedSnapshot, SnapshotLike, id_of
-from .tools.serving import Toolbox
+from .tools.serving import Toolbox, is_called_from
 from .tools.tool import Tool, Tools, by_identifier
 
 if TYPE_CHECKING:
@@ -60,11 +60,17 @@ class Runner(Generic[Op]):
     def _note_result(self, result: Result) -> None:
         """Takes note of each result, before the caller gets it."""
 
+    def _identity(self) -> object:
+        """Returns a value that is equal for two objects of one session. A host has None."""
+        return None
+
     def _with_toolbox(self, fields: Mapping[str, Any]) -> Mapping[str, Any]:
         """Returns a run's fields, in which `tools` is a Toolbox or is absent."""
         fields = dict(fields)
         if tools := {**self._tools, **by_identifier(fields.pop("tools", None))}:
-            fields["tools"] = Toolbox(tools, self._operation_type is not Operation)
+            fields["tools"] = Toolbox(
+                tools, self._operation_type is not Operation, self._identity()
+            )
             fields["tool_limits"] = {**self._tool_limits, **(fields.get("tool_limits") or {})}
         return fields
 
@@ -280,6 +286,11 @@ class BaseSession(Runner[Op]):
     ) -> OperationImpl:
         if "session" not in ACTION_FIELDS[action]:
             return self._connection.start(action, fields, streams, may_block)
+        if action == "run" and is_called_from(self._identity()):
+            raise bad_request(
+                "a tool cannot run a cell in the session whose cell is waiting for it; use "
+                "`command`, or another session"
+            )
         starter = self._synced or self._connection
         return starter.start(action, {**fields, "session": self.id}, streams, may_block)
 
@@ -289,6 +300,9 @@ class BaseSession(Runner[Op]):
             self.backend, self.isolation = sys.intern(result.backend), sys.intern(result.isolation)
         if result.workspace:
             self.workspace = sys.intern(result.workspace)
+
+    def _identity(self) -> object:
+        return self._connection, self.id
 
     def _set_tools(self, tools: Tools | None, limits: Mapping[str, float | str] | None) -> None:
         if tools is not None:

@@ -7,10 +7,15 @@ import enum
 import functools
 import json
 import random
+from collections import deque
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired, Optional, TypedDict
 
 import jsonschema
+import numpy as np
+import pandas as pd
 import pydantic
 import pytest
 import sandhost
@@ -38,6 +43,18 @@ class Order(pydantic.BaseModel):
     count: int = pydantic.Field(gt=0)
 
 
+class Upload(pydantic.BaseModel):
+    user_id: int = pydantic.Field(alias="userId")
+    content: bytes
+    key: pydantic.SecretStr
+
+
+@dataclasses.dataclass
+class Login:
+    user: str
+    token: str = dataclasses.field(default="secret", repr=False)
+
+
 def checked(annotation, value):
     def tool(value): ...
 
@@ -57,6 +74,9 @@ def checked(annotation, value):
         (dict[int, bytes], {"-1": b"a"}, {-1: b"a"}),
         (Colour, "red", Colour.RED),
         (datetime.date, "2024-02-29", datetime.date(2024, 2, 29)),
+        (datetime.date, "2024-02-29T00:00:00", datetime.date(2024, 2, 29)),
+        (datetime.timedelta, 90, datetime.timedelta(minutes=1.5)),
+        (Decimal, 1.1, Decimal("1.1")),
         (Path, "a/b", Path("a/b")),
         (Row, {"id": 1}, {"id": 1}),
         (Tree, {"name": "a", "children": [{"name": "b"}]}, Tree("a", [Tree("b")])),
@@ -82,6 +102,8 @@ def test_an_argument_gets_its_annotations_type(annotation, sent, given):
         (list[str], "ab", " must be list[str], not str"),
         (tuple[int, int], [1], " must have 2 items, not 1"),
         (datetime.date, "soon", " is not a valid date"),
+        (datetime.timedelta, 1e300, " is not a valid number of seconds"),
+        (Login, {"user": "a", "token": "b"}, " may not have the key 'token'"),
         (Row, {}, " needs the key 'id'"),
         (Row, {"id": 1, "admin": True}, " may not have the key 'admin'"),
         (list[Row] | None, [{"id": "1"}], "[0]['id'] must be int, not str"),
@@ -95,9 +117,9 @@ def test_a_wrong_argument_is_named_with_its_problem(annotation, sent, problem):
     assert str(raised.value) == "tool(): value" + problem
 
 
-@pytest.mark.parametrize("annotation", [sandhost.Host, "Unknown"])
+@pytest.mark.parametrize("annotation", [sandhost.Host, "Unknown", Callable[[int], int] | None])
 def test_an_annotation_that_cannot_be_checked_is_refused_at_once(annotation):
-    with pytest.raises(sandhost.SandhostError, match=r"the tool 'tool': .*(Host|Unknown)"):
+    with pytest.raises(sandhost.SandhostError, match=r"the tool 'tool': .*(Host|Unknown|Callable)"):
         checked(annotation, 1)
 
 
@@ -211,7 +233,7 @@ def test_a_result_of_common_types_becomes_json():
     }
 
 
-@pytest.mark.parametrize("sent", [b"[]", b"\xff", b"[" * 10**6, b'{"a": {"$bytes": "?"}}'], ids=len)
+@pytest.mark.parametrize("sent", [b"[]", b"\xff", b"[" * 10**6, b'{"a": {"$bytes": "A"}}'], ids=len)
 def test_bytes_that_are_not_a_json_object_are_a_type_error(sent):
     with pytest.raises(TypeError, match="the arguments"):
         decode_arguments(sent)
@@ -228,3 +250,50 @@ def test_a_record_that_several_schemas_define_alike_is_written_once():
     )
     classes = [line.split()[1] for line in text.splitlines() if line.startswith("class")]
     assert sorted(classes) == ["Item(TypedDict):", "Item_(TypedDict):", "Owner(TypedDict):"]
+
+
+def test_a_field_is_taken_as_an_annotation_and_refused_as_a_default():
+    def described(count: Annotated[int, pydantic.Field(description="How many.")] = 5): ...
+
+    def mistaken(count: int = pydantic.Field(5)): ...
+
+    assert "count: How many." in describe_tools([described])
+    with pytest.raises(sandhost.SandhostError, match="write 'count' as `Annotated"):
+        Tool(mistaken)
+
+
+@pytest.mark.parametrize(
+    ("result", "received"),
+    [
+        (Login("ann"), {"user": "ann"}),
+        (
+            Upload(userId=1, content=b"\xff", key="secret"),
+            {"userId": 1, "content": b"\xff", "key": "**********"},
+        ),
+        (pd.Series([1, 2]), [1, 2]),
+        (pd.Series([1, 2], index=["a", "b"]), {"a": 1, "b": 2}),
+        (pd.Series([7, 7, 9]).value_counts(), {"7": 2, "9": 1}),
+        (pd.DataFrame({"n": [1, 2]}).query("n > 1"), [{"n": 2}]),
+        (pd.DataFrame({"n": [1]}, index=pd.Index([5], name="id")), [{"id": 5, "n": 1}]),
+        (pd.DataFrame({"at": [pd.NaT], "n": [pd.NA]}), [{"at": None, "n": None}]),
+        (np.array(["2020-01-01", "NaT"], "datetime64[ns]"), ["2020-01-01T00:00:00", None]),
+        ([np.float64(0.5), np.bool_(True), np.str_("a")], [0.5, True, "a"]),
+        ({np.int64(1): deque([1]), Colour.RED: pd.Timedelta("90s")}, {"1": [1], "red": 90.0}),
+    ],
+)
+def test_a_result_keeps_its_meaning(result, received):
+    assert decode_arguments(encode_result({"value": result})) == {"value": received}
+
+
+@pytest.mark.parametrize(
+    ("result", "problem"),
+    [
+        ({"$bytes": "text"}, "would be taken for bytes"),
+        ({(1, 2): 3}, "no keys of the type tuple"),
+        (pd.Series([1, 2], index=["a", "a"]), "repeats a label"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "different names"),
+    ],
+)
+def test_a_result_that_would_lose_its_meaning_is_refused(result, problem):
+    with pytest.raises(TypeError, match=problem):
+        encode_result(result)

@@ -16,6 +16,9 @@ import sandhost
 from conftest import eventually
 from secret_search import code_to_find
 
+NOT_JSON = (
+    "a value of the type {} cannot go to or from a tool; convert it to JSON's types or to bytes"
+)
 PRINT_ERROR = """
 try: {}
 except ToolError as error: print(error.name, error)
@@ -67,7 +70,7 @@ def test_values_cross_whole(host):
 
 def test_an_object_is_never_pickled(host):
     code = "class Sly: pass\ntry: echo(Sly())\nexcept TypeError as error: print(error)"
-    assert printed(host, code, echo) == "a tool takes JSON values and bytes, and not a Sly\n"
+    assert printed(host, code, echo) == f"{NOT_JSON.format('Sly')}\n"
 
 
 def test_a_wrong_argument_never_reaches_the_function(host):
@@ -107,8 +110,9 @@ def test_no_failure_leaves_the_code_waiting(host, failure, is_async):
 
 def test_a_result_that_is_not_json_is_an_error(host):
     tool = sandhost.Tool(lambda: object(), name="odd")
-    assert printed(host, PRINT_ERROR.format("odd()"), tool) == (
-        "TypeError a tool must return JSON values and bytes, and not a object\n"
+    assert (
+        printed(host, PRINT_ERROR.format("odd()"), tool)
+        == f"TypeError {NOT_JSON.format('object')}\n"
     )
 
 
@@ -269,13 +273,41 @@ def test_bash_and_javascript_get_checked_arguments(host):
     def label(text: str, times: int = 1, is_loud: bool = False) -> list[str]:
         return [text.upper() if is_loud else text] * times
 
-    bash = "label 007; label '$(id) é' --times 2 --is-loud; label a b 2>&1 || echo $?"
+    bash = "label 007; label '$(id) é' --times 2 --is-loud; label a --is-loud false; label a b 2>&1 || echo $?"
     assert printed(host, bash, label, language="bash") == (
-        '["007"]\n["$(ID) É","$(ID) É"]\nlabel: label(): times must be int, not str\n1\n'
+        '["007"]\n["$(ID) É","$(ID) É"]\n["a"]\nlabel: label(): times must be int, not str\n1\n'
     )
     script = "console.log(await label('a', {times: 2}), await label({text: 'b', is_loud: true}))"
     with host.session() as session:
         assert printed(session, script, label, language="javascript") == "[ 'a', 'a' ] [ 'B' ]\n"
+
+
+def test_javascript_loses_no_number(host):
+    script = """
+const sent = [2n ** 63n + 1n, -(2n ** 63n), 2 ** 53 - 1, 0.1234567890123456, 1e300, NaN, -Infinity,
+              'NaN 12345678901234567890 \\" Infinity'];
+(await import('assert')).deepStrictEqual(await echo(sent), sent);
+console.log(await echo(new Float32Array([1.5])), await kind(sent[0]))"""
+    kind = sandhost.Tool(lambda value: type(value).__name__, name="kind")
+    assert printed(host, script, echo, kind, language="javascript") == "[ 1.5 ] int\n"
+
+
+def test_code_sends_its_tables_and_its_own_types(host):
+    code = """
+import enum, pandas
+Size = enum.Enum("Size", {"BIG": "big"})
+frame = pandas.DataFrame({"k": ["a", "a"], "n": [1, 2]})
+print(echo([Size.BIG, frame.groupby("k").sum(), (n for n in frame.n.values)]))"""
+    assert printed(host, code, echo) == "['big', [{'k': 'a', 'n': 3}], [1, 2]]\n"
+
+
+def test_a_tool_cannot_wait_for_the_session_that_waits_for_it(host):
+    with host.session() as session:
+        tools = {"again": lambda: session.run("1"), "read": lambda: session.read_file("f")}
+        result = session.run("open('f', 'w').write('a'); print(read()); again()", tools=tools)
+        assert result.stdout == "b'a'\n"
+        assert "whose cell is waiting for it" in result.error.message
+        assert session.run("1").ok
 
 
 def test_a_name_becomes_an_identifier(host):

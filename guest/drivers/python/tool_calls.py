@@ -1,11 +1,10 @@
 """Makes one call to a tool, as protocol/tool_calls.hpp describes, with or without an event loop."""
 
-import binascii
 import json
 import os
 import sys
 
-from . import channel
+from . import channel, tool_values
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,29 +47,8 @@ ERROR_CLASSES: dict[str, type] = {
 }
 
 
-def to_json_value(value: Any) -> object:
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return {"$bytes": binascii.b2a_base64(value, newline=False).decode()}
-    if isinstance(value, (set, frozenset, range, type({}.keys()), type({}.values()))):
-        return list(value)
-    if hasattr(value, "__dataclass_fields__"):
-        return {name: getattr(value, name) for name in value.__dataclass_fields__}
-    for method in ("isoformat", "tolist", "model_dump", "__fspath__"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    if type(value).__name__ in ("Decimal", "UUID"):
-        return str(value)
-    raise TypeError(f"a tool takes JSON values and bytes, and not a {type(value).__name__}")
-
-
-def from_json_object(members: dict[str, Any]) -> object:
-    if len(members) == 1 and isinstance(members.get("$bytes"), str):
-        return binascii.a2b_base64(members["$bytes"])
-    return members
-
-
-encode = json.JSONEncoder(default=to_json_value, separators=(",", ":")).encode
-decode = json.JSONDecoder(object_hook=from_json_object).decode
+encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+decode = json.JSONDecoder(object_hook=tool_values.from_json_object).decode
 
 
 def read_some(fd: int, size: int) -> Steps:
@@ -184,7 +162,7 @@ class Client:
 
 
 def encode_call(name: str, arguments: dict[str, Any]) -> bytes:
-    return f"{name}\0{encode(arguments)}\0\0".encode()
+    return f"{name}\0{encode(tool_values.to_json_types(arguments))}\0\0".encode()
 
 
 def decode_answer(status: str, body: str) -> Any:

@@ -9,6 +9,8 @@ const net = require('net');
 const {setTimeout} = require('timers');
 
 const {O_NONBLOCK, O_RDONLY, O_WRONLY} = fs.constants;
+// This precedes a number that JSON.stringify or JSON.parse can only carry as a string.
+const NUMBER_MARK = `number-${Math.random().toString(36).slice(2)}:`;
 const ENDED = 'the run that had this tool has ended';
 
 // `kind` is the name of the exception that the tool raised.
@@ -76,29 +78,38 @@ function toJsonValue(key, value) {
   const original = this[key];
   if (original instanceof Uint8Array) return {$bytes: Buffer.from(original).toString('base64')};
   if (original instanceof Map) return Object.fromEntries(original);
-  return original instanceof Set ? [...original] : value;
+  if (original instanceof Set || ArrayBuffer.isView(original)) return [...original];
+  const isOdd = typeof value === 'bigint' || (typeof value === 'number' && !Number.isFinite(value));
+  return isOdd ? `${NUMBER_MARK}${value}` : value;
+}
+
+// A BigInt, NaN and the infinities are written as Python reads them.
+function stringify(value) {
+  const marked = new RegExp(`"${NUMBER_MARK}([^"]*)"`, 'g');
+  return JSON.stringify(value, toJsonValue).replace(marked, '$1');
 }
 
 function fromJsonValue(key, value) {
-  if (!value || typeof value !== 'object' || Object.keys(value).length !== 1) return value;
-  if (typeof value.$bytes === 'string') return Buffer.from(value.$bytes, 'base64');
-  return typeof value.$number === 'string' ? Number(value.$number) : value;
+  if (typeof value === 'string' && value.startsWith(NUMBER_MARK)) {
+    const text = value.slice(NUMBER_MARK.length);
+    return /\d/.test(text) ? BigInt(text) : Number(text);
+  }
+  const isBytes = typeof value?.$bytes === 'string' && Object.keys(value).length === 1;
+  return isBytes ? Buffer.from(value.$bytes, 'base64') : value;
 }
 
-// A Python tool may return the three numbers that JSON lacks.
+// A Python tool may return NaN, an infinity, or an integer that only a BigInt holds exactly.
 function parse(text) {
-  const quoted = /NaN|Infinity/.test(text) ?
-      text.replace(/\\.|"|NaN|-?Infinity/g, quoteOutsideStrings()) :
-      text;
-  return JSON.parse(quoted, fromJsonValue);
-}
-
-function quoteOutsideStrings() {
   let isInString = false;
-  return (token) => {
+  const markOddNumber = (token) => {
     if (token === '"') isInString = !isInString;
-    return isInString || token === '"' ? token : `{"$number":"${token}"}`;
+    const isOdd =
+        /^-?\d+$/.test(token) ? !Number.isSafeInteger(Number(token)) : /^-?[NI]/.test(token);
+    return isOdd && !isInString ? `"${NUMBER_MARK}${token}"` : token;
   };
+  const tokens = /\\.|"|NaN|-?Infinity|-?\d[\d.eE+-]*/g;
+  const mayHaveAny = /NaN|Infinity|\d{16}/.test(text);
+  return JSON.parse(mayHaveAny ? text.replace(tokens, markOddNumber) : text, fromJsonValue);
 }
 
 // Returns a call's arguments by name. A last object holds named ones if every key could be one.
@@ -120,7 +131,7 @@ function nameArguments(tool, given) {
 }
 
 async function call(tool, ...given) {
-  const json = JSON.stringify(nameArguments(tool, given), toJsonValue);
+  const json = stringify(nameArguments(tool, given));
   const [status, body] = await exchange(`${tool.name}\0${json}\0\0`);
   if (status !== 'ok') throw new ToolError(body, status);
   return parse(body);

@@ -122,7 +122,8 @@ std::string arguments_from_words(const Tool& tool, std::span<const std::string_v
       const std::string_view type = plain_type_of(tool, name);
       if (equals != word->npos) {
         add(name, json_for_word(word->substr(equals + 1), type));
-      } else if (type == "bool" || word + 1 == words.end()) {
+      } else if (word + 1 == words.end() ||
+                 (type == "bool" && word[1] != "true" && word[1] != "false")) {
         add(name, "true");
       } else {
         add(name, json_for_word(*++word, type));

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 # These types cross as text. Each maps to the function that reads that text.
 TEXT_TYPES: dict[Any, Callable[[str], object]] = {
     datetime.datetime: lambda text: datetime.datetime.fromisoformat(text.replace("Z", "+00:00")),
-    datetime.date: datetime.date.fromisoformat,
+    datetime.date: lambda text: datetime.date.fromisoformat(text.removesuffix("T00:00:00")),
     datetime.time: datetime.time.fromisoformat,
     decimal.Decimal: decimal.Decimal,
     pathlib.Path: pathlib.Path,
@@ -71,6 +71,12 @@ def is_typed_dict(kind: Any) -> bool:
     return isinstance(kind, type) and hasattr(kind, "__required_keys__")
 
 
+def _is_withheld(field: "dataclasses.Field[Any]") -> bool:
+    """Returns whether code can neither see nor set a field, which may be a secret."""
+    has_default = not (field.default is field.default_factory is dataclasses.MISSING)
+    return has_default and (not field.repr or field.name.startswith("_"))
+
+
 def members_of(kind: Any) -> dict[str, Member] | None:
     """Returns the keys of a TypedDict, a dataclass or a pydantic model, or else None."""
     if not isinstance(kind, type):
@@ -84,7 +90,7 @@ def members_of(kind: Any) -> dict[str, Member] | None:
         return {
             f.name: Member(hints[f.name], f.default is f.default_factory is dataclasses.MISSING)
             for f in dataclasses.fields(kind)
-            if f.init
+            if f.init and not _is_withheld(f)
         }
 
     def is_required(name: str) -> bool:
@@ -133,6 +139,8 @@ def type_text(annotation: Any, records: dict[str, Any]) -> str:
         return "None" if kind is type(None) else str(kind.__name__)
     if kind in TEXT_TYPES:
         return "str"
+    if kind is datetime.timedelta:
+        return "float"
     if kind in UNION_TYPES:
         return " | ".join(sorted(dict.fromkeys(texts(arguments)), key="None".__eq__))
     if kind in (typing.Literal, enum.Enum):
@@ -143,6 +151,8 @@ def type_text(annotation: Any, records: dict[str, Any]) -> str:
         return f"tuple[{', '.join(texts(arguments))}]"
     if kind in LIST_TYPES or kind in (tuple, abc.Iterator, abc.Generator):
         return f"list[{type_text(arguments[0], records)}]" if arguments else "list"
+    if getattr(kind, "__name__", "") == "DataFrame":
+        return "list[dict]"
     if not members_of(kind):
         return "Any"
     name = kind.__name__

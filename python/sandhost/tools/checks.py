@@ -1,5 +1,7 @@
 """Checks a call's hostile arguments against annotations, and converts them to those types."""
 
+import datetime
+import decimal
 import enum
 import typing
 from collections.abc import Callable
@@ -87,6 +89,8 @@ def _plain_check(kind: type) -> Check:
 
 def _text_check(kind: Any) -> Check:
     def check(value: object) -> Any:
+        if kind is decimal.Decimal and type(value) in (int, float):
+            value = str(value)
         if not isinstance(value, str):
             raise _expected(str, value)
         try:
@@ -95,6 +99,13 @@ def _text_check(kind: Any) -> Check:
             raise Mismatch(f"is not a valid {kind.__name__}") from None
 
     return check
+
+
+def _duration_check(value: object) -> datetime.timedelta:
+    try:
+        return datetime.timedelta(seconds=_plain_check(float)(value))
+    except (ValueError, OverflowError):
+        raise Mismatch("is not a valid number of seconds") from None
 
 
 def _choice_check(annotation: Any, choices: tuple[Any, ...]) -> Check:
@@ -186,8 +197,13 @@ def make_check(annotation: Any, known: dict[Any, Check]) -> Check:
         return _plain_check(kind)
     if kind in TEXT_TYPES:
         return _text_check(kind)
+    if kind is datetime.timedelta:
+        return _duration_check
     if kind in (typing.Literal, enum.Enum):
         return _choice_check(annotation, arguments)
+    is_container = kind in (*UNION_TYPES, *LIST_TYPES, *DICT_TYPES, tuple)
+    if not (is_container or _needs_pydantic(kind) or members_of(kind) is not None):
+        raise TypeError(f"{getattr(kind, '__name__', kind)} cannot be made from JSON")
     checks = [make_check(each, known) for each in arguments if each is not ...]
     if kind in UNION_TYPES:
         return _union_check(annotation, checks, arguments)
@@ -198,6 +214,4 @@ def make_check(annotation: Any, known: dict[Any, Check]) -> Check:
         return _dict_check(annotation, arguments and arguments[0], *(checks or [_accept] * 2))
     if _needs_pydantic(kind):
         return _pydantic_check(kind)
-    if (members := members_of(kind)) is None:
-        raise TypeError(f"{getattr(kind, '__name__', kind)} cannot be made from JSON")
-    return known.get(kind) or _record_check(kind, members, known)
+    return known.get(kind) or _record_check(kind, members_of(kind) or {}, known)

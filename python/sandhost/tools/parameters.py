@@ -80,12 +80,16 @@ def parameters_of(function: Callable[..., Any]) -> tuple[list[Parameter], set[st
             continue
         if is_after_hidden and each.kind in (Kind.POSITIONAL_ONLY, Kind.VAR_POSITIONAL):
             continue
+        if hasattr(each.default, "default_factory") and hasattr(each.default, "metadata"):
+            raise TypeError(f"write {name!r} as `Annotated[TYPE, Field(...)] = DEFAULT`")
         try:
             annotation = evaluated(each.annotation)
         except (NameError, AttributeError) as error:
             raise TypeError(f"the annotation of {name!r} cannot be checked: {error}") from None
         default = _default_text(each.default, annotation)
-        parameters.append(Parameter(name, name, each.kind, annotation, default))
+        notes = (getattr(m, "description", "") for m in getattr(annotation, "__metadata__", ()))
+        description = next(filter(None, notes), "")
+        parameters.append(Parameter(name, name, each.kind, annotation, default, description))
     try:
         returns = evaluated(signature.return_annotation)
     except (NameError, AttributeError):

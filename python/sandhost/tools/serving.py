@@ -29,12 +29,24 @@ def _shared_loop(process_id: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
+# These are the toolboxes of the runs that are waiting for the present call.
+_callers: contextvars.ContextVar[tuple[Toolbox, ...]] = contextvars.ContextVar("calls", default=())
+
+
+def is_called_from(session: object) -> bool:
+    """Returns whether this is a tool for which a cell of `session` is waiting."""
+    return any(each.session == session and not each.is_over for each in _callers.get())
+
+
 class Toolbox:
     """One run's tools, with the context and the event loop of the caller who started the run."""
 
-    def __init__(self, tools: Mapping[str, Tool], is_async_caller: bool) -> None:
-        self.tools = tools
+    def __init__(self, tools: Mapping[str, Tool], is_async_caller: bool, session: object) -> None:
+        """`session` is what `is_called_from` is asked about."""
+        self.tools, self.session = tools, session
+        self.is_over = False
         self.context = contextvars.copy_context()
+        self.context.run(_callers.set, (*_callers.get(), self))
         self.loop = asyncio._get_running_loop() if is_async_caller else None
 
     def start(
@@ -59,7 +71,7 @@ class _CallServer:
         self._free_threads = 0
         # These are the async calls under way. A withdrawal that comes first leaves None here.
         self._futures: dict[int, Future[None] | None] = {}
-        self._is_over = self.is_released = False
+        self.is_released = False
         with self._lock:
             self._add_thread()
 
@@ -81,7 +93,7 @@ class _CallServer:
             else:
                 self._toolbox.context.copy().run(self._perform, call)
         with self._lock:
-            self._is_over = True
+            self._toolbox.is_over = True
             futures = list(self._futures.values())
         for future in filter(None, futures):
             future.cancel()
@@ -129,7 +141,7 @@ class _CallServer:
         loop = self._toolbox.loop or _shared_loop(os.getpid())
         future = asyncio.run_coroutine_threadsafe(perform(), loop)
         with self._lock:
-            is_wanted = call.id not in self._futures and not self._is_over
+            is_wanted = call.id not in self._futures and not self._toolbox.is_over
             self._futures[call.id] = future
         future.add_done_callback(note_end)
         if not is_wanted:
@@ -142,6 +154,9 @@ class _CallServer:
             message = str(error) or name
         except Exception:
             message = name
+        if type(error) is KeyError and error.args:
+            # The text of a KeyError is only the key.
+            message = f"no such key: {message}"
         self.work.answer(call.id, message.encode(errors="replace"), name)
 
 

@@ -66,7 +66,13 @@ class Tool:
         annotation = parameter.annotation
         if parameter.kind is Kind.VAR_POSITIONAL:
             annotation = list[annotation]  # type: ignore[valid-type]
-        check = make_check(annotation, {})
+        try:
+            check = make_check(annotation, {})
+        except TypeError as error:
+            raise TypeError(
+                f"{error}, so code cannot give {parameter.name!r}; change its type, or bind it with "
+                "functools.partial"
+            ) from None
         if parameter.default != "None":
             return check
         # Many functions have a default of None that their annotation leaves out.

@@ -26,8 +26,8 @@ void expect_every_member_is_listed() {
       EXPECT_EQ(members.count(&member), 1U) << T::kName << " lists a member twice: " << field.name;
       expect_every_member_is_listed<Member>();
     });
-    // Result::client is a C++ object, and has no form outside C++.
-    const size_t unlisted = std::is_same_v<T, Result> ? 1 : 0;
+    // Result::client and Tool::function are C++ objects, and have no form outside C++.
+    const size_t unlisted = std::is_same_v<T, Result> || std::is_same_v<T, Tool> ? 1 : 0;
     EXPECT_EQ(names.size() + unlisted, boost::pfr::tuple_size_v<T>) << T::kName;
   }
 }

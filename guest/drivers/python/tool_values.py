@@ -1,0 +1,1 @@
+../../../python/sandhost/tools/values.py
