@@ -5,11 +5,14 @@ from __future__ import annotations
 import base64
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .tools import Tool
 from .tools.annotations import resolve
 from .tools.parameters import unwrap_partial
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 def _result_type(function: Callable[..., Any]) -> Any:
@@ -23,7 +26,7 @@ def _result_type(function: Callable[..., Any]) -> Any:
         return inspect.Signature.empty
 
 
-def _without_secrets(schema: Mapping[str, Any], function: Callable[..., Any]) -> Mapping[str, Any]:
+def without_secrets(schema: Mapping[str, Any], function: object = None) -> Mapping[str, Any]:
     """Leaves out what sandhost hides of a plain function, and a framework's schema may show.
 
     That is any keyword that `partial` binds, any private parameter, and any default of free text.
@@ -42,6 +45,17 @@ def _without_secrets(schema: Mapping[str, Any], function: Callable[..., Any]) ->
         is_shown = is_choice or not default or isinstance(default, (int, float))
         properties[key] = details if is_shown else {**details, "default": ...}
     return {**schema, "properties": properties}
+
+
+def faults_in(error: ValidationError) -> str:
+    """Returns the first of pydantic's complaints on one line, without the values that they quote."""
+    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Returns whether a function, a `partial` or a callable object is async."""
+    inner = unwrap_partial(function)[0]
+    return any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__)))
 
 
 async def never_called(*_: object) -> None:
@@ -70,13 +84,11 @@ def make_tool(
     async def awaited(**arguments: Any) -> Any:
         return await call(arguments)
 
-    inner = unwrap_partial(function)[0]
-    is_async = not function or any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__)))
     return Tool(
-        awaited if is_async else plain,
+        awaited if not function or is_async(function) else plain,
         name=name,
         description=description,
-        schema=_without_secrets(schema, function) if function else schema,
+        schema=without_secrets(schema, function) if function else schema,
         result_schema=result_schema,
         returns=_result_type(function) if function else inspect.Signature.empty,
     )

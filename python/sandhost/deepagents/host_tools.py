@@ -21,7 +21,7 @@ from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
 from .._actions import bad_request
-from .._framework_tools import make_tool
+from .._framework_tools import make_tool, without_secrets
 from ..tools import Tool
 from .approval import needs_approval
 
@@ -62,6 +62,9 @@ def offer(
     """Returns the sandbox's tool for one of LangChain's. `call` gets that, and the arguments."""
     is_text = isinstance(tool, TextTool) and not tool.args_schema
     schema: Any = _TEXT_SCHEMA if is_text else tool.tool_call_schema
+    if not isinstance(schema, dict):
+        # A class holds the user's own defaults, even where the tool has no function.
+        schema = without_secrets(schema.model_json_schema())
     function = None
     # With an artifact, the function's annotation is not the type of what the code gets.
     if isinstance(tool, StructuredTool) and tool.response_format == "content":
@@ -70,7 +73,7 @@ def offer(
         functools.partial(call, tool),
         name=name,
         description=tool.description,
-        schema=schema if isinstance(schema, dict) else schema.model_json_schema(),
+        schema=schema,
         result_schema=None,
         function=function,
     )

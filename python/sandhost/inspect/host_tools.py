@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import base64
 import copy
 import functools
 import inspect
@@ -20,9 +19,10 @@ from inspect_ai.tool import ToolCall, ToolDef, ToolError, ToolSource
 from inspect_ai.util import LimitExceededError
 
 from .._actions import bad_request
-from .._framework_tools import make_tool
+from .._framework_tools import is_async, make_tool
 from ..tools import Tool
 from ..tools.encoding import encode_result
+from ..tools.values import from_json_object
 
 InspectTool = ToolDef | Callable[..., Any]
 InspectTools = Mapping[str, InspectTool] | Iterable[InspectTool]
@@ -67,10 +67,6 @@ def offer(
     )
 
 
-def _is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-
-
 def _is_deeper(value: Any, depth: int) -> bool:
     if not isinstance(value, (dict, list)):
         return False
@@ -84,9 +80,7 @@ def _with_bytes(value: Any) -> Any:
         return [_with_bytes(each) for each in value]
     if type(value) is not dict:
         return value
-    if list(value) == ["$bytes"] and isinstance(value["$bytes"], str):
-        return base64.b64decode(value["$bytes"])
-    return {key: _with_bytes(each) for key, each in value.items()}
+    return from_json_object({key: _with_bytes(each) for key, each in value.items()})
 
 
 def _without_content(value: Any) -> Any:
@@ -120,7 +114,7 @@ class Cell:
         async def record(**checked: Any) -> Any:
             checked = _with_bytes(checked)
             try:
-                if _is_async(function):
+                if is_async(function):
                     values.append(await function(**checked))
                 else:
                     values.append(await asyncio.to_thread(function, **checked))

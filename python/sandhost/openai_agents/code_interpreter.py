@@ -10,10 +10,10 @@ from pydantic import Field, PrivateAttr
 from .._actions import bad_request
 from .._adapter import RUN_CODE_TEXT
 from ..rendering import MAX_IMAGES
-from .code_tools import ToolSource
 from .run_code import CodeMode, RunCodeTool
 from .session import SandhostSandboxSession
 from .tool_calls import OnApproval
+from .toolsets import ToolSource
 
 
 class SandhostCodeInterpreter(Capability):

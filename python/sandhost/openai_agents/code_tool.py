@@ -16,9 +16,9 @@ from .._schema import PathLike
 from ..aio import AsyncHost, AsyncSession
 from ..rendering import MAX_IMAGES, Rendering, render
 from ..rendering.report import MAX_CHARS, check_max_chars
-from .code_tools import ToolSource
 from .run_code import CodeMode, RunCodeTool
 from .tool_calls import OnApproval
+from .toolsets import ToolSource
 
 FindSession = Callable[[RunContextWrapper[Any]], AsyncSession | Awaitable[AsyncSession]]
 

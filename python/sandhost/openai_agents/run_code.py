@@ -13,12 +13,13 @@ from agents._public_agent import get_public_agent
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from .._adapter import LANGUAGES_TEXT, code_mode_text
+from .._framework_tools import faults_in
 from .._generated import RunOptions
 from ..errors import SandhostError
 from ..rendering import Rendering
 from . import tool_calls
-from .code_tools import CodeTool, CodeTools, ToolSource, for_prompt
 from .tool_calls import OnApproval, ToolCalls
+from .toolsets import CodeTool, CodeTools, ToolSource, for_prompt
 
 # This runs code with some options, and returns what the model is to see.
 Execute = Callable[[RunContextWrapper[Any], str, RunOptions], Awaitable[Rendering]]
@@ -84,8 +85,7 @@ class RunCodeTool(FunctionTool):
         try:
             given = _Arguments.model_validate_json(arguments)
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
-            return f"The code was not run, because the arguments are wrong: {'; '.join(faults)}"
+            return f"The code was not run, because the arguments are wrong: {faults_in(error)}"
         options: RunOptions = {"language": given.language or "", "timeout": given.timeout}
         if not self._listed:
             return await self._run(context, given.code, options)

@@ -20,8 +20,8 @@ from agents.run_internal.tool_execution import _FunctionToolBatchExecutor as Bat
 from agents.tool import FunctionToolResult, ShellOnApprovalFunction
 from openai.types.responses import ResponseFunctionToolCall
 
-from .code_tools import CodeTool, keep_errors
 from .mcp_results import collect_mcp_results
+from .toolsets import CodeTool, keep_errors
 
 T = TypeVar("T")
 OnApproval = ShellOnApprovalFunction

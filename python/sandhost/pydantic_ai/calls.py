@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import contextvars
 import dataclasses
+import datetime
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_ai import RunContext
 from pydantic_ai._tool_execution import NestedCallContent, NestedCallSegment
 from pydantic_ai.exceptions import (
@@ -24,6 +25,8 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_ai.workspaces import WorkspaceRef, WorkspaceUnavailableError
 from pydantic_core import to_jsonable_python
 
+from .._framework_tools import faults_in
+
 T = TypeVar("T")
 
 # Code could do nothing useful by catching these, so they end the run, as they do outside it.
@@ -35,20 +38,16 @@ waiting_workspaces: contextvars.ContextVar[tuple[WorkspaceRef | None, ...]] = (
 
 
 def _for_code(value: Any) -> Any:
-    """Returns a result in the form that a model would get, except that bytes stay bytes."""
-    if value is None or isinstance(value, (str, int, float, bytes)):
-        return value
+    """Converts the parts of a result that have a form of Pydantic's. sandhost converts the rest."""
     if isinstance(value, BinaryContent):
         return {"data": value.data, "media_type": value.media_type}
     if isinstance(value, (list, tuple)):
         return [_for_code(item) for item in value]
     if isinstance(value, dict):
         return {_for_code(key): _for_code(item) for key, item in value.items()}
-    return to_jsonable_python(value, by_alias=True, bytes_mode="base64")
-
-
-def _faults_in(error: ValidationError) -> str:
-    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+    if isinstance(value, (BaseModel, datetime.timedelta)):
+        return to_jsonable_python(value, by_alias=True, bytes_mode="base64")
+    return value
 
 
 class CellCalls:
@@ -147,7 +146,7 @@ class CellCalls:
         try:
             result = await self._manager.handle_call(part, wrap_validation_errors=False)
         except ValidationError as error:
-            raise ValueError(f"{name}(): {_faults_in(error)}") from error
+            raise ValueError(f"{name}(): {faults_in(error)}") from error
         except (ApprovalRequired, CallDeferred) as error:
             self.deferred.add(name)
             raise PermissionError(

@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai.toolsets import ToolsetTool
 
+from .._framework_tools import without_secrets
 from ..tools import Tool
 
 _KINDS_FOR_THE_MODEL = ("tool-search", "capability-load")
@@ -30,13 +32,22 @@ def suits_code(definition: ToolDefinition, ctx: RunContext[Any]) -> bool:
     )
 
 
+def _function_behind(tool: object) -> object:
+    """Returns the user's own function, or None for a tool that has none, such as an MCP server's."""
+    while source := getattr(tool, "source_tool", None):
+        tool = source
+    schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+    return getattr(schema, "function", None)
+
+
 def as_functions(
-    definitions: Sequence[ToolDefinition], call: Callable[..., Awaitable[Any]]
+    tools: Sequence[ToolsetTool[Any]], call: Callable[..., Awaitable[Any]]
 ) -> dict[str, Tool]:
     """Returns a function for each tool, which awaits `call(name, **arguments)`."""
-    names = {definition.name for definition in definitions}
+    names = {tool.tool_def.name for tool in tools}
     functions = {}
-    for definition in definitions:
+    for tool in tools:
+        definition = tool.tool_def
         name = definition.name
         # A tool that is named `open` or `list` must not hide Python's own.
         if hasattr(builtins, name):
@@ -45,11 +56,12 @@ def as_functions(
         schema = definition.parameters_json_schema
         if "properties" not in schema:
             schema = {"additionalProperties": True, **schema}
+        function = _function_behind(tool)
         functions[name] = Tool(
             functools.partial(call, definition.name),
             name=name,
             description=definition.description or "",
-            schema=schema,
+            schema=without_secrets(schema, function) if function else schema,
             result_schema=definition.return_schema,
         )
     return functions

@@ -16,6 +16,7 @@ from typing_extensions import TypedDict
 
 from .._adapter import AsyncLazySandbox, code_mode_text
 from .._durable import RESTARTED
+from .._framework_tools import never_called
 from .._schema import Time
 from ..rendering import Rendering, render
 from ..results import Result
@@ -68,16 +69,12 @@ class _RunCode(ToolsetTool[Any]):
     """The tool `run_code`, with the tools of its step, and those of them that code may call."""
 
     step_tools: dict[str, ToolsetTool[Any]]
-    functions: list[ToolDefinition]
+    functions: list[ToolsetTool[Any]]
 
 
-async def _never_called(*_: Any, **__: Any) -> None:
-    """Stands for the tools while they are only being described."""
-
-
-def _strictest_visibility(definitions: list[ToolDefinition]) -> ToolUIVisibility | None:
+def _strictest_visibility(tools: list[ToolsetTool[Any]]) -> ToolUIVisibility | None:
     """Returns what a UI may show of `run_code`, whose output can have any of these tools' results."""
-    found = {definition.ui_visibility for definition in definitions}
+    found = {tool.tool_def.ui_visibility for tool in tools}
     return "private" if "private" in found else "redacted" if "redacted" in found else None
 
 
@@ -124,10 +121,11 @@ class CodeModeToolset(WrapperToolset[Any]):
                 f"the agent already has a tool named {_NAME!r}; rename it, or give the agent only "
                 "one capability for code mode"
             )
-        functions = [t.tool_def for t in tools.values() if await self._is_function(t.tool_def, ctx)]
+        functions = [t for t in tools.values() if await self._is_function(t.tool_def, ctx)]
         # A run that resumes with an approval knows only from its history which tool was deferred.
-        hidden = {each.name for each in functions} - self.state.deferred - _called_by_model(ctx)
-        stubs = code_mode_text(as_functions(functions, _never_called))
+        direct = self.state.deferred | _called_by_model(ctx)
+        hidden = {each.tool_def.name for each in functions} - direct
+        stubs = code_mode_text(as_functions(functions, never_called))
         run_code = _RunCode(
             toolset=self,
             tool_def=ToolDefinition(

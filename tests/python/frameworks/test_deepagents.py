@@ -413,3 +413,13 @@ def test_bad_settings_are_refused(backend):
         SandhostCodeMiddleware(backend, [functools.partial(records_job.load_orders, count=1)])
     with pytest.raises(sandhost.RequestError, match="must be a SandhostSandbox"):
         SandhostCodeMiddleware(records_job.TOOLS)
+
+
+def test_a_tool_with_an_artifact_hides_its_text_default(backend):
+    @tool(response_format="content_and_artifact")
+    def fetch(token: str = "hush") -> tuple[int, None]:
+        """Fetches a page."""
+        return len(token), None
+
+    (text,) = texts(backend, cell("help(fetch)\nfetch()"), code_tools=[fetch])
+    assert "hush" not in text and text.endswith("4")

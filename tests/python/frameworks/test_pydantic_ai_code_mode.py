@@ -1,10 +1,13 @@
 """Runs Pydantic AI's agents in code mode, with a scripted model."""
 
 import asyncio
+import dataclasses
 import datetime
+import functools
 import sys
 from typing import Annotated
 
+import pandas
 import pytest
 import records_job
 import sandhost
@@ -101,6 +104,31 @@ async def test_an_agent_joins_and_plots_records_in_one_step(backend):
     assert image.media_type == "image/png" and image.data.startswith(b"\x89PNG")
     assert found == "[]\n"
     assert result.usage.tool_calls == 1 + 20 + 2
+
+
+async def test_the_sandbox_is_told_no_text_default_and_no_bound_keyword(shown):
+    def fetch(page: int = 2, token: str = "hush-1", *, key: str) -> bool:
+        return (token, key) == ("hush-1", "hush-2")
+
+    bound = functools.update_wrapper(functools.partial(fetch, key="hush-2"), fetch)
+    del bound.__wrapped__
+    toolsets = [FunctionToolset([bound]).prefixed("web")]
+    code = "help(web_fetch)\nprint(web_fetch())\nweb_fetch(key='mine')"
+    text = await shown(code, toolsets=toolsets)
+    assert "hush" not in text and "page: int = 2" in text
+    assert "True\n" in text and "has no parameter 'key'" in text
+
+
+async def test_a_table_and_a_dataclass_are_converted_as_for_any_tool(shown):
+    @dataclasses.dataclass
+    class Account:
+        name: str
+        token: str = dataclasses.field(repr=False)
+
+    def load():
+        return [pandas.DataFrame({"n": [1]}), Account("ann", "hush")]
+
+    assert await shown("load()", load) == "[[{'n': 1}], {'name': 'ann'}]"
 
 
 async def test_the_model_is_offered_one_tool_with_the_signatures(make_agent):
