@@ -35,6 +35,12 @@ def isolated_environment(tmp_path_factory):
     os.environ["OPENSHELL_SYSTEM_GATEWAY_DIR"] = "/nonexistent"
 
 
+@pytest.fixture(autouse=True, scope="module")
+def own_session_store(isolated_environment, tmp_path_factory):
+    """Keeps one module's durable sessions out of the next one's listings."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture
 def host():
     with sandhost.Host() as opened:

@@ -154,9 +154,6 @@ class _CallServer:
             message = str(error) or name
         except Exception:
             message = name
-        if type(error) is KeyError and error.args:
-            # The text of a KeyError is only the key.
-            message = f"no such key: {message}"
         self.work.answer(call.id, message.encode(errors="replace"), name)
 
 
