@@ -17,6 +17,9 @@ string(APPEND sample ":Lifetime.AKilled*:Script.LargeCo*Cold:Script.OnlyChanged*
                      ":SessionChanges.Random*:SessionChanges.AFolder*:FileCalls.AnAbsolute*"
                      ":FullDisk.ACells*:Saving.ASleep*:Saving.Forks*:IPythonCells.Magics*"
                      ":UsageOfCells.CpuTime*:Quick/Compiled.Runs*:ToolsAnywhere.*:Tools.Bash*")
+# This is for a backend that is slow to start, or that differs little from one with a longer sample.
+set(short_sample "Claims.*:Isolation.Code*:Limit.Memory:Limit.ACancel*:Script.OnlyChanged*Cold")
+string(APPEND short_sample ":FileCalls.AnAbsolute*:Saving.ASleep*:ToolsAnywhere.*")
 # `storage: disk` changes only where files are, and how they are limited and removed.
 set(disk_sample "FullDisk.ACells*:FullDisk.AWriteFor*:Limit.Disk:Lifetime.AKilled*")
 string(APPEND disk_sample ":SessionChanges.Random*")
@@ -129,7 +132,7 @@ sandhost_conform(unforked caller ${not_slow} full)
 sandhost_conform(fallback ordinary ${not_slow}:${languages} standard)
 sandhost_conform(fallback ordinary *Slow*:${languages}-Slow.* full)
 sandhost_conform(fallback caller ${not_slow}:${languages} full)
-sandhost_conform(fallback-abi2 ordinary ${confinement} sample)
+sandhost_conform(fallback-abi2 ordinary ${short_sample} sample)
 sandhost_conform(fallback-abi2 ordinary ${not_slow}:${languages} full)
 sandhost_conform(fallback-abi4 caller ${confinement} full)
 sandhost_conform(fallback-abi4 ordinary ${not_slow}:${languages} full)
@@ -143,7 +146,7 @@ block()
   set(config ${PROJECT_BINARY_DIR}/example-plugins.yaml)
   file(WRITE ${config} "plugin_paths: [lib/test-plugins]\ndefault_backend: frozen\n"
                        "backends: {frozen: {}, bubblewrap_cpp: {}}\n")
-  sandhost_conform(frozen caller ${confinement} sample)
+  sandhost_conform(frozen caller ${short_sample} sample)
   sandhost_conform(frozen caller ${not_slow} full)
   sandhost_conform(bubblewrap_cpp caller ${not_slow}:${languages} full)
 endblock()
@@ -158,8 +161,6 @@ function(sandhost_conform_with backend filter label)
 endfunction()
 
 # The command backend, and the example plugin for a hosted service.
-set(short_sample "Claims.*:Isolation.Code*:Limit.Memory:Limit.ACancel*:Script.OnlyChanged*Cold")
-string(APPEND short_sample ":FileCalls.AnAbsolute*:Saving.ASleep*")
 # These cases must find a sandbox's processes, which sshd keeps apart from the host's.
 set(killing "Lifetime.Dead*:Lifetime.CodeThat*:Lifetime.AKilled*:Lifetime.CodeStops*")
 sandhost_conform_with(command-bwrap ${short_sample} sample)
@@ -185,11 +186,11 @@ sandhost_conform_on(docker docker-gvisor-disk ${gvisor} ${disk_sample} full)
 
 sandhost_conform_on(podman podman ${runc} ${sample} sample)
 sandhost_conform_on(podman podman ${runc} ${all_but_longest}:${languages} full)
-sandhost_conform_on(podman podman-rootless ${runc} ${sample} sample)
+sandhost_conform_on(podman podman-rootless ${runc} ${short_sample} sample)
 sandhost_conform_on(podman podman-rootless ${runc} ${all_but_longest} full)
 sandhost_conform_on(podman podman-rootless-disk ${runc} ${disk_sample} full)
 
-sandhost_conform_on(gke gke ${gvisor} ${sample} sample)
+sandhost_conform_on(gke gke ${gvisor} ${short_sample} sample)
 sandhost_conform_on(gke gke ${gvisor} ${all_but_longest} full)
 sandhost_conform_on(gke gke-job ${gvisor} ${sample} sample)
 sandhost_conform_on(gke gke-job ${gvisor} ${all_but_longest} full)

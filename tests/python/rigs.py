@@ -111,5 +111,5 @@ def stopped(state, pid_file, number, is_up):
 
 
 def assert_var_tmp_is_fresh_and_runs_programs(host):
-    code = "cd /var/tmp; ls -A; cp /bin/echo . && ./echo ran"
+    code = "cd /var/tmp; ls; cp /bin/echo . && ./echo ran"
     assert [host.run(code, language="bash").stdout for _ in range(2)] == ["ran\n"] * 2

@@ -152,16 +152,19 @@ def test_every_error_is_documented():
     assert [name for name in names if f"`{name}`" not in pages] == []
 
 
+def prose_of(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!http)([^)#]+)", prose_of(page))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def anchors(page):
     """Returns the anchors that GitHub generates for a page's headings."""
-    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
-    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 

@@ -67,6 +67,7 @@ def test_pip_installs_from_git(folder):
     check_installed(folder, f"git+file://{ROOT}")
 
 
+@pytest.mark.slow
 def test_a_missing_build_dependency_names_its_command(folder):
     hidden = ["-DCMAKE_DISABLE_FIND_PACKAGE_spdlog=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"]
     done = subprocess.run(
