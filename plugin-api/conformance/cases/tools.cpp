@@ -2,11 +2,11 @@
 #include <nlohmann/json.hpp>
 
 #include <atomic>
-#include <condition_variable>
+#include <chrono>
 #include <latch>
-#include <mutex>
 #include <stdexcept>
 #include <stop_token>
+#include <thread>
 
 #include "support/language_test.hpp"
 
@@ -29,9 +29,11 @@ Tool echo_tool(std::string type = {}) {
 // Returns a tool that takes `time` to answer, unless it is stopped. It counts those stops.
 Tool slow_tool(Duration time, std::atomic<int>* stops = nullptr) {
   return {.name = "slow", .function = [=](const std::string&, const std::stop_token& stop) {
-            std::mutex mutex;
-            std::unique_lock lock(mutex);
-            std::condition_variable_any().wait_for(lock, stop, time, [] { return false; });
+            // The suite is built without ThreadSanitizer, which would not see a stop callback's
+            // lock.
+            const auto end = std::chrono::steady_clock::now() + time;
+            while (!stop.stop_requested() && std::chrono::steady_clock::now() < end)
+              std::this_thread::sleep_for(5ms);
             if (stops && stop.stop_requested()) ++*stops;
             return "true";
           }};
