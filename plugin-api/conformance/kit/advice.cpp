@@ -17,6 +17,9 @@ struct Advice {
 // clang-format off
 constexpr std::string_view kModuleFiles = "The sandbox must contain every file that these Python modules load. On Debian that includes /etc/alternatives and /etc/matplotlibrc.";
 constexpr std::string_view kToolchains = "The sandbox must contain the whole of each toolchain that is on the guest's PATH, with its files in /etc. It also needs /dev/fd, and a $TMPDIR in which programs can run.";
+constexpr std::string_view kToolFifos =
+    "Calls to tools cross in FIFOs under $TMPDIR, which must allow FIFOs and programs. The tools' "
+    "commands need /bin/sh, dd and head.";
 constexpr std::string_view kUsage = "The guest measures usage in /proc, so it must be able to read the entries of the code's processes there.";
 // Specific entries come before general ones, because the first that matches is used.
 constexpr auto kAllAdvice = std::to_array<Advice>({
@@ -108,6 +111,9 @@ constexpr auto kAllAdvice = std::to_array<Advice>({
     {"Slow/Compiled.", kToolchains},
     {"TypeScriptCells.", kToolchains},
     {"TypeScriptRuns.", kToolchains},
+
+    {"Tools.", kToolFifos},
+    {"ToolsAnywhere.", kToolFifos},
 
     {"UnderLoad.", "The plugin claims host_cpus, but load made code time out. The guest must be able to read each thread's schedstat in /proc."},
     {"Slow.", "The stream must stay open while the code is silent for minutes. Keep the connection to the engine alive."},
