@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .tools import Tool
 from .tools.annotations import resolve
-from .tools.parameters import unwrap_partial
+from .tools.parameters import is_async, unwrap_partial
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -50,12 +50,6 @@ def without_secrets(schema: Mapping[str, Any], function: object = None) -> Mappi
 def faults_in(error: ValidationError) -> str:
     """Returns the first of pydantic's complaints on one line, without the values that they quote."""
     return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    """Returns whether a function, a `partial` or a callable object is async."""
-    inner = unwrap_partial(function)[0]
-    return any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__)))
 
 
 async def never_called(*_: object) -> None:

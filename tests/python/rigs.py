@@ -21,6 +21,12 @@ def up(name):
     return (ROOT / "build/rigs" / name).resolve()
 
 
+def docker_config():
+    """Starts the Docker rig unless it is up, and returns the path of its config."""
+    up("docker")
+    return ROOT / "build/rigs/docker.yaml"
+
+
 def output(*command, **options):
     """Runs a command, asserts that it succeeds, and returns its standard output."""
     done = subprocess.run(

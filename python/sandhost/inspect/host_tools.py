@@ -19,9 +19,10 @@ from inspect_ai.tool import ToolCall, ToolDef, ToolError, ToolSource
 from inspect_ai.util import LimitExceededError
 
 from .._actions import bad_request
-from .._framework_tools import is_async, make_tool
+from .._framework_tools import make_tool
 from ..tools import Tool
 from ..tools.encoding import encode_result
+from ..tools.parameters import is_async
 from ..tools.values import from_json_object
 
 InspectTool = ToolDef | Callable[..., Any]

@@ -57,6 +57,12 @@ def unwrap_partial(function: Any) -> tuple[Any, set[str]]:
     return function, bound
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    """Returns whether a function, a `partial` or a callable object is async."""
+    inner = unwrap_partial(function)[0]
+    return any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__)))
+
+
 def parameters_of(function: Callable[..., Any]) -> tuple[list[Parameter], set[str], Any]:
     """Returns the parameters that code may give, the names that it may not, and the result's type.
 

@@ -11,7 +11,7 @@ from .._schema import Time
 from .annotations import type_text
 from .checks import Check, Mismatch, make_check
 from .names import to_identifier
-from .parameters import Kind, Parameter, parameters_in, parameters_of, unwrap_partial
+from .parameters import Kind, Parameter, is_async, parameters_in, parameters_of, unwrap_partial
 from .schemas import SchemaReader
 
 _PREFIXES = {Kind.VAR_POSITIONAL: "*", Kind.VAR_KEYWORD: "**"}
@@ -43,7 +43,7 @@ class Tool:
         self.function, self.timeout = function, timeout
         self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
         self.description = (inspect.getdoc(inner) or "") if description is None else description
-        self.is_async = any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__)))
+        self.is_async = is_async(function)
         self._hidden: set[str] = set()
         self._returns: Any = inspect.Parameter.empty
         try:

@@ -13,7 +13,6 @@ import records_job
 import rigs
 import sandhost
 import shop_job
-from conftest import ROOT
 from fastapi.openapi.models import APIKey, APIKeyIn
 from google.adk.agents import LlmAgent, LoopAgent
 from google.adk.apps import App
@@ -95,8 +94,7 @@ def add(a: int, b: int = 1) -> int:
 def test_an_agent_loads_joins_and_plots_records_in_one_step(backend, shared):
     config = shared
     if backend == "docker":
-        rigs.up("docker")
-        config = ROOT / "build/rigs/docker.yaml"
+        config = rigs.docker_config()
     chat = Chat(config, *records_job.TOOLS, stateful=True)
     assert chat.run(records_job.CODE).startswith(records_job.PRINTED)
     assert "\ndef load_orders(count: int) -> list[dict[str, int]]:" in chat.prompt

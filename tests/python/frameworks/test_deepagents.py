@@ -11,7 +11,7 @@ import uuid
 import pytest
 import records_job
 import sandhost
-from conftest import ROOT, eventually, is_running
+from conftest import eventually, is_running
 from deepagents import create_deep_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
@@ -22,7 +22,7 @@ from langchain_core.tools import Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 from pydantic import Field
-from rigs import up
+from rigs import docker_config
 from sandhost.deepagents import SandhostCodeMiddleware, SandhostSandbox
 from serving import serving
 
@@ -102,8 +102,7 @@ def test_an_agent_loads_joins_and_plots_records_in_one_step(place, mode):
         if place == "server":
             config = sandhost.Server(stack.enter_context(serving()).address)
         if place == "docker":
-            up("docker")
-            config = ROOT / "build/rigs/docker.yaml"
+            config = docker_config()
         backend = stack.enter_context(SandhostSandbox(config))
         calls = [cell(records_job.CODE), cell(records_job.SEARCH)]
         job, search = answers(make_agent(backend, calls, records_job.TOOLS), mode)

@@ -1,9 +1,8 @@
 """LangChain's own suite for sandboxes, on SandhostSandbox."""
 
 import pytest
-from conftest import ROOT
 from langchain_tests.integration_tests import sandboxes
-from rigs import up
+from rigs import docker_config
 from sandhost.deepagents import SandhostSandbox
 
 # These cases are for an earlier Deep Agents, and contradict what today's protocol asks of a backend.
@@ -35,7 +34,6 @@ class TestStandardCases(sandboxes.SandboxIntegrationTests):
     def sandbox(cls, request):
         config = None
         if request.param == "docker":
-            up("docker")
-            config = ROOT / "build/rigs/docker.yaml"
+            config = docker_config()
         with SandhostSandbox(config) as backend:
             yield backend

@@ -14,7 +14,6 @@ from agents import ToolGuardrailFunctionOutput as Verdict
 from agents.mcp import MCPServerStdio
 from agents.sandbox import SandboxAgent, SandboxRunConfig
 from agents.sandbox.snapshot import NoopSnapshotSpec
-from conftest import ROOT
 from pydantic import Field
 from sandhost.openai_agents import SandhostCodeInterpreter, SandhostCodeTool, SandhostSandboxClient
 from scripted_openai import ScriptedModel, call, last_output, pause
@@ -58,8 +57,7 @@ def add(a: int, b: int = 1) -> int:
 def test_an_agent_loads_joins_and_plots_records_in_one_step(backend, shared):
     config = shared
     if backend == "docker":
-        rigs.up("docker")
-        config = ROOT / "build/rigs/docker.yaml"
+        config = rigs.docker_config()
     client, model = SandhostSandboxClient(config), scripted(records_job.CODE, records_job.SEARCH)
     capability = SandhostCodeInterpreter(tools=records_job.TOOLS)
     agent = SandboxAgent(name="analyst", model=model, capabilities=[capability])
