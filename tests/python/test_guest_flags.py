@@ -63,3 +63,11 @@ def test_an_unknown_flag_is_an_error():
     done = guest("--watch-nothing", "1")
     assert done.returncode == 1
     assert "unknown option --watch-nothing" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_survey_that_nobody_answers_ends(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([GUEST, "--survey"], cwd=tmp_path, **pipes) as surveying:
+        assert surveying.stdout.readline().startswith(b"sandhost-survey ")
+        assert surveying.wait(120) == 0

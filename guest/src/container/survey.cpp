@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <net/if.h>
+#include <poll.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -13,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/clock.hpp"
 #include "posix/error.hpp"
 #include "posix/files.hpp"
 #include "posix/portability.hpp"
@@ -84,6 +86,8 @@ bool Survey::ask_for_flags(Strings& arguments) {
   write_all(STDOUT_FILENO, found.line += '\n', "standard output");
   check(::dup2(STDOUT_FILENO, STDERR_FILENO), "dup2");
 
+  pollfd answer{STDIN_FILENO, POLLIN, 0};
+  if (::poll(&answer, 1, kFirstLease.count()) == 0) return false;
   // The host's frames follow the flags, so nothing may be read ahead.
   std::string word;
   for (char letter = 0; ::read(STDIN_FILENO, &letter, 1) == 1;) {

@@ -10,7 +10,7 @@ namespace sandhost::guest {
 class Survey {
  public:
   // Prints the findings, and appends the flags that the plugin answers with to `arguments`. Returns
-  // false if the plugin closes the stream instead.
+  // false if the plugin closes the stream instead, or stays silent.
   bool ask_for_flags(Strings& arguments);
 
  private:

@@ -46,8 +46,8 @@ class GuestServer {
   HostStream stream_;
   LeaseAlarm alarm_;
   bool is_refusing_ = false;
-  // How long the host may stay silent. The default applies until `setup` arrives.
-  Clock::duration lease_ = std::chrono::minutes(1);
+  // How long the host may stay silent.
+  Clock::duration lease_ = kFirstLease;
   std::map<uint32_t, JobPtr> jobs_;
 };
 

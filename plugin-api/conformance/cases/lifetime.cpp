@@ -5,7 +5,9 @@
 #include <sandhost/plugin.h>
 
 #include <csignal>
+#include <functional>
 #include <set>
+#include <utility>
 
 #include "support/fixture.hpp"
 
@@ -16,7 +18,17 @@ class Lifetime : public HostTest {
  protected:
   void fill_pool() {
     configure("{log_level: debug, backends: {" + backend_report().name + ": {pool: 4}}}");
-    ASSERT_TRUE(eventually([&] { return count_in_log("ready in the pool") >= 4; })) << log();
+    ASSERT_TRUE(eventually_refilled([&] { return count_in_log("ready in the pool") >= 4; }))
+        << log();
+  }
+
+  // A service may refuse a sandbox now and then, and only the next request makes a pool try again.
+  bool eventually_refilled(const std::function<bool()>& condition) {
+    return eventually([&] {
+      const size_t failures = count_in_log("cannot fill the pool");
+      if (std::exchange(refill_failures_, failures) < failures) expect_output("", run("pass"));
+      return condition();
+    });
   }
 
   // Starts the `sandhost` command as a second host, and returns its pid once its code is running.
@@ -55,6 +67,9 @@ class Lifetime : public HostTest {
     EXPECT_TRUE(eventually([&] { return count() <= before; })) << count() << " > " << before << "\n"
                                                                << describe_what_is_left();
   }
+
+ private:
+  size_t refill_failures_ = 0;
 };
 
 std::vector<pid_t> sandbox_processes(pid_t host = 0) {
@@ -123,10 +138,10 @@ TEST_F(Lifetime, DeadPooledSandboxesAndTemplatesAreReplacedUnnoticed) {
       break;
     expect_output("1\n", run("print(1)"));
     std::vector<pid_t> pids;
-    ASSERT_TRUE(eventually([&] {
-      return (pids = victims == "PARTS" ? processes_with(victims) : sandbox_processes()).size() >=
-             4;
-    }));
+    ASSERT_TRUE(eventually_refilled([&] {
+      pids = victims == "PARTS" ? processes_with(victims) : sandbox_processes();
+      return pids.size() >= 4;
+    })) << log();
     kill_all(pids);
     for (int i = 0; i < 3; ++i) {
       expect_output("1\n",

@@ -232,7 +232,8 @@
  *
  * It sends no packet. It then reads more flags from standard input, each followed by a NUL, up to
  * an empty one. These pass through no shell. They cannot name an fd, or be --canary, --keep or a
- * flag for an extension. Later errors go to standard output. */
+ * flag for an extension. If none come within a minute, it exits. Later errors go to standard
+ * output. */
 #define SANDHOST_GUEST_SURVEY "--survey"
 
 /* --unset NAME
