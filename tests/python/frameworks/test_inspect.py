@@ -24,7 +24,7 @@ from inspect_ai.util import (
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
-from rigs import up
+from rigs import docker_config
 from sandhost.inspect import SandhostConfig, SandhostSandboxEnvironment, run_code
 from serving import serving, token_of
 
@@ -85,8 +85,7 @@ def test_an_agent_loads_joins_and_plots_records_in_one_step(evaluate, place):
         if place == "server":
             config = SandhostConfig(config=sandhost.Server(stack.enter_context(serving()).address))
         if place == "docker":
-            up("docker")
-            config = str(ROOT / "build/rigs/docker.yaml")
+            config = str(docker_config())
         calls = cell(records_job.CODE), cell(records_job.SEARCH)
         job, search = answers(evaluate([run_code(records_job.TOOLS)], *calls, config=config))
     assert records_job.PRINTED in job.text and "wrote totals.png" in job.text
@@ -137,10 +136,9 @@ def test_inspect_can_install_its_bash_session(evaluate):
 @pytest.mark.slow
 @pytest.mark.docker
 def test_inspect_can_install_its_text_editor(evaluate):
-    up("docker")
     create = "text_editor", {"command": "create", "path": "/tmp/a.txt", "file_text": "42"}
     calls = create, ("bash", {"command": "cat /tmp/a.txt"})
-    log = evaluate([text_editor(), bash()], *calls, config=str(ROOT / "build/rigs/docker.yaml"))
+    log = evaluate([text_editor(), bash()], *calls, config=str(docker_config()))
     assert answers(log)[1].text == "42"
 
 

@@ -2,9 +2,8 @@
 
 import pytest
 import pytest_asyncio
-from conftest import ROOT
 from inspect_ai.util._sandbox import self_check
-from rigs import up
+from rigs import docker_config
 from sandhost.inspect import SandhostSandboxEnvironment
 
 NEED_ROOT = {"test_exec_as_user", "test_read_file_as_user", "test_write_file_as_user"}
@@ -25,8 +24,7 @@ CASES = [
 async def environment(request):
     config = None
     if request.param == "docker":
-        up("docker")
-        config = str(ROOT / "build/rigs/docker.yaml")
+        config = str(docker_config())
     await SandhostSandboxEnvironment.task_init("suite", config)
     environments = await SandhostSandboxEnvironment.sample_init("suite", config, {})
     yield environments["default"]

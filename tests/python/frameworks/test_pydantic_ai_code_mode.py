@@ -11,7 +11,6 @@ import pandas
 import pytest
 import records_job
 import sandhost
-from conftest import ROOT
 from pydantic import BaseModel, Field
 from pydantic_ai import Agent, DeferredToolRequests, RunContext, Tool, ToolReturn, UsageLimits
 from pydantic_ai.capabilities import AbstractCapability, HandleDeferredToolCalls
@@ -21,7 +20,7 @@ from pydantic_ai.tools import DeferredToolResults, ToolDenied
 from pydantic_ai.toolsets import FunctionToolset
 from pydantic_ai.workspaces import ReadOnlyWorkspace, Workspace
 from pydantic_ai_script import Script, call, run_code
-from rigs import up
+from rigs import docker_config
 from sandhost.pydantic_ai import SandhostCodeMode, SandhostWorkspace
 
 pytestmark = pytest.mark.anyio
@@ -93,9 +92,7 @@ def pay(paid):
 
 @pytest.mark.parametrize("backend", ["local", pytest.param("docker", marks=pytest.mark.docker)])
 async def test_an_agent_joins_and_plots_records_in_one_step(backend):
-    if backend == "docker":
-        up("docker")
-    mode = SandhostCodeMode(ROOT / "build/rigs/docker.yaml" if backend == "docker" else None)
+    mode = SandhostCodeMode(docker_config() if backend == "docker" else None)
     script = Script(run_code(records_job.CODE), run_code(records_job.SEARCH), "")
     result = await Agent(script.model, tools=records_job.TOOLS, capabilities=[mode]).run("")
     await mode.aclose()

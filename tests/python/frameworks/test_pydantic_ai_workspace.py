@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 import sandhost
-from conftest import ROOT
 from pydantic_ai import Agent, RunContext
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from pydantic_ai.workspaces import (
@@ -16,7 +15,7 @@ from pydantic_ai.workspaces import (
     conformance,
 )
 from pydantic_ai_script import Script, call
-from rigs import up
+from rigs import docker_config
 from sandhost.pydantic_ai import SandhostWorkspace
 from serving import serving
 
@@ -79,8 +78,7 @@ class TestDocker(TestLocal):
     @pytest.fixture(scope="class")
     @classmethod
     async def capability(cls):
-        up("docker")
-        opened = SandhostWorkspace(ROOT / "build/rigs/docker.yaml")
+        opened = SandhostWorkspace(docker_config())
         yield opened
         await opened.aclose()
 

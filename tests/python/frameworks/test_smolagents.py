@@ -9,7 +9,7 @@ import pytest
 import records_job
 import rigs
 import sandhost
-from conftest import ROOT, eventually, python
+from conftest import eventually, python
 from sandhost.smolagents import SandhostExecutor
 from smolagents import AgentImage, FinalAnswerTool, LocalPythonExecutor, Tool, tool
 from smolagents.local_python_executor import InterpreterError
@@ -86,8 +86,7 @@ def test_an_agent_loads_joins_and_plots_in_one_step(config):
 
 @pytest.mark.docker
 def test_an_agent_does_the_same_on_docker():
-    rigs.up("docker")
-    assert do_the_job(SandhostExecutor(ROOT / "build/rigs/docker.yaml")) == "docker"
+    assert do_the_job(SandhostExecutor(rigs.docker_config())) == "docker"
 
 
 @pytest.mark.parametrize(
